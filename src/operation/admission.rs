@@ -1,0 +1,92 @@
+//! What a call may do, given what is on record under its ID.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Fingerprint, Standing, State};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Admission {
+    /// Nothing has applied: validate and authorize afresh, then run.
+    Begin,
+    /// An attempt may have applied, or may be about to. Find out before anything else.
+    Recover,
+    Replay,
+    Conflict,
+}
+
+pub(crate) fn admit(standing: Option<&Standing>, fingerprint: &Fingerprint) -> Admission {
+    let Some(standing) = standing else { return Admission::Begin };
+    let same = standing.intent.fingerprint == *fingerprint;
+    match (standing.state(), same) {
+        (State::Failed | State::Denied | State::Invalid | State::Cancelled, _) => Admission::Begin,
+        (State::Intent | State::Authorized | State::Executing | State::Unknown, true) => {
+            Admission::Recover
+        }
+        (State::Done, true) => Admission::Replay,
+        (
+            State::Intent | State::Authorized | State::Executing | State::Unknown | State::Done,
+            false,
+        ) => Admission::Conflict,
+    }
+}
+
+/// Whether the caller has declared it safe to run again after an `unknown` attempt.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Repeat {
+    #[default]
+    Never,
+    /// For this long after the first attempt, since providers forget their idempotency keys.
+    Within(Duration),
+    Always,
+}
+
+impl Repeat {
+    pub(crate) fn is_safe(self, standing: &Standing, now: Timestamp) -> bool {
+        match self {
+            Self::Never => false,
+            Self::Always => true,
+            // If the clock has gone back past the first attempt, its age is anyone's guess.
+            Self::Within(window) => standing
+                .first_attempt_at
+                .and_then(|first| Duration::try_from(now.duration_since(first)).ok())
+                .is_some_and(|age| age < window),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Admission::{Begin, Conflict, Recover, Replay};
+    use super::*;
+    use crate::operation::machine::tests::{after, fingerprint};
+
+    #[test]
+    fn every_state_with_the_same_and_with_other_arguments() {
+        assert_eq!(admit(None, &fingerprint(0)), Begin);
+        for (story, same, other) in [
+            ("intent", Recover, Conflict),
+            ("intent invalid", Begin, Begin),
+            ("intent denied", Begin, Begin),
+            ("intent cancelled", Begin, Begin),
+            ("intent authorized", Recover, Conflict),
+            ("intent authorized executing", Recover, Conflict),
+            ("intent authorized executing unknown", Recover, Conflict),
+            ("intent authorized executing failed", Begin, Begin),
+            ("intent authorized executing done", Replay, Conflict),
+        ] {
+            let answers = [0, 1].map(|args| admit(Some(&after(story)), &fingerprint(args)));
+            assert_eq!(answers, [same, other], "{story}");
+        }
+    }
+
+    #[test]
+    fn a_window_closes_and_distrusts_a_clock_that_went_back() {
+        let standing = after("intent authorized executing unknown");
+        let window = Repeat::Within(Duration::from_secs(60));
+        let safe = [-1, 0, 59, 60]
+            .map(|second| window.is_safe(&standing, Timestamp::from_second(second).unwrap()));
+        assert_eq!(safe, [false, true, true, false]);
+    }
+}

@@ -1,0 +1,216 @@
+//! What is recorded about an operation. These types are the lasting format: `docs/format.md`
+//! describes them, and a field may be added but never renamed or given a new meaning.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::{Claim, Difference, Digest, Fingerprint, OperationId, State, check_name};
+use crate::error::Result;
+
+/// Events of one operation that are recorded together or not at all.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) op: OperationId,
+    pub(crate) at: Timestamp,
+    /// The state after these events. A note, which changes nothing, has none.
+    ///
+    /// This and the next two follow from the events. They are spelled out so that a store can
+    /// index an entry, and a person can read one, without the entries before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) state: Option<State>,
+    /// Whether recovery has anything left to do.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) open: bool,
+    /// The files that must not change until recovery has looked at them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) claims: Vec<Claim>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) context: Context,
+    pub(crate) events: Vec<Event>,
+}
+
+/// Who was calling. None of it decides which operation a call belongs to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Context {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) session: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) agent: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) user: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) call_id: Option<String>,
+}
+
+impl Context {
+    pub(crate) fn check(&self) -> Result<()> {
+        let names = [&self.session, &self.agent, &self.user, &self.call_id];
+        let mut names = ["session", "agent", "user", "call ID"].into_iter().zip(names);
+        names.try_for_each(|(what, name)| {
+            name.as_deref().map_or(Ok(()), |name| check_name(what, name))
+        })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub(crate) enum Event {
+    Intent(Intent),
+    Invalid {
+        reason: String,
+    },
+    Denied {
+        by: Authority,
+        reason: String,
+    },
+    Authorized {
+        by: Authority,
+    },
+    Cancelled {
+        reason: String,
+    },
+    /// Names the temporary files of the coming attempt, before any of them exists.
+    Staging {
+        stages: Payload,
+        claims: Vec<Claim>,
+    },
+    Executing(Execution),
+    /// The running attempt started a process group.
+    Spawned(ProcessGroup),
+    Done {
+        by: Source,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        result: Option<Payload>,
+        /// The evidence, the person's reason, or why there is no result.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+    },
+    Failed {
+        by: Source,
+        reason: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        output: Option<Payload>,
+    },
+    Unknown {
+        by: Source,
+        reason: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        output: Option<Payload>,
+        /// Whether the executor was known to be gone. The settle time counts from the first such event.
+        gone: bool,
+    },
+    /// Another operation is about to change the same file, which is then no longer evidence.
+    Superseded {
+        op: OperationId,
+    },
+    /// The temporary files are gone, but for those that hold somebody's only copy of something.
+    Cleaned {
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        left: Vec<String>,
+    },
+    Replayed,
+    Conflict {
+        fingerprint: Fingerprint,
+        differences: Vec<Difference>,
+    },
+    /// An attempt ended after a person had settled it by force.
+    Late {
+        attempt: u32,
+        outcome: State,
+    },
+}
+
+impl Event {
+    /// A note is part of the story but not of the state, so it needs no lock.
+    pub(crate) fn is_note(&self) -> bool {
+        matches!(self, Self::Replayed | Self::Conflict { .. } | Self::Late { .. })
+    }
+}
+
+/// What a caller proposed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Intent {
+    pub(crate) tool: String,
+    pub(crate) fingerprint: Fingerprint,
+    pub(crate) args: Payload,
+    /// Whether masking changed `args`, which must then never be executed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) masked: bool,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub(crate) scope: Value,
+}
+
+/// The start of an attempt.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Execution {
+    /// Counts from 1, across revisions.
+    pub(crate) attempt: u32,
+    pub(crate) attempt_id: Uuid,
+    pub(crate) host: String,
+    /// For display only: process IDs are reused.
+    pub(crate) pid: u32,
+    /// Which set of locks the executor holds its own in. A free lock in another set proves nothing.
+    pub(crate) locks: String,
+    /// Whether this attempt goes ahead of an `unknown` one, because the caller declared that safe.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) repeat: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) witness: Option<Witness>,
+}
+
+/// What a built-in effect leaves for recovery.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Witness {
+    Files(Payload),
+    Command(Payload),
+}
+
+/// A process group, with what tells it from a later one of the same number.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ProcessGroup {
+    pub(crate) group: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) boot: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) namespace: Option<String>,
+    /// When the leader started, in the kernel's ticks since boot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) started: Option<u64>,
+}
+
+/// JSON, in the record if it is small and in a blob otherwise.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Payload {
+    Json(Value),
+    Blob(Digest),
+}
+
+/// Who allowed or refused a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Authority {
+    /// There is no policy, so making the call authorized it.
+    Caller,
+    /// A rule that is built in, such as that no path leaves the root.
+    Protection,
+}
+
+/// Who says how an attempt ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Source {
+    /// The effect itself, which speaks for its own attempt alone.
+    Effect,
+    /// Recovery, which speaks for every attempt.
+    Recovery,
+    /// A person, who speaks for every attempt.
+    Person,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,82 @@
+//! Operation IDs and the other names that a caller chooses.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, ErrorKind, Result};
+
+const MAX_NAME_BYTES: usize = 512;
+
+/// The caller's name for one business fact.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct OperationId(String);
+
+impl OperationId {
+    pub(crate) fn new(id: &str) -> Result<Self> {
+        let hint = "name the business fact in 1 to 512 bytes, such as `refund:order-17`";
+        if let Some(fault) = fault(id) {
+            return Err(Error::invalid(format!("the operation ID {fault}"), hint));
+        }
+        // Taken as it is, a stray space would run the operation again. Trimmed, it might merge two.
+        if id.trim() != id {
+            let message = format!("the operation ID {id:?} begins or ends with white space");
+            return Err(Error::invalid(message, "remove the white space"));
+        }
+        Ok(Self(id.to_owned()))
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn not_found(&self) -> Error {
+        let message = format!("the journal has no operation {self}");
+        Error::new(ErrorKind::NoSuchOperation, message, "`journal inspect` lists those that it has")
+    }
+}
+
+/// Displays in quotes, as every message shows an ID.
+impl fmt::Display for OperationId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{}\"", self.0)
+    }
+}
+
+/// Checks a tool name, or a session, agent, user or call ID.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
+    match fault(name) {
+        Some(fault) => Err(Error::invalid(
+            format!("the {what} {fault}"),
+            "use 1 to 512 bytes without control characters",
+        )),
+        None => Ok(()),
+    }
+}
+
+fn fault(name: &str) -> Option<String> {
+    if name.is_empty() {
+        return Some("is empty".to_owned());
+    }
+    if name.len() > MAX_NAME_BYTES {
+        return Some(format!("is {} bytes long; the limit is {MAX_NAME_BYTES}", name.len()));
+    }
+    let control = name.chars().find(|c| c.is_control())?;
+    Some(format!("holds the control character {control:?}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_at_the_limits() {
+        for good in ["a", "退款:17", "../a b/c", &"x".repeat(512)] {
+            assert_eq!(OperationId::new(good).unwrap().as_str(), good);
+        }
+        for bad in ["", " ", "a ", "a\r", "a\u{1b}[0m", "a\u{85}b", &"x".repeat(513)] {
+            assert!(OperationId::new(bad).is_err(), "{bad:?}");
+        }
+    }
+}

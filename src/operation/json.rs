@@ -1,0 +1,258 @@
+//! JSON that means one thing: strict reading, and the canonical form that is fingerprinted.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::{Number, Value};
+
+use super::finite;
+use crate::error::{Error, Result};
+
+pub(crate) const MAX_BYTES: usize = 64 << 20;
+const MAX_DEPTH: usize = 64;
+
+/// From here on, not every integer has a 64-bit float of its own.
+const FIRST_SPARSE_FLOAT: f64 = 9_007_199_254_740_992.0;
+
+/// Reads JSON text, refusing whatever a [`Value`] would hold as something else.
+pub(crate) fn parse(text: &str) -> Result<Value> {
+    if text.len() > MAX_BYTES {
+        return Err(too_large());
+    }
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    check_tokens(text)?;
+    serde_json::from_str(text).map_err(|cause| {
+        Error::invalid(
+            format!("the arguments are not valid JSON: {cause}"),
+            "pass one JSON value, with keys and strings in straight double quotes",
+        )
+    })
+}
+
+/// Turns a caller's value into JSON under the rules of [`parse`].
+pub(crate) fn from_serialize<T: Serialize + ?Sized>(value: &T) -> Result<Value> {
+    parse(&to_text(value)?)
+}
+
+/// Serializes at most [`MAX_BYTES`], and refuses the floats that JSON would turn into `null`.
+pub(crate) fn to_text<T: Serialize + ?Sized>(value: &T) -> Result<String> {
+    let unfit = |cause: serde_json::Error| match cause.is_io() {
+        true => too_large(),
+        false => Error::invalid(
+            format!("the value cannot be written as JSON: {cause}"),
+            "use finite numbers, and maps whose keys are strings",
+        ),
+    };
+    let mut text = Bounded(Vec::new());
+    serde_json::to_writer(&mut text, value).map_err(unfit)?;
+    let text = String::from_utf8(text.0).expect("serde_json writes UTF-8");
+    if text.contains("null") {
+        finite::check(value).map_err(unfit)?;
+    }
+    Ok(text)
+}
+
+struct Bounded(Vec<u8>);
+
+impl Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > MAX_BYTES {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn too_large() -> Error {
+    Error::invalid(
+        "the JSON is larger than the limit of 64 MiB",
+        "keep large data in a file, and pass its name and hash",
+    )
+}
+
+/// Finds what serde_json accepts and then loses: a repeated key, or digits of a large integer.
+/// Syntax is left to serde_json, so anything malformed is passed over here.
+fn check_tokens(text: &str) -> Result<()> {
+    let bytes = text.as_bytes();
+    let mut keys_by_depth: Vec<HashSet<String>> = Vec::new();
+    let mut last_string = "";
+    let mut at = 0;
+    while let Some(&byte) = bytes.get(at) {
+        let start = at;
+        at += 1;
+        match byte {
+            b'{' | b'[' if keys_by_depth.len() == MAX_DEPTH => {
+                let message = format!("the arguments are nested more than {MAX_DEPTH} levels deep");
+                return Err(Error::invalid(message, "flatten them"));
+            }
+            b'{' | b'[' => keys_by_depth.push(HashSet::new()),
+            b'}' | b']' => drop(keys_by_depth.pop()),
+            b'"' => {
+                at = end_of_string(bytes, at);
+                last_string = &text[start..at];
+            }
+            b':' => {
+                let key = serde_json::from_str::<String>(std::mem::take(&mut last_string));
+                if let (Ok(key), Some(keys)) = (key, keys_by_depth.last_mut())
+                    && let Some(key) = keys.replace(key)
+                {
+                    let message = format!("the arguments have the key {key:?} twice");
+                    return Err(Error::invalid(message, "keep the one that is meant"));
+                }
+            }
+            b'-' | b'0'..=b'9' => {
+                at += bytes[at..].iter().take_while(|b| b"+-.eE0123456789".contains(b)).count();
+                check_number(&text[start..at])?;
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// The offset after the closing quote of the string that `at` is inside.
+fn end_of_string(bytes: &[u8], mut at: usize) -> usize {
+    while let Some(found) = bytes.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
+        at += found;
+        if bytes[at] == b'"' {
+            return at + 1;
+        }
+        at += 2;
+    }
+    bytes.len()
+}
+
+fn check_number(literal: &str) -> Result<()> {
+    if literal.parse::<i64>().is_ok() || literal.parse::<u64>().is_ok() {
+        return Ok(());
+    }
+    let Ok(float) = literal.parse::<f64>() else { return Ok(()) };
+    let written_as_float = literal.contains(['.', 'e', 'E']);
+    let keeps_its_digits = || significant_digits(literal) == significant_digits(&float.to_string());
+    if written_as_float && (float.abs() < FIRST_SPARSE_FLOAT || keeps_its_digits()) {
+        return Ok(());
+    }
+    Err(Error::invalid(
+        format!("the number {literal:.40} cannot be held exactly"),
+        "pass it as a string",
+    ))
+}
+
+fn significant_digits(literal: &str) -> String {
+    let mantissa = literal.split(['e', 'E']).next().unwrap_or(literal);
+    mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
+}
+
+/// Writes `value` without spaces, keys in byte order, each number in its one plain form.
+pub(crate) fn write_canonical(value: &Value, out: &mut impl Write) -> io::Result<()> {
+    match value {
+        Value::Null | Value::Bool(_) | Value::String(_) => Ok(serde_json::to_writer(out, value)?),
+        Value::Number(number) => out.write_all(canonical_number(number).as_bytes()),
+        Value::Array(items) => {
+            out.write_all(b"[")?;
+            for (index, item) in items.iter().enumerate() {
+                out.write_all(if index == 0 { b"" } else { b"," })?;
+                write_canonical(item, out)?;
+            }
+            out.write_all(b"]")
+        }
+        Value::Object(fields) => {
+            // Any crate in the program can switch serde_json's maps to insertion order.
+            let mut fields: Vec<_> = fields.iter().collect();
+            fields.sort_unstable_by_key(|(key, _)| *key);
+            out.write_all(b"{")?;
+            for (index, (key, item)) in fields.into_iter().enumerate() {
+                out.write_all(if index == 0 { b"" } else { b"," })?;
+                serde_json::to_writer(&mut *out, key)?;
+                out.write_all(b":")?;
+                write_canonical(item, out)?;
+            }
+            out.write_all(b"}")
+        }
+    }
+}
+
+pub(super) fn canonical_number(number: &Number) -> String {
+    match (number.as_i128(), number.as_f64()) {
+        (Some(integer), _) => integer.to_string(),
+        // The fewest digits that read back the same, with no exponent. Adding zero drops the
+        // sign of -0.
+        (None, Some(float)) => (float + 0.0).to_string(),
+        (None, None) => number.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn canonical(text: &str) -> String {
+        let mut out = Vec::new();
+        write_canonical(&parse(text).unwrap(), &mut out).unwrap();
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn spelling_makes_no_difference() {
+        for (text, expected) in [
+            (r#" { "b" : 1.0, "a" : "\u00e9\/" } "#, r#"{"a":"é/","b":1}"#),
+            ("\u{feff}[1e2, 100, 100.00, -0.0, -0, 0.10]\r\n", "[100,100,100,0,0,0.1]"),
+            ("[1e19, 10000000000000000000]", "[10000000000000000000,10000000000000000000]"),
+            ("[9007199254740993, -9223372036854775808]", "[9007199254740993,-9223372036854775808]"),
+            ("[6.02e23, 1e-7]", "[602000000000000000000000,0.0000001]"),
+            (r#"[{"a":1},{"a":"\":\\"}]"#, r#"[{"a":1},{"a":"\":\\"}]"#),
+        ] {
+            assert_eq!(canonical(text), expected);
+        }
+    }
+
+    #[test]
+    fn what_would_be_misread_is_refused() {
+        let deep = format!("{}{}", "[".repeat(65), "]".repeat(65));
+        for (text, cause) in [
+            (r#"{"a":1,"b":{"a":1},"\u0061":2}"#, "twice"),
+            ("18446744073709551616", "exactly"),
+            ("[-9223372036854775809]", "exactly"),
+            ("9007199254740993.0", "exactly"),
+            ("1e999", "exactly"),
+            (&deep, "64 levels"),
+            (r#"{"a":"\é"#, "not valid JSON"),
+        ] {
+            let error = parse(text).unwrap_err().to_string();
+            assert!(error.contains(cause), "{text}: {error}");
+        }
+        assert!(parse(&deep[1..129]).is_ok());
+    }
+
+    #[test]
+    fn rust_values_that_json_cannot_hold_are_refused() {
+        assert!(from_serialize(&[Some(f64::NAN)]).is_err());
+        assert!(from_serialize(&("a", f32::INFINITY)).is_err());
+        assert!(from_serialize(&u128::MAX).is_err());
+        assert!(from_serialize(&"x".repeat(MAX_BYTES)).is_err());
+        assert_eq!(from_serialize(&[None, Some(1.5)]).unwrap().to_string(), "[null,1.5]");
+    }
+
+    proptest! {
+        #[test]
+        fn the_token_check_passes_whatever_serde_json_writes(
+            key: String, text: String, integer: i64, float in prop::num::f64::NORMAL,
+        ) {
+            let value = serde_json::json!({ key: [text, integer, float] });
+            prop_assert_eq!(parse(&value.to_string()).unwrap(), value);
+        }
+
+        #[test]
+        fn text_that_is_not_json_is_refused(text in r#"[\[\]{}":,\\é0-9e.-]{0,24}"#) {
+            prop_assume!(serde_json::from_str::<Value>(&text).is_err());
+            prop_assert!(parse(&text).is_err());
+        }
+    }
+}

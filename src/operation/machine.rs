@@ -1,0 +1,438 @@
+//! The state machine. A live call and a reader of the log go through the same [`apply`].
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Claim, Entry, Event, Execution, Intent, Payload, ProcessGroup, Source, Witness};
+
+/// Where an operation stands.
+///
+/// ```text
+/// intent ─► authorized ─► executing ─► done
+///   │           │           ▲ ├──────► failed
+///   ├─► denied  │           │ └──────► unknown ─► done | failed
+///   ├─► invalid │           └─────────────┘
+///   └───────────┴─► cancelled
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum State {
+    /// Proposed, and not yet judged.
+    Intent,
+    /// Allowed, and not yet started.
+    Authorized,
+    /// An attempt has started, and no outcome is on record.
+    Executing,
+    /// The effect applied.
+    Done,
+    /// Every attempt is known not to have applied.
+    Failed,
+    /// An attempt may have applied. Only evidence or a person can settle it.
+    Unknown,
+    /// Refused.
+    Denied,
+    /// The tool or its arguments made no sense.
+    Invalid,
+    /// Withdrawn before the effect began.
+    Cancelled,
+}
+
+impl State {
+    /// The name that the log and the command line use, such as `"executing"`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Intent => "intent",
+            Self::Authorized => "authorized",
+            Self::Executing => "executing",
+            Self::Done => "done",
+            Self::Failed => "failed",
+            Self::Unknown => "unknown",
+            Self::Denied => "denied",
+            Self::Invalid => "invalid",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// All that the events so far say about one operation.
+#[derive(Clone, Debug)]
+pub(crate) struct Standing {
+    pub(crate) intent: Intent,
+    /// Counts from 1, and goes up with each new fingerprint.
+    pub(crate) revision: u32,
+    pub(crate) attempts: u32,
+    /// When this revision's idempotency key was first used.
+    pub(crate) first_attempt_at: Option<Timestamp>,
+    pub(crate) phase: Phase,
+    pub(crate) stages: Option<Stages>,
+}
+
+/// A [`State`] with the data that belongs to it.
+#[derive(Clone, Debug)]
+pub(crate) enum Phase {
+    Intent,
+    Authorized,
+    Executing(Doubt),
+    Unknown { doubt: Doubt, reason: String, gone_at: Option<Timestamp> },
+    Done { by: Source, result: Option<Payload>, reason: Option<String>, witness: Option<Witness> },
+    Failed { reason: String, output: Option<Payload> },
+    Denied { reason: String },
+    Invalid { reason: String },
+    Cancelled { reason: String },
+}
+
+/// The attempts that may have applied. There are earlier ones only after a declared-safe repeat.
+#[derive(Clone, Debug)]
+pub(crate) struct Doubt {
+    pub(crate) earlier: Vec<AttemptInDoubt>,
+    pub(crate) latest: Box<AttemptInDoubt>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct AttemptInDoubt {
+    pub(crate) execution: Execution,
+    pub(crate) group: Option<ProcessGroup>,
+    /// What a command printed, and how it ended.
+    pub(crate) output: Option<Payload>,
+    pub(crate) superseded: bool,
+}
+
+/// Temporary files that may still exist.
+#[derive(Clone, Debug)]
+pub(crate) struct Stages {
+    pub(crate) names: Payload,
+    claims: Vec<Claim>,
+    /// Absent until the attempt starts. From then on a temporary name can hold a user's file.
+    pub(crate) witness: Option<Payload>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("an event that cannot follow the state {}", .from.map_or("none", State::name))]
+pub(crate) struct IllegalTransition {
+    from: Option<State>,
+}
+
+impl Standing {
+    pub(crate) fn state(&self) -> State {
+        match self.phase {
+            Phase::Intent => State::Intent,
+            Phase::Authorized => State::Authorized,
+            Phase::Executing(_) => State::Executing,
+            Phase::Unknown { .. } => State::Unknown,
+            Phase::Done { .. } => State::Done,
+            Phase::Failed { .. } => State::Failed,
+            Phase::Denied { .. } => State::Denied,
+            Phase::Invalid { .. } => State::Invalid,
+            Phase::Cancelled { .. } => State::Cancelled,
+        }
+    }
+
+    pub(crate) fn doubt(&self) -> Option<&Doubt> {
+        match &self.phase {
+            Phase::Executing(doubt) | Phase::Unknown { doubt, .. } => Some(doubt),
+            _ => None,
+        }
+    }
+
+    /// Why the operation is in its state, where the record gives a reason.
+    pub(crate) fn reason(&self) -> Option<&str> {
+        match &self.phase {
+            Phase::Intent | Phase::Authorized | Phase::Executing(_) => None,
+            Phase::Done { reason, .. } => reason.as_deref(),
+            Phase::Unknown { reason, .. }
+            | Phase::Failed { reason, .. }
+            | Phase::Denied { reason }
+            | Phase::Invalid { reason }
+            | Phase::Cancelled { reason } => Some(reason),
+        }
+    }
+
+    /// Whether recovery has anything left to do.
+    pub(crate) fn is_open(&self) -> bool {
+        let unsettled = matches!(self.phase, Phase::Intent | Phase::Authorized);
+        unsettled || self.doubt().is_some() || self.stages.is_some()
+    }
+
+    pub(crate) fn claims(&self) -> &[Claim] {
+        let superseded = self.doubt().is_some_and(|doubt| doubt.latest.superseded);
+        self.stages.as_ref().filter(|_| !superseded).map_or(&[], |stages| &stages.claims)
+    }
+}
+
+impl Doubt {
+    fn new(earlier: Vec<AttemptInDoubt>, execution: &Execution) -> Self {
+        let execution = execution.clone();
+        let latest = AttemptInDoubt { execution, group: None, output: None, superseded: false };
+        Self { earlier, latest: Box::new(latest) }
+    }
+
+    pub(crate) fn attempts(&self) -> impl Iterator<Item = &AttemptInDoubt> {
+        self.earlier.iter().chain([&*self.latest])
+    }
+}
+
+/// The standing that a list of entries leads to.
+pub(crate) fn replay(entries: &[Entry]) -> Result<Option<Standing>, IllegalTransition> {
+    let mut events = entries.iter().flat_map(|entry| entry.events.iter().map(|e| (e, entry.at)));
+    events.try_fold(None, |standing, (event, at)| apply(standing, event, at).map(Some))
+}
+
+pub(crate) fn apply(
+    standing: Option<Standing>,
+    event: &Event,
+    at: Timestamp,
+) -> Result<Standing, IllegalTransition> {
+    let illegal = IllegalTransition { from: standing.as_ref().map(Standing::state) };
+    let Some(mut standing) = standing else {
+        let Event::Intent(intent) = event else { return Err(illegal) };
+        return Ok(Standing {
+            intent: intent.clone(),
+            revision: 1,
+            attempts: 0,
+            first_attempt_at: None,
+            phase: Phase::Intent,
+            stages: None,
+        });
+    };
+    if !keep_accounts(&mut standing, event, at) {
+        return Err(illegal);
+    }
+    standing.phase = next_phase(standing.phase, event, at).ok_or(illegal)?;
+    Ok(standing)
+}
+
+/// Updates everything but the phase. Returns `false` if the event does not fit.
+fn keep_accounts(standing: &mut Standing, event: &Event, at: Timestamp) -> bool {
+    match event {
+        Event::Intent(intent) => {
+            if intent.fingerprint != standing.intent.fingerprint {
+                standing.revision += 1;
+                standing.first_attempt_at = None;
+            }
+            standing.intent = intent.clone();
+            standing.stages.is_none()
+        }
+        Event::Staging { stages, claims } => {
+            let stages = Stages { names: stages.clone(), claims: claims.clone(), witness: None };
+            standing.stages.replace(stages).is_none()
+        }
+        Event::Executing(execution) => {
+            if let (Some(stages), Some(Witness::Files(witness))) =
+                (&mut standing.stages, &execution.witness)
+            {
+                stages.witness = Some(witness.clone());
+            }
+            standing.first_attempt_at.get_or_insert(at);
+            standing.attempts += 1;
+            standing.attempts == execution.attempt
+        }
+        // While there is doubt, the stages are the evidence.
+        Event::Cleaned { .. } => standing.doubt().is_none() && standing.stages.take().is_some(),
+        Event::Invalid { .. }
+        | Event::Denied { .. }
+        | Event::Authorized { .. }
+        | Event::Cancelled { .. }
+        | Event::Spawned(_)
+        | Event::Done { .. }
+        | Event::Failed { .. }
+        | Event::Unknown { .. }
+        | Event::Superseded { .. }
+        | Event::Replayed
+        | Event::Conflict { .. }
+        | Event::Late { .. } => true,
+    }
+}
+
+/// Every legal transition. What is not listed is illegal.
+fn next_phase(phase: Phase, event: &Event, at: Timestamp) -> Option<Phase> {
+    use {Event as E, Phase as P};
+    let gone_before = if let P::Unknown { gone_at, .. } = phase { gone_at } else { None };
+    Some(match (phase, event) {
+        (
+            P::Failed { .. } | P::Denied { .. } | P::Invalid { .. } | P::Cancelled { .. },
+            E::Intent(_),
+        ) => P::Intent,
+        (P::Intent, E::Invalid { reason }) => P::Invalid { reason: reason.clone() },
+        (P::Intent, E::Denied { reason, .. }) => P::Denied { reason: reason.clone() },
+        (P::Intent, E::Authorized { .. }) | (P::Authorized, E::Staging { .. }) => P::Authorized,
+        (P::Intent | P::Authorized, E::Cancelled { reason }) => {
+            P::Cancelled { reason: reason.clone() }
+        }
+
+        (P::Authorized, E::Executing(new)) if !new.repeat => {
+            P::Executing(Doubt::new(Vec::new(), new))
+        }
+        (P::Unknown { doubt: Doubt { mut earlier, latest }, .. }, E::Executing(new))
+            if new.repeat =>
+        {
+            earlier.push(*latest);
+            P::Executing(Doubt::new(earlier, new))
+        }
+        (P::Executing(mut doubt), E::Spawned(group)) => {
+            doubt.latest.group = Some(group.clone());
+            P::Executing(doubt)
+        }
+
+        (P::Executing(doubt) | P::Unknown { doubt, .. }, E::Done { by, result, reason }) => {
+            let witness = doubt.latest.execution.witness;
+            P::Done { by: *by, result: result.clone(), reason: reason.clone(), witness }
+        }
+        // Doubt is never erased: one attempt's failure says nothing about those before it.
+        (
+            P::Executing(doubt) | P::Unknown { doubt, .. },
+            E::Failed { by: Source::Effect, reason, .. },
+        ) if !doubt.earlier.is_empty() => {
+            let reason =
+                format!("the repeat failed ({reason}), but an earlier attempt may have applied");
+            P::Unknown { doubt, reason, gone_at: Some(at) }
+        }
+        (P::Executing(_) | P::Unknown { .. }, E::Failed { reason, output, .. }) => {
+            P::Failed { reason: reason.clone(), output: output.clone() }
+        }
+        (
+            P::Executing(mut doubt) | P::Unknown { mut doubt, .. },
+            E::Unknown { reason, output, gone, .. },
+        ) => {
+            doubt.latest.output = output.clone().or(doubt.latest.output);
+            P::Unknown {
+                doubt,
+                reason: reason.clone(),
+                gone_at: gone_before.or(gone.then_some(at)),
+            }
+        }
+        (P::Unknown { mut doubt, reason, gone_at }, E::Superseded { .. }) => {
+            doubt.latest.superseded = true;
+            P::Unknown { doubt, reason, gone_at }
+        }
+
+        (phase, E::Cleaned { .. } | E::Replayed | E::Conflict { .. } | E::Late { .. }) => phase,
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::operation::{Authority, Fingerprint};
+
+    pub(in crate::operation) fn fingerprint(args: u32) -> Fingerprint {
+        Fingerprint::new("t", &args.into(), &Value::Null)
+    }
+
+    const WORDS: [&str; 12] = [
+        "intent",
+        "revise",
+        "invalid",
+        "denied",
+        "authorized",
+        "cancelled",
+        "executing",
+        "repeat",
+        "done",
+        "failed",
+        "cleared",
+        "unknown",
+    ];
+
+    fn event(word: &str, attempt: u32) -> Event {
+        let reason = String::new();
+        let (by, output) = (Source::Effect, None);
+        match word {
+            "intent" | "revise" => Event::Intent(Intent {
+                tool: "t".into(),
+                fingerprint: fingerprint((word == "revise").into()),
+                args: Payload::Json(Value::Null),
+                masked: false,
+                scope: Value::Null,
+            }),
+            "invalid" => Event::Invalid { reason },
+            "denied" => Event::Denied { by: Authority::Protection, reason },
+            "authorized" => Event::Authorized { by: Authority::Caller },
+            "cancelled" => Event::Cancelled { reason },
+            "executing" | "repeat" => Event::Executing(Execution {
+                attempt,
+                attempt_id: uuid::Uuid::nil(),
+                host: String::new(),
+                pid: 1,
+                locks: String::new(),
+                repeat: word == "repeat",
+                witness: None,
+            }),
+            "done" => Event::Done { by, result: None, reason: None },
+            "failed" => Event::Failed { by, reason, output },
+            "cleared" => Event::Failed { by: Source::Person, reason, output },
+            "unknown" => Event::Unknown { by, reason, output, gone: true },
+            _ => panic!("{word}"),
+        }
+    }
+
+    fn step(standing: Option<Standing>, word: &str) -> Result<Standing, IllegalTransition> {
+        let attempt = standing.as_ref().map_or(0, |standing| standing.attempts) + 1;
+        apply(standing, &event(word, attempt), Timestamp::UNIX_EPOCH)
+    }
+
+    pub(in crate::operation) fn after(story: &str) -> Standing {
+        story.split(' ').fold(None, |standing, word| Some(step(standing, word).unwrap())).unwrap()
+    }
+
+    /// Walks every legal history, counting on its own the attempts that may have applied.
+    fn walk(standing: Option<Standing>, maybe_applied: u32, story: &str, seen: &mut u32) {
+        if story.split(' ').count() > 12 {
+            return;
+        }
+        for word in WORDS {
+            let Ok(next) = step(standing.clone(), word) else { continue };
+            let story = format!("{story} {word}");
+            let from = standing.as_ref().map(Standing::state);
+            assert_ne!(from, Some(State::Done), "done is final:{story}");
+            let maybe_applied = match word {
+                "executing" => {
+                    assert_eq!((maybe_applied, from), (0, Some(State::Authorized)), "{story}");
+                    1
+                }
+                "repeat" => maybe_applied + 1,
+                "failed" if maybe_applied == 1 => 0,
+                "cleared" => 0,
+                _ => maybe_applied,
+            };
+            let says_maybe =
+                matches!(next.state(), State::Executing | State::Unknown | State::Done);
+            assert_eq!(says_maybe, maybe_applied > 0, "{story}");
+            *seen += 1;
+            walk(Some(next), maybe_applied, &story, seen);
+        }
+    }
+
+    #[test]
+    fn no_history_forgets_an_attempt_or_starts_one_unauthorized() {
+        let mut seen = 0;
+        walk(None, 0, "", &mut seen);
+        assert!(seen > 100_000, "only {seen} histories");
+    }
+
+    #[test]
+    fn a_failed_repeat_does_not_erase_doubt() {
+        let story = "intent authorized executing unknown repeat failed";
+        assert_eq!(after(story).state(), State::Unknown);
+        assert_eq!(after(&format!("{story} cleared")).state(), State::Failed);
+    }
+
+    #[test]
+    fn only_a_new_fingerprint_is_a_new_revision() {
+        let again = after("intent authorized executing failed intent");
+        assert_eq!((again.revision, again.first_attempt_at.is_some()), (1, true));
+        let revised = after("intent authorized executing failed revise");
+        assert_eq!((revised.revision, revised.attempts, revised.first_attempt_at), (2, 1, None));
+    }
+}

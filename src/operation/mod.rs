@@ -1,0 +1,27 @@
+//! What an operation is and what may happen to it. Pure: no files, clock or randomness.
+
+mod admission;
+mod bytes;
+mod difference;
+mod digest;
+mod event;
+mod finite;
+mod id;
+pub(crate) mod json;
+mod machine;
+mod mask;
+mod verdict;
+
+pub(crate) use admission::{Admission, Repeat, admit};
+pub(crate) use bytes::Bytes;
+pub use difference::Difference;
+pub(crate) use difference::differences;
+pub(crate) use digest::{Claim, Digest, Fingerprint};
+pub(crate) use event::{
+    Authority, Context, Entry, Event, Execution, Intent, Payload, ProcessGroup, Source, Witness,
+};
+pub(crate) use id::{OperationId, check_name};
+pub use machine::State;
+pub(crate) use machine::{Doubt, Phase, Standing, apply, replay};
+pub(crate) use mask::{Secrets, mask_json, mask_text};
+pub(crate) use verdict::{Conclusion, Finding, Liveness, conclude};
