@@ -1,0 +1,83 @@
+//! Keeps locks out of forked children.
+//!
+//! A lock belongs to an open file, and `fork` shares open files. A worker forked from an executor
+//! would keep the executor's locks alive after its death, and with the append lock among them,
+//! stop the whole journal. So a child closes them, which unlike unlocking leaves the parent's hold.
+
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, Once};
+
+use crate::wait::lock;
+
+static OPEN: Mutex<Vec<RawFd>> = Mutex::new(Vec::new());
+static FORKS: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    static HELD_ACROSS_FORK: Cell<Option<MutexGuard<'static, Vec<RawFd>>>> = const { Cell::new(None) };
+}
+
+/// Tells whether the running process is still the one that made this value.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ForkGuard(u64);
+
+impl ForkGuard {
+    pub(crate) fn new() -> Self {
+        static HANDLERS: Once = Once::new();
+        HANDLERS.call_once(|| {
+            // SAFETY: the handlers live as long as the program, and the one that runs in the child
+            // only closes descriptors, updates an atomic and releases a mutex that it holds.
+            let status =
+                unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+            assert_eq!(status, 0, "out of memory");
+        });
+        Self(FORKS.load(Ordering::Relaxed))
+    }
+
+    pub(crate) fn is_in_child(self) -> bool {
+        self.0 != FORKS.load(Ordering::Relaxed)
+    }
+}
+
+/// Opens a file that children will close. No fork can come between opening and listing it.
+pub(super) fn open(open: impl FnOnce() -> io::Result<File>) -> io::Result<(File, ForkGuard)> {
+    let guard = ForkGuard::new();
+    let mut listed = lock(&OPEN);
+    let file = open()?;
+    listed.push(file.as_raw_fd());
+    Ok((file, guard))
+}
+
+pub(super) fn close(file: File, guard: ForkGuard) {
+    if guard.is_in_child() {
+        // It was closed at the fork, and its number may be another file's by now.
+        let _ = file.into_raw_fd();
+        return;
+    }
+    let mut listed = lock(&OPEN);
+    listed.retain(|fd| *fd != file.as_raw_fd());
+    drop(file);
+}
+
+extern "C" fn before() {
+    let _ = HELD_ACROSS_FORK.try_with(|held| held.set(OPEN.lock().ok()));
+}
+
+extern "C" fn in_parent() {
+    let _ = HELD_ACROSS_FORK.try_with(Cell::take);
+}
+
+extern "C" fn in_child() {
+    FORKS.fetch_add(1, Ordering::Relaxed);
+    if let Ok(Some(mut listed)) = HELD_ACROSS_FORK.try_with(Cell::take) {
+        for fd in listed.drain(..) {
+            // SAFETY: the descriptor is open, and its owner checks its `ForkGuard` before each use.
+            unsafe { libc::close(fd) };
+        }
+    }
+}

@@ -1,0 +1,323 @@
+//! The seam over the real file system, on Linux and macOS.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::{self, Seek as _, Write as _};
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use rustix::fs::{self as sys, AtFlags, Mode, OFlags, RenameFlags, XattrFlags};
+use rustix::io::Errno;
+
+use super::{Access, Dir, Disk, File, ForkGuard, Kind, Lock, Rename, Stat, fork, if_present};
+
+#[derive(Debug)]
+pub(crate) struct SystemDisk;
+
+#[derive(Debug)]
+struct SystemDir(std::fs::File);
+
+#[derive(Debug)]
+struct SystemFile {
+    /// `None` only while dropping.
+    file: Option<std::fs::File>,
+    /// Set if a forked child closes the file.
+    fork: Option<ForkGuard>,
+}
+
+impl Disk for SystemDisk {
+    fn open_dir(&self, path: &Path) -> io::Result<Box<dyn Dir>> {
+        let fd = sys::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(Box::new(SystemDir(fd.into())))
+    }
+
+    fn read_link(&self, path: &Path) -> io::Result<Option<PathBuf>> {
+        use io::ErrorKind::{InvalidInput, NotADirectory, NotFound};
+        match std::fs::read_link(path) {
+            Err(error) if matches!(error.kind(), InvalidInput | NotADirectory | NotFound) => {
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+}
+
+impl SystemDir {
+    fn open_with(&self, name: &str, flags: OFlags, mode: u32) -> io::Result<std::fs::File> {
+        let flags = flags | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+        Ok(sys::openat(&self.0, name, flags, Mode::from_raw_mode(mode as _))?.into())
+    }
+
+    fn open_existing(&self, name: &str, access: Access) -> io::Result<std::fs::File> {
+        let flags = match access {
+            Access::Read => OFlags::RDONLY,
+            Access::ReadWrite => OFlags::RDWR,
+            Access::Append => OFlags::RDWR | OFlags::APPEND,
+        };
+        self.open_with(name, flags | OFlags::NOFOLLOW, 0)
+    }
+}
+
+impl Dir for SystemDir {
+    fn open_dir(&self, name: &str) -> io::Result<Box<dyn Dir>> {
+        Ok(Box::new(Self(self.open_with(name, OFlags::DIRECTORY | OFlags::NOFOLLOW, 0)?)))
+    }
+
+    fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn File>> {
+        Ok(Box::new(SystemFile { file: Some(self.open_existing(name, access)?), fork: None }))
+    }
+
+    fn open_for_locks(&self, name: &str, access: Access) -> io::Result<Box<dyn File>> {
+        let (file, guard) = fork::open(|| self.open_existing(name, access))?;
+        Ok(Box::new(SystemFile { file: Some(file), fork: Some(guard) }))
+    }
+
+    fn create(&self, name: &str, mode: u32) -> io::Result<Box<dyn File>> {
+        let file = self.open_with(name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL, mode)?;
+        Ok(Box::new(SystemFile { file: Some(file), fork: None }))
+    }
+
+    fn create_dir(&self, name: &str, mode: u32) -> io::Result<()> {
+        Ok(sys::mkdirat(&self.0, name, Mode::from_raw_mode(mode as _))?)
+    }
+
+    fn create_link(&self, name: &str, target: &Path) -> io::Result<()> {
+        Ok(sys::symlinkat(target, &self.0, name)?)
+    }
+
+    fn read_link(&self, name: &str) -> io::Result<PathBuf> {
+        Ok(OsString::from_vec(sys::readlinkat(&self.0, name, Vec::new())?.into_bytes()).into())
+    }
+
+    fn stat(&self, name: &str) -> io::Result<Option<Stat>> {
+        // Opens the name itself, link or not, because only std reads birth times on both systems.
+        #[cfg(target_os = "linux")]
+        let flags = OFlags::PATH | OFlags::NOFOLLOW;
+        #[cfg(target_os = "macos")]
+        let flags = OFlags::from_bits_retain(libc::O_SYMLINK as _);
+        if_present(self.open_with(name, flags, 0))?.map(|file| stat(&file)).transpose()
+    }
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        let mut names = Vec::new();
+        for entry in sys::Dir::read_from(&self.0)? {
+            names.push(entry?.file_name().to_string_lossy().into_owned());
+        }
+        names.retain(|name| name != "." && name != "..");
+        Ok(names)
+    }
+
+    fn rename(&self, name: &str, to: &dyn Dir, new_name: &str, how: Rename) -> io::Result<()> {
+        let Self(to) = (to as &dyn Any).downcast_ref().expect("both directories are on one disk");
+        let flags = match how {
+            Rename::Replace => return Ok(sys::renameat(&self.0, name, to, new_name)?),
+            Rename::NoReplace => RenameFlags::NOREPLACE,
+            Rename::Exchange => RenameFlags::EXCHANGE,
+        };
+        sys::renameat_with(&self.0, name, to, new_name, flags).map_err(|errno| match errno {
+            Errno::INVAL | Errno::NOSYS | Errno::NOTSUP => io::Error::new(
+                io::ErrorKind::Unsupported,
+                "this file system cannot rename without the risk of overwriting",
+            ),
+            other => other.into(),
+        })
+    }
+
+    fn remove_file(&self, name: &str) -> io::Result<()> {
+        Ok(sys::unlinkat(&self.0, name, AtFlags::empty())?)
+    }
+
+    fn remove_dir(&self, name: &str) -> io::Result<()> {
+        Ok(sys::unlinkat(&self.0, name, AtFlags::REMOVEDIR)?)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync_all()
+    }
+
+    #[cfg(target_os = "linux")]
+    fn is_remote(&self) -> io::Result<bool> {
+        // From statfs(2) and linux/magic.h: NFS, SMB, CIFS, SMB2, Coda, AFS, kAFS, 9P, Ceph.
+        const REMOTE: [u32; 9] = [
+            0x6969,
+            0x517b,
+            0xff53_4d42,
+            0xfe53_4d42,
+            0x7375_7245,
+            0x5346_414f,
+            0x6b41_4653,
+            0x0102_1997,
+            0x00c3_6400,
+        ];
+        Ok(REMOTE.contains(&(sys::fstatfs(&self.0)?.f_type as u32)))
+    }
+
+    #[cfg(target_os = "macos")]
+    fn is_remote(&self) -> io::Result<bool> {
+        Ok(sys::fstatfs(&self.0)?.f_flags & libc::MNT_LOCAL as u32 == 0)
+    }
+}
+
+impl SystemFile {
+    fn get(&self) -> io::Result<&std::fs::File> {
+        let file = self.file.as_ref().filter(|_| !self.fork.is_some_and(ForkGuard::is_in_child));
+        file.ok_or_else(|| io::Error::other("the file was closed when the process forked"))
+    }
+
+    /// Runs an open-file-description lock command. Returns the lock type that the kernel leaves.
+    #[allow(unsafe_code)]
+    fn range_lock(&self, command: i32, kind: i16, range: &Range<u64>) -> io::Result<i16> {
+        // SAFETY: `flock` is plain integers, and these commands require `l_pid` to be zero.
+        let mut lock: libc::flock = unsafe { std::mem::zeroed() };
+        lock.l_type = kind;
+        lock.l_whence = libc::SEEK_SET as _;
+        lock.l_start = range.start.try_into().map_err(io::Error::other)?;
+        if range.end != u64::MAX {
+            lock.l_len = (range.end - range.start).try_into().map_err(io::Error::other)?;
+        }
+        // SAFETY: the descriptor is open, and the command takes a pointer to one `flock`.
+        match unsafe { libc::fcntl(self.get()?.as_raw_fd(), command, &raw mut lock) } {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(lock.l_type),
+        }
+    }
+}
+
+impl File for SystemFile {
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            match self.get()?.read_at(&mut buffer[filled..], offset + filled as u64) {
+                Ok(0) => break,
+                Ok(read) => filled += read,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(filled)
+    }
+
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.get()?.write_all_at(bytes, offset)
+    }
+
+    fn append(&self, bytes: &[u8]) -> io::Result<u64> {
+        self.get()?.write_all(bytes)?;
+        self.get()?.stream_position()
+    }
+
+    fn set_len(&self, len: u64) -> io::Result<()> {
+        self.get()?.set_len(len)
+    }
+
+    fn sync_data(&self) -> io::Result<()> {
+        self.get()?.sync_data()
+    }
+
+    fn sync_all(&self) -> io::Result<()> {
+        self.get()?.sync_all()
+    }
+
+    fn stat(&self) -> io::Result<Stat> {
+        stat(self.get()?)
+    }
+
+    fn set_mode(&self, mode: u32) -> io::Result<()> {
+        self.get()?.set_permissions(std::fs::Permissions::from_mode(mode))
+    }
+
+    fn set_owner(&self, uid: u32, gid: u32) -> io::Result<()> {
+        std::os::unix::fs::fchown(self.get()?, Some(uid), Some(gid))
+    }
+
+    fn extended_attributes(&self) -> io::Result<BTreeMap<String, Vec<u8>>> {
+        use xattr::FileExt as _;
+        let names = match self.get()?.list_xattr() {
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::NOTSUP) => {
+                return Ok(BTreeMap::new());
+            }
+            names => names?,
+        };
+        let mut attributes = BTreeMap::new();
+        for name in names {
+            let value = self.get()?.get_xattr(&name)?;
+            let name = String::from_utf8(name.into_vec()).map_err(io::Error::other)?;
+            attributes.extend(value.map(|value| (name, value)));
+        }
+        Ok(attributes)
+    }
+
+    fn set_extended_attribute(&self, name: &str, value: Option<&[u8]>) -> io::Result<()> {
+        Ok(match value {
+            Some(value) => sys::fsetxattr(self.get()?, name, value, XattrFlags::empty()),
+            None => sys::fremovexattr(self.get()?, name),
+        }?)
+    }
+
+    fn try_lock(&self, lock: &Lock) -> io::Result<bool> {
+        let set = |kind, range| self.range_lock(libc::F_OFD_SETLK, kind, range).map(drop);
+        let locked = match lock {
+            Lock::Whole => fs2::FileExt::try_lock_exclusive(self.get()?),
+            Lock::Exclusive(range) => set(libc::F_WRLCK as _, range),
+            Lock::Shared(range) => set(libc::F_RDLCK as _, range),
+        };
+        match locked {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
+            other => other.map(|()| true),
+        }
+    }
+
+    fn unlock(&self, lock: &Lock) -> io::Result<()> {
+        match lock {
+            Lock::Whole => fs2::FileExt::unlock(self.get()?),
+            Lock::Exclusive(range) | Lock::Shared(range) => {
+                self.range_lock(libc::F_OFD_SETLK, libc::F_UNLCK as _, range).map(drop)
+            }
+        }
+    }
+
+    fn is_locked(&self, range: Range<u64>) -> io::Result<bool> {
+        let found = self.range_lock(libc::F_OFD_GETLK, libc::F_WRLCK as _, &range)?;
+        Ok(found != libc::F_UNLCK as i16)
+    }
+
+    fn descriptor(&self) -> io::Result<BorrowedFd<'_>> {
+        Ok(self.get()?.as_fd())
+    }
+}
+
+impl Drop for SystemFile {
+    fn drop(&mut self) {
+        if let (Some(file), Some(guard)) = (self.file.take(), self.fork) {
+            fork::close(file, guard);
+        }
+    }
+}
+
+fn stat(file: &std::fs::File) -> io::Result<Stat> {
+    let metadata = file.metadata()?;
+    let kind = match metadata.file_type() {
+        kind if kind.is_file() => Kind::File,
+        kind if kind.is_dir() => Kind::Dir,
+        kind if kind.is_symlink() => Kind::Link,
+        _ => Kind::Special,
+    };
+    let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    Ok(Stat {
+        kind,
+        device: metadata.dev(),
+        inode: metadata.ino(),
+        born: born.and_then(|age| age.as_nanos().try_into().ok()).filter(|&nanos| nanos != 0),
+        changed: metadata.ctime().wrapping_mul(1_000_000_000).wrapping_add(metadata.ctime_nsec()),
+        len: metadata.len(),
+        links: metadata.nlink(),
+        mode: metadata.mode() & 0o7777,
+        uid: metadata.uid(),
+        gid: metadata.gid(),
+    })
+}

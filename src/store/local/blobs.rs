@@ -1,0 +1,65 @@
+//! Content too large for a record, in files named by its BLAKE3.
+
+use std::io::{self, Read};
+use std::path::PathBuf;
+
+use super::home::{BLOBS, Home};
+use crate::disk::{self, Access, FileReader, if_present};
+use crate::error::{Error, IoContext, Result};
+use crate::operation::{Digest, OperationId};
+
+/// Always writes: a file that has the right name already may be damaged, or not yet durable.
+pub(super) fn put(home: &Home, owner: &OperationId, content: &mut dyn Read) -> Result<Digest> {
+    let path = home.path.join(BLOBS);
+    let dir = home.dir.open_dir(BLOBS).doing("open", &path)?;
+    let mut digest = Digest::of(b"");
+    disk::install(&*dir, &temporary_name(owner), |file| {
+        digest = disk::fill(file, content)?.0.into();
+        Ok(digest.to_string())
+    })
+    .doing("write to", &path)?;
+    Ok(digest)
+}
+
+pub(super) fn open(home: &Home, digest: Digest) -> Result<Box<dyn Read + Send>> {
+    let path = home.path.join(BLOBS).join(digest.to_string());
+    let file = home.dir.open_dir(BLOBS).and_then(|dir| dir.open(&digest.to_string(), Access::Read));
+    let Some(file) = if_present(file).doing("open", &path)? else {
+        return Err(Error::damaged(format_args!("{} is missing", path.display())));
+    };
+    Ok(Box::new(Checked {
+        file: FileReader::whole(file),
+        hasher: blake3::Hasher::new(),
+        digest,
+        path,
+    }))
+}
+
+pub(super) fn discard_partial(home: &Home, owner: &OperationId) -> Result<()> {
+    let removed = home.dir.open_dir(BLOBS).and_then(|dir| dir.remove_file(&temporary_name(owner)));
+    if_present(removed).map(drop).doing("tidy", &home.path.join(BLOBS))
+}
+
+/// The same for every attempt, so that a retry takes over what a killed writer left.
+fn temporary_name(owner: &OperationId) -> String {
+    format!("{:.32}.tmp", Digest::of(owner.as_str().as_bytes()))
+}
+
+struct Checked {
+    file: FileReader,
+    hasher: blake3::Hasher,
+    digest: Digest,
+    path: PathBuf,
+}
+
+impl Read for Checked {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.file.read(buffer)?;
+        self.hasher.update(&buffer[..read]);
+        if read == 0 && !buffer.is_empty() && Digest::from(self.hasher.finalize()) != self.digest {
+            let message = format!("{} does not match its hash", self.path.display());
+            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+        }
+        Ok(read)
+    }
+}

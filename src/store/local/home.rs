@@ -1,0 +1,225 @@
+//! The journal's directory: recognizing one, and making one that no crash leaves half made.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::log::{Bookmark, LOCK_LIMIT, Mark, Segments, Seq, Turn, number_of};
+use super::{Mode, Settings, index, locks};
+use crate::disk::{self, Access, Dir, Disk, Rename, if_present, unless_present};
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::wait::Patience;
+
+pub(super) const BLOBS: &str = "blobs";
+pub(super) const LOCKS: &str = "locks";
+const LOG: &str = "log";
+const NEW_LOG: &str = "log.tmp";
+const MARK: &str = "durable";
+const SUSPECT: &str = "suspect";
+const GITIGNORE: &str = ".gitignore";
+
+/// What a folder may hold before its log appears, and still become a journal.
+const BEFORE_THE_LOG: [&str; 6] = [BLOBS, LOCKS, NEW_LOG, GITIGNORE, "lost+found", ".DS_Store"];
+
+#[derive(Debug)]
+pub(super) struct Home {
+    pub(super) dir: Box<dyn Dir>,
+    pub(super) path: PathBuf,
+    /// Whether this handle made the journal.
+    pub(super) created: bool,
+}
+
+/// Where the journal that a caller names lies: an absolute path without links.
+pub(crate) fn locate(disk: &(dyn Disk + 'static), given: &Path) -> Result<PathBuf> {
+    // Taken literally, each would be a new, empty journal below the current folder.
+    match given.to_string_lossy().split_once('/') {
+        Some(("~", _)) => Err(Error::invalid(
+            format!("the journal's path {given:?} starts with `~`, which only a shell expands"),
+            "spell the path out",
+        )),
+        Some((scheme, rest)) if scheme.ends_with(':') && rest.starts_with('/') => {
+            Err(Error::invalid(
+                format!("the journal is a folder, and cannot be a {scheme}// URL"),
+                "give the folder's path",
+            ))
+        }
+        _ => disk.real_path(given).doing("resolve", given),
+    }
+}
+
+impl Home {
+    pub(super) fn open(disk: &dyn Disk, path: &Path, settings: &Settings) -> Result<Self> {
+        let dir = match disk.open_dir(path) {
+            Ok(dir) => dir,
+            Err(error) => match (error.kind(), settings.mode) {
+                (io::ErrorKind::NotFound, Mode::Create) => {
+                    create_dirs(disk, path).doing("create", path)?
+                }
+                (io::ErrorKind::NotFound, _) => return Err(no_journal(path)),
+                (io::ErrorKind::NotADirectory, _) => {
+                    return Err(not_a_journal(path, "is not a folder"));
+                }
+                _ => return Err(Error::io("open", path, error)),
+            },
+        };
+        let mut home = Self { dir, path: path.to_owned(), created: false };
+        let writable = settings.mode != Mode::ReadOnly;
+        if writable && !settings.allow_remote && home.dir.is_remote().doing("examine", path)? {
+            return Err(Error::new(
+                ErrorKind::NotAJournal,
+                format!(
+                    "{} is on a network file system, whose locks and syncs may not hold",
+                    path.display()
+                ),
+                "keep the journal on a local disk, or accept the risk with `--allow-network-fs`",
+            ));
+        }
+        if !home.has_log()? && settings.mode != Mode::Create {
+            return Err(no_journal(path));
+        }
+        if writable {
+            home.complete(settings)?;
+        }
+        Ok(home)
+    }
+
+    /// Returns `false` for a folder that can become a journal, and an error for any other.
+    fn has_log(&self) -> Result<bool> {
+        let mut names = self.dir.list().doing("list", &self.path)?;
+        let segments = match self.dir.open_dir(LOG).and_then(|log| log.list()) {
+            Err(error) if error.kind() == io::ErrorKind::NotADirectory => None,
+            other => if_present(other).doing("list", &self.path.join(LOG))?,
+        };
+        if segments.is_some_and(|names| names.iter().any(|name| number_of(name).is_some())) {
+            return Ok(true);
+        }
+        names.sort();
+        let has = |name: &str| names.iter().any(|present| present == name);
+        if has(LOCKS) && [LOG, MARK, index::FILE].into_iter().any(has) {
+            let log = self.path.join(LOG);
+            return Err(Error::damaged(format_args!(
+                "the segments in {} are missing",
+                log.display()
+            )));
+        }
+        match names.iter().find(|name| !BEFORE_THE_LOG.contains(&name.as_str())) {
+            Some(name) => {
+                Err(not_a_journal(&self.path, &format!("is not a journal, and holds {name:?}")))
+            }
+            None => Ok(false),
+        }
+    }
+
+    /// Makes whatever is missing. The log comes last and all at once, and makes it a journal.
+    fn complete(&mut self, settings: &Settings) -> Result<()> {
+        let path = &self.path;
+        let lock: Arc<dyn disk::File> =
+            self.dir.open_for_locks(".", Access::Read).doing("open", path)?.into();
+        let has = |name| self.dir.stat(name).map(|stat| stat.is_some()).doing("examine", path);
+        if has(MARK)? && has(BLOBS)? && locks::exist(&*self.dir).doing("examine", path)? {
+            return Ok(());
+        }
+        let _turn = Turn::take(lock.clone(), &Patience::new(LOCK_LIMIT), path)?;
+        self.created = !self.has_log()?;
+        if self.created {
+            lock.set_mode(0o700).doing("restrict access to", path)?;
+        }
+        self.create_parts().doing("set up", path)?;
+        if self.created {
+            self.create_log(settings.sizes.first_segment)?;
+            tracing::info!(path = %path.display(), "created a journal");
+        }
+        // Whoever made these names may have been killed before syncing them. A power cut would
+        // then take the whole journal, and every operation in it would run again.
+        self.sync_names().doing("sync", path)?;
+        unless_present(self.dir.create(MARK, 0o600)).doing("create", &path.join(MARK))
+    }
+
+    fn create_parts(&self) -> io::Result<()> {
+        unless_present(self.dir.create_dir(LOCKS, 0o700))?;
+        unless_present(self.dir.create_dir(BLOBS, 0o700))?;
+        locks::create(&*self.dir)?;
+        unless_present(self.dir.create(GITIGNORE, 0o600))?;
+        let gitignore = self.dir.open(GITIGNORE, Access::ReadWrite)?;
+        if gitignore.stat()?.len == 0 { gitignore.write_at(0, b"*\n") } else { Ok(()) }
+    }
+
+    fn create_log(&self, bytes: u32) -> Result<()> {
+        let path = self.path.join(NEW_LOG);
+        unless_present(self.dir.create_dir(NEW_LOG, 0o700)).doing("create", &path)?;
+        let dir = self.dir.open_dir(NEW_LOG).doing("open", &path)?;
+        let segments = Segments::new(dir, path.clone(), Access::ReadWrite);
+        segments.create(Uuid::now_v7(), &Bookmark::default(), Seq::default(), bytes)?;
+        self.dir.rename(NEW_LOG, &*self.dir, LOG, Rename::Replace).doing("rename", &path)
+    }
+
+    fn sync_names(&self) -> io::Result<()> {
+        self.dir.sync()?;
+        let (mut dir, mut id) = (self.dir.open_dir(".")?, self.dir.stat(".")?);
+        loop {
+            let above = dir.stat("..")?;
+            // Names are made by us only on our own file system, and in folders that we can read.
+            if above.map(|s| s.device) != id.map(|s| s.device)
+                || above.map(|s| s.inode) == id.map(|s| s.inode)
+            {
+                return Ok(());
+            }
+            dir = match dir.open_dir("..") {
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(()),
+                other => other?,
+            };
+            dir.sync()?;
+            id = above;
+        }
+    }
+
+    pub(super) fn segments(&self, access: Access) -> Result<Segments> {
+        let path = self.path.join(LOG);
+        Ok(Segments::new(self.dir.open_dir(LOG).doing("open", &path)?, path, access))
+    }
+
+    pub(super) fn mark(&self, journal: Uuid, access: Access) -> Result<Mark> {
+        let file = if_present(self.dir.open(MARK, access)).doing("open", &self.path.join(MARK))?;
+        Ok(Mark::new(file, journal))
+    }
+
+    /// Whether a handle has met damage in a part of the log that opening does not read.
+    pub(super) fn is_suspect(&self) -> Result<bool> {
+        Ok(self.dir.stat(SUSPECT).doing("examine", &self.path)?.is_some())
+    }
+
+    pub(super) fn set_suspect(&self, suspect: bool) -> Result<()> {
+        let changed = match suspect {
+            true => unless_present(self.dir.create(SUSPECT, 0o600)),
+            false => if_present(self.dir.remove_file(SUSPECT)).map(drop),
+        };
+        changed.doing("write to", &self.path)
+    }
+}
+
+fn create_dirs(disk: &dyn Disk, path: &Path) -> io::Result<Box<dyn Dir>> {
+    if let Some(dir) = if_present(disk.open_dir(path))? {
+        return Ok(dir);
+    }
+    let parent = create_dirs(disk, path.parent().ok_or(io::ErrorKind::NotFound)?)?;
+    if let Some(name) = path.file_name() {
+        let name = name.to_str().ok_or(io::ErrorKind::InvalidFilename)?;
+        unless_present(parent.create_dir(name, 0o700))?;
+    }
+    disk.open_dir(path)
+}
+
+fn no_journal(path: &Path) -> Error {
+    Error::new(
+        ErrorKind::NoJournal,
+        format!("there is no journal at {}", path.display()),
+        "name the right one with `--journal DIR`; running an operation creates one",
+    )
+}
+
+fn not_a_journal(path: &Path, why: &str) -> Error {
+    let hint = "name an existing journal, an empty folder, or a path that does not exist yet";
+    Error::new(ErrorKind::NotAJournal, format!("{} {why}", path.display()), hint)
+}

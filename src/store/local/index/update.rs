@@ -1,0 +1,138 @@
+//! Brings the index up to date from the log, off the append lock. Rebuilding is the same work
+//! from an empty file.
+
+use std::sync::Arc;
+
+use redb::{Database, ReadableDatabase as _, TableError};
+use uuid::Uuid;
+
+use super::backend::Backend;
+use super::{
+    CHECKPOINT, Checkpoint, FILE, Fault, NOTES, OPERATIONS, Row, builder, codec, guarded, key_of,
+    read_checkpoint, row_at_or_before,
+};
+use crate::disk::{Access, if_present, unless_present};
+use crate::error::{Error, Result};
+use crate::store::local::home::Home;
+use crate::store::local::locks::Locks;
+use crate::store::local::log::{Reader, Segments, Seq};
+use crate::store::local::recent::Recent;
+
+/// Bounds the memory of a rebuild.
+const RECORDS_PER_TRANSACTION: u64 = 32 << 10;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Indexer {
+    pub(crate) home: Arc<Home>,
+    pub(crate) segments: Arc<Segments>,
+    pub(crate) locks: Arc<Locks>,
+    pub(crate) journal: Uuid,
+}
+
+enum Stop {
+    Index(Fault),
+    Log(Error),
+}
+
+impl Indexer {
+    /// Indexes the records up to `durable`, unless another process is at it. With `anew`, the
+    /// present index is thrown away first.
+    ///
+    /// Only the log's troubles are errors. If the index cannot be written, it stays behind.
+    pub(crate) fn update(&self, durable: Seq, anew: bool) -> Result<()> {
+        let Some(_held) = self.locks.try_lock_indexer()? else { return Ok(()) };
+        let mut result = guarded(|| self.write(durable, anew));
+        if let Err(Stop::Index(Fault::Unsound(why))) = &result {
+            tracing::warn!(%why, "rebuilding the index from the log");
+            result = guarded(|| self.write(durable, true));
+        }
+        match result {
+            Ok(()) => {}
+            Err(Stop::Log(error)) => return Err(error),
+            Err(Stop::Index(why)) => {
+                tracing::warn!(%why, "the index cannot be written, and stays behind")
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&self, durable: Seq, anew: bool) -> Result<(), Stop> {
+        let (database, mut checkpoint) = self.open(anew)?;
+        let mut reader = Reader::after(self.segments.clone(), checkpoint.last)?;
+        loop {
+            let mut batch = Recent::new(std::mem::take(&mut checkpoint.open));
+            let end = durable.min(Seq(checkpoint.last.place.seq.0 + RECORDS_PER_TRANSACTION));
+            batch.read_through(&mut reader, end)?;
+            checkpoint.last = reader.last();
+            commit(&database, batch, &mut checkpoint)?;
+            let Seq(seq) = checkpoint.last.place.seq;
+            tracing::debug!(seq, "indexed the log");
+            if end == durable {
+                return Ok(database.close().map_err(Fault::from)?);
+            }
+        }
+    }
+
+    fn open(&self, anew: bool) -> Result<(Database, Checkpoint), Fault> {
+        let dir = &self.home.dir;
+        if anew {
+            // Handles that have it open keep a true, if ageing, view of the old file.
+            if_present(dir.remove_file(FILE))?;
+        }
+        unless_present(dir.create(FILE, 0o600))?;
+        let database =
+            builder().create_with_backend(Backend(dir.open_for_locks(FILE, Access::ReadWrite)?))?;
+        let checkpoint = match database.begin_read()?.open_table(CHECKPOINT) {
+            Err(TableError::TableDoesNotExist(_)) => None,
+            table => read_checkpoint(&table?, self.journal)?,
+        };
+        Ok((
+            database,
+            checkpoint.unwrap_or(Checkpoint { journal: self.journal, ..Checkpoint::default() }),
+        ))
+    }
+}
+
+fn commit(database: &Database, batch: Recent, checkpoint: &mut Checkpoint) -> Result<(), Fault> {
+    let transaction = database.begin_write()?;
+    let mut checkpoints = transaction.open_table(CHECKPOINT)?;
+    let mut rows = transaction.open_table(OPERATIONS)?;
+    let mut notes = transaction.open_table(NOTES)?;
+
+    checkpoint.open = batch.open;
+    if checkpoints.insert((), &*codec::encode(0, checkpoint))?.is_none()
+        && rows.insert(0, &*codec::encode(0, &Row::default()))?.is_some()
+    {
+        return Err(Fault::unsound("it has rows but no checkpoint"));
+    }
+    let mut batch: Vec<_> =
+        batch.places.into_iter().map(|(id, places)| (key_of(&id), places)).collect();
+    batch.sort_unstable_by_key(|(key, _)| *key);
+    for (key, places) in batch {
+        let (found, mut row) = row_at_or_before(&rows, key)?;
+        if found != key {
+            let next_key = row.next_key.replace(key.to_be_bytes());
+            rows.insert(found, &*codec::encode(found, &row))?;
+            row = Row { next_key, places: Vec::new() };
+        }
+        row.places.extend(places.changes);
+        rows.insert(key, &*codec::encode(key, &row))?;
+        for place in places.notes {
+            notes.insert((key, place.seq.0), &*codec::encode(key, &place))?;
+        }
+    }
+    drop((checkpoints, rows, notes));
+    Ok(transaction.commit()?)
+}
+
+impl From<Fault> for Stop {
+    fn from(fault: Fault) -> Self {
+        Self::Index(fault)
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Log(error)
+    }
+}

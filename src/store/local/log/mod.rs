@@ -1,0 +1,20 @@
+//! The log: segments of hash-chained records, only ever appended to. It is the truth, and
+//! everything else in a journal but the blobs can be rebuilt from it.
+
+mod commit;
+mod mark;
+mod reader;
+mod record;
+mod scan;
+mod segment;
+mod tail;
+mod writer;
+
+pub(super) use commit::GroupCommit;
+pub(super) use mark::Mark;
+pub(super) use reader::{Reader, Record};
+pub(super) use record::{Bookmark, Place, Seq};
+pub(super) use scan::Scan;
+pub(super) use segment::{Segments, number_of};
+pub(crate) use writer::Sizes;
+pub(super) use writer::{LOCK_LIMIT, Turn, Writer};

@@ -1,0 +1,147 @@
+//! Follows the chain of records, from segment to segment, for as long as it holds.
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use super::record::{self, Bookmark, Head, MAX_RECORD_BYTES, Place};
+use super::segment::{self, Segment, Segments, damage};
+use crate::error::{Error, Result};
+
+/// Needs no lock: a record that is whole and chained is never changed or cut.
+#[derive(Debug)]
+pub(crate) struct Reader {
+    pub(super) segments: Arc<Segments>,
+    /// The segment that holds `last`.
+    pub(super) segment: Arc<Segment>,
+    pub(super) last: Bookmark,
+    /// The successor, if `last` is a seal.
+    sealed_for: Option<u32>,
+    /// Bytes read ahead. Those from `consumed` on come right after `last`.
+    ahead: Vec<u8>,
+    consumed: usize,
+}
+
+pub(crate) struct Record<'a> {
+    pub(crate) place: Place,
+    pub(crate) head: Head,
+    line: &'a [u8],
+    segment: &'a Segment,
+}
+
+impl Record<'_> {
+    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        segment::parse(self.line, &self.segment.path, self.place.offset)
+    }
+}
+
+impl Reader {
+    /// Starts after the record that `bookmark` names, once the log is found to hold it.
+    pub(crate) fn after(segments: Arc<Segments>, bookmark: Bookmark) -> Result<Self> {
+        let segment = Arc::new(segments.open(bookmark.place.segment.max(1))?);
+        let mut sealed_for = None;
+        if bookmark != Bookmark::default() {
+            let head: Head = segments.read_record(bookmark.place)?;
+            if head.hash != bookmark.hash {
+                let what = "this is not the record that the index saw here";
+                return Err(damage(&segment.path, bookmark.place.offset, what));
+            }
+            sealed_for = head.next;
+        }
+        Ok(Self { segments, segment, last: bookmark, sealed_for, ahead: Vec::new(), consumed: 0 })
+    }
+
+    pub(crate) fn last(&self) -> Bookmark {
+        self.last
+    }
+
+    pub(super) fn is_at_seal(&self) -> bool {
+        self.sealed_for.is_some()
+    }
+
+    /// The next record, or `None` where the chain stops. That may be the end of the log, an
+    /// append in progress, a tear or damage: [`examine`](super::tail::examine) tells which.
+    pub(crate) fn next(&mut self) -> Result<Option<Record<'_>>> {
+        let (segment, offset) = match self.sealed_for {
+            Some(next) => {
+                self.forget_ahead();
+                (Arc::new(self.segments.open(next)?), 0)
+            }
+            None => (self.segment.clone(), self.last.place.end()),
+        };
+        let head = self.chained_head(&segment, offset);
+        let Ok(Some((head, len))) = head else {
+            self.forget_ahead(); // It may be an append in progress, and read differently next time.
+            return match head? {
+                None if offset != 0 => Ok(None),
+                _ => Err(damage(&segment.path, 0, "the segment does not continue the chain")),
+            };
+        };
+        let place =
+            Place { seq: head.seq, segment: segment.header.number, offset, len: len as u32 };
+        self.last = Bookmark { place, hash: head.hash };
+        self.segment = segment;
+        self.sealed_for = head.next;
+        self.consumed += len;
+        let line = &self.ahead[self.consumed - len..self.consumed];
+        Ok(Some(Record { place, head, line, segment: &self.segment }))
+    }
+
+    /// The error for a chain that stops here, although it is known to go on.
+    pub(crate) fn broken_chain(&self) -> Error {
+        let what = format!("record {} cannot be read", self.last.place.seq.next().0);
+        damage(&self.segment.path, self.last.place.end(), what)
+    }
+
+    /// Moves past a record that this process has just written at the end.
+    pub(super) fn skip_own(&mut self, record: Bookmark) {
+        self.forget_ahead();
+        self.last = record;
+    }
+
+    /// Whether the bytes after the last record are zero, as they are unless something went wrong.
+    pub(super) fn stops_at_zero(&self) -> Result<bool> {
+        Ok(self.segment.read(self.last.place.end(), 1)?.iter().all(|&byte| byte == 0))
+    }
+
+    fn chained_head(&mut self, segment: &Segment, offset: u32) -> Result<Option<(Head, usize)>> {
+        let Some(len) = self.read_line(segment, offset)? else { return Ok(None) };
+        let line = &self.ahead[self.consumed..self.consumed + len];
+        if !record::is_intact(line) {
+            return Ok(None);
+        }
+        let head: Head = segment::parse(line, &segment.path, offset)?;
+        let follows = head.seq == self.last.place.seq.next() && head.prev == self.last.hash;
+        Ok(follows.then_some((head, len)))
+    }
+
+    /// Reads ahead until a line is whole, and returns its length.
+    fn read_line(&mut self, segment: &Segment, offset: u32) -> Result<Option<usize>> {
+        let mut fresh = self.consumed == self.ahead.len();
+        loop {
+            let unread = &self.ahead[self.consumed..];
+            match memchr::memchr2(b'\n', 0, unread) {
+                Some(at) if unread[at] == b'\n' => return Ok(Some(at + 1)),
+                // Zeros that were read some time ago may have been written over since.
+                Some(_) if !fresh => self.forget_ahead(),
+                Some(_) => return Ok(None),
+                None if unread.len() > MAX_RECORD_BYTES => return Ok(None),
+                None => {}
+            }
+            // Usually nothing is new, so start small; a long run of records doubles the size.
+            let size = (2 * self.ahead.len()).clamp(512, 256 << 10);
+            self.ahead.drain(..std::mem::take(&mut self.consumed));
+            let more = segment.read(offset + self.ahead.len() as u32, size)?;
+            if more.is_empty() {
+                return Ok(None);
+            }
+            self.ahead.extend(more);
+            fresh = true;
+        }
+    }
+
+    fn forget_ahead(&mut self) {
+        self.ahead.clear();
+        self.consumed = 0;
+    }
+}

@@ -1,0 +1,124 @@
+//! One record: a line of JSON that carries its own hash.
+//!
+//! ```text
+//! {"seq":7,"durable":6,"prev":"<32 hex digits>",…the body's fields…,"hash":"<32 hex digits>"}\n
+//! ```
+//!
+//! `hash` is the first 16 bytes of the BLAKE3 of all that precedes `,"hash"`, and `prev` is the
+//! hash of the record before. `durable` is the last record known to be durable when this one was
+//! written. JSON holds no raw NUL or newline, so zeros always mean "never written", and a reader
+//! can find the next record after damage without trusting a length.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::operation::{Claim, OperationId, State};
+
+/// Bounds what a reader buffers. Anything large in an entry is a blob, so none comes near it.
+pub(super) const MAX_RECORD_BYTES: usize = 160 << 10;
+
+/// The most that [`encode`] adds to a body.
+pub(super) const FRAME_BYTES: usize = 160;
+
+const HASH_KEY: &[u8] = b",\"hash\":\"";
+const END: &[u8] = b"\"}\n";
+const SUFFIX_BYTES: usize = HASH_KEY.len() + 32 + END.len();
+
+/// A record's number. The first is 1, and there are no gaps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Seq(pub(crate) u64);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ChainHash(#[serde(with = "hex")] [u8; 16]);
+
+/// Where a record lies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub(crate) seq: Seq,
+    pub(crate) segment: u32,
+    pub(crate) offset: u32,
+    pub(crate) len: u32,
+}
+
+/// A record, and through its hash all those before it. The default is the start of the log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Bookmark {
+    pub(crate) place: Place,
+    pub(crate) hash: ChainHash,
+}
+
+/// The fields that the store itself reads. A record has one of `op`, `segment` and `next`.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Head {
+    pub(crate) seq: Seq,
+    pub(crate) durable: Seq,
+    pub(crate) prev: ChainHash,
+    pub(crate) hash: ChainHash,
+    pub(crate) op: Option<OperationId>,
+    pub(crate) state: Option<State>,
+    #[serde(default)]
+    pub(crate) open: bool,
+    #[serde(default)]
+    pub(crate) claims: Vec<Claim>,
+    /// Set on the first record of each segment.
+    pub(crate) segment: Option<Header>,
+    /// Set on the seal, a full segment's last record: the number of its successor.
+    pub(crate) next: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Header {
+    pub(crate) format: u32,
+    pub(crate) journal: Uuid,
+    /// Goes up if the log is ever rewritten, which moves its records.
+    pub(crate) generation: u32,
+    pub(crate) number: u32,
+    /// The size of the file, which never changes.
+    pub(crate) bytes: u32,
+}
+
+impl Seq {
+    pub(crate) fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+impl Place {
+    pub(super) fn end(self) -> u32 {
+        self.offset + self.len
+    }
+}
+
+/// Frames `body`, a JSON object with at least one field, as the record that follows `prev`.
+pub(super) fn encode(prev: &Bookmark, durable: Seq, body: &str) -> (Vec<u8>, ChainHash) {
+    let (Seq(seq), Seq(durable)) = (prev.place.seq.next(), durable);
+    let (prev, fields) = (hex::encode(prev.hash.0), &body[1..body.len() - 1]);
+    let mut line =
+        format!(r#"{{"seq":{seq},"durable":{durable},"prev":"{prev}",{fields}"#).into_bytes();
+    let hash = hash(&line);
+    line.extend([HASH_KEY, hex::encode(hash.0).as_bytes(), END].concat());
+    (line, hash)
+}
+
+/// Whether `line` is a whole record that matches its own hash. It says nothing of the chain.
+pub(super) fn is_intact(line: &[u8]) -> bool {
+    let Some(at) = line.len().checked_sub(SUFFIX_BYTES) else { return false };
+    let (covered, suffix) = line.split_at(at);
+    let digits = suffix.strip_prefix(HASH_KEY).and_then(|rest| rest.strip_suffix(END));
+    digits == Some(hex::encode(hash(covered).0).as_bytes())
+}
+
+/// The intact records among `bytes`, with their offsets, whatever lies between them.
+pub(super) fn intact_lines(bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    let mut start = 0;
+    memchr::memchr_iter(b'\n', bytes).filter_map(move |newline| {
+        let after_zeros = memchr::memrchr(0, &bytes[start..newline]).map_or(0, |at| at + 1);
+        let offset = std::mem::replace(&mut start, newline + 1) + after_zeros;
+        Some((offset, &bytes[offset..=newline])).filter(|(_, line)| is_intact(line))
+    })
+}
+
+fn hash(bytes: &[u8]) -> ChainHash {
+    let hash = blake3::hash(bytes);
+    ChainHash(std::array::from_fn(|index| hash.as_bytes()[index]))
+}

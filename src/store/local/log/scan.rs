@@ -1,0 +1,124 @@
+//! Reads the log without a lock, and whatever is still intact after damage.
+
+use std::collections::VecDeque;
+use std::io::Read as _;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::mark::Mark;
+use super::reader::{Reader, Record};
+use super::record::{self, Bookmark, Head};
+use super::segment::{self, Segments};
+use super::tail;
+use crate::disk::{Access, FileReader};
+use crate::error::{ErrorKind, IoContext, Result};
+use crate::operation::Entry;
+use crate::wait::Patience;
+
+/// No segment is larger, so salvage reads no further into a file that claims to be one.
+const MAX_SEGMENT_BYTES: u64 = 64 << 20;
+
+impl Reader {
+    /// Like [`next`](Self::next), but the end of the chain is an error if it is damage.
+    /// Returns whether there was a record to `visit`.
+    pub(crate) fn visit_next(
+        &mut self,
+        mark: &Mark,
+        visit: impl FnOnce(Record<'_>),
+    ) -> Result<bool> {
+        // Caught in mid-copy, another process's append can look like anything. Damage stays.
+        let patience = Patience::new(Duration::from_millis(50));
+        let mut verdict = None;
+        loop {
+            if let Some(record) = self.next()? {
+                visit(record);
+                return Ok(true);
+            }
+            match verdict {
+                Some(Ok(_)) => return Ok(false),
+                Some(Err(error)) if !patience.pause() => return Err(error),
+                Some(Err(_)) | None => verdict = Some(tail::examine(self, mark.seq())),
+            }
+        }
+    }
+}
+
+/// Every entry of the log. After damage, it gives one error and goes on with the intact records.
+pub(crate) struct Scan {
+    segments: Arc<Segments>,
+    mark: Arc<Mark>,
+    step: Step,
+    ready: VecDeque<Result<Entry>>,
+}
+
+enum Step {
+    Start,
+    Chain(Reader),
+    /// Salvages this segment from this offset on.
+    Salvage(u32, u32),
+    End,
+}
+
+impl Scan {
+    pub(crate) fn new(segments: Arc<Segments>, mark: Arc<Mark>) -> Self {
+        Self { segments, mark, step: Step::Start, ready: VecDeque::new() }
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        match &mut self.step {
+            Step::Start => {
+                self.step = Step::Chain(Reader::after(self.segments.clone(), Bookmark::default())?);
+            }
+            Step::Chain(reader) => {
+                let more = reader.visit_next(&self.mark, |record| {
+                    self.ready.extend(record.head.op.is_some().then(|| record.parse()));
+                })?;
+                if !more {
+                    self.step = Step::End;
+                }
+            }
+            &mut Step::Salvage(from, offset) => {
+                self.step = Step::End;
+                if let Some(number) = self.segments.numbers()?.into_iter().find(|&n| n >= from) {
+                    self.salvage(number, if number == from { offset } else { 0 })?;
+                    self.step = Step::Salvage(number + 1, 0);
+                }
+            }
+            Step::End => {}
+        }
+        Ok(())
+    }
+
+    fn salvage(&mut self, number: u32, start: u32) -> Result<()> {
+        let (file, path) = self.segments.open_file(number, Access::Read)?;
+        let mut bytes = Vec::new();
+        let mut rest = FileReader::new(file, start.into()..MAX_SEGMENT_BYTES);
+        rest.read_to_end(&mut bytes).doing("read", &path)?;
+        for (offset, line) in record::intact_lines(&bytes) {
+            let offset = start + offset as u32;
+            if segment::parse::<Head>(line, &path, offset)?.op.is_some() {
+                self.ready.push_back(segment::parse(line, &path, offset));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Iterator for Scan {
+    type Item = Result<Entry>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while self.ready.is_empty() && !matches!(self.step, Step::End) {
+            let Err(error) = self.advance() else { continue };
+            self.step = match (&self.step, error.kind()) {
+                (Step::Start, ErrorKind::Damaged) => Step::Salvage(1, 0),
+                (Step::Chain(reader), ErrorKind::Damaged) => {
+                    Step::Salvage(reader.last.place.segment, reader.last.place.end())
+                }
+                _ => Step::End,
+            };
+            self.ready.push_back(Err(error));
+        }
+        self.ready.pop_front()
+    }
+}

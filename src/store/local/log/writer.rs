@@ -1,0 +1,218 @@
+//! Appends to the log, beside any number of other processes.
+//!
+//! An append takes the lock, reads what others added, writes, and releases the lock. The sync
+//! comes after, outside the lock, and is shared.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::commit::GroupCommit;
+use super::mark::Mark;
+use super::reader::{Reader, Record};
+use super::record::{self, Bookmark, FRAME_BYTES, MAX_RECORD_BYTES, Place};
+use super::segment::name_of;
+use super::tail::{self, Tail};
+use crate::disk::{self, Access, Dir, File, Lock};
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::wait::Patience;
+
+/// Appends take microseconds, so a process that holds the lock this long is stopped or stuck.
+pub(crate) const LOCK_LIMIT: Duration = Duration::from_secs(30);
+
+/// Enough for the seal, and for a successor's header.
+const SEAL_BYTES: u32 = 512;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sizes {
+    pub(crate) first_segment: u32,
+    pub(crate) largest_segment: u32,
+    /// The end of each segment that only outcomes may use, and only if no new one can be made.
+    pub(crate) reserve: u32,
+}
+
+#[derive(Debug)]
+pub(crate) struct Writer {
+    pub(crate) commit: Arc<GroupCommit>,
+    /// The log directory itself, which unlike a lock file nobody deletes as stale.
+    lock: Arc<dyn File>,
+    sizes: Sizes,
+    /// The segment in which this handle has rewritten what was not yet durable.
+    adopted: u32,
+}
+
+/// The append lock.
+#[must_use]
+pub(crate) struct Turn(Arc<dyn File>);
+
+impl Turn {
+    pub(crate) fn take(
+        lock: Arc<dyn File>,
+        patience: &Patience,
+        path: &std::path::Path,
+    ) -> Result<Self> {
+        if patience.until(|| lock.try_lock(&Lock::Whole)).doing("lock", path)? {
+            return Ok(Self(lock));
+        }
+        Err(Error::new(
+            ErrorKind::Busy,
+            format!("another process has held {} locked for {LOCK_LIMIT:?}", path.display()),
+            "find the stopped or stuck process that has it open, and continue or end it",
+        ))
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        if let Err(error) = self.0.unlock(&Lock::Whole) {
+            tracing::warn!(%error, "the append lock is held until the journal is closed");
+        }
+    }
+}
+
+impl Writer {
+    pub(crate) fn new(reader: &Reader, mark: Arc<Mark>, sizes: Sizes) -> Result<Self> {
+        let segments = &reader.segments;
+        let lock = segments.dir.open_for_locks(".", Access::Read).doing("open", &segments.path)?;
+        let commit = GroupCommit::new(mark, reader.last.place, reader.segment.clone());
+        Ok(Self { commit: Arc::new(commit), lock: lock.into(), sizes, adopted: 0 })
+    }
+
+    /// Reads the records that others have added. They may be in the page cache alone.
+    pub(crate) fn catch_up(
+        &mut self,
+        reader: &mut Reader,
+        mut visit: impl FnMut(Record<'_>),
+    ) -> Result<()> {
+        loop {
+            if reader.is_at_seal() {
+                // Whoever wrote the seal may have died before syncing it. A power cut would then
+                // cut off the successor, and all that we are about to put in it.
+                self.adopt(reader)?;
+                self.commit.wait_for(reader.last.place.seq)?;
+            }
+            let Some(record) = reader.next()? else { return self.adopt(reader) };
+            self.commit.note_durable(record.head.durable);
+            visit(record);
+        }
+    }
+
+    /// Takes on the duty to sync all that `reader` has read.
+    ///
+    /// If a sync failed before we opened this segment, its pages still read well, count as clean,
+    /// and will never be written. Writing them again puts them into our next sync.
+    fn adopt(&mut self, reader: &Reader) -> Result<()> {
+        let (segment, last) = (&reader.segment, reader.last.place);
+        if self.adopted != last.segment {
+            let mark = self.commit.mark.read().unwrap_or_default();
+            self.commit.note_durable(mark.seq.min(last.seq));
+            if self.commit.durable()? < last.seq {
+                let start =
+                    if mark.segment == last.segment { mark.end().min(last.offset) } else { 0 };
+                segment.write(start, &segment.read(start, (last.end() - start) as usize)?)?;
+            }
+            self.adopted = last.segment;
+        }
+        self.commit.note_written(last, segment);
+        Ok(())
+    }
+
+    /// Takes the append lock, catches up, and makes sure that the log ends cleanly.
+    ///
+    /// A power cut can leave pieces anywhere past the end, so a new handle looks `thoroughly`.
+    /// After that only a kill can tear the log, and that shows in the very next byte.
+    pub(crate) fn take_turn(
+        &mut self,
+        reader: &mut Reader,
+        patience: &Patience,
+        thoroughly: bool,
+        visit: impl FnMut(Record<'_>),
+    ) -> Result<Turn> {
+        self.commit.durable()?;
+        let turn = Turn::take(self.lock.clone(), patience, &reader.segments.path)?;
+        let marked = self.commit.mark.seq();
+        self.catch_up(reader, visit)?;
+        if (thoroughly || marked > reader.last.place.seq || !reader.stops_at_zero()?)
+            && let Tail::Torn(bytes) = tail::examine(reader, marked)?
+        {
+            self.cut(reader, &bytes)?;
+        }
+        self.commit.note_durable(marked);
+        Ok(turn)
+    }
+
+    fn cut(&self, reader: &Reader, torn: &[u8]) -> Result<()> {
+        let (segment, offset) = (&reader.segment, reader.last.place.end());
+        let name = format!(
+            "{}.{offset}.{:.8}",
+            name_of(segment.header.number),
+            blake3::hash(torn).to_hex()
+        );
+        let kept = reader.segments.path.join("torn").join(&name);
+        keep(&*reader.segments.dir, name, torn).doing("write", &kept)?;
+        segment.write(offset, &vec![0; torn.len()])?;
+        // Otherwise a power cut could mix the old pieces into the next record, which reads as damage.
+        self.commit.sync_now()?;
+        let (bytes, kept) = (torn.len(), kept.display());
+        tracing::warn!(bytes, %kept, "cut an unfinished record from the end of the log");
+        Ok(())
+    }
+
+    /// Writes a record whose fields are those of the JSON object `body`.
+    pub(crate) fn append(
+        &mut self,
+        _turn: &Turn,
+        reader: &mut Reader,
+        body: &str,
+        may_use_reserve: bool,
+    ) -> Result<Place> {
+        if body.len() + FRAME_BYTES > MAX_RECORD_BYTES {
+            let message = format!("a record of {} bytes is too large for the log", body.len());
+            return Err(Error::invalid(message, "split the work into several operations"));
+        }
+        let needed = (body.len() + FRAME_BYTES) as u32 + SEAL_BYTES;
+        let room = |reader: &Reader| reader.segment.header.bytes - reader.last.place.end();
+        if room(reader) < needed + self.sizes.reserve {
+            match self.start_segment(reader, needed + self.sizes.reserve) {
+                Err(error) if error.kind() == ErrorKind::DiskFull => {
+                    if !may_use_reserve || reader.is_at_seal() || room(reader) < needed {
+                        return Err(error);
+                    }
+                }
+                other => other?,
+            }
+        }
+        let (line, record) = self.frame(reader, body)?;
+        reader.segment.write(record.place.offset, &line)?;
+        reader.skip_own(record);
+        self.commit.note_written(record.place, &reader.segment);
+        Ok(record.place)
+    }
+
+    fn frame(&self, reader: &Reader, body: &str) -> Result<(Vec<u8>, Bookmark)> {
+        let last = reader.last.place;
+        let (line, hash) = record::encode(&reader.last, self.commit.durable()?, body);
+        let place =
+            Place { seq: last.seq.next(), offset: last.end(), len: line.len() as u32, ..last };
+        Ok((line, Bookmark { place, hash }))
+    }
+
+    /// The successor is durable before the seal names it, and the seal before the successor is used.
+    fn start_segment(&mut self, reader: &mut Reader, room: u32) -> Result<()> {
+        let (header, last) = (reader.segment.header, reader.last.place);
+        let (line, seal) = self.frame(reader, &json!({ "next": header.number + 1 }).to_string())?;
+        let bytes = (2 * header.bytes).min(self.sizes.largest_segment).max(room + SEAL_BYTES);
+        reader.segments.create(header.journal, &seal, self.commit.durable()?, bytes)?;
+        reader.segment.write(last.end(), &line)?;
+        self.catch_up(reader, |_| {})
+    }
+}
+
+fn keep(log: &dyn Dir, name: String, bytes: &[u8]) -> io::Result<()> {
+    disk::unless_present(log.create_dir("torn", 0o700))?;
+    disk::install(&*log.open_dir("torn")?, "next.tmp", |file| {
+        file.write_at(0, bytes).map(|()| name)
+    })
+}

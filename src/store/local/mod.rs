@@ -1,0 +1,305 @@
+//! The store in a local directory, shared by any number of threads and processes.
+//!
+//! Locks are taken in this order: an operation's, its files', this handle's mutex, the append lock.
+
+mod blobs;
+mod home;
+mod index;
+mod locks;
+mod log;
+mod recent;
+mod upkeep;
+mod view;
+
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::path::Path;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use uuid::Uuid;
+
+use self::home::Home;
+pub(crate) use self::home::locate;
+use self::index::{Index, Indexer};
+use self::locks::Locks;
+pub(crate) use self::log::Sizes;
+use self::log::{GroupCommit, LOCK_LIMIT, Mark, Scan, Segments, Seq, Writer};
+pub(crate) use self::upkeep::Schedule;
+use self::upkeep::Upkeep;
+use self::view::View;
+use super::{Commit, Detail, Held, Inheritable, LockName, Store, Version};
+use crate::disk::{Access, Disk, ForkGuard};
+use crate::error::{Error, ErrorKind, Result};
+use crate::operation::{Claim, Digest, Entry, OperationId};
+use crate::wait::{Patience, lock};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Create,
+    Existing,
+    /// Changes no byte, and opens a damaged journal too.
+    ReadOnly,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub(crate) mode: Mode,
+    pub(crate) allow_remote: bool,
+    pub(crate) sizes: Sizes,
+    pub(crate) schedule: Schedule,
+}
+
+impl Settings {
+    pub(crate) fn new(mode: Mode) -> Self {
+        Self {
+            mode,
+            allow_remote: false,
+            sizes: Sizes { first_segment: 256 << 10, largest_segment: 4 << 20, reserve: 64 << 10 },
+            schedule: Schedule { while_open: 8192, on_close: 512, in_background: true },
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct LocalStore {
+    home: Arc<Home>,
+    journal: Uuid,
+    segments: Arc<Segments>,
+    mark: Arc<Mark>,
+    locks: Arc<Locks>,
+    /// `None` if read-only.
+    commit: Option<Arc<GroupCommit>>,
+    /// `None` until first needed, so that a read-only handle can open whatever state the log is in.
+    state: Mutex<Option<State>>,
+    /// Damage, once met, stops this handle for good.
+    damage: OnceLock<Error>,
+    fork: ForkGuard,
+}
+
+#[derive(Debug)]
+struct State {
+    view: View,
+    writing: Option<(Writer, Upkeep)>,
+}
+
+impl LocalStore {
+    /// `path` is absolute.
+    pub(crate) fn open(disk: &dyn Disk, path: &Path, settings: &Settings) -> Result<Self> {
+        let writable = settings.mode != Mode::ReadOnly;
+        let access = if writable { Access::ReadWrite } else { Access::Read };
+        let home = Arc::new(Home::open(disk, path, settings)?);
+        let segments = Arc::new(home.segments(access)?);
+        let journal = match segments.journal_id() {
+            Err(error) if !writable && error.kind() == ErrorKind::Damaged => Uuid::nil(),
+            other => other?,
+        };
+        let mut store = Self {
+            mark: Arc::new(home.mark(journal, access)?),
+            locks: Arc::new(Locks::open(&home)?),
+            commit: None,
+            state: Mutex::new(None),
+            damage: OnceLock::new(),
+            fork: ForkGuard::new(),
+            home,
+            journal,
+            segments,
+        };
+        if writable {
+            store.start_writing(settings)?;
+        }
+        Ok(store)
+    }
+
+    pub(crate) fn was_created(&self) -> bool {
+        self.home.created
+    }
+
+    fn start_writing(&mut self, settings: &Settings) -> Result<()> {
+        if self.home.is_suspect()? {
+            self.scan().try_for_each(|entry| entry.map(drop))?;
+            self.home.set_suspect(false)?;
+        }
+        let indexer = Indexer {
+            home: self.home.clone(),
+            segments: self.segments.clone(),
+            locks: self.locks.clone(),
+            journal: self.journal,
+        };
+        let mut index = Index::open(&*self.home.dir, self.journal);
+        let indexed = index.iter().flatten().next().map_or(0, |(_, point)| point.last.place.seq.0);
+        let durable = self.mark.seq();
+        // Opening for writing repairs what a killed indexer left. And a long stretch of log takes
+        // less memory on its way into the index than in ours.
+        if index.is_err() || durable.0 > indexed + 2 * settings.schedule.while_open {
+            indexer.update(durable, false)?;
+            index = Index::open(&*self.home.dir, self.journal);
+        }
+        let mut view = View::new(self.segments.clone(), index.ok().flatten())?;
+        let mut writer = Writer::new(&view.reader, self.mark.clone(), settings.sizes)?;
+        let View { reader, recent, .. } = &mut view;
+        writer.catch_up(reader, |record| recent.add_record(record))?;
+        let patience = Patience::new(LOCK_LIMIT);
+        drop(writer.take_turn(reader, &patience, true, |record| recent.add_record(record))?);
+
+        self.commit = Some(writer.commit.clone());
+        let writing = Some((writer, Upkeep::new(indexer, settings.schedule)));
+        self.state = Mutex::new(Some(State { view, writing }));
+        Ok(())
+    }
+
+    fn check_usable(&self) -> Result<()> {
+        if self.fork.is_in_child() {
+            let message = "this handle to the journal was opened before the process forked";
+            return Err(Error::new(ErrorKind::StaleHandle, message, "open the journal again"));
+        }
+        self.damage.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Runs `work`, and stops new effects if it meets damage.
+    fn watchfully<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.check_usable()?;
+        work().inspect_err(|error| {
+            if error.kind() == ErrorKind::Damaged && self.commit.is_some() {
+                let _ = self.damage.set(error.clone());
+                // If this fails too, other handles find the damage when they come to read it.
+                let _ = self.home.set_suspect(true);
+            }
+        })
+    }
+
+    /// Runs `work` on a view that has every record written before this call.
+    fn with_view<T>(&self, work: impl FnOnce(&mut View) -> Result<T>) -> Result<T> {
+        let mut state = lock(&self.state);
+        let State { view, writing } = match &mut *state {
+            Some(state) => state,
+            None => {
+                let index = Index::open(&*self.home.dir, self.journal).ok().flatten();
+                state
+                    .insert(State { view: View::new(self.segments.clone(), index)?, writing: None })
+            }
+        };
+        let View { reader, recent, .. } = view;
+        match writing {
+            Some((writer, _)) => writer.catch_up(reader, |record| recent.add_record(record))?,
+            None => while reader.visit_next(&self.mark, |record| recent.add_record(record))? {},
+        }
+        work(view)
+    }
+
+    fn write(&self, entry: &Entry, Version(since): Version, how: Commit) -> Result<Option<Seq>> {
+        let body = serde_json::to_string(entry).expect("an entry is JSON");
+        let patience = Patience::new(LOCK_LIMIT);
+        let mut state = lock(&self.state);
+        let Some(State { view, writing: Some((writer, upkeep)) }) = &mut *state else {
+            unreachable!("only a journal appends, and it opens its store for writing");
+        };
+        upkeep.tick(view, writer.commit.durable()?)?;
+        let View { reader, recent, .. } = view;
+        let turn =
+            writer.take_turn(reader, &patience, false, |record| recent.add_record(record))?;
+        if entry.state.is_some() && view.changed_since(&entry.op, Seq(since))? {
+            return Ok(None);
+        }
+        let place = writer.append(&turn, &mut view.reader, &body, how == Commit::Outcome)?;
+        view.recent.add_entry(entry, place);
+        Ok(Some(place.seq))
+    }
+
+    fn make_durable(&self, seq: Seq) -> Result<()> {
+        self.commit.as_ref().map_or(Ok(()), |commit| commit.wait_for(seq))
+    }
+}
+
+impl Store for LocalStore {
+    fn journal_id(&self) -> Uuid {
+        self.journal
+    }
+
+    fn load(&self, id: &OperationId, detail: Detail) -> Result<(Vec<Entry>, Version)> {
+        self.watchfully(|| {
+            let (places, Seq(end)) =
+                self.with_view(|view| Ok((view.places(id, detail)?, view.end())))?;
+            let mut places = [places.changes, places.notes].concat();
+            places.sort_unstable_by_key(|place| place.seq);
+            let entries = places.iter().map(|&place| self.segments.read_record(place));
+            let entries = entries.collect::<Result<Vec<Entry>>>()?;
+            // What a killed process wrote may be in the page cache alone.
+            self.make_durable(places.last().map_or(Seq::default(), |place| place.seq))?;
+            Ok((entries, Version(end)))
+        })
+    }
+
+    fn append(
+        &self,
+        entry: &Entry,
+        unchanged_since: Version,
+        how: Commit,
+    ) -> Result<Option<Version>> {
+        self.watchfully(|| {
+            let Some(seq) = self.write(entry, unchanged_since, how)? else { return Ok(None) };
+            if how != Commit::Written {
+                self.make_durable(seq)?;
+            }
+            Ok(Some(Version(seq.0)))
+        })
+    }
+
+    fn scan(&self) -> Box<dyn Iterator<Item = Result<Entry>> + Send> {
+        Box::new(Scan::new(self.segments.clone(), self.mark.clone()))
+    }
+
+    fn open_operations(&self, claiming: Option<&BTreeSet<Claim>>) -> Result<Vec<OperationId>> {
+        let wanted =
+            |claims: &[Claim]| claiming.is_none_or(|some| claims.iter().any(|c| some.contains(c)));
+        self.watchfully(|| {
+            self.with_view(|view| {
+                let open = view.recent.open.iter().filter(|(_, claims)| wanted(claims));
+                Ok(open.map(|(id, _)| id.clone()).collect())
+            })
+        })
+    }
+
+    fn try_lock(&self, names: &[LockName<'_>]) -> Result<Option<Box<dyn Held>>> {
+        self.check_usable()?;
+        self.locks.try_lock(names)
+    }
+
+    fn is_locked(&self, name: LockName<'_>) -> Result<bool> {
+        self.locks.is_locked(name)
+    }
+
+    fn lock_for_children(&self, attempt: Uuid) -> Result<Box<dyn Inheritable>> {
+        self.locks.lock_for_children(attempt)
+    }
+
+    fn lock_set(&self) -> &str {
+        &self.locks.token
+    }
+
+    fn put_blob(&self, owner: &OperationId, content: &mut dyn Read) -> Result<Digest> {
+        blobs::put(&self.home, owner, content)
+    }
+
+    fn open_blob(&self, digest: Digest) -> Result<Box<dyn Read + Send>> {
+        blobs::open(&self.home, digest)
+    }
+
+    fn discard_partial_blob(&self, owner: &OperationId) -> Result<()> {
+        blobs::discard_partial(&self.home, owner)
+    }
+}
+
+impl Drop for LocalStore {
+    fn drop(&mut self) {
+        let Some(mut state) = self.state.get_mut().ok().and_then(Option::take) else { return };
+        if self.fork.is_in_child() {
+            return std::mem::forget(state); // Its thread and its locks are the parent's.
+        }
+        if let Some((writer, upkeep)) = &mut state.writing {
+            let durable = writer.commit.durable().unwrap_or_default();
+            if let Err(error) = self.watchfully(|| upkeep.close(&mut state.view, durable)) {
+                tracing::debug!(%error, "the index was not brought up to date");
+            }
+        }
+    }
+}

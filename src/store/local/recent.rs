@@ -1,0 +1,83 @@
+//! Where the records of a stretch of the log lie: the part of the index that is kept in memory.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::log::{Place, Reader, Record, Seq};
+use crate::error::Result;
+use crate::operation::{Claim, Entry, OperationId};
+
+/// The operations that recovery has work on, each with the files that it claims.
+pub(super) type OpenOperations = BTreeMap<OperationId, Vec<Claim>>;
+
+#[derive(Debug, Default)]
+pub(super) struct Recent {
+    pub(super) places: HashMap<OperationId, Places>,
+    /// As of the last record, over the whole log and not only this stretch.
+    pub(super) open: OpenOperations,
+}
+
+/// One operation's records, oldest first.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Places {
+    pub(super) changes: Vec<Place>,
+    pub(super) notes: Vec<Place>,
+}
+
+impl Recent {
+    pub(super) fn new(open: OpenOperations) -> Self {
+        Self { places: HashMap::new(), open }
+    }
+
+    /// Adds the records up to `end`, which is known to exist.
+    pub(super) fn read_through(&mut self, reader: &mut Reader, end: Seq) -> Result<()> {
+        while reader.last().place.seq < end {
+            match reader.next()? {
+                Some(record) => self.add_record(record),
+                None => return Err(reader.broken_chain()),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_record(&mut self, Record { place, head, .. }: Record<'_>) {
+        if let Some(id) = head.op {
+            self.add(id, place, head.state.is_none(), head.open.then_some(head.claims));
+        }
+    }
+
+    pub(super) fn add_entry(&mut self, entry: &Entry, place: Place) {
+        let claims = entry.open.then(|| entry.claims.clone());
+        self.add(entry.op.clone(), place, entry.state.is_none(), claims);
+    }
+
+    fn add(
+        &mut self,
+        id: OperationId,
+        place: Place,
+        is_note: bool,
+        claims_if_open: Option<Vec<Claim>>,
+    ) {
+        if is_note {
+            return self.places.entry(id).or_default().notes.push(place);
+        }
+        match claims_if_open {
+            Some(claims) => self.open.insert(id.clone(), claims),
+            None => self.open.remove(&id),
+        };
+        self.places.entry(id).or_default().changes.push(place);
+    }
+
+    pub(super) fn forget_through(&mut self, seq: Seq) {
+        self.places.retain(|_, places| {
+            places.retain(|place| place.seq > seq);
+            !(places.changes.is_empty() && places.notes.is_empty())
+        });
+    }
+}
+
+impl Places {
+    pub(super) fn retain(&mut self, keep: impl Fn(&Place) -> bool) {
+        self.changes.retain(&keep);
+        self.notes.retain(&keep);
+    }
+}

@@ -1,0 +1,86 @@
+//! One handle's knowledge of the log: the index up to a point, and memory from there to the end.
+
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::home::Home;
+use super::index::{Checkpoint, Fault, Index};
+use super::log::{Bookmark, Reader, Segments, Seq};
+use super::recent::{Places, Recent};
+use crate::error::Result;
+use crate::operation::OperationId;
+use crate::store::Detail;
+
+#[derive(Debug)]
+pub(super) struct View {
+    pub(super) reader: Reader,
+    /// Covers all that `reader` has read after `indexed`.
+    pub(super) recent: Recent,
+    pub(super) indexed: Seq,
+    /// Set once the index has given a wrong answer, until it has been rebuilt.
+    pub(super) index_is_unsound: bool,
+    index: Option<Index>,
+    segments: Arc<Segments>,
+}
+
+impl View {
+    pub(super) fn new(segments: Arc<Segments>, index: Option<(Index, Checkpoint)>) -> Result<Self> {
+        let (index, checkpoint) = index.unzip();
+        let Checkpoint { last, open, .. } = checkpoint.unwrap_or_default();
+        // An index that is ahead of the log shows that the log has lost records, and fails here.
+        let reader = Reader::after(segments.clone(), last)?;
+        let (recent, indexed) = (Recent::new(open), last.place.seq);
+        Ok(Self { reader, recent, indexed, index_is_unsound: false, index, segments })
+    }
+
+    pub(super) fn end(&self) -> Seq {
+        self.reader.last().place.seq
+    }
+
+    pub(super) fn places(&mut self, id: &OperationId, detail: Detail) -> Result<Places> {
+        let mut places = match self.index.as_ref().map(|index| index.places(id, detail)) {
+            Some(Ok(places)) => places,
+            Some(Err(fault)) => self.do_without_index(&fault).map(|()| Places::default())?,
+            None => Places::default(),
+        };
+        // Another process may have taken the index further than we have read.
+        places.retain(|place| place.seq <= self.indexed);
+        if let Some(recent) = self.recent.places.get(id) {
+            places.changes.extend(&recent.changes);
+            if detail == Detail::WithNotes {
+                places.notes.extend(&recent.notes);
+            }
+        }
+        Ok(places)
+    }
+
+    pub(super) fn changed_since(&mut self, id: &OperationId, since: Seq) -> Result<bool> {
+        let last = match since >= self.indexed {
+            true => self.recent.places.get(id).and_then(|places| places.changes.last().copied()),
+            false => self.places(id, Detail::State)?.changes.pop(),
+        };
+        Ok(last.is_some_and(|place| place.seq > since))
+    }
+
+    /// Switches to the index as it now is on disk, and forgets from memory what that covers.
+    pub(super) fn adopt_index(&mut self, home: &Home, journal: Uuid) {
+        if let Ok(Some((index, checkpoint))) = Index::open(&*home.dir, journal) {
+            let indexed = checkpoint.last.place.seq.min(self.end());
+            if indexed >= self.indexed {
+                self.recent.forget_through(indexed);
+                (self.index, self.indexed) = (Some(index), indexed);
+            }
+        }
+    }
+
+    fn do_without_index(&mut self, fault: &Fault) -> Result<()> {
+        tracing::warn!(why = %fault, "the index failed; reading the log instead");
+        let mut whole = Recent::default();
+        let mut reader = Reader::after(self.segments.clone(), Bookmark::default())?;
+        whole.read_through(&mut reader, self.end())?;
+        (self.recent, self.index, self.indexed) = (whole, None, Seq::default());
+        self.index_is_unsound = matches!(fault, Fault::Unsound(_));
+        Ok(())
+    }
+}

@@ -1,0 +1,157 @@
+//! Where entries, locks and blobs are kept. The rest of the crate knows only [`Store`].
+
+pub(crate) mod local;
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+use std::io::Read;
+use std::os::fd::BorrowedFd;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use uuid::Uuid;
+
+use crate::error::{Error, Result, with_causes};
+use crate::operation::{Claim, Digest, Entry, OperationId, Payload, Standing, json, replay};
+
+/// Larger JSON goes into a blob, which costs two more syncs.
+const MAX_INLINE_BYTES: usize = 16 << 10;
+
+pub(crate) trait Store: Debug + Send + Sync {
+    /// Tells this journal from every other.
+    fn journal_id(&self) -> Uuid;
+
+    /// An operation's entries, oldest first. A store that can write makes them durable first.
+    fn load(&self, id: &OperationId, detail: Detail) -> Result<(Vec<Entry>, Version)>;
+
+    /// Appends `entry`, unless its operation's state has changed since `unchanged_since`, in
+    /// which case it returns `None`. A note goes in regardless.
+    ///
+    /// After an error the entry may or may not be on record.
+    fn append(
+        &self,
+        entry: &Entry,
+        unchanged_since: Version,
+        how: Commit,
+    ) -> Result<Option<Version>>;
+
+    /// Every entry that can be read, oldest first, with an error in place of each that cannot.
+    fn scan(&self) -> Box<dyn Iterator<Item = Result<Entry>> + Send>;
+
+    /// The operations that recovery has work on, or only those that claim one of some files.
+    fn open_operations(&self, claiming: Option<&BTreeSet<Claim>>) -> Result<Vec<OperationId>>;
+
+    /// Takes all the locks or none, without waiting. They last until dropped or the process dies.
+    fn try_lock(&self, names: &[LockName<'_>]) -> Result<Option<Box<dyn Held>>>;
+
+    fn is_locked(&self, name: LockName<'_>) -> Result<bool>;
+
+    /// Takes the lock that a command's processes inherit. It lasts until the last of them is gone.
+    fn lock_for_children(&self, attempt: Uuid) -> Result<Box<dyn Inheritable>>;
+
+    /// Names the set of locks that this handle works in, to be recorded with each attempt.
+    fn lock_set(&self) -> &str;
+
+    /// Stores content durably. The caller holds the lock of `owner`.
+    fn put_blob(&self, owner: &OperationId, content: &mut dyn Read) -> Result<Digest>;
+
+    /// Reading fails at the end if the content does not match `digest`.
+    fn open_blob(&self, digest: Digest) -> Result<Box<dyn Read + Send>>;
+
+    /// Removes what a killed `put_blob` left. The caller holds the lock of `owner`.
+    fn discard_partial_blob(&self, owner: &OperationId) -> Result<()>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Detail {
+    /// Only the entries that bear on the state. Their number does not grow with replays.
+    State,
+    WithNotes,
+}
+
+/// A moment in a store's history.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Version(u64);
+
+impl Version {
+    /// For a note, which depends on nothing.
+    pub(crate) const ANY: Self = Self(u64::MAX);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Commit {
+    /// Survives the process. Becomes durable with the next entry that does.
+    Written,
+    Durable,
+    /// Durable, and may use the room that is held back for outcomes on a full disk.
+    Outcome,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum LockName<'a> {
+    /// Held by whoever executes, reconciles or resolves the operation.
+    Operation(&'a OperationId),
+    File(Claim),
+    /// Held by the processes that an attempt started.
+    Children(Uuid),
+}
+
+pub(crate) trait Held: Debug + Send + Sync {}
+
+pub(crate) trait Inheritable: Debug + Send + Sync {
+    fn descriptor(&self) -> std::io::Result<BorrowedFd<'_>>;
+}
+
+impl dyn Store {
+    pub(crate) fn standing(&self, id: &OperationId) -> Result<(Option<Standing>, Version)> {
+        let (entries, version) = self.load(id, Detail::State)?;
+        Ok((standing_of(id, &entries)?, version))
+    }
+
+    /// Stores JSON text so that it reads back exactly.
+    pub(crate) fn put_json(&self, owner: &OperationId, text: &str) -> Result<Payload> {
+        // What is too deep or too exact for a `Value` would make the whole record unreadable.
+        match (text.len() <= MAX_INLINE_BYTES).then(|| json::parse(text)) {
+            Some(Ok(value)) => Ok(Payload::Json(value)),
+            Some(Err(_)) | None => self.put_blob(owner, &mut text.as_bytes()).map(Payload::Blob),
+        }
+    }
+
+    /// Stores one of our own types.
+    pub(crate) fn put(&self, owner: &OperationId, value: &impl Serialize) -> Result<Payload> {
+        self.put_json(owner, &serde_json::to_string(value).expect("our types are JSON"))
+    }
+
+    /// The inner error means that the JSON is intact, but is not a `T`.
+    pub(crate) fn try_get<T: DeserializeOwned>(
+        &self,
+        payload: &Payload,
+    ) -> Result<serde_json::Result<T>> {
+        let digest = match payload {
+            Payload::Json(value) => return Ok(T::deserialize(value)),
+            Payload::Blob(digest) => *digest,
+        };
+        let mut text = Vec::new();
+        let read = self.open_blob(digest)?.read_to_end(&mut text);
+        read.map_err(|cause| Error::damaged(with_causes(&cause)))?;
+        Ok(serde_json::from_slice(&text))
+    }
+
+    /// Reads one of our own types.
+    pub(crate) fn get<T: DeserializeOwned>(&self, payload: &Payload) -> Result<T> {
+        self.try_get(payload)?.map_err(Error::newer_format)
+    }
+
+    pub(crate) fn get_value<'a>(&self, payload: &'a Payload) -> Result<Cow<'a, Value>> {
+        match payload {
+            Payload::Json(value) => Ok(Cow::Borrowed(value)),
+            Payload::Blob(_) => self.get(payload).map(Cow::Owned),
+        }
+    }
+}
+
+pub(crate) fn standing_of(id: &OperationId, entries: &[Entry]) -> Result<Option<Standing>> {
+    replay(entries).map_err(|illegal| Error::damaged(format_args!("{id} has {illegal}")))
+}
