@@ -1,0 +1,115 @@
+//! What tells, afterwards, whether a command applied. It is the command's witness.
+
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{CommandOutput, Input, Launch};
+use crate::effects::{AbortSignal, Evidence};
+use crate::operation::Secrets;
+
+/// A check that has not answered by then proves nothing.
+const CHECK_LIMIT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Checks {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) failed_on: Vec<u8>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) done_if: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) retry_if: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) settle_ms: Option<u64>,
+    /// Whether masking changed a line. Then neither is run: `retry_if` may rely on `done_if`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    masked: bool,
+}
+
+impl Checks {
+    pub(crate) fn for_storage(&self, secrets: &Secrets) -> Self {
+        let mask = |line: &Option<String>| line.as_deref().map(|line| secrets.mask_text(line));
+        let (done_if, retry_if) = (mask(&self.done_if), mask(&self.retry_if));
+        let masked = (&done_if, &retry_if) != (&self.done_if, &self.retry_if);
+        Self { done_if, retry_if, masked, ..self.clone() }
+    }
+
+    /// The stored checks, overridden by those that a repeated call brings.
+    pub(crate) fn with(self, given: &Self) -> Self {
+        let is_given =
+            |stored: &Option<String>, given: &Option<String>| stored.is_none() || given.is_some();
+        let all_given =
+            is_given(&self.done_if, &given.done_if) && is_given(&self.retry_if, &given.retry_if);
+        Self {
+            failed_on: if given.failed_on.is_empty() {
+                self.failed_on
+            } else {
+                given.failed_on.clone()
+            },
+            done_if: given.done_if.clone().or(self.done_if),
+            retry_if: given.retry_if.clone().or(self.retry_if),
+            settle_ms: given.settle_ms.or(self.settle_ms),
+            masked: self.masked && !all_given,
+        }
+    }
+
+    pub(crate) fn settle(&self) -> Duration {
+        Duration::from_millis(self.settle_ms.unwrap_or(0))
+    }
+
+    pub(crate) fn means_failed(&self, output: &CommandOutput) -> bool {
+        output
+            .exit_code()
+            .is_some_and(|code| self.failed_on.iter().any(|&listed| i32::from(listed) == code))
+    }
+
+    /// Runs the lines, if there are any.
+    pub(crate) fn ask(
+        &self,
+        cwd: &Path,
+        environment: &[(&str, &str)],
+        abort: &AbortSignal,
+    ) -> Option<Evidence> {
+        if self.masked {
+            let why =
+                "its checks hold a secret, so they were not stored; repeat the call with them";
+            return Some(Evidence::unknown(why));
+        }
+        let lines = [
+            (&self.done_if, "--done-if", Evidence::applied as fn(String) -> Evidence),
+            (&self.retry_if, "--retry-if", Evidence::not_applied),
+        ];
+        let mut silent = Vec::new();
+        for (line, flag, evidence) in lines {
+            let Some(line) = line else { continue };
+            let argv = ["sh", "-c", line].map(str::to_owned);
+            let launch = Launch {
+                argv: &argv,
+                cwd,
+                environment,
+                attempt: Uuid::now_v7(),
+                input: &Input::Nothing,
+                echo: false,
+                timeout: Some(CHECK_LIMIT),
+                inherit: None,
+            };
+            match launch.spawn().map(|child| child.wait(abort)) {
+                Ok(output) if output.succeeded() => {
+                    return Some(evidence(format!("{flag} exited 0")));
+                }
+                // Cut short, `--done-if` has not said no, and `--retry-if` may be counting on that.
+                Ok(output) if output.exit_code().is_none() || output.timed_out() => {
+                    return Some(Evidence::unknown(format!("{flag} {}", output.ending())));
+                }
+                Ok(output) => silent.push(format!("{flag} {}", output.ending())),
+                Err(error) => {
+                    return Some(Evidence::unknown(format!("{flag} cannot be started: {error}")));
+                }
+            }
+        }
+        (!silent.is_empty())
+            .then(|| Evidence::unknown(format!("{}, which proves nothing", silent.join(" and "))))
+    }
+}

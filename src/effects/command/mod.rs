@@ -1,0 +1,115 @@
+//! The `command` effect: a program, and every process that it starts.
+
+mod checks;
+mod output;
+mod supervise;
+mod terminal;
+mod tree;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub(crate) use checks::Checks;
+pub use output::CommandOutput;
+pub(crate) use supervise::{Input, Launch};
+pub(crate) use tree::Tree;
+
+/// A program to run at most once, for [`Operation::command`](crate::Operation::command).
+///
+/// Exit status 0 makes the operation `done`. Any other ending makes it `unknown`, because a
+/// program that fails may have done part of its work, unless [`failed_on`](Self::failed_on) says
+/// otherwise. The arguments, the working folder and the input given to [`stdin`](Self::stdin) are
+/// fingerprinted; the environment and the other options are not.
+///
+/// ```
+/// use action_journal::{Command, Journal, Operation, Outcome};
+/// # let dir = tempfile::tempdir()?;
+/// # let journal = Journal::open(dir.path())?;
+///
+/// let shout = Command::new(["tr", "a-z", "A-Z"]).stdin("hello");
+/// let Outcome::Done(done) = journal.run_command(Operation::command("shout:1", shout)?)? else {
+///     panic!("tr failed");
+/// };
+/// assert_eq!(done.value().unwrap().stdout(), b"HELLO");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Command {
+    pub(crate) argv: Vec<String>,
+    pub(crate) current_dir: PathBuf,
+    pub(crate) input: Input,
+    pub(crate) echo: bool,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) checks: Checks,
+}
+
+impl Command {
+    /// The program, then its arguments. No shell is involved.
+    pub fn new(argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            argv: argv.into_iter().map(Into::into).collect(),
+            current_dir: ".".into(),
+            input: Input::Nothing,
+            echo: false,
+            timeout: None,
+            checks: Checks::default(),
+        }
+    }
+
+    /// The working folder. By default it is this process's.
+    pub fn current_dir(mut self, path: impl Into<PathBuf>) -> Self {
+        self.current_dir = path.into();
+        self
+    }
+
+    /// Gives the program this input, which becomes part of the fingerprint. By default it has none.
+    pub fn stdin(mut self, input: impl Into<Vec<u8>>) -> Self {
+        self.input = Input::Bytes(input.into().into());
+        self
+    }
+
+    /// Lets the program read this process's standard input, and use its terminal.
+    pub fn inherit_stdin(mut self) -> Self {
+        self.input = Input::Inherit;
+        self
+    }
+
+    /// Also passes the program's output on to this process's own, as it comes.
+    pub fn stream_output(mut self) -> Self {
+        self.echo = true;
+        self
+    }
+
+    /// Ends the whole process tree after this long: `SIGTERM`, and a second later `SIGKILL`.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.timeout = Some(limit);
+        self
+    }
+
+    /// The exit codes with which this program says that it did nothing.
+    pub fn failed_on(mut self, codes: impl IntoIterator<Item = u8>) -> Self {
+        self.checks.failed_on = codes.into_iter().collect();
+        self
+    }
+
+    /// A shell line that exits 0 if the effect applied. It is stored for recovery.
+    pub fn done_if(mut self, line: impl Into<String>) -> Self {
+        self.checks.done_if = Some(line.into());
+        self
+    }
+
+    /// A shell line that exits 0 if the effect did not apply. It is stored for recovery, and
+    /// asked only if [`done_if`](Self::done_if) has not answered.
+    pub fn retry_if(mut self, line: impl Into<String>) -> Self {
+        self.checks.retry_if = Some(line.into());
+        self
+    }
+
+    /// How long after the program is found gone before [`retry_if`](Self::retry_if) is believed.
+    /// A request can outlive its sender. The default is no time at all.
+    pub fn settle(mut self, time: Duration) -> Self {
+        self.checks.settle_ms = Some(time.as_millis().try_into().unwrap_or(u64::MAX));
+        self
+    }
+}

@@ -1,0 +1,135 @@
+//! The content of a file that is yet to be written, as pieces of content that exist. However
+//! large the file, only the caller's own bytes are in memory.
+
+use std::io::{self, Read};
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Root;
+use crate::disk::{Access, FileReader};
+use crate::error::with_causes;
+use crate::operation::Digest;
+use crate::store::Store;
+
+#[derive(Clone, Debug)]
+pub(super) struct Body(Vec<(Origin, Range<u64>)>);
+
+#[derive(Clone, Debug)]
+enum Origin {
+    Memory(Arc<[u8]>),
+    File(String),
+    /// Only ever used whole.
+    Blob(Digest),
+}
+
+/// Where pieces are read from. Only an undo needs the store.
+#[derive(Clone, Copy)]
+pub(super) struct Sources<'a> {
+    pub(super) root: &'a Root,
+    pub(super) store: Option<&'a dyn Store>,
+}
+
+impl Body {
+    pub(super) fn of_bytes(bytes: &[u8]) -> Self {
+        Self(vec![(Origin::Memory(bytes.into()), 0..bytes.len() as u64)])
+    }
+
+    pub(super) fn of_file(path: &str, len: u64) -> Self {
+        Self(vec![(Origin::File(path.to_owned()), 0..len)])
+    }
+
+    pub(super) fn of_blob(digest: Digest, len: u64) -> Self {
+        Self(vec![(Origin::Blob(digest), 0..len)])
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.0.iter().map(|(_, range)| range.end - range.start).sum()
+    }
+
+    pub(super) fn slice(&self, wanted: Range<u64>) -> Self {
+        let mut next = 0;
+        let pieces = self.0.iter().filter_map(|(origin, range)| {
+            let at = next;
+            next += range.end - range.start;
+            let (start, end) = (wanted.start.max(at), wanted.end.min(next));
+            (start < end)
+                .then(|| (origin.clone(), range.start + start - at..range.start + end - at))
+        });
+        Self(pieces.collect())
+    }
+
+    pub(super) fn then(mut self, more: Self) -> Self {
+        self.0.extend(more.0);
+        self
+    }
+
+    pub(super) fn reader<'a>(&'a self, sources: Sources<'a>) -> impl Read + 'a {
+        BodyReader { sources, pieces: self.0.iter(), current: Box::new(io::empty()) }
+    }
+
+    pub(super) fn to_vec(&self, sources: Sources<'_>) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.reader(sources).read_to_end(&mut bytes).map(|_| bytes)
+    }
+
+    /// How often `needle` occurs, overlaps included, and where first.
+    pub(super) fn find(
+        &self,
+        sources: Sources<'_>,
+        needle: &[u8],
+    ) -> io::Result<(u64, Option<u64>)> {
+        let chunk = needle.len().max(256 << 10) as u64;
+        let (finder, mut reader) = (memchr::memmem::Finder::new(needle), self.reader(sources));
+        let (mut window, mut window_offset, mut count, mut first) = (Vec::new(), 0, 0, None);
+        while reader.by_ref().take(chunk).read_to_end(&mut window)? > 0 {
+            let mut from = 0;
+            while let Some(at) = finder.find(&window[from..]) {
+                first.get_or_insert(window_offset + (from + at) as u64);
+                count += 1;
+                from += at + 1;
+                if count == MOST_COUNTED {
+                    return Ok((count, first));
+                }
+            }
+            // What stays is too short to hold a match, so none is counted twice.
+            let done = window.len().saturating_sub(needle.len() - 1);
+            window.drain(..done);
+            window_offset += done as u64;
+        }
+        Ok((count, first))
+    }
+}
+
+/// Counting stops here, since overlapping matches can take quadratic time.
+pub(super) const MOST_COUNTED: u64 = 10_000;
+
+struct BodyReader<'a> {
+    sources: Sources<'a>,
+    pieces: std::slice::Iter<'a, (Origin, Range<u64>)>,
+    current: Box<dyn Read + 'a>,
+}
+
+impl Read for BodyReader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let read = self.current.read(buffer)?;
+            if read > 0 || buffer.is_empty() {
+                return Ok(read);
+            }
+            let Some((origin, range)) = self.pieces.next() else { return Ok(0) };
+            self.current = match origin {
+                Origin::Memory(bytes) => Box::new(&bytes[range.start as usize..range.end as usize]),
+                Origin::File(path) => Box::new(FileReader::new(
+                    self.sources.root.open_file(path, Access::Read)?,
+                    range.clone(),
+                )),
+                Origin::Blob(digest) => {
+                    let store = self.sources.store.ok_or(io::ErrorKind::Unsupported)?;
+                    store
+                        .open_blob(*digest)
+                        .map_err(|error| io::Error::other(with_causes(&error)))?
+                }
+            };
+        }
+    }
+}

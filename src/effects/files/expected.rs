@@ -1,0 +1,112 @@
+//! What a path should hold by the journal's account, and whether it does.
+
+use std::io;
+
+use super::object::Content;
+use super::{ChangeKind, FileChange, FileEffect, Root, Step};
+use crate::disk::{Access, FileReader, Kind};
+use crate::operation::Digest;
+
+#[derive(Debug)]
+pub(crate) struct Expected(Expectation);
+
+#[derive(Debug)]
+enum Expectation {
+    Nothing,
+    /// A call to make the file was refused. If it was to be new, any file here is suspect;
+    /// otherwise only one with this content.
+    Refused(Option<Content>),
+    /// A folder or a link.
+    Just(Content),
+    /// A file that ends with its last piece. Appends to a file that the journal did not make, or
+    /// that others append to as well, leave gaps of which nothing is known.
+    File(Vec<Piece>),
+}
+
+#[derive(Debug)]
+struct Piece {
+    offset: u64,
+    bytes: u64,
+    blake3: Digest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Found {
+    AsExpected,
+    Missing,
+    Changed,
+    Present,
+}
+
+impl Expected {
+    pub(crate) fn nothing() -> Self {
+        Self(Expectation::Nothing)
+    }
+
+    pub(crate) fn after(change: &FileChange, before: Option<Self>) -> Self {
+        let Content::File { blake3, bytes } = change.content else {
+            return Self(Expectation::Just(change.content.clone()));
+        };
+        let mut pieces = match (change.kind, before) {
+            (ChangeKind::Appended, Some(Self(Expectation::File(pieces)))) => pieces,
+            _ => Vec::new(),
+        };
+        let offset = change.offset.unwrap_or(0);
+        // The file was cut short before this append, as by log rotation.
+        if pieces.last().is_some_and(|last| last.offset + last.bytes > offset) {
+            pieces.clear();
+        }
+        pieces.push(Piece { offset, bytes, blake3 });
+        Self(Expectation::File(pieces))
+    }
+
+    /// The paths at which `effect`, had it not been refused, would have made a file.
+    pub(crate) fn if_refused(effect: &FileEffect) -> impl Iterator<Item = (&str, Self)> {
+        effect.steps.iter().filter_map(|step| match step {
+            Step::Create { path, .. } => Some((path.as_str(), Self(Expectation::Refused(None)))),
+            Step::Write { path, content, expect: None } => {
+                let content =
+                    Content::File { blake3: Digest::of(&content.0), bytes: content.0.len() as u64 };
+                Some((path, Self(Expectation::Refused(Some(content)))))
+            }
+            _ => None,
+        })
+    }
+
+    pub(crate) fn was_refused(&self) -> bool {
+        matches!(self.0, Expectation::Refused(_))
+    }
+
+    pub(crate) fn check(&self, root: &Root, path: &str) -> io::Result<Found> {
+        let changed_unless = |same| if same { Found::AsExpected } else { Found::Changed };
+        Ok(match (&self.0, root.stat(path)?) {
+            (Expectation::Nothing | Expectation::Refused(_), None) => Found::AsExpected,
+            (Expectation::Refused(Some(content)), Some(_)) if !content.is_at(root, path)? => {
+                Found::AsExpected
+            }
+            (Expectation::Nothing | Expectation::Refused(_), Some(_)) => Found::Present,
+            (Expectation::Just(_) | Expectation::File(_), None) => Found::Missing,
+            (Expectation::Just(content), Some(_)) => changed_unless(content.is_at(root, path)?),
+            (Expectation::File(pieces), Some(stat)) => {
+                let end = pieces.last().map(|last| last.offset + last.bytes);
+                changed_unless(
+                    stat.kind == Kind::File && end == Some(stat.len) && holds(root, path, pieces)?,
+                )
+            }
+        })
+    }
+}
+
+fn holds(root: &Root, path: &str, pieces: &[Piece]) -> io::Result<bool> {
+    for Piece { offset, bytes, blake3 } in pieces {
+        let mut hasher = blake3::Hasher::new();
+        hasher.update_reader(FileReader::new(
+            root.open_file(path, Access::Read)?,
+            *offset..offset + bytes,
+        ))?;
+        if Digest::from(hasher.finalize()) != *blake3 {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,109 @@
+//! What a file effect would do, for a person to read first.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::body::{Body, Sources};
+use super::plan::{Item, Make, Plan};
+use super::stage::{Sketch, sketch};
+use super::{Content, OrFail, Refusal, Root};
+use crate::operation::mask_text;
+
+/// Larger files are summed up in a line.
+const MAX_DIFFED_BYTES: u64 = 1 << 20;
+
+/// The paths that a file effect would change, and how.
+///
+/// Give it to [`Operation::as_previewed`](crate::Operation::as_previewed), and the effect fails
+/// unless those files are still as they were shown.
+#[derive(Clone, Debug)]
+pub struct Preview {
+    starting_point: BTreeMap<String, Option<Content>>,
+    diff: String,
+}
+
+impl Preview {
+    /// The paths that would change, relative to the root and with links resolved.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.starting_point.keys().map(String::as_str)
+    }
+
+    /// A unified diff, with secrets masked. Moves, folders, links, binary files and files over
+    /// 1 MiB get a line each.
+    pub fn diff(&self) -> &str {
+        &self.diff
+    }
+
+    /// A path on which `plan` starts from something other than what was shown.
+    pub(crate) fn first_difference(&self, plan: &Plan) -> Option<String> {
+        let (then, now) = (&self.starting_point, plan.starting_point());
+        then.keys().chain(now.keys()).find(|path| then.get(*path) != now.get(*path)).cloned()
+    }
+
+    pub(crate) fn of(root: &Root, plan: &Plan) -> Result<Self, Refusal> {
+        let sources = Sources { root, store: None };
+        let diff = match plan {
+            Plan::Append { path, content } => {
+                let len = root.stat(path).or_fail("examine", path)?.map_or(0, |stat| stat.len);
+                let old = Body::of_file(path, len);
+                diff(
+                    sources,
+                    path,
+                    Some(&old),
+                    Some(&old.clone().then(Body::of_bytes(&content.0))),
+                )?
+            }
+            Plan::Renames(slots) => {
+                let before = |path: &str| slots[path].before.as_ref().map(|object| &object.content);
+                let describe = |Sketch { from, to, replaces, .. }| match (from, to) {
+                    (Some(from), Some((to, _))) => Ok(format!("move {from} to {to}\n")),
+                    (Some(path), None) => match before(path) {
+                        Some(Content::File { bytes, .. }) => {
+                            diff(sources, path, Some(&Body::of_file(path, *bytes)), None)
+                        }
+                        _ => Ok(format!("delete {path}\n")),
+                    },
+                    (None, Some((path, Item::New { make: Make::File(new), .. }))) => {
+                        let old = match replaces.map(|old| &old.content) {
+                            Some(Content::File { bytes, .. }) => Some(Body::of_file(path, *bytes)),
+                            _ => None,
+                        };
+                        diff(sources, path, old.as_ref(), Some(new))
+                    }
+                    (None, Some((path, _))) => Ok(format!("create {path}/\n")),
+                    (None, None) => Ok(String::new()),
+                };
+                sketch(slots).into_iter().map(describe).collect::<Result<_, _>>()?
+            }
+        };
+        Ok(Self { starting_point: plan.starting_point(), diff: mask_text(&diff) })
+    }
+}
+
+fn diff(
+    sources: Sources<'_>,
+    path: &str,
+    old: Option<&Body>,
+    new: Option<&Body>,
+) -> Result<String, Refusal> {
+    let [old_len, new_len] = [old, new].map(|body| body.map_or(0, Body::len));
+    let name = |side: &str, body: Option<&Body>| {
+        body.map_or("/dev/null".to_owned(), |_| format!("{side}/{path}"))
+    };
+    let header = format!("--- {}\n+++ {}\n", name("a", old), name("b", new));
+    let summary = |why: &str| format!("{header}{why}: {old_len} bytes before, {new_len} after\n");
+    if old_len.max(new_len) > MAX_DIFFED_BYTES {
+        return Ok(summary("too large to show"));
+    }
+    let read = |body: Option<&Body>| {
+        body.map_or(Ok(Vec::new()), |body| body.to_vec(sources)).or_fail("read", path)
+    };
+    let (old, new) = (read(old)?, read(new)?);
+    if old.contains(&0) || new.contains(&0) {
+        return Ok(summary("binary"));
+    }
+    let (old, new) = (String::from_utf8_lossy(&old), String::from_utf8_lossy(&new));
+    let lines =
+        similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&*old, &*new);
+    Ok(format!("{header}{}", lines.unified_diff()))
+}

@@ -1,0 +1,72 @@
+//! The built-in effects. Each can prepare, apply, and say after a crash whether it applied.
+
+mod abort;
+pub(crate) mod command;
+pub(crate) mod files;
+
+use serde::Serialize;
+
+pub use self::abort::AbortSignal;
+use self::command::Tree;
+use crate::error::Result;
+use crate::operation::{Doubt, Finding, Liveness, Witness, json};
+use crate::store::{LockName, Store};
+
+/// Whether any attempt in doubt can still act, given that no executor holds the operation's lock.
+pub(crate) fn liveness(store: &dyn Store, doubt: &Doubt) -> Result<Liveness> {
+    doubt.attempts().try_fold(Liveness::Gone, |so_far, attempt| {
+        let execution = &attempt.execution;
+        let executor =
+            if execution.locks == store.lock_set() { Liveness::Gone } else { Liveness::CannotTell };
+        let children = match execution.witness {
+            Some(Witness::Command(_))
+                if store.is_locked(LockName::Children(execution.attempt_id))? =>
+            {
+                Liveness::Alive
+            }
+            Some(Witness::Command(_)) => {
+                Tree::new(attempt.group.clone(), execution.attempt_id).liveness()
+            }
+            Some(Witness::Files(_)) | None => Liveness::Gone,
+        };
+        Ok(so_far.max(executor).max(children))
+    })
+}
+
+/// What an effect, or a look at the world, says of an attempt.
+#[derive(Debug)]
+pub(crate) struct Evidence {
+    pub(crate) finding: Finding,
+    pub(crate) reason: String,
+    /// JSON: the result if it applied, and otherwise a command's output.
+    pub(crate) result: Option<String>,
+}
+
+impl Evidence {
+    pub(crate) fn applied(reason: impl Into<String>) -> Self {
+        Self { finding: Finding::Applied, reason: reason.into(), result: None }
+    }
+
+    pub(crate) fn not_applied(reason: impl Into<String>) -> Self {
+        Self { finding: Finding::NotApplied, reason: reason.into(), result: None }
+    }
+
+    pub(crate) fn unknown(reason: impl Into<String>) -> Self {
+        Self { finding: Finding::Unknown, reason: reason.into(), result: None }
+    }
+
+    /// A result that cannot be stored changes nothing about whether the effect applied.
+    pub(crate) fn with_result(mut self, result: &impl Serialize) -> Self {
+        match json::to_text(result) {
+            Ok(text) => self.result = Some(text),
+            Err(error) => self.lose_result(&error),
+        }
+        self
+    }
+
+    pub(crate) fn lose_result(&mut self, why: &dyn std::fmt::Display) {
+        let separator = if self.reason.is_empty() { "" } else { "; " };
+        self.reason = format!("{}{separator}the result was not stored: {why}", self.reason);
+        self.result = None;
+    }
+}
