@@ -1,0 +1,69 @@
+//! The `journal` command. Each subcommand has a file that parses, calls the library, and prints.
+
+mod call;
+mod exit;
+mod globals;
+mod inspect;
+mod outcome;
+mod recover;
+mod resolve;
+mod run;
+mod signals;
+mod text;
+mod undo;
+mod verify;
+mod warnings;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::globals::Globals;
+
+const AFTER_HELP: &str = "\
+Examples:
+  journal run --id release:1.0 -- git commit --allow-empty -m 'Release 1.0'
+  journal call --id log:order-17 append_file '{\"path\": \"log.txt\", \"content\": \"shipped\\n\"}'
+  journal inspect release:1.0
+
+Exit codes:
+  0  done, now or earlier              5  in progress
+  1  failed, and had no effect         6  unknown: it may have happened
+  2  usage, invalid, or no such ID     7  conflict: the ID has other arguments
+  3  denied or cancelled               8  the journal cannot be used";
+
+/// Run each side effect once, through crashes and retries.
+#[derive(Parser)]
+#[command(name = "journal", version, after_help = AFTER_HELP, max_term_width = 100)]
+struct Cli {
+    #[command(flatten)]
+    globals: Globals,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Run),
+    Call(call::Call),
+    Inspect(inspect::Inspect),
+    Recover(recover::Recover),
+    Resolve(resolve::Resolve),
+    Undo(undo::Undo),
+    Verify(verify::Verify),
+}
+
+fn main() -> ExitCode {
+    let Cli { globals, command } = Cli::parse();
+    warnings::show();
+    let result = match command {
+        Command::Run(run) => run.execute(&globals),
+        Command::Call(call) => call.execute(&globals),
+        Command::Inspect(inspect) => inspect.execute(&globals),
+        Command::Recover(recover) => recover.execute(&globals),
+        Command::Resolve(resolve) => resolve.execute(&globals),
+        Command::Undo(undo) => undo.execute(&globals),
+        Command::Verify(verify) => verify.execute(&globals),
+    };
+    ExitCode::from(result.unwrap_or_else(|error| exit::report(&error)) as u8)
+}

@@ -1,0 +1,261 @@
+//! Checks the log's chain, and then the disk against the log.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::Inspector;
+use crate::effects::files::{ChangeKind, Expected, FileEffect, FileWitness, Found, Root};
+use crate::error::Result;
+use crate::operation::{Event, Intent, OperationId, State};
+
+/// What [`Inspector::verify`] found.
+#[derive(Clone, Debug, Serialize)]
+pub struct Verification {
+    paths: u64,
+    mismatches: Vec<Mismatch>,
+}
+
+/// A path that is not as the journal left it. It displays as a sentence.
+#[derive(Clone, Debug, Serialize)]
+pub struct Mismatch {
+    path: PathBuf,
+    #[serde(rename = "mismatch")]
+    kind: MismatchKind,
+    id: OperationId,
+    message: String,
+}
+
+/// The kinds of [`Mismatch`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum MismatchKind {
+    /// An operation put something here, and it is gone.
+    Missing,
+    /// What is here is not what an operation put here.
+    Changed,
+    /// Something is here that was deleted or moved away, or whose creation was refused.
+    Unexpected,
+    /// The path cannot be examined.
+    Unreadable,
+}
+
+/// What the journal says of one path.
+struct Belief {
+    expected: Expected,
+    /// The last operation to bear on it.
+    last: OperationId,
+    /// Whether it is among the paths that were asked about.
+    wanted: bool,
+}
+
+#[derive(Default)]
+struct Beliefs(BTreeMap<PathBuf, Belief>);
+
+impl Inspector {
+    /// Checks every record of the log, and then every path that a file effect has changed, allowing
+    /// for later operations on it. It also looks for files whose creation was denied or cancelled.
+    /// Paths that an unsettled operation may have changed are passed over. Nothing is run again.
+    ///
+    /// ```
+    /// use action_journal::{FileEffect, Inspector, Journal, MismatchKind, Operation};
+    /// # let (dir, root) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    /// # let journal = Journal::open(dir.path())?;
+    /// journal.run_files(Operation::files("save:1", root.path(), FileEffect::create_file("a", "hello"))?)?;
+    /// std::fs::remove_file(root.path().join("a"))?;
+    ///
+    /// let verification = Inspector::open(journal.path())?.verify()?;
+    /// assert_eq!(verification.mismatches()[0].kind(), MismatchKind::Missing);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the journal is damaged or cannot be read.
+    pub fn verify(&self) -> Result<Verification> {
+        self.verify_paths_of(None)
+    }
+
+    /// Like [`verify`](Self::verify), for the paths of one operation, following later moves.
+    ///
+    /// # Errors
+    ///
+    /// As for [`verify`](Self::verify), and if there is no such operation.
+    pub fn verify_operation(&self, id: impl AsRef<str>) -> Result<Verification> {
+        let id = OperationId::new(id.as_ref())?;
+        self.store.standing(&id)?.0.ok_or_else(|| id.not_found())?;
+        self.verify_paths_of(Some(&id))
+    }
+
+    fn verify_paths_of(&self, only: Option<&OperationId>) -> Result<Verification> {
+        let mut verification = Verification { paths: 0, mismatches: Vec::new() };
+        // Paths are absolute and free of links, so a link that has appeared on the way is a change.
+        let top = Root::open(&self.disk, "/")
+            .map_err(|error| crate::Error::io("open", Path::new("/"), error))?;
+        for (path, Belief { expected, last, .. }) in
+            self.beliefs(only)?.0.into_iter().filter(|(_, b)| b.wanted)
+        {
+            verification.paths += 1;
+            let (kind, what) = match expected
+                .check(&top, path.to_string_lossy().trim_start_matches('/'))
+            {
+                Ok(Found::AsExpected) => continue,
+                Ok(Found::Missing) => {
+                    (MismatchKind::Missing, format!("is missing, although {last} put it there"))
+                }
+                Ok(Found::Changed) => (MismatchKind::Changed, format!("has changed since {last}")),
+                Ok(Found::Present) if expected.was_refused() => (
+                    MismatchKind::Unexpected,
+                    format!("exists, although {last} was not allowed to create it"),
+                ),
+                Ok(Found::Present) => {
+                    (MismatchKind::Unexpected, format!("exists, although {last} took it away"))
+                }
+                Err(error) => (MismatchKind::Unreadable, format!("cannot be examined: {error}")),
+            };
+            let message = format!("{} {what}", path.display());
+            verification.mismatches.push(Mismatch { path, kind, id: last, message });
+        }
+        Ok(verification)
+    }
+
+    fn beliefs(&self, only: Option<&OperationId>) -> Result<Beliefs> {
+        let (mut beliefs, mut intents, mut started) =
+            (Beliefs::default(), HashMap::new(), HashMap::new());
+        for entry in self.store.scan() {
+            let entry = entry?;
+            let (id, wanted) = (&entry.op, only.is_none_or(|only| *only == entry.op));
+            for event in entry.events {
+                match event {
+                    Event::Intent(intent) => drop(intents.insert(id.clone(), intent)),
+                    Event::Denied { .. } | Event::Cancelled { .. } => {
+                        for (path, expected) in
+                            intents.get(id).map_or(Ok(Vec::new()), |i| self.refused_by(i))?
+                        {
+                            beliefs.refuse(path, expected, id, wanted);
+                        }
+                    }
+                    Event::Executing(execution) => {
+                        started.extend(
+                            FileWitness::of(&*self.store, execution.witness.as_ref())?
+                                .map(|w| (id.clone(), w)),
+                        );
+                    }
+                    // Others have changed its paths since, so the order of `done` tells nothing.
+                    Event::Superseded { .. } => {
+                        started.remove(id).into_iter().for_each(|w| beliefs.forget(&w))
+                    }
+                    Event::Done { result, .. } => {
+                        if let Some(witness) = started.remove(id) {
+                            beliefs.apply(
+                                &witness.corrected_by(&*self.store, result.as_ref())?,
+                                id,
+                                wanted,
+                            );
+                        }
+                    }
+                    Event::Failed { .. } => drop(started.remove(id)),
+                    _ => {}
+                }
+            }
+            if entry.state.is_some_and(|state| !matches!(state, State::Intent | State::Authorized))
+            {
+                intents.remove(id);
+            }
+        }
+        started.values().for_each(|witness| beliefs.forget(witness));
+        Ok(beliefs)
+    }
+
+    /// The files that a refused call would have made.
+    fn refused_by(&self, intent: &Intent) -> Result<Vec<(PathBuf, Expected)>> {
+        let Some(root) = intent.scope["root"].as_str() else { return Ok(Vec::new()) };
+        let Ok(effect) = FileEffect::from_json(&intent.tool, &*self.store.get_value(&intent.args)?)
+        else {
+            return Ok(Vec::new());
+        };
+        let real = |path| self.disk.real_path(&Path::new(root).join(path)).ok();
+        Ok(Expected::if_refused(&effect)
+            .filter_map(|(path, expected)| Some((real(path)?, expected)))
+            .collect())
+    }
+}
+
+impl Beliefs {
+    fn apply(&mut self, witness: &FileWitness, id: &OperationId, wanted: bool) {
+        let (changes, absolute) =
+            (witness.changes(), |path: &str| Path::new(&witness.root).join(path));
+        let belief = |expected, wanted| Belief { expected, last: id.clone(), wanted };
+        let is_wanted =
+            |beliefs: &Self, path: &Path| wanted || beliefs.0.get(path).is_some_and(|b| b.wanted);
+        let mut arrivals = Vec::new();
+        // Departures first, because files may have traded places.
+        for change in changes.changes() {
+            let left = change
+                .moved_from()
+                .or((change.kind() == ChangeKind::Deleted).then_some(change.path()));
+            let follows = left.map(absolute).is_some_and(|path| {
+                let wanted = is_wanted(self, &path);
+                self.0.insert(path, belief(Expected::nothing(), wanted));
+                wanted
+            });
+            arrivals.extend((change.kind() != ChangeKind::Deleted).then_some((change, follows)));
+        }
+        for (change, follows) in arrivals {
+            let path = absolute(change.path());
+            let wanted = follows || is_wanted(self, &path);
+            let before = self.0.remove(&path).map(|belief| belief.expected);
+            self.0.insert(path, belief(Expected::after(change, before), wanted));
+        }
+    }
+
+    /// What a done operation says of a path counts for more.
+    fn refuse(&mut self, path: PathBuf, expected: Expected, id: &OperationId, wanted: bool) {
+        self.0.entry(path).or_insert(Belief { expected, last: id.clone(), wanted }).wanted |=
+            wanted;
+    }
+
+    fn forget(&mut self, witness: &FileWitness) {
+        for path in witness.paths() {
+            self.0.remove(&Path::new(&witness.root).join(path));
+        }
+    }
+}
+
+impl Verification {
+    /// How many paths were checked.
+    pub fn paths(&self) -> u64 {
+        self.paths
+    }
+
+    /// The paths that are not as the journal left them, in order.
+    pub fn mismatches(&self) -> &[Mismatch] {
+        &self.mismatches
+    }
+}
+
+impl Mismatch {
+    /// The absolute path.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// What is wrong with it.
+    pub fn kind(&self) -> MismatchKind {
+        self.kind
+    }
+
+    /// The ID of the last operation to bear on the path.
+    pub fn id(&self) -> &str {
+        self.id.as_str()
+    }
+}
+
+impl fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}

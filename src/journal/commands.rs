@@ -1,0 +1,182 @@
+//! Running a program as an operation.
+
+use std::path::Path;
+
+use serde_json::json;
+
+use super::attempt::{Ending, Running};
+use super::call::{Call, Masking};
+use super::ledger::Ledger;
+use super::request::Request;
+use super::{Journal, Operation, Outcome};
+use crate::effects::command::{Checks, Command, CommandOutput, Input, Launch};
+use crate::effects::{AbortSignal, Evidence, liveness};
+use crate::error::{Error, Result};
+use crate::operation::{Digest, Doubt, Event, Liveness, Witness, json};
+use crate::store::Commit;
+
+pub(super) const TOOL: &str = "command";
+
+impl Operation<Command> {
+    /// An operation for [`Journal::run_command`]. See [`Command`] for an example.
+    ///
+    /// # Errors
+    ///
+    /// If the ID is not 1 to 512 bytes without control characters, no program is named, a check is empty, or the
+    /// arguments or the input are over 64 MiB.
+    pub fn command(id: impl AsRef<str>, command: Command) -> Result<Self> {
+        let request = Request::new(id.as_ref())?;
+        if command.argv.first().is_none_or(String::is_empty) {
+            return Err(Error::invalid(
+                "no program is named",
+                "give the program, then its arguments",
+            ));
+        }
+        if matches!(&command.input, Input::Bytes(input) if input.len() > json::MAX_BYTES) {
+            let hint = "put it in a file, and pass the file's name";
+            return Err(Error::invalid("the input is larger than the limit of 64 MiB", hint));
+        }
+        // `sh -c ''` exits 0, so an unset variable would pass for proof.
+        if [&command.checks.done_if, &command.checks.retry_if]
+            .into_iter()
+            .flatten()
+            .any(|line| line.trim().is_empty())
+        {
+            return Err(Error::invalid(
+                "a check is empty, and would prove nothing",
+                "give a shell line, or leave the check out",
+            ));
+        }
+        json::to_text(&command.argv)?;
+        Ok(Self { request, kind: command })
+    }
+}
+
+impl Journal {
+    /// Runs a program, unless the operation has run or may have.
+    ///
+    /// The program gets a process group of its own, and finds `ACTION_JOURNAL_OPERATION_ID` and
+    /// `ACTION_JOURNAL_IDEMPOTENCY_KEY` in its environment. If it does not exit 0, or this process
+    /// dies, the operation is in progress for as long as any process that it started lives. See
+    /// [`Command`] for an example.
+    ///
+    /// # Errors
+    ///
+    /// As for [`run`](Self::run).
+    pub fn run_command(&self, operation: Operation<Command>) -> Result<Outcome<CommandOutput>> {
+        let Operation { request, kind: command } = operation;
+        let cwd = self.folder_name(&command.current_dir)?;
+        let mut scope = json!({ "cwd": cwd });
+        if let Input::Bytes(input) = &command.input {
+            scope["stdin"] = Digest::of(input).to_string().into();
+        }
+        let mut call = Call::new(
+            self,
+            request,
+            (TOOL.into(), json!({ "argv": command.argv }), scope),
+            Masking::On,
+        )?;
+        call.checks = Some(command.checks.clone());
+        let started = match call.admit()? {
+            Ok(admitted) => {
+                let checks = command.checks.for_storage(&admitted.call.request.secrets);
+                let witness = Witness::Command(self.store().put(&admitted.ledger.id, &checks)?);
+                admitted.start(Some(witness))?
+            }
+            Err(outcome) => Err(outcome),
+        };
+        let outcome = match started {
+            Ok(mut running) => {
+                let ending = running.execute(&command, Path::new(&cwd));
+                running.finish(ending)?
+            }
+            Err(outcome) => outcome,
+        };
+        Ok(outcome.summed_up(|_| String::new()))
+    }
+}
+
+impl Running {
+    fn execute(&mut self, command: &Command, cwd: &Path) -> Ending<CommandOutput> {
+        let not_started = |why: &dyn std::fmt::Display| {
+            let program = &command.argv[0];
+            Ending::new(
+                Evidence::not_applied(format!("cannot start {program:?} in {cwd:?}: {why}")),
+                None,
+            )
+        };
+        let lock = match self.ledger.store().lock_for_children(self.attempt_id) {
+            Ok(lock) => lock,
+            Err(error) => return not_started(&error),
+        };
+        let spawned = lock.descriptor().and_then(|lock| {
+            let launch = Launch {
+                argv: &command.argv,
+                cwd,
+                environment: &environment(
+                    self.attempt.operation_id(),
+                    self.attempt.idempotency_key(),
+                ),
+                attempt: self.attempt_id,
+                input: &command.input,
+                echo: command.echo,
+                timeout: command.timeout,
+                inherit: Some(lock),
+            };
+            launch.spawn()
+        });
+        drop(lock);
+        let child = match spawned {
+            Ok(child) => child,
+            Err(error) => return not_started(&error),
+        };
+        // No sync: a power cut ends the group too. Without this record the lock still covers it.
+        let group = child.tree.recorded.clone().map(Event::Spawned);
+        if let Err(error) = self.ledger.record(group.into_iter().collect(), Commit::Written) {
+            tracing::debug!(%error, "the process group is not on record");
+        }
+
+        let output = child.wait(&self.attempt.abort);
+        if output.succeeded() {
+            return Ending::new(Evidence::applied("").with_result(&output), Some(output));
+        }
+        let doubt = self.ledger.standing().doubt().expect("the attempt is running");
+        let gone = liveness(self.ledger.store(), doubt).is_ok_and(|found| found == Liveness::Gone);
+        let ending = format!("the command {}", output.ending());
+        let evidence = match (gone, command.checks.means_failed(&output)) {
+            (true, true) => Evidence::not_applied(ending),
+            (true, false) => Evidence::unknown(ending),
+            (false, _) => Evidence::unknown(format!("{ending}, and left processes running")),
+        };
+        Ending { gone, ..Ending::new(evidence.with_result(&output.masked(&self.secrets)), None) }
+    }
+}
+
+impl Ledger {
+    pub(super) fn check_command(
+        &self,
+        doubt: &Doubt,
+        checks: &Checks,
+        abort: &AbortSignal,
+    ) -> Result<Option<Evidence>> {
+        let intent = &self.standing().intent;
+        let (cwd, key) = (
+            intent.scope["cwd"].as_str().unwrap_or("/"),
+            intent.fingerprint.idempotency_key(&self.id),
+        );
+        let mut all_said_failed = true;
+        for attempt in doubt.attempts() {
+            let output =
+                attempt.output.as_ref().map(|output| self.store().get(output)).transpose()?;
+            all_said_failed &= output.is_some_and(|output| checks.means_failed(&output));
+        }
+        if all_said_failed {
+            return Ok(Some(Evidence::not_applied("its exit code is one of --failed-on")));
+        }
+        Ok(checks.ask(Path::new(cwd), &environment(self.id.as_str(), &key), abort))
+    }
+}
+
+fn environment<'a>(id: &'a str, key: &'a str) -> [(&'static str, &'a str); 2] {
+    [("ACTION_JOURNAL_OPERATION_ID", id), ("ACTION_JOURNAL_IDEMPOTENCY_KEY", key)]
+}

@@ -1,0 +1,324 @@
+//! Running a file effect as an operation.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::attempt::{Admitted, Ending};
+use super::call::{Call, Masking};
+use super::ledger::Ledger;
+use super::recover::{Helpers, Progress};
+use super::request::Request;
+use super::{Custom, Journal, Operation, Outcome};
+use crate::disk::{Disk, SystemDisk};
+use crate::effects::files::{
+    FileChanges, FileEffect, FileWitness, Plan, Preview, Refusal, Root, Stages, Work, claims_of,
+    stage,
+};
+use crate::error::{Error, ErrorKind, Result};
+use crate::operation::{Claim, Event, OperationId, Repeat, Witness, json};
+use crate::store::local::locate;
+use crate::store::{Commit, Held, LockName};
+use crate::wait::Patience;
+
+/// How long a call waits for another operation on the same file, unless it allows longer.
+const TURN_LIMIT: Duration = Duration::from_secs(30);
+
+/// The kind of [`Operation`] whose effect is a [`FileEffect`].
+#[derive(Clone, Debug)]
+pub struct Files {
+    root: PathBuf,
+    effect: FileEffect,
+    /// The tool and arguments to record, if they are not the effect's own.
+    custom: Option<Custom>,
+    previewed: Option<Preview>,
+}
+
+impl Operation<Files> {
+    /// An operation for [`Journal::run_files`]. The root is part of the fingerprint. See
+    /// [`FileEffect`] for an example.
+    ///
+    /// # Errors
+    ///
+    /// If the ID is not 1 to 512 bytes without control characters, or the effect is over 64 MiB.
+    pub fn files(
+        id: impl AsRef<str>,
+        root: impl Into<PathBuf>,
+        effect: FileEffect,
+    ) -> Result<Self> {
+        let request = Request::new(id.as_ref())?;
+        json::to_text(&effect.args())?;
+        Ok(Self::of_files(request, root.into(), effect, None))
+    }
+
+    pub(super) fn of_files(
+        request: Request,
+        root: PathBuf,
+        effect: FileEffect,
+        custom: Option<Custom>,
+    ) -> Self {
+        Self { request, kind: Files { root, effect, custom, previewed: None } }
+    }
+
+    /// Shows what running this would do to the files as they are now, and changes nothing.
+    /// `journal` is the journal's folder, which the effect may not touch. It need not exist.
+    ///
+    /// The inner error is the outcome that running it would have: `Invalid`, `Denied` or `Failed`.
+    ///
+    /// ```
+    /// use action_journal::{FileEffect, Journal, Operation, Outcome};
+    /// # let (dir, root) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    /// # let journal = Journal::open(dir.path())?;
+    /// let notes = root.path().join("notes.txt");
+    /// std::fs::write(&notes, "old\n")?;
+    ///
+    /// let save = Operation::files("save:1", root.path(), FileEffect::write_file("notes.txt", "new\n"))?;
+    /// let preview = save.preview(journal.path())?.unwrap();
+    /// assert!(preview.diff().ends_with("-old\n+new\n"));
+    ///
+    /// std::fs::write(&notes, "a person's edit\n")?;
+    /// assert!(matches!(journal.run_files(save.as_previewed(preview))?, Outcome::Failed(_)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the root or the journal's path cannot be resolved.
+    pub fn preview(
+        &self,
+        journal: impl AsRef<Path>,
+    ) -> Result<std::result::Result<Preview, Outcome<FileChanges>>> {
+        let disk: Arc<dyn Disk> = Arc::new(SystemDisk);
+        let journal = locate(&*disk, journal.as_ref())?;
+        let (mut files, id) = (self.kind.clone(), &self.request.id);
+        let root = folder_name(&*disk, &files.root)?;
+        if let Err(reason) = files.normalize(&root) {
+            return Ok(Err(Outcome::invalid(id, 0, &reason)));
+        }
+        let work = Work::Steps(files.effect.steps);
+        match open_root(&disk, &root)
+            .and_then(|root| Preview::of(&root, &Plan::new(&root, &journal, &work)?))
+        {
+            Ok(preview) => Ok(Ok(preview)),
+            Err(Refusal::Denied(reason)) => Ok(Err(Outcome::denied(id, 0, &reason))),
+            Err(Refusal::Failed(reason)) => Ok(Err(Outcome::failed(id, 0, &reason))),
+            Err(Refusal::Journal(error)) => Err(error),
+        }
+    }
+
+    /// Makes the effect fail unless it changes just the paths in `preview`, and they hold what
+    /// they held then. Use it when a person has agreed to the preview.
+    pub fn as_previewed(mut self, preview: Preview) -> Self {
+        self.kind.previewed = Some(preview);
+        self
+    }
+}
+
+impl Operation {
+    /// Builds a tool of the caller's own on a file effect. The tool's name, its arguments and the
+    /// root are fingerprinted, and the effect is not, so its content may differ from call to call.
+    ///
+    /// ```
+    /// use action_journal::{FileEffect, Journal, Operation};
+    /// # let (dir, root) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    /// # let journal = Journal::open(dir.path())?;
+    ///
+    /// let save = Operation::new("plan:week-3", "save_plan", &["read", "write"])?
+    ///     .with_files(root.path(), FileEffect::create_file("plans/week-3.txt", "read\nwrite\n"));
+    /// journal.run_files(save)?;
+    /// assert!(root.path().join("plans/week-3.txt").exists());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn with_files(self, root: impl Into<PathBuf>, effect: FileEffect) -> Operation<Files> {
+        Operation::of_files(self.request, root.into(), effect, Some(self.kind))
+    }
+}
+
+impl Files {
+    fn normalize(&mut self, real_root: &str) -> std::result::Result<(), String> {
+        let as_given = std::path::absolute(&self.root).unwrap_or_else(|_| real_root.into());
+        self.effect.normalize([Path::new(real_root), &as_given])
+    }
+}
+
+impl Journal {
+    /// Applies a file effect, unless the operation has run or may have.
+    ///
+    /// After a crash, the next call or [`recover`](Self::recover) finds out from the files whether
+    /// it applied, with no reconciler. Operations on one path take turns. See [`FileEffect`] for
+    /// an example.
+    ///
+    /// # Errors
+    ///
+    /// As for [`run`](Self::run). Trouble with the files themselves is an outcome.
+    pub fn run_files(&self, operation: Operation<Files>) -> Result<Outcome<FileChanges>> {
+        let Operation { request, kind: mut files } = operation;
+        let root = self.folder_name(&files.root)?;
+        let validity = files.normalize(&root);
+        let (tool, args, masking) = match files.custom {
+            Some(Custom { tool, args }) => (tool, args, Masking::On),
+            None => (files.effect.tool().to_owned(), files.effect.args(), Masking::Off),
+        };
+        let call = Call::new(self, request, (tool, args, json!({ "root": root })), masking)?;
+        let work = validity.map(|()| Work::Steps(files.effect.steps));
+        self.run_work(call, &root, work, files.previewed.as_ref())
+    }
+
+    /// The error in `work` is the reason why the call is invalid.
+    pub(super) fn run_work(
+        &self,
+        mut call: Box<Call>,
+        root: &str,
+        work: std::result::Result<Work, String>,
+        previewed: Option<&Preview>,
+    ) -> Result<Outcome<FileChanges>> {
+        call.request.repeat = Repeat::Never;
+        let outcome = match (call.admit()?, work) {
+            (Err(outcome), _) => outcome,
+            (Ok(admitted), Err(reason)) => admitted.invalid(&reason)?,
+            (Ok(admitted), Ok(work)) => self.apply(admitted, root, &work, previewed)?,
+        };
+        Ok(outcome.summed_up(FileChanges::summary))
+    }
+
+    pub(super) fn folder_name(&self, path: &Path) -> Result<String> {
+        folder_name(&*self.0.disk, path)
+    }
+
+    fn apply(
+        &self,
+        mut admitted: Box<Admitted>,
+        root: &str,
+        work: &Work,
+        previewed: Option<&Preview>,
+    ) -> Result<Outcome<FileChanges>> {
+        let Prepared { root, mut witness, stored, _turn } =
+            match self.prepare(&mut admitted, root, work, previewed) {
+                Ok(Some(prepared)) => prepared,
+                Ok(None) if admitted.call.request.abort.is_aborted() => return admitted.cancel(),
+                Ok(None) => {
+                    let why =
+                        "it has not begun, because another operation is changing the same file";
+                    return Ok(Outcome::in_progress(
+                        &admitted.ledger.id,
+                        admitted.next_attempt() - 1,
+                        why,
+                    ));
+                }
+                Err(Refusal::Denied(reason)) => return admitted.deny(&reason),
+                Err(Refusal::Failed(reason)) => return admitted.fail(&reason),
+                Err(Refusal::Journal(error)) => return Err(admitted.give_up(error)),
+            };
+        let running = match admitted.start(Some(stored))? {
+            Ok(running) => running,
+            Err(outcome) => return Ok(outcome),
+        };
+        let (evidence, changes) = witness.apply(&root);
+        let clean = changes.is_some() && !witness.displaces_anything();
+        running.finish(Ending { clean, ..Ending::new(evidence, changes) })
+    }
+
+    /// Waits for the files, plans, and stages. `None` if the files did not come free.
+    fn prepare(
+        &self,
+        admitted: &mut Admitted,
+        root: &str,
+        work: &Work,
+        previewed: Option<&Preview>,
+    ) -> std::result::Result<Option<Prepared>, Refusal> {
+        let root = open_root(&self.0.disk, root)?;
+        let (request, id) = (&admitted.call.request, admitted.ledger.id.clone());
+        let patience = Patience::new(request.wait.max(TURN_LIMIT));
+        let mut claims = claims_of(&root, self.path(), work);
+        let (plan, mut turn) = loop {
+            let Some(turn) = self.try_take_turn(&id, &claims)? else {
+                if request.abort.is_aborted() || !patience.pause() {
+                    return Ok(None);
+                }
+                continue;
+            };
+            let plan = Plan::new(&root, self.path(), work)?;
+            let needed = plan.claims(&root)?;
+            if needed.is_subset(&claims) {
+                claims = needed;
+                break (plan, turn);
+            }
+            claims.extend(needed);
+        };
+        if let Some(path) = previewed.and_then(|preview| preview.first_difference(&plan)) {
+            return Err(Refusal::Failed(format!(
+                "{path:?} has changed since the preview, and was left alone"
+            )));
+        }
+        turn.supersede(&id)?;
+
+        let stages = Stages::name(&root, &plan, self.store(), &id, admitted.next_attempt());
+        admitted.stage(self.store().put(&id, &stages)?, claims.into_iter().collect())?;
+        let witness = stage(&root, &plan, &stages, self.store(), &id)?;
+        let stored = Witness::Files(self.store().put(&id, &witness)?);
+        Ok(Some(Prepared { root, witness, stored, _turn: turn }))
+    }
+
+    /// Locks the files, and recovers whatever was interrupted on them while its evidence is intact.
+    fn try_take_turn(&self, id: &OperationId, claims: &BTreeSet<Claim>) -> Result<Option<Turn>> {
+        let names: Vec<_> = claims.iter().copied().map(LockName::File).collect();
+        let Some(files) = self.store().try_lock(&names)? else { return Ok(None) };
+        let mut in_doubt = Vec::new();
+        for other in self.store().open_operations(Some(claims))?.iter().filter(|other| *other != id)
+        {
+            let Some(mut ledger) = Ledger::try_open(self, other)? else { return Ok(None) };
+            match Helpers::none(|helpers| ledger.recover(helpers))? {
+                Progress::Settled => {}
+                Progress::StillRunning => return Ok(None),
+                Progress::Unknown { .. } => in_doubt.push(ledger),
+            }
+        }
+        Ok(Some(Turn { _files: files, in_doubt }))
+    }
+}
+
+struct Prepared {
+    root: Root,
+    witness: FileWitness,
+    stored: Witness,
+    _turn: Turn,
+}
+
+/// The right to change some files.
+struct Turn {
+    _files: Box<dyn Held>,
+    /// The operations on them that recovery could not settle.
+    in_doubt: Vec<Ledger>,
+}
+
+impl Turn {
+    /// Records that the files are no longer evidence for those operations: a later, identical line
+    /// must not pass for one of theirs.
+    fn supersede(&mut self, by: &OperationId) -> Result<()> {
+        let event = Event::Superseded { op: by.clone() };
+        self.in_doubt
+            .drain(..)
+            .try_for_each(|mut ledger| ledger.record(vec![event.clone()], Commit::Durable))
+    }
+}
+
+fn open_root(disk: &Arc<dyn Disk>, root: &str) -> std::result::Result<Root, Refusal> {
+    Root::open(disk, root)
+        .map_err(|error| Refusal::Failed(format!("cannot open the root {root:?}: {error}")))
+}
+
+/// The one spelling of a folder, as it is fingerprinted.
+fn folder_name(disk: &(dyn Disk + 'static), path: &Path) -> Result<String> {
+    let unusable = |why: &dyn std::fmt::Display| {
+        Error::new(
+            ErrorKind::InvalidInput,
+            format!("cannot use the folder {path:?}: {why}"),
+            "name another folder",
+        )
+    };
+    let real = disk.real_path(path).map_err(|error| unusable(&error))?;
+    real.into_os_string().into_string().map_err(|_| unusable(&"its name is not valid UTF-8"))
+}

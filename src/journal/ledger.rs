@@ -1,0 +1,105 @@
+//! One operation's record, held under its lock. Every change of state goes through here.
+
+use jiff::Timestamp;
+
+use super::Journal;
+use crate::error::{Error, ErrorKind, Result};
+use crate::operation::{Context, Entry, Event, OperationId, Standing, apply};
+use crate::store::{Commit, Held, LockName, Store, Version};
+
+/// Holding one excludes every executor, reconciler and resolver of the operation.
+#[derive(Debug)]
+pub(super) struct Ledger {
+    /// First, so that it is released before the journal closes.
+    _lock: Box<dyn Held>,
+    pub(super) journal: Journal,
+    pub(super) id: OperationId,
+    pub(super) standing: Option<Standing>,
+    version: Version,
+    /// Goes on the next entry, and is not repeated on those after it.
+    pub(super) context: Context,
+}
+
+impl Ledger {
+    /// `None` if someone else holds the operation.
+    pub(super) fn try_open(journal: &Journal, id: &OperationId) -> Result<Option<Self>> {
+        let Some(lock) = journal.store().try_lock(&[LockName::Operation(id)])? else {
+            return Ok(None);
+        };
+        let (standing, version) = journal.store().standing(id)?;
+        let (journal, id, context) = (journal.clone(), id.clone(), Context::default());
+        Ok(Some(Self { _lock: lock, journal, id, standing, version, context }))
+    }
+
+    pub(super) fn store(&self) -> &(dyn Store + 'static) {
+        self.journal.store()
+    }
+
+    /// For use once something is known to be on record.
+    pub(super) fn standing(&self) -> &Standing {
+        self.standing.as_ref().expect("the operation is on record")
+    }
+
+    pub(super) fn reload(&mut self) -> Result<()> {
+        (self.standing, self.version) = self.journal.store().standing(&self.id)?;
+        Ok(())
+    }
+
+    /// Fails with [`ErrorKind::InProgress`] if someone has changed the operation despite our lock,
+    /// as can happen once the lock file has been deleted.
+    pub(super) fn record(&mut self, events: Vec<Event>, how: Commit) -> Result<()> {
+        let at = now();
+        let apply = |standing, event| {
+            Some(apply(standing, event, at).expect("we propose only legal events"))
+        };
+        let standing = events.iter().fold(self.standing.clone(), apply).expect("there is an event");
+        let entry = Entry {
+            op: self.id.clone(),
+            at,
+            state: Some(standing.state()),
+            open: standing.is_open(),
+            claims: standing.claims().to_vec(),
+            context: self.context.clone(),
+            events,
+        };
+        let Some(version) = self.store().append(&entry, self.version, how)? else {
+            let message =
+                format!("{} was changed by another process that did not see our lock", self.id);
+            return Err(Error::new(
+                ErrorKind::InProgress,
+                message,
+                "repeat the call with the same ID",
+            ));
+        };
+        if entry.state != self.standing.as_ref().map(Standing::state) {
+            let (id, tool, attempts) = (self.id.as_str(), &standing.intent.tool, standing.attempts);
+            tracing::info!(id, tool, attempts, "{}", standing.state());
+        }
+        (self.standing, self.version, self.context) = (Some(standing), version, Context::default());
+        Ok(())
+    }
+}
+
+/// Adds to an operation's story without changing its state.
+pub(super) fn note(
+    journal: &Journal,
+    id: &OperationId,
+    context: &Context,
+    event: Event,
+) -> Result<()> {
+    debug_assert!(event.is_note());
+    let (op, context, claims, events) = (id.clone(), context.clone(), Vec::new(), vec![event]);
+    let entry = Entry { op, at: now(), state: None, open: false, claims, context, events };
+    match journal.store().append(&entry, Version::ANY, Commit::Durable) {
+        // The answer that goes with the note is on record already, and must not be withheld.
+        Err(error) if error.kind() == ErrorKind::DiskFull => {
+            tracing::warn!(id = id.as_str(), "the disk is full, so this call is not recorded");
+            Ok(())
+        }
+        other => other.map(drop),
+    }
+}
+
+pub(super) fn now() -> Timestamp {
+    Timestamp::from_microsecond(Timestamp::now().as_microsecond()).expect("now is in range")
+}

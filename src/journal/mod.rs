@@ -1,0 +1,109 @@
+//! The public handle: running, recovering and resolving operations.
+
+mod attempt;
+mod call;
+mod commands;
+mod custom;
+mod files;
+mod ledger;
+mod open;
+mod outcome;
+mod reconciler;
+mod recover;
+mod request;
+mod resolve;
+#[cfg(feature = "tokio")]
+mod tokio;
+mod tools;
+mod undo;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+pub use attempt::{Attempt, EffectError};
+pub use files::Files;
+pub use open::OpenOptions;
+pub use outcome::{Done, Outcome, Report};
+pub use reconciler::{Inquiry, Reconciler, Verdict};
+pub use recover::Recovered;
+pub use request::{Custom, Operation};
+pub use resolve::Resolution;
+pub use tools::ToolCall;
+pub use undo::{Undo, Undone};
+
+use crate::disk::Disk;
+use crate::error::Result;
+use crate::store::Store;
+use crate::wait::lock;
+
+/// A write-ahead journal of side effects.
+///
+/// Clones share one handle, and are cheap. Any number of threads and processes may use the same
+/// journal at once. A forked child must open its own handle.
+///
+/// ```
+/// use action_journal::{Journal, Operation, Outcome};
+/// # let dir = tempfile::tempdir()?;
+///
+/// let journal = Journal::open(dir.path().join("journal"))?;
+/// let mut refunds = 0;
+/// for _ in 0..3 {
+///     let refund = Operation::new("refund:order-17", "refund", &5000)?;
+///     let outcome = journal.run(refund, |_attempt| {
+///         refunds += 1;
+///         Ok("receipt-1".to_owned())
+///     })?;
+///     assert!(matches!(outcome, Outcome::Done(done) if done.value().unwrap() == "receipt-1"));
+/// }
+/// assert_eq!(refunds, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Journal(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    /// `None` only while dropping.
+    store: Option<Box<dyn Store>>,
+    /// Where file effects happen.
+    disk: Arc<dyn Disk>,
+    path: PathBuf,
+    created: bool,
+    host: String,
+    reconcilers: Mutex<HashMap<String, Reconciler>>,
+}
+
+impl Journal {
+    /// Opens the journal in the folder `path`, creating it if the folder is missing or empty.
+    ///
+    /// # Errors
+    ///
+    /// If the folder holds something else, the journal is damaged or in a newer format, or the
+    /// system refuses.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        OpenOptions::new().open(path)
+    }
+
+    /// The journal's folder, as an absolute path without links.
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// Whether opening this handle created the journal. A new journal remembers nothing, so a
+    /// program that expected an old one should say so.
+    pub fn was_created(&self) -> bool {
+        self.0.created
+    }
+
+    /// Sets the reconciler for calls of `tool` that bring none, and for [`recover`](Self::recover).
+    /// See [`Reconciler`] for an example.
+    pub fn register_reconciler(&self, tool: impl Into<String>, reconciler: Reconciler) {
+        let replaced = lock(&self.0.reconcilers).insert(tool.into(), reconciler);
+        drop(replaced); // The caller's code, so not under our lock.
+    }
+
+    fn store(&self) -> &(dyn Store + 'static) {
+        self.0.store.as_deref().expect("the journal is open")
+    }
+}

@@ -1,0 +1,330 @@
+//! What a call comes to.
+
+use serde::de::DeserializeOwned;
+
+use crate::effects::command::CommandOutput;
+use crate::error::Result;
+use crate::operation::{Difference, OperationId, Payload, Phase, Source, Standing, mask_json};
+use crate::store::Store;
+
+/// A message quotes a result up to this size.
+const MAX_QUOTED_BYTES: usize = 2048;
+
+/// What became of a call.
+///
+/// Each outcome has a [`message`](Self::message) that is fit to hand to a model as the tool's
+/// result. It never invites a repeat of something that may have happened.
+///
+/// ```
+/// use action_journal::{Journal, Operation, Outcome};
+/// # let dir = tempfile::tempdir()?;
+/// # let journal = Journal::open(dir.path())?;
+///
+/// journal.run(Operation::new("pay:17", "pay", &5000)?, |_| Ok(()))?;
+/// match journal.run(Operation::new("pay:17", "pay", &500)?, |_| Ok(()))? {
+///     Outcome::Done(done) => println!("{:?}", done.value()),
+///     other => assert!(other.message().contains("5000 then, 500 now")),
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Outcome<T> {
+    /// The effect applied, in this call or an earlier one.
+    Done(Done<T>),
+    /// No attempt has applied. Another call will run it again.
+    Failed(Report),
+    /// An attempt may have applied. It stays so until evidence or a person settles it.
+    Unknown(Report),
+    /// It is running, or is held up by something that is. Ask again with the same ID.
+    InProgress(Report),
+    /// The ID is taken by a call with another tool or other arguments. Nothing ran.
+    Conflict(Report),
+    /// The call is not allowed. Nothing ran.
+    Denied(Report),
+    /// The tool or its arguments make no sense. Nothing ran.
+    Invalid(Report),
+    /// The call was withdrawn before its effect began.
+    Cancelled(Report),
+}
+
+/// An effect that applied.
+#[derive(Clone, Debug)]
+pub struct Done<T> {
+    report: Report,
+    replayed: bool,
+    value: Option<T>,
+}
+
+/// The particulars of an outcome.
+#[derive(Clone, Debug)]
+pub struct Report {
+    id: String,
+    attempts: u32,
+    message: String,
+    reason: String,
+    differences: Vec<Difference>,
+    output: Option<Box<CommandOutput>>,
+}
+
+impl<T> Outcome<T> {
+    /// `"done"`, `"failed"`, `"unknown"`, `"in_progress"`, `"conflict"`, `"denied"`, `"invalid"`
+    /// or `"cancelled"`.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Done(_) => "done",
+            Self::Failed(_) => "failed",
+            Self::Unknown(_) => "unknown",
+            Self::InProgress(_) => "in_progress",
+            Self::Conflict(_) => "conflict",
+            Self::Denied(_) => "denied",
+            Self::Invalid(_) => "invalid",
+            Self::Cancelled(_) => "cancelled",
+        }
+    }
+
+    /// What happened, in words for a model or a person. Secrets are masked.
+    pub fn message(&self) -> &str {
+        self.report().message()
+    }
+
+    /// The particulars, whichever outcome this is.
+    pub fn report(&self) -> &Report {
+        match self {
+            Self::Done(Done { report, .. })
+            | Self::Failed(report)
+            | Self::Unknown(report)
+            | Self::InProgress(report)
+            | Self::Conflict(report)
+            | Self::Denied(report)
+            | Self::Invalid(report)
+            | Self::Cancelled(report) => report,
+        }
+    }
+
+    pub(super) fn map<U>(self, convert: impl FnOnce(T) -> U) -> Outcome<U> {
+        match self {
+            Self::Done(Done { report, replayed, value }) => {
+                Outcome::Done(Done { report, replayed, value: value.map(convert) })
+            }
+            Self::Failed(report) => Outcome::Failed(report),
+            Self::Unknown(report) => Outcome::Unknown(report),
+            Self::InProgress(report) => Outcome::InProgress(report),
+            Self::Conflict(report) => Outcome::Conflict(report),
+            Self::Denied(report) => Outcome::Denied(report),
+            Self::Invalid(report) => Outcome::Invalid(report),
+            Self::Cancelled(report) => Outcome::Cancelled(report),
+        }
+    }
+
+    /// Puts a built-in effect's own words in place of its quoted result.
+    pub(super) fn summed_up(mut self, summary: impl FnOnce(&T) -> String) -> Self {
+        if let Self::Done(Done { report, replayed, value: Some(value) }) = &mut self {
+            let id = format!("\"{}\"", report.id);
+            report.message = format!("{} {}", done_message(&id, *replayed), summary(value));
+            report.message.truncate(report.message.trim_end().len());
+        }
+        self
+    }
+
+    pub(super) fn would_quote(result: &str) -> bool {
+        result.len() <= MAX_QUOTED_BYTES && result != "null"
+    }
+
+    pub(super) fn fresh(
+        id: &OperationId,
+        standing: &Standing,
+        value: T,
+        result: Option<&str>,
+    ) -> Self {
+        let result = result.and_then(|text| serde_json::from_str(text).ok());
+        let message = done_message(id, false) + &quote(result.as_ref());
+        let report =
+            Report::new(id, standing.attempts, message, standing.reason().unwrap_or_default());
+        Self::Done(Done { report, replayed: false, value: Some(value) })
+    }
+
+    pub(super) fn in_progress(id: &OperationId, attempts: u32, why: &str) -> Self {
+        let message = format!(
+            "{id} is in progress: {why}. Its outcome is not known yet, so do not try to get the \
+             same thing done another way."
+        );
+        Self::InProgress(Report::new(id, attempts, message, why))
+    }
+
+    pub(super) fn failed(id: &OperationId, attempts: u32, reason: &str) -> Self {
+        Self::Failed(Report::saying(id, attempts, "failed and had no effect", reason))
+    }
+
+    pub(super) fn denied(id: &OperationId, attempts: u32, reason: &str) -> Self {
+        Self::Denied(Report::saying(id, attempts, "was denied", reason))
+    }
+
+    pub(super) fn invalid(id: &OperationId, attempts: u32, reason: &str) -> Self {
+        Self::Invalid(Report::saying(id, attempts, "is invalid", reason))
+    }
+
+    pub(super) fn conflict(
+        id: &OperationId,
+        standing: &Standing,
+        differences: Vec<Difference>,
+    ) -> Self {
+        let reason = differences.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
+        let state = standing.state();
+        let message = format!(
+            "{id} is already on record as {state} with other arguments, so this call did nothing ({reason})."
+        );
+        Self::Conflict(Report {
+            differences,
+            ..Report::new(id, standing.attempts, message, &reason)
+        })
+    }
+}
+
+impl<T: DeserializeOwned> Outcome<T> {
+    /// The outcome that the record shows. If that is `done`, this call is not the one that did it.
+    pub(super) fn on_record(
+        store: &(dyn Store + 'static),
+        id: &OperationId,
+        standing: &Standing,
+    ) -> Result<Self> {
+        let reason = standing.reason().unwrap_or_default();
+        let why = clause(reason);
+        let report = |message: String, output: Option<&Payload>| {
+            let output = output.map(|output| store.get(output)).transpose()?;
+            Ok(Report { output, ..Report::new(id, standing.attempts, message, reason) })
+        };
+        match &standing.phase {
+            Phase::Done { by, result, .. } => {
+                let value = result.as_ref().map(|result| store.try_get(result)).transpose()?;
+                let rest = match (&value, result, by) {
+                    (Some(Err(_)), ..) => {
+                        " Its stored result no longer has the form that is expected.".to_owned()
+                    }
+                    (_, Some(Payload::Json(result)), _) => quote(Some(result)),
+                    (_, Some(Payload::Blob(_)), _) => String::new(),
+                    (_, None, Source::Person) => {
+                        format!(" A person confirmed it ({why}), so there is no result.")
+                    }
+                    (_, None, Source::Effect | Source::Recovery) => {
+                        format!(" There is no result: {why}.")
+                    }
+                };
+                let report = report(done_message(id, true) + &rest, None)?;
+                Ok(Self::Done(Done {
+                    report,
+                    replayed: true,
+                    value: value.and_then(|value| value.ok()),
+                }))
+            }
+            Phase::Unknown { doubt, .. } => {
+                let message = format!(
+                    "It is not known whether {id} took effect: {why}. Do not repeat it or do it \
+                     another way; tell the user, so that it can be checked."
+                );
+                report(message, doubt.latest.output.as_ref()).map(Self::Unknown)
+            }
+            Phase::Failed { output, .. } => {
+                let message = Self::failed(id, standing.attempts, reason).message().to_owned();
+                report(message, output.as_ref()).map(Self::Failed)
+            }
+            Phase::Denied { .. } => Ok(Self::denied(id, standing.attempts, reason)),
+            Phase::Invalid { .. } => Ok(Self::invalid(id, standing.attempts, reason)),
+            Phase::Cancelled { .. } => Ok(Self::Cancelled(Report::saying(
+                id,
+                standing.attempts,
+                "was cancelled before it began",
+                reason,
+            ))),
+            Phase::Intent | Phase::Authorized | Phase::Executing(_) => {
+                Ok(Self::in_progress(id, standing.attempts, "another caller is running it"))
+            }
+        }
+    }
+}
+
+impl<T> Done<T> {
+    /// The effect's result.
+    ///
+    /// A replay has none if the result could not be stored, no longer deserializes as `T`, or a
+    /// person settled the operation. It is done all the same, and the message says which.
+    pub fn value(&self) -> Option<&T> {
+        self.value.as_ref()
+    }
+
+    /// Like [`value`](Self::value), by value.
+    pub fn into_value(self) -> Option<T> {
+        self.value
+    }
+
+    /// Whether an earlier call did the work, and this one only reports it.
+    pub fn replayed(&self) -> bool {
+        self.replayed
+    }
+
+    /// The same as [`Outcome::message`].
+    pub fn message(&self) -> &str {
+        self.report.message()
+    }
+}
+
+impl Report {
+    fn new(id: &OperationId, attempts: u32, message: String, reason: &str) -> Self {
+        let (id, reason) = (id.as_str().to_owned(), reason.to_owned());
+        Self { id, attempts, message, reason, differences: Vec::new(), output: None }
+    }
+
+    fn saying(id: &OperationId, attempts: u32, what: &str, reason: &str) -> Self {
+        Self::new(id, attempts, format!("{id} {what}: {}.", clause(reason)), reason)
+    }
+
+    /// The operation ID.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// How many attempts have started under this ID.
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// The same as [`Outcome::message`].
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The cause alone, such as the effect's error, masked. It may be empty.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    /// For a conflict, the first fields that differ.
+    pub fn differences(&self) -> &[Difference] {
+        &self.differences
+    }
+
+    /// For a command that ran and did not succeed, how it ended and what it printed, masked.
+    pub fn command_output(&self) -> Option<&CommandOutput> {
+        self.output.as_deref()
+    }
+}
+
+/// A reason, fit to stand inside a sentence.
+fn clause(reason: &str) -> &str {
+    reason.trim_end().trim_end_matches('.')
+}
+
+fn done_message(id: &dyn std::fmt::Display, replayed: bool) -> String {
+    if replayed {
+        format!("{id} was already done, and was not run again.")
+    } else {
+        format!("{id} is done.")
+    }
+}
+
+fn quote(result: Option<&serde_json::Value>) -> String {
+    let text = result.map(|result| mask_json(result).to_string());
+    text.filter(|text| Outcome::<()>::would_quote(text))
+        .map(|text| format!(" Result: {text}"))
+        .unwrap_or_default()
+}

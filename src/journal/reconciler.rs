@@ -1,0 +1,119 @@
+//! Asking the world whether an effect applied.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::EffectError;
+use crate::effects::Evidence;
+
+/// Finds out whether an interrupted operation applied, for instance by asking the provider.
+///
+/// It is asked when a call repeats an operation whose outcome is not on record, and by
+/// [`Journal::recover`](crate::Journal::recover). It must only look, and it speaks for all the
+/// attempts so far. An error or a panic counts as [`Verdict::Unknown`].
+///
+/// ```
+/// use std::time::Duration;
+/// use action_journal::{Journal, Operation, Reconciler, State, Verdict};
+/// # let dir = tempfile::tempdir()?;
+/// # let journal = Journal::open(dir.path())?;
+/// # fn find_refund(_key: &str) -> std::io::Result<Option<String>> { Ok(Some("re_1".into())) }
+///
+/// journal.run::<String>(Operation::new("refund:17", "refund", &17)?, |_| Err("timed out".into()))?;
+///
+/// let ask_the_bank = Reconciler::new(Duration::from_secs(60), |inquiry| {
+///     Ok(match find_refund(inquiry.idempotency_key())? {
+///         Some(receipt) => Verdict::Applied(receipt),
+///         None => Verdict::NotApplied,
+///     })
+/// });
+/// journal.register_reconciler("refund", ask_the_bank);
+/// assert_eq!(journal.recover()?[0].state(), State::Done);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Reconciler {
+    pub(super) settle: Duration,
+    ask: Arc<dyn Fn(&Inquiry) -> Evidence + Send + Sync>,
+}
+
+/// A [`Reconciler`]'s answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict<T> {
+    /// The effect applied, with this result.
+    Applied(T),
+    /// No part of it has applied.
+    NotApplied,
+    /// There is no telling, for this reason.
+    Unknown(String),
+}
+
+/// What a [`Reconciler`] is told about the operation.
+#[derive(Clone, Debug)]
+pub struct Inquiry {
+    pub(super) id: String,
+    pub(super) idempotency_key: String,
+    pub(super) args: Value,
+}
+
+impl Reconciler {
+    /// A request can outlive its sender, and arrive late. So [`Verdict::NotApplied`] is believed
+    /// only once the executor has been found gone for `settle`. Choose more than the longest time
+    /// that the provider may take to act on a request.
+    pub fn new<T: Serialize>(
+        settle: Duration,
+        ask: impl Fn(&Inquiry) -> Result<Verdict<T>, EffectError> + Send + Sync + 'static,
+    ) -> Self {
+        let ask = move |inquiry: &Inquiry| match ask(inquiry) {
+            Ok(Verdict::Applied(result)) => {
+                Evidence::applied("the reconciler found it applied").with_result(&result)
+            }
+            Ok(Verdict::NotApplied) => Evidence::not_applied("the reconciler found it not applied"),
+            Ok(Verdict::Unknown(why)) => {
+                Evidence::unknown(format!("the reconciler cannot tell: {why}"))
+            }
+            // Even `not_applied`, which here could only be said of the look-up.
+            Err(error) => failure(&error),
+        };
+        Self { settle, ask: Arc::new(ask) }
+    }
+
+    pub(super) fn ask(&self, inquiry: &Inquiry) -> Evidence {
+        catch_unwind(AssertUnwindSafe(|| (self.ask)(inquiry)))
+            .unwrap_or_else(|panic| failure(&EffectError::from_panic(&*panic)))
+    }
+}
+
+fn failure(error: &EffectError) -> Evidence {
+    Evidence::unknown(format!("the reconciler failed: {error}"))
+}
+
+impl fmt::Debug for Reconciler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reconciler").field("settle", &self.settle).finish_non_exhaustive()
+    }
+}
+
+impl Inquiry {
+    /// The operation ID.
+    pub fn operation_id(&self) -> &str {
+        &self.id
+    }
+
+    /// The key that every attempt was given.
+    pub fn idempotency_key(&self) -> &str {
+        &self.idempotency_key
+    }
+
+    /// The arguments as they are stored. Each secret in them reads `[masked]`, so do not look
+    /// anything up by one: finding nothing would prove nothing.
+    pub fn args(&self) -> &Value {
+        &self.args
+    }
+}

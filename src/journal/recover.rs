@@ -1,0 +1,289 @@
+//! Recovery observes, decides, records, and only then cleans up. It may finish an attempt that
+//! was cut off halfway, and never starts one.
+
+use std::time::Duration;
+
+use super::attempt::storable;
+use super::ledger::{Ledger, now};
+use super::{Inquiry, Journal, Reconciler};
+use crate::effects::command::Checks;
+use crate::effects::files::{FileWitness, tidy};
+use crate::effects::{AbortSignal, Evidence, liveness};
+use crate::error::Result;
+use crate::operation::{
+    Conclusion, Doubt, Event, Finding, Liveness, OperationId, Phase, Secrets, Source, Standing,
+    State, Witness, conclude,
+};
+use crate::store::Commit;
+use crate::wait::lock;
+
+const NO_OUTCOME: &str = "its process ended before recording an outcome";
+
+/// What [`Journal::recover`] made of one operation.
+#[derive(Clone, Debug)]
+pub struct Recovered {
+    id: String,
+    tool: String,
+    state: State,
+    in_progress: bool,
+    reason: String,
+}
+
+impl Recovered {
+    /// The operation ID.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The tool's name.
+    pub fn tool(&self) -> &str {
+        &self.tool
+    }
+
+    /// The state after recovery.
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// Whether it was left alone because it, or a process that it started, is still running.
+    pub fn is_in_progress(&self) -> bool {
+        self.in_progress
+    }
+
+    /// The evidence, or what is lacking.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    fn new(id: &OperationId, standing: &Standing, in_progress: bool) -> Self {
+        let reason =
+            if in_progress { "it is still running" } else { standing.reason().unwrap_or_default() };
+        let (id, tool) = (id.as_str().to_owned(), standing.intent.tool.clone());
+        Self { id, tool, state: standing.state(), in_progress, reason: reason.to_owned() }
+    }
+}
+
+impl Journal {
+    /// Settles every interrupted or `unknown` operation that the evidence allows, and removes
+    /// leftover temporary files. Returns each operation that it looked at.
+    ///
+    /// A repeated call does this for its own operation, so recovery is never required for safety.
+    /// Call it at start-up, after registering reconcilers. It is safe beside running operations,
+    /// and beside another recovery. See [`Reconciler`] for an example.
+    ///
+    /// # Errors
+    ///
+    /// If the journal cannot be read or written.
+    pub fn recover(&self) -> Result<Vec<Recovered>> {
+        self.recover_each(|ledger, helpers| {
+            let progress = ledger.recover(helpers)?;
+            Ok((ledger.standing().clone(), progress))
+        })
+    }
+
+    /// What [`recover`](Self::recover) would find, without recording or changing anything.
+    /// Reconcilers and commands' checks do run. Work that was cut off halfway shows as `unknown`.
+    ///
+    /// # Errors
+    ///
+    /// If the journal cannot be read.
+    pub fn recover_dry_run(&self) -> Result<Vec<Recovered>> {
+        self.recover_each(|ledger, helpers| {
+            let (event, progress) = ledger.assess(helpers, false)?;
+            let standing = ledger.standing().clone();
+            let apply = |event| crate::operation::apply(Some(standing.clone()), &event, now()).ok();
+            Ok((event.and_then(apply).unwrap_or(standing.clone()), progress))
+        })
+    }
+
+    fn recover_each(
+        &self,
+        recover: impl Fn(&mut Ledger, &Helpers<'_>) -> Result<(Standing, Progress)>,
+    ) -> Result<Vec<Recovered>> {
+        let mut all = Vec::new();
+        for id in self.store().open_operations(None)? {
+            match Ledger::try_open(self, &id)? {
+                Some(mut ledger) if ledger.standing().is_open() => {
+                    let (standing, progress) =
+                        Helpers::none(|helpers| recover(&mut ledger, helpers))?;
+                    all.push(Recovered::new(&id, &standing, progress == Progress::StillRunning));
+                }
+                Some(_) => {}
+                None => {
+                    let standing = self.store().standing(&id)?.0.filter(Standing::is_open);
+                    all.extend(standing.map(|standing| Recovered::new(&id, &standing, true)));
+                }
+            }
+        }
+        Ok(all)
+    }
+}
+
+/// What a repeated call brings to the recovery of its own operation.
+pub(super) struct Helpers<'a> {
+    pub(super) reconciler: Option<&'a Reconciler>,
+    pub(super) checks: Option<&'a Checks>,
+    pub(super) secrets: &'a Secrets,
+    pub(super) abort: &'a AbortSignal,
+}
+
+impl Helpers<'_> {
+    pub(super) fn none<T>(work: impl FnOnce(&Helpers<'_>) -> T) -> T {
+        work(&Helpers {
+            reconciler: None,
+            checks: None,
+            secrets: &Secrets::default(),
+            abort: &AbortSignal::new(),
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Progress {
+    Settled,
+    StillRunning,
+    /// `settles_in` is set if only the settle time stands in the way of `failed`.
+    Unknown {
+        settles_in: Option<Duration>,
+    },
+}
+
+impl Ledger {
+    pub(super) fn recover(&mut self, helpers: &Helpers<'_>) -> Result<Progress> {
+        let (event, progress) = self.assess(helpers, true)?;
+        if let Some(event) = event {
+            self.record(vec![event], Commit::Outcome)?;
+        }
+        self.store().discard_partial_blob(&self.id)?;
+        self.tidy()?;
+        Ok(progress)
+    }
+
+    /// Observes and decides. Returns the event to record, if there is anything new to say.
+    fn assess(&self, helpers: &Helpers<'_>, may_write: bool) -> Result<(Option<Event>, Progress)> {
+        let standing = self.standing();
+        let (doubt, known, gone_at) = match &standing.phase {
+            Phase::Intent | Phase::Authorized => {
+                let reason = "its process ended before the effect began".to_owned();
+                return Ok((Some(Event::Cancelled { reason }), Progress::Settled));
+            }
+            Phase::Executing(doubt) => (doubt, None, None),
+            Phase::Unknown { doubt, reason, gone_at } => (doubt, Some(reason), *gone_at),
+            Phase::Done { .. }
+            | Phase::Failed { .. }
+            | Phase::Denied { .. }
+            | Phase::Invalid { .. }
+            | Phase::Cancelled { .. } => return Ok((None, Progress::Settled)),
+        };
+        let liveness = liveness(self.store(), doubt)?;
+        if liveness == Liveness::Alive {
+            return Ok((None, Progress::StillRunning));
+        }
+        let gone = liveness == Liveness::Gone;
+        // Taken before asking: the answer must date from after the settle time, not just arrive then.
+        let gone_for = gone_at.and_then(|at| Duration::try_from(now().duration_since(at)).ok());
+        let (evidence, settle) = self.gather(doubt, helpers, may_write && gone)?;
+        let mut evidence =
+            evidence.unwrap_or_else(|| Evidence::unknown(known.map_or(NO_OUTCOME, String::as_str)));
+        let settles_in = settle.saturating_sub(gone_for.unwrap_or_default());
+
+        let unknown = |why: &str| Evidence::unknown(format!("{}, but {why}", evidence.reason));
+        let mut progress = Progress::Unknown { settles_in: None };
+        match conclude(liveness, evidence.finding, settles_in.is_zero()) {
+            Conclusion::InProgress => return Ok((None, Progress::StillRunning)),
+            Conclusion::Done | Conclusion::Failed => progress = Progress::Settled,
+            Conclusion::TooEarly => {
+                evidence = unknown(&format!(
+                    "a request may still arrive within the settle time of {settle:?}"
+                ));
+                progress = Progress::Unknown { settles_in: Some(settles_in) };
+            }
+            Conclusion::MayStillAct => {
+                evidence = unknown("there is no telling whether its process is gone")
+            }
+            Conclusion::Unknown => {}
+        }
+        let says_nothing_new = evidence.finding == Finding::Unknown
+            && known == Some(&storable(helpers.secrets, &evidence.reason))
+            && (gone_at.is_some() || !gone);
+        evidence.result.take_if(|_| !may_write);
+        let event = (!says_nothing_new)
+            .then(|| self.verdict(&mut evidence, Source::Recovery, gone, helpers.secrets));
+        Ok((event, progress))
+    }
+
+    /// The evidence, if there is a source of any, and that source's settle time.
+    fn gather(
+        &self,
+        doubt: &Doubt,
+        helpers: &Helpers<'_>,
+        may_finish: bool,
+    ) -> Result<(Option<Evidence>, Duration)> {
+        let intent = &self.standing().intent;
+        match &doubt.latest.execution.witness {
+            // A later, identical change must not pass for this one.
+            Some(Witness::Files(_)) if doubt.latest.superseded => Ok((None, Duration::ZERO)),
+            Some(Witness::Files(witness)) => {
+                let witness: FileWitness = self.store().get(witness)?;
+                Ok((Some(witness.recover(&self.journal.0.disk, may_finish)), Duration::ZERO))
+            }
+            Some(Witness::Command(checks)) => {
+                let checks = self
+                    .store()
+                    .get::<Checks>(checks)?
+                    .with(helpers.checks.unwrap_or(&Checks::default()));
+                Ok((self.check_command(doubt, &checks, helpers.abort)?, checks.settle()))
+            }
+            None => {
+                let registered = || lock(&self.journal.0.reconcilers).get(&intent.tool).cloned();
+                let Some(reconciler) = helpers.reconciler.cloned().or_else(registered) else {
+                    return Ok((None, Duration::ZERO));
+                };
+                let inquiry = Inquiry {
+                    id: self.id.as_str().to_owned(),
+                    idempotency_key: intent.fingerprint.idempotency_key(&self.id),
+                    args: self.store().get(&intent.args)?,
+                };
+                Ok((Some(reconciler.ask(&inquiry)), reconciler.settle))
+            }
+        }
+    }
+
+    /// Removes the temporary files of an operation that is settled.
+    pub(super) fn tidy(&mut self) -> Result<()> {
+        const MOST_LISTED: usize = 8;
+        let settled = self
+            .standing
+            .as_ref()
+            .filter(|s| s.doubt().is_none() && s.state() != State::Authorized);
+        let Some((standing, stages)) = settled.and_then(|s| Some((s, s.stages.as_ref()?))) else {
+            return Ok(());
+        };
+        let witness =
+            stages.witness.as_ref().map(|witness| self.store().get(witness)).transpose()?;
+        let applied = standing.state() == State::Done;
+        let mut left = tidy(
+            &self.journal.0.disk,
+            &self.store().get(&stages.names)?,
+            witness.as_ref(),
+            applied,
+        );
+        for path in &left {
+            tracing::warn!(
+                id = self.id.as_str(),
+                path,
+                "left a temporary file, which may be the only copy of its content"
+            );
+        }
+        left.truncate(MOST_LISTED);
+        // If a power cut loses this, the next recovery finds nothing to remove.
+        self.record(vec![Event::Cleaned { left }], Commit::Written)
+    }
+
+    /// For when an outcome is durable and waiting to be reported. Recovery can tidy later.
+    pub(super) fn tidy_if_possible(&mut self) {
+        if let Err(error) = self.tidy() {
+            tracing::debug!(id = self.id.as_str(), %error, "tidying is left to recovery");
+        }
+    }
+}

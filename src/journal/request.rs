@@ -1,0 +1,186 @@
+//! What a caller asks for.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Reconciler;
+use crate::effects::AbortSignal;
+use crate::error::Result;
+use crate::operation::{Context, OperationId, Repeat, Secrets, check_name, json};
+
+/// One business fact that is to happen at most once, and the options for this call of it.
+///
+/// The ID names the fact, such as `refund:order-17`, and must be the same on every retry. A random
+/// run ID or a model's tool-call ID will not do, since those change. Calls with the same ID must
+/// have the same tool and arguments; the options may differ.
+///
+/// `K` is the kind of effect: the caller's own code ([`Custom`]), [`Files`](crate::Files), a
+/// [`Command`](crate::Command), a [`ToolCall`](crate::ToolCall) or an [`Undo`](crate::Undo).
+///
+/// ```
+/// use std::time::Duration;
+/// use action_journal::Operation;
+/// use serde_json::json;
+///
+/// let refund = Operation::new("refund:order-17", "refund", &json!({"cents": 5000, "pin": 1234}))?
+///     .session("support-812")
+///     .secret("pin")
+///     .wait(Duration::from_secs(10));
+/// assert_eq!(refund.id(), "refund:order-17");
+/// # Ok::<(), action_journal::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use = "an operation does nothing until a journal runs it"]
+pub struct Operation<K = Custom> {
+    pub(super) request: Request,
+    pub(super) kind: K,
+}
+
+/// The kind of [`Operation`] whose effect is the caller's own code.
+#[derive(Clone, Debug)]
+pub struct Custom {
+    pub(super) tool: String,
+    pub(super) args: Value,
+}
+
+/// What every kind of operation has.
+#[derive(Clone, Debug)]
+pub(super) struct Request {
+    pub(super) id: OperationId,
+    pub(super) context: Context,
+    pub(super) wait: Duration,
+    pub(super) abort: AbortSignal,
+    pub(super) secrets: Secrets,
+    pub(super) repeat: Repeat,
+    pub(super) reconciler: Option<Reconciler>,
+}
+
+impl Operation {
+    /// An operation for [`Journal::run`](crate::Journal::run).
+    ///
+    /// # Errors
+    ///
+    /// If the ID or the tool name is not 1 to 512 bytes without control characters, or the
+    /// arguments are over 64 MiB or 64 levels deep, repeat a key, or hold a number that JSON cannot
+    /// hold exactly.
+    pub fn new<A: Serialize + ?Sized>(
+        id: impl AsRef<str>,
+        tool: impl Into<String>,
+        args: &A,
+    ) -> Result<Self> {
+        Self::custom(id.as_ref(), tool.into(), || json::from_serialize(args))
+    }
+
+    /// Like [`new`](Self::new), for arguments that are JSON text, as a model sends them. Parsing
+    /// the text first would hide a repeated key or a rounded integer.
+    ///
+    /// # Errors
+    ///
+    /// As for [`new`](Self::new), and if the text is not JSON.
+    pub fn from_json(id: impl AsRef<str>, tool: impl Into<String>, args: &str) -> Result<Self> {
+        Self::custom(id.as_ref(), tool.into(), || json::parse(args))
+    }
+
+    fn custom(id: &str, tool: String, args: impl FnOnce() -> Result<Value>) -> Result<Self> {
+        let request = Request::new(id)?;
+        check_name("tool name", &tool)?;
+        Ok(Self { request, kind: Custom { tool, args: args()? } })
+    }
+
+    /// How to find out whether an interrupted attempt applied. It takes the place of one that is
+    /// registered for the tool.
+    pub fn reconciler(mut self, reconciler: Reconciler) -> Self {
+        self.request.reconciler = Some(reconciler);
+        self
+    }
+}
+
+impl<K> Operation<K> {
+    /// The operation ID.
+    pub fn id(&self) -> &str {
+        self.request.id.as_str()
+    }
+
+    /// How long to wait for another caller who is running this operation, or for a settle time to
+    /// pass. By default the call does not wait.
+    pub fn wait(mut self, limit: Duration) -> Self {
+        self.request.wait = limit;
+        self
+    }
+
+    /// Declares that running the effect again does no harm, so a call may go ahead after an
+    /// `unknown` attempt. File effects ignore this, and go by their own evidence.
+    pub fn idempotent(mut self) -> Self {
+        self.request.repeat = Repeat::Always;
+        self
+    }
+
+    /// Like [`idempotent`](Self::idempotent), but only for `window` from the first attempt. Use it
+    /// for a provider that forgets idempotency keys, with a margin below the time that it promises.
+    pub fn idempotent_for(mut self, window: Duration) -> Self {
+        self.request.repeat = Repeat::Within(window);
+        self
+    }
+
+    /// Keeps an argument out of the journal: a field of this name at any depth, or the one at this
+    /// JSON pointer. It still counts for the fingerprint. Fields with names such as `password` and
+    /// `api_key`, and well-known token shapes, are masked without being declared.
+    pub fn secret(mut self, field: impl Into<String>) -> Self {
+        self.request.secrets.declare(field.into());
+        self
+    }
+
+    /// Lets `signal` withdraw this call.
+    pub fn abort_on(mut self, signal: &AbortSignal) -> Self {
+        self.request.abort = signal.clone();
+        self
+    }
+
+    /// Records the conversation or run that makes this call.
+    pub fn session(mut self, session: impl Into<String>) -> Self {
+        self.request.context.session = Some(session.into());
+        self
+    }
+
+    /// Records the agent that makes this call.
+    pub fn agent(mut self, agent: impl Into<String>) -> Self {
+        self.request.context.agent = Some(agent.into());
+        self
+    }
+
+    /// Records the user on whose behalf this call is made.
+    pub fn user(mut self, user: impl Into<String>) -> Self {
+        self.request.context.user = Some(user.into());
+        self
+    }
+
+    /// Records the model's tool-call ID, or any other ID of this one call.
+    pub fn call_id(mut self, call_id: impl Into<String>) -> Self {
+        self.request.context.call_id = Some(call_id.into());
+        self
+    }
+}
+
+/// Leaves the arguments out, since they may hold secrets.
+impl<K> fmt::Debug for Operation<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Operation").field("id", &self.id()).finish_non_exhaustive()
+    }
+}
+
+impl Request {
+    pub(super) fn new(id: &str) -> Result<Self> {
+        Ok(Self {
+            id: OperationId::new(id)?,
+            context: Context::default(),
+            wait: Duration::ZERO,
+            abort: AbortSignal::new(),
+            secrets: Secrets::default(),
+            repeat: Repeat::Never,
+            reconciler: None,
+        })
+    }
+}

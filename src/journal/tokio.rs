@@ -1,0 +1,196 @@
+//! The async twins. All disk work goes to tokio's blocking pool, and all waiting to its timer.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+use super::attempt::Running;
+use super::call::Step;
+use super::custom::report_if_unheard;
+use super::{
+    Attempt, EffectError, Inquiry, Journal, Operation, Outcome, Reconciler, Recovered, Shared,
+    Verdict,
+};
+use crate::error::{Error, ErrorKind, Result};
+
+type Started<T> = std::result::Result<Running, Outcome<T>>;
+
+impl Journal {
+    /// [`open`](Self::open), without blocking the runtime.
+    ///
+    /// # Errors
+    ///
+    /// As for [`open`](Self::open).
+    pub async fn open_async(path: impl Into<PathBuf>) -> Result<Self> {
+        let path = path.into();
+        blocking(move || Self::open(path)).await
+    }
+
+    /// [`recover`](Self::recover), without blocking the runtime.
+    ///
+    /// # Errors
+    ///
+    /// As for [`recover`](Self::recover).
+    pub async fn recover_async(&self) -> Result<Vec<Recovered>> {
+        let journal = self.clone();
+        blocking(move || journal.recover()).await
+    }
+
+    /// [`run`](Self::run), for an async effect. The runtime must have its timer enabled.
+    ///
+    /// The attempt is a task of its own. Dropping this future, as [`tokio::time::timeout`] does,
+    /// ends the wait and not the attempt, whose late result is recorded. If it is dropped while
+    /// waiting for another caller, no attempt starts.
+    ///
+    /// ```
+    /// use action_journal::{Journal, Operation, Outcome};
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let dir = tempfile::tempdir()?;
+    /// # async fn pay(_key: &str) -> std::io::Result<u32> { Ok(1) }
+    ///
+    /// let journal = Journal::open_async(dir.path()).await?;
+    /// let payment = Operation::new("pay:invoice-17", "pay", &5000)?;
+    /// let outcome = journal
+    ///     .run_async(payment, |attempt| async move { Ok(pay(attempt.idempotency_key()).await?) })
+    ///     .await?;
+    /// assert!(matches!(outcome, Outcome::Done(_)));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`run`](Self::run), and if the runtime shuts down first.
+    pub async fn run_async<T, F>(
+        &self,
+        operation: Operation,
+        effect: impl FnOnce(Attempt) -> F + Send + 'static,
+    ) -> Result<Outcome<T>>
+    where
+        T: Serialize + DeserializeOwned + Send + 'static,
+        F: Future<Output = std::result::Result<T, EffectError>> + Send + 'static,
+    {
+        let (journal, (caller, answer)) = (self.clone(), oneshot::channel());
+        let task = tokio::spawn(async move {
+            let outcome = match journal.start_async(operation, || caller.is_closed()).await {
+                Ok(Ok(running)) => running.run_async(effect).await,
+                Ok(Err(outcome)) => Ok(outcome),
+                Err(error) => Err(error),
+            };
+            report_if_unheard(caller.send(outcome));
+        });
+        match answer.await {
+            Ok(outcome) => outcome,
+            Err(_) => Err(task
+                .await
+                .map_or_else(ended_early, |()| unreachable!("it answers before it ends"))
+                .after_effect()),
+        }
+    }
+
+    async fn start_async<T: DeserializeOwned + Send + 'static>(
+        self,
+        operation: Operation,
+        caller_has_left: impl Fn() -> bool,
+    ) -> Result<Started<T>> {
+        enum Next<T> {
+            Started(Box<Started<T>>),
+            Wait(Box<super::call::Call>, std::time::Instant, Outcome<T>),
+        }
+        let next = |step| match step {
+            Step::Go(admitted) => admitted.start(None).map(Box::new).map(Next::Started),
+            Step::Answer(outcome) => Ok(Next::Started(Box::new(Err(outcome)))),
+            Step::Wait(call, until, outcome) => Ok(Next::Wait(call, until, outcome)),
+        };
+        let mut progress = blocking(move || next(self.custom_call(operation)?.step()?)).await?;
+        loop {
+            let (call, until, outcome) = match progress {
+                Next::Started(started) => return Ok(*started),
+                Next::Wait(call, until, outcome) => (call, until, outcome),
+            };
+            while let Some(pause) = call.pause_before(until).filter(|_| !caller_has_left()) {
+                tokio::time::sleep(pause).await;
+            }
+            if caller_has_left() || call.request.abort.is_aborted() {
+                return Ok(Err(outcome));
+            }
+            progress = blocking(move || next(call.step()?)).await?;
+        }
+    }
+}
+
+impl Running {
+    async fn run_async<T, F>(
+        self,
+        effect: impl FnOnce(Attempt) -> F + Send + 'static,
+    ) -> Result<Outcome<T>>
+    where
+        T: Serialize + DeserializeOwned + Send + 'static,
+        F: Future<Output = std::result::Result<T, EffectError>> + Send + 'static,
+    {
+        // The effect has its own task, to catch a panic. It shares the lock, which then cannot be
+        // released while the effect can act, in whatever order a closing runtime drops the tasks.
+        let running = Arc::new(self);
+        let share = running.clone();
+        let result = tokio::spawn(async move { effect(share.attempt.clone()).await }).await;
+        let result = result.unwrap_or_else(|error| match error.try_into_panic() {
+            Ok(panic) => Err(EffectError::from_panic(&*panic)),
+            Err(_) => Err("the runtime shut down".into()),
+        });
+        let running =
+            Arc::into_inner(running).expect("a task that has ended has dropped its future");
+        let finished = tokio::task::spawn_blocking(move || running.finish_custom(result)).await;
+        finished.unwrap_or_else(|error| Err(ended_early(error).after_effect()))
+    }
+}
+
+impl Reconciler {
+    /// [`new`](Self::new), for an async look-up. It runs on the runtime that is current now, which
+    /// must outlive it, and can be asked from [`Journal::run_async`], [`Journal::recover_async`] or
+    /// any thread outside that runtime.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn new_async<T: Serialize, F>(
+        settle: Duration,
+        ask: impl Fn(Inquiry) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = std::result::Result<Verdict<T>, EffectError>>,
+    {
+        let runtime = Handle::current();
+        Self::new(settle, move |inquiry| runtime.block_on(async { ask(inquiry.clone()).await }))
+    }
+}
+
+/// Closing the store can write the index.
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if let (Ok(runtime), Some(store)) = (Handle::try_current(), self.store.take()) {
+            runtime.spawn_blocking(move || drop(store));
+        }
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(ended_early(error)))
+}
+
+fn ended_early(error: tokio::task::JoinError) -> Error {
+    match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(_) => Error::new(
+            ErrorKind::StaleHandle,
+            "the runtime shut down",
+            "repeat the call with the same ID",
+        ),
+    }
+}

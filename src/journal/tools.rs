@@ -1,0 +1,132 @@
+//! The built-in tools by name, with arguments in JSON.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::call::{Call, Masking};
+use super::{Custom, Files, Journal, Operation, Outcome, commands};
+use crate::effects::command::Command;
+use crate::effects::files::{self, FileChanges, FileEffect, Preview};
+use crate::error::Result;
+
+/// The kind of [`Operation`] that calls a built-in tool by name: `command`, `create_file`,
+/// `append_file`, `write_file`, `edit_file`, `move_file`, `delete_file`, `create_dir` or `file_batch`.
+///
+/// It is the same operation as the equivalent [`Command`] or [`FileEffect`].
+///
+/// ```
+/// use action_journal::{Journal, Operation, Outcome};
+/// # let (dir, root) = (tempfile::tempdir()?, tempfile::tempdir()?);
+/// # let journal = Journal::open(dir.path())?;
+///
+/// let args = r#"{"path": "log.txt", "content": "shipped\n"}"#;
+/// let call = Operation::tool_call("log:order-17", root.path(), "append_file", args)?;
+/// assert!(matches!(journal.run_tool(call)?, Outcome::Done(_)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct ToolCall {
+    root: PathBuf,
+    call: Custom,
+}
+
+enum Understood {
+    Files(Operation<Files>),
+    Command(Operation<Command>),
+}
+
+impl Operation<ToolCall> {
+    /// An operation for [`Journal::run_tool`]. `root` holds the files, or is the working folder.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Operation::from_json`]. An unknown tool or a wrong field is no error here, but
+    /// gives [`Outcome::Invalid`] and goes on record.
+    pub fn tool_call(
+        id: impl AsRef<str>,
+        root: impl Into<PathBuf>,
+        tool: impl Into<String>,
+        args: &str,
+    ) -> Result<Self> {
+        let Operation { request, kind: call } = Operation::from_json(id, tool, args)?;
+        Ok(Self { request, kind: ToolCall { root: root.into(), call } })
+    }
+
+    /// Like the `preview` of an `Operation<Files>`. A command has no preview, and is `Invalid` here.
+    ///
+    /// # Errors
+    ///
+    /// If the root or the journal's path cannot be resolved.
+    pub fn preview(
+        &self,
+        journal: impl AsRef<Path>,
+    ) -> Result<std::result::Result<Preview, Outcome<FileChanges>>> {
+        let reason = match self.understand() {
+            Ok(Understood::Files(operation)) => return operation.preview(journal),
+            Ok(Understood::Command(_)) => {
+                "there is no telling what a command will change".to_owned()
+            }
+            Err(reason) => reason,
+        };
+        Ok(Err(Outcome::invalid(&self.request.id, 0, &reason)))
+    }
+
+    fn understand(&self) -> std::result::Result<Understood, String> {
+        let (ToolCall { root, call: Custom { tool, args } }, request) =
+            (&self.kind, self.request.clone());
+        if files::TOOLS.contains(&tool.as_str()) {
+            let effect = FileEffect::from_json(tool, args)?;
+            return Ok(Understood::Files(Operation::of_files(request, root.clone(), effect, None)));
+        }
+        if tool != commands::TOOL {
+            return Err(format!(
+                "there is no tool {tool:?}; the tools are command, {}",
+                files::TOOLS.join(", ")
+            ));
+        }
+        let argv = args
+            .as_object()
+            .filter(|fields| fields.len() == 1)
+            .and_then(|fields| fields.get("argv")?.as_array());
+        let argv =
+            argv.and_then(|items| items.iter().map(Value::as_str).collect::<Option<Vec<_>>>());
+        match argv.filter(|argv| argv.first().is_some_and(|program| !program.is_empty())) {
+            Some(argv) => Ok(Understood::Command(Operation {
+                request,
+                kind: Command::new(argv).current_dir(root),
+            })),
+            None => {
+                Err("command takes only \"argv\", an array of strings that starts with the program"
+                    .into())
+            }
+        }
+    }
+}
+
+impl Journal {
+    /// Runs a built-in tool, as [`run_files`](Self::run_files) or
+    /// [`run_command`](Self::run_command) would, and gives its result as JSON. See [`ToolCall`]
+    /// for an example.
+    ///
+    /// # Errors
+    ///
+    /// As for [`run`](Self::run).
+    pub fn run_tool(&self, operation: Operation<ToolCall>) -> Result<Outcome<Value>> {
+        fn to_json(result: impl Serialize) -> Value {
+            serde_json::to_value(result).expect("our results are JSON")
+        }
+        match operation.understand() {
+            Ok(Understood::Files(operation)) => Ok(self.run_files(operation)?.map(to_json)),
+            Ok(Understood::Command(operation)) => Ok(self.run_command(operation)?.map(to_json)),
+            Err(reason) => {
+                let Operation { request, kind: ToolCall { root, call: Custom { tool, args } } } =
+                    operation;
+                let scope = json!({ if tool == commands::TOOL { "cwd" } else { "root" }: self.folder_name(&root)? });
+                let call = Call::new(self, request, (tool, args, scope), Masking::On)?;
+                call.admit()?.map_or_else(Ok, |admitted| admitted.invalid(&reason))
+            }
+        }
+    }
+}

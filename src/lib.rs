@@ -1,0 +1,74 @@
+//! An embedded write-ahead journal that runs each side effect once, through crashes and retries.
+//!
+//! Name the business fact, and run the effect through a [`Journal`]. The journal records that the
+//! effect is starting before it starts, and its outcome before anyone is told. A repeated call
+//! gets the stored result. If a crash or an error leaves the outcome in doubt, the journal looks
+//! for evidence, and without any it says [`Outcome::Unknown`] rather than guess.
+//!
+//! ```
+//! use action_journal::{Journal, Operation, Outcome};
+//! use serde_json::json;
+//! # let dir = tempfile::tempdir()?;
+//! # let path = dir.path().join("journal");
+//! # fn refund(_key: &str, _cents: u32) -> std::io::Result<String> { Ok("re_1".into()) }
+//!
+//! let journal = Journal::open(path)?;
+//! let operation = Operation::new("refund:order-17", "refund", &json!({"cents": 5000}))?;
+//! match journal.run(operation, |attempt| Ok(refund(attempt.idempotency_key(), 5000)?))? {
+//!     Outcome::Done(done) => println!("{:?}, replayed: {}", done.value(), done.replayed()),
+//!     other => println!("{}", other.message()),
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | run your own code | [`Journal::run`], with a [`Reconciler`] to settle doubt |
+//! | change files | [`Journal::run_files`], [`FileEffect`], [`Journal::undo`] |
+//! | run a program | [`Journal::run_command`], [`Command`] |
+//! | start up after a crash | [`Journal::recover`], [`Journal::resolve`] |
+//! | see what happened | [`Inspector`] |
+//!
+//! # Features
+//!
+//! - `cli` (default): the `journal` binary. A program that only links the library can turn it off.
+//! - `tokio`: `Journal::run_async` and the other async twins.
+//!
+//! # Tracing
+//!
+//! The library never prints. It sends [`tracing`] events: `info` for each change of state, replay
+//! and conflict, with the fields `id`, `tool` and `attempts`, and `warn` for what a person should
+//! know of, such as a torn record or a rebuilt index. They hold no arguments and no results.
+
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+compile_error!("action-journal runs on Linux and macOS");
+
+// Each module uses only those above it.
+mod error;
+
+mod wait;
+
+mod operation;
+
+mod disk;
+
+mod store;
+
+mod effects;
+
+mod journal;
+
+mod inspect;
+
+pub use effects::AbortSignal;
+pub use effects::command::{Command, CommandOutput};
+pub use effects::files::{ChangeKind, FileChange, FileChanges, FileEffect, Preview};
+pub use error::{Error, ErrorKind, Result};
+pub use inspect::{
+    History, Inspector, Mismatch, MismatchKind, Query, Summary, TimelineEvent, Verification,
+};
+pub use journal::{
+    Attempt, Custom, Done, EffectError, Files, Inquiry, Journal, OpenOptions, Operation, Outcome,
+    Reconciler, Recovered, Report, Resolution, ToolCall, Undo, Undone, Verdict,
+};
+pub use operation::{Difference, State};
