@@ -72,3 +72,7 @@ pub use journal::{
     Reconciler, Recovered, Report, Resolution, ToolCall, Undo, Undone, Verdict,
 };
 pub use operation::{Difference, State};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

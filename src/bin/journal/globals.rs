@@ -7,6 +7,7 @@ use std::time::Duration;
 use action_journal::{Inspector, Journal, OpenOptions, Operation};
 use anyhow::Result;
 use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
 
 use crate::exit::Usage;
 use crate::text::{eprint_line, plain, quoted};
@@ -25,11 +26,11 @@ pub(crate) struct Globals {
     root: Option<PathBuf>,
 
     /// The conversation or run that is calling; for `inspect` and `undo`, the one to select
-    #[arg(long, global = true, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) session: Option<String>,
 
     /// The agent that is calling; for `inspect`, the one to select
-    #[arg(long, global = true, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) agent: Option<String>,
 
     /// Print JSON, one object a line

@@ -1,0 +1,11 @@
+//! The `journal` binary, as people and scripts use it.
+
+#![cfg(feature = "cli")]
+
+mod bad_input;
+mod evidence;
+mod process_tree;
+mod run;
+mod support;
+mod terminal;
+mod transcripts;

@@ -1,0 +1,102 @@
+//! Timeouts, signals, and processes that outlive `journal run`.
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::{AWAIT_GO, Shell, eventually};
+
+fn is_running(pid: &str) -> bool {
+    let state = std::process::Command::new("ps")
+        .args(["-o", "stat=", "-p", pid.trim()])
+        .output()
+        .unwrap()
+        .stdout;
+    !matches!(state.trim_ascii().first(), None | Some(b'Z'))
+}
+
+#[test]
+fn surviving_child_is_ended_by_the_timeout_and_writes_no_marker() {
+    let mut starts = vec!["", "trap \"\" TERM;"];
+    starts.extend(cfg!(target_os = "linux").then_some("setsid"));
+    for start in starts {
+        let shell = Shell::new();
+        shell.write("child", "echo $$ > pid; sleep 30; touch marker");
+        shell
+            .journal(&format!("run --id a --timeout 1s -- sh -c '({start} sh child &); sleep 30'"))
+            .exits(6)
+            .says("timeout");
+        assert!(!shell.read("pid").is_empty() && !is_running(&shell.read("pid")), "{start}");
+        assert!(!shell.cwd.join("marker").exists());
+    }
+}
+
+#[test]
+fn exit_0_after_the_timeout_is_not_done() {
+    let shell = Shell::new();
+    shell
+        .journal("run --id a --timeout 300ms -- sh -c 'trap \"exit 0\" TERM; sleep 30 & wait'")
+        .exits(6);
+}
+
+#[test]
+fn orphan_keeps_the_operation_in_progress_by_its_lock_or_by_its_group() {
+    for shed in ["", "exec 100<&-;"] {
+        let shell = Shell::new();
+        let script = format!(
+            "{shed} exec env -i HOME=$HOME PATH=\"$PATH\" sh -c \"echo started; {AWAIT_GO}; echo x >> effects\""
+        );
+        let line =
+            format!("run --id a --done-if 'test -e effects' --retry-if true -- bash -c '{script}'");
+        let (mut run, _) = shell.start(&line);
+        let log = shell.journal_path().join("log/0000000001.log");
+        eventually(|| std::fs::read_to_string(&log).unwrap().contains("\"spawned\""));
+        run.kill().unwrap();
+        run.wait().unwrap();
+
+        shell.journal(&line).exits(5).says("still running");
+        shell.journal("resolve a failed --reason impatience").exits(5).says("--force");
+        assert_eq!(shell.journal("inspect a --json").json()["running"], true);
+        shell.write("go", "");
+        shell.journal(&line.replace("--id a", "--id a --wait 2m")).exits(0).says("replay");
+        assert_eq!(shell.read("effects"), "x\n");
+    }
+}
+
+#[test]
+fn listed_exit_code_is_not_failed_while_a_child_can_still_act() {
+    let shell = Shell::new();
+    let line =
+        format!("run --id a --failed-on 3 -- sh -c 'echo x >> effects; ({AWAIT_GO}) & exit 3'");
+    shell.journal(&line).exits(6).says("left processes running");
+    shell.journal(&line).exits(5);
+    shell.write("go", "");
+    eventually(|| shell.journal("recover --json").json()["state"] == "failed");
+    assert_eq!(shell.read("effects"), "x\n");
+}
+
+#[test]
+fn exit_0_is_done_at_once_and_a_server_left_running_lives_on() {
+    let shell = Shell::new();
+    let line =
+        format!("run --id a -- sh -c '({AWAIT_GO}; echo serving; touch alive) & echo started'");
+    assert_eq!(shell.journal(&line).exits(0).text(), "started\n");
+    shell.journal(&line).exits(0).says("replay");
+    shell.write("go", "");
+    eventually(|| shell.cwd.join("alive").exists());
+}
+
+#[test]
+fn signal_is_forwarded_and_the_outcome_recorded() {
+    let shell = Shell::new();
+    let (mut run, _) = shell.start(&format!(
+        "run --id a -- sh -c 'trap \"echo TERM > got; exit 9\" TERM; echo ready; {AWAIT_GO}'"
+    ));
+    kill_process(Pid::from_child(&run), Signal::TERM).unwrap();
+    assert_eq!((run.wait().unwrap().code(), shell.read("got").as_str()), (Some(6), "TERM\n"));
+    assert_eq!(shell.journal("inspect a --json").json()["result"]["exit_code"], 9);
+}
+
+#[test]
+fn hang_up_that_nohup_ignores_stays_ignored() {
+    let shell = Shell::new();
+    shell.sh("nohup journal run --id a -- sh -c 'kill -HUP $PPID $$; sleep 0.1'").exits(0);
+}

@@ -1,0 +1,67 @@
+//! `journal run` under an interactive shell, on a real pseudo-terminal.
+
+use rexpect::session::{PtySession, spawn_command};
+
+use crate::support::{Shell, eventually};
+
+fn interactive(shell: &Shell) -> PtySession {
+    let mut bash = shell.program("bash");
+    bash.args(["--norc", "--noediting", "-i"])
+        .env("PS1", "prompt> ")
+        .stdin(std::process::Stdio::inherit());
+    let mut session = spawn_command(bash, Some(60_000)).unwrap();
+    session.exp_string("prompt> ").unwrap();
+    session
+}
+
+fn expect_exit(session: &mut PtySession, code: i32) {
+    session.exp_string("prompt> ").unwrap();
+    session.send_line("echo status $?.").unwrap();
+    assert_eq!(session.exp_regex(r"status \d+\.").unwrap().1, format!("status {code}."));
+    session.send_line("exit").unwrap();
+}
+
+#[test]
+fn command_can_ask_at_the_terminal_alone_and_in_a_pipeline() {
+    for rest in ["", "| cat"] {
+        let shell = Shell::new();
+        let mut session = interactive(&shell);
+        let ask = "sh -c 'echo name?; read name < /dev/tty; echo $name > answer'";
+        session.send_line(&format!("journal run --id a -- {ask} {rest}")).unwrap();
+        session.exp_string("name?").unwrap();
+        session.send_line("typed").unwrap();
+        expect_exit(&mut session, 0);
+        assert_eq!(shell.read("answer"), "typed\n");
+    }
+}
+
+#[test]
+fn ctrl_c_ends_the_command_and_is_recorded() {
+    let shell = Shell::new();
+    let mut session = interactive(&shell);
+    session.send_line("journal run --id a -- cat").unwrap();
+    session.send_line("ready").unwrap();
+    session.exp_string("ready").unwrap();
+    session.send_control('c').unwrap();
+    expect_exit(&mut session, 6);
+    assert_eq!(shell.journal("inspect a --json").json()["result"]["signal"], 2);
+}
+
+#[test]
+fn ctrl_z_suspends_the_job_and_fg_brings_it_back() {
+    let shell = Shell::new();
+    let mut session = interactive(&shell);
+    session
+        .send_line("journal run --id a -- sh -c 'read a; echo got $a; read b; echo $b > answer'")
+        .unwrap();
+    session.send_line("one").unwrap();
+    session.exp_string("got one").unwrap();
+    session.send_control('z').unwrap();
+    session.exp_string("Stopped").unwrap();
+    session.exp_string("prompt> ").unwrap();
+    assert_eq!(shell.journal("inspect a --json").json()["running"], true);
+    session.send_line("fg").unwrap();
+    session.send_line("two").unwrap();
+    eventually(|| shell.read("answer") == "two\n");
+    expect_exit(&mut session, 0);
+}

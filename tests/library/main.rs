@@ -1,0 +1,12 @@
+//! The library, through its public API, with real files, processes and servers.
+
+mod doubt;
+mod field_cases;
+mod processes;
+mod results;
+mod secrets;
+mod storage;
+mod support;
+#[cfg(feature = "tokio")]
+mod tokio;
+mod waiting;

@@ -1,0 +1,100 @@
+//! Secrets stay out of the journal's bytes, its messages and its tracing events.
+
+use std::io::Write;
+use std::sync::{Arc, Mutex};
+
+use action_journal::{Command, Operation};
+use serde_json::json;
+
+use crate::support::{World, files_under};
+
+fn journal_bytes(world: &World) -> String {
+    files_under(&world.path())
+        .iter()
+        .map(|path| String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned())
+        .collect()
+}
+
+#[derive(Clone, Default)]
+struct Captured(Arc<Mutex<Vec<u8>>>);
+
+impl Write for Captured {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn secret_in_an_argument_a_url_and_an_error_is_found_nowhere() {
+    let captured = Captured::default();
+    let writer = captured.clone();
+    tracing_subscriber::fmt().with_writer(move || writer.clone()).init();
+
+    let world = World::new();
+    let journal = world.open();
+    let call = |secret: &str| {
+        let args = json!({
+            "note": format!("use ghp_{secret}{}", "a".repeat(30)),
+            "url": format!("https://app:{secret}1@example.test/?token={secret}2"),
+            "api_key": format!("{secret}3"),
+            "pin": format!("{secret}4"),
+        });
+        let error =
+            format!("{secret}3 and {secret}4 were refused; Authorization: Bearer {secret}5");
+        let operation = Operation::new("login:with-secrets", "login", &args).unwrap().secret("pin");
+        journal.run::<()>(operation, |_| Err(error.into())).unwrap()
+    };
+    let (first, second) = (call("HUSHa"), call("HUSHb"));
+    assert_eq!((first.name(), second.name()), ("unknown", "conflict"));
+
+    let traced = String::from_utf8(captured.0.lock().unwrap().clone()).unwrap();
+    assert!(
+        traced.contains(r#"executing id="login:with-secrets" tool="login" attempts=1"#),
+        "{traced}"
+    );
+    let history =
+        serde_json::to_string(&world.inspector().history("login:with-secrets").unwrap()).unwrap();
+    assert!(history.contains("example.test") && history.contains("were refused"));
+    for text in [&journal_bytes(&world), &history, &traced, first.message(), second.message()] {
+        assert!(!text.contains("HUSH"), "{}", text.trim_end_matches('\0'));
+    }
+}
+
+#[test]
+fn result_is_stored_exactly_and_masked_in_every_view() {
+    let world = World::new();
+    let journal = world.open();
+    let issue = || {
+        journal
+            .run(Operation::new("key", "issue", &()).unwrap(), |_| Ok(json!({"token": "HUSH"})))
+            .unwrap()
+    };
+    for outcome in [issue(), issue()] {
+        assert!(!outcome.message().contains("HUSH"));
+        assert!(
+            matches!(outcome, action_journal::Outcome::Done(done) if done.value().unwrap()["token"] == "HUSH")
+        );
+    }
+    assert_eq!(world.inspector().history("key").unwrap().result()["token"], "[masked]");
+}
+
+#[test]
+fn masked_check_is_never_executed() {
+    let world = World::new();
+    let journal = world.open();
+    let call = || {
+        let command = Command::new(["sh", "-c", "echo no $1 >&2; exit 1", "--password", "HUSH1"])
+            .current_dir(&world.dir)
+            .done_if("API_TOKEN=HUSH2 touch checked");
+        journal.run_command(Operation::command("a", command).unwrap()).unwrap()
+    };
+    assert_eq!(call().report().command_output().unwrap().stderr(), b"no [masked]\n");
+    assert!(journal.recover().unwrap()[0].reason().contains("secret"));
+    assert!(!world.dir.join("checked").exists());
+    assert_eq!(call().name(), "done");
+    assert!(world.dir.join("checked").exists() && !journal_bytes(&world).contains("HUSH"));
+}

@@ -1,0 +1,184 @@
+//! The journal's files on a real disk: growth, the index, tears and damage.
+
+use std::fs;
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::PathBuf;
+
+use action_journal::{ErrorKind, Journal, Query};
+use serde_json::Value;
+
+use crate::support::{World, files_under, is_fresh, is_replay, op};
+
+fn with_operations(count: usize) -> World {
+    let world = World::new();
+    let journal = world.open();
+    std::thread::scope(|scope| {
+        for first in 0..8 {
+            let (world, journal) = (&world, &journal);
+            scope.spawn(move || {
+                (first..count)
+                    .step_by(8)
+                    .for_each(|n| assert!(is_fresh(&world.run(journal, op(&format!("op-{n}"))))))
+            });
+        }
+    });
+    world
+}
+
+fn segments(world: &World) -> Vec<PathBuf> {
+    files_under(&world.path().join("log"))
+        .into_iter()
+        .filter(|path| path.extension().is_some_and(|e| e == "log"))
+        .collect()
+}
+
+fn overwrite(path: &PathBuf, offset: usize, bytes: &[u8]) {
+    fs::File::options().write(true).open(path).unwrap().write_all_at(bytes, offset as u64).unwrap();
+}
+
+fn end_of(segment: &PathBuf) -> usize {
+    fs::read(segment).unwrap().iter().position(|&byte| byte == 0).unwrap()
+}
+
+#[test]
+fn every_operation_is_remembered_across_segments_with_or_without_the_index() {
+    let world = with_operations(5000);
+    let index = world.path().join("index.redb");
+    assert!(segments(&world).len() > 3 && index.exists());
+    for spoil in [
+        |_: &PathBuf| {},
+        |index: &PathBuf| fs::remove_file(index).unwrap(),
+        |index: &PathBuf| fs::write(index, "junk").unwrap(),
+    ] {
+        spoil(&index);
+        let journal = world.open();
+        assert!(
+            (0..5000).step_by(97).all(|n| is_replay(&world.run(&journal, op(&format!("op-{n}")))))
+        );
+    }
+    assert_eq!(world.effects().len(), 5000);
+    assert_eq!(world.inspector().history("op-97").unwrap().summary().replays(), 3);
+    assert!(fs::metadata(index).unwrap().len() > 100_000, "the index was not rebuilt");
+}
+
+/// A reader written from docs/format.md alone.
+#[test]
+fn log_is_json_lines_chained_as_documented() {
+    let world = with_operations(600);
+    let text: String = segments(&world)
+        .iter()
+        .map(|path| fs::read_to_string(path).unwrap().replace('\0', ""))
+        .collect();
+    let mut prev = "0".repeat(32);
+    for (line, seq) in text.lines().zip(1..) {
+        let record: Value = serde_json::from_str(line).unwrap();
+        let hash = blake3::hash(line[..line.rfind(r#","hash":"#).unwrap()].as_bytes()).to_hex()
+            [..32]
+            .to_owned();
+        assert_eq!(
+            (&record["seq"], &record["prev"], &record["hash"]),
+            (&seq.into(), &prev.into(), &hash.clone().into())
+        );
+        assert!(record["durable"].as_u64().unwrap() < seq);
+        prev = hash;
+    }
+    assert_eq!(text.lines().count(), 2 * 600 + 2 * segments(&world).len() - 1);
+}
+
+#[test]
+fn new_journal_is_small_private_and_ignored_by_git() {
+    let world = with_operations(1);
+    let files = files_under(&world.path());
+    assert!(files.iter().map(|path| fs::metadata(path).unwrap().len()).sum::<u64>() < 1 << 20);
+    assert!(
+        files.iter().chain([&world.path()]).all(|path| fs::metadata(path)
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o077
+            == 0)
+    );
+    assert_eq!(fs::read_to_string(world.path().join(".gitignore")).unwrap(), "*\n");
+}
+
+#[test]
+fn torn_tail_is_cut_and_kept_aside() {
+    let world = with_operations(3);
+    let segment = &segments(&world)[0];
+    overwrite(segment, end_of(segment), br#"{"seq":8,"durable":7,"pr"#);
+    assert_eq!(world.inspector().operations(&Query::new()).map(Result::unwrap).count(), 3);
+
+    assert!(is_fresh(&world.run(&world.open(), op("next"))));
+    let kept = files_under(&world.path().join("log/torn"));
+    assert_eq!(fs::read(&kept[0]).unwrap(), br#"{"seq":8,"durable":7,"pr"#);
+    assert_eq!(world.inspector().operations(&Query::new()).map(Result::unwrap).count(), 4);
+}
+
+#[test]
+fn zeros_in_the_middle_stop_new_effects_and_the_rest_can_be_read() {
+    let world = with_operations(100);
+    overwrite(&segments(&world)[0], 8192, &[0; 4096]);
+    let error = Journal::open(world.path()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Damaged);
+    assert!(error.to_string().contains("0000000001.log at offset"), "{error}");
+
+    let inspector = world.inspector();
+    let (readable, damage): (Vec<_>, Vec<_>) =
+        inspector.operations(&Query::new()).partition(Result::is_ok);
+    assert!(readable.len() > 80 && damage.len() == 1);
+    let last = inspector.history(readable.last().unwrap().as_ref().unwrap().id()).unwrap();
+    assert!(last.damage().is_some() && last.events().len() == 4);
+}
+
+#[test]
+fn damage_behind_the_index_stops_every_handle_once_met_until_the_file_is_put_back() {
+    let world = with_operations(600);
+    let segment = &segments(&world)[0];
+    let good = fs::read(segment).unwrap();
+    overwrite(segment, String::from_utf8_lossy(&good).find("\"op-7\"").unwrap(), b"X");
+
+    let journal = world.open();
+    for id in ["op-7", "new"] {
+        assert_eq!(journal.run(op(id), |_| world.act(id)).unwrap_err().kind(), ErrorKind::Damaged);
+    }
+    assert_eq!(Journal::open(world.path()).unwrap_err().kind(), ErrorKind::Damaged);
+    fs::write(segment, good).unwrap();
+    assert!(is_replay(&world.run(&world.open(), op("op-7"))));
+    assert_eq!(world.effects().len(), 600);
+}
+
+#[test]
+fn lost_log_is_never_taken_for_an_empty_one() {
+    let losses: [fn(&World); 4] = [
+        |world| fs::remove_dir_all(world.path().join("log")).unwrap(),
+        |world| fs::remove_file(&segments(world)[0]).unwrap(),
+        |world| fs::remove_file(segments(world).last().unwrap()).unwrap(),
+        |world| {
+            let last = segments(world).pop().unwrap();
+            overwrite(&last, end_of(&last) - 600, &[0; 600]);
+        },
+    ];
+    for lose in losses {
+        let world = with_operations(400);
+        lose(&world);
+        assert_eq!(Journal::open(world.path()).unwrap_err().kind(), ErrorKind::Damaged);
+    }
+}
+
+#[test]
+fn inspecting_changes_no_byte() {
+    let world = with_operations(400);
+    world.run_into_doubt(&world.open(), op("open"));
+    let snapshot = || {
+        files_under(&world.path())
+            .into_iter()
+            .map(|path| (fs::read(&path).unwrap(), path))
+            .collect::<Vec<_>>()
+    };
+    let before = snapshot();
+    let inspector = world.inspector();
+    assert_eq!(inspector.operations(&Query::new()).count(), 401);
+    assert_eq!(inspector.history("op-1").unwrap().events().len(), 4);
+    drop(inspector);
+    assert!(before == snapshot());
+}

@@ -1,0 +1,80 @@
+//! Several callers of one operation, timeouts and aborts.
+
+use std::sync::{Barrier, mpsc};
+use std::time::Duration;
+
+use action_journal::{AbortSignal, EffectError};
+
+use crate::support::{PATIENT, World, is_fresh, is_replay, op};
+
+#[test]
+fn threads_on_one_id_have_one_effect_and_all_get_its_result() {
+    let world = World::new();
+    let (handles, start) = ([world.open(), world.open()], Barrier::new(32));
+    let fresh = std::thread::scope(|scope| {
+        let call = |journal| {
+            start.wait();
+            let outcome = world.run(journal, op("a").wait(PATIENT));
+            assert_eq!(outcome.name(), "done");
+            is_fresh(&outcome)
+        };
+        let callers: Vec<_> =
+            handles.iter().cycle().take(32).map(|j| scope.spawn(move || call(j))).collect();
+        callers.into_iter().map(|caller| caller.join().unwrap()).filter(|fresh| *fresh).count()
+    });
+    assert_eq!((fresh, world.effects().len()), (1, 1));
+}
+
+#[test]
+fn timeout_ends_the_wait_and_not_the_attempt() {
+    let world = World::new();
+    let journal = world.open();
+    let ((release, released), inside) = (mpsc::channel(), world.clone());
+    let first = journal.run_with_timeout(op("a"), Duration::from_millis(10), move |_| {
+        inside.act(released.recv()?)
+    });
+    assert_eq!(first.unwrap().name(), "in_progress");
+    assert_eq!(world.run(&journal, op("a").wait(Duration::from_millis(30))).name(), "in_progress");
+
+    let abort = AbortSignal::new();
+    abort.abort();
+    assert_eq!(
+        world.run(&journal, op("a").wait(Duration::MAX).abort_on(&abort)).name(),
+        "in_progress"
+    );
+
+    release.send("late").unwrap();
+    assert!(is_replay(&world.run(&journal, op("a").wait(PATIENT))));
+    assert_eq!(world.effects(), ["late"]);
+}
+
+#[test]
+fn effect_may_use_the_journal_and_meets_its_own_id_as_in_progress() {
+    let world = World::new();
+    let journal = world.open();
+    let outer = journal.run(op("outer"), |_| {
+        Ok([op("inner"), op("outer")].map(|op| world.run(&journal, op).name().to_owned()))
+    });
+    assert!(outer.unwrap().message().ends_with(r#"["done","in_progress"]"#));
+    assert_eq!(world.effects(), ["inner"]);
+}
+
+#[test]
+fn abort_cancels_before_the_effect_and_after_that_the_effect_decides() {
+    let world = World::new();
+    let journal = world.open();
+    let abort = AbortSignal::new();
+    let finishes_anyway = journal.run(op("a").abort_on(&abort), |attempt| {
+        abort.abort();
+        if attempt.is_aborted() {
+            world.act("a")
+        } else {
+            Err(EffectError::not_applied("no abort seen"))
+        }
+    });
+    assert!(is_fresh(&finishes_anyway.unwrap()));
+    assert_eq!(world.run(&journal, op("b").abort_on(&abort)).name(), "cancelled");
+    assert_eq!(world.effects(), ["a"]);
+    assert!(is_fresh(&world.run(&journal, op("b"))));
+    assert_eq!(world.story("b"), "intent cancelled intent authorized executing done");
+}
