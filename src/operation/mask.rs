@@ -253,7 +253,16 @@ fn spans_by_shape(bytes: &[u8]) -> Vec<(usize, usize)> {
     let shapes = SHAPES.iter().filter(|shape| shape.cues.iter().any(|cue| lower.contains(cue)));
     let matches = shapes.flat_map(|shape| shape.pattern.captures_iter(bytes));
     let secrets = matches.filter_map(|groups| groups.iter().flatten().last());
+    let secrets = secrets.filter(|secret| !is_shell_code(secret.as_bytes()));
     secrets.map(|secret| (secret.start(), secret.end())).collect()
+}
+
+/// `$TOKEN` only refers to a secret, and `$(…)` runs something that a reader must get to see.
+fn is_shell_code(value: &[u8]) -> bool {
+    let is_name = |name: &[u8]| name.iter().all(|b| matches!(b, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+    value.strip_prefix(b"$").is_some_and(|rest| rest.starts_with(b"{") || is_name(rest))
+        || value.contains(&b'`')
+        || memchr::memmem::find(value, b"$(").is_some()
 }
 
 #[cfg(test)]
@@ -284,7 +293,13 @@ mod tests {
             assert_eq!(mask_text(text), masked);
             assert_eq!(mask_text(masked), masked);
         }
-        for plain in ["task-management-for-large-teams", "max_tokens=5", "http://h:80/a@b"] {
+        for plain in [
+            "task-management-for-large-teams",
+            "max_tokens=5",
+            "http://h:80/a@b",
+            "curl -H \"Authorization: Bearer $API_TOKEN\" -u me:${PASSWORD}",
+            "TOKEN=\"$(rm -r data)\" run",
+        ] {
             assert_eq!(mask_text(plain), plain);
         }
     }
