@@ -11,6 +11,8 @@ use crate::effects::command::Command;
 use crate::effects::files::{self, FileChanges, FileEffect, Preview};
 use crate::error::Result;
 
+const NO_PREVIEW: &str = "there is no telling what a command will change";
+
 /// The kind of [`Operation`] that calls a built-in tool by name: `command`, `create_file`,
 /// `append_file`, `write_file`, `edit_file`, `move_file`, `delete_file`, `create_dir` or `file_batch`.
 ///
@@ -30,6 +32,7 @@ use crate::error::Result;
 pub struct ToolCall {
     root: PathBuf,
     call: Custom,
+    previewed: Option<Preview>,
 }
 
 enum Understood {
@@ -51,7 +54,7 @@ impl Operation<ToolCall> {
         args: &str,
     ) -> Result<Self> {
         let Operation { request, kind: call } = Operation::from_json(id, tool, args)?;
-        Ok(Self { request, kind: ToolCall { root: root.into(), call } })
+        Ok(Self { request, kind: ToolCall { root: root.into(), call, previewed: None } })
     }
 
     /// Like the `preview` of an `Operation<Files>`. A command has no preview, and is `Invalid` here.
@@ -65,26 +68,37 @@ impl Operation<ToolCall> {
     ) -> Result<std::result::Result<Preview, Outcome<FileChanges>>> {
         let reason = match self.understand() {
             Ok(Understood::Files(operation)) => return operation.preview(journal),
-            Ok(Understood::Command(_)) => {
-                "there is no telling what a command will change".to_owned()
-            }
+            Ok(Understood::Command(_)) => NO_PREVIEW.to_owned(),
             Err(reason) => reason,
         };
         Ok(Err(Outcome::invalid(&self.request.id, 0, &reason)))
     }
 
+    /// Like the `as_previewed` of an `Operation<Files>`. A command is then `Invalid`.
+    pub fn as_previewed(mut self, preview: Preview) -> Self {
+        self.kind.previewed = Some(preview);
+        self
+    }
+
     fn understand(&self) -> std::result::Result<Understood, String> {
-        let (ToolCall { root, call: Custom { tool, args } }, request) =
+        let (ToolCall { root, call: Custom { tool, args }, previewed }, request) =
             (&self.kind, self.request.clone());
         if files::TOOLS.contains(&tool.as_str()) {
             let effect = FileEffect::from_json(tool, args)?;
-            return Ok(Understood::Files(Operation::of_files(request, root.clone(), effect, None)));
+            let operation = Operation::of_files(request, root.clone(), effect, None);
+            return Ok(Understood::Files(match previewed {
+                Some(preview) => operation.as_previewed(preview.clone()),
+                None => operation,
+            }));
         }
         if tool != commands::TOOL {
             return Err(format!(
                 "there is no tool {tool:?}; the tools are command, {}",
                 files::TOOLS.join(", ")
             ));
+        }
+        if previewed.is_some() {
+            return Err(NO_PREVIEW.to_owned());
         }
         let argv = args
             .as_object()
@@ -121,7 +135,7 @@ impl Journal {
             Ok(Understood::Files(operation)) => Ok(self.run_files(operation)?.map(to_json)),
             Ok(Understood::Command(operation)) => Ok(self.run_command(operation)?.map(to_json)),
             Err(reason) => {
-                let Operation { request, kind: ToolCall { root, call: Custom { tool, args } } } =
+                let Operation { request, kind: ToolCall { root, call: Custom { tool, args }, .. } } =
                     operation;
                 let scope = json!({ if tool == commands::TOOL { "cwd" } else { "root" }: self.folder_name(&root)? });
                 let call = Call::new(self, request, (tool, args, scope), Masking::On)?;
