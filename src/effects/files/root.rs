@@ -53,14 +53,17 @@ impl Root {
 
         // Some file systems fold case.
         let folded = |path: &Path| PathBuf::from(path.to_string_lossy().to_lowercase());
-        let name = folded(Path::new(real.file_name().unwrap_or_default()));
-        let name = name.to_string_lossy();
+        // A policy file may itself be a link, and a folder of that name would be in its way.
+        let below_root = real.strip_prefix(&self.path).into_iter().flatten();
+        let names: Vec<_> = (below_root.chain(Path::new(given).file_name()))
+            .map(|name| name.to_string_lossy().to_lowercase())
+            .collect();
+        let is_stage =
+            |name: &String| name.starts_with(STAGE_PREFIX) && name.ends_with(STAGE_SUFFIX);
         let why = match inside(&real) {
             _ if folded(&real).starts_with(folded(journal)) => "is part of the journal".to_owned(),
-            _ if name == POLICY_FILE => "is a policy file".to_owned(),
-            _ if name.starts_with(STAGE_PREFIX) && name.ends_with(STAGE_SUFFIX) => {
-                "is one of the journal's temporary files".to_owned()
-            }
+            _ if names.iter().any(|name| name == POLICY_FILE) => "is a policy file".to_owned(),
+            _ if names.iter().any(is_stage) => "is one of the journal's temporary files".to_owned(),
             Some(path) => return Ok(path),
             None if real.to_str().is_none() => "is not valid UTF-8".to_owned(),
             None => format!("is outside the root {:?}", self.path),
