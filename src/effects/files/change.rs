@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Content;
 
-/// What a file effect did, path by path. It is empty if the files were as wanted already.
+/// What a file effect did, path by path. It is empty if nothing needed changing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileChanges {
     pub(super) changes: Vec<FileChange>,

@@ -193,7 +193,17 @@ impl Planner<'_> {
     }
 
     fn write(&mut self, path: &str, content: &Bytes, expect: Option<&str>) -> Result<(), Refusal> {
-        let present = match self.original(path) {
+        if let Some(expect) = expect
+            && expect != self.hash(path)?.to_string()
+        {
+            return fail(path, "has changed since it was read, and was left alone");
+        }
+        // Even the same content is written: what is there may not be durable, and is not on record.
+        self.rewrite(path, Body::of_bytes(&content.0))
+    }
+
+    fn hash(&self, path: &str) -> Result<Digest, Refusal> {
+        Ok(match self.original(path) {
             Some((_, Content::File { blake3, .. })) => *blake3,
             _ => {
                 let mut hasher = blake3::Hasher::new();
@@ -202,21 +212,13 @@ impl Planner<'_> {
                     .or_fail("read", path)?;
                 hasher.finalize().into()
             }
-        };
-        if expect.is_some_and(|expect| expect != present.to_string()) {
-            return fail(path, "has changed since it was read, and was left alone");
-        }
-        if present == Digest::of(&content.0) {
-            return Ok(());
-        }
-        self.rewrite(path, Body::of_bytes(&content.0))
+        })
     }
 
     fn edit(&mut self, path: &str, old: &[u8], new: &[u8]) -> Result<(), Refusal> {
         let body = self.body(path)?;
         let find = |needle: &[u8]| body.find(self.sources(), needle).or_fail("read", path);
         let (count, hint) = match find(old)? {
-            (1, Some(_)) if old == new => return Ok(()),
             (1, Some(at)) => {
                 let (head, tail) = (body.slice(0..at), body.slice(at + old.len() as u64..u64::MAX));
                 return self.rewrite(path, head.then(Body::of_bytes(new)).then(tail));
