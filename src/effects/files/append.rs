@@ -5,6 +5,7 @@ use std::io;
 
 use super::Root;
 use super::object::Identity;
+use super::root::ancestors;
 use super::witness::Append;
 use crate::disk::{Access, File, Kind};
 use crate::effects::Evidence;
@@ -28,7 +29,7 @@ pub(super) fn prepare(root: &Root, path: &str, content: &Bytes) -> io::Result<Ap
     }
     // Otherwise a power cut could change what we are about to record, or take the file away.
     file.sync_all()?;
-    root.sync_parents([path])?;
+    root.sync_parents(ancestors(path).chain([path]))?;
     let (path, content) = (path.to_owned(), content.clone());
     Ok(Append {
         path,

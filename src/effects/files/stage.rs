@@ -146,8 +146,14 @@ impl Stager<'_> {
             .iter()
             .filter(|route| route.from.is_none())
             .filter_map(|route| route.via.as_deref());
-        // Otherwise a power cut could take a stage, which would look as if it had been published.
-        self.root.sync_parents(made).or_fail("sync the folders in", &self.root.path)?;
+        let relied_on = slots.iter().flat_map(|(path, slot)| {
+            ancestors(path).chain(slot.is_unchanged(path).then_some(path.as_str()))
+        });
+        // Otherwise a power cut could take a stage, which would look as if it had been published,
+        // or a folder that someone else has just made, with all that we put in it.
+        self.root
+            .sync_parents(made.chain(relied_on))
+            .or_fail("sync the folders in", &self.root.path)?;
         Ok(routes)
     }
 
