@@ -16,6 +16,7 @@ pub(crate) struct Object {
     #[serde(flatten)]
     pub(super) identity: Identity,
     /// Recorded for what is replaced or deleted, so that undoing can bring it back as it was.
+    /// Also for a replacement, if they differ from those of the file that it replaces.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) attributes: Option<Attributes>,
 }

@@ -129,7 +129,7 @@ impl Stager<'_> {
             let via = via_dir.and_then(|_| names.next());
             let original =
                 from.and_then(|from| slots[from].before.as_ref().map(|object| (from, object)));
-            let object = match (original, to, via) {
+            let mut object = match (original, to, via) {
                 (Some((from, object)), None, _) => self.keep(from, object)?,
                 (Some((_, object)), Some(_), _) => object.clone(),
                 (None, Some((path, Item::New { make, attributes })), Some(stage)) => {
@@ -139,6 +139,10 @@ impl Stager<'_> {
             };
             let to = to.map(|(path, _)| path);
             let replaces = replaces.zip(to).map(|(old, path)| self.keep(path, old)).transpose()?;
+            if from.is_none() {
+                let old = replaces.as_ref().and_then(|old| old.attributes.as_ref());
+                object.attributes.take_if(|new| old.is_none_or(|old| old == new));
+            }
             let [from, to] = [from, to].map(|path| path.map(str::to_owned));
             routes.push(Route { object, from, via: via.cloned(), to, replaces });
         }
@@ -185,12 +189,13 @@ impl Stager<'_> {
                 (Content::File { blake3: hash.into(), bytes }, Some(file))
             }
         };
-        if let Some(file) = file {
-            attributes.map_or(Ok(()), |attributes| attributes.give_to(&*file))?;
+        if let Some(file) = &file {
+            attributes.map_or(Ok(()), |attributes| attributes.give_to(&**file))?;
             file.sync_all()?; // Otherwise a power cut could leave the published name empty.
         }
         let stat = dir.stat(name)?.ok_or(io::ErrorKind::NotFound)?;
-        Ok(Object { content, identity: Identity::of(&stat), attributes: None })
+        let attributes = file.as_deref().map(Attributes::read).transpose()?;
+        Ok(Object { content, identity: Identity::of(&stat), attributes })
     }
 
     /// Copies what is about to be replaced or deleted into the journal.

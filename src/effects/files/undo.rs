@@ -52,6 +52,11 @@ impl Planner<'_> {
             }
             match (&route.from, &route.replaces) {
                 (Some(from), _) => returning.push((from, self.take(to)?)),
+                // It was another file that took the path, as by a delete and then a create.
+                (None, Some(old)) if route.object.attributes.is_some() => {
+                    self.take(to)?;
+                    returning.push((to, remade(old)));
+                }
                 (None, Some(Object { content: Content::File { blake3, bytes }, .. })) => {
                     self.rewrite(to, Body::of_blob(*blake3, *bytes))?;
                 }
