@@ -60,7 +60,7 @@ pub(super) enum Make {
 
 pub(super) struct Planner<'a> {
     pub(super) root: &'a Root,
-    journal: &'a Path,
+    pub(super) journal: &'a Path,
     pub(super) slots: Slots,
 }
 
@@ -247,7 +247,7 @@ impl Planner<'_> {
         )
     }
 
-    pub(super) fn resolve(&self, given: &str, follow_last: bool) -> Result<String, Refusal> {
+    fn resolve(&self, given: &str, follow_last: bool) -> Result<String, Refusal> {
         self.root.resolve(given, follow_last, self.journal, |path| {
             // What lies below a path that has changed is no longer what the disk shows there.
             let changed =

@@ -12,9 +12,8 @@ const CHANGED: &str = "has changed since, and was left alone";
 impl Planner<'_> {
     pub(super) fn undo(&mut self, witness: &FileWitness) -> Result<(), Refusal> {
         for path in witness.paths() {
-            if self.resolve(path, false)? != path {
-                return fail(path, "now lies behind a link");
-            }
+            // Only to see that it is allowed. A link that has appeared on the way is not followed.
+            self.root.resolve(path, false, self.journal, |_| Some(None))?;
         }
         match &witness.method {
             Method::Append(append) => self.undo_append(append),
