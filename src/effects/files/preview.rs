@@ -102,8 +102,14 @@ fn diff(
     if old.contains(&0) || new.contains(&0) {
         return Ok(summary("binary"));
     }
-    let (old, new) = (String::from_utf8_lossy(&old), String::from_utf8_lossy(&new));
+    let (old, new) = (as_text(&old), as_text(&new));
     let lines =
         similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&*old, &*new);
     Ok(format!("{header}{}", lines.unified_diff()))
+}
+
+/// Bytes that are not UTF-8 become `\xNN`, so that a change from one to another shows.
+fn as_text(bytes: &[u8]) -> String {
+    let chunks = bytes.utf8_chunks();
+    chunks.map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
 }
