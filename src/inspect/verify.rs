@@ -1,8 +1,8 @@
 //! Checks the log's chain, and then the disk against the log.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 use serde::Serialize;
 
@@ -92,16 +92,11 @@ impl Inspector {
 
     fn verify_paths_of(&self, only: Option<&OperationId>) -> Result<Verification> {
         let mut verification = Verification { paths: 0, mismatches: Vec::new() };
-        // Paths are absolute and free of links, so a link that has appeared on the way is a change.
-        let top = Root::open(&self.disk, "/")
-            .map_err(|error| crate::Error::io("open", Path::new("/"), error))?;
         for (path, Belief { expected, last, .. }) in
             self.beliefs(only)?.0.into_iter().filter(|(_, b)| b.wanted)
         {
             verification.paths += 1;
-            let (kind, what) = match expected
-                .check(&top, path.to_string_lossy().trim_start_matches('/'))
-            {
+            let (kind, what) = match self.check(&expected, &path) {
                 Ok(Found::AsExpected) => continue,
                 Ok(Found::Missing) => {
                     (MismatchKind::Missing, format!("is missing, although {last} put it there"))
@@ -120,6 +115,17 @@ impl Inspector {
             verification.mismatches.push(Mismatch { path, kind, id: last, message });
         }
         Ok(verification)
+    }
+
+    /// `path` was free of links, so a link that has appeared on the way is a change.
+    fn check(&self, expected: &Expected, path: &Path) -> io::Result<Found> {
+        // From as near as possible: a folder higher up may let us through, but not be opened.
+        let nearest = path.ancestors().skip(1).find_map(|folder| {
+            self.disk.real_path(folder).ok().filter(|real| real == folder)?;
+            Some((Root::open(&self.disk, folder.to_str()?).ok()?, path.strip_prefix(folder).ok()?))
+        });
+        let (folder, rest) = nearest.ok_or(io::ErrorKind::PermissionDenied)?;
+        expected.check(&folder, &rest.to_string_lossy())
     }
 
     fn beliefs(&self, only: Option<&OperationId>) -> Result<Beliefs> {

@@ -1,5 +1,6 @@
 //! What a path should hold by the journal's account, and whether it does.
 
+use std::collections::HashSet;
 use std::io;
 
 use super::object::Content;
@@ -62,7 +63,14 @@ impl Expected {
 
     /// The paths at which `effect`, had it not been refused, would have made a file.
     pub(crate) fn if_refused(effect: &FileEffect) -> impl Iterator<Item = (&str, Self)> {
-        effect.steps.iter().filter_map(|step| match step {
+        // A path that an earlier step names may have been there all along.
+        let mut named = HashSet::new();
+        let is_first = move |step: &&Step| {
+            let before = named.len();
+            named.extend(step.paths().into_iter().map(str::to_owned));
+            named.len() > before
+        };
+        effect.steps.iter().filter(is_first).filter_map(|step| match step {
             Step::Create { path, .. } => Some((path.as_str(), Self(Expectation::Refused(None)))),
             Step::Write { path, content, expect: None } => {
                 let content =
