@@ -154,15 +154,16 @@ impl Inspector {
                     Event::Superseded { .. } => {
                         started.remove(id).into_iter().for_each(|w| beliefs.forget(&w))
                     }
-                    Event::Done { result, .. } => {
-                        if let Some(witness) = started.remove(id) {
-                            beliefs.apply(
-                                &witness.corrected_by(&*self.store, result.as_ref())?,
-                                id,
-                                wanted,
-                            );
+                    Event::Done { result, .. } => match started.remove(id) {
+                        Some(witness) if witness.is_unplaced(result.as_ref()) => {
+                            beliefs.forget(&witness)
                         }
-                    }
+                        Some(witness) => {
+                            let witness = witness.corrected_by(&*self.store, result.as_ref())?;
+                            beliefs.apply(&witness, id, wanted);
+                        }
+                        None => {}
+                    },
                     Event::Failed { .. } => drop(started.remove(id)),
                     _ => {}
                 }

@@ -104,6 +104,9 @@ impl Journal {
         let witness = witness
             .ok_or_else(|| cannot("it is not a file effect"))?
             .corrected_by(self.store(), result.as_ref())?;
+        if witness.is_unplaced(result.as_ref()) {
+            return Err(cannot("it is not known where in the file its bytes went"));
+        }
         request.id = undo_id(&target);
         let (root, args) = (witness.root.clone(), json!({ "op": target.as_str() }));
         let call =

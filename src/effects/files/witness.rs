@@ -102,6 +102,12 @@ impl FileWitness {
         store.get(witness).map(Some)
     }
 
+    /// Whether it is an append whose bytes were never found, as when a person has settled it. What
+    /// is at its offset may be another's.
+    pub(crate) fn is_unplaced(&self, result: Option<&Payload>) -> bool {
+        matches!(self.method, Method::Append(_)) && result.is_none()
+    }
+
     /// An outside writer may have got in before an append. Its result says where our bytes went.
     pub(crate) fn corrected_by(
         mut self,
