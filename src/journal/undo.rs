@@ -172,9 +172,13 @@ impl Journal {
             ));
         }
         let undos: HashSet<_> = ran.keys().map(undo_id).collect();
-        let mut ran: Vec<_> = ran.into_iter().filter(|(id, _)| !undos.contains(id)).collect();
-        ran.sort_unstable_by_key(|(_, order)| std::cmp::Reverse(*order));
-        Ok(ran.into_iter().map(|(id, _)| id).collect())
+        let mut ids: Vec<_> = ran.keys().filter(|id| !undos.contains(id)).cloned().collect();
+        // A change that was undone and put back dates from when it was put back.
+        ids.sort_by_cached_key(|id| {
+            let redos = std::iter::successors(Some(id.clone()), |id| Some(undo_id(&undo_id(id))));
+            std::cmp::Reverse(redos.map_while(|id| ran.get(&id)).max())
+        });
+        Ok(ids)
     }
 
     /// The operation's standing, after recovering it if it is an interrupted file effect.
