@@ -12,8 +12,9 @@ const CHANGED: &str = "has changed since, and was left alone";
 impl Planner<'_> {
     pub(super) fn undo(&mut self, witness: &FileWitness) -> Result<(), Refusal> {
         for path in witness.paths() {
-            // Only to see that it is allowed. A link that has appeared on the way is not followed.
-            self.root.resolve(path, false, self.journal, |_| Some(None))?;
+            // Only to see that it is allowed. Below the root, no link will be followed.
+            let no_link_below_root = |path: &str| (!path.is_empty()).then_some(None);
+            self.root.resolve(path, false, self.journal, no_link_below_root)?;
         }
         match &witness.method {
             Method::Append(append) => self.undo_append(append),
