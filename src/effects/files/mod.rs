@@ -66,5 +66,6 @@ impl<T> OrFail<T> for io::Result<T> {
 }
 
 fn fail<T>(path: &str, what: impl std::fmt::Display) -> Result<T, Refusal> {
+    let path = if path.is_empty() { "." } else { path };
     Err(Refusal::Failed(format!("{path:?} {what}")))
 }
