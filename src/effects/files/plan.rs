@@ -100,6 +100,7 @@ impl Plan {
                 }
             }
         }
+        planner.check_distinct()?;
         Ok(Self::Renames(planner.slots))
     }
 
@@ -190,6 +191,23 @@ impl Planner<'_> {
                 self.put(&paths[1], item)
             }
         }
+    }
+
+    /// Recovery cannot tell before from after at a path that holds the same file at both times.
+    fn check_distinct(&self) -> Result<(), Refusal> {
+        let identity = |path: &str| self.slots[path].before.as_ref().map(|found| found.identity);
+        for path in self.slots.keys() {
+            if let Some((origin, _)) = self.original(path)
+                && origin != path
+                && identity(origin) == identity(path)
+            {
+                return fail(
+                    origin,
+                    format_args!("cannot take the place of its hard link {path:?}"),
+                );
+            }
+        }
+        Ok(())
     }
 
     fn write(&mut self, path: &str, content: &Bytes, expect: Option<&str>) -> Result<(), Refusal> {
