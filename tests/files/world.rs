@@ -1,0 +1,124 @@
+//! A root and a journal side by side in a temporary folder.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use action_journal::{
+    FileChanges, FileEffect, Files, Inspector, Journal, MismatchKind, Operation, Outcome,
+};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::tree::{Tree, plant, survey, tree};
+
+pub(crate) struct World {
+    pub(crate) journal: Journal,
+    pub(crate) root: PathBuf,
+    /// The folder above the root, free of links.
+    pub(crate) top: PathBuf,
+    _dir: TempDir,
+}
+
+impl World {
+    pub(crate) fn with(entries: &[&str]) -> Self {
+        Self::of(&tree(entries))
+    }
+
+    pub(crate) fn of(tree: &Tree) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let top = dir.path().canonicalize().unwrap();
+        let root = top.join("ws");
+        plant(&root, tree);
+        Self { journal: Journal::open(top.join("journal")).unwrap(), root, top, _dir: dir }
+    }
+
+    pub(crate) fn path(&self, path: &str) -> PathBuf {
+        self.root.join(path)
+    }
+
+    /// Saves a file as a person would, without the journal.
+    pub(crate) fn save(&self, path: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.path(path), content).unwrap();
+    }
+
+    pub(crate) fn mode(&self, path: &str) -> u32 {
+        fs::metadata(self.path(path)).unwrap().permissions().mode() & 0o7777
+    }
+
+    pub(crate) fn set_mode(&self, path: &str, mode: u32) {
+        fs::set_permissions(self.path(path), fs::Permissions::from_mode(mode)).unwrap();
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_holds(&self, entries: &[&str]) {
+        assert_eq!(survey(&self.root), tree(entries));
+    }
+
+    pub(crate) fn operation(&self, id: &str, effect: FileEffect) -> Operation<Files> {
+        Operation::files(id, &self.root, effect).unwrap()
+    }
+
+    pub(crate) fn run(&self, id: &str, effect: FileEffect) -> Outcome<FileChanges> {
+        self.journal.run_files(self.operation(id, effect)).unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn apply(&self, id: &str, effect: FileEffect) -> FileChanges {
+        done(self.run(id, effect))
+    }
+
+    pub(crate) fn undo(&self, id: &str) -> Outcome<FileChanges> {
+        self.journal.undo(Operation::undo(id).unwrap()).unwrap()
+    }
+
+    pub(crate) fn inspector(&self) -> Inspector {
+        Inspector::open(self.journal.path()).unwrap()
+    }
+
+    /// What `verify` finds, with paths relative to the root.
+    pub(crate) fn mismatches(&self) -> Vec<(String, MismatchKind)> {
+        let found = self.inspector().verify().unwrap();
+        let relative = |path: &std::path::Path| {
+            path.strip_prefix(&self.root).unwrap_or(path).display().to_string()
+        };
+        found.mismatches().iter().map(|one| (relative(one.path()), one.kind())).collect()
+    }
+
+    pub(crate) fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_journal"));
+        command.env("ACTION_JOURNAL", self.journal.path()).env("XDG_CONFIG_HOME", &self.top);
+        command.current_dir(&self.root).args(args);
+        command
+    }
+
+    /// The exit code and standard output of `journal ARGS`.
+    pub(crate) fn cli(&self, args: &[&str]) -> (i32, String) {
+        let Output { status, stdout, .. } = self.command(args).output().unwrap();
+        (status.code().unwrap(), String::from_utf8(stdout).unwrap())
+    }
+
+    pub(crate) fn call(&self, id: &str, tool: &str, args: Value) -> (i32, Value) {
+        let (code, printed) = self.cli(&["--json", "call", "--id", id, tool, &args.to_string()]);
+        (code, serde_json::from_str(&printed).unwrap())
+    }
+}
+
+#[track_caller]
+pub(crate) fn done<T>(outcome: Outcome<T>) -> T {
+    match outcome {
+        Outcome::Done(done) => done.into_value().unwrap(),
+        other => panic!("{}", other.message()),
+    }
+}
+
+#[track_caller]
+pub(crate) fn assert_refused<T>(outcome: Outcome<T>, name: &str, saying: &str) {
+    let message = outcome.message();
+    assert!(outcome.name() == name && message.contains(saying), "{}: {message}", outcome.name());
+}
+
+pub(crate) fn blake3(content: &str) -> String {
+    blake3::hash(content.as_bytes()).to_string()
+}
