@@ -1,0 +1,90 @@
+//! The calls that are cut short.
+
+use serde_json::{Value, json};
+
+/// Each call starts from this, unless it is an undo.
+pub(crate) const START: &[&str] = &["a=one", "b=two", "c=three"];
+
+pub(crate) struct Case {
+    pub(crate) name: &'static str,
+    /// Commands that run undisturbed first. With none, the call makes the journal.
+    pub(crate) setup: Vec<Vec<String>>,
+    pub(crate) id: &'static str,
+    pub(crate) command: Vec<String>,
+    pub(crate) after: &'static [&'static str],
+}
+
+fn call(id: &str, tool: &str, args: Value) -> Vec<String> {
+    ["call", "--id", id, tool, &args.to_string()].map(str::to_owned).into()
+}
+
+pub(crate) fn case(name: &'static str, tool: &str, args: Value, after: &'static [&str]) -> Case {
+    let setup = vec![call("earlier", "create_dir", json!({"path": "."}))];
+    Case { name, setup, id: "op", command: call("op", tool, args), after }
+}
+
+fn undo(name: &'static str, of: Case) -> Case {
+    let command = vec!["undo".to_owned(), "op".to_owned()];
+    Case { name, setup: vec![of.command], id: "undo:op", command, after: START }
+}
+
+fn first_use(name: &'static str, of: Case) -> Case {
+    Case { name, setup: Vec::new(), ..of }
+}
+
+pub(crate) fn create() -> Case {
+    let args = json!({"path": "d/new", "content": "x"});
+    case("create_file", "create_file", args, &["a=one", "b=two", "c=three", "d/", "d/new=x"])
+}
+
+fn append() -> Case {
+    let args = json!({"path": "a", "content": "+"});
+    case("append_file", "append_file", args, &["a=one+", "b=two", "c=three"])
+}
+
+pub(crate) fn patch() -> Case {
+    let steps = json!({"steps": [
+        {"tool": "edit_file", "args": {"path": "a", "old": "n", "new": "nn"}},
+        {"tool": "delete_file", "args": {"path": "b"}},
+        {"tool": "move_file", "args": {"from": "c", "to": "d"}},
+    ]});
+    case("three-step batch", "file_batch", steps, &["a=onne", "d=three"])
+}
+
+/// Two files trade places, and a third goes into a folder that takes its name.
+fn shuffle() -> Case {
+    let moves = [("a", "t"), ("b", "a"), ("t", "b"), ("c", "c/c")];
+    let steps =
+        moves.map(|(from, to)| json!({"tool": "move_file", "args": {"from": from, "to": to}}));
+    case("shuffle", "file_batch", json!({"steps": steps}), &["a=two", "b=one", "c/", "c/c=three"])
+}
+
+pub(crate) fn all() -> Vec<Case> {
+    let tool = |tool, args, after| case(tool, tool, args, after);
+    vec![
+        create(),
+        append(),
+        first_use("create_file, new journal", create()),
+        first_use("append_file, new journal", append()),
+        case(
+            "append_file, new file",
+            "append_file",
+            json!({"path": "d", "content": "+"}),
+            &["a=one", "b=two", "c=three", "d=+"],
+        ),
+        tool("write_file", json!({"path": "a", "content": "x"}), &["a=x", "b=two", "c=three"]),
+        tool(
+            "edit_file",
+            json!({"path": "a", "old": "o", "new": "oo"}),
+            &["a=oone", "b=two", "c=three"],
+        ),
+        tool("move_file", json!({"from": "a", "to": "d"}), &["b=two", "c=three", "d=one"]),
+        tool("delete_file", json!({"path": "a"}), &["b=two", "c=three"]),
+        tool("create_dir", json!({"path": "d/e"}), &["a=one", "b=two", "c=three", "d/", "d/e/"]),
+        patch(),
+        shuffle(),
+        undo("undo of the batch", patch()),
+        undo("undo of the shuffle", shuffle()),
+        undo("undo of an append", append()),
+    ]
+}

@@ -1,0 +1,54 @@
+//! A disk that is full, or that fails, at any point.
+
+use crate::cases;
+use crate::scene::{Scene, points};
+use crate::tree::{survey, tree};
+
+fn fail_each_point(error: &str, when: &str) {
+    for case in cases::all() {
+        let mut points = points(&case);
+        // Removing a name needs no space, and has a test of its own.
+        points.retain(|point| point.call != "unlinkat");
+        for point in &points {
+            let mut scene = Scene::new(&case);
+            let output = scene.fail(point, error, when);
+            let is_done = scene.recover();
+            let agrees = match output.status.code() {
+                Some(0) => is_done,
+                Some(1) => !is_done,
+                code => matches!(code, Some(6 | 8)),
+            };
+            assert!(agrees, "{}: {output:?}", scene.story());
+            scene.repeat();
+        }
+        println!("{}: {} points of {error}", case.name, points.len());
+    }
+}
+
+#[test]
+fn disk_that_stays_full_leaves_the_files_whole_and_the_journal_agrees() {
+    fail_each_point("ENOSPC", "+");
+}
+
+#[test]
+fn disk_that_fails_once_leaves_the_files_whole_and_the_journal_agrees() {
+    fail_each_point("EIO", "");
+}
+
+#[test]
+fn temporary_file_that_cannot_be_removed_is_named_and_the_outcome_stands() {
+    let (case, mut strays) = (cases::patch(), 0);
+    for point in points(&case).iter().filter(|point| point.call == "unlinkat") {
+        let mut scene = Scene::new(&case);
+        let output = scene.fail(point, "EIO", "");
+        let mut found = survey(&scene.root);
+        for name in found.clone().into_keys().filter(|name| name.starts_with(".journal-")) {
+            found.remove(&name);
+            assert!(String::from_utf8_lossy(&output.stderr).contains(&name), "{output:?}");
+            strays += 1;
+        }
+        let expected = if output.status.success() { case.after } else { cases::START };
+        assert_eq!(found, tree(expected), "{}", scene.story());
+    }
+    assert!(strays > 0);
+}

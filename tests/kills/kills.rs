@@ -1,0 +1,94 @@
+//! A process that dies at any point.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use crate::cases::{self, Case};
+use crate::scene::{Point, Scene, points};
+use crate::tree::{survey, tree};
+
+fn killed<'a>(case: &'a Case, point: &Point) -> Scene<'a> {
+    let mut scene = Scene::new(case);
+    scene.kill(point, &case.command);
+    scene
+}
+
+#[test]
+fn killed_call_that_is_repeated_takes_effect_exactly_once() {
+    for case in cases::all() {
+        let points = points(&case);
+        points.iter().for_each(|point| killed(&case, point).repeat());
+        println!("{}: {} kills, then a repeat", case.name, points.len());
+    }
+}
+
+#[test]
+fn killed_call_is_recovered_wholly_applied_or_wholly_not() {
+    for case in cases::all() {
+        let points = points(&case);
+        let ends: BTreeSet<_> = points.iter().map(|point| killed(&case, point).recover()).collect();
+        assert_eq!(ends, [false, true].into(), "{}", case.name);
+        println!("{}: {} kills, then recovery", case.name, points.len());
+    }
+}
+
+/// The first kill comes just before each change of name. Those between leave the same files.
+#[test]
+fn recovery_that_is_killed_is_finished_by_the_next() {
+    for case in cases::all().iter().filter(|case| !case.setup.is_empty()) {
+        let mut pairs = 0;
+        let is_telling = |point: &Point| match &*point.call {
+            "renameat2" | "unlinkat" => true,
+            // An append changes no name.
+            call => case.name == "append_file" && matches!(call, "write" | "fdatasync"),
+        };
+        for first in points(case).into_iter().filter(is_telling) {
+            let undisturbed = killed(case, &first).recover();
+            for second in killed(case, &first).points(&["recover"]) {
+                let mut scene = killed(case, &first);
+                scene.kill(&second, &["recover"]);
+                assert_eq!(scene.recover(), undisturbed, "{}", scene.story());
+                pairs += 1;
+            }
+        }
+        assert!(pairs > 0, "{}", case.name);
+        println!("{}: {pairs} kills of recovery", case.name);
+    }
+}
+
+fn half_a_patch(case: &Case, renames_made: usize) -> Scene<'_> {
+    killed(case, &Point { call: "renameat2".to_owned(), nth: renames_made + 1 })
+}
+
+#[test]
+fn half_a_patch_that_cannot_go_forward_goes_back_through_any_kill() {
+    let case = cases::patch();
+    let blocked = || {
+        let scene = half_a_patch(&case, 2);
+        fs::write(scene.root.join("d"), "person").unwrap();
+        scene
+    };
+    for point in blocked().points(&["recover"]) {
+        let mut scene = blocked();
+        scene.kill(&point, &["recover"]);
+        scene.succeed(&["recover"]);
+        let expected = tree(&["a=one", "b=two", "c=three", "d=person"]);
+        assert_eq!(survey(&scene.root), expected, "{}", scene.story());
+    }
+}
+
+#[test]
+fn half_a_patch_that_can_go_neither_way_is_unknown_and_names_each_path() {
+    let case = cases::patch();
+    let scene = half_a_patch(&case, 2);
+    for path in ["a", "d"] {
+        fs::write(scene.root.join(path), "person").unwrap();
+    }
+    let output = scene.run(&["recover"]);
+    let printed = String::from_utf8(output.stdout).unwrap();
+    assert_eq!(output.status.code(), Some(6));
+    assert!(["\"a\"", "\"b\"", "\"d\""].iter().all(|path| printed.contains(path)), "{printed}");
+    for path in ["a", "d"] {
+        assert_eq!(fs::read_to_string(scene.root.join(path)).unwrap(), "person");
+    }
+}

@@ -1,0 +1,29 @@
+//! A kill leaves the page cache whole, so what a power cut needs is read from the trace.
+
+use std::fs;
+
+use crate::cases;
+use crate::scene::Scene;
+
+/// Whoever made the folders may not have synced them, and a power cut would take the file along.
+#[test]
+fn every_folder_on_the_way_is_synced_before_done() {
+    let case = cases::patch();
+    for (tool, args) in [
+        ("create_file", r#"{"path": "d/e/new", "content": ""}"#),
+        ("append_file", r#"{"path": "d/e/log", "content": "+"}"#),
+        ("write_file", r#"{"path": "d/e/log", "content": "same"}"#),
+        ("move_file", r#"{"from": "a", "to": "d/e/a"}"#),
+        ("create_dir", r#"{"path": "d/e/f"}"#),
+    ] {
+        let scene = Scene::new(&case);
+        fs::create_dir_all(scene.root.join("d/e/f")).unwrap();
+        fs::write(scene.root.join("d/e/log"), "same").unwrap();
+        let (output, trace) =
+            scene.trace(&["-y", "-e", "trace=fsync"], &["call", "--id", "op", tool, args]);
+        assert!(output.status.success());
+        for folder in ["ws", "ws/d", "ws/d/e"] {
+            assert!(trace.contains(&format!("/{folder}>)")), "{tool} skips {folder}:\n{trace}");
+        }
+    }
+}
