@@ -50,7 +50,11 @@ mod wait;
 
 mod operation;
 
+mod policy;
+
 mod disk;
+
+mod policy_files;
 
 mod store;
 
@@ -72,6 +76,7 @@ pub use journal::{
     Reconciler, Recovered, Report, Resolution, ToolCall, Undo, Undone, Verdict,
 };
 pub use operation::{Difference, State};
+pub use policy::{Decision, Mode, Permission, Policy};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

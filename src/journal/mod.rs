@@ -4,6 +4,7 @@ mod attempt;
 mod call;
 mod commands;
 mod custom;
+mod explain;
 mod files;
 mod ledger;
 mod open;

@@ -30,8 +30,8 @@ const NO_PREVIEW: &str = "there is no telling what a command will change";
 /// ```
 #[derive(Clone, Debug)]
 pub struct ToolCall {
-    root: PathBuf,
-    call: Custom,
+    pub(super) root: PathBuf,
+    pub(super) call: Custom,
     previewed: Option<Preview>,
 }
 

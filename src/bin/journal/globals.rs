@@ -4,7 +4,7 @@ use std::io::Read as _;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use action_journal::{Inspector, Journal, OpenOptions, Operation};
+use action_journal::{Inspector, Journal, Mode, OpenOptions, Operation, Policy};
 use anyhow::Result;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
@@ -24,6 +24,14 @@ pub(crate) struct Globals {
     /// The folder that files stay inside and commands run in [default: the current one]
     #[arg(long, global = true, value_name = "DIR")]
     root: Option<PathBuf>,
+
+    /// A policy file for this call, nearer than the user's, the project's and the system's
+    #[arg(long, global = true, value_name = "FILE")]
+    policy: Option<PathBuf>,
+
+    /// What to do where no rule matches: default, plan, accept_edits, bypass or dont_ask
+    #[arg(long, global = true, value_name = "MODE")]
+    mode: Option<Mode>,
 
     /// The conversation or run that is calling; for `inspect` and `undo`, the one to select
     #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
@@ -57,6 +65,15 @@ impl Globals {
 
     pub(crate) fn root(&self) -> PathBuf {
         self.root.clone().unwrap_or_else(|| ".".into())
+    }
+
+    /// `None` if there is no policy file and no `--mode`: then the caller is the authority.
+    pub(crate) fn policy(&self) -> Result<Option<Policy>> {
+        let policy = Policy::load(self.root(), self.policy.as_deref())?;
+        Ok(match self.mode {
+            Some(mode) => Some(policy.unwrap_or_default().with_mode(mode)),
+            None => policy,
+        })
     }
 
     /// For the subcommands that record something new.

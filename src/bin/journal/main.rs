@@ -5,6 +5,7 @@ mod exit;
 mod globals;
 mod inspect;
 mod outcome;
+mod policy;
 mod recover;
 mod resolve;
 mod run;
@@ -51,6 +52,7 @@ enum Command {
     Resolve(resolve::Resolve),
     Undo(undo::Undo),
     Verify(verify::Verify),
+    Policy(policy::PolicyCommand),
 }
 
 fn main() -> ExitCode {
@@ -64,6 +66,7 @@ fn main() -> ExitCode {
         Command::Resolve(resolve) => resolve.execute(&globals),
         Command::Undo(undo) => undo.execute(&globals),
         Command::Verify(verify) => verify.execute(&globals),
+        Command::Policy(policy) => policy.execute(&globals),
     };
     ExitCode::from(result.unwrap_or_else(|error| exit::report(&error)) as u8)
 }

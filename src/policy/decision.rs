@@ -1,0 +1,244 @@
+//! The answer of a policy, with its grounds. It is stored in the log, so its JSON is a format.
+
+use std::fmt::{self, Write as _};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::layer::Origin;
+use crate::operation::mask_text;
+
+// In bytes of JSON. Together they keep a decision under 8 KiB.
+pub(super) const MAX_ID_BYTES: usize = 128;
+const MAX_FILE_BYTES: usize = 512;
+const MAX_TEXT_BYTES: usize = 1024;
+const MOST_BEATEN: usize = 6;
+
+/// What a policy says of a call. They are ordered from the loosest to the strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Permission {
+    /// The call may run.
+    Allow,
+    /// The call may run once a person approves it.
+    Ask,
+    /// The call may not run.
+    Deny,
+}
+
+/// What kind of thing decided.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Basis {
+    /// A built-in protection.
+    Protection,
+    /// The mode, or a list of tools.
+    Settings,
+    Rule,
+}
+
+/// A [`Permission`] and its grounds: the rule, where it was written, and the rules that it beat.
+///
+/// It displays as one line. Secrets in it are masked, and long text is cut.
+///
+/// ```
+/// use action_journal::{Operation, Permission, Policy};
+/// # let (dir, root) = (tempfile::tempdir()?, tempfile::tempdir()?);
+///
+/// let policy = Policy::parse("[[rule]]\nid = 'no-rm'\ndecision = 'deny'\ncommand = 'rm *'")?;
+/// let args = r#"{"argv": ["sh", "-c", "make && rm -r build"]}"#;
+/// let call = Operation::tool_call("clean:1", root.path(), "command", args)?;
+/// let decision = call.explain(&policy, dir.path())?;
+/// assert_eq!(decision.permission(), Permission::Deny);
+/// assert_eq!((decision.rule(), decision.part()), (Some("no-rm"), Some("rm -r build")));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Decision {
+    decision: Permission,
+    basis: Basis,
+    rule: Option<String>,
+    source: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    file: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    line: Option<u32>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    reason: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    part: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    beaten: Vec<Decision>,
+}
+
+impl Decision {
+    /// Allow, ask or deny.
+    pub fn permission(&self) -> Permission {
+        self.decision
+    }
+
+    /// The `id` of the rule that decided, or its place in its file (`#3`) if it has none. `None`
+    /// if a setting or a built-in protection decided.
+    pub fn rule(&self) -> Option<&str> {
+        self.rule.as_deref()
+    }
+
+    /// Where the rule or the setting came from: `session`, `user`, `project`, `system`, or
+    /// `built_in` for a default or a protection.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// The policy file that has the rule or the setting, if a file does.
+    pub fn file(&self) -> Option<&Path> {
+        self.file.as_deref().map(Path::new)
+    }
+
+    /// The line at which the rule or the setting starts, counted from 1.
+    pub fn line(&self) -> Option<u32> {
+        self.line
+    }
+
+    /// Why, for a person or a model. It is the rule's own `reason` where it has one.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    /// The part of the call that decided: one simple command, one path or one step. `None` if the
+    /// call was judged as a whole.
+    pub fn part(&self) -> Option<&str> {
+        self.part.as_deref()
+    }
+
+    /// The other rules that matched that part, six at most, each as the decision that it would have
+    /// made, without a reason. Those that disagree come first.
+    pub fn beaten(&self) -> &[Decision] {
+        &self.beaten
+    }
+
+    pub(crate) fn basis(&self) -> Basis {
+        self.basis
+    }
+
+    /// Masks the text that came from the call.
+    pub(crate) fn masked_by(self, mask: impl Fn(&str) -> String) -> Self {
+        let part = self.part.as_deref().map(|part| cut(&mask(part), MAX_TEXT_BYTES));
+        Self { reason: cut(&mask(&self.reason), MAX_TEXT_BYTES), part, ..self }
+    }
+
+    pub(super) fn new(
+        decision: Permission,
+        basis: Basis,
+        origin: &Origin,
+        reason: impl Into<String>,
+    ) -> Self {
+        Self {
+            decision,
+            basis,
+            rule: None,
+            source: origin.source.name().to_owned(),
+            file: origin.file.as_deref().map(|file| cut(file, MAX_FILE_BYTES)),
+            line: origin.line,
+            reason: reason.into(),
+            part: None,
+            beaten: Vec::new(),
+        }
+    }
+
+    pub(super) fn by_rule(self, id: &str) -> Self {
+        Self { rule: Some(cut(id, MAX_ID_BYTES)), ..self }
+    }
+
+    pub(super) fn about(self, part: Option<String>) -> Self {
+        Self { part, ..self }
+    }
+
+    pub(super) fn beating(self, rules: impl Iterator<Item = Self>) -> Self {
+        Self { beaten: rules.take(MOST_BEATEN).collect(), ..self }
+    }
+
+    /// This decision, as one that lost.
+    pub(super) fn mention(&self) -> Self {
+        Self { reason: String::new(), part: None, beaten: Vec::new(), ..self.clone() }
+    }
+
+    /// A deny on the same grounds.
+    pub(super) fn denied(self, why: &str) -> Self {
+        Self { decision: Permission::Deny, reason: format!("{why}: {}", self.reason), ..self }
+    }
+
+    /// Makes it fit to be stored and shown.
+    pub(super) fn finish(self) -> Self {
+        self.masked_by(mask_text)
+    }
+
+    /// The stricter of two. Between equals, it is the one that comes first in the order of
+    /// precedence, and then `self`.
+    pub(super) fn or_stricter(self, other: Self) -> Self {
+        let weight = |decision: &Self| {
+            let grounds = match (decision.basis, decision.decision) {
+                (Basis::Protection, _) => 3,
+                (Basis::Settings, Permission::Deny) => 2,
+                (Basis::Rule, _) => 1,
+                (Basis::Settings, Permission::Allow | Permission::Ask) => 0,
+            };
+            (decision.decision, grounds)
+        };
+        if weight(&other) > weight(&self) { other } else { self }
+    }
+}
+
+/// Shortens text until its JSON string holds at most `limit` bytes.
+fn cut(text: &str, limit: usize) -> String {
+    let size = |c: char| match c {
+        '"' | '\\' => 2,
+        '\0'..='\x1f' => 6,
+        _ => c.len_utf8(),
+    };
+    let (mut used, mut fits) = (0, 0);
+    for (at, c) in text.char_indices() {
+        if used + '…'.len_utf8() <= limit {
+            fits = at;
+        }
+        used += size(c);
+        if used > limit {
+            return format!("{}…", &text[..fits]);
+        }
+    }
+    text.to_owned()
+}
+
+impl fmt::Display for Permission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Allow => "allow",
+            Self::Ask => "ask",
+            Self::Deny => "deny",
+        })
+    }
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = self.decision.to_string();
+        if let Some(part) = &self.part {
+            write!(text, " `{part}`")?;
+        }
+        if let Some(rule) = &self.rule {
+            write!(text, " by rule {rule}")?;
+        }
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => write!(text, " ({}, {file}:{line})", self.source)?,
+            (None, Some(line)) => write!(text, " ({}, line {line})", self.source)?,
+            (_, None) => {}
+        }
+        if !self.reason.is_empty() {
+            write!(text, ": {}", self.reason)?;
+        }
+        text.chars().try_for_each(|c| match c.is_control() {
+            true => write!(f, "{}", c.escape_default()),
+            false => f.write_char(c),
+        })
+    }
+}

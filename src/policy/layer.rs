@@ -1,0 +1,253 @@
+//! The text of one policy file, read strictly: whatever is not understood is an error.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use super::argument::Argument;
+use super::command::CommandPattern;
+use super::decision::MAX_ID_BYTES;
+use super::rule::Rule;
+use super::settings::{ListChange, Setting};
+use super::{Mode, Pattern, Permission};
+use crate::error::{Error, Result};
+use crate::operation::mask_text;
+
+pub(crate) const MAX_POLICY_BYTES: usize = 1 << 20;
+const LONGEST_APPROVAL: Duration = Duration::from_secs(3650 * 24 * 60 * 60);
+
+/// Nearest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Source {
+    Session,
+    User,
+    Project,
+    System,
+    BuiltIn,
+}
+
+/// Where a rule or a setting was written.
+#[derive(Clone, Debug)]
+pub(super) struct Origin {
+    pub(super) source: Source,
+    pub(super) file: Option<Arc<str>>,
+    pub(super) line: Option<u32>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Layer {
+    pub(super) mode: Option<Setting<Mode>>,
+    pub(super) model: Option<Setting<String>>,
+    pub(super) approval_expires: Option<Setting<Duration>>,
+    pub(super) tools: ListChange,
+    pub(super) bypass_immune: ListChange,
+    pub(super) rules: Vec<Rule>,
+}
+
+type Text = Option<Spanned<String>>;
+type Names = Option<Spanned<Vec<Spanned<String>>>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenLayer {
+    mode: Option<Spanned<Mode>>,
+    model: Text,
+    tools: Names,
+    tools_add: Names,
+    bypass_immune: Names,
+    bypass_immune_add: Names,
+    approval_expires: Text,
+    #[serde(default)]
+    rule: Vec<Spanned<WrittenRule>>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields, expecting = "a rule, which starts with `[[rule]]`")]
+struct WrittenRule {
+    #[serde(skip_serializing)]
+    id: Text,
+    #[serde(skip_serializing)]
+    decision: Permission,
+    tool: Text,
+    command: Text,
+    path: Text,
+    args: Option<BTreeMap<String, Spanned<toml::Value>>>,
+    max_paths: Option<usize>,
+    agent: Text,
+    user: Text,
+    #[serde(default, skip_serializing)]
+    locked: bool,
+    #[serde(skip_serializing)]
+    reason: Option<String>,
+}
+
+/// Turns places in the text into origins.
+struct Reader {
+    source: Source,
+    file: Option<Arc<str>>,
+    line_ends: Vec<usize>,
+}
+
+impl Layer {
+    pub(crate) fn parse(source: Source, file: Option<&str>, text: &str) -> Result<Self> {
+        if text.len() > MAX_POLICY_BYTES {
+            let name = file.unwrap_or("the session policy");
+            let message = format!("{name} is larger than the limit of 1 MiB");
+            return Err(Error::invalid(message, "join rules with globs such as `{a,b}`"));
+        }
+        let text = text.replace("\r\n", "\n"); // Otherwise a string of several lines would differ.
+        let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
+        let reader = Reader { source, file: file.map(Arc::from), line_ends };
+        let written: WrittenLayer = toml::from_str(&text).map_err(|error| {
+            let hint = "correct that line; `journal policy check` reads the policy again";
+            let at = error.span().map_or(0, |span| span.start);
+            reader.blame(at, &Error::invalid(error.message(), hint))
+        })?;
+        let mut ids = HashSet::new();
+        let rules = written.rule.iter().zip(1..).map(|(rule, n)| reader.rule(rule, n, &mut ids));
+        Ok(Self {
+            mode: reader.setting(&written.mode, |mode| Ok(*mode))?,
+            model: reader.setting(&written.model, |model| Ok(model.clone()))?,
+            approval_expires: reader.setting(&written.approval_expires, |text| lifetime(text))?,
+            tools: reader.list(&written.tools, &written.tools_add)?,
+            bypass_immune: reader.list(&written.bypass_immune, &written.bypass_immune_add)?,
+            rules: rules.collect::<Result<_>>()?,
+        })
+    }
+}
+
+impl Reader {
+    fn rule(&self, rule: &Spanned<WrittenRule>, n: u32, ids: &mut HashSet<String>) -> Result<Rule> {
+        let (at, rule) = (rule.span().start, rule.get_ref());
+        if rule.path.is_some() && rule.command.is_some() {
+            let message = "a rule with both `path` and `command` matches nothing";
+            return Err(self.blame(at, &Error::invalid(message, "write a rule for each")));
+        }
+        let restricts = rule.decision != Permission::Allow;
+        let id = self.value(&rule.id, |id| {
+            let why = match id.len() {
+                1..=MAX_ID_BYTES if ids.insert(id.clone()) => return Ok(id.clone()),
+                1..=MAX_ID_BYTES => format!("an earlier rule has the id {id:?}"),
+                _ => format!("a rule's id has 1 to {MAX_ID_BYTES} bytes"),
+            };
+            Err(Error::invalid(why, "give the rule another id"))
+        })?;
+        let args = rule.args.iter().flatten().map(|(pointer, test)| {
+            Ok(self.read(test, |test| Argument::new(pointer, test, restricts))?.value)
+        });
+        let mut written = serde_json::json!(rule);
+        written.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, it| !it.is_null()));
+        Ok(Rule {
+            id: id.unwrap_or_else(|| format!("#{n}")),
+            permission: rule.decision,
+            locked: rule.locked,
+            reason: rule.reason.clone(),
+            origin: self.origin(at),
+            tool: self.value(&rule.tool, |glob| name(glob))?,
+            agent: self.value(&rule.agent, |glob| name(glob))?,
+            user: self.value(&rule.user, |glob| name(glob))?,
+            path: self.value(&rule.path, |glob| match restricts {
+                true => Pattern::for_path(glob)?.folding_case(), // Some file systems fold case.
+                false => Pattern::for_path(glob),
+            })?,
+            command: self.value(&rule.command, |text| CommandPattern::new(text, restricts))?,
+            args: args.collect::<Result<_>>()?,
+            max_paths: rule.max_paths,
+            written,
+        })
+    }
+
+    fn list(&self, replace: &Names, add: &Names) -> Result<ListChange> {
+        let items = |names: &Names| -> Result<Vec<_>> {
+            let names = names.iter().flat_map(Spanned::get_ref);
+            names.map(|glob| self.read(glob, |glob| name(glob))).collect()
+        };
+        let replaces = replace.as_ref().map(|list| self.origin(list.span().start));
+        Ok(ListChange { replaces, items: [items(replace)?, items(add)?].concat() })
+    }
+
+    fn read<T, U>(
+        &self,
+        it: &Spanned<T>,
+        read: impl FnOnce(&T) -> Result<U>,
+    ) -> Result<Setting<U>> {
+        let value = read(it.get_ref()).map_err(|error| self.blame(it.span().start, &error))?;
+        Ok(Setting { value, origin: self.origin(it.span().start) })
+    }
+
+    fn setting<T, U>(
+        &self,
+        written: &Option<Spanned<T>>,
+        read: impl FnOnce(&T) -> Result<U>,
+    ) -> Result<Option<Setting<U>>> {
+        written.as_ref().map(|written| self.read(written, read)).transpose()
+    }
+
+    fn value<T, U>(
+        &self,
+        written: &Option<Spanned<T>>,
+        read: impl FnOnce(&T) -> Result<U>,
+    ) -> Result<Option<U>> {
+        Ok(self.setting(written, read)?.map(|setting| setting.value))
+    }
+
+    fn origin(&self, offset: usize) -> Origin {
+        let line = self.line_ends.partition_point(|&end| end < offset) + 1;
+        Origin { source: self.source, file: self.file.clone(), line: line.try_into().ok() }
+    }
+
+    fn blame(&self, offset: usize, error: &Error) -> Error {
+        let message = format!("{}: {}", self.origin(offset), mask_text(&error.to_string()));
+        Error::invalid(message, error.hint())
+    }
+}
+
+fn name(glob: &str) -> Result<Pattern> {
+    if glob.is_empty() || glob.trim() != glob {
+        let message = format!("the name {glob:?} is empty, or has space around it");
+        return Err(Error::invalid(message, "write a name, or a glob such as \"*_file\""));
+    }
+    Pattern::for_text(glob)
+}
+
+fn lifetime(text: &str) -> Result<Duration> {
+    let days = jiff::SpanRelativeTo::days_are_24_hours();
+    let time = text.parse::<jiff::Span>().ok().and_then(|span| span.to_duration(days).ok());
+    let time = time.and_then(|time| Duration::try_from(time).ok());
+    time.filter(|time| !time.is_zero() && *time <= LONGEST_APPROVAL).ok_or_else(|| {
+        let message = format!("{text:?} is not a time above zero and up to 3650d");
+        Error::invalid(message, "write a time such as \"30s\", \"15m\", \"24h\" or \"7d\"")
+    })
+}
+
+impl Source {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Session => "session",
+            Self::User => "user",
+            Self::Project => "project",
+            Self::System => "system",
+            Self::BuiltIn => "built_in",
+        }
+    }
+}
+
+impl Origin {
+    pub(super) const BUILT_IN: Self = Self { source: Source::BuiltIn, file: None, line: None };
+    /// A flag, or a call of the API.
+    pub(super) const CALLER: Self = Self { source: Source::Session, file: None, line: None };
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => write!(f, "{file}:{line}"),
+            (None, Some(line)) => write!(f, "{} policy, line {line}", self.source.name()),
+            (_, None) => f.write_str(self.source.name()),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Finds what is valid in a policy, but probably not meant.
+
+use std::cmp::Ordering;
+
+use super::rule::Rule;
+use super::subject::{COMMAND, DELETE_FILE, FILE_BATCH, WRITE_FILE};
+use super::{Pattern, Policy};
+
+pub(super) fn warnings(policy: &Policy) -> Vec<String> {
+    let rules: Vec<&Rule> = policy.rules().collect();
+    let mut warnings = Vec::new();
+    for (n, rule) in rules.iter().enumerate() {
+        let mut others = rules.iter().enumerate();
+        let winner = others.find(|(m, other)| beats(other, rule, *m < n) && covers(other, rule));
+        let hidden = winner.map(|(_, Rule { id, permission, origin, .. })| {
+            format!("can never win: rule {id} ({permission}, {origin}) matches all that it does")
+        });
+        let found = hidden.into_iter().chain(oddity(policy, rule));
+        warnings.extend(found.map(|what| format!("{}: rule {} {what}", rule.origin, rule.id)));
+    }
+    if policy.0.settings.tools.is_none() {
+        let added = policy.0.layers.iter().filter_map(|layer| layer.tools.items.first());
+        warnings.extend(added.map(|item| {
+            format!("{}: tools_add does nothing: with no `tools`, all are offered", item.origin)
+        }));
+    }
+    warnings
+}
+
+fn oddity(policy: &Policy, rule: &Rule) -> Option<String> {
+    let tool = rule.tool.as_ref().filter(|tool| tool.is_literal()).map(Pattern::as_str);
+    // These also stand for what other tools do.
+    let is_indirect = matches!(tool, Some(COMMAND | WRITE_FILE | DELETE_FILE));
+    match (tool, rule.max_paths) {
+        (Some(tool), _) if !is_indirect && !policy.offers(tool) => {
+            Some(format!("can never win: {tool} is not in the tools list"))
+        }
+        (Some(FILE_BATCH), _) if !rule.restricts() => {
+            Some("allows no step: each step of a batch is judged as its own tool".to_owned())
+        }
+        (_, Some(most)) if rule.restricts() => Some(format!(
+            "stops calls with up to {most} paths, and not larger ones: put max_paths on an allow"
+        )),
+        _ => None,
+    }
+}
+
+/// Whether `rule` wins over `other` where both match.
+fn beats(rule: &Rule, other: &Rule, is_earlier: bool) -> bool {
+    match rule.origin.source.cmp(&other.origin.source) {
+        Ordering::Less => !other.locked,
+        // A lock has an effect even where another rule of its source is the one named.
+        Ordering::Equal if other.locked && !rule.locked => false,
+        Ordering::Equal => (rule.permission, is_earlier) > (other.permission, false),
+        Ordering::Greater => rule.locked,
+    }
+}
+
+/// Whether `rule` matches all that `other` does. It errs towards no.
+fn covers(rule: &Rule, other: &Rule) -> bool {
+    fn holds<T>(own: &Option<T>, other: &Option<T>, covers: impl Fn(&T, &T) -> bool) -> bool {
+        own.as_ref().is_none_or(|own| other.as_ref().is_some_and(|other| covers(own, other)))
+    }
+    let any_tool = rule.tool.as_ref().is_some_and(|tool| {
+        tool.as_str() == "*" || (other.command.is_some() && tool.matches(COMMAND))
+    });
+    (any_tool || holds(&rule.tool, &other.tool, Pattern::covers))
+        && holds(&rule.agent, &other.agent, Pattern::covers)
+        && holds(&rule.user, &other.user, Pattern::covers)
+        && holds(&rule.path, &other.path, Pattern::covers)
+        && holds(&rule.command, &other.command, |own, other| own.covers(other))
+        && holds(&rule.max_paths, &other.max_paths, |own, other| own >= other)
+        && rule.args.iter().all(|own| other.args.iter().any(|other| own.covers(other)))
+}

@@ -1,0 +1,203 @@
+//! Globs over text and over paths.
+
+use std::sync::OnceLock;
+
+use globset::{Glob, GlobBuilder, GlobMatcher};
+
+use crate::error::{Error, Result};
+
+// globset panics if it cannot compile a glob that it has parsed. These keep well short of that.
+const MAX_BYTES: usize = 4096;
+const MOST_BRACES: usize = 32;
+
+const SPECIAL: [char; 6] = ['*', '?', '[', '{', '}', '\\'];
+
+/// A glob, with `*`, `?`, `[a-z]`, `{a,b}`, and `\` to escape any of them.
+#[derive(Clone, Debug)]
+pub(crate) struct Pattern {
+    text: String,
+    /// How many bytes of `text` come before its first special character.
+    literal: usize,
+    is_path: bool,
+    folds_case: bool,
+    shape: Shape,
+}
+
+#[derive(Clone, Debug)]
+enum Shape {
+    Literal,
+    /// The literal start, then anything.
+    Prefix,
+    /// Compiling costs more than a decision, so it is put off until some text has the literal start.
+    Glob(Box<(Glob, OnceLock<GlobMatcher>)>),
+}
+
+impl Pattern {
+    /// A glob in which `*` matches any text.
+    pub(crate) fn for_text(glob: &str) -> Result<Self> {
+        Self::new(glob.to_owned(), false, false)
+    }
+
+    /// A glob in which `*` stops at `/`, and `**` does not. `dir/` stands for `dir/**`. Unless it
+    /// starts with `/`, it is about the root, and matches no absolute path.
+    pub(crate) fn for_path(glob: &str) -> Result<Self> {
+        let relative = glob.trim_start_matches("./");
+        let rest = if relative.is_empty() || relative.ends_with('/') { "**" } else { "" };
+        let text = format!("{relative}{rest}");
+        let mut names = text.strip_prefix('/').unwrap_or(&text).split('/');
+        let is_home = text == "~" || text.starts_with("~/") || text.starts_with("$HOME");
+        if glob.is_empty() || is_home || names.any(|name| matches!(name, "" | "." | "..")) {
+            return Err(Error::invalid(
+                format!("{glob:?} can match no resolved path"),
+                "write it from the root or from `/`, without `~`, `.`, `..` or `//`",
+            ));
+        }
+        Self::new(text, true, false)
+    }
+
+    pub(crate) fn matches(&self, text: &str) -> bool {
+        (!self.is_path || self.is_absolute() == text.starts_with('/'))
+            && self.matches_anywhere(text)
+    }
+
+    /// Like [`matches`](Self::matches), but `**/.env` also matches outside the root.
+    pub(super) fn matches_anywhere(&self, text: &str) -> bool {
+        self.starts(text)
+            && match &self.shape {
+                Shape::Literal => text.len() == self.literal,
+                Shape::Prefix => true,
+                Shape::Glob(glob) => glob.1.get_or_init(|| glob.0.compile_matcher()).is_match(text),
+            }
+    }
+
+    /// The same glob, with no regard to ASCII case.
+    pub(super) fn folding_case(self) -> Result<Self> {
+        Self::new(self.text, self.is_path, true)
+    }
+
+    /// Whether some text that starts with `start` might match. It errs towards yes.
+    pub(super) fn might_match_from(&self, start: &str) -> bool {
+        match self.text.as_bytes()[..self.literal].get(..start.len()) {
+            Some(own) => self.same(own, start.as_bytes()),
+            None => !self.is_literal() && self.starts(start),
+        }
+    }
+
+    /// Whether this matches all that `other` does. It errs towards no.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        match (&self.shape, &other.shape) {
+            _ if self.text == other.text => true,
+            (_, Shape::Literal) => self.matches(&other.text),
+            (Shape::Prefix, _) => self.matches(&other.text[..other.literal]),
+            (Shape::Literal | Shape::Glob(_), Shape::Prefix | Shape::Glob(_)) => false,
+        }
+    }
+
+    /// Whether whatever follows a match matches too.
+    pub(super) fn is_open_ended(&self) -> bool {
+        self.text.ends_with('*') && !self.text.ends_with("\\*")
+    }
+
+    pub(super) fn is_literal(&self) -> bool {
+        matches!(self.shape, Shape::Literal)
+    }
+
+    pub(super) fn is_absolute(&self) -> bool {
+        self.text.starts_with('/')
+    }
+
+    pub(super) fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    fn new(text: String, is_path: bool, folds_case: bool) -> Result<Self> {
+        if text.len() > MAX_BYTES || text.matches('{').count() > MOST_BRACES {
+            return Err(Error::invalid(
+                format!("a pattern has at most {MAX_BYTES} bytes and {MOST_BRACES} braces"),
+                "split it into several",
+            ));
+        }
+        let literal = text.find(SPECIAL).unwrap_or(text.len());
+        let shape = match text.split_at(literal) {
+            (_, "") => Shape::Literal,
+            (_, "*") if !is_path => Shape::Prefix,
+            (start, "**") if start.is_empty() || start.ends_with('/') => Shape::Prefix,
+            _ => {
+                let mut glob = GlobBuilder::new(&text);
+                glob.literal_separator(is_path).case_insensitive(folds_case);
+                let glob = glob.backslash_escape(true).empty_alternates(true).build();
+                let glob = glob.map_err(|error| {
+                    Error::invalid(
+                        format!("{:?} is not a glob: {}", text.replace('\0', " "), error.kind()),
+                        "put `\\` before a `*`, `?`, `[` or `{` that stands for itself",
+                    )
+                })?;
+                Shape::Glob(Box::new((glob, OnceLock::new())))
+            }
+        };
+        Ok(Self { text, literal, is_path, folds_case, shape })
+    }
+
+    fn starts(&self, text: &str) -> bool {
+        let own = &self.text.as_bytes()[..self.literal];
+        text.as_bytes().get(..own.len()).is_some_and(|start| self.same(own, start))
+    }
+
+    fn same(&self, a: &[u8], b: &[u8]) -> bool {
+        if self.folds_case { a.eq_ignore_ascii_case(b) } else { a == b }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn path_globs_mind_folders_and_the_root() {
+        for (glob, path, expected) in [
+            ("src/*", "src/a.rs", true),
+            ("src/*", "src/a/b.rs", false),
+            ("src/**", "src/a/b.rs", true),
+            ("src/**", "src2/a", false),
+            ("./src/", "src/a/b.rs", true),
+            ("**/*.{rs,md}", "a.md", true),
+            ("**", "a\nb", true),
+            ("**", "/etc/passwd", false),
+            ("/etc/**", "/etc/passwd", true),
+        ] {
+            assert_eq!(Pattern::for_path(glob).unwrap().matches(path), expected, "{glob} {path}");
+        }
+    }
+
+    #[test]
+    fn path_glob_that_could_match_nothing_is_refused() {
+        for glob in ["", "~/.ssh/**", "$HOME/x", "../x", "a/./b", "a//b", "[a", "{a"] {
+            assert!(Pattern::for_path(glob).is_err(), "{glob}");
+        }
+    }
+
+    #[test]
+    fn largest_patterns_compile_and_larger_are_refused() {
+        let nested = |depth| format!("{}b{}", "{a,".repeat(depth), "}".repeat(depth));
+        assert!(Pattern::for_text(&nested(MOST_BRACES)).unwrap().matches("b"));
+        assert!(!Pattern::for_text(&"*a".repeat(MAX_BYTES / 2)).unwrap().matches("a"));
+        assert!(Pattern::for_text(&nested(MOST_BRACES + 1)).is_err());
+        assert!(Pattern::for_text(&"a".repeat(MAX_BYTES + 1)).is_err());
+    }
+
+    proptest! {
+        #[test]
+        fn shortcuts_agree_with_globset(
+            glob in "[aA/*?]{0,5}", text in "[aA/]{0,5}", is_path: bool, folds: bool,
+        ) {
+            let mut full = GlobBuilder::new(&glob);
+            let full = full.literal_separator(is_path).case_insensitive(folds).build().unwrap();
+            let pattern = Pattern::new(glob.clone(), is_path, folds).unwrap();
+            let matches = full.compile_matcher().is_match(&text);
+            prop_assert_eq!(pattern.matches_anywhere(&text), matches);
+            prop_assert!(!matches || (0..=text.len()).all(|n| pattern.might_match_from(&text[..n])));
+        }
+    }
+}

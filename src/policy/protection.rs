@@ -1,0 +1,131 @@
+//! What no policy can allow: a tool that changes the journal or a policy, or answers for a person.
+
+use std::path::{Path, PathBuf};
+
+use super::layer::Origin;
+use super::shell::{Script, Word, journal_subcommand};
+use super::{Basis, Decision, Permission, Subject};
+
+pub(crate) const POLICY_FILE: &str = "journal.toml";
+
+/// The subcommands of `journal` that speak for a person, or alter the record.
+const RESERVED: [&str; 8] =
+    ["approve", "deny", "cancel", "resume", "resolve", "grant", "repair", "prune"];
+
+/// A longer argument is no path.
+const MAX_PATH_BYTES: usize = 4096;
+
+pub(super) struct Protection<'a> {
+    call: &'a Subject<'a>,
+    /// These are folded, since some file systems fold case.
+    journal: PathBuf,
+    files: Vec<PathBuf>,
+}
+
+impl<'a> Protection<'a> {
+    pub(super) fn new(call: &'a Subject<'a>, files: &[PathBuf]) -> Self {
+        Self { call, journal: folded(call.journal), files: files.iter().map(folded).collect() }
+    }
+
+    pub(super) fn path(&self, real: &Path) -> Option<Decision> {
+        let path = folded(real);
+        let what = if path.starts_with(&self.journal) {
+            "part of the journal"
+        } else if path.ends_with(POLICY_FILE) || self.files.contains(&path) {
+            "a policy file"
+        } else {
+            return None;
+        };
+        Some(deny(format!("{} is {what}, which no tool may touch", real.display())))
+    }
+
+    /// Only the first `own` words are this program's. The rest are a command that it runs.
+    pub(super) fn command(&self, words: &[Word], own: usize, script: &Script) -> Option<Decision> {
+        let arguments = words.get(1..own).unwrap_or_default();
+        let removed = match words[0].file_name() {
+            "rm" => arguments,
+            "mv" => arguments.split_last().map_or(arguments, |(_, sources)| sources),
+            _ => &[],
+        };
+        let above = removed.iter().filter(|word| !word.text.is_empty());
+        let mut above = above.flat_map(|word| script.places(&word.text, self.call).0);
+        let above = above.find(|real| self.journal.starts_with(folded(real))).map(|real| {
+            deny(format!("{} holds the journal, which no tool may touch", real.display()))
+        });
+        let named = arguments.iter().filter_map(|word| self.argument(word, script));
+        self.reserved(words, script)
+            .into_iter()
+            .chain(named)
+            .chain(above)
+            .reduce(Decision::or_stricter)
+    }
+
+    /// A guess, since only the program knows which of its arguments are paths.
+    pub(super) fn argument(&self, word: &Word, script: &Script) -> Option<Decision> {
+        let text = word.text.as_str();
+        let after_equals = text.split_once('=').map(|(_, value)| value);
+        let after_flag = text.strip_prefix('-').and_then(|rest| rest.get(1..));
+        let paths = [Some(text), after_equals, after_flag.filter(|_| !text.starts_with("--"))];
+        let paths = paths.into_iter().flatten();
+        let mut paths = paths.filter(|path| (1..=MAX_PATH_BYTES).contains(&path.len()));
+        paths.find_map(|path| {
+            let (places, is_certain) = script.places(path, self.call);
+            let by_name =
+                || folded(path).ends_with(POLICY_FILE).then(|| self.path(path.as_ref()))?;
+            let found = places.iter().find_map(|real| self.path(real)).or_else(by_name);
+            found.or_else(|| {
+                let is_in_doubt = !(is_certain && word.is_known()) && self.is_named_in(path);
+                is_in_doubt.then(|| ask(format!("{path} may be the journal or a policy file")))
+            })
+        })
+    }
+
+    /// For text that could not be read as commands.
+    pub(super) fn opaque(&self, text: &str) -> Option<Decision> {
+        let text = text.to_lowercase();
+        let own_names = self.names().any(|name| text.contains(&*name.to_string_lossy()));
+        (own_names || text.contains("journal") || text.split(' ').any(|it| RESERVED.contains(&it)))
+            .then(|| ask("there is no telling what this runs, and it may touch the journal"))
+    }
+
+    pub(super) fn unknown_target() -> Decision {
+        ask("there is no telling which file this writes")
+    }
+
+    fn reserved(&self, words: &[Word], script: &Script) -> Option<Decision> {
+        let (program, is_journal) = (&words[0], |path: &Path| folded(path).ends_with("journal"));
+        let leads_there =
+            || script.places(&program.text, self.call).0.iter().any(|it| is_journal(it));
+        if !(is_journal(program.text.as_ref()) || (program.text.contains('/') && leads_there())) {
+            return None;
+        }
+        let at = journal_subcommand(words);
+        match at.map(|at| words[at].text.as_str()) {
+            Some(verb) if RESERVED.contains(&verb) => {
+                Some(deny(format!("`journal {verb}` is for a person, and no tool may run it")))
+            }
+            _ if words[1..at.map_or(words.len(), |at| at + 1)].iter().all(Word::is_known) => None,
+            _ => Some(ask("there is no telling what `journal` is to do")),
+        }
+    }
+
+    fn is_named_in(&self, path: &str) -> bool {
+        folded(path).iter().any(|part| self.names().any(|name| name == part))
+    }
+
+    fn names(&self) -> impl Iterator<Item = &std::ffi::OsStr> {
+        self.files.iter().chain([&self.journal]).filter_map(|path| path.file_name())
+    }
+}
+
+fn folded(path: impl AsRef<Path>) -> PathBuf {
+    path.as_ref().to_string_lossy().to_lowercase().into()
+}
+
+fn deny(reason: String) -> Decision {
+    Decision::new(Permission::Deny, Basis::Protection, &Origin::BUILT_IN, reason)
+}
+
+fn ask(reason: impl Into<String>) -> Decision {
+    Decision::new(Permission::Ask, Basis::Protection, &Origin::BUILT_IN, reason)
+}

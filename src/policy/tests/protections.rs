@@ -1,0 +1,40 @@
+use super::*;
+
+fn anything() -> Policy {
+    unguarded(&[("allow", "locked = true")])
+}
+
+#[test]
+fn no_rule_opens_the_journal_or_a_policy_file() {
+    for path in
+        ["state/book", "State/Book/log/1", "a/journal.toml", "/x/JOURNAL.toml", "strict.toml"]
+    {
+        let decision = anything().decide(&call("write_file", &[path]));
+        assert_eq!((decision.permission(), decision.basis()), (Deny, Basis::Protection), "{path}");
+    }
+    assert_eq!(anything().decide(&call("write_file", &["state/books"])).permission(), Allow);
+    #[rustfmt::skip]
+    assert_lines(&anything(), Deny, &[
+        "ls > link/log/1", "tee journal.toml", "dd of=strict.toml", "cc -ostrict.toml",
+        "cd state; touch book/x", "rm -r state", "rm state/book/*", "ls > $DIR/journal.toml",
+    ]);
+    assert_lines(&anything(), Ask, &["rm -r ~/state/book/log"]);
+    assert_lines(&anything(), Allow, &["git add .", "mv a .", "rm state/other"]);
+}
+
+#[test]
+fn no_command_answers_for_a_person() {
+    for verb in ["approve", "deny", "cancel", "resume", "resolve", "grant", "repair", "prune"] {
+        assert_lines(&anything(), Deny, &[&format!("journal {verb} x")]);
+    }
+    #[rustfmt::skip]
+    assert_lines(&anything(), Deny, &[
+        "/opt/bin/journal --json --journal j --mode=bypass approve x", "ls && nohup journal prune",
+        "sudo sh -c 'journal repair'", "journal run --id a journal approve x",
+    ]);
+    #[rustfmt::skip]
+    assert_lines(&anything(), Ask, &[
+        "journal $VERB x", "$J approve x", "ls | xargs journal", "journal call --id a command -",
+    ]);
+    assert_lines(&anything(), Allow, &["journal inspect approve", "journal --agent deny inspect"]);
+}

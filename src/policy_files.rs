@@ -1,0 +1,197 @@
+//! Finds and reads the policy files.
+
+use std::io::{self, Read as _};
+use std::path::{Path, PathBuf};
+
+use crate::disk::{Access, Disk, FileReader, Kind, SystemDisk};
+use crate::error::{Error, Result};
+use crate::policy::{Layer, MAX_POLICY_BYTES, POLICY_FILE, Policy, Source};
+
+const SYSTEM_CONFIG: &str = "/etc";
+const FOLDER: &str = "action-journal";
+
+impl Policy {
+    /// Reads the policy files that apply to the folder `root`. `None` if there are none.
+    ///
+    /// | Source | File |
+    /// |---|---|
+    /// | session | `session_file` |
+    /// | user | `$XDG_CONFIG_HOME/action-journal/journal.toml`, by default under `~/.config` |
+    /// | project | the nearest `journal.toml` at or above `root` |
+    /// | system | `/etc/action-journal/journal.toml` |
+    ///
+    /// ```
+    /// use action_journal::Policy;
+    /// # let root = tempfile::tempdir()?;
+    ///
+    /// std::fs::write(root.path().join("journal.toml"), "mode = 'accept_edits'")?;
+    /// assert!(Policy::load(root.path(), None)?.is_some());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `session_file` is missing, or a file
+    /// cannot be read, is over 1 MiB, or is not valid as for [`parse`](Self::parse).
+    pub fn load(root: impl AsRef<Path>, session_file: Option<&Path>) -> Result<Option<Self>> {
+        let absolute = |path: &PathBuf| path.is_absolute();
+        let config = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(absolute);
+        let config =
+            config.or_else(|| Some(std::env::home_dir()?.join(".config")).filter(absolute));
+        load(&SystemDisk, root.as_ref(), session_file, config.as_deref(), SYSTEM_CONFIG.as_ref())
+    }
+}
+
+fn load(
+    disk: &(dyn Disk + 'static),
+    root: &Path,
+    session_file: Option<&Path>,
+    user_config: Option<&Path>,
+    system_config: &Path,
+) -> Result<Option<Policy>> {
+    let real = |path: &Path| disk.real_path(path).map_err(|cause| unreadable(path, cause));
+    let in_config = |config: &Path| config.join(FOLDER).join(POLICY_FILE);
+    let sources: [(Source, Vec<PathBuf>); 4] = [
+        (Source::Session, session_file.map(Path::to_owned).into_iter().collect()),
+        (Source::User, user_config.map(in_config).into_iter().collect()),
+        (Source::Project, real(root)?.ancestors().map(|dir| dir.join(POLICY_FILE)).collect()),
+        (Source::System, vec![in_config(system_config)]),
+    ];
+    let (mut layers, mut files) = (Vec::new(), Vec::new());
+    for (source, candidates) in sources {
+        for path in candidates {
+            let file = real(&path)?;
+            if !files.contains(&file) {
+                files.push(file.clone());
+            }
+            if source == Source::Session || is_present(&path)? {
+                let text = read(disk, &file).map_err(|cause| unreadable(&path, cause))?;
+                layers.push(parse(source, &file.to_string_lossy(), &text)?);
+                break;
+            }
+        }
+    }
+    Ok((!layers.is_empty()).then(|| Policy::of_layers(layers, files)))
+}
+
+/// A link that leads nowhere is present, and so an error. This goes round the disk seam, which
+/// opens folders: one above the root may be searchable and not readable.
+fn is_present(path: &Path) -> Result<bool> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    match std::fs::symlink_metadata(path) {
+        Ok(_) => Ok(true),
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(false),
+        Err(cause) => Err(unreadable(path, cause)),
+    }
+}
+
+fn read(disk: &dyn Disk, real: &Path) -> io::Result<Vec<u8>> {
+    let (Some(dir), Some(name)) = (real.parent(), real.file_name().and_then(|it| it.to_str()))
+    else {
+        return Err(io::ErrorKind::InvalidFilename.into());
+    };
+    let file = disk.open_dir(dir)?.open(name, Access::Read)?;
+    if file.stat()?.kind != Kind::File {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let mut bytes = Vec::new();
+    FileReader::new(file, 0..MAX_POLICY_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_POLICY_BYTES {
+        return Err(io::Error::other("it is larger than the limit of 1 MiB"));
+    }
+    Ok(bytes)
+}
+
+fn parse(source: Source, file: &str, bytes: &[u8]) -> Result<Layer> {
+    let text = str::from_utf8(bytes).map_err(|error| {
+        let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+        Error::invalid(format!("{file}:{line}: this is not UTF-8 text"), "save the file as UTF-8")
+    })?;
+    Layer::parse(source, Some(file), text)
+}
+
+fn unreadable(path: &Path, cause: io::Error) -> Error {
+    let message = format!("cannot read the policy at {}", path.display());
+    Error::invalid(message, "make it a readable file; nothing is judged without it").because(cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+    use crate::ErrorKind;
+    use crate::policy::Mode;
+
+    struct Machine(PathBuf, #[expect(dead_code, reason = "held until dropped")] tempfile::TempDir);
+
+    impl Machine {
+        fn new() -> Self {
+            let dir = tempfile::tempdir().unwrap();
+            Self(dir.path().canonicalize().unwrap(), dir)
+        }
+
+        fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+            fs::create_dir_all(self.0.join(path).parent().unwrap()).unwrap();
+            fs::write(self.0.join(path), content).unwrap();
+        }
+
+        fn load(&self, session: Option<&str>) -> Result<Option<Policy>> {
+            let [root, user, system] = ["repo/sub", "config", "etc"].map(|it| self.0.join(it));
+            let session = session.map(|name| self.0.join(name));
+            load(&SystemDisk, &root, session.as_deref(), Some(&user), &system)
+        }
+    }
+
+    #[test]
+    fn each_nearer_file_overrides_the_farther() {
+        let machine = Machine::new();
+        assert!(machine.load(None).unwrap().is_none());
+        for (file, mode) in [
+            ("etc/action-journal/journal.toml", Mode::Plan),
+            ("repo/journal.toml", Mode::Bypass),
+            ("repo/sub/journal.toml", Mode::DontAsk),
+            ("config/action-journal/journal.toml", Mode::AcceptEdits),
+        ] {
+            machine.write(file, format!("mode = '{mode}'"));
+            assert_eq!(machine.load(None).unwrap().unwrap().mode(), mode);
+        }
+        machine.write("mine.toml", "mode = 'default'");
+        assert_eq!(machine.load(Some("mine.toml")).unwrap().unwrap().mode(), Mode::Default);
+    }
+
+    #[test]
+    fn files_are_real_and_include_those_that_would_be_loaded() {
+        let machine = Machine::new();
+        machine.write("repo/rules.toml", "");
+        symlink("rules.toml", machine.0.join("repo/journal.toml")).unwrap();
+        let expected = [
+            "config/action-journal/journal.toml",
+            "repo/sub/journal.toml",
+            "repo/rules.toml",
+            "etc/action-journal/journal.toml",
+        ];
+        let policy = machine.load(None).unwrap().unwrap().with_mode(Mode::Plan);
+        assert_eq!(policy.files(), expected.map(|file| machine.0.join(file)));
+    }
+
+    #[test]
+    fn file_that_cannot_be_read_is_never_no_policy() {
+        let spoilers: [fn(&Path); 5] = [
+            |file| symlink("nowhere", file).unwrap(),
+            |file| symlink("journal.toml", file).unwrap(),
+            |file| fs::create_dir(file).unwrap(),
+            |file| fs::write(file, "#".repeat(MAX_POLICY_BYTES + 1)).unwrap(),
+            |file| fs::write(file, b"\xff\xfem\0").unwrap(),
+        ];
+        for spoil in spoilers {
+            let machine = Machine::new();
+            spoil(&machine.0.join("journal.toml"));
+            let error = machine.load(None).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::InvalidInput);
+            assert!(error.to_string().contains("journal.toml"), "{error}");
+        }
+        assert!(Machine::new().load(Some("missing.toml")).is_err());
+    }
+}
