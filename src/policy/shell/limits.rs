@@ -29,6 +29,9 @@ pub(super) fn parse_line(line: &str) -> Result<ast::Program, &'static str> {
     {
         return Err(TOO_COMPLEX);
     }
+    if !has_plain_tags(line) || !has_plain_tags(&line.replace("\\\n", "")) {
+        return Err(NOT_SHELL);
+    }
     let tokens =
         guarded(|| brush_parser::uncached_tokenize_str(line, &options().tokenizer_options()))?;
     check_tokens(&tokens)?;
@@ -60,6 +63,27 @@ fn options() -> ParserOptions {
 /// The parser unwraps in places, and text from a model must not bring down the host.
 fn guarded<T, E>(parse: impl FnOnce() -> Result<T, E> + UnwindSafe) -> Result<T, &'static str> {
     catch_unwind(parse).ok().and_then(Result::ok).ok_or(NOT_SHELL)
+}
+
+/// Whether a plain word follows whatever may start a here-document. The tokenizer never returns,
+/// and takes all memory, if it finds an empty tag and then the end of the text.
+fn has_plain_tags(line: &str) -> bool {
+    line.match_indices('<').all(|(at, _)| {
+        let (before, rest) = line.split_at(at);
+        let Some(rest) = rest.strip_prefix("<<").filter(|rest| !rest.starts_with('<')) else {
+            return true;
+        };
+        if before.strip_suffix('<').is_some_and(|before| !before.ends_with(['<', '\\'])) {
+            return true; // A here-string.
+        }
+        let rest = rest.strip_prefix('-').unwrap_or(rest);
+        let rest = rest.strip_prefix(' ').unwrap_or(rest);
+        let quote = rest.get(..1).filter(|quote| matches!(*quote, "'" | "\"")).unwrap_or_default();
+        let tag = &rest[quote.len()..];
+        let after = tag.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+        let ends = |after: &str| after.chars().take(1).all(|c| " \t\n;&|<>)'\"".contains(c));
+        after.len() < tag.len() && after.strip_prefix(quote).is_some_and(ends)
+    })
 }
 
 fn check_tokens(tokens: &[Token]) -> Result<(), &'static str> {

@@ -105,6 +105,16 @@ fn deep_or_long_lines_are_never_allowed_unread() {
 }
 
 #[test]
+fn here_document_with_an_empty_tag_is_asked_about() {
+    assert_lines(
+        &git(),
+        Ask,
+        &["ls <<'' ", "ls <<${<<-$( <<-<<-$(", "ls $(ls <<  E", "ls <\\\n<'' "],
+    );
+    assert_lines(&git(), Allow, &["git commit -m \"$(git show << 'E'\nFix (it)\nE\n)\""]);
+}
+
+#[test]
 fn decision_is_masked_bounded_and_survives_the_log() {
     let decision = shell(&git(), "rm --password hunter2222 https://me:s3cr3t@example.com");
     let json = serde_json::to_string(&decision).unwrap();
@@ -123,7 +133,7 @@ fn decision_is_masked_bounded_and_survives_the_log() {
 proptest! {
     #[test]
     fn nothing_after_a_denied_command_gets_it_allowed(
-        rest in r#"(ls|E|<<|<<-|\$\(|\$\{|[ \n;&|<>(){}\[\]'"`$\\#~*=1é]){0,14}"#,
+        rest in r#"(ls|E|<<|<<E|<< E|<<-'E'|\nE\n|\$\(|\$\{|[ \n;&|<>(){}\[\]'"`$\\#~*=1é]){0,14}"#,
     ) {
         prop_assert_ne!(shell(&git(), &format!("rm x\n{rest}")).permission(), Allow);
     }
