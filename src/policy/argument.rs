@@ -13,6 +13,8 @@ const HINT: &str = r#"write args = { "/to" = "*@example.com", "/cents" = { maxim
 #[derive(Debug)]
 pub(super) struct Argument {
     pub(super) pointer: String,
+    /// The pointer's steps. `Value::pointer` would allocate them anew for each rule of each decision.
+    steps: Vec<String>,
     test: Test,
 }
 
@@ -43,12 +45,17 @@ impl Argument {
             toml::Value::Table(bounds) => range(bounds)?,
             exact => Test::Range { minimum: Some(number(exact)?), maximum: Some(number(exact)?) },
         };
-        Ok(Self { pointer: pointer.to_owned(), test })
+        let steps = pointer.split('/').skip(1).map(|it| it.replace("~1", "/").replace("~0", "~"));
+        Ok(Self { pointer: pointer.to_owned(), steps: steps.collect(), test })
     }
 
     /// Of an array, every item must fit to be allowed, and one is enough to be asked or denied.
     pub(super) fn fit(&self, args: &Value, restricts: bool) -> Fit {
-        let fit = match args.pointer(&self.pointer) {
+        let found = self.steps.iter().try_fold(args, |value, step| match value {
+            Value::Array(items) => items.get(step.parse::<usize>().ok()?),
+            value => value.get(step),
+        });
+        let fit = match found {
             Some(Value::Array(items)) => {
                 let fits = items.iter().map(|item| self.test.fit(item));
                 if restricts { fits.max() } else { fits.min() }

@@ -14,8 +14,9 @@ const MOST_OPTIONS: usize = 16;
 
 #[derive(Debug)]
 pub(super) struct CommandPattern {
-    /// `ls *` has two, `ls *` and `ls`.
-    globs: Vec<Pattern>,
+    whole: Pattern,
+    /// For `ls *`, this is `ls`.
+    bare: Option<Pattern>,
     /// Its words, with spaces between them.
     plain: Pattern,
     restricts: bool,
@@ -43,19 +44,19 @@ impl CommandPattern {
             true => Pattern::for_text(&words.join(" "))?.folding_case(),
             false => Pattern::for_text(&words.join(GAP)),
         };
-        let mut globs = vec![glob(&words)?];
+        let (whole, mut bare) = (glob(&words)?, None);
         if let [start @ .., last] = &words[..]
             && last == "*"
             && !start.is_empty()
         {
-            globs.push(glob(start)?);
+            bare = Some(glob(start)?);
         }
-        Ok(Self { globs, plain: Pattern::for_text(&words.join(" "))?, restricts })
+        Ok(Self { whole, bare, plain: Pattern::for_text(&words.join(" "))?, restricts })
     }
 
     pub(super) fn fit(&self, command: &Spellings) -> Fit {
-        let matches = |text: &String| self.globs.iter().any(|glob| glob.matches(text));
-        let whole = &self.globs[0];
+        let Self { whole, bare, .. } = self;
+        let matches = |text: &String| whole.matches(text) || bare.iter().any(|it| it.matches(text));
         match (self.restricts, &command.starts) {
             (false, None) => matches(&command.exact).into(),
             // It must hold whatever the expansion gives.

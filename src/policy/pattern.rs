@@ -18,6 +18,8 @@ pub(crate) struct Pattern {
     text: String,
     /// How many bytes of `text` come before its first special character.
     literal: usize,
+    /// Its last literal byte. Most patterns fail on this alone, with no look at `text`.
+    last: u8,
     is_path: bool,
     folds_case: bool,
     shape: Shape,
@@ -135,12 +137,16 @@ impl Pattern {
                 Shape::Glob(Box::new((glob, OnceLock::new())))
             }
         };
-        Ok(Self { text, literal, is_path, folds_case, shape })
+        let last = text.as_bytes()[..literal].last().copied().unwrap_or_default();
+        Ok(Self { text, literal, last, is_path, folds_case, shape })
     }
 
+    #[inline]
     fn starts(&self, text: &str) -> bool {
-        let own = &self.text.as_bytes()[..self.literal];
-        text.as_bytes().get(..own.len()).is_some_and(|start| self.same(own, start))
+        text.as_bytes().get(..self.literal).is_some_and(|start| {
+            start.last().is_none_or(|last| last.eq_ignore_ascii_case(&self.last))
+                && self.same(&self.text.as_bytes()[..self.literal], start)
+        })
     }
 
     fn same(&self, a: &[u8], b: &[u8]) -> bool {

@@ -71,6 +71,10 @@ impl Rule {
     }
 
     pub(super) fn fit(&self, part: &Part<'_>) -> Fit {
+        let fit = self.fit_object(part.object);
+        if fit == Fit::No {
+            return fit;
+        }
         let names_object = self.path.is_some() || self.command.is_some();
         let is_tool = |tool: &Pattern| {
             tool.matches(part.tool) || (names_object && tool.matches(part.call.tool))
@@ -82,7 +86,7 @@ impl Rule {
             && is(&self.agent, part.call.agent)
             && is(&self.user, part.call.user)
             && self.max_paths.is_none_or(|most| part.paths <= most);
-        let fit = if applies { self.fit_object(part.object) } else { Fit::No };
+        let fit = if applies { fit } else { Fit::No };
         let fit = self.args.iter().fold(fit, |fit, argument| match fit {
             Fit::No => Fit::No,
             fit => fit.min(argument.fit(part.call.args, self.restricts())),
