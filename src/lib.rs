@@ -26,12 +26,14 @@
 //! | run your own code | [`Journal::run`], with a [`Reconciler`] to settle doubt |
 //! | change files | [`Journal::run_files`], [`FileEffect`], [`Journal::undo`] |
 //! | run a program | [`Journal::run_command`], [`Command`] |
+//! | run what a model proposes | `Toolbox`, with a [`Policy`], [`Answer`]s and [`Grant`]s |
 //! | start up after a crash | [`Journal::recover`], [`Journal::resolve`] |
 //! | see what happened | [`Inspector`] |
 //!
 //! # Features
 //!
 //! - `cli` (default): the `journal` binary. A program that only links the library can turn it off.
+//! - `toolbox` (default): `Toolbox`, which brings a JSON Schema validator.
 //! - `tokio`: `Journal::run_async` and the other async twins.
 //!
 //! # Tracing
@@ -62,6 +64,9 @@ mod effects;
 
 mod journal;
 
+#[cfg(feature = "toolbox")]
+mod toolbox;
+
 mod inspect;
 
 pub use effects::AbortSignal;
@@ -72,12 +77,21 @@ pub use inspect::{
     History, Inspector, Mismatch, MismatchKind, Query, Summary, TimelineEvent, Verification,
 };
 pub use journal::{
-    Attempt, Custom, Done, EffectError, Files, Inquiry, Journal, OpenOptions, Operation, Outcome,
-    Reconciler, Recovered, Report, Resolution, ToolCall, Undo, Undone, Verdict,
+    Answer, Approver, Attempt, Custom, Done, EffectError, Files, Grant, GrantStatus, Inquiry,
+    Journal, OpenOptions, Operation, Outcome, Question, Reconciler, Recovered, Report, Resolution,
+    ToolCall, Undo, Undone, Verdict,
 };
 pub use operation::{Difference, State};
 pub use policy::{Decision, Mode, Permission, Policy};
+#[cfg(feature = "toolbox")]
+pub use toolbox::{
+    ModelCall, NotApproved, Prepared, Reply, Tool, ToolContext, ToolDefinition, Toolbox,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(all(doctest, feature = "toolbox"))]
+#[doc = include_str!("../docs/toolbox.md")]
+struct ToolboxPage;

@@ -71,7 +71,10 @@ fn load(
             }
         }
     }
-    Ok((!layers.is_empty()).then(|| Policy::of_layers(layers, files)))
+    let session_file =
+        session_file.map(real).transpose()?.map(|path| path.to_string_lossy().into_owned());
+    let policy = (!layers.is_empty()).then(|| Policy::of_layers(layers, files));
+    Ok(policy.map(|policy| session_file.into_iter().fold(policy, Policy::with_session_file)))
 }
 
 /// A link that leads nowhere is present, and so an error. This goes round the disk seam, which

@@ -3,14 +3,18 @@
 use std::time::SystemTime;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize as _, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Inspector, Summary};
 use crate::error::{Error, ErrorKind, Result};
+use crate::journal::Question;
 use crate::operation::{
-    Authority, Context, Entry, Event, Intent, OperationId, Payload, Source, mask_json, mask_text,
+    Asked, Authority, Context, Entry, Event, Grounds, Intent, Judgement, OperationId, Payload,
+    Source, mask_json, mask_text,
 };
+use crate::operation::{State, replay};
+use crate::policy::Decision;
 use crate::store::Detail;
 
 /// All that is on record of one operation. As JSON it is what `journal inspect ID --json` prints.
@@ -23,6 +27,7 @@ pub struct History {
     args: Value,
     scope: Value,
     result: Value,
+    question: Option<Question>,
     events: Vec<TimelineEvent>,
     #[serde(skip)]
     damage: Option<Error>,
@@ -62,6 +67,10 @@ impl Inspector {
         let mut summary = Summary::starting_with(first);
         entries.iter().for_each(|entry| summary.add(entry));
 
+        let awaiting =
+            replay(&entries).ok().flatten().filter(|standing| standing.state() == State::Intent);
+        let question =
+            awaiting.and_then(|standing| Question::on_record(&*self.store, &id, &standing).ok());
         let (intent, result) = latest(&entries);
         let mut masked = |payload: Option<&Payload>| match payload
             .map(|payload| self.store.get_value(payload))
@@ -83,6 +92,7 @@ impl Inspector {
             args: masked(intent.map(|intent| &intent.args)),
             scope: intent.map(|intent| intent.scope.clone()).unwrap_or_default(),
             result: masked(result),
+            question,
             events: timeline(&entries),
             damage,
         })
@@ -143,17 +153,19 @@ fn describe(event: &Event, revision: usize) -> Option<(&'static str, String, Val
             )
         }
         Event::Invalid { reason } => ("invalid", reason.clone(), json!({ "reason": reason })),
-        Event::Denied { by, reason } => {
-            ("denied", reason.clone(), json!({ "by": by, "reason": reason }))
+        Event::Asked(Asked { token, judgement, .. }) => {
+            let text =
+                judgement.as_ref().map_or("a person must answer".to_owned(), decision_in_words);
+            ("asked", text, json!({ "token": token, "judgement": judgement }))
         }
-        Event::Authorized { by } => {
-            let text = match by {
-                Authority::Caller => "by the caller, since there is no policy",
-                Authority::Protection => "by a built-in rule",
-            };
-            ("authorized", text.to_owned(), json!({ "by": by }))
+        Event::Denied { by, reason, grounds } => permission("denied", *by, Some(reason), grounds),
+        Event::Authorized { by, reason, grounds } => {
+            permission("authorized", *by, reason.as_ref(), grounds)
         }
-        Event::Cancelled { reason } => ("cancelled", reason.clone(), json!({ "reason": reason })),
+        Event::Cancelled { reason, how } => {
+            let text = how.as_ref().map_or(reason.clone(), |how| format!("{reason}, via {how}"));
+            ("cancelled", text, json!({ "reason": reason, "how": how }))
+        }
         Event::Executing(execution) => {
             let (attempt, host, pid, repeat) =
                 (execution.attempt, &execution.host, execution.pid, execution.repeat);
@@ -195,8 +207,37 @@ fn describe(event: &Event, revision: usize) -> Option<(&'static str, String, Val
             let text = format!("attempt {attempt} ended {outcome} after it had been settled");
             ("late", text, json!({ "attempt": attempt, "outcome": outcome }))
         }
-        Event::Staging { .. } | Event::Spawned(_) | Event::Cleaned { .. } => return None,
+        Event::Staging { .. } | Event::Spawned(_) | Event::Cleaned { .. } | Event::Grant(_) => {
+            return None;
+        }
     })
+}
+
+fn permission(
+    name: &'static str,
+    by: Authority,
+    reason: Option<&String>,
+    grounds: &Grounds,
+) -> (&'static str, String, Value) {
+    let Grounds { judgement, grant, how } = grounds;
+    let text = match (by, reason, grant.as_ref().or(how.as_ref())) {
+        (Authority::Caller, ..) => "by the caller, since there is no policy".to_owned(),
+        (Authority::Grant, _, Some(grant)) => format!("by the grant {grant}"),
+        (Authority::Person, Some(reason), Some(how)) => format!("{reason}, via {how}"),
+        (_, Some(reason), _) => reason.clone(),
+        (_, None, _) => judgement.as_ref().map(decision_in_words).unwrap_or_default(),
+    };
+    (
+        name,
+        text,
+        json!({ "by": by, "reason": reason, "judgement": judgement, "grant": grant, "how": how }),
+    )
+}
+
+fn decision_in_words(judgement: &Judgement) -> String {
+    Decision::deserialize(&judgement.decision)
+        .map(|decision| decision.to_string())
+        .unwrap_or_default()
 }
 
 impl History {
@@ -224,6 +265,11 @@ impl History {
     /// The result, or the output of a command that did not succeed, or `null`.
     pub fn result(&self) -> &Value {
         &self.result
+    }
+
+    /// What the person is asked, while it is awaiting approval.
+    pub fn question(&self) -> Option<&Question> {
+        self.question.as_ref()
     }
 
     /// What happened, oldest first.

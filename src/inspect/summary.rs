@@ -19,6 +19,8 @@ pub struct Summary {
     tool: String,
     state: State,
     running: bool,
+    /// The token of the question that is open, or that was approved and not yet acted on.
+    token: Option<String>,
     attempts: u32,
     replays: u64,
     conflicts: u64,
@@ -86,6 +88,9 @@ impl Inspector {
         let (mut found, mut positions, mut errors) = (Vec::new(), HashMap::new(), Vec::new());
         for entry in self.store.scan() {
             let Ok(entry) = entry.map_err(|error| errors.push(Err(error))) else { continue };
+            if entry.op.session().is_some() {
+                continue;
+            }
             let position = *positions.entry(entry.op.clone()).or_insert_with(|| {
                 found.push((Summary::starting_with(&entry), false));
                 found.len() - 1
@@ -143,6 +148,12 @@ impl Summary {
         self.running
     }
 
+    /// The token of its question, while it is `intent` and awaiting approval, or `authorized` and
+    /// waiting to be resumed.
+    pub fn token(&self) -> Option<&str> {
+        self.token.as_deref()
+    }
+
     /// How many attempts have started.
     pub fn attempts(&self) -> u32 {
         self.attempts
@@ -165,6 +176,7 @@ impl Summary {
             tool: "?".to_owned(),
             state: State::Unknown,
             running: false,
+            token: None,
             attempts: 0,
             replays: 0,
             conflicts: 0,
@@ -186,11 +198,13 @@ impl Summary {
                     (self.session, self.agent) =
                         (entry.context.session.clone(), entry.context.agent.clone());
                 }
+                Event::Asked(asked) => self.token = Some(asked.token.clone()),
                 Event::Executing(execution) => self.attempts = execution.attempt,
                 Event::Replayed => self.replays += 1,
                 Event::Conflict { .. } => self.conflicts += 1,
                 _ => {}
             }
         }
+        self.token.take_if(|_| !matches!(self.state, State::Intent | State::Authorized));
     }
 }

@@ -9,7 +9,8 @@ use serde::Serialize;
 use super::Inspector;
 use crate::effects::files::{ChangeKind, Expected, FileEffect, FileWitness, Found, Root};
 use crate::error::Result;
-use crate::operation::{Event, Intent, OperationId, State};
+use crate::journal::Shown;
+use crate::operation::{Event, Intent, OperationId, Payload, State};
 
 /// What [`Inspector::verify`] found.
 #[derive(Clone, Debug, Serialize)]
@@ -136,10 +137,17 @@ impl Inspector {
             let (id, wanted) = (&entry.op, only.is_none_or(|only| *only == entry.op));
             for event in entry.events {
                 match event {
-                    Event::Intent(intent) => drop(intents.insert(id.clone(), intent)),
+                    Event::Intent(intent) => drop(intents.insert(id.clone(), (intent, None))),
+                    Event::Asked(asked) => {
+                        intents
+                            .entry(id.clone())
+                            .and_modify(|(_, shown)| *shown = Some(asked.shown));
+                    }
                     Event::Denied { .. } | Event::Cancelled { .. } => {
                         for (path, expected) in
-                            intents.get(id).map_or(Ok(Vec::new()), |i| self.refused_by(i))?
+                            intents.get(id).map_or(Ok(Vec::new()), |(intent, shown)| {
+                                self.refused_by(intent, shown.as_ref())
+                            })?
                         {
                             beliefs.refuse(path, expected, id, wanted);
                         }
@@ -178,8 +186,18 @@ impl Inspector {
     }
 
     /// The files that a refused call would have made.
-    fn refused_by(&self, intent: &Intent) -> Result<Vec<(PathBuf, Expected)>> {
+    fn refused_by(
+        &self,
+        intent: &Intent,
+        shown: Option<&Payload>,
+    ) -> Result<Vec<(PathBuf, Expected)>> {
         let Some(root) = intent.scope["root"].as_str() else { return Ok(Vec::new()) };
+        if let Some(shown) = shown {
+            let paths = self.store.get::<Shown>(shown)?.creates.into_iter();
+            return Ok(paths
+                .map(|path| (Path::new(root).join(path), Expected::never_made()))
+                .collect());
+        }
         let Ok(effect) = FileEffect::from_json(&intent.tool, &*self.store.get_value(&intent.args)?)
         else {
             return Ok(Vec::new());

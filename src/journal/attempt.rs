@@ -11,11 +11,13 @@ use uuid::Uuid;
 
 use super::Outcome;
 use super::call::Call;
+use super::gate::Bounds;
 use super::ledger::{Ledger, note};
 use crate::effects::{AbortSignal, Evidence};
 use crate::error::{Error, ErrorKind, Result, with_causes};
 use crate::operation::{
-    Authority, Claim, Event, Execution, Finding, Payload, Phase, Secrets, Source, State, Witness,
+    Authority, Claim, Event, Execution, Finding, Grounds, Payload, Phase, Secrets, Source, State,
+    Witness,
 };
 use crate::store::Commit;
 
@@ -92,7 +94,7 @@ impl EffectError {
         }
     }
 
-    pub(super) fn from_panic(payload: &(dyn std::any::Any + Send)) -> Self {
+    pub(crate) fn from_panic(payload: &(dyn std::any::Any + Send)) -> Self {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
         format!("it panicked: {text}").into()
@@ -115,8 +117,10 @@ impl fmt::Display for EffectError {
 pub(super) struct Admitted {
     pub(super) ledger: Ledger,
     pub(super) call: Box<Call>,
-    /// Waits to share a record with what follows. A declared-safe repeat has none.
-    intent: Option<Event>,
+    /// The intent and its authorization, waiting to share a record with what follows.
+    pub(super) pending: Vec<Event>,
+    /// What the authorization holds for, if anything judged the call.
+    pub(super) bounds: Option<Bounds>,
     is_repeat: bool,
 }
 
@@ -129,54 +133,54 @@ pub(super) struct Running {
 }
 
 impl Admitted {
-    pub(super) fn new(call: Box<Call>, mut ledger: Ledger, intent: Option<Event>) -> Box<Self> {
+    pub(super) fn new(call: Box<Call>, mut ledger: Ledger, is_repeat: bool) -> Box<Self> {
         ledger.context = call.request.context.clone();
-        Box::new(Self { ledger, call, is_repeat: intent.is_none(), intent })
+        Box::new(Self { ledger, call, pending: Vec::new(), bounds: None, is_repeat })
     }
 
     pub(super) fn next_attempt(&self) -> u32 {
         self.ledger.standing.as_ref().map_or(0, |standing| standing.attempts) + 1
     }
 
-    pub(super) fn invalid<T: DeserializeOwned>(self, reason: &str) -> Result<Outcome<T>> {
-        let reason = storable(&self.call.request.secrets, reason);
-        self.refuse(Event::Invalid { reason })
-    }
-
     pub(super) fn deny<T: DeserializeOwned>(self, reason: &str) -> Result<Outcome<T>> {
         let reason = storable(&self.call.request.secrets, reason);
-        self.refuse(Event::Denied { by: Authority::Protection, reason })
+        self.conclude(vec![Event::Denied {
+            by: Authority::Protection,
+            reason,
+            grounds: Grounds::default(),
+        }])
     }
 
     pub(super) fn cancel<T: DeserializeOwned>(self) -> Result<Outcome<T>> {
-        self.refuse(Event::Cancelled { reason: "the caller withdrew it".into() })
+        // Withdrawing a repeat does not erase the doubt about the attempt before it.
+        if self.is_repeat {
+            return self.ledger.outcome();
+        }
+        self.conclude(vec![Event::Cancelled { reason: "the caller withdrew it".into(), how: None }])
     }
 
     /// The journal failed before the effect began. Takes away any stages, if it still can.
     pub(super) fn give_up(self, error: Error) -> Error {
-        if self
-            .ledger
-            .standing
-            .as_ref()
-            .is_some_and(|standing| standing.state() == State::Authorized)
-        {
-            let _ = self.refuse::<()>(Event::Cancelled { reason: with_causes(&error) });
+        if self.ledger.standing.as_ref().is_some_and(|standing| {
+            standing.state() == State::Authorized && standing.stages.is_some()
+        }) {
+            let _ = self
+                .conclude::<()>(vec![Event::Cancelled { reason: with_causes(&error), how: None }]);
         }
         error
     }
 
     /// Records an attempt that failed in preparing, before it could change anything.
-    pub(super) fn fail<T: DeserializeOwned>(mut self, reason: &str) -> Result<Outcome<T>> {
+    pub(super) fn fail<T: DeserializeOwned>(self, reason: &str) -> Result<Outcome<T>> {
         let reason = storable(&self.call.request.secrets, reason);
         let failed = Event::Failed { by: Source::Effect, reason, output: None };
-        let events = [self.authorization(), vec![Event::Executing(self.execution(None)), failed]];
-        self.conclude(events.concat())
+        let events = vec![Event::Executing(self.execution(None)), failed];
+        self.conclude(events)
     }
 
     /// Names temporary files. It needs no sync: if a power cut loses it, the retry names them again.
     pub(super) fn stage(&mut self, stages: Payload, claims: Vec<Claim>) -> Result<()> {
-        let events = [self.authorization(), vec![Event::Staging { stages, claims }]];
-        self.ledger.record(events.concat(), Commit::Written)
+        self.record(vec![Event::Staging { stages, claims }], Commit::Written)
     }
 
     /// Makes `executing` durable, unless the call has been withdrawn.
@@ -190,8 +194,7 @@ impl Admitted {
         }
         let execution = self.execution(witness);
         let (number, attempt_id) = (execution.attempt, execution.attempt_id);
-        let events = [self.authorization(), vec![Event::Executing(execution)]];
-        if let Err(error) = self.ledger.record(events.concat(), Commit::Durable) {
+        if let Err(error) = self.record(vec![Event::Executing(execution)], Commit::Durable) {
             return Err(self.give_up(error));
         }
 
@@ -202,24 +205,18 @@ impl Admitted {
         Ok(Ok(Running { ledger, attempt, attempt_id, secrets: call.request.secrets }))
     }
 
-    fn refuse<T: DeserializeOwned>(mut self, refusal: Event) -> Result<Outcome<T>> {
-        // Refusing a repeat does not erase the doubt about the attempt before it.
-        let events =
-            self.intent.take().into_iter().chain((!self.is_repeat).then_some(refusal)).collect();
-        self.conclude(events)
-    }
-
-    fn conclude<T: DeserializeOwned>(mut self, events: Vec<Event>) -> Result<Outcome<T>> {
-        if !events.is_empty() {
-            self.ledger.record(events, Commit::Outcome)?;
-        }
+    /// Ends the call without an effect.
+    pub(super) fn conclude<T: DeserializeOwned>(
+        mut self,
+        events: Vec<Event>,
+    ) -> Result<Outcome<T>> {
+        self.record(events, Commit::Outcome)?;
         self.ledger.tidy_if_possible();
-        Outcome::on_record(self.ledger.store(), &self.ledger.id, self.ledger.standing())
+        self.ledger.outcome()
     }
 
-    fn authorization(&mut self) -> Vec<Event> {
-        let intent = self.intent.take().into_iter();
-        intent.flat_map(|intent| [intent, Event::Authorized { by: Authority::Caller }]).collect()
+    pub(super) fn record(&mut self, events: Vec<Event>, how: Commit) -> Result<()> {
+        self.ledger.record([std::mem::take(&mut self.pending), events].concat(), how)
     }
 
     fn execution(&self, witness: Option<Witness>) -> Execution {
@@ -266,8 +263,7 @@ impl Running {
             (Some(value), State::Done) => {
                 Ok(Outcome::fresh(&ledger.id, standing, value, result.as_deref()))
             }
-            _ => Outcome::on_record(ledger.store(), &ledger.id, standing)
-                .map_err(Error::after_effect),
+            _ => ledger.outcome().map_err(Error::after_effect),
         }
     }
 

@@ -6,29 +6,31 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::attempt::Admitted;
+use super::gate::Occasion;
 use super::ledger::{Ledger, note, now};
+use super::proposal::Proposal;
 use super::recover::{Helpers, Progress};
 use super::request::Request;
 use super::{Journal, Outcome};
-use crate::effects::command::Checks;
 use crate::error::Result;
 use crate::operation::{
-    Admission, Difference, Event, Fingerprint, Intent, Standing, admit, differences,
+    Admission, Difference, Event, Fingerprint, Intent, Standing, State, admit, differences,
 };
 use crate::wait::Patience;
 
-#[derive(Debug)]
 pub(super) struct Call {
     pub(super) journal: Journal,
     pub(super) request: Request,
     pub(super) fingerprint: Fingerprint,
-    /// A command's checks, as this call gives them.
-    pub(super) checks: Option<Checks>,
-    tool: String,
-    stored_args: Value,
-    masked: bool,
+    pub(super) proposal: Proposal,
+    pub(super) tool: String,
+    pub(super) args: Value,
+    pub(super) patience: Patience,
+    /// The token of the question that this call has begun to wait on.
+    pub(super) awaiting: Option<String>,
+    /// Set if masking changes the arguments.
+    masked_args: Option<Value>,
     scope: Value,
-    patience: Patience,
 }
 
 /// Whether to mask arguments. The file tools' arguments are file contents, which are kept exactly.
@@ -41,8 +43,8 @@ pub(super) enum Masking {
 pub(super) enum Step<T> {
     Go(Box<Admitted>),
     Answer(Outcome<T>),
-    /// Try again at this time. The outcome is the answer if the caller gives up first.
-    Wait(Box<Call>, Instant, Outcome<T>),
+    /// Take another step at this time, or as soon as the call is aborted.
+    Wait(Box<Call>, Instant),
 }
 
 impl Call {
@@ -51,17 +53,18 @@ impl Call {
         mut request: Request,
         (tool, args, scope): (String, Value, Value),
         masking: Masking,
+        proposal: Proposal,
     ) -> Result<Box<Self>> {
         request.context.check()?;
         let fingerprint = Fingerprint::new(&tool, &args, &scope);
         let hidden = (masking == Masking::On).then(|| request.secrets.mask_args(&args));
-        let hidden = hidden.filter(|hidden| *hidden != args);
         Ok(Box::new(Self {
             journal: journal.clone(),
             patience: Patience::new(request.wait),
-            masked: hidden.is_some(),
-            stored_args: hidden.unwrap_or(args),
-            checks: None,
+            masked_args: hidden.filter(|hidden| *hidden != args),
+            awaiting: None,
+            proposal,
+            args,
             request,
             fingerprint,
             tool,
@@ -77,12 +80,9 @@ impl Call {
             match self.step()? {
                 Step::Go(admitted) => return Ok(Ok(admitted)),
                 Step::Answer(outcome) => return Ok(Err(outcome)),
-                Step::Wait(call, until, outcome) => {
+                Step::Wait(call, until) => {
                     while let Some(pause) = call.pause_before(until) {
                         std::thread::sleep(pause);
-                    }
-                    if call.request.abort.is_aborted() {
-                        return Ok(Err(outcome));
                     }
                     self = call;
                 }
@@ -100,22 +100,36 @@ impl Call {
 
     /// Goes as far as it can without waiting for anyone.
     pub(super) fn step<T: DeserializeOwned>(self: Box<Self>) -> Result<Step<T>> {
+        if let Some(pause) = self.next_pause()
+            && self.is_still_unanswered()?
+        {
+            return Ok(Step::Wait(self, Instant::now() + pause));
+        }
         let Some(mut ledger) = Ledger::try_open(&self.journal, &self.request.id)? else {
             let (standing, _) = self.journal.store().standing(&self.request.id)?;
             return match (admit(standing.as_ref(), &self.fingerprint), standing) {
                 (Admission::Replay, Some(standing)) => self.replay(&standing),
                 (Admission::Conflict, Some(standing)) => self.conflict(&standing),
+                (Admission::Continue, Some(standing)) => {
+                    let outcome =
+                        Outcome::on_record(self.journal.store(), &self.request.id, &standing)?;
+                    Ok(self.wait_or(outcome))
+                }
                 (_, standing) => {
                     Ok(self.wait_for_another(standing.as_ref(), "another caller is running it"))
                 }
             };
         };
-        ledger.tidy()?;
-        if admit(ledger.standing.as_ref(), &self.fingerprint) == Admission::Recover {
+        ledger.tidy_if_possible();
+        if let Some(standing) = &ledger.standing
+            && (admit(Some(standing), &self.fingerprint) == Admission::Recover
+                // Whatever its arguments, an intent that was abandoned or has expired gives way.
+                || matches!(standing.state(), State::Intent | State::Authorized))
+        {
             let Request { reconciler, secrets, abort, .. } = &self.request;
             let helpers = Helpers {
                 reconciler: reconciler.as_ref(),
-                checks: self.checks.as_ref(),
+                checks: self.permitted_checks(),
                 secrets,
                 abort,
             };
@@ -129,10 +143,8 @@ impl Call {
             }
         }
         match admit(ledger.standing.as_ref(), &self.fingerprint) {
-            Admission::Begin => {
-                let intent = Event::Intent(self.intent()?);
-                Ok(Step::Go(Admitted::new(self, ledger, Some(intent))))
-            }
+            Admission::Begin => self.authorize(ledger, Occasion::Begin),
+            Admission::Continue => self.authorize(ledger, Occasion::Continue),
             Admission::Replay => self.replay(ledger.standing()),
             Admission::Conflict => self.conflict(ledger.standing()),
             Admission::Recover => unreachable!("recovery has settled it"),
@@ -144,35 +156,56 @@ impl Call {
         ledger: Ledger,
         settles_in: Option<Duration>,
     ) -> Result<Step<T>> {
-        if self.request.repeat.is_safe(ledger.standing(), now()) && !self.request.abort.is_aborted()
-        {
-            return Ok(Step::Go(Admitted::new(self, ledger, None)));
+        let is_wanted = !self.request.abort.is_aborted();
+        if is_wanted && self.request.repeat.is_safe(ledger.standing(), now()) {
+            return self.authorize(ledger, Occasion::Repeat);
         }
-        let outcome = Outcome::on_record(ledger.store(), &ledger.id, ledger.standing())?;
-        let worth_waiting = settles_in.filter(|&time| time <= self.patience.left());
-        Ok(match worth_waiting.and_then(|time| Instant::now().checked_add(time)) {
-            Some(until) => Step::Wait(self, until, outcome),
-            None => Step::Answer(outcome),
-        })
+        let worth_waiting = settles_in.filter(|&time| is_wanted && time <= self.patience.left());
+        match worth_waiting.and_then(|time| Instant::now().checked_add(time)) {
+            Some(until) => Ok(Step::Wait(self, until)),
+            None => ledger.outcome().map(Step::Answer),
+        }
     }
 
     fn wait_for_another<T>(self: Box<Self>, standing: Option<&Standing>, why: &str) -> Step<T> {
         let outcome =
             Outcome::in_progress(&self.request.id, standing.map_or(0, |s| s.attempts), why);
-        match self.patience.next_pause() {
-            Some(pause) => Step::Wait(self, Instant::now() + pause, outcome),
+        self.wait_or(outcome)
+    }
+
+    /// Waits if the caller still allows it, and otherwise answers with `outcome`.
+    pub(super) fn wait_or<T>(self: Box<Self>, outcome: Outcome<T>) -> Step<T> {
+        match self.next_pause() {
+            Some(pause) => Step::Wait(self, Instant::now() + pause),
             None => Step::Answer(outcome),
         }
     }
 
-    fn intent(&self) -> Result<Intent> {
-        Ok(Intent {
+    fn next_pause(&self) -> Option<Duration> {
+        self.patience.next_pause().filter(|_| !self.request.abort.is_aborted())
+    }
+
+    /// Looks without the lock, which whoever answers will need.
+    fn is_still_unanswered(&self) -> Result<bool> {
+        let Some(token) = &self.awaiting else { return Ok(false) };
+        let (standing, _) = self.journal.store().standing(&self.request.id)?;
+        Ok(standing.is_some_and(|standing| {
+            standing.open_question(now()).is_some_and(|asked| asked.token == *token)
+        }))
+    }
+
+    pub(super) fn intent(&self) -> Result<Event> {
+        Ok(Event::Intent(Intent {
             tool: self.tool.clone(),
             fingerprint: self.fingerprint.clone(),
-            args: self.journal.store().put(&self.request.id, &self.stored_args)?,
-            masked: self.masked,
+            args: self.journal.store().put(&self.request.id, self.stored_args())?,
+            masked: self.masked_args.is_some(),
             scope: self.scope.clone(),
-        })
+        }))
+    }
+
+    fn stored_args(&self) -> &Value {
+        self.masked_args.as_ref().unwrap_or(&self.args)
     }
 
     fn replay<T: DeserializeOwned>(&self, standing: &Standing) -> Result<Step<T>> {
@@ -199,7 +232,7 @@ impl Call {
             differences(
                 "",
                 Some(&args_then),
-                Some(&secrets.mask_args(&self.stored_args)),
+                Some(&secrets.mask_args(self.stored_args())),
                 &mut found,
             );
             differences("", Some(&then.scope), Some(&self.scope), &mut found);

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::attempt::{Ending, Running};
 use super::call::{Call, Masking};
 use super::ledger::Ledger;
+use super::proposal::Proposal;
 use super::request::Request;
 use super::{Journal, Operation, Outcome};
 use crate::effects::command::{Checks, Command, CommandOutput, Input, Launch};
@@ -70,13 +71,11 @@ impl Journal {
         if let Input::Bytes(input) = &command.input {
             scope["stdin"] = Digest::of(input).to_string().into();
         }
-        let mut call = Call::new(
-            self,
-            request,
-            (TOOL.into(), json!({ "argv": command.argv }), scope),
-            Masking::On,
-        )?;
-        call.checks = Some(command.checks.clone());
+        let (args, proposal) = (
+            json!({ "argv": command.argv }),
+            Proposal::Command(Box::new(command.clone()), cwd.clone()),
+        );
+        let call = Call::new(self, request, (TOOL.into(), args, scope), Masking::On, proposal)?;
         let started = match call.admit()? {
             Ok(admitted) => {
                 let checks = command.checks.for_storage(&admitted.call.request.secrets);

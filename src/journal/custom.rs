@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::attempt::{Ending, Running};
 use super::call::{Call, Masking};
+use super::proposal::Proposal;
 use super::{Attempt, Custom, EffectError, Journal, Operation, Outcome};
 use crate::effects::Evidence;
 use crate::error::Result;
@@ -93,7 +94,7 @@ impl Journal {
 
     pub(super) fn custom_call(&self, operation: Operation) -> Result<Box<Call>> {
         let Operation { request, kind: Custom { tool, args } } = operation;
-        Call::new(self, request, (tool, args, Value::Null), Masking::On)
+        Call::new(self, request, (tool, args, Value::Null), Masking::On, Proposal::Custom)
     }
 
     fn start_custom<T: DeserializeOwned>(

@@ -10,13 +10,14 @@ use serde_json::json;
 use super::attempt::{Admitted, Ending};
 use super::call::{Call, Masking};
 use super::ledger::Ledger;
+use super::proposal::Proposal;
 use super::recover::{Helpers, Progress};
 use super::request::Request;
 use super::{Custom, Journal, Operation, Outcome};
 use crate::disk::{Disk, SystemDisk};
 use crate::effects::files::{
-    FileChanges, FileEffect, FileWitness, Plan, Preview, Refusal, Root, Stages, Work, claims_of,
-    stage,
+    FileChanges, FileEffect, FileWitness, Plan, Preview, Refusal, Root, Stages, StartingPoint,
+    Work, claims_of, stage,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::operation::{Claim, Event, OperationId, Repeat, Witness, json};
@@ -31,7 +32,7 @@ const TURN_LIMIT: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug)]
 pub struct Files {
     root: PathBuf,
-    effect: FileEffect,
+    pub(super) effect: FileEffect,
     /// The tool and arguments to record, if they are not the effect's own.
     custom: Option<Custom>,
     previewed: Option<Preview>,
@@ -138,7 +139,7 @@ impl Operation {
 }
 
 impl Files {
-    fn normalize(&mut self, real_root: &str) -> std::result::Result<(), String> {
+    pub(super) fn normalize(&mut self, real_root: &str) -> std::result::Result<(), String> {
         let as_given = std::path::absolute(&self.root).unwrap_or_else(|_| real_root.into());
         self.effect.normalize([Path::new(real_root), &as_given])
     }
@@ -155,36 +156,47 @@ impl Journal {
     ///
     /// As for [`run`](Self::run). Trouble with the files themselves is an outcome.
     pub fn run_files(&self, operation: Operation<Files>) -> Result<Outcome<FileChanges>> {
-        let Operation { request, kind: mut files } = operation;
+        let Operation { mut request, kind: mut files } = operation;
         let root = self.folder_name(&files.root)?;
-        let validity = files.normalize(&root);
-        let (tool, args, masking) = match files.custom {
-            Some(Custom { tool, args }) => (tool, args, Masking::On),
-            None => (files.effect.tool().to_owned(), files.effect.args(), Masking::Off),
+        request.about.invalid = request.about.invalid.or(files.normalize(&root).err());
+        let (call, masking) = match files.custom {
+            Some(call) => (call, Masking::On),
+            None => (
+                Custom { tool: files.effect.tool().to_owned(), args: files.effect.args() },
+                Masking::Off,
+            ),
         };
-        let call = Call::new(self, request, (tool, args, json!({ "root": root })), masking)?;
-        let work = validity.map(|()| Work::Steps(files.effect.steps));
-        self.run_work(call, &root, work, files.previewed.as_ref())
+        let work = Work::Steps(files.effect.steps);
+        self.run_work(
+            request,
+            (call, masking),
+            &root,
+            work,
+            files.previewed.map(Preview::into_starting_point),
+        )
     }
 
-    /// The error in `work` is the reason why the call is invalid.
     pub(super) fn run_work(
         &self,
-        mut call: Box<Call>,
+        mut request: Request,
+        (Custom { tool, args }, masking): (Custom, Masking),
         root: &str,
-        work: std::result::Result<Work, String>,
-        previewed: Option<&Preview>,
+        work: Work,
+        previewed: Option<StartingPoint>,
     ) -> Result<Outcome<FileChanges>> {
-        call.request.repeat = Repeat::Never;
-        let outcome = match (call.admit()?, work) {
-            (Err(outcome), _) => outcome,
-            (Ok(admitted), Err(reason)) => admitted.invalid(&reason)?,
-            (Ok(admitted), Ok(work)) => self.apply(admitted, root, &work, previewed)?,
+        request.repeat = Repeat::Never;
+        let work = Arc::new(work);
+        let proposal = Proposal::Files(work.clone(), root.to_owned());
+        let call =
+            Call::new(self, request, (tool, args, json!({ "root": root })), masking, proposal)?;
+        let outcome = match call.admit()? {
+            Ok(admitted) => self.apply(admitted, root, &work, previewed.as_ref())?,
+            Err(outcome) => outcome,
         };
         Ok(outcome.summed_up(FileChanges::summary))
     }
 
-    pub(super) fn folder_name(&self, path: &Path) -> Result<String> {
+    pub(crate) fn folder_name(&self, path: &Path) -> Result<String> {
         folder_name(&*self.0.disk, path)
     }
 
@@ -193,7 +205,7 @@ impl Journal {
         mut admitted: Box<Admitted>,
         root: &str,
         work: &Work,
-        previewed: Option<&Preview>,
+        previewed: Option<&StartingPoint>,
     ) -> Result<Outcome<FileChanges>> {
         let Prepared { root, mut witness, stored, _turn } =
             match self.prepare(&mut admitted, root, work, previewed) {
@@ -227,7 +239,7 @@ impl Journal {
         admitted: &mut Admitted,
         root: &str,
         work: &Work,
-        previewed: Option<&Preview>,
+        previewed: Option<&StartingPoint>,
     ) -> std::result::Result<Option<Prepared>, Refusal> {
         let root = open_root(&self.0.disk, root)?;
         let (request, id) = (&admitted.call.request, admitted.ledger.id.clone());
@@ -248,11 +260,11 @@ impl Journal {
             }
             claims.extend(needed);
         };
-        if let Some(path) = previewed.and_then(|preview| preview.first_difference(&plan)) {
-            return Err(Refusal::Failed(format!(
-                "{path:?} has changed since the preview, and was left alone"
-            )));
-        }
+        let bounds = admitted.bounds.as_ref();
+        let shown =
+            previewed.into_iter().chain(bounds.and_then(|bounds| bounds.starting_point.as_ref()));
+        shown.into_iter().try_for_each(|shown| plan.check_starts_from(shown))?;
+        bounds.into_iter().try_for_each(|bounds| plan.check_stays_within(&bounds.paths))?;
         turn.supersede(&id)?;
 
         let stages = Stages::name(&root, &plan, self.store(), &id, admitted.next_attempt());
@@ -305,13 +317,13 @@ impl Turn {
     }
 }
 
-fn open_root(disk: &Arc<dyn Disk>, root: &str) -> std::result::Result<Root, Refusal> {
+pub(super) fn open_root(disk: &Arc<dyn Disk>, root: &str) -> std::result::Result<Root, Refusal> {
     Root::open(disk, root)
         .map_err(|error| Refusal::Failed(format!("cannot open the root {root:?}: {error}")))
 }
 
 /// The one spelling of a folder, as it is fingerprinted.
-fn folder_name(disk: &(dyn Disk + 'static), path: &Path) -> Result<String> {
+pub(super) fn folder_name(disk: &(dyn Disk + 'static), path: &Path) -> Result<String> {
     let unusable = |why: &dyn std::fmt::Display| {
         Error::new(
             ErrorKind::InvalidInput,

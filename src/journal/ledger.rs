@@ -1,11 +1,15 @@
 //! One operation's record, held under its lock. Every change of state goes through here.
 
-use jiff::Timestamp;
+use std::time::Duration;
 
-use super::Journal;
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+
+use super::{Journal, Outcome};
 use crate::error::{Error, ErrorKind, Result};
 use crate::operation::{Context, Entry, Event, OperationId, Standing, apply};
 use crate::store::{Commit, Held, LockName, Store, Version};
+use crate::wait::Patience;
 
 /// Holding one excludes every executor, reconciler and resolver of the operation.
 #[derive(Debug)]
@@ -38,6 +42,21 @@ impl Ledger {
     /// For use once something is known to be on record.
     pub(super) fn standing(&self) -> &Standing {
         self.standing.as_ref().expect("the operation is on record")
+    }
+
+    /// Like `try_open`, but outwaits a holder that is only looking or recording an answer.
+    pub(super) fn open_soon(journal: &Journal, id: &OperationId) -> Result<Option<Self>> {
+        let patience = Patience::new(Duration::from_secs(1));
+        loop {
+            match Self::try_open(journal, id)? {
+                None if patience.pause() => {}
+                ledger => return Ok(ledger),
+            }
+        }
+    }
+
+    pub(super) fn outcome<T: DeserializeOwned>(&self) -> Result<Outcome<T>> {
+        Outcome::on_record(self.store(), &self.id, self.standing())
     }
 
     pub(super) fn reload(&mut self) -> Result<()> {

@@ -1,40 +1,59 @@
 //! The public handle: running, recovering and resolving operations.
 
+mod answer;
 mod attempt;
 mod call;
 mod commands;
 mod custom;
 mod explain;
 mod files;
+mod gate;
+mod grant;
+mod grant_book;
 mod ledger;
 mod open;
 mod outcome;
+mod proposal;
+mod question;
 mod reconciler;
 mod recover;
 mod request;
 mod resolve;
+mod resume;
+mod tidy;
 #[cfg(feature = "tokio")]
 mod tokio;
 mod tools;
 mod undo;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+#[cfg(all(feature = "toolbox", feature = "tokio"))]
+pub(crate) use self::tokio::blocking;
+pub use answer::{Answer, Approver};
 pub use attempt::{Attempt, EffectError};
 pub use files::Files;
+pub use grant::{Grant, GrantStatus};
 pub use open::OpenOptions;
 pub use outcome::{Done, Outcome, Report};
+pub use question::Question;
+pub(crate) use question::Shown;
 pub use reconciler::{Inquiry, Reconciler, Verdict};
 pub use recover::Recovered;
+#[cfg(feature = "toolbox")]
+pub(crate) use request::Request;
 pub use request::{Custom, Operation};
 pub use resolve::Resolution;
+#[cfg(feature = "toolbox")]
+pub(crate) use resume::StoredCall;
 pub use tools::ToolCall;
 pub use undo::{Undo, Undone};
 
 use crate::disk::Disk;
 use crate::error::Result;
+use crate::operation::Digest;
 use crate::store::Store;
 use crate::wait::lock;
 
@@ -73,6 +92,8 @@ struct Shared {
     created: bool,
     host: String,
     reconcilers: Mutex<HashMap<String, Reconciler>>,
+    /// The snapshots of settings that this handle has made durable.
+    settings: Mutex<HashSet<Digest>>,
 }
 
 impl Journal {

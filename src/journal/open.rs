@@ -59,6 +59,7 @@ impl OpenOptions {
             path,
             host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             reconcilers: Default::default(),
+            settings: Default::default(),
         })))
     }
 }

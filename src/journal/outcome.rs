@@ -2,6 +2,7 @@
 
 use serde::de::DeserializeOwned;
 
+use super::Question;
 use crate::effects::command::CommandOutput;
 use crate::error::Result;
 use crate::operation::{Difference, OperationId, Payload, Phase, Source, Standing, mask_json};
@@ -38,6 +39,8 @@ pub enum Outcome<T> {
     Unknown(Report),
     /// It is running, or is held up by something that is. Ask again with the same ID.
     InProgress(Report),
+    /// A person must answer first. [`Report::question`] is what they are asked. Nothing ran.
+    AwaitingApproval(Report),
     /// The ID is taken by a call with another tool or other arguments. Nothing ran.
     Conflict(Report),
     /// The call is not allowed. Nothing ran.
@@ -65,17 +68,19 @@ pub struct Report {
     reason: String,
     differences: Vec<Difference>,
     output: Option<Box<CommandOutput>>,
+    question: Option<Box<Question>>,
 }
 
 impl<T> Outcome<T> {
-    /// `"done"`, `"failed"`, `"unknown"`, `"in_progress"`, `"conflict"`, `"denied"`, `"invalid"`
-    /// or `"cancelled"`.
+    /// `"done"`, `"failed"`, `"unknown"`, `"in_progress"`, `"awaiting_approval"`, `"conflict"`,
+    /// `"denied"`, `"invalid"` or `"cancelled"`.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Done(_) => "done",
             Self::Failed(_) => "failed",
             Self::Unknown(_) => "unknown",
             Self::InProgress(_) => "in_progress",
+            Self::AwaitingApproval(_) => "awaiting_approval",
             Self::Conflict(_) => "conflict",
             Self::Denied(_) => "denied",
             Self::Invalid(_) => "invalid",
@@ -95,6 +100,7 @@ impl<T> Outcome<T> {
             | Self::Failed(report)
             | Self::Unknown(report)
             | Self::InProgress(report)
+            | Self::AwaitingApproval(report)
             | Self::Conflict(report)
             | Self::Denied(report)
             | Self::Invalid(report)
@@ -102,7 +108,7 @@ impl<T> Outcome<T> {
         }
     }
 
-    pub(super) fn map<U>(self, convert: impl FnOnce(T) -> U) -> Outcome<U> {
+    pub(crate) fn map<U>(self, convert: impl FnOnce(T) -> U) -> Outcome<U> {
         match self {
             Self::Done(Done { report, replayed, value }) => {
                 Outcome::Done(Done { report, replayed, value: value.map(convert) })
@@ -110,6 +116,7 @@ impl<T> Outcome<T> {
             Self::Failed(report) => Outcome::Failed(report),
             Self::Unknown(report) => Outcome::Unknown(report),
             Self::InProgress(report) => Outcome::InProgress(report),
+            Self::AwaitingApproval(report) => Outcome::AwaitingApproval(report),
             Self::Conflict(report) => Outcome::Conflict(report),
             Self::Denied(report) => Outcome::Denied(report),
             Self::Invalid(report) => Outcome::Invalid(report),
@@ -236,7 +243,16 @@ impl<T: DeserializeOwned> Outcome<T> {
                 "was cancelled before it began",
                 reason,
             ))),
-            Phase::Intent | Phase::Authorized | Phase::Executing(_) => {
+            Phase::Intent => {
+                let question = Question::on_record(store, id, standing)?;
+                let message = format!(
+                    "{id} has not run, and is waiting for a person's approval. Tell the user, and do \
+                     not try to get the same thing done another way."
+                );
+                let report = Report::new(id, standing.attempts, message, question.reason());
+                Ok(Self::AwaitingApproval(Report { question: Some(Box::new(question)), ..report }))
+            }
+            Phase::Authorized | Phase::Executing(_) => {
                 Ok(Self::in_progress(id, standing.attempts, "another caller is running it"))
             }
         }
@@ -271,7 +287,15 @@ impl<T> Done<T> {
 impl Report {
     fn new(id: &OperationId, attempts: u32, message: String, reason: &str) -> Self {
         let (id, reason) = (id.as_str().to_owned(), reason.to_owned());
-        Self { id, attempts, message, reason, differences: Vec::new(), output: None }
+        Self {
+            id,
+            attempts,
+            message,
+            reason,
+            differences: Vec::new(),
+            output: None,
+            question: None,
+        }
     }
 
     fn saying(id: &OperationId, attempts: u32, what: &str, reason: &str) -> Self {
@@ -301,6 +325,11 @@ impl Report {
     /// For a conflict, the first fields that differ.
     pub fn differences(&self) -> &[Difference] {
         &self.differences
+    }
+
+    /// For a call that is awaiting approval, what the person is asked.
+    pub fn question(&self) -> Option<&Question> {
+        self.question.as_deref()
     }
 
     /// For a command that ran and did not succeed, how it ended and what it printed, masked.

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::attempt::storable;
 use super::ledger::{Ledger, now};
+use super::tidy::Effort;
 use super::{Inquiry, Journal, Reconciler};
 use crate::effects::command::Checks;
-use crate::effects::files::{FileWitness, tidy};
+use crate::effects::files::FileWitness;
 use crate::effects::{AbortSignal, Evidence, liveness};
 use crate::error::Result;
 use crate::operation::{
@@ -56,8 +57,12 @@ impl Recovered {
     }
 
     fn new(id: &OperationId, standing: &Standing, in_progress: bool) -> Self {
-        let reason =
-            if in_progress { "it is still running" } else { standing.reason().unwrap_or_default() };
+        let reason = match standing.state() {
+            _ if in_progress => "it is still running",
+            State::Intent => "it is awaiting approval",
+            State::Authorized => "it is approved, and waiting to be resumed",
+            _ => standing.reason().unwrap_or_default(),
+        };
         let (id, tool) = (id.as_str().to_owned(), standing.intent.tool.clone());
         Self { id, tool, state: standing.state(), in_progress, reason: reason.to_owned() }
     }
@@ -155,7 +160,7 @@ impl Ledger {
             self.record(vec![event], Commit::Outcome)?;
         }
         self.store().discard_partial_blob(&self.id)?;
-        self.tidy()?;
+        self.tidy(Effort::TryAgainLater)?;
         Ok(progress)
     }
 
@@ -163,9 +168,23 @@ impl Ledger {
     fn assess(&self, helpers: &Helpers<'_>, may_write: bool) -> Result<(Option<Event>, Progress)> {
         let standing = self.standing();
         let (doubt, known, gone_at) = match &standing.phase {
+            Phase::Intent | Phase::Authorized if standing.is_with_a_person(now()) => {
+                return Ok((None, Progress::Settled));
+            }
             Phase::Intent | Phase::Authorized => {
-                let reason = "its process ended before the effect began".to_owned();
-                return Ok((Some(Event::Cancelled { reason }), Progress::Settled));
+                let consent = &standing.consent;
+                let reason = match (
+                    consent.expires_at().is_some_and(|end| end <= now()),
+                    consent.approved_at,
+                ) {
+                    (true, Some(_)) => "its approval expired",
+                    (true, None) => "nobody answered before the question expired",
+                    (false, _) => "its process ended before the effect began",
+                };
+                return Ok((
+                    Some(Event::Cancelled { reason: reason.into(), how: None }),
+                    Progress::Settled,
+                ));
             }
             Phase::Executing(doubt) => (doubt, None, None),
             Phase::Unknown { doubt, reason, gone_at } => (doubt, Some(reason), *gone_at),
@@ -246,44 +265,6 @@ impl Ledger {
                 };
                 Ok((Some(reconciler.ask(&inquiry)), reconciler.settle))
             }
-        }
-    }
-
-    /// Removes the temporary files of an operation that is settled.
-    pub(super) fn tidy(&mut self) -> Result<()> {
-        const MOST_LISTED: usize = 8;
-        let settled = self
-            .standing
-            .as_ref()
-            .filter(|s| s.doubt().is_none() && s.state() != State::Authorized);
-        let Some((standing, stages)) = settled.and_then(|s| Some((s, s.stages.as_ref()?))) else {
-            return Ok(());
-        };
-        let witness =
-            stages.witness.as_ref().map(|witness| self.store().get(witness)).transpose()?;
-        let applied = standing.state() == State::Done;
-        let mut left = tidy(
-            &self.journal.0.disk,
-            &self.store().get(&stages.names)?,
-            witness.as_ref(),
-            applied,
-        );
-        for path in &left {
-            tracing::warn!(
-                id = self.id.as_str(),
-                path,
-                "left a temporary file, which may be the only copy of its content"
-            );
-        }
-        left.truncate(MOST_LISTED);
-        // If a power cut loses this, the next recovery finds nothing to remove.
-        self.record(vec![Event::Cleaned { left }], Commit::Written)
-    }
-
-    /// For when an outcome is durable and waiting to be reported. Recovery can tidy later.
-    pub(super) fn tidy_if_possible(&mut self) {
-        if let Err(error) = self.tidy() {
-            tracing::debug!(id = self.id.as_str(), %error, "tidying is left to recovery");
         }
     }
 }

@@ -6,10 +6,14 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Reconciler;
+use super::gate::Gate;
+use super::proposal::About;
+use super::{Approver, Reconciler};
 use crate::effects::AbortSignal;
 use crate::error::Result;
 use crate::operation::{Context, OperationId, Repeat, Secrets, check_name, json};
+use crate::policy::Policy;
+use crate::wait::millis;
 
 /// One business fact that is to happen at most once, and the options for this call of it.
 ///
@@ -48,14 +52,16 @@ pub struct Custom {
 
 /// What every kind of operation has.
 #[derive(Clone, Debug)]
-pub(super) struct Request {
-    pub(super) id: OperationId,
-    pub(super) context: Context,
-    pub(super) wait: Duration,
-    pub(super) abort: AbortSignal,
-    pub(super) secrets: Secrets,
-    pub(super) repeat: Repeat,
-    pub(super) reconciler: Option<Reconciler>,
+pub(crate) struct Request {
+    pub(crate) id: OperationId,
+    pub(crate) context: Context,
+    pub(crate) wait: Duration,
+    pub(crate) abort: AbortSignal,
+    pub(crate) secrets: Secrets,
+    pub(crate) repeat: Repeat,
+    pub(crate) reconciler: Option<Reconciler>,
+    pub(crate) gate: Gate,
+    pub(crate) about: About,
 }
 
 impl Operation {
@@ -84,6 +90,11 @@ impl Operation {
         Self::custom(id.as_ref(), tool.into(), || json::parse(args))
     }
 
+    #[cfg(feature = "toolbox")]
+    pub(crate) fn of_custom(request: Request, tool: String, args: Value) -> Self {
+        Self { request, kind: Custom { tool, args } }
+    }
+
     fn custom(id: &str, tool: String, args: impl FnOnce() -> Result<Value>) -> Result<Self> {
         let request = Request::new(id)?;
         check_name("tool name", &tool)?;
@@ -104,8 +115,8 @@ impl<K> Operation<K> {
         self.request.id.as_str()
     }
 
-    /// How long to wait for another caller who is running this operation, or for a settle time to
-    /// pass. By default the call does not wait.
+    /// How long to wait for another caller who is running this operation, for a person's answer,
+    /// or for a settle time to pass. By default the call does not wait.
     pub fn wait(mut self, limit: Duration) -> Self {
         self.request.wait = limit;
         self
@@ -121,7 +132,7 @@ impl<K> Operation<K> {
     /// Like [`idempotent`](Self::idempotent), but only for `window` from the first attempt. Use it
     /// for a provider that forgets idempotency keys, with a margin below the time that it promises.
     pub fn idempotent_for(mut self, window: Duration) -> Self {
-        self.request.repeat = Repeat::Within(window);
+        self.request.repeat = Repeat::WithinMs(millis(window));
         self
     }
 
@@ -130,6 +141,22 @@ impl<K> Operation<K> {
     /// `api_key`, and well-known token shapes, are masked without being declared.
     pub fn secret(mut self, field: impl Into<String>) -> Self {
         self.request.secrets.declare(field.into());
+        self
+    }
+
+    /// Has `policy` judge this call. Without one, making the call authorizes it.
+    ///
+    /// Where the policy asks, the question goes on record and the outcome is
+    /// [`AwaitingApproval`](crate::Outcome::AwaitingApproval). See [`Answer`](crate::Answer) for
+    /// an example.
+    pub fn policy(mut self, policy: &Policy) -> Self {
+        self.request.gate.policy = Some(policy.clone());
+        self
+    }
+
+    /// Whom to put a question to, in this process, once it is on record.
+    pub fn approver(mut self, approver: Approver) -> Self {
+        self.request.gate.approver = Some(approver);
         self
     }
 
@@ -162,6 +189,12 @@ impl<K> Operation<K> {
         self.request.context.call_id = Some(call_id.into());
         self
     }
+
+    /// Records the user's message that this call is in answer to.
+    pub fn message_id(mut self, message_id: impl Into<String>) -> Self {
+        self.request.context.message_id = Some(message_id.into());
+        self
+    }
 }
 
 /// Leaves the arguments out, since they may hold secrets.
@@ -172,7 +205,7 @@ impl<K> fmt::Debug for Operation<K> {
 }
 
 impl Request {
-    pub(super) fn new(id: &str) -> Result<Self> {
+    pub(crate) fn new(id: &str) -> Result<Self> {
         Ok(Self {
             id: OperationId::new(id)?,
             context: Context::default(),
@@ -181,6 +214,8 @@ impl Request {
             secrets: Secrets::default(),
             repeat: Repeat::Never,
             reconciler: None,
+            gate: Gate::default(),
+            about: About::default(),
         })
     }
 }

@@ -13,8 +13,8 @@ use super::attempt::Running;
 use super::call::Step;
 use super::custom::report_if_unheard;
 use super::{
-    Attempt, EffectError, Inquiry, Journal, Operation, Outcome, Reconciler, Recovered, Shared,
-    Verdict,
+    Answer, Approver, Attempt, EffectError, Inquiry, Journal, Operation, Outcome, Question,
+    Reconciler, Recovered, Shared, Verdict,
 };
 use crate::error::{Error, ErrorKind, Result};
 
@@ -100,24 +100,28 @@ impl Journal {
     ) -> Result<Started<T>> {
         enum Next<T> {
             Started(Box<Started<T>>),
-            Wait(Box<super::call::Call>, std::time::Instant, Outcome<T>),
+            Wait(Box<super::call::Call>, std::time::Instant),
         }
         let next = |step| match step {
             Step::Go(admitted) => admitted.start(None).map(Box::new).map(Next::Started),
             Step::Answer(outcome) => Ok(Next::Started(Box::new(Err(outcome)))),
-            Step::Wait(call, until, outcome) => Ok(Next::Wait(call, until, outcome)),
+            Step::Wait(call, until) => Ok(Next::Wait(call, until)),
         };
         let mut progress = blocking(move || next(self.custom_call(operation)?.step()?)).await?;
         loop {
-            let (call, until, outcome) = match progress {
+            let (call, until) = match progress {
                 Next::Started(started) => return Ok(*started),
-                Next::Wait(call, until, outcome) => (call, until, outcome),
+                Next::Wait(call, until) => (call, until),
             };
             while let Some(pause) = call.pause_before(until).filter(|_| !caller_has_left()) {
                 tokio::time::sleep(pause).await;
             }
-            if caller_has_left() || call.request.abort.is_aborted() {
-                return Ok(Err(outcome));
+            if caller_has_left() {
+                return Ok(Err(Outcome::in_progress(
+                    &call.request.id,
+                    0,
+                    "nobody is waiting for it",
+                )));
             }
             progress = blocking(move || next(call.step()?)).await?;
         }
@@ -169,6 +173,21 @@ impl Reconciler {
     }
 }
 
+impl Approver {
+    /// [`new`](Self::new), for an async way of asking. The same conditions hold as for
+    /// [`Reconciler::new_async`].
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn new_async<F: Future<Output = Option<Answer>>>(
+        ask: impl Fn(Question) -> F + Send + Sync + 'static,
+    ) -> Self {
+        let runtime = Handle::current();
+        Self::new(move |question| runtime.block_on(async { ask(question.clone()).await }))
+    }
+}
+
 /// Closing the store can write the index.
 impl Drop for Shared {
     fn drop(&mut self) {
@@ -178,7 +197,7 @@ impl Drop for Shared {
     }
 }
 
-async fn blocking<T: Send + 'static>(
+pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(ended_early(error)))

@@ -6,6 +6,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::call::{Call, Masking};
+use super::proposal::Proposal;
+use super::request::Request;
 use super::{Custom, Files, Journal, Operation, Outcome, commands};
 use crate::effects::command::Command;
 use crate::effects::files::{self, FileChanges, FileEffect, Preview};
@@ -30,12 +32,14 @@ const NO_PREVIEW: &str = "there is no telling what a command will change";
 /// ```
 #[derive(Clone, Debug)]
 pub struct ToolCall {
-    pub(super) root: PathBuf,
+    root: PathBuf,
     pub(super) call: Custom,
     previewed: Option<Preview>,
+    /// For a command that is resumed, the options that it was approved with.
+    options: Option<Command>,
 }
 
-enum Understood {
+pub(super) enum Understood {
     Files(Operation<Files>),
     Command(Operation<Command>),
 }
@@ -53,8 +57,32 @@ impl Operation<ToolCall> {
         tool: impl Into<String>,
         args: &str,
     ) -> Result<Self> {
-        let Operation { request, kind: call } = Operation::from_json(id, tool, args)?;
-        Ok(Self { request, kind: ToolCall { root: root.into(), call, previewed: None } })
+        let Operation { request, kind: Custom { tool, args } } =
+            Operation::from_json(id, tool, args)?;
+        Ok(Self::of_tool_call(request, root.into(), tool, args, None))
+    }
+
+    pub(crate) fn of_tool_call(
+        request: Request,
+        root: PathBuf,
+        tool: String,
+        args: Value,
+        options: Option<Command>,
+    ) -> Self {
+        Self {
+            request,
+            kind: ToolCall { root, call: Custom { tool, args }, previewed: None, options },
+        }
+    }
+
+    /// The tool's name.
+    pub fn tool(&self) -> &str {
+        &self.kind.call.tool
+    }
+
+    /// The root, or a command's working folder.
+    pub fn root(&self) -> &Path {
+        &self.kind.root
     }
 
     /// Like the `preview` of an `Operation<Files>`. A command has no preview, and is `Invalid` here.
@@ -80,8 +108,8 @@ impl Operation<ToolCall> {
         self
     }
 
-    fn understand(&self) -> std::result::Result<Understood, String> {
-        let (ToolCall { root, call: Custom { tool, args }, previewed }, request) =
+    pub(super) fn understand(&self) -> std::result::Result<Understood, String> {
+        let (ToolCall { root, call: Custom { tool, args }, previewed, options }, request) =
             (&self.kind, self.request.clone());
         if files::TOOLS.contains(&tool.as_str()) {
             let effect = FileEffect::from_json(tool, args)?;
@@ -109,7 +137,11 @@ impl Operation<ToolCall> {
         match argv.filter(|argv| argv.first().is_some_and(|program| !program.is_empty())) {
             Some(argv) => Ok(Understood::Command(Operation {
                 request,
-                kind: Command::new(argv).current_dir(root),
+                kind: Command {
+                    argv: argv.into_iter().map(str::to_owned).collect(),
+                    ..options.clone().unwrap_or_else(|| Command::new([""; 0]))
+                }
+                .current_dir(root),
             })),
             None => {
                 Err("command takes only \"argv\", an array of strings that starts with the program"
@@ -135,11 +167,15 @@ impl Journal {
             Ok(Understood::Files(operation)) => Ok(self.run_files(operation)?.map(to_json)),
             Ok(Understood::Command(operation)) => Ok(self.run_command(operation)?.map(to_json)),
             Err(reason) => {
-                let Operation { request, kind: ToolCall { root, call: Custom { tool, args }, .. } } =
-                    operation;
+                let Operation {
+                    mut request,
+                    kind: ToolCall { root, call: Custom { tool, args }, .. },
+                } = operation;
                 let scope = json!({ if tool == commands::TOOL { "cwd" } else { "root" }: self.folder_name(&root)? });
-                let call = Call::new(self, request, (tool, args, scope), Masking::On)?;
-                call.admit()?.map_or_else(Ok, |admitted| admitted.invalid(&reason))
+                request.about.invalid.get_or_insert(reason);
+                let call =
+                    Call::new(self, request, (tool, args, scope), Masking::On, Proposal::Custom)?;
+                Ok(call.admit()?.err().expect("an invalid call is never admitted"))
             }
         }
     }

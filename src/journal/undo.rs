@@ -5,11 +5,11 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::json;
 
-use super::call::{Call, Masking};
+use super::call::Masking;
 use super::ledger::Ledger;
 use super::recover::Helpers;
 use super::request::Request;
-use super::{Journal, Operation, Outcome};
+use super::{Custom, Journal, Operation, Outcome};
 use crate::effects::files::{FileChanges, FileWitness, Work};
 use crate::error::{Error, ErrorKind, Result};
 use crate::operation::{Digest, Event, OperationId, Phase, Standing, State, check_name};
@@ -109,9 +109,8 @@ impl Journal {
         }
         request.id = undo_id(&target);
         let (root, args) = (witness.root.clone(), json!({ "op": target.as_str() }));
-        let call =
-            Call::new(self, request, ("undo".into(), args, json!({ "root": root })), Masking::Off)?;
-        self.run_work(call, &root, Ok(Work::Undo(Box::new(witness))), None)
+        let call = (Custom { tool: "undo".into(), args }, Masking::Off);
+        self.run_work(request, call, &root, Work::Undo(Box::new(witness)), None)
     }
 
     /// Undoes each operation that ran in `session`, the latest first, and goes on past those that

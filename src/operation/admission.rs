@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::{Fingerprint, Standing, State};
 
@@ -10,6 +11,8 @@ use super::{Fingerprint, Standing, State};
 pub(crate) enum Admission {
     /// Nothing has applied: validate and authorize afresh, then run.
     Begin,
+    /// It has not started. It may be waiting for a person, or its process may have died.
+    Continue,
     /// An attempt may have applied, or may be about to. Find out before anything else.
     Recover,
     Replay,
@@ -21,9 +24,8 @@ pub(crate) fn admit(standing: Option<&Standing>, fingerprint: &Fingerprint) -> A
     let same = standing.intent.fingerprint == *fingerprint;
     match (standing.state(), same) {
         (State::Failed | State::Denied | State::Invalid | State::Cancelled, _) => Admission::Begin,
-        (State::Intent | State::Authorized | State::Executing | State::Unknown, true) => {
-            Admission::Recover
-        }
+        (State::Intent | State::Authorized, true) => Admission::Continue,
+        (State::Executing | State::Unknown, true) => Admission::Recover,
         (State::Done, true) => Admission::Replay,
         (
             State::Intent | State::Authorized | State::Executing | State::Unknown | State::Done,
@@ -33,12 +35,13 @@ pub(crate) fn admit(standing: Option<&Standing>, fingerprint: &Fingerprint) -> A
 }
 
 /// Whether the caller has declared it safe to run again after an `unknown` attempt.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Repeat {
     #[default]
     Never,
     /// For this long after the first attempt, since providers forget their idempotency keys.
-    Within(Duration),
+    WithinMs(u64),
     Always,
 }
 
@@ -48,17 +51,17 @@ impl Repeat {
             Self::Never => false,
             Self::Always => true,
             // If the clock has gone back past the first attempt, its age is anyone's guess.
-            Self::Within(window) => standing
+            Self::WithinMs(window) => standing
                 .first_attempt_at
                 .and_then(|first| Duration::try_from(now.duration_since(first)).ok())
-                .is_some_and(|age| age < window),
+                .is_some_and(|age| age < Duration::from_millis(window)),
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Admission::{Begin, Conflict, Recover, Replay};
+    use super::Admission::{Begin, Conflict, Continue, Recover, Replay};
     use super::*;
     use crate::operation::machine::tests::{after, fingerprint};
 
@@ -66,11 +69,11 @@ mod tests {
     fn every_state_with_the_same_and_with_other_arguments() {
         assert_eq!(admit(None, &fingerprint(0)), Begin);
         for (story, same, other) in [
-            ("intent", Recover, Conflict),
+            ("intent", Continue, Conflict),
             ("intent invalid", Begin, Begin),
             ("intent denied", Begin, Begin),
             ("intent cancelled", Begin, Begin),
-            ("intent authorized", Recover, Conflict),
+            ("intent authorized", Continue, Conflict),
             ("intent authorized executing", Recover, Conflict),
             ("intent authorized executing unknown", Recover, Conflict),
             ("intent authorized executing failed", Begin, Begin),
@@ -84,7 +87,7 @@ mod tests {
     #[test]
     fn a_window_closes_and_distrusts_a_clock_that_went_back() {
         let standing = after("intent authorized executing unknown");
-        let window = Repeat::Within(Duration::from_secs(60));
+        let window = Repeat::WithinMs(60_000);
         let safe = [-1, 0, 59, 60]
             .map(|second| window.is_safe(&standing, Timestamp::from_second(second).unwrap()));
         assert_eq!(safe, [false, true, true, false]);

@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{Claim, Difference, Digest, Fingerprint, OperationId, State, check_name};
+use super::{
+    Asked, Claim, Difference, Digest, Fingerprint, GrantEvent, Judgement, OperationId, State,
+    check_name,
+};
 use crate::error::Result;
 
 /// Events of one operation that are recorded together or not at all.
@@ -42,12 +45,15 @@ pub(crate) struct Context {
     pub(crate) user: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) call_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) message_id: Option<String>,
 }
 
 impl Context {
     pub(crate) fn check(&self) -> Result<()> {
-        let names = [&self.session, &self.agent, &self.user, &self.call_id];
-        let mut names = ["session", "agent", "user", "call ID"].into_iter().zip(names);
+        let names = [&self.session, &self.agent, &self.user, &self.call_id, &self.message_id];
+        let mut names =
+            ["session", "agent", "user", "call ID", "message ID"].into_iter().zip(names);
         names.try_for_each(|(what, name)| {
             name.as_deref().map_or(Ok(()), |name| check_name(what, name))
         })
@@ -61,15 +67,25 @@ pub(crate) enum Event {
     Invalid {
         reason: String,
     },
+    Asked(Asked),
     Denied {
         by: Authority,
         reason: String,
+        #[serde(flatten)]
+        grounds: Grounds,
     },
     Authorized {
         by: Authority,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+        #[serde(flatten)]
+        grounds: Grounds,
     },
     Cancelled {
         reason: String,
+        /// Set if a person withdrew it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        how: Option<String>,
     },
     /// Names the temporary files of the coming attempt, before any of them exists.
     Staging {
@@ -120,6 +136,20 @@ pub(crate) enum Event {
         attempt: u32,
         outcome: State,
     },
+    /// Belongs to a session, and to no operation.
+    Grant(GrantEvent),
+}
+
+/// What a call was allowed or refused on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Grounds {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) judgement: Option<Judgement>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) grant: Option<String>,
+    /// The way in which a person answered, such as `terminal`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) how: Option<String>,
 }
 
 impl Event {
@@ -197,6 +227,10 @@ pub(crate) enum Authority {
     Caller,
     /// A rule that is built in, such as that no path leaves the root.
     Protection,
+    /// The policy's rules or mode.
+    Policy,
+    Grant,
+    Person,
 }
 
 /// Who says how an attempt ended.

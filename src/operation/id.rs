@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, ErrorKind, Result};
 
 const MAX_NAME_BYTES: usize = 512;
+const SESSION_MARK: char = '\u{1f}';
 
 /// The caller's name for one business fact.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -25,6 +26,16 @@ impl OperationId {
             return Err(Error::invalid(message, "remove the white space"));
         }
         Ok(Self(id.to_owned()))
+    }
+
+    /// The key under which a session's grants are recorded. No caller can name it.
+    pub(crate) fn of_session(session: &str) -> Result<Self> {
+        check_name("session", session).map(|()| Self(format!("{SESSION_MARK}{session}")))
+    }
+
+    /// The session, if this is such a key.
+    pub(crate) fn session(&self) -> Option<&str> {
+        self.0.strip_prefix(SESSION_MARK)
     }
 
     pub(crate) fn as_str(&self) -> &str {

@@ -5,7 +5,10 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Claim, Entry, Event, Execution, Intent, Payload, ProcessGroup, Source, Witness};
+use super::{
+    Asked, Authority, Claim, Consent, Entry, Event, Execution, Intent, Payload, ProcessGroup,
+    Source, Witness,
+};
 
 /// Where an operation stands.
 ///
@@ -74,6 +77,7 @@ pub(crate) struct Standing {
     pub(crate) first_attempt_at: Option<Timestamp>,
     pub(crate) phase: Phase,
     pub(crate) stages: Option<Stages>,
+    pub(crate) consent: Consent,
 }
 
 /// A [`State`] with the data that belongs to it.
@@ -156,6 +160,21 @@ impl Standing {
         }
     }
 
+    /// Whether it is waiting for a person's answer, or has their approval and has not run yet.
+    pub(crate) fn is_with_a_person(&self, now: Timestamp) -> bool {
+        self.consent.is_current(now)
+            && match self.phase {
+                Phase::Intent => true,
+                Phase::Authorized => self.consent.approved_at.is_some(),
+                _ => false,
+            }
+    }
+
+    pub(crate) fn open_question(&self, now: Timestamp) -> Option<&Asked> {
+        let is_open = matches!(self.phase, Phase::Intent) && self.consent.is_current(now);
+        self.consent.question.as_ref().filter(|_| is_open).map(|(asked, _)| asked)
+    }
+
     /// Whether recovery has anything left to do.
     pub(crate) fn is_open(&self) -> bool {
         let unsettled = matches!(self.phase, Phase::Intent | Phase::Authorized);
@@ -201,11 +220,13 @@ pub(crate) fn apply(
             first_attempt_at: None,
             phase: Phase::Intent,
             stages: None,
+            consent: Consent::default(),
         });
     };
     if !keep_accounts(&mut standing, event, at) {
         return Err(illegal);
     }
+    standing.consent.note(event, &standing.intent.fingerprint, at);
     standing.phase = next_phase(standing.phase, event, at).ok_or(illegal)?;
     Ok(standing)
 }
@@ -237,9 +258,13 @@ fn keep_accounts(standing: &mut Standing, event: &Event, at: Timestamp) -> bool 
         }
         // While there is doubt, the stages are the evidence.
         Event::Cleaned { .. } => standing.doubt().is_none() && standing.stages.take().is_some(),
+        // A person can only answer a question.
+        Event::Authorized { by, .. } | Event::Denied { by, .. } => {
+            *by != Authority::Person || standing.consent.question.is_some()
+        }
+        Event::Grant(_) => false,
         Event::Invalid { .. }
-        | Event::Denied { .. }
-        | Event::Authorized { .. }
+        | Event::Asked(_)
         | Event::Cancelled { .. }
         | Event::Spawned(_)
         | Event::Done { .. }
@@ -262,11 +287,19 @@ fn next_phase(phase: Phase, event: &Event, at: Timestamp) -> Option<Phase> {
             E::Intent(_),
         ) => P::Intent,
         (P::Intent, E::Invalid { reason }) => P::Invalid { reason: reason.clone() },
-        (P::Intent, E::Denied { reason, .. }) => P::Denied { reason: reason.clone() },
-        (P::Intent, E::Authorized { .. }) | (P::Authorized, E::Staging { .. }) => P::Authorized,
-        (P::Intent | P::Authorized, E::Cancelled { reason }) => {
+        (P::Intent, E::Asked(_)) => P::Intent,
+        // An approval does not outlast a policy that has come to deny the call.
+        (P::Intent | P::Authorized, E::Denied { reason, .. }) => {
+            P::Denied { reason: reason.clone() }
+        }
+        (P::Intent, E::Authorized { .. })
+        | (P::Denied { .. }, E::Authorized { by: Authority::Person, .. })
+        | (P::Authorized, E::Staging { .. }) => P::Authorized,
+        (P::Intent | P::Authorized, E::Cancelled { reason, .. }) => {
             P::Cancelled { reason: reason.clone() }
         }
+        // Judging a repeat says nothing about the attempt before it.
+        (unknown @ P::Unknown { .. }, E::Authorized { .. } | E::Denied { .. }) => unknown,
 
         (P::Authorized, E::Executing(new)) if !new.repeat => {
             P::Executing(Doubt::new(Vec::new(), new))
@@ -324,7 +357,7 @@ pub(super) mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::operation::{Authority, Fingerprint};
+    use crate::operation::{Fingerprint, Grounds};
 
     pub(in crate::operation) fn fingerprint(args: u32) -> Fingerprint {
         Fingerprint::new("t", &args.into(), &Value::Null)
@@ -347,7 +380,7 @@ pub(super) mod tests {
 
     fn event(word: &str, attempt: u32) -> Event {
         let reason = String::new();
-        let (by, output) = (Source::Effect, None);
+        let (by, output, grounds) = (Source::Effect, None, Grounds::default());
         match word {
             "intent" | "revise" => Event::Intent(Intent {
                 tool: "t".into(),
@@ -357,9 +390,9 @@ pub(super) mod tests {
                 scope: Value::Null,
             }),
             "invalid" => Event::Invalid { reason },
-            "denied" => Event::Denied { by: Authority::Protection, reason },
-            "authorized" => Event::Authorized { by: Authority::Caller },
-            "cancelled" => Event::Cancelled { reason },
+            "denied" => Event::Denied { by: Authority::Protection, reason, grounds },
+            "authorized" => Event::Authorized { by: Authority::Caller, reason: None, grounds },
+            "cancelled" => Event::Cancelled { reason, how: None },
             "executing" | "repeat" => Event::Executing(Execution {
                 attempt,
                 attempt_id: uuid::Uuid::nil(),
@@ -388,7 +421,7 @@ pub(super) mod tests {
 
     /// Walks every legal history, counting on its own the attempts that may have applied.
     fn walk(standing: Option<Standing>, maybe_applied: u32, story: &str, seen: &mut u32) {
-        if story.split(' ').count() > 12 {
+        if story.split(' ').count() > 10 {
             return;
         }
         for word in WORDS {

@@ -2,6 +2,7 @@
 
 mod admission;
 mod bytes;
+mod consent;
 mod difference;
 mod digest;
 mod event;
@@ -14,11 +15,13 @@ mod verdict;
 
 pub(crate) use admission::{Admission, Repeat, admit};
 pub(crate) use bytes::Bytes;
+pub(crate) use consent::{Asked, Consent, GrantEvent, Judgement, Terms};
 pub use difference::Difference;
 pub(crate) use difference::differences;
 pub(crate) use digest::{Claim, Digest, Fingerprint};
 pub(crate) use event::{
-    Authority, Context, Entry, Event, Execution, Intent, Payload, ProcessGroup, Source, Witness,
+    Authority, Context, Entry, Event, Execution, Grounds, Intent, Payload, ProcessGroup, Source,
+    Witness,
 };
 pub(crate) use id::{OperationId, check_name};
 pub use machine::State;

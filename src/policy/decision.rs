@@ -73,6 +73,11 @@ pub struct Decision {
 }
 
 impl Decision {
+    /// A denial by a protection that is built into an effect, such as that no path leaves the root.
+    pub(crate) fn protecting(reason: String) -> Self {
+        Self::new(Permission::Deny, Basis::Protection, &Origin::BUILT_IN, reason).finish()
+    }
+
     /// Allow, ask or deny.
     pub fn permission(&self) -> Permission {
         self.decision

@@ -128,6 +128,16 @@ impl Policy {
         Self::assemble(layers.into_iter().map(Arc::new).collect(), Overrides::default(), files)
     }
 
+    /// Notes the real path of the file that the session layer came from.
+    pub(crate) fn with_session_file(self, path: String) -> Self {
+        let overrides = Overrides { session_file: Some(path), ..self.0.overrides.clone() };
+        Self::assemble(self.0.layers.clone(), overrides, self.0.files.clone())
+    }
+
+    pub(crate) fn session_file(&self) -> Option<&str> {
+        self.0.overrides.session_file.as_deref()
+    }
+
     /// Whether the effective `tools` list has this tool.
     pub(crate) fn offers(&self, tool: &str) -> bool {
         self.0.settings.tools.as_ref().is_none_or(|tools| tools.find(tool).is_some())

@@ -33,6 +33,7 @@ pub(super) struct ListChange {
 /// What the caller set, over every layer.
 #[derive(Clone, Default)]
 pub(super) struct Overrides {
+    pub(super) session_file: Option<String>,
     pub(super) mode: Option<Mode>,
     pub(super) model: Option<String>,
 }

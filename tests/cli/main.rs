@@ -2,6 +2,7 @@
 
 #![cfg(feature = "cli")]
 
+mod approvals;
 mod bad_input;
 mod evidence;
 mod process_tree;

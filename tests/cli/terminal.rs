@@ -65,3 +65,32 @@ fn ctrl_z_suspends_the_job_and_fg_brings_it_back() {
     eventually(|| shell.read("answer") == "two\n");
     expect_exit(&mut session, 0);
 }
+
+#[test]
+fn person_at_the_terminal_is_shown_the_question_and_answers_it() {
+    for (typed, code, effects) in [("y", 0, "x\n"), ("no", 3, ""), ("", 4, "")] {
+        let shell = Shell::new();
+        let mut session = interactive(&shell);
+        session
+            .send_line("journal --mode default run --id a -- sh -c 'echo x >> effects'")
+            .unwrap();
+        assert!(session.exp_string("Allow?").unwrap().contains("sh -c 'echo x >> effects'"));
+        session.send_line(typed).unwrap();
+        expect_exit(&mut session, code);
+        assert_eq!(shell.read("effects"), effects);
+    }
+}
+
+#[test]
+fn second_question_is_confirmed_at_the_terminal_in_place_of_its_token() {
+    let shell = Shell::new();
+    shell.journal("--mode default run --id a -- echo one").exits(4);
+    shell.journal("cancel a").exits(0);
+    shell.journal("--mode default run --id a -- echo two").exits(4);
+    let mut session = interactive(&shell);
+    session.send_line("journal approve a").unwrap();
+    assert!(session.exp_string("Approve?").unwrap().contains("echo two"));
+    session.send_line("y").unwrap();
+    expect_exit(&mut session, 0);
+    assert_eq!(shell.journal("resume a").exits(0).text(), "two\n");
+}

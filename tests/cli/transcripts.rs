@@ -19,6 +19,7 @@ macro_rules! assert_transcript {
             (r#""pid":\d+"#, r#""pid":[pid]"#),
             (r#""host":"[^"]*""#, r#""host":"[host]""#),
             (r"\b[0-9a-f]{32,64}\b", "[hash]"),
+            (r"\b[0-9a-f]{12}\b", "[token]"),
         ]}, { insta::assert_snapshot!(transcript($lines)) })
     };
 }
@@ -49,5 +50,17 @@ fn json_keys() {
         "resolve --json b failed --reason checked",
         "inspect --json a",
         "run --json --id '' -- true",
+    ]);
+}
+
+#[test]
+fn an_approval() {
+    assert_transcript!(&[
+        r#"call --id a create_file '{"path": "a.conf", "content": "port 80\n"}'"#,
+        r#"--mode default call --id b edit_file '{"path": "a.conf", "old": "80", "new": "8080"}'"#,
+        "inspect b",
+        "approve b --reason 'as agreed'",
+        "resume b",
+        "inspect b",
     ]);
 }

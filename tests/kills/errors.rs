@@ -6,9 +6,7 @@ use crate::tree::{survey, tree};
 
 fn fail_each_point(error: &str, when: &str) {
     for case in cases::all() {
-        let mut points = points(&case);
-        // Removing a name needs no space, and has a test of its own.
-        points.retain(|point| point.call != "unlinkat");
+        let points = points(&case);
         for point in &points {
             let mut scene = Scene::new(&case);
             let output = scene.fail(point, error, when);

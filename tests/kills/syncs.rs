@@ -27,3 +27,29 @@ fn every_folder_on_the_way_is_synced_before_done() {
         }
     }
 }
+
+#[test]
+fn allowed_operation_costs_two_syncs_of_the_log() {
+    let case = cases::patch();
+    let scene = Scene::new(&case);
+    scene.succeed(&["run", "--id", "first", "true"]);
+    let calls: [&[&str]; 4] = [
+        &["run", "--id", "command", "true"],
+        &["call", "--id", "create", "create_file", r#"{"path": "new", "content": "x"}"#],
+        &["call", "--id", "append", "append_file", r#"{"path": "new", "content": "x"}"#],
+        &[
+            "--mode=bypass",
+            "call",
+            "--id",
+            "write",
+            "write_file",
+            r#"{"path": "new", "content": ""}"#,
+        ],
+    ];
+    for args in calls {
+        let (output, trace) = scene.trace(&["-y", "-e", "trace=fsync,fdatasync"], args);
+        assert!(output.status.success());
+        assert_eq!(trace.matches(".log>").count(), 2, "{trace}");
+        assert!(args[0] != "run" || trace.matches("sync(").count() == 2, "{trace}");
+    }
+}

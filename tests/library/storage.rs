@@ -72,7 +72,7 @@ fn log_is_json_lines_chained_as_documented() {
     let mut prev = "0".repeat(32);
     for (line, seq) in text.lines().zip(1..) {
         let record: Value = serde_json::from_str(line).unwrap();
-        let hash = blake3::hash(line[..line.rfind(r#","hash":"#).unwrap()].as_bytes()).to_hex()
+        let hash = blake3::hash(&line.as_bytes()[..line.rfind(r#","hash":"#).unwrap()]).to_hex()
             [..32]
             .to_owned();
         assert_eq!(

@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
-use action_journal::{ErrorKind, Inspector, Operation, State, ToolCall};
+use action_journal::{ErrorKind, Inspector, Operation, Outcome, Permission, State, ToolCall};
 use anyhow::Result;
 use clap::Args;
 use serde::Deserialize as _;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::exit::{Exit, Usage};
 use crate::globals::{Globals, duration, read_stdin};
-use crate::text::{eprint_line, plain, plain_lines, print_bytes, print_json, print_line};
-use crate::{outcome, run, signals};
+use crate::text::{
+    eprint_bytes, eprint_line, plain, plain_lines, print_bytes, print_json, print_line,
+};
+use crate::{outcome, run};
 
 const AFTER_HELP: &str = r#"Tools:
   create_file  {path, content}           write_file   {path, content, expect?}
@@ -36,7 +38,7 @@ pub(crate) struct Call {
     #[arg(long)]
     id: String,
 
-    /// Wait this long for another caller of the same ID, such as 30s or 5m
+    /// Wait this long for another caller of the same ID or for an approval, such as 30s
     #[arg(long, value_name = "T", value_parser = duration)]
     wait: Option<Duration>,
 
@@ -72,21 +74,32 @@ impl Call {
         if self.dry_run {
             return preview(globals, &operation);
         }
-        let journal = globals.open_or_create()?;
-        let outcome = journal.run_tool(operation.abort_on(&signals::forwarded()?))?;
-        outcome::finish(globals, &outcome, |done| {
-            if self.tool == "command" {
-                return run::print_stored(
-                    done,
-                    done.value().map(<_>::deserialize).transpose()?.as_ref(),
-                );
-            }
-            if done.replayed() {
-                eprint_line("journal: replay: this is the stored result");
-            }
-            print_line(plain(done.message()))
-        })
+        let (journal, operation) = globals.govern(operation)?;
+        print_outcome(globals, &self.tool, &journal.run_tool(operation)?)
     }
+}
+
+pub(crate) fn print_outcome(
+    globals: &Globals,
+    tool: &str,
+    outcome: &Outcome<Value>,
+) -> Result<Exit> {
+    if let Some(output) = outcome.report().command_output().filter(|_| !globals.json) {
+        eprint_bytes(output.stderr());
+        print_bytes(output.stdout())?;
+    }
+    outcome::finish(globals, outcome, |done| {
+        if tool == "command" {
+            return run::print_stored(
+                done,
+                done.value().map(<_>::deserialize).transpose()?.as_ref(),
+            );
+        }
+        if done.replayed() {
+            eprint_line("journal: replay: this is the stored result");
+        }
+        print_line(plain(done.message()))
+    })
 }
 
 fn preview(globals: &Globals, operation: &Operation<ToolCall>) -> Result<Exit> {
@@ -107,6 +120,13 @@ fn preview(globals: &Globals, operation: &Operation<ToolCall>) -> Result<Exit> {
             return Err(error.into());
         }
         Ok(_) | Err(_) => {}
+    }
+    let decision = globals.policy()?.and_then(|policy| operation.explain(&policy, &journal).ok());
+    if let Some(decision) = decision.filter(|decision| decision.permission() != Permission::Allow) {
+        eprint_line(format_args!(
+            "journal: the policy would not simply allow it: {}",
+            plain(&decision.to_string())
+        ));
     }
     let preview = match operation.preview(journal)? {
         Ok(preview) => preview,

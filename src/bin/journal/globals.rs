@@ -1,7 +1,7 @@
 //! The flags that every subcommand takes, and the inputs that several do.
 
 use std::io::Read as _;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use action_journal::{Inspector, Journal, Mode, OpenOptions, Operation, Policy};
@@ -11,6 +11,7 @@ use clap::builder::NonEmptyStringValueParser;
 
 use crate::exit::Usage;
 use crate::text::{eprint_line, plain, quoted};
+use crate::{prompt, signals};
 
 const MAX_INPUT_BYTES: u64 = 64 << 20;
 
@@ -41,6 +42,10 @@ pub(crate) struct Globals {
     #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) agent: Option<String>,
 
+    /// The user on whose behalf the call is made [default: $USER]
+    #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    user: Option<String>,
+
     /// Print JSON, one object a line
     #[arg(long, global = true)]
     pub(crate) json: bool,
@@ -69,11 +74,33 @@ impl Globals {
 
     /// `None` if there is no policy file and no `--mode`: then the caller is the authority.
     pub(crate) fn policy(&self) -> Result<Option<Policy>> {
-        let policy = Policy::load(self.root(), self.policy.as_deref())?;
+        self.policy_at(&self.root(), None)
+    }
+
+    /// `--policy` takes the place of `session_file`.
+    pub(crate) fn policy_at(
+        &self,
+        root: &Path,
+        session_file: Option<&Path>,
+    ) -> Result<Option<Policy>> {
+        let policy = Policy::load(root, self.policy.as_deref().or(session_file))?;
         Ok(match self.mode {
             Some(mode) => Some(policy.unwrap_or_default().with_mode(mode)),
             None => policy,
         })
+    }
+
+    pub(crate) fn user(&self) -> String {
+        self.user.clone().unwrap_or_else(login_name)
+    }
+
+    /// Opens the journal for a call, and puts the call under the policy, the person at the
+    /// terminal if there is one, and this process's signals.
+    pub(crate) fn govern<K>(&self, operation: Operation<K>) -> Result<(Journal, Operation<K>)> {
+        let operation = self.policy()?.iter().fold(operation, Operation::policy);
+        let (journal, abort) = (self.open_or_create()?, signals::forwarded()?);
+        let approver = prompt::has_a_person(self).then(|| prompt::approver(&abort));
+        Ok((journal, approver.into_iter().fold(operation, Operation::approver).abort_on(&abort)))
     }
 
     /// For the subcommands that record something new.
@@ -105,7 +132,7 @@ impl Globals {
         operation: Operation<K>,
         wait: Option<Duration>,
     ) -> Operation<K> {
-        let operation = self.session.iter().fold(operation, Operation::session);
+        let operation = self.session.iter().fold(operation.user(self.user()), Operation::session);
         self.agent.iter().fold(operation, Operation::agent).wait(wait.unwrap_or_default())
     }
 
@@ -129,6 +156,14 @@ impl Globals {
         words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
     }
 
+    /// The two commands that answer a question.
+    pub(crate) fn suggest_answering(&self, question: &action_journal::Question) {
+        let (id, token) = (question.id(), format!("--token {}", question.token()));
+        eprint_line("hint: a person can answer with one of:");
+        eprint_line(format_args!("  {}", self.suggest("approve", id, "", &token)));
+        eprint_line(format_args!("  {}", self.suggest("deny", id, "", "--reason 'why not'")));
+    }
+
     /// The two commands that settle an `unknown` operation.
     pub(crate) fn suggest_resolving(&self, id: &str) {
         eprint_line("hint: find out what happened, then record it with one of:");
@@ -139,6 +174,13 @@ impl Globals {
             ));
         }
     }
+}
+
+/// For the record, and as easy to set as any other flag.
+pub(crate) fn login_name() -> String {
+    let named = |variable| std::env::var(variable).ok().filter(|name| !name.is_empty());
+    let name = ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(named);
+    name.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()))
 }
 
 pub(crate) fn read_stdin() -> Result<Vec<u8>> {

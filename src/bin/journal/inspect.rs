@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::exit::Exit;
 use crate::globals::Globals;
+use crate::prompt;
 use crate::text::{
     counted, eprint_line, local_time, plain, print_json, print_line, print_table, quoted,
 };
@@ -96,7 +97,11 @@ fn print_list(summaries: &[Summary]) -> Result<()> {
 
 fn status(summary: &Summary) -> String {
     match (summary.state(), summary.is_running()) {
+        (State::Intent, _) if summary.token().is_some() => "intent (awaiting approval)".to_owned(),
         (state, true) => format!("{state} (running)"),
+        (State::Authorized, false) if summary.token().is_some() => {
+            "authorized (approved)".to_owned()
+        }
         (state @ (State::Intent | State::Authorized | State::Executing), false) => {
             format!("{state} (interrupted)")
         }
@@ -140,6 +145,18 @@ fn print_history(globals: &Globals, history: &History) -> Result<()> {
     print_table(&history.events().iter().map(timeline_row).collect::<Vec<_>>())?;
 
     match (summary.state(), summary.is_running()) {
+        (State::Authorized, false) if summary.token().is_some() => {
+            eprint_line(format_args!(
+                "hint: `{}` runs it",
+                globals.suggest("resume", summary.id(), "", "")
+            ));
+        }
+        (State::Intent, _) if summary.token().is_some() => {
+            if let Some(question) = history.question() {
+                print_line(format_args!("\n{}", prompt::describe(question).trim_end()))?;
+                globals.suggest_answering(question);
+            }
+        }
         (State::Unknown, false) => globals.suggest_resolving(summary.id()),
         (State::Intent | State::Authorized | State::Executing, false) => {
             eprint_line(format_args!(

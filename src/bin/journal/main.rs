@@ -1,13 +1,17 @@
 //! The `journal` command. Each subcommand has a file that parses, calls the library, and prints.
 
+mod answer;
 mod call;
 mod exit;
 mod globals;
+mod grant;
 mod inspect;
 mod outcome;
 mod policy;
+mod prompt;
 mod recover;
 mod resolve;
+mod resume;
 mod run;
 mod signals;
 mod text;
@@ -31,7 +35,8 @@ Exit codes:
   0  done, now or earlier              5  in progress
   1  failed, and had no effect         6  unknown: it may have happened
   2  usage, invalid, or no such ID     7  conflict: the ID has other arguments
-  3  denied or cancelled               8  the journal cannot be used";
+  3  denied or cancelled               8  the journal cannot be used
+  4  awaiting approval";
 
 /// Run each side effect once, through crashes and retries.
 #[derive(Parser)]
@@ -50,9 +55,20 @@ enum Command {
     Inspect(inspect::Inspect),
     Recover(recover::Recover),
     Resolve(resolve::Resolve),
+    /// Allow a call that is awaiting approval
+    #[command(after_help = answer::APPROVE_HELP)]
+    Approve(answer::Reply),
+    /// Refuse a call that is awaiting approval
+    #[command(after_help = answer::DENY_HELP)]
+    Deny(answer::Reply),
+    /// Withdraw a question, or an approval that has not been used
+    #[command(after_help = answer::CANCEL_HELP)]
+    Cancel(answer::Reply),
+    Resume(resume::Resume),
+    Grant(grant::Grant),
+    Policy(policy::PolicyCommand),
     Undo(undo::Undo),
     Verify(verify::Verify),
-    Policy(policy::PolicyCommand),
 }
 
 fn main() -> ExitCode {
@@ -64,9 +80,14 @@ fn main() -> ExitCode {
         Command::Inspect(inspect) => inspect.execute(&globals),
         Command::Recover(recover) => recover.execute(&globals),
         Command::Resolve(resolve) => resolve.execute(&globals),
+        Command::Approve(reply) => reply.approve(&globals),
+        Command::Deny(reply) => reply.deny(&globals),
+        Command::Cancel(reply) => reply.cancel(&globals),
+        Command::Resume(resume) => resume.execute(&globals),
+        Command::Grant(grant) => grant.execute(&globals),
+        Command::Policy(policy) => policy.execute(&globals),
         Command::Undo(undo) => undo.execute(&globals),
         Command::Verify(verify) => verify.execute(&globals),
-        Command::Policy(policy) => policy.execute(&globals),
     };
     ExitCode::from(result.unwrap_or_else(|error| exit::report(&error)) as u8)
 }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::exit::Exit;
 use crate::globals::Globals;
+use crate::prompt;
 use crate::text::{eprint_line, plain, print_json};
 
 /// With `--json`, prints the outcome. Otherwise `print_done` tells of success, and standard error of
@@ -46,6 +47,9 @@ pub(crate) fn to_json<T: Serialize>(outcome: &Outcome<T>) -> Value {
     if let Outcome::Conflict(_) = outcome {
         object["differences"] = json!(report.differences());
     }
+    if let Some(question) = report.question() {
+        object["question"] = json!(question);
+    }
     object
 }
 
@@ -80,6 +84,21 @@ fn explain<T>(globals: &Globals, outcome: &Outcome<T>) {
         Outcome::InProgress(_) => {
             eprint_line(format_args!("error: \"{id}\" is in progress\n  {reason}"));
             eprint_line("hint: repeat the call with `--wait 1m` to wait for its outcome");
+        }
+        Outcome::AwaitingApproval(_) => {
+            let Some(question) = report.question() else { return };
+            eprint_line(format_args!(
+                "journal: \"{id}\" is awaiting approval\n{}",
+                prompt::describe(question).trim_end()
+            ));
+            globals.suggest_answering(question);
+        }
+        Outcome::Denied(_) => {
+            eprint_line(format_args!("error: {}", plain(outcome.message())));
+            eprint_line(format_args!(
+                "hint: nothing was changed; `{}` shows who decided",
+                globals.suggest("inspect", report.id(), "", "")
+            ));
         }
         Outcome::Conflict(_) => {
             eprint_line(format_args!("error: \"{id}\" was already called with other arguments"));

@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 use serde_json::json;
 
 use crate::exit::Exit;
-use crate::globals::Globals;
+use crate::globals::{Globals, login_name};
 use crate::text::{plain, print_json, print_line};
 
 const AFTER_HELP: &str = "\
@@ -47,7 +47,7 @@ impl Resolve {
             Verdict::Done => (Resolution::done(self.reason), "done", "will not run it again"),
             Verdict::Failed => (Resolution::failed(self.reason), "failed", "will run it again"),
         };
-        let resolution = resolution.user(user());
+        let resolution = resolution.user(login_name());
         globals
             .open()?
             .resolve(&self.id, if self.force { resolution.force() } else { resolution })?;
@@ -59,11 +59,4 @@ impl Resolve {
         }
         Ok(Exit::Done)
     }
-}
-
-fn user() -> String {
-    let name = ["SUDO_USER", "USER", "LOGNAME"]
-        .into_iter()
-        .find_map(|name| std::env::var(name).ok().filter(|v| !v.is_empty()));
-    name.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()))
 }

@@ -8,8 +8,8 @@ use clap::Args;
 
 use crate::exit::Exit;
 use crate::globals::{Globals, duration, read_stdin};
+use crate::outcome;
 use crate::text::{eprint_bytes, eprint_line, plain, print_bytes};
-use crate::{outcome, signals};
 
 const AFTER_HELP: &str = "\
 Exit 0 from the program means done, and a repeat prints its stored output. Any other ending means
@@ -36,7 +36,7 @@ pub(crate) struct Run {
     #[arg(long, value_name = "T", value_parser = duration)]
     timeout: Option<Duration>,
 
-    /// Wait this long for another caller of the same ID, or for the settle time
+    /// Wait this long for another caller of the same ID, an approval, or the settle time
     #[arg(long, value_name = "T", value_parser = duration)]
     wait: Option<Duration>,
 
@@ -91,8 +91,8 @@ impl Run {
             Some(None) => operation.idempotent(),
             Some(Some(window)) => operation.idempotent_for(window),
         };
-        let journal = globals.open_or_create()?;
-        let outcome = journal.run_command(operation.abort_on(&signals::forwarded()?))?;
+        let (journal, operation) = globals.govern(operation)?;
+        let outcome = journal.run_command(operation)?;
         outcome::finish(globals, &outcome, |done| match done.replayed() {
             true => print_stored(done, done.value()),
             false => Ok(()),

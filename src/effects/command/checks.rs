@@ -25,7 +25,7 @@ pub(crate) struct Checks {
     pub(super) settle_ms: Option<u64>,
     /// Whether masking changed a line. Then neither is run: `retry_if` may rely on `done_if`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    masked: bool,
+    pub(crate) masked: bool,
 }
 
 impl Checks {
@@ -53,6 +53,25 @@ impl Checks {
             settle_ms: given.settle_ms.or(self.settle_ms),
             masked: self.masked && !all_given,
         }
+    }
+
+    /// The shell lines that may be run.
+    pub(crate) fn lines(&self) -> impl Iterator<Item = &str> {
+        self.done_if.iter().chain(&self.retry_if).map(String::as_str)
+    }
+
+    pub(crate) fn in_words(&self) -> Vec<String> {
+        let codes = Some(&self.failed_on).filter(|codes| !codes.is_empty());
+        let words = [
+            self.done_if
+                .as_ref()
+                .map(|line| format!("to learn whether it applied, this may run: {line}")),
+            self.retry_if
+                .as_ref()
+                .map(|line| format!("to learn whether it did not, this may run: {line}")),
+            codes.map(|codes| format!("the exit codes {codes:?} count as having done nothing")),
+        ];
+        words.into_iter().flatten().collect()
     }
 
     pub(crate) fn settle(&self) -> Duration {

@@ -14,6 +14,8 @@ pub use output::CommandOutput;
 pub(crate) use supervise::{Input, Launch};
 pub(crate) use tree::Tree;
 
+use crate::wait::millis;
+
 /// A program to run at most once, for [`Operation::command`](crate::Operation::command).
 ///
 /// Exit status 0 makes the operation `done`. Any other ending makes it `unknown`, because a
@@ -109,7 +111,7 @@ impl Command {
     /// How long after the program is found gone before [`retry_if`](Self::retry_if) is believed.
     /// A request can outlive its sender. The default is no time at all.
     pub fn settle(mut self, time: Duration) -> Self {
-        self.checks.settle_ms = Some(time.as_millis().try_into().unwrap_or(u64::MAX));
+        self.checks.settle_ms = Some(millis(time));
         self
     }
 }

@@ -208,11 +208,11 @@ impl From<Step> for FileEffect {
 
 impl Step {
     /// Whether a link at the end of its paths stands for its target, rather than for itself.
-    pub(super) fn follows_links(&self) -> bool {
+    pub(crate) fn follows_links(&self) -> bool {
         !matches!(self, Self::Move { .. } | Self::Delete { .. })
     }
 
-    pub(super) fn paths(&self) -> Vec<&str> {
+    pub(crate) fn paths(&self) -> Vec<&str> {
         match self {
             Self::Move { from, to } => vec![from, to],
             Self::Create { path, .. }
@@ -236,7 +236,7 @@ impl Step {
         }
     }
 
-    fn tool(&self) -> &'static str {
+    pub(crate) fn tool(&self) -> &'static str {
         match self {
             Self::Create { .. } => "create_file",
             Self::Append { .. } => "append_file",
@@ -248,7 +248,7 @@ impl Step {
         }
     }
 
-    fn args(&self) -> Value {
+    pub(crate) fn args(&self) -> Value {
         let text = |name: &str, text: &str| (name.to_owned(), Value::from(text));
         let bytes = |name: &str, bytes: &Bytes| match bytes.as_text() {
             Some(content) => text(name, content),

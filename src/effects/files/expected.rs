@@ -81,6 +81,11 @@ impl Expected {
         })
     }
 
+    /// A call was refused that would have made a file where there was none.
+    pub(crate) fn never_made() -> Self {
+        Self(Expectation::Refused(None))
+    }
+
     pub(crate) fn was_refused(&self) -> bool {
         matches!(self.0, Expectation::Refused(_))
     }

@@ -30,11 +30,11 @@ pub use effect::FileEffect;
 pub(crate) use effect::{Step, TOOLS};
 pub(crate) use expected::{Expected, Found};
 use object::Content;
-pub(crate) use plan::{Plan, Work, claims_of};
+pub(crate) use plan::{Plan, StartingPoint, Work, claims_of};
 pub use preview::Preview;
 pub(crate) use root::Root;
 pub(crate) use stage::{Stages, stage};
-pub(crate) use tidy::tidy;
+pub(crate) use tidy::{Leftovers, tidy};
 pub(crate) use witness::FileWitness;
 
 use crate::error::Error;

@@ -32,6 +32,9 @@ pub(crate) enum Plan {
     Renames(Slots),
 }
 
+/// The paths that a plan changes, each with what it holds before. An append does not depend on that.
+pub(crate) type StartingPoint = BTreeMap<String, Option<Content>>;
+
 /// Each path that the work has looked at.
 pub(super) type Slots = BTreeMap<String, Slot>;
 
@@ -104,8 +107,7 @@ impl Plan {
         Ok(Self::Renames(planner.slots))
     }
 
-    /// The paths that will change, each with what it holds now. An append does not depend on that.
-    pub(crate) fn starting_point(&self) -> BTreeMap<String, Option<Content>> {
+    pub(super) fn starting_point(&self) -> StartingPoint {
         match self {
             Self::Append { path, .. } => [(path.clone(), None)].into(),
             Self::Renames(slots) => slots

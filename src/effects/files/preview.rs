@@ -1,12 +1,12 @@
 //! What a file effect would do, for a person to read first.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::body::{Body, Sources};
-use super::plan::{Item, Make, Plan};
+use super::plan::{Item, Make, Plan, Slot, StartingPoint};
+use super::root::ancestors;
 use super::stage::{Sketch, sketch};
-use super::{Content, OrFail, Refusal, Root};
+use super::{Content, OrFail, Refusal, Root, fail};
 use crate::operation::mask_text;
 
 /// Larger files are summed up in a line.
@@ -18,7 +18,7 @@ const MAX_DIFFED_BYTES: u64 = 1 << 20;
 /// unless those files are still as they were shown.
 #[derive(Clone, Debug)]
 pub struct Preview {
-    starting_point: BTreeMap<String, Option<Content>>,
+    starting_point: StartingPoint,
     diff: String,
 }
 
@@ -34,10 +34,8 @@ impl Preview {
         &self.diff
     }
 
-    /// A path on which `plan` starts from something other than what was shown.
-    pub(crate) fn first_difference(&self, plan: &Plan) -> Option<String> {
-        let (then, now) = (&self.starting_point, plan.starting_point());
-        then.keys().chain(now.keys()).find(|path| then.get(*path) != now.get(*path)).cloned()
+    pub(crate) fn into_starting_point(self) -> StartingPoint {
+        self.starting_point
     }
 
     pub(crate) fn of(root: &Root, plan: &Plan) -> Result<Self, Refusal> {
@@ -77,6 +75,40 @@ impl Preview {
             }
         };
         Ok(Self { starting_point: plan.starting_point(), diff: mask_text(&diff) })
+    }
+}
+
+impl Plan {
+    /// The files that it makes where there is nothing.
+    pub(crate) fn new_files(&self) -> Vec<String> {
+        let Self::Renames(slots) = self else { return Vec::new() };
+        let is_new = |slot: &Slot| {
+            slot.before.is_none()
+                && matches!(slot.after, Some(Item::New { make: Make::File(_), .. }))
+        };
+        slots.iter().filter(|(_, slot)| is_new(slot)).map(|(path, _)| path.clone()).collect()
+    }
+
+    /// Fails unless it changes just the paths that were shown, and they hold what they held then.
+    pub(crate) fn check_starts_from(&self, shown: &StartingPoint) -> Result<(), Refusal> {
+        let now = self.starting_point();
+        match shown.keys().chain(now.keys()).find(|path| shown.get(*path) != now.get(*path)) {
+            Some(path) => fail(path, "has changed since the preview, and was left alone"),
+            None => Ok(()),
+        }
+    }
+
+    /// Fails if a link has come to lead anywhere but to the paths that were judged.
+    pub(crate) fn check_stays_within(&self, judged: &[String]) -> Result<(), Refusal> {
+        let is_judged = |path: &String| {
+            judged.iter().any(|one| one == path || ancestors(one).any(|above| above == path))
+        };
+        match self.starting_point().keys().find(|path| !is_judged(path)) {
+            Some(path) => {
+                fail(path, "is not one of the paths that were authorized, and was left alone")
+            }
+            None => Ok(()),
+        }
     }
 }
 

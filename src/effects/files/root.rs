@@ -36,7 +36,7 @@ impl Root {
 
     /// Turns a caller's path into one of ours, or denies it. `planned` says what an earlier step
     /// has made of a path: `Some(None)` if it is no link.
-    pub(super) fn resolve(
+    pub(crate) fn resolve(
         &self,
         given: &str,
         follow_last: bool,

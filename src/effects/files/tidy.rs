@@ -8,34 +8,48 @@ use super::witness::{FileWitness, Method, Route};
 use super::{Root, Stages};
 use crate::disk::{Disk, Kind, if_present};
 
-/// Returns the paths that stay: those that could not be removed, and those that may be somebody's
-/// only copy of something. `witness` is absent if the attempt never started.
+/// The temporary files that stay, by absolute path.
+#[derive(Debug, Default)]
+pub(crate) struct Leftovers {
+    /// These may be somebody's only copy of something.
+    pub(crate) kept: Vec<String>,
+    /// These could not be removed for good, and another try may do better.
+    pub(crate) stuck: Vec<String>,
+}
+
+/// `witness` is absent if the attempt never started.
 pub(crate) fn tidy(
     disk: &Arc<dyn Disk>,
     stages: &Stages,
     witness: Option<&FileWitness>,
     applied: bool,
-) -> Vec<String> {
+) -> Leftovers {
     let absolute = |name: &String| format!("{}/{name}", stages.root);
-    let Ok(root) = Root::open(disk, &stages.root) else {
-        return stages.names.iter().map(absolute).collect();
+    let all_stuck =
+        || Leftovers { stuck: stages.names.iter().map(absolute).collect(), kept: Vec::new() };
+    let root = match if_present(Root::open(disk, &stages.root)) {
+        Ok(Some(root)) => root,
+        Ok(None) => return Leftovers::default(),
+        Err(_) => return all_stuck(),
     };
     let routes = match witness {
         Some(FileWitness { method: Method::Routes(routes), .. }) => &routes[..],
         _ => &[],
     };
-    let mut left = Vec::new();
+    let mut left = Leftovers::default();
     for name in &stages.names {
         let route = routes.iter().find(|route| route.via.as_ref() == Some(name));
-        if !remove_if_spare(&root, name, route, applied).unwrap_or(false) {
-            left.push(absolute(name));
+        match remove_if_spare(&root, name, route, applied) {
+            Ok(true) => {}
+            Err(error) if error.kind() != io::ErrorKind::DirectoryNotEmpty => {
+                left.stuck.push(absolute(name))
+            }
+            Ok(false) | Err(_) => left.kept.push(absolute(name)),
         }
     }
     // Otherwise a power cut could bring them back after the log says that they are gone.
-    if let Err(error) = root.sync_parents(stages.names.iter().map(String::as_str)) {
-        tracing::debug!(%error, "the removal of temporary files is not durable");
-    }
-    left
+    root.sync_parents(stages.names.iter().map(String::as_str))
+        .map_or_else(|_| all_stuck(), |()| left)
 }
 
 /// Returns whether the name is free afterwards.

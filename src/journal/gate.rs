@@ -1,0 +1,380 @@
+//! Authorization: between a call that may start an attempt, and the attempt.
+
+use std::time::Instant;
+
+use serde::de::DeserializeOwned;
+
+use super::attempt::{Admitted, storable};
+use super::call::{Call, Step};
+use super::ledger::{Ledger, now};
+use super::proposal::Parts;
+use super::question::Shown;
+use super::tidy::Effort;
+use super::{Approver, Journal, Outcome};
+use crate::effects::command::Checks;
+use crate::effects::files::{Refusal, StartingPoint};
+use crate::error::{ErrorKind, Result};
+use crate::operation::{
+    Asked, Authority, Consent, Digest, Event, Grounds, Judgement, OperationId, State,
+};
+use crate::policy::{Basis, Decision, Mode, Permission, Policy};
+use crate::store::Commit;
+use crate::wait::{lock, millis};
+
+/// Who has a say in a call.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Gate {
+    pub(crate) policy: Option<Policy>,
+    pub(crate) approver: Option<Approver>,
+    /// A narrower list of tools, for this one call.
+    pub(crate) offered: Option<Vec<String>>,
+    /// Whether the call is itself a question, which only a person can answer.
+    pub(crate) is_question: bool,
+    /// Whether the call only carries on what was asked earlier, and never begins afresh.
+    pub(crate) resumes: bool,
+}
+
+/// What a file effect must stay within, for its authorization to hold.
+#[derive(Debug)]
+pub(super) struct Bounds {
+    pub(super) paths: Vec<String>,
+    /// What the files held when a person was shown them.
+    pub(super) starting_point: Option<StartingPoint>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Occasion {
+    Begin,
+    /// A question is open, or has been approved.
+    Continue,
+    /// After an `unknown` attempt, declared safe.
+    Repeat,
+}
+
+/// What people have said that bears on a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Said {
+    Nothing,
+    /// A question is open, or was about something slightly different. A grant may answer it.
+    Asked,
+    /// Only a person can allow it.
+    Insisted,
+    /// A person approved just this.
+    Approved,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Ruling {
+    Refuse,
+    Allow,
+    HonourApproval,
+    TryGrantsThenAsk,
+    Ask,
+}
+
+fn rule(permission: Permission, said: Said) -> Ruling {
+    match (permission, said) {
+        // No answer lifts a deny, even one that was written after it.
+        (Permission::Deny, _) => Ruling::Refuse,
+        (Permission::Allow | Permission::Ask, Said::Approved) => Ruling::HonourApproval,
+        (Permission::Allow | Permission::Ask, Said::Insisted) => Ruling::Ask,
+        (Permission::Allow, Said::Nothing) => Ruling::Allow,
+        // Otherwise calling again with a looser mode would get round an open question.
+        (Permission::Allow, Said::Asked) | (Permission::Ask, Said::Nothing | Said::Asked) => {
+            Ruling::TryGrantsThenAsk
+        }
+    }
+}
+
+impl Call {
+    pub(super) fn authorize<T: DeserializeOwned>(
+        self: Box<Self>,
+        mut ledger: Ledger,
+        occasion: Occasion,
+    ) -> Result<Step<T>> {
+        let consent =
+            ledger.standing.as_ref().map(|standing| standing.consent.clone()).unwrap_or_default();
+        if occasion == Occasion::Begin {
+            let stays_denied = ledger.standing.as_ref().is_some_and(|standing| {
+                standing.state() == State::Denied
+                    && standing.intent.fingerprint == self.fingerprint
+                    && consent.denied.as_ref() == Some(&self.fingerprint)
+            });
+            // A call that was waiting for an answer has got one, and does not ask again.
+            if stays_denied || self.awaiting.is_some() || self.request.gate.resumes {
+                ledger.standing.as_ref().ok_or_else(|| ledger.id.not_found())?;
+                return ledger.outcome().map(Step::Answer);
+            }
+        }
+        ledger.tidy(Effort::LastTry)?;
+        let mut admitted = Admitted::new(self, ledger, occasion == Occasion::Repeat);
+        if occasion == Occasion::Begin {
+            admitted.pending.push(admitted.call.intent()?);
+        }
+        Judging { admitted, occasion, consent }.judge()
+    }
+
+    /// A command's checks are commands too, and recovery runs them before anything is authorized.
+    /// So those that a repeat brings count only if the policy allows them outright.
+    pub(super) fn permitted_checks(&self) -> Option<&Checks> {
+        let case = self.case();
+        let allows = |policy| {
+            case.parts()
+                .is_ok_and(|parts| case.decide(policy, &parts).permission() == Permission::Allow)
+        };
+        self.checks().filter(|_| self.request.gate.policy.as_ref().is_none_or(allows))
+    }
+}
+
+struct Judging {
+    admitted: Box<Admitted>,
+    occasion: Occasion,
+    consent: Consent,
+}
+
+impl Judging {
+    fn judge<T: DeserializeOwned>(mut self) -> Result<Step<T>> {
+        let call = &self.admitted.call;
+        if let Some(reason) = call.request.about.invalid.clone() {
+            return self.refuse(Refusal::Failed(reason));
+        }
+        if call.request.abort.is_aborted() {
+            return self.admitted.cancel().map(Step::Answer);
+        }
+        let policy = call.request.gate.policy.clone();
+        if policy.is_none() && self.said(None) == Said::Nothing {
+            return Ok(self.allow(Authority::Caller, Grounds::default()));
+        }
+        let parts = match call.case().parts() {
+            Ok(parts) => parts,
+            Err(refusal) => return self.refuse(refusal),
+        };
+        // A tool's own question is no tool call, so no rule is about it.
+        let judge = policy.as_ref().filter(|_| !call.request.gate.is_question);
+        let (binding, decision) =
+            (call.binding(&parts), judge.map(|policy| call.case().decide(policy, &parts)));
+        let ruling = rule(
+            decision.as_ref().map_or(Permission::Allow, Decision::permission),
+            self.said(Some(binding)),
+        );
+        self.admitted.bounds = Some(Bounds { paths: parts.paths.clone(), starting_point: None });
+
+        let grant = match ruling {
+            Ruling::Refuse => return self.deny(decision),
+            Ruling::HonourApproval => return self.honour_approval(),
+            Ruling::Allow => {
+                let grounds = self.grounds(decision.as_ref())?;
+                return Ok(self.allow(Authority::Policy, grounds));
+            }
+            Ruling::TryGrantsThenAsk => self.admitted.spend_grant(&parts)?,
+            Ruling::Ask => None,
+        };
+        match (grant, policy) {
+            (Some(grant), _) => {
+                let grounds = Grounds { grant: Some(grant), ..self.grounds(decision.as_ref())? };
+                self.start_over_if_approved()?;
+                Ok(self.allow(Authority::Grant, grounds))
+            }
+            (None, Some(policy)) if policy.mode() == Mode::DontAsk => {
+                self.deny(decision.map(|decision| policy.unanswered(decision)))
+            }
+            // A question would have to stand beside the doubt, so a person resolves it instead.
+            (None, _) if self.occasion == Occasion::Repeat => {
+                self.admitted.ledger.outcome().map(Step::Answer)
+            }
+            (None, _) => self.ask(&parts, binding, decision.as_ref()),
+        }
+    }
+
+    fn said(&self, binding: Option<Digest>) -> Said {
+        let is_this = binding.is_some_and(|binding| self.consent.is_about(binding));
+        let is_approved =
+            is_this && self.consent.approved_at.is_some() && self.consent.is_current(now());
+        match self.occasion {
+            // The person was shown that it may be repeated: that is part of the binding.
+            Occasion::Continue | Occasion::Repeat if is_approved => Said::Approved,
+            _ if self.consent.denied.is_some() || self.admitted.call.request.gate.is_question => {
+                Said::Insisted
+            }
+            Occasion::Continue => Said::Asked,
+            Occasion::Begin | Occasion::Repeat => Said::Nothing,
+        }
+    }
+
+    fn allow<T>(mut self, by: Authority, grounds: Grounds) -> Step<T> {
+        if self.occasion != Occasion::Repeat || by != Authority::Caller {
+            self.admitted.pending.push(Event::Authorized { by, reason: None, grounds });
+        }
+        Step::Go(self.admitted)
+    }
+
+    fn honour_approval<T>(mut self) -> Result<Step<T>> {
+        if let (Some((asked, _)), Some(bounds)) =
+            (&self.consent.question, &mut self.admitted.bounds)
+        {
+            bounds.starting_point =
+                self.admitted.ledger.store().get::<Shown>(&asked.shown)?.starting_point;
+        }
+        Ok(Step::Go(self.admitted))
+    }
+
+    fn deny<T: DeserializeOwned>(self, decision: Option<Decision>) -> Result<Step<T>> {
+        let grounds = self.grounds(decision.as_ref())?;
+        let (by, reason) =
+            match decision.filter(|decision| decision.permission() == Permission::Deny) {
+                Some(decision) if decision.basis() == Basis::Protection => {
+                    (Authority::Protection, decision.to_string())
+                }
+                Some(decision) => (Authority::Policy, decision.to_string()),
+                None => (
+                    Authority::Policy,
+                    "it needs a person's approval, and the mode is dont_ask".to_owned(),
+                ),
+            };
+        let reason = storable(&self.admitted.call.request.secrets, &reason);
+        self.admitted.conclude(vec![Event::Denied { by, reason, grounds }]).map(Step::Answer)
+    }
+
+    /// The call could not be prepared, so there is nothing to judge.
+    fn refuse<T: DeserializeOwned>(mut self, refusal: Refusal) -> Result<Step<T>> {
+        let outcome = match (refusal, self.occasion) {
+            (Refusal::Journal(error), _) => Err(error),
+            (Refusal::Denied(reason), _) => self.admitted.deny(&reason),
+            (Refusal::Failed(_), Occasion::Repeat) => self.admitted.ledger.outcome(),
+            (Refusal::Failed(reason), Occasion::Begin | Occasion::Continue) => {
+                self.start_over()?;
+                let reason = storable(&self.admitted.call.request.secrets, &reason);
+                self.admitted.conclude(vec![Event::Invalid { reason }])
+            }
+        };
+        outcome.map(Step::Answer)
+    }
+
+    /// Withdraws a question or an approval that was about something else.
+    fn start_over(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.occasion, Occasion::Begin) == Occasion::Continue {
+            let reason = "it would no longer do what the person was shown".to_owned();
+            self.admitted.pending =
+                vec![Event::Cancelled { reason, how: None }, self.admitted.call.intent()?];
+        }
+        Ok(())
+    }
+
+    fn start_over_if_approved(&mut self) -> Result<()> {
+        let is_approved = self.occasion == Occasion::Continue && self.consent.approved_at.is_some();
+        if is_approved { self.start_over() } else { Ok(()) }
+    }
+
+    fn ask<T: DeserializeOwned>(
+        mut self,
+        parts: &Parts,
+        binding: Digest,
+        decision: Option<&Decision>,
+    ) -> Result<Step<T>> {
+        if !(self.occasion == Occasion::Continue && self.consent.is_about(binding)) {
+            let call = &self.admitted.call;
+            let reason = match decision.filter(|decision| decision.permission() == Permission::Ask)
+            {
+                _ if call.request.gate.is_question => "a tool is asking".to_owned(),
+                _ if self.consent.denied.is_some() => {
+                    "a person has denied this operation before".to_owned()
+                }
+                Some(decision) => decision.to_string(),
+                None => "a person was asked about this operation before".to_owned(),
+            };
+            let shown = match call.show(parts, reason) {
+                Ok(shown) => call.journal.store().put(&call.request.id, &shown)?,
+                Err(refusal) => return self.refuse(refusal),
+            };
+            let lifetime = call
+                .request
+                .gate
+                .policy
+                .as_ref()
+                .map_or_else(|| Policy::new().approval_lifetime(), Policy::approval_lifetime);
+            let (number, journal) = (self.consent.questions + 1, call.journal.store().journal_id());
+            let covered = format!(
+                "{journal} {} {number} {} {binding}",
+                call.request.id,
+                call.fingerprint.as_str()
+            );
+            let token = format!("{:.12}", Digest::of(covered.as_bytes()));
+            let judgement = self.grounds(decision)?.judgement;
+            self.start_over()?;
+            let asked = Asked { token, binding, shown, lifetime_ms: millis(lifetime), judgement };
+            self.admitted.record(vec![Event::Asked(asked)], Commit::Durable)?;
+        }
+        let Admitted { ledger, call, .. } = *self.admitted;
+        let outcome = ledger.outcome()?;
+        drop(ledger); // A person takes their time, and may answer from another process meanwhile.
+        call.await_answer(outcome)
+    }
+
+    fn grounds(&self, decision: Option<&Decision>) -> Result<Grounds> {
+        let Call { journal, request, .. } = &*self.admitted.call;
+        let Some((policy, decision)) = request.gate.policy.as_ref().zip(decision) else {
+            return Ok(Grounds::default());
+        };
+        let decision = request
+            .secrets
+            .clone()
+            .mask_args(&serde_json::to_value(decision).expect("a decision is JSON"));
+        let settings = journal.store_settings(policy, &request.id)?;
+        Ok(Grounds { judgement: Some(Judgement { decision, settings }), ..Grounds::default() })
+    }
+}
+
+impl Call {
+    fn await_answer<T>(mut self: Box<Self>, outcome: Outcome<T>) -> Result<Step<T>> {
+        let Some(question) = outcome.report().question() else { return Ok(Step::Answer(outcome)) };
+        let is_new =
+            self.awaiting.replace(question.token().to_owned()).as_deref() != Some(question.token());
+        let approver = self.request.gate.approver.as_ref().filter(|_| is_new);
+        let Some(answer) = approver.and_then(|approver| approver.ask(question)) else {
+            let is_withdrawn = self.request.abort.is_aborted();
+            return Ok(if is_withdrawn {
+                Step::Wait(self, Instant::now())
+            } else {
+                self.wait_or(outcome)
+            });
+        };
+        match self.journal.answer(question.id(), answer.token(question.token())) {
+            // Somebody else has answered first, and the record shows what they said.
+            Err(error) if matches!(error.kind(), ErrorKind::WrongState | ErrorKind::InProgress) => {
+            }
+            other => other?,
+        }
+        Ok(Step::Wait(self, Instant::now()))
+    }
+}
+
+impl Journal {
+    fn store_settings(&self, policy: &Policy, owner: &OperationId) -> Result<Digest> {
+        let digest = Digest::of(policy.snapshot().as_bytes());
+        if !lock(&self.0.settings).contains(&digest) {
+            self.store().put_blob(owner, &mut policy.snapshot().as_bytes())?;
+            lock(&self.0.settings).insert(digest);
+        }
+        Ok(digest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn over_every_input_a_deny_stands_and_only_silence_lets_an_allow_through() {
+        for permission in [Permission::Allow, Permission::Ask, Permission::Deny] {
+            for said in [Said::Nothing, Said::Asked, Said::Insisted, Said::Approved] {
+                let ruling = rule(permission, said);
+                assert_eq!(ruling == Ruling::Refuse, permission == Permission::Deny);
+                assert_eq!(
+                    ruling == Ruling::Allow,
+                    (permission, said) == (Permission::Allow, Said::Nothing)
+                );
+                assert!(said != Said::Insisted || matches!(ruling, Ruling::Ask | Ruling::Refuse));
+            }
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! One session's grants and their use. A use is decided and recorded under the session's lock, so
+//! the counts are exact however many callers race.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::attempt::Admitted;
+use super::call::Call;
+use super::ledger::now;
+use super::proposal::Parts;
+use super::{GrantStatus, Journal};
+use crate::error::{Error, ErrorKind, Result};
+use crate::operation::{
+    Context, Digest, Entry, Event, GrantEvent, OperationId, State, Terms, check_name,
+};
+use crate::policy::Pattern;
+use crate::store::{Commit, Detail, Held, LockName, Version};
+use crate::wait::Patience;
+
+const LOCK_LIMIT: Duration = Duration::from_secs(30);
+
+pub(super) struct Book<'a> {
+    journal: &'a Journal,
+    key: OperationId,
+    accounts: Vec<Account>,
+    version: Version,
+    _lock: Option<Box<dyn Held>>,
+}
+
+struct Account {
+    id: String,
+    terms: Terms,
+    /// By operation and attempt.
+    uses: HashSet<(OperationId, u32)>,
+    paths: HashSet<Digest>,
+}
+
+impl<'a> Book<'a> {
+    pub(super) fn read(journal: &'a Journal, session: &str) -> Result<Self> {
+        let key = OperationId::of_session(session)?;
+        let (entries, version) = journal.store().load(&key, Detail::State)?;
+        let mut accounts: Vec<Account> = Vec::new();
+        for event in entries.into_iter().flat_map(|entry| entry.events) {
+            match event {
+                Event::Grant(GrantEvent::Added { grant, terms }) => {
+                    accounts.push(Account {
+                        id: grant,
+                        terms: *terms,
+                        uses: HashSet::new(),
+                        paths: HashSet::new(),
+                    });
+                }
+                Event::Grant(GrantEvent::Spent { grant, op, attempt, paths }) => {
+                    if let Some(account) = accounts.iter_mut().find(|account| account.id == grant) {
+                        account.uses.insert((op, attempt));
+                        account.paths.extend(paths);
+                    }
+                }
+                Event::Grant(GrantEvent::Revoked { grant }) => {
+                    accounts.retain(|account| account.id != grant)
+                }
+                _ => {
+                    return Err(Error::damaged(format_args!(
+                        "the grants of {session:?} hold another kind of event"
+                    )));
+                }
+            }
+        }
+        accounts.retain(|account| account.terms.expires_at.is_none_or(|end| now() < end));
+        Ok(Self { journal, key, accounts, version, _lock: None })
+    }
+
+    pub(super) fn lock(journal: &'a Journal, session: &str) -> Result<Self> {
+        let (key, patience) = (OperationId::of_session(session)?, Patience::new(LOCK_LIMIT));
+        loop {
+            if let Some(lock) = journal.store().try_lock(&[LockName::Operation(&key)])? {
+                return Ok(Self { _lock: Some(lock), ..Self::read(journal, session)? });
+            }
+            if !patience.pause() {
+                return Err(busy());
+            }
+        }
+    }
+
+    pub(super) fn record(
+        &mut self,
+        events: Vec<GrantEvent>,
+        context: Context,
+        how: Commit,
+    ) -> Result<()> {
+        let (op, events) = (self.key.clone(), events.into_iter().map(Event::Grant).collect());
+        let entry = Entry {
+            op,
+            at: now(),
+            state: Some(State::Authorized),
+            open: false,
+            claims: Vec::new(),
+            context,
+            events,
+        };
+        self.version = self.journal.store().append(&entry, self.version, how)?.ok_or_else(busy)?;
+        Ok(())
+    }
+
+    pub(super) fn in_force(&self) -> impl Iterator<Item = GrantStatus> {
+        let left =
+            |most: Option<u32>, used: usize| most.map(|most| most.saturating_sub(used as u32));
+        let statuses =
+            self.accounts.iter().map(move |Account { id, terms, uses, paths }| GrantStatus {
+                id: id.clone(),
+                session: self.key.session().unwrap_or_default().to_owned(),
+                terms: terms.clone(),
+                uses_left: left(terms.max_uses, uses.len()),
+                paths_left: left(terms.max_paths, paths.len()),
+            });
+        statuses.filter(|status| status.uses_left != Some(0))
+    }
+}
+
+impl Admitted {
+    /// Finds a grant that covers this attempt, charges it, and returns its ID.
+    pub(super) fn spend_grant(&self, parts: &Parts) -> Result<Option<String>> {
+        let Some(session) = &self.call.request.context.session else { return Ok(None) };
+        let mut book = Book::lock(&self.call.journal, session)?;
+        let this_use = (self.ledger.id.clone(), self.next_attempt());
+        let root = parts.root.as_deref().unwrap_or_default();
+        let paths: Vec<_> = parts
+            .paths
+            .iter()
+            .map(|path| Digest::of(format!("{root}/{path}").as_bytes()))
+            .collect();
+        let within =
+            |most: Option<u32>, count: usize| most.is_none_or(|most| count <= most as usize);
+
+        for Account { id, terms, uses, paths: used } in &book.accounts {
+            // An attempt that was charged and never started is not charged again.
+            let total_uses = uses.len() + usize::from(!uses.contains(&this_use));
+            let new_paths =
+                paths.iter().filter(|path| terms.max_paths.is_some() && !used.contains(path));
+            let new_paths: Vec<_> = new_paths.copied().collect();
+            if covers(terms, &self.call, parts)
+                && within(terms.max_uses, total_uses)
+                && within(terms.max_paths, used.len() + new_paths.len())
+            {
+                let id = id.clone();
+                if terms.max_uses.is_some() || !new_paths.is_empty() {
+                    let (op, attempt) = this_use;
+                    // It needs no sync of its own: it lies before the attempt's `executing`.
+                    let spent =
+                        GrantEvent::Spent { grant: id.clone(), op, attempt, paths: new_paths };
+                    book.record(vec![spent], Context::default(), Commit::Written)?;
+                }
+                return Ok(Some(id));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn covers(terms: &Terms, call: &Call, parts: &Parts) -> bool {
+    let matches = |globs: &[String], parse: fn(&str) -> Result<Pattern>, text: &str| {
+        globs.iter().any(|glob| parse(glob).is_ok_and(|pattern| pattern.matches(text)))
+    };
+    let text_matches = |globs: &[String], text: &str| matches(globs, Pattern::for_text, text);
+    let value_matches = |globs: &[String], value: &Value| match value {
+        Value::String(text) => text_matches(globs, text),
+        Value::Number(_) | Value::Bool(_) => text_matches(globs, &value.to_string()),
+        Value::Null | Value::Array(_) | Value::Object(_) => false,
+    };
+    let own_tool =
+        Some(call.tool.as_str()).filter(|tool| *tool != "file_batch" || parts.steps.is_empty());
+    let mut tools = own_tool.into_iter().chain(parts.steps.iter().map(|(tool, ..)| *tool));
+    let paths_match = parts.root == terms.root
+        && !parts.paths.is_empty()
+        && parts.paths.iter().all(|path| matches(&terms.paths, Pattern::for_path, path));
+    let args_match = terms.args.iter().all(|(pointer, globs)| match call.args.pointer(pointer) {
+        Some(Value::Array(items)) => items.iter().all(|item| value_matches(globs, item)),
+        found => found.is_some_and(|value| value_matches(globs, value)),
+    });
+    // A check is a command too, and no limit on the arguments says anything about it.
+    let has_checks = call.checks().is_some_and(|checks| checks.lines().next().is_some());
+
+    terms.user == call.request.context.user
+        && tools.all(|tool| text_matches(&terms.tools, tool))
+        && (terms.paths.is_empty() || paths_match)
+        && (terms.args.is_empty() || (args_match && !has_checks))
+        && call.request.about.destinations.iter().all(|to| text_matches(&terms.destinations, to))
+}
+
+/// Returns how many there are.
+pub(super) fn check_patterns(terms: &Terms) -> Result<usize> {
+    let texts =
+        || terms.tools.iter().chain(&terms.destinations).chain(terms.args.values().flatten());
+    texts()
+        .chain(&terms.paths)
+        .chain(terms.args.keys())
+        .try_for_each(|glob| check_name("pattern", glob))?;
+    texts().try_for_each(|glob| Pattern::for_text(glob).map(drop))?;
+    terms.paths.iter().try_for_each(|glob| Pattern::for_path(glob).map(drop))?;
+    Ok(texts().count() + terms.paths.len())
+}
+
+fn busy() -> Error {
+    Error::new(
+        ErrorKind::Busy,
+        "another process is holding this session's grants",
+        "repeat the call with the same ID",
+    )
+}

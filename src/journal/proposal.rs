@@ -1,0 +1,208 @@
+//! What a call would do, in the terms that a policy judges and a person is shown.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::call::Call;
+use super::files::open_root;
+use super::question::Shown;
+use super::request::Request;
+use crate::disk::Disk;
+use crate::effects::command::{Checks, Command, Input};
+use crate::effects::files::{Plan, Preview, Refusal, Root, Step, Work};
+use crate::operation::Digest;
+use crate::policy::{Access, CommandLine, Decision, Policy, Subject};
+use crate::wait::millis;
+
+pub(super) enum Proposal {
+    Custom,
+    /// With its working folder.
+    Command(Box<Command>, String),
+    /// With its root.
+    Files(Arc<Work>, String),
+}
+
+/// What a tool of the host's own says of one call.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct About {
+    pub(crate) read_only: bool,
+    /// The root, and paths relative to it as the caller gave them.
+    pub(crate) paths: Option<(String, Vec<String>)>,
+    pub(crate) destinations: Vec<String>,
+    pub(crate) preview: String,
+    /// Why the call makes no sense, if it does not.
+    pub(crate) invalid: Option<String>,
+}
+
+/// The parts of a call, with its paths resolved.
+#[derive(Debug, Default)]
+pub(super) struct Parts {
+    pub(super) root: Option<String>,
+    pub(super) paths: Vec<String>,
+    /// The steps that are judged on their own: tool, arguments and paths.
+    pub(super) steps: Vec<(&'static str, Value, Vec<String>)>,
+}
+
+/// A call as far as a policy is concerned, which needs no open journal.
+pub(super) struct Case<'a> {
+    pub(super) disk: &'a Arc<dyn Disk>,
+    pub(super) journal: &'a Path,
+    pub(super) request: &'a Request,
+    pub(super) proposal: &'a Proposal,
+    pub(super) tool: &'a str,
+    pub(super) args: &'a Value,
+}
+
+impl Case<'_> {
+    pub(super) fn parts(&self) -> Result<Parts, Refusal> {
+        let (disk, journal) = (self.disk, self.journal);
+        let mut parts = Parts::default();
+        match &self.proposal {
+            Proposal::Custom => {}
+            Proposal::Command(_, cwd) => parts.root = Some(cwd.clone()),
+            Proposal::Files(work, root) => {
+                parts = file_parts(&open_root(disk, root)?, journal, work, self.tool)?;
+            }
+        }
+        if let Some((root, paths)) = &self.request.about.paths {
+            let root = open_root(disk, root)?;
+            for path in paths {
+                parts.paths.push(root.resolve(path, true, journal, |_| None)?);
+            }
+            parts.root.get_or_insert(root.path);
+        }
+        parts.paths.sort();
+        parts.paths.dedup();
+        Ok(parts)
+    }
+
+    pub(super) fn decide(&self, policy: &Policy, parts: &Parts) -> Decision {
+        let (request, resolve) = (&self.request, |path: &Path| self.disk.real_path(path).ok());
+        let subject = |tool, access, args, paths: &Vec<String>| Subject {
+            tool,
+            access,
+            args,
+            agent: request.context.agent.as_deref(),
+            user: request.context.user.as_deref(),
+            root: parts.root.as_deref(),
+            journal: self.journal,
+            paths: paths.clone(),
+            commands: Vec::new(),
+            steps: Vec::new(),
+            offered: request.gate.offered.as_deref(),
+            resolve: &resolve,
+        };
+        let (access, commands) = match &self.proposal {
+            Proposal::Custom if request.about.read_only => (Access::ReadOnly, Vec::new()),
+            Proposal::Custom => (Access::Writes, Vec::new()),
+            Proposal::Files(..) => (Access::EditsFiles, Vec::new()),
+            Proposal::Command(command, _) => {
+                let checks = command.checks.lines().map(CommandLine::Shell);
+                (
+                    Access::Writes,
+                    [CommandLine::Argv(&command.argv)].into_iter().chain(checks).collect(),
+                )
+            }
+        };
+        let steps = parts
+            .steps
+            .iter()
+            .map(|(tool, args, paths)| subject(*tool, Access::EditsFiles, args, paths));
+        policy.decide(&Subject {
+            commands,
+            steps: steps.collect(),
+            ..subject(self.tool, access, self.args, &parts.paths)
+        })
+    }
+}
+
+impl Call {
+    pub(super) fn case(&self) -> Case<'_> {
+        let Self { journal, request, proposal, tool, args, .. } = self;
+        Case { disk: &journal.0.disk, journal: journal.path(), request, proposal, tool, args }
+    }
+
+    /// All that a person agrees to that the fingerprint does not cover.
+    pub(super) fn binding(&self, parts: &Parts) -> Digest {
+        let request = &self.request;
+        let covered = (&parts.paths, &request.about.destinations, self.checks(), request.repeat);
+        Digest::of(&serde_json::to_vec(&covered).expect("these are JSON"))
+    }
+
+    pub(super) fn checks(&self) -> Option<&Checks> {
+        match &self.proposal {
+            Proposal::Command(command, _) => Some(&command.checks),
+            Proposal::Custom | Proposal::Files(..) => None,
+        }
+    }
+
+    /// Fails if the call could not run, since nobody should be asked about that.
+    pub(super) fn show(&self, parts: &Parts, reason: String) -> Result<Shown, Refusal> {
+        let (request, secrets) = (&self.request, &self.request.secrets);
+        let mut shown = Shown {
+            reason,
+            paths: parts.paths.clone(),
+            destinations: request
+                .about
+                .destinations
+                .iter()
+                .map(|to| secrets.mask_text(to))
+                .collect(),
+            preview: secrets.mask_text(&request.about.preview),
+            caller: request.context.clone(),
+            repeat: request.repeat,
+            policy_file: request
+                .gate
+                .policy
+                .as_ref()
+                .and_then(Policy::session_file)
+                .map(str::to_owned),
+            ..Shown::default()
+        };
+        match &self.proposal {
+            Proposal::Custom => {}
+            Proposal::Command(command, _) => {
+                shown.checks = Some(command.checks.for_storage(secrets));
+                shown.timeout_ms = command.timeout.map(millis);
+                if let Input::Bytes(input) = &command.input {
+                    let text = secrets.mask_text(&String::from_utf8_lossy(input));
+                    shown.preview = format!("input of {} bytes:\n{text}", input.len());
+                }
+            }
+            Proposal::Files(work, root) => {
+                let root = open_root(&self.journal.0.disk, root)?;
+                let plan = Plan::new(&root, self.journal.path(), work)?;
+                let preview = Preview::of(&root, &plan)?;
+                shown.creates = plan.new_files();
+                let (own_words, diff) =
+                    (shown.preview.trim_end(), secrets.mask_text(preview.diff()));
+                shown.preview =
+                    if own_words.is_empty() { diff } else { format!("{own_words}\n{diff}") };
+                shown.starting_point = Some(preview.into_starting_point());
+            }
+        }
+        Ok(shown)
+    }
+}
+
+fn file_parts(root: &Root, journal: &Path, work: &Work, tool: &str) -> Result<Parts, Refusal> {
+    let mut parts = Parts { root: Some(root.path.clone()), ..Parts::default() };
+    let steps = match work {
+        Work::Steps(steps) => steps,
+        Work::Undo(witness) => {
+            return Ok(Parts { paths: witness.paths().map(str::to_owned).collect(), ..parts });
+        }
+    };
+    for step in steps {
+        let resolve = |path| root.resolve(path, step.follows_links(), journal, |_| None);
+        let paths = step.paths().into_iter().map(resolve).collect::<Result<Vec<_>, _>>()?;
+        parts.paths.extend(paths.clone());
+        // A tool of the host's own answers for what it writes, but not for deleting.
+        if tool == "file_batch" || (matches!(step, Step::Delete { .. }) && tool != step.tool()) {
+            parts.steps.push((step.tool(), step.args(), paths));
+        }
+    }
+    Ok(parts)
+}

@@ -1,0 +1,106 @@
+//! Running what a person approved, from the record alone.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::question::{Shown, never_asked};
+use super::request::Request;
+use super::{Journal, Operation, ToolCall, commands};
+use crate::effects::command::Command;
+use crate::effects::files;
+use crate::error::{Error, ErrorKind, Result};
+use crate::operation::OperationId;
+
+/// A call that a person was asked about, as the record has it.
+pub(crate) struct StoredCall {
+    pub(crate) request: Request,
+    pub(crate) tool: String,
+    pub(crate) args: Value,
+    root: Option<String>,
+    shown: Shown,
+}
+
+impl Journal {
+    /// The call of a built-in tool that a person was asked about, rebuilt from the record, for
+    /// [`run_tool`](Self::run_tool). Give it today's [`policy`](Operation::policy).
+    ///
+    /// It runs only on that approval. Otherwise its outcome is the one on record, and no new
+    /// question is asked for what was denied, was cancelled or has failed.
+    ///
+    /// ```
+    /// use action_journal::{Answer, FileEffect, Journal, Operation, Policy};
+    /// # let (dir, root) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    /// # let journal = Journal::open(dir.path())?;
+    /// let policy = Policy::new();
+    /// let save = Operation::files("save:1", root.path(), FileEffect::create_file("a", "hello"))?;
+    /// journal.run_files(save.policy(&policy))?;
+    ///
+    /// journal.answer("save:1", Answer::approve())?;
+    /// journal.run_tool(journal.resumption("save:1")?.policy(&policy))?;
+    /// assert!(root.path().join("a").exists());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::NoSuchOperation`]; [`ErrorKind::WrongState`] if nobody was asked, the tool is
+    /// not built in, or the call held secrets or input, which are not stored; and if the journal
+    /// cannot be read.
+    pub fn resumption(&self, id: impl AsRef<str>) -> Result<Operation<ToolCall>> {
+        self.stored_call(id.as_ref())?.into_built_in()
+    }
+
+    pub(crate) fn stored_call(&self, id: &str) -> Result<StoredCall> {
+        let (mut request, id) = (Request::new(id)?, OperationId::new(id)?);
+        let standing = self.store().standing(&id)?.0.ok_or_else(|| id.not_found())?;
+        let (asked, _) =
+            standing.consent.question.as_ref().ok_or_else(|| never_asked(&id, &standing))?;
+        let (shown, intent): (Shown, _) = (self.store().get(&asked.shown)?, &standing.intent);
+        // Masked text is never executed.
+        if intent.masked || shown.checks.as_ref().is_some_and(|checks| checks.masked) {
+            return Err(cannot_resume(&id, "it holds a secret, which was not stored"));
+        }
+        if intent.scope.get("stdin").is_some() {
+            return Err(cannot_resume(&id, "its input was not stored"));
+        }
+        (request.context, request.repeat, request.gate.resumes) =
+            (shown.caller.clone(), shown.repeat, true);
+        let root =
+            intent.scope["root"].as_str().or(intent.scope["cwd"].as_str()).map(str::to_owned);
+        Ok(StoredCall {
+            request,
+            tool: intent.tool.clone(),
+            args: self.store().get(&intent.args)?,
+            root,
+            shown,
+        })
+    }
+}
+
+impl StoredCall {
+    pub(crate) fn into_built_in(self) -> Result<Operation<ToolCall>> {
+        let Self { request, tool, args, root, shown } = self;
+        let Some(root) =
+            root.filter(|_| tool == commands::TOOL || files::TOOLS.contains(&tool.as_str()))
+        else {
+            return Err(cannot_resume(&request.id, &format!("{tool} is not a built-in tool")));
+        };
+        let checks = shown.checks.unwrap_or_default();
+        let options = Command {
+            checks,
+            timeout: shown.timeout_ms.map(Duration::from_millis),
+            ..Command::new([""; 0])
+        };
+        Ok(Operation::of_tool_call(request, root.into(), tool, args, Some(options)))
+    }
+}
+
+fn cannot_resume(id: &OperationId, why: &str) -> Error {
+    let hint = "make the original call again; once it is approved, that runs it";
+    Error::new(
+        ErrorKind::WrongState,
+        format!("{id} cannot be resumed from the record: {why}"),
+        hint,
+    )
+}

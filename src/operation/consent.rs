@@ -1,0 +1,112 @@
+//! What people have said about an operation, and the grants that say it for them in advance.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Authority, Digest, Event, Fingerprint, OperationId, Payload};
+
+/// How a call was judged.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Judgement {
+    /// The policy's decision, as `journal policy explain --json` prints it.
+    pub(crate) decision: Value,
+    /// The blob that holds the settings and rules in force.
+    pub(crate) settings: Digest,
+}
+
+/// A question put to a person.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Asked {
+    pub(crate) token: String,
+    /// The hash of what an approval covers besides the fingerprint, such as the resolved paths.
+    pub(crate) binding: Digest,
+    pub(crate) shown: Payload,
+    /// How long the question stays open, and how long an approval then holds.
+    pub(crate) lifetime_ms: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) judgement: Option<Judgement>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Consent {
+    /// How many questions the ID has had.
+    pub(crate) questions: u32,
+    /// The question about the present intent, and when it was asked.
+    pub(crate) question: Option<(Asked, Timestamp)>,
+    /// When a person approved that question.
+    pub(crate) approved_at: Option<Timestamp>,
+    /// The call that a person denied. Until a person approves one, no rule or grant can.
+    pub(crate) denied: Option<Fingerprint>,
+}
+
+impl Consent {
+    pub(super) fn note(&mut self, event: &Event, fingerprint: &Fingerprint, at: Timestamp) {
+        match event {
+            Event::Intent(_) => (self.question, self.approved_at) = (None, None),
+            Event::Asked(asked) => {
+                self.questions += 1;
+                self.question = Some((asked.clone(), at));
+            }
+            Event::Authorized { by: Authority::Person, .. } => {
+                (self.approved_at, self.denied) = (Some(at), None)
+            }
+            Event::Denied { by: Authority::Person, .. } => self.denied = Some(fingerprint.clone()),
+            _ => {}
+        }
+    }
+
+    /// When the question, or once it is approved the approval, runs out.
+    pub(crate) fn expires_at(&self) -> Option<Timestamp> {
+        let (asked, asked_at) = self.question.as_ref()?;
+        let lifetime = std::time::Duration::from_millis(asked.lifetime_ms);
+        Some(self.approved_at.unwrap_or(*asked_at).checked_add(lifetime).unwrap_or(Timestamp::MAX))
+    }
+
+    pub(crate) fn is_current(&self, now: Timestamp) -> bool {
+        self.expires_at().is_some_and(|end| now < end)
+    }
+
+    pub(crate) fn is_about(&self, binding: Digest) -> bool {
+        self.question.as_ref().is_some_and(|(asked, _)| asked.binding == binding)
+    }
+}
+
+/// Grants are recorded like an operation's events, under a key for their session.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub(crate) enum GrantEvent {
+    Added {
+        grant: String,
+        terms: Box<Terms>,
+    },
+    /// Recorded only for a grant that counts its uses or its paths.
+    Spent {
+        grant: String,
+        op: OperationId,
+        attempt: u32,
+        /// The hashes of the paths that the grant had not been used for.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        paths: Vec<Digest>,
+    },
+    Revoked {
+        grant: String,
+    },
+}
+
+/// What a grant allows. Each string is a glob.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    pub(crate) user: Option<String>,
+    pub(crate) tools: Vec<String>,
+    pub(crate) root: Option<String>,
+    pub(crate) paths: Vec<String>,
+    /// By JSON pointer.
+    pub(crate) args: BTreeMap<String, Vec<String>>,
+    pub(crate) destinations: Vec<String>,
+    pub(crate) max_uses: Option<u32>,
+    pub(crate) max_paths: Option<u32>,
+    pub(crate) expires_at: Option<Timestamp>,
+}

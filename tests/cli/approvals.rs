@@ -1,0 +1,159 @@
+//! Calls under a policy, and answering them from another process.
+
+use crate::support::{Shell, eventually};
+
+const EFFECT: &str = "-- sh -c 'echo x >> effects'";
+
+fn under(policy: &str) -> Shell {
+    let shell = Shell::new();
+    shell.write("journal.toml", policy);
+    shell
+}
+
+#[test]
+fn approval_outlives_a_killed_caller_and_two_resumes_run_once() {
+    let shell = under("");
+    let mut caller = shell
+        .command(&format!("run --id a --wait 2m {EFFECT}"))
+        .stderr(std::process::Stdio::null())
+        .spawn()
+        .unwrap();
+    eventually(|| shell.journal("inspect a").text().contains("awaiting approval"));
+    caller.kill().unwrap();
+    caller.wait().unwrap();
+
+    shell.journal("recover").exits(0);
+    assert!(shell.journal("inspect").text().contains("awaiting approval"));
+    shell.journal("resume a").exits(4).says("journal approve a --token");
+    shell.journal("approve a --reason fine").exits(0);
+    shell.journal("approve a").exits(2).says("already decided");
+    shell
+        .sh("cd / && journal resume a --wait 2m & journal resume a --wait 2m && wait $!")
+        .exits(0)
+        .says("replay");
+    assert_eq!(shell.read("effects"), "x\n");
+}
+
+#[test]
+fn waiting_call_runs_once_it_is_approved() {
+    let shell = under("");
+    let mut caller = shell
+        .command(&format!("run --id a --wait 2m {EFFECT}"))
+        .stderr(std::process::Stdio::null())
+        .spawn()
+        .unwrap();
+    eventually(|| shell.journal("approve a").code == 0);
+    assert!(caller.wait().unwrap().success());
+    assert_eq!(shell.read("effects"), "x\n");
+}
+
+#[test]
+fn resume_is_judged_by_todays_policy_at_the_stored_root() {
+    let shell = under("");
+    let question = shell.journal(&format!("--json run --id a {EFFECT}")).exits(4).json();
+    shell.journal(&format!("approve a --token {}", question["question"]["token"])).exits(0);
+    shell.write("journal.toml", "mode = 'plan'");
+    shell.sh("cd / && journal resume a").exits(3).says("plan");
+    assert_eq!(shell.read("effects"), "");
+}
+
+#[test]
+fn policy_that_cannot_be_read_runs_nothing() {
+    let shell = under("mode = 'bypas'");
+    shell.journal(&format!("run --id a {EFFECT}")).exits(2).says("journal.toml:1");
+    shell
+        .journal(&format!("--root / --policy missing.toml run --id a {EFFECT}"))
+        .exits(2)
+        .says("missing.toml");
+    assert_eq!(shell.read("effects"), "");
+}
+
+#[test]
+fn chained_command_is_denied_by_any_part_and_allowed_only_by_all() {
+    let shell = under(
+        "[[rule]]\nid = 'git'\ndecision = 'allow'\ncommand = 'git *'\n\
+         [[rule]]\nid = 'no-clean'\ndecision = 'deny'\ncommand = 'git clean *'",
+    );
+    shell.sh("git init -q && touch precious").exits(0);
+    for (line, code) in [
+        ("git status && git clean -fd", 3),
+        ("git status $(git clean -fd)", 3),
+        ("git status; touch made", 4),
+        ("git status && git status -- \"a;b\"", 0),
+    ] {
+        let ran =
+            shell.command("run").args(["--id", line, "--", "sh", "-c", line]).output().unwrap();
+        assert_eq!(ran.status.code(), Some(code), "{line}");
+    }
+    assert!(shell.cwd.join("precious").exists() && !shell.cwd.join("made").exists());
+}
+
+#[test]
+fn check_is_judged_as_a_command_even_when_a_repeat_brings_it() {
+    let shell = under("[[rule]]\nid = 'f'\ndecision = 'allow'\ncommand = 'false'");
+    shell.journal("run --id a --done-if 'touch checked' -- false").exits(4).says("touch checked");
+    shell.journal("run --id b -- false").exits(6);
+    shell.journal("run --id b --done-if 'touch checked' -- false").exits(6);
+    shell.journal("recover").exits(6);
+    assert!(!shell.cwd.join("checked").exists());
+
+    // What was approved is that check, and no other.
+    shell.journal("approve a").exits(0);
+    shell.journal("run --id a --done-if 'touch other' -- false").exits(4);
+    shell.journal("approve a").exits(2).says("--token");
+}
+
+#[test]
+fn tool_cannot_answer_for_itself_or_change_the_policy() {
+    let shell = under("mode = 'bypass'\nbypass_immune = []");
+    for (call, number) in [
+        "run --id {} -- journal approve other",
+        "run --id {} -- sh -c 'env journal --json grant add --session s --tool x'",
+        "run --id {} -- sh -c 'echo >> journal.toml'",
+        r#"call --id {} write_file '{"path": "journal.toml", "content": ""}'"#,
+        r#"call --id {} --policy mine.toml write_file '{"path": "mine.toml", "content": "x"}'"#,
+    ]
+    .into_iter()
+    .zip(1..)
+    {
+        shell.write("mine.toml", "");
+        shell.journal(&call.replacen("{}", &number.to_string(), 1)).exits(3);
+    }
+    assert_eq!(
+        (shell.read("journal.toml").lines().count(), shell.read("mine.toml")),
+        (2, String::new())
+    );
+}
+
+#[test]
+fn grant_is_added_used_listed_and_revoked() {
+    let shell = under("");
+    let create = |name: &str| {
+        shell.journal(&format!(
+            r#"--session s call --id {name} create_file '{{"path": "{name}", "content": ""}}'"#
+        ))
+    };
+    shell.journal("grant add --tool create_file").exits(2).says("--session");
+    let id = shell
+        .journal("grant add --session s --tool create_file --path '*.txt' --max-uses 3 --for 1h")
+        .exits(0)
+        .text();
+    create("a.txt").exits(0);
+    create("a.sh").exits(4);
+    assert_eq!(shell.journal("grant list --json").json()["uses_left"], 2);
+    assert!(shell.journal("inspect a.txt").text().contains(&format!("by the grant {}", id.trim())));
+    shell.journal(&format!("grant revoke {id}")).exits(0);
+    create("b.txt").exits(4);
+    shell.journal("grant list").exits(0).says("no grant");
+}
+
+#[test]
+fn resume_reads_the_session_policy_file_again() {
+    let shell = Shell::new();
+    shell.write("mine.toml", "");
+    shell.journal(&format!("--policy mine.toml run --id a {EFFECT}")).exits(4);
+    shell.journal("approve a").exits(0);
+    shell.write("mine.toml", "tools = []");
+    shell.sh("cd / && journal resume a").exits(3);
+    assert_eq!(shell.read("effects"), "");
+}
