@@ -1,0 +1,122 @@
+//! The toolbox in async code.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
+
+use super::tool::{Body, Executed, result_json, typed};
+use super::{Job, ModelCall, NotApproved, Reply, Tool, ToolContext, Toolbox};
+use crate::error::Result;
+use crate::journal::{EffectError, blocking};
+
+type Running = Pin<Box<dyn Future<Output = Executed> + Send>>;
+
+#[derive(Clone)]
+pub(super) struct AsyncBody {
+    start: Arc<dyn Fn(Value, ToolContext) -> Running + Send + Sync>,
+    runtime: Handle,
+}
+
+impl AsyncBody {
+    pub(super) fn block_on(&self, args: Value, context: ToolContext) -> Executed {
+        self.runtime.block_on((self.start)(args, context))
+    }
+}
+
+impl Tool {
+    /// [`new`](Self::new), for an async effect. [`Toolbox::call`] can run it too, from a thread
+    /// outside the runtime that is current now.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn new_async<A, T, F>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        schema: Value,
+        execute: impl Fn(A, ToolContext) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned,
+        T: Serialize,
+        F: Future<Output = std::result::Result<T, EffectError>> + Send + 'static,
+    {
+        let execute = Arc::new(execute);
+        let start = move |args: Value, context| -> Running {
+            let execute = execute.clone();
+            Box::pin(async move {
+                let running = execute(typed(&args).map_err(EffectError::not_applied)?, context);
+                running.await.map(|result| result_json(&result))
+            })
+        };
+        let body = Body::Async(AsyncBody { start: Arc::new(start), runtime: Handle::current() });
+        Self::own::<A>(name.into(), description.into(), schema, body)
+    }
+}
+
+impl Toolbox {
+    /// [`call`](Self::call), without blocking the runtime. Dropping the future ends the wait and
+    /// not the attempt, as with [`Journal::run_async`](crate::Journal::run_async). To withdraw a
+    /// call that is waiting for an answer, abort it.
+    ///
+    /// # Errors
+    ///
+    /// As for [`call`](Self::call).
+    pub async fn call_async(&self, call: ModelCall) -> Result<Reply> {
+        let toolbox = self.clone();
+        self.run_async(blocking(move || toolbox.job(call)).await?).await
+    }
+
+    /// [`resume`](Self::resume), without blocking the runtime.
+    ///
+    /// # Errors
+    ///
+    /// As for [`resume`](Self::resume).
+    pub async fn resume_async(&self, id: impl Into<String>) -> Result<Reply> {
+        let (toolbox, id) = (self.clone(), id.into());
+        self.run_async(blocking(move || toolbox.resumed_job(&id)).await?).await
+    }
+
+    async fn run_async(&self, job: Job) -> Result<Reply> {
+        let (operation, execute, context, args) = match job {
+            Job::Own(operation, execute, context, args)
+                if matches!(execute.body, Body::Async(_)) =>
+            {
+                (operation, execute, context, args)
+            }
+            // The whole call goes to one thread, which then holds the lock for as long as it can act.
+            job => {
+                let toolbox = self.clone();
+                return blocking(move || toolbox.run(job)).await;
+            }
+        };
+        let effect = |attempt| async move {
+            let Body::Async(body) = &execute.body else { unreachable!("it was matched above") };
+            let result = (body.start)(args.clone(), context.during(&attempt)).await;
+            spawn_blocking(move || execute.afterwards(&args, result)).await?
+        };
+        Ok(self.reply(self.journal.run_async(operation, effect).await?))
+    }
+}
+
+impl ToolContext {
+    /// [`ask`](Self::ask), without blocking the runtime.
+    ///
+    /// # Errors
+    ///
+    /// Unless a person approves.
+    pub async fn ask_async(
+        &self,
+        question: impl Into<String>,
+    ) -> std::result::Result<(), NotApproved> {
+        let (context, question) = (self.clone(), question.into());
+        blocking(move || Ok(context.ask(&question)))
+            .await
+            .unwrap_or_else(|error| Err(NotApproved::because(&error)))
+    }
+}

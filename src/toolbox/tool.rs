@@ -1,0 +1,362 @@
+//! One tool: what a model is told of it, and its hooks.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{ToolContext, built_in, naming};
+use crate::effects::files::FileEffect;
+use crate::journal::{EffectError, Reconciler, Verdict};
+use crate::operation::Repeat;
+use crate::wait::millis;
+
+type Hook<T> = Arc<dyn Fn(&Value) -> Result<T, String> + Send + Sync>;
+type ReadBack = Arc<dyn Fn(&Value, &Value) -> Result<(), EffectError> + Send + Sync>;
+pub(super) type Executed = Result<Value, EffectError>;
+
+/// A tool for a [`Toolbox`](crate::Toolbox), which has an example.
+///
+/// Unless the host names each call, a tool that changes anything must say which calls are the same
+/// operation: by [`id`](Self::id), [`once_per_turn`](Self::once_per_turn) or
+/// [`always_new`](Self::always_new).
+#[derive(Clone)]
+#[must_use]
+pub struct Tool {
+    pub(super) name: String,
+    description: String,
+    pub(super) schema: Value,
+    pub(super) effect: Effect,
+    pub(super) id: Option<String>,
+    pub(super) read_only: bool,
+    pub(super) repeat: Repeat,
+    pub(super) secrets: Vec<String>,
+    prepare: Option<Hook<Prepared>>,
+    read_back: Option<ReadBack>,
+    reconciler: Option<Reconciler>,
+}
+
+#[derive(Clone)]
+pub(super) enum Effect {
+    /// `fits` tries the arguments against the closure's type, before anyone is asked.
+    Own {
+        execute: Execute,
+        fits: Hook<()>,
+    },
+    Files(Hook<FileEffect>),
+    BuiltIn,
+}
+
+#[derive(Clone)]
+pub(super) struct Execute {
+    pub(super) body: Body,
+    read_back: Option<ReadBack>,
+    read_only: bool,
+}
+
+#[derive(Clone)]
+pub(super) enum Body {
+    Sync(Arc<dyn Fn(Value, ToolContext) -> Executed + Send + Sync>),
+    #[cfg(feature = "tokio")]
+    Async(super::tokio::AsyncBody),
+}
+
+/// What one call would touch, as a tool's [`prepare`](Tool::prepare) hook says. The policy judges
+/// it, and a person who is asked sees it.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Prepared {
+    pub(super) paths: Vec<String>,
+    pub(super) destinations: Vec<String>,
+    pub(super) preview: String,
+}
+
+/// What a model is told of a tool. As JSON it has `name`, `description` and `input_schema`.
+#[derive(Clone, Debug, Serialize)]
+pub struct ToolDefinition {
+    name: String,
+    description: String,
+    input_schema: Value,
+}
+
+impl Tool {
+    /// A tool whose effect is `execute`. `schema` is a JSON Schema for an object, and fields that it
+    /// does not name are refused. Errors are as for [`Journal::run`](crate::Journal::run).
+    pub fn new<A: DeserializeOwned, T: Serialize>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        schema: Value,
+        execute: impl Fn(A, &ToolContext) -> Result<T, EffectError> + Send + Sync + 'static,
+    ) -> Self {
+        let body = move |args, context| {
+            Ok(result_json(&execute(typed(&args).map_err(EffectError::not_applied)?, &context)?))
+        };
+        Self::own::<A>(name.into(), description.into(), schema, Body::Sync(Arc::new(body)))
+    }
+
+    /// A tool that changes files under the toolbox's root, and so needs no reconciler and can be
+    /// undone. `plan` only describes the change. Its error makes the call `invalid`.
+    pub fn files<A: DeserializeOwned>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        schema: Value,
+        plan: impl Fn(A) -> Result<FileEffect, String> + Send + Sync + 'static,
+    ) -> Self {
+        let effect = Effect::Files(Arc::new(move |args| plan(typed(args)?)));
+        Self::with_effect(name.into(), description.into(), schema, effect)
+    }
+
+    /// `command`, or one of the file tools such as `edit_file`. Any other name is refused when the
+    /// tool is registered.
+    pub fn built_in(name: impl Into<String>) -> Self {
+        let name = name.into();
+        let (description, schema) = built_in::definition(&name).unwrap_or_default();
+        Self::with_effect(name, description.to_owned(), schema, Effect::BuiltIn)
+    }
+
+    pub(super) fn own<A: DeserializeOwned>(
+        name: String,
+        description: String,
+        schema: Value,
+        body: Body,
+    ) -> Self {
+        let (execute, fits) = (
+            Execute { body, read_back: None, read_only: false },
+            Arc::new(|args: &Value| typed::<A>(args).map(drop)),
+        );
+        Self::with_effect(name, description, schema, Effect::Own { execute, fits })
+    }
+
+    fn with_effect(name: String, description: String, schema: Value, effect: Effect) -> Self {
+        Self {
+            name,
+            description,
+            schema,
+            effect,
+            id: None,
+            read_only: false,
+            repeat: Repeat::Never,
+            secrets: Vec::new(),
+            prepare: None,
+            read_back: None,
+            reconciler: None,
+        }
+    }
+
+    /// Names each operation by a template, such as `refund:{order_id}`.
+    ///
+    /// A name in braces is a required argument. `{$session}`, `{$message}`, `{$user}` and `{$agent}`
+    /// come from the call, `{$args}` is a hash of all the arguments, and `{$new}` is never the same.
+    pub fn id(mut self, template: impl Into<String>) -> Self {
+        self.id = Some(template.into());
+        self
+    }
+
+    /// Makes all its calls in answer to one user message the same operation. A second call in the
+    /// turn is a replay, or with other arguments a conflict.
+    pub fn once_per_turn(self) -> Self {
+        let template = format!("{}:{{$session}}:{{$message}}", self.name);
+        self.id(template)
+    }
+
+    /// Makes each call a new operation. It is judged and recorded, and **a retry runs it again**.
+    pub fn always_new(self) -> Self {
+        let template = format!("{}:{{$new}}", self.name);
+        self.id(template)
+    }
+
+    /// Declares that it changes nothing. It is allowed unless a rule says otherwise, is never
+    /// replayed, and an error from it is `failed`.
+    pub fn read_only(mut self) -> Self {
+        self.read_only = true;
+        self
+    }
+
+    /// As [`Operation::idempotent`](crate::Operation::idempotent).
+    pub fn idempotent(mut self) -> Self {
+        self.repeat = Repeat::Always;
+        self
+    }
+
+    /// As [`Operation::idempotent_for`](crate::Operation::idempotent_for).
+    pub fn idempotent_for(mut self, window: Duration) -> Self {
+        self.repeat = Repeat::WithinMs(millis(window));
+        self
+    }
+
+    /// As [`Operation::secret`](crate::Operation::secret). A call that holds a secret cannot be
+    /// resumed from the record, and runs when it is repeated after its approval.
+    pub fn secret(mut self, field: impl Into<String>) -> Self {
+        self.secrets.push(field.into());
+        self
+    }
+
+    /// How to find out whether an interrupted call applied.
+    pub fn reconciler(mut self, reconciler: Reconciler) -> Self {
+        self.reconciler = Some(reconciler);
+        self
+    }
+
+    /// Says what a call would touch, before it is judged. The hook must change nothing, and its
+    /// error makes the call `invalid`.
+    pub fn prepare<A: DeserializeOwned>(
+        mut self,
+        prepare: impl Fn(A) -> Result<Prepared, String> + Send + Sync + 'static,
+    ) -> Self {
+        self.prepare = Some(Arc::new(move |args| prepare(typed(args)?)));
+        self
+    }
+
+    /// Checks the world after the effect, given the arguments and the result. If it returns any
+    /// error, the operation is `unknown` rather than `done`.
+    pub fn read_back(
+        mut self,
+        check: impl Fn(&Value, &Value) -> Result<(), EffectError> + Send + Sync + 'static,
+    ) -> Self {
+        self.read_back = Some(Arc::new(check));
+        self
+    }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        let is_own = matches!(self.effect, Effect::Own { .. });
+        let fault = match (&self.effect, built_in::definition(&self.name)) {
+            _ if !naming::is_tool_name(&self.name) => {
+                "needs a name of 1 to 64 letters, digits, `_` or `-`"
+            }
+            (Effect::BuiltIn, None) => "is not built in",
+            // Rules and grants go by name.
+            (Effect::Own { .. } | Effect::Files(_), Some(_)) => "has the name of a built-in tool",
+            _ if !is_own
+                && (self.read_only || self.read_back.is_some() || self.reconciler.is_some()) =>
+            {
+                "is built on the journal's own effects, so it cannot be read-only or have a read-back or a reconciler"
+            }
+            _ => return Ok(()),
+        };
+        Err(fault.to_owned())
+    }
+
+    pub(super) fn reconciler_in_effect(&self) -> Option<Reconciler> {
+        let changed_nothing = || Reconciler::new(Duration::ZERO, |_| Ok(Verdict::<()>::NotApplied));
+        self.read_only.then(changed_nothing).or(self.reconciler.clone())
+    }
+
+    pub(super) fn prepare_call(&self, args: &Value) -> Result<Prepared, String> {
+        guarded(|| {
+            if let Effect::Own { fits, .. } = &self.effect {
+                fits(args)?;
+            }
+            self.prepare.as_ref().map_or(Ok(Prepared::default()), |prepare| prepare(args))
+        })
+    }
+
+    pub(super) fn with_read_back(&self, execute: Execute) -> Execute {
+        Execute { read_back: self.read_back.clone(), read_only: self.read_only, ..execute }
+    }
+}
+
+impl Execute {
+    pub(super) fn blocking(&self, args: Value, context: ToolContext) -> Executed {
+        let result = match &self.body {
+            Body::Sync(body) => body(args.clone(), context),
+            #[cfg(feature = "tokio")]
+            Body::Async(body) => body.block_on(args.clone(), context),
+        };
+        self.afterwards(&args, result)
+    }
+
+    pub(super) fn afterwards(&self, args: &Value, result: Executed) -> Executed {
+        let result = result.map_err(|error| {
+            if self.read_only { EffectError::not_applied(error.to_string()) } else { error }
+        })?;
+        // The tool has said that it acted, so not even `not_applied` can make this a failure.
+        match self.read_back.as_ref().map(|check| check(args, &result)) {
+            Some(Err(error)) => {
+                Err(format!("it reported success, but did not read back: {error}").into())
+            }
+            Some(Ok(())) | None => Ok(result),
+        }
+    }
+}
+
+pub(super) fn typed<A: DeserializeOwned>(args: &Value) -> Result<A, String> {
+    A::deserialize(args).map_err(|error| format!("the arguments do not fit: {error}"))
+}
+
+/// A result that is not JSON must not turn a finished effect into a failure.
+pub(super) fn result_json(result: &impl Serialize) -> Value {
+    serde_json::to_value(result)
+        .unwrap_or_else(|error| format!("It is done, but its result is lost: {error}").into())
+}
+
+/// Runs a hook on what a model wrote.
+pub(super) fn guarded<T>(hook: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(hook))
+        .unwrap_or_else(|panic| Err(EffectError::from_panic(&*panic).to_string()))
+}
+
+impl fmt::Debug for Tool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tool").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+impl Prepared {
+    /// It touches nothing that needs naming.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a path that it reads or writes. One that leads out of the root denies the call.
+    pub fn path(mut self, path: impl Into<String>) -> Self {
+        self.paths.push(path.into());
+        self
+    }
+
+    /// Adds a recipient, a host or an account that it sends something to.
+    pub fn destination(mut self, destination: impl Into<String>) -> Self {
+        self.destinations.push(destination.into());
+        self
+    }
+
+    /// Sets what a person reads before approving.
+    pub fn preview(mut self, text: impl Into<String>) -> Self {
+        self.preview = text.into();
+        self
+    }
+}
+
+impl ToolDefinition {
+    pub(super) fn new(tool: &Tool, schema: &Value) -> Self {
+        Self {
+            name: tool.name.clone(),
+            description: tool.description.clone(),
+            input_schema: schema.clone(),
+        }
+    }
+
+    /// The tool's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What it does.
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    /// The schema that its arguments are held to.
+    pub fn input_schema(&self) -> &Value {
+        &self.input_schema
+    }
+
+    /// The form that chat-completions APIs take: `{"type": "function", "function": {…}}`.
+    pub fn to_function(&self) -> Value {
+        let Self { name, description, input_schema } = self;
+        json!({ "type": "function", "function": { "name": name, "description": description, "parameters": input_schema } })
+    }
+}

@@ -1,0 +1,11 @@
+//! The toolbox, approvals and grants, through the public API.
+
+#![cfg(feature = "toolbox")]
+
+mod approvals;
+mod boundaries;
+mod grants;
+mod support;
+#[cfg(feature = "tokio")]
+mod tokio;
+mod tools;
