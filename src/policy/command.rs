@@ -27,7 +27,7 @@ pub(super) struct Spellings {
     /// As far as it is known before expansion, with [`GAP`] between words.
     exact: String,
     /// With spaces between words: as written, and with only the program's name.
-    wide: [String; 2],
+    wide: Vec<String>,
     /// Those two as far as they are known, if an expansion has a say in the rest.
     starts: Option<[String; 2]>,
     /// Without what may be the options before a subcommand, as in `git -C dir clean`.
@@ -101,15 +101,12 @@ impl Spellings {
             }
             past_options.push(named(&all[at..]));
         }
+        let mut wide = vec![all.join(" "), named(&all[1..])];
+        wide.dedup();
         if unknown == Some(0) {
             starts = Some(Default::default()); // `bin/$X` may be any program.
         }
-        Self {
-            exact: known.join(GAP),
-            wide: [all.join(" "), named(&all[1..])],
-            starts,
-            past_options,
-        }
+        Self { exact: known.join(GAP), wide, starts, past_options }
     }
 }
 

@@ -57,12 +57,14 @@ impl Pattern {
         Self::new(text, true, false)
     }
 
+    #[inline]
     pub(crate) fn matches(&self, text: &str) -> bool {
         (!self.is_path || self.is_absolute() == text.starts_with('/'))
             && self.matches_anywhere(text)
     }
 
     /// Like [`matches`](Self::matches), but `**/.env` also matches outside the root.
+    #[inline]
     pub(super) fn matches_anywhere(&self, text: &str) -> bool {
         self.starts(text)
             && match &self.shape {
