@@ -46,7 +46,7 @@ fn save_plan(dir: &Path, after_writing: impl FnOnce()) -> Result<Outcome<String>
 
 fn main() -> Result<(), Box<dyn Error>> {
     if let Some(dir) = env::var_os("CRASH_RECOVERY_CHILD") {
-        save_plan(Path::new(&dir), || {
+        let _ = save_plan(Path::new(&dir), || {
             println!("the plan is written");
             thread::sleep(Duration::from_secs(60));
         })?;

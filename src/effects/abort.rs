@@ -1,7 +1,9 @@
 //! Withdrawing a call.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use crate::wait::lock;
 
 /// Lets one thread withdraw a call that another is making. Clones share one signal.
 ///
@@ -25,8 +27,9 @@ pub struct AbortSignal(Arc<Shared>);
 #[derive(Debug, Default)]
 struct Shared {
     aborted: AtomicBool,
-    /// One bit for each Unix signal that is yet to be passed on.
-    signals: AtomicU64,
+    ends_the_tree: AtomicBool,
+    /// The Unix signals so far. Each running command keeps its own place in the list.
+    signals: Mutex<Vec<i32>>,
 }
 
 impl AbortSignal {
@@ -38,16 +41,15 @@ impl AbortSignal {
     /// Withdraws the call. A running command's whole process tree is ended, as by a timeout.
     pub fn abort(&self) {
         self.0.aborted.store(true, Ordering::SeqCst);
-        self.0.signals.fetch_or(1 << END_THE_TREE, Ordering::SeqCst);
+        self.0.ends_the_tree.store(true, Ordering::SeqCst);
     }
 
     /// Withdraws the call because the program received the Unix signal `number`. A running
-    /// command is sent that same signal, and may act on it as it likes.
+    /// command is sent that same signal, and may act on it as it likes. It takes a lock, so call it
+    /// from a thread and not from a signal handler.
     pub fn forward(&self, number: i32) {
         self.0.aborted.store(true, Ordering::SeqCst);
-        if (1..64).contains(&number) {
-            self.0.signals.fetch_or(1 << number, Ordering::SeqCst);
-        }
+        lock(&self.0.signals).push(number);
     }
 
     /// Whether the call has been withdrawn.
@@ -56,14 +58,11 @@ impl AbortSignal {
     }
 
     pub(super) fn wants_tree_ended(&self) -> bool {
-        self.0.signals.load(Ordering::SeqCst) & 1 << END_THE_TREE != 0
+        self.0.ends_the_tree.load(Ordering::SeqCst)
     }
 
-    pub(super) fn take_signals(&self) -> impl Iterator<Item = i32> {
-        let bits = self.0.signals.fetch_and(1 << END_THE_TREE, Ordering::SeqCst);
-        (1..64).filter(move |number| bits & 1 << number != 0)
+    pub(super) fn signals_after(&self, seen: &mut usize) -> Vec<i32> {
+        let signals = lock(&self.0.signals);
+        signals[std::mem::replace(seen, signals.len())..].to_vec()
     }
 }
-
-/// No signal has this number.
-const END_THE_TREE: u32 = 0;

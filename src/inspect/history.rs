@@ -124,6 +124,11 @@ fn timeline(entries: &[Entry]) -> Vec<TimelineEvent> {
             {
                 revisions.push(&intent.fingerprint);
             }
+            if let (Event::Spawned(tree), Some(executing)) = (event, events.last_mut()) {
+                let TimelineEvent { description, details, .. } = executing;
+                *description += &format!(", which started process group {}", tree.group);
+                details.insert("process_group".into(), tree.group.into());
+            }
             let Some((event, description, details)) = describe(event, revisions.len()) else {
                 continue;
             };

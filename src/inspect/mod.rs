@@ -25,7 +25,8 @@ use crate::store::local::{LocalStore, Mode, Settings, locate};
 /// use action_journal::{Inspector, Journal, Operation, Query, State};
 /// # let dir = tempfile::tempdir()?;
 /// # let journal = Journal::open(dir.path())?;
-/// journal.run::<()>(Operation::new("mail:17", "send_mail", "hello")?, |_| Err("timed out".into()))?;
+/// let outcome = journal.run::<()>(Operation::new("mail:17", "send_mail", "hello")?, |_| Err("timed out".into()))?;
+/// assert_eq!(outcome.name(), "unknown");
 ///
 /// let inspector = Inspector::open(journal.path())?;
 /// let unknown: Vec<_> = inspector.operations(&Query::new().state(State::Unknown)).collect::<Result<_, _>>()?;

@@ -65,7 +65,8 @@ impl Inspector {
     /// use action_journal::{FileEffect, Inspector, Journal, MismatchKind, Operation};
     /// # let (dir, root) = (tempfile::tempdir()?, tempfile::tempdir()?);
     /// # let journal = Journal::open(dir.path())?;
-    /// journal.run_files(Operation::files("save:1", root.path(), FileEffect::create_file("a", "hello"))?)?;
+    /// let outcome = journal.run_files(Operation::files("save:1", root.path(), FileEffect::create_file("a", "hello"))?)?;
+    /// assert_eq!(outcome.name(), "done");
     /// std::fs::remove_file(root.path().join("a"))?;
     ///
     /// let verification = Inspector::open(journal.path())?.verify()?;

@@ -5,6 +5,7 @@
 
 use std::error::Error as StdError;
 use std::fmt;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
@@ -20,6 +21,10 @@ use crate::operation::{
     Witness,
 };
 use crate::store::Commit;
+use crate::wait::Patience;
+
+/// How long an outcome waits for a stopped process to let go of the log. Giving up loses it.
+const OUTCOME_LIMIT: Duration = Duration::from_secs(60 * 60);
 
 /// The largest result that may use the room held back for outcomes.
 const MAX_RESERVED_RESULT_BYTES: usize = 512;
@@ -261,13 +266,15 @@ impl Running {
         let (ledger, standing) = (&self.ledger, self.ledger.standing());
         match (ending.value, standing.state()) {
             (Some(value), State::Done) => {
-                Ok(Outcome::fresh(&ledger.id, standing, value, result.as_deref()))
+                Ok(Outcome::fresh(&ledger.id, standing, value, result.as_deref())
+                    .masked(&self.secrets))
             }
             _ => ledger.outcome().map_err(Error::after_effect),
         }
     }
 
     fn record<T>(&mut self, Ending { evidence, gone, clean, .. }: &mut Ending<T>) -> Result<()> {
+        let patience = Patience::new(OUTCOME_LIMIT);
         loop {
             let is_small =
                 evidence.result.as_ref().is_none_or(|text| text.len() <= MAX_RESERVED_RESULT_BYTES);
@@ -282,6 +289,9 @@ impl Running {
             };
             match error.kind() {
                 ErrorKind::DiskFull if !is_small => evidence.lose_result(&"the disk was full"),
+                ErrorKind::Busy if patience.pause() => {
+                    tracing::warn!(%error, "an outcome is waiting to be recorded")
+                }
                 ErrorKind::InProgress => {
                     self.ledger.reload()?;
                     let standing = self.ledger.standing();

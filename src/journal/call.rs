@@ -130,6 +130,7 @@ impl Call {
             let helpers = Helpers {
                 reconciler: reconciler.as_ref(),
                 checks: self.permitted_checks(),
+                args: Some(&self.args),
                 secrets,
                 abort,
             };
@@ -210,7 +211,8 @@ impl Call {
 
     fn replay<T: DeserializeOwned>(&self, standing: &Standing) -> Result<Step<T>> {
         let id = &self.request.id;
-        let outcome = Outcome::on_record(self.journal.store(), id, standing)?;
+        let outcome =
+            Outcome::on_record(self.journal.store(), id, standing)?.masked(&self.request.secrets);
         note(&self.journal, id, &self.request.context, Event::Replayed)?;
         tracing::info!(id = id.as_str(), "replayed");
         Ok(Step::Answer(outcome))

@@ -10,10 +10,10 @@ use super::ledger::Ledger;
 use super::proposal::Proposal;
 use super::request::Request;
 use super::{Journal, Operation, Outcome};
-use crate::effects::command::{Checks, Command, CommandOutput, Input, Launch};
+use crate::effects::command::{Checks, Command, CommandOutput, Echoes, Input, Launch};
 use crate::effects::{AbortSignal, Evidence, liveness};
 use crate::error::{Error, Result};
-use crate::operation::{Digest, Doubt, Event, Liveness, Witness, json};
+use crate::operation::{Digest, Event, Liveness, Witness, json};
 use crate::store::Commit;
 
 pub(super) const TOOL: &str = "command";
@@ -86,8 +86,11 @@ impl Journal {
         };
         let outcome = match started {
             Ok(mut running) => {
-                let ending = running.execute(&command, Path::new(&cwd));
-                running.finish(ending)?
+                let (abort, mut echoes) = (running.attempt.abort.clone(), Echoes::default());
+                let ending = running.execute(&command, Path::new(&cwd), &mut echoes);
+                let outcome = running.finish(ending);
+                echoes.finish(&abort);
+                outcome?
             }
             Err(outcome) => outcome,
         };
@@ -96,7 +99,12 @@ impl Journal {
 }
 
 impl Running {
-    fn execute(&mut self, command: &Command, cwd: &Path) -> Ending<CommandOutput> {
+    fn execute(
+        &mut self,
+        command: &Command,
+        cwd: &Path,
+        echoes: &mut Echoes,
+    ) -> Ending<CommandOutput> {
         let not_started = |why: &dyn std::fmt::Display| {
             let program = &command.argv[0];
             Ending::new(
@@ -135,14 +143,16 @@ impl Running {
             tracing::debug!(%error, "the process group is not on record");
         }
 
-        let output = child.wait(&self.attempt.abort);
+        let output = child.wait(&self.attempt.abort, echoes);
         if output.succeeded() {
             return Ending::new(Evidence::applied("").with_result(&output), Some(output));
         }
         let doubt = self.ledger.standing().doubt().expect("the attempt is running");
         let gone = liveness(self.ledger.store(), doubt).is_ok_and(|found| found == Liveness::Gone);
         let ending = format!("the command {}", output.ending());
-        let evidence = match (gone, command.checks.means_failed(&output)) {
+        // After a signal, the code may tell how it took the signal and not how far it had got.
+        let says_failed = command.checks.means_failed(&output) && !self.attempt.is_aborted();
+        let evidence = match (gone, says_failed) {
             (true, true) => Evidence::not_applied(ending),
             (true, false) => Evidence::unknown(ending),
             (false, _) => Evidence::unknown(format!("{ending}, and left processes running")),
@@ -152,27 +162,13 @@ impl Running {
 }
 
 impl Ledger {
-    pub(super) fn check_command(
-        &self,
-        doubt: &Doubt,
-        checks: &Checks,
-        abort: &AbortSignal,
-    ) -> Result<Option<Evidence>> {
+    pub(super) fn check_command(&self, checks: &Checks, abort: &AbortSignal) -> Option<Evidence> {
         let intent = &self.standing().intent;
         let (cwd, key) = (
             intent.scope["cwd"].as_str().unwrap_or("/"),
             intent.fingerprint.idempotency_key(&self.id),
         );
-        let mut all_said_failed = true;
-        for attempt in doubt.attempts() {
-            let output =
-                attempt.output.as_ref().map(|output| self.store().get(output)).transpose()?;
-            all_said_failed &= output.is_some_and(|output| checks.means_failed(&output));
-        }
-        if all_said_failed {
-            return Ok(Some(Evidence::not_applied("its exit code is one of --failed-on")));
-        }
-        Ok(checks.ask(Path::new(cwd), &environment(self.id.as_str(), &key), abort))
+        checks.ask(Path::new(cwd), &environment(self.id.as_str(), &key), abort)
     }
 }
 

@@ -129,7 +129,8 @@ impl Operation {
     ///
     /// let save = Operation::new("plan:week-3", "save_plan", &["read", "write"])?
     ///     .with_files(root.path(), FileEffect::create_file("plans/week-3.txt", "read\nwrite\n"));
-    /// journal.run_files(save)?;
+    /// let outcome = journal.run_files(save)?;
+    /// assert_eq!(outcome.name(), "done");
     /// assert!(root.path().join("plans/week-3.txt").exists());
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```

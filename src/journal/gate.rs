@@ -166,6 +166,12 @@ impl Judging {
                 let grounds = self.grounds(decision.as_ref())?;
                 return Ok(self.allow(Authority::Policy, grounds));
             }
+            // What cannot be read may be something that a rule denies, and no grant lifts a deny.
+            Ruling::TryGrantsThenAsk
+                if decision.as_ref().is_some_and(|it| it.basis() == Basis::Protection) =>
+            {
+                None
+            }
             Ruling::TryGrantsThenAsk => self.admitted.spend_grant(&parts)?,
             Ruling::Ask => None,
         };
@@ -315,10 +321,7 @@ impl Judging {
         let Some((policy, decision)) = request.gate.policy.as_ref().zip(decision) else {
             return Ok(Grounds::default());
         };
-        let decision = request
-            .secrets
-            .clone()
-            .mask_args(&serde_json::to_value(decision).expect("a decision is JSON"));
+        let decision = serde_json::to_value(decision).expect("a decision is JSON");
         let settings = journal.store_settings(policy, &request.id)?;
         Ok(Grounds { judgement: Some(Judgement { decision, settings }), ..Grounds::default() })
     }

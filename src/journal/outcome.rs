@@ -4,12 +4,15 @@ use serde::de::DeserializeOwned;
 
 use super::Question;
 use crate::effects::command::CommandOutput;
-use crate::error::Result;
-use crate::operation::{Difference, OperationId, Payload, Phase, Source, Standing, mask_json};
+use crate::error::{ErrorKind, Result};
+use crate::operation::{
+    Difference, OperationId, Payload, Phase, Secrets, Source, Standing, mask_json,
+};
 use crate::store::Store;
 
 /// A message quotes a result up to this size.
 const MAX_QUOTED_BYTES: usize = 2048;
+const QUOTE: &str = " Result: ";
 
 /// What became of a call.
 ///
@@ -21,7 +24,8 @@ const MAX_QUOTED_BYTES: usize = 2048;
 /// # let dir = tempfile::tempdir()?;
 /// # let journal = Journal::open(dir.path())?;
 ///
-/// journal.run(Operation::new("pay:17", "pay", &5000)?, |_| Ok(()))?;
+/// let outcome = journal.run(Operation::new("pay:17", "pay", &5000)?, |_| Ok(()))?;
+/// assert_eq!(outcome.name(), "done");
 /// match journal.run(Operation::new("pay:17", "pay", &500)?, |_| Ok(()))? {
 ///     Outcome::Done(done) => println!("{:?}", done.value()),
 ///     other => assert!(other.message().contains("5000 then, 500 now")),
@@ -30,6 +34,7 @@ const MAX_QUOTED_BYTES: usize = 2048;
 /// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[must_use = "the effect may not have happened, or may be in doubt"]
 pub enum Outcome<T> {
     /// The effect applied, in this call or an earlier one.
     Done(Done<T>),
@@ -134,6 +139,17 @@ impl<T> Outcome<T> {
         self
     }
 
+    /// A result may echo the call's own secrets.
+    pub(super) fn masked(mut self, secrets: &Secrets) -> Self {
+        if let Self::Done(Done { report, .. }) = &mut self
+            && let Some((said, result)) =
+                report.message.split_once(QUOTE).filter(|_| secrets.is_any_known())
+        {
+            report.message = format!("{said}{QUOTE}{}", secrets.mask_text(result));
+        }
+        self
+    }
+
     pub(super) fn would_quote(result: &str) -> bool {
         result.len() <= MAX_QUOTED_BYTES && result != "null"
     }
@@ -198,13 +214,23 @@ impl<T: DeserializeOwned> Outcome<T> {
         let reason = standing.reason().unwrap_or_default();
         let why = clause(reason);
         let report = |message: String, output: Option<&Payload>| {
-            let output = output.map(|output| store.get(output)).transpose()?;
+            let output = output.and_then(|output| store.get(output).ok());
             Ok(Report { output, ..Report::new(id, standing.attempts, message, reason) })
         };
         match &standing.phase {
             Phase::Done { by, result, .. } => {
-                let value = result.as_ref().map(|result| store.try_get(result)).transpose()?;
+                let (value, lost) =
+                    match result.as_ref().map(|result| store.try_get(result)).transpose() {
+                        Err(error) if error.kind() == ErrorKind::Damaged => (None, Some(error)),
+                        other => (other?, None),
+                    };
+                lost.iter().for_each(
+                    |error| tracing::warn!(id = id.as_str(), %error, "a replay has no result"),
+                );
                 let rest = match (&value, result, by) {
+                    _ if lost.is_some() => {
+                        " Its stored result has been lost from the journal.".to_owned()
+                    }
                     (Some(Err(_)), ..) => {
                         " Its stored result no longer has the form that is expected.".to_owned()
                     }
@@ -354,6 +380,6 @@ fn done_message(id: &dyn std::fmt::Display, replayed: bool) -> String {
 fn quote(result: Option<&serde_json::Value>) -> String {
     let text = result.map(|result| mask_json(result).to_string());
     text.filter(|text| Outcome::<()>::would_quote(text))
-        .map(|text| format!(" Result: {text}"))
+        .map(|text| format!("{QUOTE}{text}"))
         .unwrap_or_default()
 }

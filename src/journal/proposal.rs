@@ -110,11 +110,18 @@ impl Case<'_> {
             .steps
             .iter()
             .map(|(tool, args, paths)| subject(*tool, Access::EditsFiles, args, paths));
-        policy.decide(&Subject {
+        // A batch touches nothing but through its steps.
+        let paths = if self.tool == "file_batch" && !parts.steps.is_empty() {
+            &Vec::new()
+        } else {
+            &parts.paths
+        };
+        let whole = Subject {
             commands,
             steps: steps.collect(),
-            ..subject(self.tool, access, self.args, &parts.paths)
-        })
+            ..subject(self.tool, access, self.args, paths)
+        };
+        policy.decide(&whole).masked_by(|text| request.secrets.mask_text(text))
     }
 }
 

@@ -120,6 +120,9 @@ impl Question {
             (repeat != Repeat::Never)
                 .then(|| "it may be repeated after an unknown outcome".to_owned()),
         );
+        conditions.extend(
+            intent.masked.then(|| "it runs with text that is masked here as a secret".to_owned()),
+        );
         Ok(Self {
             id: id.as_str().to_owned(),
             token: asked.token.clone(),

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::EffectError;
 use crate::effects::Evidence;
+use crate::operation::holds_mask;
 
 /// Finds out whether an interrupted operation applied, for instance by asking the provider.
 ///
@@ -24,7 +25,8 @@ use crate::effects::Evidence;
 /// # let journal = Journal::open(dir.path())?;
 /// # fn find_refund(_key: &str) -> std::io::Result<Option<String>> { Ok(Some("re_1".into())) }
 ///
-/// journal.run::<String>(Operation::new("refund:17", "refund", &17)?, |_| Err("timed out".into()))?;
+/// let outcome = journal.run::<String>(Operation::new("refund:17", "refund", &17)?, |_| Err("timed out".into()))?;
+/// assert_eq!(outcome.name(), "unknown");
 ///
 /// let ask_the_bank = Reconciler::new(Duration::from_secs(60), |inquiry| {
 ///     Ok(match find_refund(inquiry.idempotency_key())? {
@@ -55,11 +57,12 @@ pub enum Verdict<T> {
 }
 
 /// What a [`Reconciler`] is told about the operation.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Inquiry {
     pub(super) id: String,
     pub(super) idempotency_key: String,
     pub(super) args: Value,
+    pub(super) masked: bool,
 }
 
 impl Reconciler {
@@ -111,9 +114,36 @@ impl Inquiry {
         &self.idempotency_key
     }
 
-    /// The arguments as they are stored. Each secret in them reads `[masked]`, so do not look
-    /// anything up by one: finding nothing would prove nothing.
-    pub fn args(&self) -> &Value {
-        &self.args
+    /// The arguments.
+    ///
+    /// # Errors
+    ///
+    /// If a secret in them was masked. A look-up by masked text would find nothing, and prove
+    /// nothing. That happens only in [`recover`](crate::Journal::recover): a repeated call brings
+    /// the real arguments.
+    pub fn args(&self) -> Result<&Value, EffectError> {
+        self.arg("")
+    }
+
+    /// The argument at a JSON pointer, such as `/order_id`.
+    ///
+    /// # Errors
+    ///
+    /// If there is none, or as for [`args`](Self::args) if any of this one was masked.
+    pub fn arg(&self, pointer: &str) -> Result<&Value, EffectError> {
+        match self.args.pointer(pointer) {
+            Some(value) if !(self.masked && holds_mask(&value.to_string())) => Ok(value),
+            _ if self.masked => {
+                Err("it needs an argument that was masked, so repeat the call".into())
+            }
+            _ => Err(format!("there is no argument at {pointer:?}").into()),
+        }
+    }
+}
+
+/// Leaves the arguments out, since they may hold secrets.
+impl fmt::Debug for Inquiry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Inquiry").field("id", &self.id).finish_non_exhaustive()
     }
 }

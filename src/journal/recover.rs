@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use serde_json::Value;
+
 use super::attempt::storable;
 use super::ledger::{Ledger, now};
 use super::tidy::Effort;
@@ -18,7 +20,7 @@ use crate::operation::{
 use crate::store::Commit;
 use crate::wait::lock;
 
-const NO_OUTCOME: &str = "its process ended before recording an outcome";
+const NO_OUTCOME: &str = "it stopped before recording an outcome";
 
 /// What [`Journal::recover`] made of one operation.
 #[derive(Clone, Debug)]
@@ -26,6 +28,7 @@ pub struct Recovered {
     id: String,
     tool: String,
     state: State,
+    attempts: u32,
     in_progress: bool,
     reason: String,
 }
@@ -46,6 +49,11 @@ impl Recovered {
         self.state
     }
 
+    /// How many attempts have started.
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
     /// Whether it was left alone because it, or a process that it started, is still running.
     pub fn is_in_progress(&self) -> bool {
         self.in_progress
@@ -64,7 +72,14 @@ impl Recovered {
             _ => standing.reason().unwrap_or_default(),
         };
         let (id, tool) = (id.as_str().to_owned(), standing.intent.tool.clone());
-        Self { id, tool, state: standing.state(), in_progress, reason: reason.to_owned() }
+        Self {
+            id,
+            tool,
+            state: standing.state(),
+            attempts: standing.attempts,
+            in_progress,
+            reason: reason.to_owned(),
+        }
     }
 }
 
@@ -78,7 +93,7 @@ impl Journal {
     ///
     /// # Errors
     ///
-    /// If the journal cannot be read or written.
+    /// If the journal cannot be read or written. It goes on to the other operations first.
     pub fn recover(&self) -> Result<Vec<Recovered>> {
         self.recover_each(|ledger, helpers| {
             let progress = ledger.recover(helpers)?;
@@ -105,22 +120,22 @@ impl Journal {
         &self,
         recover: impl Fn(&mut Ledger, &Helpers<'_>) -> Result<(Standing, Progress)>,
     ) -> Result<Vec<Recovered>> {
-        let mut all = Vec::new();
-        for id in self.store().open_operations(None)? {
-            match Ledger::try_open(self, &id)? {
-                Some(mut ledger) if ledger.standing().is_open() => {
-                    let (standing, progress) =
-                        Helpers::none(|helpers| recover(&mut ledger, helpers))?;
-                    all.push(Recovered::new(&id, &standing, progress == Progress::StillRunning));
-                }
-                Some(_) => {}
-                None => {
-                    let standing = self.store().standing(&id)?.0.filter(Standing::is_open);
-                    all.extend(standing.map(|standing| Recovered::new(&id, &standing, true)));
-                }
+        let one = |id: &OperationId| match Ledger::try_open(self, id)? {
+            Some(mut ledger) if ledger.standing().is_open() => {
+                let (standing, progress) = Helpers::none(|helpers| recover(&mut ledger, helpers))?;
+                Ok(Some(Recovered::new(id, &standing, progress == Progress::StillRunning)))
             }
-        }
-        Ok(all)
+            Some(_) => Ok(None),
+            // Whoever holds an `unknown` operation is not running it, but looking into it as we would.
+            None => {
+                Ok(self.store().standing(id)?.0.filter(Standing::is_open).map(|standing| {
+                    Recovered::new(id, &standing, standing.state() != State::Unknown)
+                }))
+            }
+        };
+        // Trouble with one operation does not keep the others from being settled.
+        let all: Vec<Result<_>> = self.store().open_operations(None)?.iter().map(one).collect();
+        all.into_iter().filter_map(Result::transpose).collect()
     }
 }
 
@@ -128,6 +143,8 @@ impl Journal {
 pub(super) struct Helpers<'a> {
     pub(super) reconciler: Option<&'a Reconciler>,
     pub(super) checks: Option<&'a Checks>,
+    /// Unmasked. The fingerprint shows that they are the ones on record.
+    pub(super) args: Option<&'a Value>,
     pub(super) secrets: &'a Secrets,
     pub(super) abort: &'a AbortSignal,
 }
@@ -137,6 +154,7 @@ impl Helpers<'_> {
         work(&Helpers {
             reconciler: None,
             checks: None,
+            args: None,
             secrets: &Secrets::default(),
             abort: &AbortSignal::new(),
         })
@@ -251,7 +269,7 @@ impl Ledger {
                     .store()
                     .get::<Checks>(checks)?
                     .with(helpers.checks.unwrap_or(&Checks::default()));
-                Ok((self.check_command(doubt, &checks, helpers.abort)?, checks.settle()))
+                Ok((self.check_command(&checks, helpers.abort), checks.settle()))
             }
             None => {
                 let registered = || lock(&self.journal.0.reconcilers).get(&intent.tool).cloned();
@@ -261,7 +279,10 @@ impl Ledger {
                 let inquiry = Inquiry {
                     id: self.id.as_str().to_owned(),
                     idempotency_key: intent.fingerprint.idempotency_key(&self.id),
-                    args: self.store().get(&intent.args)?,
+                    args: helpers
+                        .args
+                        .map_or_else(|| self.store().get(&intent.args), |args| Ok(args.clone()))?,
+                    masked: intent.masked && helpers.args.is_none(),
                 };
                 Ok((Some(reconciler.ask(&inquiry)), reconciler.settle))
             }

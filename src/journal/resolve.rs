@@ -16,13 +16,14 @@ pub struct Resolution {
     state: State,
     reason: String,
     user: Option<String>,
+    attempt: Option<u32>,
     force: bool,
 }
 
 impl Resolution {
     /// The effect applied. Later calls are replays without a result.
     pub fn done(reason: impl Into<String>) -> Self {
-        Self { state: State::Done, reason: reason.into(), user: None, force: false }
+        Self { state: State::Done, reason: reason.into(), user: None, attempt: None, force: false }
     }
 
     /// No attempt applied, and none still can. The next call runs the effect again.
@@ -36,8 +37,14 @@ impl Resolution {
         self
     }
 
+    /// Says which attempt the person looked into. If another has started since, nothing is recorded.
+    pub fn attempt(mut self, number: u32) -> Self {
+        self.attempt = Some(number);
+        self
+    }
+
     /// Goes ahead although processes of the attempt may still be running, and without looking at a
-    /// file effect's own evidence. Nothing overrides an executor that holds the operation's lock.
+    /// file effect's own evidence. It also turns a wrong `failed` into `done`. Nothing overrides an executor that holds the operation's lock.
     pub fn force(mut self) -> Self {
         self.force = true;
         self
@@ -54,7 +61,8 @@ impl Journal {
     /// # let journal = Journal::open(dir.path())?;
     ///
     /// let mail = Operation::new("mail:17", "send_mail", "hello")?;
-    /// journal.run::<()>(mail.clone(), |_| Err("timed out".into()))?;
+    /// let outcome = journal.run::<()>(mail.clone(), |_| Err("timed out".into()))?;
+    /// assert_eq!(outcome.name(), "unknown");
     /// journal.resolve("mail:17", Resolution::done("it is in the Sent folder").user("ops"))?;
     /// assert!(matches!(journal.run::<()>(mail, |_| unreachable!())?, Outcome::Done(_)));
     /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -66,7 +74,7 @@ impl Journal {
     /// [`ErrorKind::WrongState`] if it is settled the other way; [`ErrorKind::InvalidInput`] if
     /// the reason is blank; and the journal's own troubles.
     pub fn resolve(&self, id: impl AsRef<str>, resolution: Resolution) -> Result<()> {
-        let Resolution { state, reason, user, force } = resolution;
+        let Resolution { state, reason, user, attempt, force } = resolution;
         let id = OperationId::new(id.as_ref())?;
         if reason.trim().is_empty() {
             return Err(Error::invalid(
@@ -79,6 +87,15 @@ impl Journal {
             return Err(Error::new(ErrorKind::InProgress, format!("{id} is running"), hint));
         };
         let standing = ledger.standing.as_ref().ok_or_else(|| id.not_found())?;
+        if let Some(number) = attempt.filter(|&number| number != standing.attempts) {
+            let message =
+                format!("the latest attempt of {id} is {}, not {number}", standing.attempts);
+            return Err(Error::new(
+                ErrorKind::WrongState,
+                message,
+                "look into that one; `journal inspect` shows it",
+            ));
+        }
         if let Some(doubt) = standing.doubt().filter(|_| !force) {
             refuse_unless_gone(&id, liveness(self.store(), doubt)?)?;
             if matches!(doubt.latest.execution.witness, Some(Witness::Files(_))) {
@@ -88,7 +105,15 @@ impl Journal {
         }
         let reason = storable(&Secrets::default(), &reason);
         let event = match (ledger.standing().state(), state) {
-            (State::Executing | State::Unknown, State::Done) => {
+            (State::Failed, State::Done) if !force => {
+                let hint = "if it did take effect, add `--force`, so that it is not run again";
+                return Err(Error::new(
+                    ErrorKind::WrongState,
+                    format!("{id} is on record as failed"),
+                    hint,
+                ));
+            }
+            (State::Executing | State::Unknown | State::Failed, State::Done) => {
                 Event::Done { by: Source::Person, result: None, reason: Some(reason) }
             }
             (State::Executing | State::Unknown, _) => {

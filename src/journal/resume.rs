@@ -34,10 +34,12 @@ impl Journal {
     /// # let journal = Journal::open(dir.path())?;
     /// let policy = Policy::new();
     /// let save = Operation::files("save:1", root.path(), FileEffect::create_file("a", "hello"))?;
-    /// journal.run_files(save.policy(&policy))?;
+    /// let outcome = journal.run_files(save.policy(&policy))?;
+    /// assert_eq!(outcome.name(), "awaiting_approval");
     ///
     /// journal.answer("save:1", Answer::approve())?;
-    /// journal.run_tool(journal.resumption("save:1")?.policy(&policy))?;
+    /// let outcome = journal.run_tool(journal.resumption("save:1")?.policy(&policy))?;
+    /// assert_eq!(outcome.name(), "done");
     /// assert!(root.path().join("a").exists());
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```

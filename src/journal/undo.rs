@@ -23,8 +23,10 @@ use crate::operation::{Digest, Event, OperationId, Phase, Standing, State, check
 /// let notes = root.path().join("notes.txt");
 /// std::fs::write(&notes, "keep me")?;
 ///
-/// journal.run_files(Operation::files("tidy:1", root.path(), FileEffect::delete_file("notes.txt"))?)?;
-/// journal.undo(Operation::undo("tidy:1")?)?;
+/// let outcome = journal.run_files(Operation::files("tidy:1", root.path(), FileEffect::delete_file("notes.txt"))?)?;
+/// assert_eq!(outcome.name(), "done");
+/// let outcome = journal.undo(Operation::undo("tidy:1")?)?;
+/// assert_eq!(outcome.name(), "done");
 /// assert_eq!(std::fs::read_to_string(&notes)?, "keep me");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::json::canonical_number;
-use super::mask::MASK;
+use super::mask::holds_mask;
 
 const MAX_DIFFERENCES: usize = 16;
 const MAX_SHOWN_CHARS: usize = 80;
@@ -68,7 +68,7 @@ pub(crate) fn differences(
             if canonical_number(then) == canonical_number(now) => {}
         _ if then == now => {}
         // The call on record declared a secret here, and this one did not.
-        (Some(Value::String(then)), Some(_)) if then == MASK => {}
+        (Some(Value::String(then)), Some(_)) if holds_mask(then) => {}
         _ => {
             let field = if path.is_empty() { "arguments".to_owned() } else { cut(path) };
             let [then, now] =

@@ -4,10 +4,13 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use regex::bytes::{Regex, RegexBuilder};
 use serde_json::Value;
 
-pub(super) const MASK: &str = "[masked]";
+const MASK: &str = "[masked]";
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// A shorter value is hidden where it is named, but not hunted for in other text, where it
 /// would match by chance.
@@ -81,8 +84,8 @@ static SHAPES: [Shape; 5] = [
     ),
     // The password in a URL, or in curl's `-u user:password`.
     shape!(
-        &["://", "-u ", "--user"],
-        r#"://[^\s/:@"']*:([^\s/"']+)@|(?:^|\s)(?:-u |--user[ =])["']?[^\s:"']+:([^\s"']+)"#
+        &["://", "-u", "--user"],
+        r#"://[^\s/:@"']*:([^\s/"']+)@|(?:^|\s)(?:-u ?|--user[ =])["']?[^\s:"']+:([^\s"']+)"#
     ),
     // HTTP credentials.
     shape!(
@@ -93,7 +96,7 @@ static SHAPES: [Shape; 5] = [
     // `NAME=value`, `"name": "value"`, `?name=value` and `--name value`.
     shape!(
         &["pass", "secret", "token", "key", "credential"],
-        r"(?i)(?:(?:pass(?:word|wd|phrase)|secret|token|credentials?|(?:api|access|secret|private)[_-]?key)",
+        r"(?i)(?:(?:pass(?:word|wd|phrase)|_pass|secret|token|credentials?|(?:api|access|secret|private)[_-]?key)",
         r#"\\?["']?[ \t]*[:=][ \t]*|[?&]key=|--[\w-]*(?:password|passphrase|secret|token|api-?key) +)"#,
         r#"(?:\\?"([^"\\\r\n]+)|'([^'\r\n]+)|([^\s"'&;,\\]+))"#
     ),
@@ -132,6 +135,10 @@ impl Secrets {
         masked
     }
 
+    pub(crate) fn is_any_known(&self) -> bool {
+        !self.values.is_empty()
+    }
+
     pub(crate) fn mask_text(&self, text: &str) -> String {
         String::from_utf8_lossy(&self.mask_bytes(text.as_bytes())).into_owned()
     }
@@ -164,14 +171,15 @@ impl Secrets {
             Value::Array(items) => {
                 let is_pair = items.len() == 2;
                 for index in (0..items.len()).rev() {
-                    let named = match &items[index.saturating_sub(1)..=index] {
-                        [Value::String(name), Value::String(text)] => names(name, text, is_pair),
-                        _ => false,
-                    };
-                    if named {
-                        self.hide(&mut items[index]);
-                    } else {
-                        self.mask_within(&mut items[index]);
+                    let before = index.checked_sub(1).and_then(|before| items[before].as_str());
+                    let start =
+                        items[index].as_str().and_then(|item| secret_start(before, item, is_pair));
+                    match (start, &mut items[index]) {
+                        (Some(start), Value::String(item)) => {
+                            self.remember(&item.as_bytes()[start..]);
+                            item.replace_range(start.., MASK);
+                        }
+                        (_, item) => self.mask_within(item),
                     }
                 }
             }
@@ -214,7 +222,15 @@ impl Secrets {
         const MOST: usize = 256;
         if secret.len() >= SHORTEST_HUNTED && secret != MASK.as_bytes() && self.values.len() < MOST
         {
-            self.values.insert(secret.to_vec());
+            // Errors quote their input as it is, as a string literal, or as part of a URL.
+            let text = String::from_utf8_lossy(secret);
+            let literals = [Value::from(&*text).to_string(), format!("{text:?}")];
+            self.values
+                .extend(literals.map(|literal| literal.as_bytes()[1..literal.len() - 1].to_vec()));
+            self.values.extend([
+                secret.to_vec(),
+                percent_encode(secret, RESERVED).to_string().into_bytes(),
+            ]);
         }
     }
 }
@@ -235,17 +251,31 @@ pub(crate) fn mask_text(text: &str) -> String {
     Secrets::default().mask_text(text)
 }
 
-/// Whether one item of a command line, or of a pair such as an HTTP header, marks the next as secret.
-fn names(name: &str, next: &str, is_pair: bool) -> bool {
-    let is_flag = name.starts_with('-') && !name.contains('=') && !next.starts_with('-');
-    let is_login = matches!(name, "-u" | "--user") && next.contains(':');
-    is_login || ((is_flag || is_pair) && is_secret_name(name))
+/// Whether masking has been at this text.
+pub(crate) fn holds_mask(text: &str) -> bool {
+    text.contains(MASK)
+}
+
+/// Where a secret starts that runs to the end of one item of a command line, or of a pair such as
+/// an HTTP header.
+fn secret_start(before: Option<&str>, item: &str, is_pair: bool) -> Option<usize> {
+    let before = before.unwrap_or_default();
+    let is_value = before.starts_with('-') && !before.contains('=') && !item.starts_with('-');
+    let is_login = matches!(before, "-u" | "--user") && item.contains(':');
+    if is_login || ((is_value || is_pair) && is_secret_name(before)) {
+        return Some(0);
+    }
+    // After `-c` comes a whole shell line, of which an assignment is only the start.
+    let is_line = before.starts_with('-') && !before.starts_with("--") && before.ends_with('c');
+    let is_word = |name: &str| !name.contains(|c: char| c.is_whitespace() || c == '/');
+    let (name, _) = item.split_once('=').filter(|(name, _)| !is_line && is_word(name))?;
+    is_secret_name(name).then_some(name.len() + 1)
 }
 
 fn is_secret_name(name: &str) -> bool {
-    let letters = name.chars().filter(char::is_ascii_alphanumeric);
-    let letters: String = letters.map(|c| c.to_ascii_lowercase()).collect();
-    SECRET_ENDINGS.iter().any(|ending| letters.ends_with(ending))
+    let name = name.to_ascii_lowercase();
+    let letters: String = name.chars().filter(char::is_ascii_alphanumeric).collect();
+    name.ends_with("_pass") || SECRET_ENDINGS.iter().any(|ending| letters.ends_with(ending))
 }
 
 fn spans_by_shape(bytes: &[u8]) -> Vec<(usize, usize)> {
@@ -253,16 +283,20 @@ fn spans_by_shape(bytes: &[u8]) -> Vec<(usize, usize)> {
     let shapes = SHAPES.iter().filter(|shape| shape.cues.iter().any(|cue| lower.contains(cue)));
     let matches = shapes.flat_map(|shape| shape.pattern.captures_iter(bytes));
     let secrets = matches.filter_map(|groups| groups.iter().flatten().last());
-    let secrets = secrets.filter(|secret| !is_shell_code(secret.as_bytes()));
-    secrets.map(|secret| (secret.start(), secret.end())).collect()
+    let spans = secrets
+        .map(|secret| (secret.start(), secret.start() + before_shell_code(secret.as_bytes())));
+    spans.filter(|(start, end)| start < end).collect()
 }
 
-/// `$TOKEN` only refers to a secret, and `$(…)` runs something that a reader must get to see.
-fn is_shell_code(value: &[u8]) -> bool {
+/// How much of a value is literal text. `$TOKEN` only refers to a secret, and `$(…)` runs something
+/// that a reader must get to see.
+fn before_shell_code(value: &[u8]) -> usize {
     let is_name = |name: &[u8]| name.iter().all(|b| matches!(b, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
-    value.strip_prefix(b"$").is_some_and(|rest| rest.starts_with(b"{") || is_name(rest))
-        || value.contains(&b'`')
-        || memchr::memmem::find(value, b"$(").is_some()
+    if value.strip_prefix(b"$").is_some_and(|rest| rest.starts_with(b"{") || is_name(rest)) {
+        return 0;
+    }
+    let code = [memchr::memchr(b'`', value), memchr::memmem::find(value, b"$(")];
+    code.into_iter().flatten().min().unwrap_or(value.len())
 }
 
 #[cfg(test)]
@@ -319,6 +353,22 @@ mod tests {
         });
         assert_eq!(secrets.mask_args(&args), masked);
         assert_eq!(secrets.mask_text("9876 and k-123 failed"), "[masked] and [masked] failed");
+    }
+
+    #[test]
+    fn value_of_an_argument_is_masked_to_its_end_but_a_shell_line_is_not() {
+        for item in [
+            "PASSWORD=a;HUSH",
+            "--password=a&HUSH",
+            "DB_PASS=a b HUSH",
+            "API_TOKEN=$HUSH",
+            "-uadmin:HUSH",
+            "x://u:HUSH$(@h",
+        ] {
+            assert!(!mask_json(&json!(["env", item, "x"])).to_string().contains("HUSH"), "{item}");
+        }
+        let line = mask_json(&json!(["sh", "-ec", "TOKEN=abc$(rm a) rm b; BYPASS=1"]));
+        assert_eq!(line[2], "TOKEN=[masked]$(rm a) rm b; BYPASS=1");
     }
 
     #[test]

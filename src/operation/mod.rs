@@ -26,5 +26,5 @@ pub(crate) use event::{
 pub(crate) use id::{OperationId, check_name};
 pub use machine::State;
 pub(crate) use machine::{Doubt, Phase, Standing, apply, replay};
-pub(crate) use mask::{Secrets, mask_json, mask_text};
+pub(crate) use mask::{Secrets, holds_mask, mask_json, mask_text};
 pub(crate) use verdict::{Conclusion, Finding, Liveness, conclude};

@@ -71,6 +71,7 @@ fn check_that_fails_proves_nothing() {
         "--retry-if false",
         "--done-if 'kill -9 $$' --retry-if true",
         "--done-if false --retry-if no-such-program",
+        "--done-if no-such-program --retry-if true",
     ] {
         shell.journal(&format!("run --id a {checks} {FLAKY}")).exits(6);
     }

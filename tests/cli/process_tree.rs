@@ -62,14 +62,14 @@ fn orphan_keeps_the_operation_in_progress_by_its_lock_or_by_its_group() {
 }
 
 #[test]
-fn listed_exit_code_is_not_failed_while_a_child_can_still_act() {
+fn listed_exit_code_says_nothing_of_a_child_that_was_left_running() {
     let shell = Shell::new();
     let line =
         format!("run --id a --failed-on 3 -- sh -c 'echo x >> effects; ({AWAIT_GO}) & exit 3'");
     shell.journal(&line).exits(6).says("left processes running");
     shell.journal(&line).exits(5);
     shell.write("go", "");
-    eventually(|| shell.journal("recover --json").json()["state"] == "failed");
+    shell.journal(&line.replace("--id a", "--id a --wait 2m")).exits(6);
     assert_eq!(shell.read("effects"), "x\n");
 }
 
@@ -99,4 +99,38 @@ fn signal_is_forwarded_and_the_outcome_recorded() {
 fn hang_up_that_nohup_ignores_stays_ignored() {
     let shell = Shell::new();
     shell.sh("nohup journal run --id a -- sh -c 'kill -HUP $PPID $$; sleep 0.1'").exits(0);
+}
+
+#[test]
+fn listed_exit_code_in_answer_to_a_signal_is_not_failed() {
+    let shell = Shell::new();
+    let (mut run, _) = shell.start(&format!(
+        "run --id a --failed-on 1 -- sh -c 'trap \"exit 1\" TERM; echo ready; {AWAIT_GO}'"
+    ));
+    kill_process(Pid::from_child(&run), Signal::TERM).unwrap();
+    assert_eq!(run.wait().unwrap().code(), Some(6));
+}
+
+#[test]
+fn stalled_reader_holds_up_neither_the_outcome_nor_a_timeout_nor_a_signal() {
+    let shell = Shell::new();
+    let (mut run, _) = shell.start("run --id a -- sh -c 'yes | head -c 100000'");
+    eventually(|| shell.journal("inspect a --json").json()["state"] == "done");
+    kill_process(Pid::from_child(&run), Signal::TERM).unwrap();
+    assert_eq!(run.wait().unwrap().code(), Some(0));
+
+    let (mut run, _) = shell.start("run --id b --timeout 200ms -- yes");
+    assert_eq!(run.wait().unwrap().code(), Some(6));
+}
+
+#[test]
+fn odd_inheritance_does_not_break_commands() {
+    let shell = Shell::new();
+    for (id, setting) in [("a", "trap '' CHLD"), ("b", "ulimit -n 64")] {
+        let script = format!("{setting}; exec journal run --id {id} -- true");
+        assert!(
+            shell.program("bash").args(["-c", &script]).output().unwrap().status.success(),
+            "{setting}"
+        );
+    }
 }

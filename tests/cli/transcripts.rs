@@ -16,6 +16,7 @@ macro_rules! assert_transcript {
         insta::with_settings!({ omit_expression => true, filters => [
             (r"\d{4}-\d\d-\d\d[ T][\d:.]+(Z| UTC)?", "[time]"),
             (r"process \d+ on [\w.-]+", "process [pid] on [host]"),
+            (r"group \d+", "group [pid]"),
             (r#""pid":\d+"#, r#""pid":[pid]"#),
             (r#""host":"[^"]*""#, r#""host":"[host]""#),
             (r"\b[0-9a-f]{32,64}\b", "[hash]"),

@@ -95,8 +95,8 @@ fn damaged_copy_is_never_restored() {
 #[test]
 fn only_a_done_file_effect_can_be_undone() {
     let world = World::with(&[]);
-    world.run("failed", FileEffect::delete_file("a"));
-    world.journal.run(Operation::new("mail", "send", "hi").unwrap(), |_| Ok(())).unwrap();
+    let _ = world.run("failed", FileEffect::delete_file("a"));
+    let _ = world.journal.run(Operation::new("mail", "send", "hi").unwrap(), |_| Ok(())).unwrap();
     let error = |id| world.journal.undo(Operation::undo(id).unwrap()).unwrap_err().kind();
     assert_eq!(
         ["failed", "mail", "none"].map(error),

@@ -151,3 +151,59 @@ fn person_settles_either_way_but_cannot_overturn_an_outcome() {
     assert_eq!(world.effects(), ["yes", "no", "no"]);
     assert_eq!(world.inspector().history("yes").unwrap().events()[4].user(), Some("ops"));
 }
+
+#[test]
+fn reconciler_never_looks_anything_up_by_masked_text() {
+    let world = World::new();
+    let journal = world.open();
+    let args = serde_json::json!({"invoice": "INV-USDC-17", "token": "USDC", "cents": 5});
+    let pay = |id| action_journal::Operation::new(id, "pay", &args).unwrap();
+    let look_up = Reconciler::new(Duration::ZERO, |inquiry| {
+        assert_eq!(inquiry.arg("/cents")?, 5);
+        assert_eq!(inquiry.args().is_ok(), inquiry.arg("/invoice").is_ok());
+        Ok(if inquiry.arg("/invoice")? == "INV-USDC-17" {
+            Verdict::Applied("paid")
+        } else {
+            Verdict::NotApplied
+        })
+    });
+    journal.register_reconciler("pay", look_up);
+    world.run_into_doubt(&journal, pay("a"));
+    assert!(journal.recover().unwrap()[0].reason().contains("masked"));
+    assert!(is_replay(&world.run(&journal, pay("a"))));
+    assert_eq!(world.effects(), ["a"]);
+}
+
+#[test]
+fn wrong_failed_can_be_corrected_and_a_retried_resolve_spares_a_later_attempt() {
+    let world = World::new();
+    let journal = world.open();
+    let not_there = || Resolution::failed("not there").attempt(1);
+    world.run_into_doubt(&journal, op("a"));
+    journal.resolve("a", not_there()).unwrap();
+    world.run_into_doubt(&journal, op("a"));
+    assert_eq!(journal.resolve("a", not_there()).unwrap_err().kind(), ErrorKind::WrongState);
+
+    journal.resolve("a", not_there().attempt(2)).unwrap();
+    assert!(journal.resolve("a", Resolution::done("it is there after all")).is_err());
+    journal.resolve("a", Resolution::done("it is there after all").force()).unwrap();
+    assert!(is_replay(&world.run(&journal, op("a"))));
+}
+
+#[test]
+fn lost_blob_costs_its_own_content_and_nothing_else() {
+    let world = World::new();
+    let journal = world.open();
+    let large = "x".repeat(100_000);
+    world.run_into_doubt(&journal, action_journal::Operation::new("a", "tool", &large).unwrap());
+    world.run_into_doubt(&journal, op("b"));
+    assert!(is_fresh(&journal.run(op("c"), |_| Ok([large.clone()])).unwrap()));
+    crate::support::files_under(&world.path().join("blobs"))
+        .iter()
+        .for_each(|blob| std::fs::remove_file(blob).unwrap());
+
+    journal.register_reconciler("tool", answering(Duration::ZERO, Verdict::Applied("found")));
+    assert_eq!(journal.recover().unwrap_err().kind(), ErrorKind::Damaged);
+    assert!(world.story("b").ends_with("done"));
+    assert!(is_replay(&world.run(&journal, op("c"))));
+}

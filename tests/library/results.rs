@@ -51,7 +51,7 @@ fn result_that_cannot_be_stored_or_read_leaves_the_operation_done() {
 fn result_of_another_type_is_still_a_replay() {
     let world = World::new();
     let journal = world.open();
-    world.run(&journal, op("a"));
+    let _ = world.run(&journal, op("a"));
     let replay = journal.run::<u32>(op("a"), |_| unreachable!()).unwrap();
     assert!(is_replay(&replay) && replay.message().contains("no longer"));
 }

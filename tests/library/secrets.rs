@@ -98,3 +98,29 @@ fn masked_check_is_never_executed() {
     assert_eq!(call().name(), "done");
     assert!(world.dir.join("checked").exists() && !journal_bytes(&world).contains("HUSH"));
 }
+
+#[test]
+fn secret_is_not_given_away_by_quoting_by_a_conflict_or_by_a_message() {
+    let world = World::new();
+    let journal = world.open();
+    let with = |id, pin: &str| {
+        Operation::new(id, "t", &json!({"pin": pin, "url": format!("https://h/{pin}")})).unwrap()
+    };
+    let secret = "a\"b HUSH/";
+    let quoting = journal.run::<()>(with("a", secret).secret("pin"), |_| {
+        Err(format!("{secret:?} a%22b%20HUSH%2F").into())
+    });
+    let conflict = journal.run(with("a", "HUSH2"), |_| Ok(()));
+    assert!(!journal_bytes(&world).contains("HUSH"));
+
+    let echo = || {
+        journal
+            .run(with("b", secret).secret("pin"), |_| Ok(format!("set to {secret}")))
+            .unwrap()
+            .message()
+            .to_owned()
+    };
+    for message in [quoting.unwrap().message(), conflict.unwrap().message(), &echo(), &echo()] {
+        assert!(!message.contains("HUSH"), "{message}");
+    }
+}

@@ -78,3 +78,26 @@ fn abort_cancels_before_the_effect_and_after_that_the_effect_decides() {
     assert!(is_fresh(&world.run(&journal, op("b"))));
     assert_eq!(world.story("b"), "intent cancelled intent authorized executing done");
 }
+
+#[test]
+fn forwarded_signal_reaches_every_command_that_shares_it() {
+    let (world, abort) = (World::new(), AbortSignal::new());
+    let journal = world.open();
+    let run = |id: &str| {
+        let command =
+            action_journal::Command::new(["sh", "-c", "echo x >> effects; exec sleep 20"])
+                .current_dir(&world.dir);
+        journal
+            .run_command(action_journal::Operation::command(id, command).unwrap().abort_on(&abort))
+            .unwrap()
+            .name()
+    };
+    std::thread::scope(|scope| {
+        let callers = ["a", "b", "c"].map(|id| scope.spawn(move || run(id)));
+        while world.effects().len() < 3 {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        abort.forward(libc::SIGTERM);
+        assert_eq!(callers.map(|caller| caller.join().unwrap()), ["unknown"; 3]);
+    });
+}

@@ -165,3 +165,14 @@ fn grant_that_makes_no_sense_is_refused() {
         );
     }
 }
+
+#[test]
+fn grant_does_not_answer_for_a_line_that_could_hide_what_a_rule_denies() {
+    let world = World::new();
+    world.journal().add_grant(Grant::new("s").tool("command")).unwrap();
+    let toolbox = world.toolbox("[[rule]]\ndecision = 'deny'\ncommand = 'touch *'");
+    let run =
+        |line| outcome(&toolbox, call("command", json!({"argv": ["sh", "-c", line]})).session("s"));
+    assert_eq!(["echo a", "touch a", "P=touch; $P a"].map(run), ["done", "denied", ASKS]);
+    assert!(!world.root.join("a").exists());
+}

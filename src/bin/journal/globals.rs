@@ -165,13 +165,14 @@ impl Globals {
     }
 
     /// The two commands that settle an `unknown` operation.
-    pub(crate) fn suggest_resolving(&self, id: &str) {
-        eprint_line("hint: find out what happened, then record it with one of:");
+    pub(crate) fn suggest_resolving(&self, id: &str, attempt: u32) {
+        eprint_line(
+            "hint: repeating the call is safe, and goes by any checks or --idempotent that it has",
+        );
+        eprint_line("hint: otherwise find out what happened, and record it with one of:");
+        let flags = format!("--attempt {attempt} --reason 'how you know'");
         for verdict in ["done", "failed"] {
-            eprint_line(format_args!(
-                "  {}",
-                self.suggest("resolve", id, verdict, "--reason 'how you know'")
-            ));
+            eprint_line(format_args!("  {}", self.suggest("resolve", id, verdict, &flags)));
         }
     }
 }

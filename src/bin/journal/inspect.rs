@@ -157,7 +157,7 @@ fn print_history(globals: &Globals, history: &History) -> Result<()> {
                 globals.suggest_answering(question);
             }
         }
-        (State::Unknown, false) => globals.suggest_resolving(summary.id()),
+        (State::Unknown, false) => globals.suggest_resolving(summary.id(), summary.attempts()),
         (State::Intent | State::Authorized | State::Executing, false) => {
             eprint_line(format_args!(
                 "hint: `{}` looks for what became of it",

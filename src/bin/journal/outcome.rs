@@ -61,7 +61,7 @@ pub(crate) fn or_json_error(globals: &Globals, id: &str, result: Result<Exit>) -
             "id": format!("{id:.512}"),
             "outcome": if Exit::of_error(error) == Exit::Usage { "invalid" } else { "error" },
             "replayed": false,
-            "attempts": 0,
+            "attempts": (Exit::of_error(error) == Exit::Usage).then_some(0),
             "result": null,
             "message": format!("{error:#}"),
             "effect_may_have_run": error.downcast_ref().is_some_and(Error::effect_may_have_run),
@@ -79,7 +79,7 @@ fn explain<T>(globals: &Globals, outcome: &Outcome<T>) {
             eprint_line(format_args!(
                 "error: it is unknown whether \"{id}\" took effect\n  {reason}"
             ));
-            globals.suggest_resolving(report.id());
+            globals.suggest_resolving(report.id(), report.attempts());
         }
         Outcome::InProgress(_) => {
             eprint_line(format_args!("error: \"{id}\" is in progress\n  {reason}"));

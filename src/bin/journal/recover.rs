@@ -36,7 +36,7 @@ impl Recover {
             for one in &all {
                 let (id, tool, state, reason) = (one.id(), one.tool(), one.state(), one.reason());
                 print_json(
-                    &json!({ "id": id, "tool": tool, "state": state, "outcome": outcome(one), "reason": reason }),
+                    &json!({ "id": id, "tool": tool, "state": state, "attempts": one.attempts(), "outcome": outcome(one), "reason": reason }),
                 )?;
             }
         } else {
@@ -52,7 +52,9 @@ impl Recover {
             (false, false) => {}
         }
         match all.iter().find(|one| one.state() == State::Unknown && !one.is_in_progress()) {
-            Some(unknown) if !self.dry_run => globals.suggest_resolving(unknown.id()),
+            Some(unknown) if !self.dry_run => {
+                globals.suggest_resolving(unknown.id(), unknown.attempts())
+            }
             Some(_) => {}
             None => return Ok(Exit::Done),
         }

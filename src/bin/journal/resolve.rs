@@ -28,7 +28,11 @@ pub(crate) struct Resolve {
     #[arg(long, value_name = "TEXT")]
     reason: String,
 
-    /// Go ahead although processes that it started may still be running
+    /// The attempt that you looked into; refuse if another has started since
+    #[arg(long, value_name = "N")]
+    attempt: Option<u32>,
+
+    /// Go ahead although its processes may still be running, or turn a wrong `failed` into `done`
     #[arg(long)]
     force: bool,
 }
@@ -47,7 +51,8 @@ impl Resolve {
             Verdict::Done => (Resolution::done(self.reason), "done", "will not run it again"),
             Verdict::Failed => (Resolution::failed(self.reason), "failed", "will run it again"),
         };
-        let resolution = resolution.user(login_name());
+        let resolution =
+            self.attempt.into_iter().fold(resolution.user(login_name()), Resolution::attempt);
         globals
             .open()?
             .resolve(&self.id, if self.force { resolution.force() } else { resolution })?;

@@ -1,12 +1,20 @@
 //! Turns the signals that would end this process into an abort, so that a command gets them and
 //! the outcome is recorded.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use action_journal::AbortSignal;
 use anyhow::{Context as _, Result};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 pub(crate) fn forwarded() -> Result<AbortSignal> {
+    // A parent that ignores SIGCHLD hands that down, and exit statuses are then thrown away.
+    if is_ignored(SIGCHLD) {
+        signal_hook::flag::register(SIGCHLD, Arc::<AtomicBool>::default())
+            .context("cannot handle signals")?;
+    }
     // What `nohup` or a shell has set to be ignored stays so, for the command too.
     let wanted =
         [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(|&signal| !is_ignored(signal));

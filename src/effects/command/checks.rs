@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{CommandOutput, Input, Launch};
+use super::{CommandOutput, Echoes, Input, Launch};
 use crate::effects::{AbortSignal, Evidence};
 use crate::operation::Secrets;
 
@@ -114,12 +114,12 @@ impl Checks {
                 timeout: Some(CHECK_LIMIT),
                 inherit: None,
             };
-            match launch.spawn().map(|child| child.wait(abort)) {
+            match launch.spawn().map(|child| child.wait(abort, &mut Echoes::default())) {
                 Ok(output) if output.succeeded() => {
                     return Some(evidence(format!("{flag} exited 0")));
                 }
-                // Cut short, `--done-if` has not said no, and `--retry-if` may be counting on that.
-                Ok(output) if output.exit_code().is_none() || output.timed_out() => {
+                // Cut short or not found, `--done-if` has not said no, and `--retry-if` may count on that.
+                Ok(output) if matches!(output.exit_code(), None | Some(126 | 127)) => {
                     return Some(Evidence::unknown(format!("{flag} {}", output.ending())));
                 }
                 Ok(output) => silent.push(format!("{flag} {}", output.ending())),

@@ -1,6 +1,7 @@
 //! The `command` effect: a program, and every process that it starts.
 
 mod checks;
+mod echo;
 mod output;
 mod supervise;
 mod terminal;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub(crate) use checks::Checks;
+pub(crate) use echo::Echoes;
 pub use output::CommandOutput;
 pub(crate) use supervise::{Input, Launch};
 pub(crate) use tree::Tree;
@@ -35,7 +37,7 @@ use crate::wait::millis;
 /// assert_eq!(done.value().unwrap().stdout(), b"HELLO");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[must_use]
 pub struct Command {
     pub(crate) argv: Vec<String>,
@@ -113,5 +115,12 @@ impl Command {
     pub fn settle(mut self, time: Duration) -> Self {
         self.checks.settle_ms = Some(millis(time));
         self
+    }
+}
+
+/// Leaves out whatever may hold secrets.
+impl std::fmt::Debug for Command {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Command").field("program", &self.argv.first()).finish_non_exhaustive()
     }
 }

@@ -1,7 +1,7 @@
 //! A command's output: passed on whole, and kept up to a limit.
 
 use std::fs::File;
-use std::io::{self, PipeReader, Read, Write};
+use std::io::{self, PipeReader, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt as _;
 use std::process::Stdio;
@@ -81,18 +81,13 @@ impl CommandOutput {
 
 /// Reads one stream until it ends, or until `stop` closes and what was written by then is read.
 /// Returns what is kept, and whether there was more.
-pub(super) fn pump(
-    pipe: OwnedFd,
-    stop: &PipeReader,
-    mut echo: Option<impl Write>,
-) -> (Bytes, bool) {
+pub(super) fn pump(pipe: OwnedFd, stop: &PipeReader, pass_on: impl Fn(&[u8])) -> (Bytes, bool) {
     let (mut pipe, mut buffer) = (File::from(pipe), vec![0; 64 << 10]);
     let (mut kept, mut total) = (Vec::new(), 0);
-    let mut pass_on = |bytes: &[u8]| {
+    let mut take = |bytes: &[u8]| {
         total += bytes.len();
         kept.extend_from_slice(&bytes[..bytes.len().min(MAX_KEPT_BYTES - kept.len())]);
-        // A reader that has gone away is no reason to cut an effect off in the middle.
-        echo.take_if(|out| out.write_all(bytes).and_then(|()| out.flush()).is_err());
+        pass_on(bytes);
     };
     loop {
         let mut ready = [PollFd::new(&pipe, PollFlags::IN), PollFd::new(stop, PollFlags::IN)];
@@ -104,14 +99,14 @@ pub(super) fn pump(
             let mut rest = Vec::new();
             let written = rustix::io::ioctl_fionread(&pipe).unwrap_or(0);
             let _ = (&pipe).take(written).read_to_end(&mut rest);
-            pass_on(&rest);
+            take(&rest);
             discard_the_rest(pipe);
             break;
         }
         match pipe.read(&mut buffer) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Ok(0) | Err(_) => break,
-            Ok(read) => pass_on(&buffer[..read]),
+            Ok(read) => take(&buffer[..read]),
         }
     }
     let truncated = total > kept.len();

@@ -5,6 +5,7 @@ use std::os::fd::{AsRawFd as _, BorrowedFd};
 use std::os::unix::process::CommandExt as _;
 use std::path::Path;
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, waitpid};
 use uuid::Uuid;
 
+use super::echo::{Echo, Echoes};
 use super::output::{CommandOutput, pump};
 use super::terminal::Terminal;
 use super::tree::{ATTEMPT_VARIABLE, Tree};
@@ -20,8 +22,8 @@ use crate::effects::AbortSignal;
 /// How often the timeout and the abort signal are looked at.
 const TICK: Duration = Duration::from_millis(10);
 
-/// Above the descriptors that shell scripts take for themselves.
-const LOWEST_INHERITED: i32 = 100;
+/// Above the descriptors that shell scripts take for themselves, as far as the limit on files allows.
+const LOWEST_INHERITED: [i32; 2] = [100, 10];
 
 #[derive(Clone, Debug)]
 pub(crate) enum Input {
@@ -56,6 +58,11 @@ pub(crate) struct Child {
 impl Launch<'_> {
     /// An error means that the program never ran.
     pub(crate) fn spawn(&self) -> io::Result<Child> {
+        if children_are_disowned() {
+            return Err(io::Error::other(
+                "this process ignores SIGCHLD, so it could not learn how the program ends",
+            ));
+        }
         let mut command = std::process::Command::new(&self.argv[0]);
         command.args(&self.argv[1..]).current_dir(self.cwd).process_group(0);
         command.envs(self.environment.iter().copied()).env("PWD", self.cwd);
@@ -71,9 +78,12 @@ impl Launch<'_> {
             unsafe {
                 // The copy is made in the child, so no other thread's program inherits it.
                 command.pre_exec(move || {
-                    match libc::fcntl(lock, libc::F_DUPFD, LOWEST_INHERITED) {
-                        -1 => Err(io::Error::last_os_error()),
-                        _ => Ok(()),
+                    match LOWEST_INHERITED
+                        .iter()
+                        .any(|&lowest| libc::fcntl(lock, libc::F_DUPFD, lowest) != -1)
+                    {
+                        true => Ok(()),
+                        false => Err(io::Error::last_os_error()),
                     }
                 });
             }
@@ -98,7 +108,7 @@ impl Launch<'_> {
 
 impl Child {
     /// Waits for the program itself. What it leaves running is not waited for.
-    pub(crate) fn wait(mut self, abort: &AbortSignal) -> CommandOutput {
+    pub(crate) fn wait(mut self, abort: &AbortSignal, echoes: &mut Echoes) -> CommandOutput {
         if let (Some(mut pipe), Input::Bytes(input)) =
             (self.process.stdin.take(), self.input.clone())
         {
@@ -114,15 +124,23 @@ impl Child {
             deadline: self.deadline,
             abort,
         };
+        let outs =
+            [echo.then(|| echoes.start(io::stdout())), echo.then(|| echoes.start(io::stderr()))];
+        let (has_ended, stop, [to_stdout, to_stderr]) = (&AtomicBool::new(false), &stop, outs);
+        let drain = |pipe, out: Option<Echo>| {
+            move || {
+                pump(pipe, stop, |bytes| out.iter().for_each(|out| out.pass_on(bytes, has_ended)))
+            }
+        };
         std::thread::scope(|scope| {
-            let stdout =
-                scope.spawn(|| pump(stdout.into(), &stop, echo.then(Terminal::writer(io::stdout))));
-            let stderr =
-                scope.spawn(|| pump(stderr.into(), &stop, echo.then(Terminal::writer(io::stderr))));
+            let stdout = scope.spawn(drain(stdout.into(), to_stdout));
+            let stderr = scope.spawn(drain(stderr.into(), to_stderr));
             let (sender, statuses) = mpsc::channel();
             scope.spawn(move || report_statuses(pid, &sender));
             let mut output = watch.until_exit(&statuses);
             drop(stopper);
+            has_ended.store(true, Ordering::SeqCst);
+            echoes.timed_out = output.timed_out;
             let [stdout, stderr] =
                 [stdout, stderr].map(|pump| pump.join().expect("a pump does not panic"));
             (output.stdout, output.stderr, output.truncated) =
@@ -132,7 +150,18 @@ impl Child {
     }
 }
 
-/// Sends each stop, and then the exit. If the host ignores `SIGCHLD`, there is no exit to send.
+#[allow(unsafe_code)]
+fn children_are_disowned() -> bool {
+    // SAFETY: with no new action, `sigaction` only fills in the plain struct that it is given.
+    let action = unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGCHLD, std::ptr::null(), &raw mut action);
+        action
+    };
+    action.sa_sigaction == libc::SIG_IGN || action.sa_flags & libc::SA_NOCLDWAIT != 0
+}
+
+/// Sends each stop, and then the exit, unless the host reaps the process first.
 fn report_statuses(pid: Pid, sender: &mpsc::Sender<WaitStatus>) {
     loop {
         match waitpid(Some(pid), WaitOptions::UNTRACED) {
@@ -152,7 +181,7 @@ struct Watch<'a> {
 
 impl Watch<'_> {
     fn until_exit(&self, statuses: &mpsc::Receiver<WaitStatus>) -> CommandOutput {
-        let (mut output, mut ended) = (CommandOutput::default(), false);
+        let (mut output, mut ended, mut forwarded) = (CommandOutput::default(), false, 0);
         loop {
             match statuses.recv_timeout(TICK) {
                 Ok(status) if status.stopped() => {
@@ -172,7 +201,8 @@ impl Watch<'_> {
                 Err(mpsc::RecvTimeoutError::Timeout) if ended => {}
                 Err(mpsc::RecvTimeoutError::Timeout) => {
                     self.abort
-                        .take_signals()
+                        .signals_after(&mut forwarded)
+                        .into_iter()
                         .filter_map(Signal::from_named_raw)
                         .for_each(|s| self.tree.signal_group(s));
                     output.timed_out =

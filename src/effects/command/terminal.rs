@@ -31,14 +31,6 @@ impl Terminal {
         Some(terminal)
     }
 
-    /// Opens a stream for a thread that writes to the terminal while the command holds it.
-    pub(super) fn writer<W>(open: impl FnOnce() -> W) -> impl FnOnce() -> W {
-        || {
-            block_background_stops();
-            open()
-        }
-    }
-
     pub(super) fn child_stopped(&self, status: WaitStatus, tree: &Tree) {
         let holder = || tcgetpgrp(&self.tty).ok();
         match status.stopping_signal().and_then(Signal::from_named_raw) {
@@ -85,7 +77,7 @@ impl Drop for Terminal {
 
 /// Lets this thread use the terminal from the background without stopping the process.
 #[allow(unsafe_code)]
-fn block_background_stops() {
+pub(super) fn block_background_stops() {
     // SAFETY: the set is initialized before use, and the mask is this thread's alone.
     unsafe {
         let mut set = std::mem::zeroed();

@@ -35,7 +35,8 @@ const MAX_PATH_BYTES: usize = 4096;
 ///     FileEffect::edit_file("draft.txt", "world", "journal"),
 ///     FileEffect::move_file("draft.txt", "notes/hello.txt"),
 /// ]);
-/// journal.run_files(Operation::files("patch:17", root.path(), patch)?)?;
+/// let outcome = journal.run_files(Operation::files("patch:17", root.path(), patch)?)?;
+/// assert_eq!(outcome.name(), "done");
 /// assert_eq!(std::fs::read_to_string(root.path().join("notes/hello.txt"))?, "hello, journal");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```

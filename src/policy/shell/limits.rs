@@ -62,7 +62,11 @@ fn options() -> ParserOptions {
 
 /// The parser unwraps in places, and text from a model must not bring down the host.
 fn guarded<T, E>(parse: impl FnOnce() -> Result<T, E> + UnwindSafe) -> Result<T, &'static str> {
-    catch_unwind(parse).ok().and_then(Result::ok).ok_or(NOT_SHELL)
+    // It also traces the text that it reads, secrets and all.
+    tracing::dispatcher::with_default(&tracing::Dispatch::none(), || catch_unwind(parse))
+        .ok()
+        .and_then(Result::ok)
+        .ok_or(NOT_SHELL)
 }
 
 /// Whether a plain word follows whatever may start a here-document. The tokenizer never returns,
