@@ -66,7 +66,11 @@ fn load(
             }
             if source == Source::Session || is_present(&path)? {
                 let text = read(disk, &file).map_err(|cause| unreadable(&path, cause))?;
-                layers.push(parse(source, &file.to_string_lossy(), &text)?);
+                let mut layer = parse(source, &file.to_string_lossy(), &text)?;
+                if let (Source::Project, Some(folder)) = (source, path.parent()) {
+                    layer.anchor_at(&folder.to_string_lossy());
+                }
+                layers.push(layer);
                 break;
             }
         }

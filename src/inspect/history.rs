@@ -179,7 +179,7 @@ fn describe(event: &Event, revision: usize) -> Option<(&'static str, String, Val
             (
                 "executing",
                 text,
-                json!({ "attempt": attempt, "host": host, "pid": pid, "repeat": repeat }),
+                json!({ "attempt": attempt, "host": host, "pid": pid, "repeat": repeat, "judgement": execution.judgement }),
             )
         }
         Event::Done { by, reason, .. } => (

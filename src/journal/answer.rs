@@ -57,7 +57,7 @@ impl Answer {
         Self { word: Word::Approve, token: None, user: None, how: "api".to_owned(), reason: None }
     }
 
-    /// Refuses it. From then on only a person can allow anything under its ID.
+    /// Refuses it, or takes back an approval that has not been used. From then on only a person can allow anything under its ID.
     pub fn deny() -> Self {
         Self { word: Word::Deny, ..Self::approve() }
     }
@@ -104,9 +104,8 @@ impl Answer {
                     "repeat the call to ask again",
                 );
             }
-            (State::Intent, _) | (State::Authorized, Word::Cancel) => {}
-            (State::Denied, Word::Approve)
-                if consent.denied.is_some() && consent.approved_at.is_none() => {}
+            (State::Intent, _) | (State::Authorized, Word::Cancel | Word::Deny) => {}
+            (State::Denied, Word::Approve) if consent.denied_this => {}
             _ => {
                 return refuse(
                     format!("is already decided: it is {state}"),

@@ -17,8 +17,8 @@ use super::ledger::{Ledger, note};
 use crate::effects::{AbortSignal, Evidence};
 use crate::error::{Error, ErrorKind, Result, with_causes};
 use crate::operation::{
-    Authority, Claim, Event, Execution, Finding, Grounds, Payload, Phase, Secrets, Source, State,
-    Witness,
+    Authority, Claim, Event, Execution, Finding, Grounds, Judgement, Payload, Phase, Secrets,
+    Source, State, Witness,
 };
 use crate::store::Commit;
 use crate::wait::Patience;
@@ -126,6 +126,8 @@ pub(super) struct Admitted {
     pub(super) pending: Vec<Event>,
     /// What the authorization holds for, if anything judged the call.
     pub(super) bounds: Option<Bounds>,
+    /// What the policy says now of a call that was approved earlier.
+    pub(super) judgement: Option<Judgement>,
     is_repeat: bool,
 }
 
@@ -140,7 +142,14 @@ pub(super) struct Running {
 impl Admitted {
     pub(super) fn new(call: Box<Call>, mut ledger: Ledger, is_repeat: bool) -> Box<Self> {
         ledger.context = call.request.context.clone();
-        Box::new(Self { ledger, call, pending: Vec::new(), bounds: None, is_repeat })
+        Box::new(Self {
+            ledger,
+            call,
+            pending: Vec::new(),
+            bounds: None,
+            judgement: None,
+            is_repeat,
+        })
     }
 
     pub(super) fn next_attempt(&self) -> u32 {
@@ -232,6 +241,7 @@ impl Admitted {
             pid: std::process::id(),
             locks: self.ledger.store().lock_set().to_owned(),
             repeat: self.is_repeat,
+            judgement: self.judgement.clone(),
             witness,
         }
     }

@@ -129,7 +129,7 @@ impl Call {
             let Request { reconciler, secrets, abort, .. } = &self.request;
             let helpers = Helpers {
                 reconciler: reconciler.as_ref(),
-                checks: self.permitted_checks(),
+                checks: &|stored| self.permitted_checks(stored),
                 args: Some(&self.args),
                 secrets,
                 abort,

@@ -24,7 +24,7 @@ impl Operation<ToolCall> {
     pub fn explain(&self, policy: &Policy, journal: impl AsRef<Path>) -> Result<Decision> {
         let disk: Arc<dyn Disk> = Arc::new(SystemDisk);
         let (journal, root) =
-            (locate(&*disk, journal.as_ref())?, folder_name(&*disk, self.root())?);
+            (locate(&*disk, journal.as_ref())?, folder_name(&*disk, &self.kind.root)?);
         let Custom { tool, mut args } = self.kind.call.clone();
         let proposal = match self.understand() {
             Ok(Understood::Command(operation)) => Proposal::Command(Box::new(operation.kind), root),
@@ -47,7 +47,7 @@ impl Operation<ToolCall> {
             args: &args,
         };
         match case.parts() {
-            Ok(parts) => Ok(policy.unanswered(case.decide(policy, &parts))),
+            Ok(parts) => Ok(policy.unanswered(case.decide(policy, &parts, None))),
             Err(Refusal::Denied(reason)) => Ok(Decision::protecting(reason)),
             Err(Refusal::Failed(reason)) => Err(invalid(reason)),
             Err(Refusal::Journal(error)) => Err(error),

@@ -14,9 +14,7 @@ use super::{Approver, Journal, Outcome};
 use crate::effects::command::Checks;
 use crate::effects::files::{Refusal, StartingPoint};
 use crate::error::{ErrorKind, Result};
-use crate::operation::{
-    Asked, Authority, Consent, Digest, Event, Grounds, Judgement, OperationId, State,
-};
+use crate::operation::{Asked, Authority, Consent, Digest, Event, Grounds, Judgement, OperationId};
 use crate::policy::{Basis, Decision, Mode, Permission, Policy};
 use crate::store::Commit;
 use crate::wait::{lock, millis};
@@ -96,9 +94,7 @@ impl Call {
             ledger.standing.as_ref().map(|standing| standing.consent.clone()).unwrap_or_default();
         if occasion == Occasion::Begin {
             let stays_denied = ledger.standing.as_ref().is_some_and(|standing| {
-                standing.state() == State::Denied
-                    && standing.intent.fingerprint == self.fingerprint
-                    && consent.denied.as_ref() == Some(&self.fingerprint)
+                consent.denied_this && standing.intent.fingerprint == self.fingerprint
             });
             // A call that was waiting for an answer has got one, and does not ask again.
             if stays_denied || self.awaiting.is_some() || self.request.gate.resumes {
@@ -114,15 +110,20 @@ impl Call {
         Judging { admitted, occasion, consent }.judge()
     }
 
-    /// A command's checks are commands too, and recovery runs them before anything is authorized.
-    /// So those that a repeat brings count only if the policy allows them outright.
-    pub(super) fn permitted_checks(&self) -> Option<&Checks> {
+    /// The checks that recovery may run for this call, given those on record.
+    ///
+    /// Checks are commands too, and run before anything is authorized. So those that a repeat brings
+    /// count only if the policy allows them outright, and stored ones unless it now denies them.
+    pub(super) fn permitted_checks(&self, stored: Checks) -> Checks {
         let case = self.case();
-        let allows = |policy| {
-            case.parts()
-                .is_ok_and(|parts| case.decide(policy, &parts).permission() == Permission::Allow)
+        let permission = |checks: &Checks| match (&self.request.gate.policy, case.parts()) {
+            (None, _) => Permission::Allow,
+            (Some(policy), Ok(parts)) => case.decide(policy, &parts, Some(checks)).permission(),
+            (Some(_), Err(_)) => Permission::Deny,
         };
-        self.checks().filter(|_| self.request.gate.policy.as_ref().is_none_or(allows))
+        let given = self.checks().filter(|given| permission(given) == Permission::Allow);
+        let checks = stored.with(given.unwrap_or(&Checks::default()));
+        if permission(&checks) == Permission::Deny { Checks::default() } else { checks }
     }
 }
 
@@ -152,7 +153,7 @@ impl Judging {
         // A tool's own question is no tool call, so no rule is about it.
         let judge = policy.as_ref().filter(|_| !call.request.gate.is_question);
         let (binding, decision) =
-            (call.binding(&parts), judge.map(|policy| call.case().decide(policy, &parts)));
+            (call.binding(&parts), judge.map(|policy| call.case().decide(policy, &parts, None)));
         let ruling = rule(
             decision.as_ref().map_or(Permission::Allow, Decision::permission),
             self.said(Some(binding)),
@@ -161,14 +162,16 @@ impl Judging {
 
         let grant = match ruling {
             Ruling::Refuse => return self.deny(decision),
-            Ruling::HonourApproval => return self.honour_approval(),
+            Ruling::HonourApproval => {
+                self.admitted.judgement = self.grounds(decision.as_ref())?.judgement;
+                return self.honour_approval();
+            }
             Ruling::Allow => {
                 let grounds = self.grounds(decision.as_ref())?;
                 return Ok(self.allow(Authority::Policy, grounds));
             }
-            // What cannot be read may be something that a rule denies, and no grant lifts a deny.
             Ruling::TryGrantsThenAsk
-                if decision.as_ref().is_some_and(|it| it.basis() == Basis::Protection) =>
+                if decision.as_ref().is_some_and(Decision::may_hide_a_deny) =>
             {
                 None
             }
@@ -199,7 +202,7 @@ impl Judging {
         match self.occasion {
             // The person was shown that it may be repeated: that is part of the binding.
             Occasion::Continue | Occasion::Repeat if is_approved => Said::Approved,
-            _ if self.consent.denied.is_some() || self.admitted.call.request.gate.is_question => {
+            _ if self.consent.denied || self.admitted.call.request.gate.is_question => {
                 Said::Insisted
             }
             Occasion::Continue => Said::Asked,
@@ -282,9 +285,7 @@ impl Judging {
             let reason = match decision.filter(|decision| decision.permission() == Permission::Ask)
             {
                 _ if call.request.gate.is_question => "a tool is asking".to_owned(),
-                _ if self.consent.denied.is_some() => {
-                    "a person has denied this operation before".to_owned()
-                }
+                _ if self.consent.denied => "a person has denied this operation before".to_owned(),
                 Some(decision) => decision.to_string(),
                 None => "a person was asked about this operation before".to_owned(),
             };

@@ -98,13 +98,14 @@ impl Grant {
         self
     }
 
-    /// Allows sending to the destinations that match a glob. Without one, it allows sending to none.
+    /// Allows only calls that name destinations, each of which matches one of the globs given so.
+    /// Without one, it allows only calls that name none.
     pub fn destination(mut self, glob: impl Into<String>) -> Self {
         self.terms.destinations.push(glob.into());
         self
     }
 
-    /// Allows this many attempts in all, whatever their outcomes.
+    /// Allows this many attempts in all, whatever comes of them.
     pub fn max_uses(mut self, uses: u32) -> Self {
         self.terms.max_uses = Some(uses);
         self
@@ -134,6 +135,7 @@ impl Grant {
         let (fault, hint) = match check_patterns(terms)? {
             _ if terms.tools.is_empty() => ("names no tool", "say which tools it allows"),
             count if count > MAX_PATTERNS => ("has more than 64 patterns", "split it into several"),
+            _ if terms.max_uses == Some(0) => ("allows no use", "give it at least one"),
             _ if self.roots.len() > 1 => {
                 ("has paths under several roots", "give each root a grant of its own")
             }

@@ -32,8 +32,7 @@ pub(super) struct Book<'a> {
 struct Account {
     id: String,
     terms: Terms,
-    /// By operation and attempt.
-    uses: HashSet<(OperationId, u32)>,
+    uses: usize,
     paths: HashSet<Digest>,
 }
 
@@ -48,13 +47,13 @@ impl<'a> Book<'a> {
                     accounts.push(Account {
                         id: grant,
                         terms: *terms,
-                        uses: HashSet::new(),
+                        uses: 0,
                         paths: HashSet::new(),
                     });
                 }
-                Event::Grant(GrantEvent::Spent { grant, op, attempt, paths }) => {
+                Event::Grant(GrantEvent::Spent { grant, paths, .. }) => {
                     if let Some(account) = accounts.iter_mut().find(|account| account.id == grant) {
-                        account.uses.insert((op, attempt));
+                        account.uses += 1;
                         account.paths.extend(paths);
                     }
                 }
@@ -112,7 +111,7 @@ impl<'a> Book<'a> {
                 id: id.clone(),
                 session: self.key.session().unwrap_or_default().to_owned(),
                 terms: terms.clone(),
-                uses_left: left(terms.max_uses, uses.len()),
+                uses_left: left(terms.max_uses, *uses),
                 paths_left: left(terms.max_paths, paths.len()),
             });
         statuses.filter(|status| status.uses_left != Some(0))
@@ -124,7 +123,6 @@ impl Admitted {
     pub(super) fn spend_grant(&self, parts: &Parts) -> Result<Option<String>> {
         let Some(session) = &self.call.request.context.session else { return Ok(None) };
         let mut book = Book::lock(&self.call.journal, session)?;
-        let this_use = (self.ledger.id.clone(), self.next_attempt());
         let root = parts.root.as_deref().unwrap_or_default();
         let paths: Vec<_> = parts
             .paths
@@ -135,18 +133,16 @@ impl Admitted {
             |most: Option<u32>, count: usize| most.is_none_or(|most| count <= most as usize);
 
         for Account { id, terms, uses, paths: used } in &book.accounts {
-            // An attempt that was charged and never started is not charged again.
-            let total_uses = uses.len() + usize::from(!uses.contains(&this_use));
             let new_paths =
                 paths.iter().filter(|path| terms.max_paths.is_some() && !used.contains(path));
             let new_paths: Vec<_> = new_paths.copied().collect();
             if covers(terms, &self.call, parts)
-                && within(terms.max_uses, total_uses)
+                && within(terms.max_uses, uses + 1)
                 && within(terms.max_paths, used.len() + new_paths.len())
             {
                 let id = id.clone();
                 if terms.max_uses.is_some() || !new_paths.is_empty() {
-                    let (op, attempt) = this_use;
+                    let (op, attempt) = (self.ledger.id.clone(), self.next_attempt());
                     // It needs no sync of its own: it lies before the attempt's `executing`.
                     let spent =
                         GrantEvent::Spent { grant: id.clone(), op, attempt, paths: new_paths };
@@ -176,7 +172,9 @@ fn covers(terms: &Terms, call: &Call, parts: &Parts) -> bool {
         && !parts.paths.is_empty()
         && parts.paths.iter().all(|path| matches(&terms.paths, Pattern::for_path, path));
     let args_match = terms.args.iter().all(|(pointer, globs)| match call.args.pointer(pointer) {
-        Some(Value::Array(items)) => items.iter().all(|item| value_matches(globs, item)),
+        Some(Value::Array(items)) => {
+            !items.is_empty() && items.iter().all(|item| value_matches(globs, item))
+        }
         found => found.is_some_and(|value| value_matches(globs, value)),
     });
     // A check is a command too, and no limit on the arguments says anything about it.
@@ -185,6 +183,7 @@ fn covers(terms: &Terms, call: &Call, parts: &Parts) -> bool {
     terms.user == call.request.context.user
         && tools.all(|tool| text_matches(&terms.tools, tool))
         && (terms.paths.is_empty() || paths_match)
+        && terms.destinations.is_empty() == call.request.about.destinations.is_empty()
         && (terms.args.is_empty() || (args_match && !has_checks))
         && call.request.about.destinations.iter().all(|to| text_matches(&terms.destinations, to))
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::call::Call;
 use super::files::open_root;
@@ -13,7 +13,8 @@ use crate::disk::Disk;
 use crate::effects::command::{Checks, Command, Input};
 use crate::effects::files::{Plan, Preview, Refusal, Root, Step, Work};
 use crate::operation::Digest;
-use crate::policy::{Access, CommandLine, Decision, Policy, Subject};
+use crate::operation::json::write_canonical;
+use crate::policy::{Access, Basis, CommandLine, Decision, Policy, Subject};
 use crate::wait::millis;
 
 pub(super) enum Proposal {
@@ -43,6 +44,29 @@ pub(super) struct Parts {
     pub(super) paths: Vec<String>,
     /// The steps that are judged on their own: tool, arguments and paths.
     pub(super) steps: Vec<(&'static str, Value, Vec<String>)>,
+    /// Paths that lead through a link, as they were spelled, each with its tool.
+    through_links: Vec<(String, String)>,
+}
+
+impl Parts {
+    /// Resolves a path, and returns it.
+    fn add(
+        &mut self,
+        root: &Root,
+        journal: &Path,
+        tool: &str,
+        given: &str,
+        follow_last: bool,
+    ) -> Result<String, Refusal> {
+        let real = root.resolve(given, follow_last, journal, |_| None)?;
+        let spelled = root
+            .resolve(given, false, journal, |_| Some(None))
+            .ok()
+            .filter(|spelled| *spelled != real);
+        self.through_links.extend(spelled.map(|spelled| (tool.to_owned(), spelled)));
+        self.paths.push(real.clone());
+        Ok(real)
+    }
 }
 
 /// A call as far as a policy is concerned, which needs no open journal.
@@ -69,7 +93,7 @@ impl Case<'_> {
         if let Some((root, paths)) = &self.request.about.paths {
             let root = open_root(disk, root)?;
             for path in paths {
-                parts.paths.push(root.resolve(path, true, journal, |_| None)?);
+                parts.add(&root, journal, self.tool, path, true)?;
             }
             parts.root.get_or_insert(root.path);
         }
@@ -78,7 +102,13 @@ impl Case<'_> {
         Ok(parts)
     }
 
-    pub(super) fn decide(&self, policy: &Policy, parts: &Parts) -> Decision {
+    /// `checks` are those that a command would run: its own, or others that are on record.
+    pub(super) fn decide(
+        &self,
+        policy: &Policy,
+        parts: &Parts,
+        checks: Option<&Checks>,
+    ) -> Decision {
         let (request, resolve) = (&self.request, |path: &Path| self.disk.real_path(path).ok());
         let subject = |tool, access, args, paths: &Vec<String>| Subject {
             tool,
@@ -99,7 +129,7 @@ impl Case<'_> {
             Proposal::Custom => (Access::Writes, Vec::new()),
             Proposal::Files(..) => (Access::EditsFiles, Vec::new()),
             Proposal::Command(command, _) => {
-                let checks = command.checks.lines().map(CommandLine::Shell);
+                let checks = checks.unwrap_or(&command.checks).lines().map(CommandLine::Shell);
                 (
                     Access::Writes,
                     [CommandLine::Argv(&command.argv)].into_iter().chain(checks).collect(),
@@ -121,7 +151,20 @@ impl Case<'_> {
             steps: steps.collect(),
             ..subject(self.tool, access, self.args, paths)
         };
-        policy.decide(&whole).masked_by(|text| request.secrets.mask_text(text))
+        // Whoever denied `keys/**` meant it, even if `keys` is a link.
+        let spelled = parts.through_links.iter().map(|(tool, path)| {
+            policy.decide(&subject(tool, access, self.args, &vec![path.clone()]))
+        });
+        let stricter = |best: Decision, other: Decision| {
+            if other.basis() == Basis::Rule && other.permission() > best.permission() {
+                other
+            } else {
+                best
+            }
+        };
+        spelled
+            .fold(policy.decide(&whole), stricter)
+            .masked_by(|text| request.secrets.mask_text(text))
     }
 }
 
@@ -133,9 +176,24 @@ impl Call {
 
     /// All that a person agrees to that the fingerprint does not cover.
     pub(super) fn binding(&self, parts: &Parts) -> Digest {
-        let request = &self.request;
-        let covered = (&parts.paths, &request.about.destinations, self.checks(), request.repeat);
-        Digest::of(&serde_json::to_vec(&covered).expect("these are JSON"))
+        let Request { about, context, repeat, .. } = &self.request;
+        // A tool of the host's own may make another effect of the same arguments.
+        let steps: Vec<_> = match &self.proposal {
+            Proposal::Files(work, _) => match &**work {
+                Work::Steps(steps) => steps.iter().map(|step| (step.tool(), step.args())).collect(),
+                Work::Undo(_) => Vec::new(),
+            },
+            Proposal::Custom | Proposal::Command(..) => Vec::new(),
+        };
+        let covered = json!({
+            "root": parts.root, "paths": parts.paths, "steps": steps,
+            "destinations": about.destinations, "preview": about.preview,
+            "user": context.user, "agent": context.agent,
+            "checks": self.checks(), "repeat": repeat,
+        });
+        let mut text = Vec::new();
+        write_canonical(&covered, &mut text).expect("a vector takes any bytes");
+        Digest::of(&text)
     }
 
     pub(super) fn checks(&self) -> Option<&Checks> {
@@ -172,6 +230,7 @@ impl Call {
             Proposal::Custom => {}
             Proposal::Command(command, _) => {
                 shown.checks = Some(command.checks.for_storage(secrets));
+                shown.has_input = command.input.is_waiting();
                 shown.timeout_ms = command.timeout.map(millis);
                 if let Input::Bytes(input) = &command.input {
                     let text = secrets.mask_text(&String::from_utf8_lossy(input));
@@ -203,9 +262,9 @@ fn file_parts(root: &Root, journal: &Path, work: &Work, tool: &str) -> Result<Pa
         }
     };
     for step in steps {
-        let resolve = |path| root.resolve(path, step.follows_links(), journal, |_| None);
+        let judged_as = if tool == "file_batch" { step.tool() } else { tool };
+        let resolve = |path| parts.add(root, journal, judged_as, path, step.follows_links());
         let paths = step.paths().into_iter().map(resolve).collect::<Result<Vec<_>, _>>()?;
-        parts.paths.extend(paths.clone());
         // A tool of the host's own answers for what it writes, but not for deleting.
         if tool == "file_batch" || (matches!(step, Step::Delete { .. }) && tool != step.tool()) {
             parts.steps.push((step.tool(), step.args(), paths));

@@ -32,6 +32,7 @@ pub(crate) struct Shown {
     pub(super) caller: Context,
     pub(super) repeat: Repeat,
     pub(super) checks: Option<Checks>,
+    pub(super) has_input: bool,
     pub(super) timeout_ms: Option<u64>,
 }
 
@@ -78,6 +79,16 @@ impl Journal {
         Ok(pending)
     }
 
+    /// Whether a call under `id` would carry on from a question or an approval.
+    #[cfg(feature = "toolbox")]
+    pub(crate) fn is_with_a_person(&self, id: &str) -> Result<bool> {
+        Ok(self
+            .store()
+            .standing(&OperationId::new(id)?)?
+            .0
+            .is_some_and(|standing| standing.is_with_a_person(now())))
+    }
+
     /// The question about an operation's present revision, whether or not it has been answered.
     ///
     /// # Errors
@@ -113,13 +124,24 @@ impl Question {
         let (asked, asked_at) =
             consent.question.as_ref().ok_or_else(|| never_asked(id, standing))?;
         let Shown {
-            reason, paths, destinations, preview, caller, repeat, checks, policy_file, ..
+            reason,
+            paths,
+            destinations,
+            preview,
+            caller,
+            repeat,
+            checks,
+            policy_file,
+            has_input,
+            ..
         } = store.get(&asked.shown)?;
         let mut conditions = checks.map(|checks| checks.in_words()).unwrap_or_default();
         conditions.extend(
             (repeat != Repeat::Never)
                 .then(|| "it may be repeated after an unknown outcome".to_owned()),
         );
+        conditions
+            .extend(has_input.then(|| "it reads the input that its caller gives it".to_owned()));
         conditions.extend(
             intent.masked.then(|| "it runs with text that is masked here as a secret".to_owned()),
         );

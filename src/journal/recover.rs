@@ -142,7 +142,8 @@ impl Journal {
 /// What a repeated call brings to the recovery of its own operation.
 pub(super) struct Helpers<'a> {
     pub(super) reconciler: Option<&'a Reconciler>,
-    pub(super) checks: Option<&'a Checks>,
+    /// Turns a command's stored checks into those to run.
+    pub(super) checks: &'a dyn Fn(Checks) -> Checks,
     /// Unmasked. The fingerprint shows that they are the ones on record.
     pub(super) args: Option<&'a Value>,
     pub(super) secrets: &'a Secrets,
@@ -153,7 +154,7 @@ impl Helpers<'_> {
     pub(super) fn none<T>(work: impl FnOnce(&Helpers<'_>) -> T) -> T {
         work(&Helpers {
             reconciler: None,
-            checks: None,
+            checks: &|stored| stored,
             args: None,
             secrets: &Secrets::default(),
             abort: &AbortSignal::new(),
@@ -265,10 +266,7 @@ impl Ledger {
                 Ok((Some(witness.recover(&self.journal.0.disk, may_finish)), Duration::ZERO))
             }
             Some(Witness::Command(checks)) => {
-                let checks = self
-                    .store()
-                    .get::<Checks>(checks)?
-                    .with(helpers.checks.unwrap_or(&Checks::default()));
+                let checks = (helpers.checks)(self.store().get(checks)?);
                 Ok((self.check_command(&checks, helpers.abort), checks.settle()))
             }
             None => {

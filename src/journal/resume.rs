@@ -11,6 +11,7 @@ use crate::effects::command::Command;
 use crate::effects::files;
 use crate::error::{Error, ErrorKind, Result};
 use crate::operation::OperationId;
+use crate::policy::Policy;
 
 /// A call that a person was asked about, as the record has it.
 pub(crate) struct StoredCall {
@@ -23,7 +24,7 @@ pub(crate) struct StoredCall {
 
 impl Journal {
     /// The call of a built-in tool that a person was asked about, rebuilt from the record, for
-    /// [`run_tool`](Self::run_tool). Give it today's [`policy`](Operation::policy).
+    /// [`run_tool`](Self::run_tool). `policy` is today's, which may have come to deny it.
     ///
     /// It runs only on that approval. Otherwise its outcome is the one on record, and no new
     /// question is asked for what was denied, was cancelled or has failed.
@@ -38,7 +39,7 @@ impl Journal {
     /// assert_eq!(outcome.name(), "awaiting_approval");
     ///
     /// journal.answer("save:1", Answer::approve())?;
-    /// let outcome = journal.run_tool(journal.resumption("save:1")?.policy(&policy))?;
+    /// let outcome = journal.run_tool(journal.resumption("save:1", Some(&policy))?)?;
     /// assert_eq!(outcome.name(), "done");
     /// assert!(root.path().join("a").exists());
     /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -49,8 +50,14 @@ impl Journal {
     /// [`ErrorKind::NoSuchOperation`]; [`ErrorKind::WrongState`] if nobody was asked, the tool is
     /// not built in, or the call held secrets or input, which are not stored; and if the journal
     /// cannot be read.
-    pub fn resumption(&self, id: impl AsRef<str>) -> Result<Operation<ToolCall>> {
-        self.stored_call(id.as_ref())?.into_built_in()
+    pub fn resumption(
+        &self,
+        id: impl AsRef<str>,
+        policy: Option<&Policy>,
+    ) -> Result<Operation<ToolCall>> {
+        let mut stored = self.stored_call(id.as_ref())?;
+        stored.request.gate.policy = policy.cloned();
+        stored.into_built_in()
     }
 
     pub(crate) fn stored_call(&self, id: &str) -> Result<StoredCall> {
@@ -63,7 +70,7 @@ impl Journal {
         if intent.masked || shown.checks.as_ref().is_some_and(|checks| checks.masked) {
             return Err(cannot_resume(&id, "it holds a secret, which was not stored"));
         }
-        if intent.scope.get("stdin").is_some() {
+        if shown.has_input {
             return Err(cannot_resume(&id, "its input was not stored"));
         }
         (request.context, request.repeat, request.gate.resumes) =
@@ -99,7 +106,7 @@ impl StoredCall {
 }
 
 fn cannot_resume(id: &OperationId, why: &str) -> Error {
-    let hint = "make the original call again; once it is approved, that runs it";
+    let hint = "make the original call again under this ID; once it is approved, that runs it";
     Error::new(
         ErrorKind::WrongState,
         format!("{id} cannot be resumed from the record: {why}"),

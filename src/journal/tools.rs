@@ -32,7 +32,7 @@ const NO_PREVIEW: &str = "there is no telling what a command will change";
 /// ```
 #[derive(Clone, Debug)]
 pub struct ToolCall {
-    root: PathBuf,
+    pub(super) root: PathBuf,
     pub(super) call: Custom,
     previewed: Option<Preview>,
     /// For a command that is resumed, the options that it was approved with.
@@ -73,16 +73,6 @@ impl Operation<ToolCall> {
             request,
             kind: ToolCall { root, call: Custom { tool, args }, previewed: None, options },
         }
-    }
-
-    /// The tool's name.
-    pub fn tool(&self) -> &str {
-        &self.kind.call.tool
-    }
-
-    /// The root, or a command's working folder.
-    pub fn root(&self) -> &Path {
-        &self.kind.root
     }
 
     /// Like the `preview` of an `Operation<Files>`. A command has no preview, and is `Invalid` here.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Authority, Digest, Event, Fingerprint, OperationId, Payload};
+use super::{Authority, Digest, Event, OperationId, Payload};
 
 /// How a call was judged.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,22 +38,28 @@ pub(crate) struct Consent {
     pub(crate) question: Option<(Asked, Timestamp)>,
     /// When a person approved that question.
     pub(crate) approved_at: Option<Timestamp>,
-    /// The call that a person denied. Until a person approves one, no rule or grant can.
-    pub(crate) denied: Option<Fingerprint>,
+    /// Whether a person has denied a call under this ID. Until one approves, no rule or grant can.
+    pub(crate) denied: bool,
+    /// Whether that call is the present intent.
+    pub(crate) denied_this: bool,
 }
 
 impl Consent {
-    pub(super) fn note(&mut self, event: &Event, fingerprint: &Fingerprint, at: Timestamp) {
+    pub(super) fn note(&mut self, event: &Event, at: Timestamp) {
         match event {
-            Event::Intent(_) => (self.question, self.approved_at) = (None, None),
+            Event::Intent(_) => {
+                *self = Self { questions: self.questions, denied: self.denied, ..Self::default() }
+            }
             Event::Asked(asked) => {
                 self.questions += 1;
                 self.question = Some((asked.clone(), at));
             }
             Event::Authorized { by: Authority::Person, .. } => {
-                (self.approved_at, self.denied) = (Some(at), None)
+                (self.approved_at, self.denied, self.denied_this) = (Some(at), false, false);
             }
-            Event::Denied { by: Authority::Person, .. } => self.denied = Some(fingerprint.clone()),
+            Event::Denied { by: Authority::Person, .. } => {
+                (self.approved_at, self.denied, self.denied_this) = (None, true, true);
+            }
             _ => {}
         }
     }
@@ -96,8 +102,9 @@ pub(crate) enum GrantEvent {
     },
 }
 
-/// What a grant allows. Each string is a glob.
+/// What a grant allows. Each string is a glob. A limit that we do not know must not be passed over.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Terms {
     pub(crate) user: Option<String>,
     pub(crate) tools: Vec<String>,

@@ -186,6 +186,9 @@ pub(crate) struct Execution {
     /// Whether this attempt goes ahead of an `unknown` one, because the caller declared that safe.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) repeat: bool,
+    /// How the policy judged it again, if a person approved it earlier.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) judgement: Option<Judgement>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) witness: Option<Witness>,
 }

@@ -226,7 +226,7 @@ pub(crate) fn apply(
     if !keep_accounts(&mut standing, event, at) {
         return Err(illegal);
     }
-    standing.consent.note(event, &standing.intent.fingerprint, at);
+    standing.consent.note(event, at);
     standing.phase = next_phase(standing.phase, event, at).ok_or(illegal)?;
     Ok(standing)
 }
@@ -403,6 +403,7 @@ pub(super) mod tests {
                 pid: 1,
                 locks: String::new(),
                 repeat: word == "repeat",
+                judgement: None,
                 witness: None,
             }),
             "done" => Event::Done { by, result: None, reason: None },

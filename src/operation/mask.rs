@@ -80,7 +80,9 @@ static SHAPES: [Shape; 5] = [
     ),
     shape!(
         &["private key"],
-        r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.*?(?:-----END [A-Z ]*-----|$)"
+        r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----",
+        r"((?:(?:\s|\\[nr])+(?:[0-9A-Za-z+/=]{16,}|(?:Proc-Type|DEK-Info): [\w,-]+))+",
+        r"(?:(?:\s|\\[nr])+[0-9A-Za-z+/]*=+)?)"
     ),
     // The password in a URL, or in curl's `-u user:password`.
     shape!(
@@ -320,8 +322,8 @@ mod tests {
             ("login --password abc -v", "login --password [masked] -v"),
             ("curl -u me:abc http://h", "curl -u me:[masked] http://h"),
             (
-                "a -----BEGIN RSA PRIVATE KEY-----\nxx\n-----END RSA PRIVATE KEY----- b",
-                "a [masked] b",
+                "-----BEGIN PRIVATE KEY-----\nabcdabcdabcdabcd\nab==\n-----END",
+                "-----BEGIN PRIVATE KEY-----[masked]\n-----END",
             ),
         ] {
             assert_eq!(mask_text(text), masked);
@@ -330,6 +332,7 @@ mod tests {
         for plain in [
             "task-management-for-large-teams",
             "max_tokens=5",
+            "grep -e '-----BEGIN PRIVATE KEY-----' f\nrm -r data",
             "http://h:80/a@b",
             "curl -H \"Authorization: Bearer $API_TOKEN\" -u me:${PASSWORD}",
             "TOKEN=\"$(rm -r data)\" run",

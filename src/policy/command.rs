@@ -28,8 +28,8 @@ pub(super) struct Spellings {
     exact: String,
     /// With spaces between words: as written, and with only the program's name.
     wide: Vec<String>,
-    /// Those two as far as they are known, if an expansion has a say in the rest.
-    starts: Option<[String; 2]>,
+    /// Those, and those below, as far as they are known, if an expansion has a say in the rest.
+    starts: Option<Vec<String>>,
     /// Without what may be the options before a subcommand, as in `git -C dir clean`.
     past_options: Vec<String>,
 }
@@ -92,7 +92,7 @@ impl Spellings {
         let all: Vec<&str> = words.iter().map(|word| word.text.as_str()).collect();
         let known: Vec<&str> = known.iter().map(Word::known_start).collect();
         let named = |rest: &[&str]| [&[words[0].file_name()], rest].concat().join(" ");
-        let mut starts = unknown.map(|_| [known.join(" "), named(&known[1..])]);
+        let mut starts = unknown.map(|_| vec![known.join(" "), named(&known[1..])]);
         let mut past_options = Vec::new();
         let is_option = |at: usize| at > 0 && all[at].starts_with('-');
         for at in (2..all.len()).take(MOST_OPTIONS) {
@@ -100,11 +100,14 @@ impl Spellings {
                 break;
             }
             past_options.push(named(&all[at..]));
+            if let Some(starts) = starts.as_mut().filter(|_| at < known.len()) {
+                starts.push(named(&known[at..]));
+            }
         }
         let mut wide = vec![all.join(" "), named(&all[1..])];
         wide.dedup();
         if unknown == Some(0) {
-            starts = Some(Default::default()); // `bin/$X` may be any program.
+            starts = Some(vec![String::new()]); // `bin/$X` may be any program.
         }
         Self { exact: known.join(GAP), wide, starts, past_options }
     }

@@ -70,6 +70,9 @@ pub struct Decision {
     part: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     beaten: Vec<Decision>,
+    /// Whether some part of the call may be what a rule or a protection denies.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    may_hide_a_deny: bool,
 }
 
 impl Decision {
@@ -148,7 +151,17 @@ impl Decision {
             reason: reason.into(),
             part: None,
             beaten: Vec::new(),
+            may_hide_a_deny: (decision, basis) == (Permission::Ask, Basis::Protection),
         }
+    }
+
+    /// If so, a person must look at it: no grant lifts a deny.
+    pub(crate) fn may_hide_a_deny(&self) -> bool {
+        self.may_hide_a_deny
+    }
+
+    pub(super) fn hiding_a_deny(self, maybe: bool) -> Self {
+        Self { may_hide_a_deny: self.may_hide_a_deny || maybe, ..self }
     }
 
     pub(super) fn by_rule(self, id: &str) -> Self {
@@ -190,7 +203,8 @@ impl Decision {
             };
             (decision.decision, grounds)
         };
-        if weight(&other) > weight(&self) { other } else { self }
+        let maybe = self.may_hide_a_deny || other.may_hide_a_deny;
+        if weight(&other) > weight(&self) { other } else { self }.hiding_a_deny(maybe)
     }
 }
 

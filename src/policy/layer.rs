@@ -93,6 +93,12 @@ struct Reader {
 }
 
 impl Layer {
+    /// Makes its relative paths start at `folder` rather than at the root.
+    pub(crate) fn anchor_at(&mut self, folder: &str) {
+        let folder: Arc<str> = folder.into();
+        self.rules.iter_mut().for_each(|rule| rule.base = Some(folder.clone()));
+    }
+
     pub(crate) fn parse(source: Source, file: Option<&str>, text: &str) -> Result<Self> {
         if text.len() > MAX_POLICY_BYTES {
             let name = file.unwrap_or("the session policy");
@@ -147,6 +153,7 @@ impl Reader {
             locked: rule.locked,
             reason: rule.reason.clone(),
             origin: self.origin(at),
+            base: None,
             tool: self.value(&rule.tool, |glob| name(glob))?,
             agent: self.value(&rule.agent, |glob| name(glob))?,
             user: self.value(&rule.user, |glob| name(glob))?,

@@ -37,7 +37,10 @@ impl Policy {
         let mut losers: Vec<_> = losers.filter(|rule| !std::ptr::eq(*rule, winner)).collect();
         losers.sort_by_key(|rule| rule.permission == winner.permission);
         // The mode's answer is at most an ask, so it need not be weighed against a doubtful rule.
-        Some(winner.decision(fit).beating(losers.into_iter().map(Rule::mention)))
+        let is_softened = |(rule, fit): &Fitting<'_>| rule.verdict(*fit) < rule.permission;
+        let decision =
+            winner.decision(fit).hiding_a_deny(fitting.iter().filter(has_a_say).any(is_softened));
+        Some(decision.beating(losers.into_iter().map(Rule::mention)))
     }
 
     /// What the mode says of a part that no rule matches.

@@ -9,8 +9,8 @@ use super::{Basis, Decision, Permission, Subject};
 pub(crate) const POLICY_FILE: &str = "journal.toml";
 
 /// The subcommands of `journal` that speak for a person, or alter the record.
-const RESERVED: [&str; 8] =
-    ["approve", "deny", "cancel", "resume", "resolve", "grant", "repair", "prune"];
+const RESERVED: [&str; 9] =
+    ["approve", "deny", "cancel", "resume", "resolve", "grant", "repair", "prune", "undo"];
 
 /// A longer argument is no path.
 const MAX_PATH_BYTES: usize = 4096;
@@ -53,7 +53,7 @@ impl<'a> Protection<'a> {
             deny(format!("{} holds the journal, which no tool may touch", real.display()))
         });
         let named = arguments.iter().filter_map(|word| self.argument(word, script));
-        self.reserved(words, script)
+        self.reserved(words, own, script)
             .into_iter()
             .chain(named)
             .chain(above)
@@ -92,7 +92,7 @@ impl<'a> Protection<'a> {
         ask("there is no telling which file this writes")
     }
 
-    fn reserved(&self, words: &[Word], script: &Script) -> Option<Decision> {
+    fn reserved(&self, words: &[Word], own: usize, script: &Script) -> Option<Decision> {
         let (program, is_journal) = (&words[0], |path: &Path| folded(path).ends_with("journal"));
         let leads_there =
             || script.places(&program.text, self.call).0.iter().any(|it| is_journal(it));
@@ -100,9 +100,18 @@ impl<'a> Protection<'a> {
             return None;
         }
         let at = journal_subcommand(words);
+        let has_flag = |flag: &str| {
+            words.iter().take(own).any(|word| word.text.split('=').next() == Some(flag))
+        };
         match at.map(|at| words[at].text.as_str()) {
             Some(verb) if RESERVED.contains(&verb) => {
                 Some(deny(format!("`journal {verb}` is for a person, and no tool may run it")))
+            }
+            Some("run" | "call" | "mcp") if has_flag("--mode") || has_flag("--policy") => Some(
+                deny("no tool may run `journal` under a policy of its own choosing".to_owned()),
+            ),
+            Some("run" | "call" | "mcp") if has_flag("--root") => {
+                Some(ask("another root may have another policy"))
             }
             _ if words[1..at.map_or(words.len(), |at| at + 1)].iter().all(Word::is_known) => None,
             _ => Some(ask("there is no telling what `journal` is to do")),

@@ -1,5 +1,7 @@
 //! One rule, and whether it matches one part of a call.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::argument::Argument;
@@ -18,6 +20,8 @@ pub(super) struct Rule {
     pub(super) agent: Option<Pattern>,
     pub(super) user: Option<Pattern>,
     pub(super) path: Option<Pattern>,
+    /// For a project's rule, the project's folder. `path` starts there, wherever the root is.
+    pub(super) base: Option<Arc<str>>,
     pub(super) command: Option<CommandPattern>,
     pub(super) args: Vec<Argument>,
     pub(super) max_paths: Option<usize>,
@@ -149,17 +153,23 @@ impl Rule {
     }
 
     fn has_path(&self, glob: &Pattern, path: &str, absolute: &str) -> bool {
-        let path = if glob.is_absolute() { absolute } else { path };
+        let from_base = self.base.as_deref().map(|base| {
+            let below = absolute.strip_prefix(base.trim_end_matches('/'));
+            below.and_then(|rest| rest.strip_prefix('/')).unwrap_or(absolute)
+        });
+        let (path, from_base) =
+            if glob.is_absolute() { (absolute, None) } else { (path, from_base) };
         if !self.restricts() {
-            return glob.matches(path);
+            return glob.matches(from_base.unwrap_or(path));
         }
         // A deny on a folder is about what is in it, and one on `dir/**` about the folder too.
-        let own = glob.as_str();
-        let folder = own.strip_suffix("/**").is_some_and(|dir| dir.eq_ignore_ascii_case(path));
-        let mut above = path.match_indices('/').map(|(at, _)| &path[..at]);
-        folder
-            || glob.matches_anywhere(path)
-            || (glob.is_literal() && above.any(|dir| glob.matches_anywhere(dir)))
+        let covers = |path: &str| {
+            let mut above = path.match_indices('/').map(|(at, _)| &path[..at]);
+            glob.as_str().strip_suffix("/**").is_some_and(|dir| dir.eq_ignore_ascii_case(path))
+                || glob.matches_anywhere(path)
+                || above.any(|dir| glob.matches_anywhere(dir))
+        };
+        covers(path) || from_base.filter(|other| *other != path).is_some_and(covers)
     }
 }
 

@@ -183,6 +183,11 @@ impl Toolbox {
     fn job(&self, mut call: ModelCall) -> Result<Job> {
         let understood = self.understand(&call);
         let id = match (&understood, call.id.take()) {
+            (Ok((one, _)), Some(id))
+                if one.tool.read_only && self.journal.is_with_a_person(&id)? =>
+            {
+                id
+            }
             (Ok((one, _)), _) if one.tool.read_only => naming::fresh(&call.tool),
             (_, Some(id)) => id,
             (Ok((one, args)), None) => match naming::id_for(one, args, &call.context)? {

@@ -157,3 +157,69 @@ fn resume_reads_the_session_policy_file_again() {
     shell.sh("cd / && journal resume a").exits(3);
     assert_eq!(shell.read("effects"), "");
 }
+
+#[test]
+fn deny_on_a_path_holds_from_any_folder_through_a_link_and_below_a_glob() {
+    let shell = under(
+        "mode = 'accept_edits'\nrule = [{decision = 'deny', path = 'secrets/**'}, {decision = 'deny', path = '**/.git'}, {decision = 'deny', path = 'keys/**'}]",
+    );
+    shell.sh("mkdir secrets real && ln -s real keys").exits(0);
+    for (root, path, code) in [
+        ("secrets", "k", 3),
+        (".", "a/.git/config", 3),
+        (".", "keys/k", 3),
+        ("real", "secrets/k", 3),
+        (".", "fine", 0),
+    ] {
+        shell
+            .journal(&format!(
+                r#"--root {root} call --id {path} write_file '{{"path": "{path}", "content": ""}}'"#
+            ))
+            .exits(code);
+    }
+}
+
+#[test]
+fn allowed_program_offers_no_way_round_a_deny() {
+    let shell = under(
+        "rule = [{decision = 'allow', command = '{git,journal} *'}, {decision = 'deny', command = 'git clean *'}]",
+    );
+    for (line, expected) in [
+        ("git -C . $V", "ask"),
+        ("git --no-pager $V -f", "ask"),
+        ("git log $V", "allow"),
+        ("journal undo a", "deny"),
+        ("journal --mode bypass call --id a create_dir -", "deny"),
+        ("journal call --policy=x --id a create_dir -", "deny"),
+        ("journal --root /tmp call --id a create_dir -", "ask"),
+        ("journal inspect", "allow"),
+    ] {
+        let explained = shell.journal(&format!(
+            r#"policy explain --json command '{{"argv": ["sh", "-c", "{line}"]}}'"#
+        ));
+        assert_eq!(explained.json()["decision"], expected, "{line}");
+    }
+    shell.journal("--mode plan undo a").exits(2).says("not judged");
+}
+
+#[test]
+fn stored_check_that_todays_policy_denies_is_not_run() {
+    let shell = Shell::new();
+    shell.journal("run --id a --done-if 'touch checked' -- false").exits(6);
+    shell.write("journal.toml", "rule = [{decision = 'allow', command = 'false'}, {decision = 'deny', command = 'touch *'}]");
+    shell.journal("run --id a -- false").exits(6);
+    assert!(!shell.cwd.join("checked").exists());
+}
+
+#[test]
+fn command_that_was_given_input_is_not_resumed_without_it() {
+    let shell = under("");
+    shell.write("input", "new");
+    shell.write("output", "old");
+    shell.sh("journal run --id a -- tee output < input").exits(4).says("input");
+    shell.journal("approve a").exits(0);
+    shell.journal("resume a").exits(2).says("input");
+    assert_eq!(shell.read("output"), "old");
+    shell.sh("journal run --id a -- tee output < input").exits(0);
+    assert_eq!(shell.read("output"), "new");
+}

@@ -7,7 +7,8 @@ use std::time::Duration;
 use action_journal::{
     AbortSignal, Answer, Approver, EffectError, ErrorKind, Operation, Policy, State,
 };
-use serde_json::json;
+use action_journal::{FileEffect, Prepared, Tool};
+use serde_json::{Value, json};
 
 use crate::support::{PATIENT, World, call, outcome, transfer};
 
@@ -41,11 +42,14 @@ fn question_survives_a_restart_is_decided_once_and_runs_once() {
         .journal()
         .answer(ID, Answer::approve().user("ops").how("chat").reason("expected"))
         .unwrap();
-    for again in [Answer::approve(), Answer::deny()] {
-        assert!(
-            world.journal().answer(ID, again).unwrap_err().to_string().contains("already decided")
-        );
-    }
+    assert!(
+        world
+            .journal()
+            .answer(ID, Answer::approve())
+            .unwrap_err()
+            .to_string()
+            .contains("already decided")
+    );
     assert_eq!(world.journal().recover().unwrap()[0].state(), State::Authorized);
     std::thread::scope(|scope| {
         (0..8).for_each(|_| drop(scope.spawn(|| world.toolbox("").resume(ID).unwrap())))
@@ -281,4 +285,42 @@ fn authorization_refers_to_a_stored_snapshot_of_the_settings() {
         fs::read_to_string(world.state.join("blobs").join(judgement["settings"].as_str().unwrap()))
             .unwrap();
     assert!(snapshot.contains("model-7") && snapshot.contains("small"));
+}
+
+#[test]
+fn approval_covers_the_preview_the_content_and_the_user_that_were_shown() {
+    let world = World::new();
+    let toolbox = |preview: &'static str, content: &'static str| {
+        let tool = Tool::files("t", "", json!({"type": "object"}), move |_: Value| {
+            Ok(FileEffect::write_file("a", content))
+        });
+        world
+            .toolbox("")
+            .register(tool.prepare(move |_: Value| Ok(Prepared::new().preview(preview))))
+            .unwrap()
+    };
+    for (id, preview, content, user, expected) in [
+        ("preview", "9999", "10", "ann", "awaiting_approval"),
+        ("content", "10", "9999", "ann", "awaiting_approval"),
+        ("user", "10", "10", "bob", "awaiting_approval"),
+        ("same", "10", "10", "ann", "done"),
+    ] {
+        let call = |user| call("t", json!({})).id(id).user(user);
+        assert_eq!(outcome(&toolbox("10", "10"), call("ann")), "awaiting_approval");
+        world.journal().answer(id, Answer::approve()).unwrap();
+        assert_eq!(outcome(&toolbox(preview, content), call(user)), expected);
+        assert_eq!(world.read("a"), if expected == "done" { "10" } else { "" });
+    }
+    assert_eq!(world.events("same")[3]["judgement"]["decision"]["decision"], "ask");
+}
+
+#[test]
+fn unused_approval_can_be_turned_into_a_denial() {
+    let world = World::new();
+    let journal = pending(&world).journal();
+    for answer in [Answer::approve(), Answer::deny()] {
+        journal.answer(ID, answer).unwrap();
+    }
+    assert_eq!(outcome(&world.toolbox("mode = 'bypass'"), transfer(100)), "denied");
+    assert_eq!(world.read("transfers"), "");
 }

@@ -59,10 +59,11 @@ fn grant_is_for_one_user_session_tool_and_set_of_objects_and_destinations() {
     for (call, expected) in [
         (send("inv-1", Some("a@example.test")).user("ann"), "done"),
         (send("inv-2", Some("a@elsewhere.test")).user("ann"), ASKS),
-        (send("gift", None).user("ann"), ASKS),
-        (send("inv-3", None).user("bob"), ASKS),
-        (send("inv-4", None), ASKS),
-        (send("inv-5", None).user("ann").session("t"), ASKS),
+        (send("gift", Some("a@example.test")).user("ann"), ASKS),
+        (send("inv-6", None).user("ann"), ASKS),
+        (send("inv-3", Some("a@example.test")).user("bob"), ASKS),
+        (send("inv-4", Some("a@example.test")), ASKS),
+        (send("inv-5", Some("a@example.test")).user("ann").session("t"), ASKS),
         (write("a").user("ann"), ASKS),
     ] {
         assert_eq!(outcome(&toolbox, call), expected);
@@ -156,6 +157,7 @@ fn grant_that_makes_no_sense_is_refused() {
         Grant::new("s"),
         Grant::new("").tool("*"),
         grant().tool("["),
+        grant().max_uses(0),
         grant().arg("ref", "x"),
         grant().path("a", "*").path("b", "*"),
     ] {
@@ -170,9 +172,12 @@ fn grant_that_makes_no_sense_is_refused() {
 fn grant_does_not_answer_for_a_line_that_could_hide_what_a_rule_denies() {
     let world = World::new();
     world.journal().add_grant(Grant::new("s").tool("command")).unwrap();
-    let toolbox = world.toolbox("[[rule]]\ndecision = 'deny'\ncommand = 'touch *'");
+    let toolbox = world.toolbox("[[rule]]\ndecision = 'deny'\ncommand = 'touch *'\n[[rule]]\ndecision = 'deny'\ncommand = 'git clean *'");
     let run =
         |line| outcome(&toolbox, call("command", json!({"argv": ["sh", "-c", line]})).session("s"));
-    assert_eq!(["echo a", "touch a", "P=touch; $P a"].map(run), ["done", "denied", ASKS]);
+    assert_eq!(
+        ["echo a", "touch a", "P=touch; $P a", "echo; git -C . clean"].map(run),
+        ["done", "denied", ASKS, ASKS]
+    );
     assert!(!world.root.join("a").exists());
 }

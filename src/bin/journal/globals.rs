@@ -90,6 +90,10 @@ impl Globals {
         })
     }
 
+    pub(crate) fn names_a_policy(&self) -> bool {
+        self.policy.is_some() || self.mode.is_some()
+    }
+
     pub(crate) fn user(&self) -> String {
         self.user.clone().unwrap_or_else(login_name)
     }

@@ -60,6 +60,10 @@ struct Add {
     #[arg(long, value_name = "GLOB")]
     to: Vec<String>,
 
+    /// Cover the calls that name no user, as a library's may, rather than those of --user
+    #[arg(long)]
+    no_user: bool,
+
     /// How many attempts it allows
     #[arg(long, value_name = "N")]
     max_uses: Option<u32>,
@@ -87,7 +91,8 @@ impl Grant {
 impl Add {
     fn execute(self, globals: &Globals) -> Result<()> {
         use action_journal::Grant;
-        let grant = Grant::new(session(globals)?).user(globals.user()).granted_by(login_name());
+        let grant = Grant::new(session(globals)?).granted_by(login_name());
+        let grant = if self.no_user { grant } else { grant.user(globals.user()) };
         let grant = self.tool.iter().fold(grant, Grant::tool);
         let grant = self.path.iter().fold(grant, |grant, glob| grant.path(globals.root(), glob));
         let grant = self.arg.iter().fold(grant, |grant, (pointer, glob)| grant.arg(pointer, glob));

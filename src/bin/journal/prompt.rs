@@ -67,6 +67,8 @@ pub(crate) fn describe(question: &Question) -> String {
     let expires = local_time(question.expires_at(), "%F %T %Z");
     let facts = [("call", &*call)]
         .into_iter()
+        .chain(question.user().map(|user| ("for", user)))
+        .chain(question.agent().map(|agent| ("by", agent)))
         .chain(question.root().map(|root| ("in", root)))
         .chain(question.paths().iter().map(|path| ("path", &**path)))
         .chain(question.destinations().iter().map(|to| ("to", &**to)))

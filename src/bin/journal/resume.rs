@@ -1,5 +1,6 @@
 //! `journal resume`
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,8 +11,9 @@ use crate::globals::{Globals, duration};
 use crate::{call, outcome, signals};
 
 const AFTER_HELP: &str = "\
-It runs the stored arguments in the stored root, under today's policy. A call that held a secret or
-read --stdin was not stored whole, so repeat that call instead.
+It runs the stored arguments in the stored root, under today's policy. A command gets this process's
+environment and no input. A call that held a secret or was given input was not stored whole, so
+repeat that call instead.
 
 Examples:
   journal approve deploy:42 && journal resume deploy:42";
@@ -35,14 +37,15 @@ impl Resume {
 
     fn resume(&self, globals: &Globals) -> Result<Exit> {
         let journal = globals.open()?;
-        let operation = journal.resumption(&self.id)?.wait(self.wait.unwrap_or_default());
+        let question = journal.question(&self.id)?;
         let policy =
-            globals.policy_at(operation.root(), journal.question(&self.id)?.policy_file())?;
-        let operation = policy.iter().fold(operation, |operation, policy| operation.policy(policy));
-        let tool = operation.tool().to_owned();
+            globals.policy_at(Path::new(question.root().unwrap_or(".")), question.policy_file())?;
+        let operation =
+            journal.resumption(&self.id, policy.as_ref())?.wait(self.wait.unwrap_or_default());
+        let tool = question.tool();
         call::print_outcome(
             globals,
-            &tool,
+            tool,
             &journal.run_tool(operation.abort_on(&signals::forwarded()?))?,
         )
     }

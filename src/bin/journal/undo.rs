@@ -30,6 +30,10 @@ pub(crate) struct Undo {
 
 impl Undo {
     pub(crate) fn execute(self, globals: &Globals) -> Result<Exit> {
+        if globals.names_a_policy() {
+            let message = "an undo is a person's, and is not judged by a policy".to_owned();
+            return Err(Usage { message, hint: "leave out `--mode` and `--policy`" }.into());
+        }
         match (&self.id, &globals.session) {
             (Some(id), _) => outcome::or_json_error(globals, id, undo_one(globals, id)),
             (None, Some(session)) => undo_session(globals, session),

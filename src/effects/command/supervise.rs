@@ -1,6 +1,6 @@
 //! Starts a program in a process group of its own, and stays with it until it ends.
 
-use std::io::{self, Write as _};
+use std::io::{self, IsTerminal as _, Write as _};
 use std::os::fd::{AsRawFd as _, BorrowedFd};
 use std::os::unix::process::CommandExt as _;
 use std::path::Path;
@@ -30,6 +30,20 @@ pub(crate) enum Input {
     Nothing,
     Inherit,
     Bytes(Arc<[u8]>),
+}
+
+impl Input {
+    /// Whether the program would have something to read that is not typed at a terminal.
+    pub(crate) fn is_waiting(&self) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Bytes(_) => true,
+            Self::Inherit => {
+                !io::stdin().is_terminal()
+                    && rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|bytes| bytes > 0)
+            }
+        }
+    }
 }
 
 pub(crate) struct Launch<'a> {
