@@ -19,6 +19,7 @@ const NEW_LOG: &str = "log.tmp";
 const MARK: &str = "durable";
 const SUSPECT: &str = "suspect";
 const GITIGNORE: &str = ".gitignore";
+const IGNORE_ALL: &[u8] = b"*\n";
 
 /// What a folder may hold before its log appears, and still become a journal.
 const BEFORE_THE_LOG: [&str; 6] = [BLOBS, LOCKS, NEW_LOG, GITIGNORE, "lost+found", ".DS_Store"];
@@ -143,7 +144,12 @@ impl Home {
         locks::create(&*self.dir)?;
         unless_present(self.dir.create(GITIGNORE, 0o600))?;
         let gitignore = self.dir.open(GITIGNORE, Access::ReadWrite)?;
-        if gitignore.stat()?.len == 0 { gitignore.write_at(0, b"*\n") } else { Ok(()) }
+        // Anything longer is somebody's own. This much may be what a crash left of ours.
+        if gitignore.stat()?.len <= IGNORE_ALL.len() as u64 {
+            gitignore.write_at(0, IGNORE_ALL)?;
+            gitignore.sync_data()?; // Otherwise a power cut could expose the journal to Git.
+        }
+        Ok(())
     }
 
     fn create_log(&self, bytes: u32) -> Result<()> {

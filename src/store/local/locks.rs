@@ -43,8 +43,9 @@ pub(super) fn exist(home: &dyn Dir) -> io::Result<bool> {
 }
 
 pub(super) fn create(home: &dyn Dir) -> io::Result<()> {
-    if exist(home)? {
-        return Ok(());
+    if let Some((dir, _)) = open(home)? {
+        // Its maker may have been killed before syncing. A power cut would then change the token.
+        return dir.sync();
     }
     let random = Uuid::now_v7().simple().to_string();
     let token = &random.as_bytes()[random.len() - TOKEN_BYTES..];
