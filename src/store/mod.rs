@@ -5,8 +5,9 @@ pub(crate) mod local;
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt::Debug;
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::fd::BorrowedFd;
+use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -101,7 +102,7 @@ pub(crate) enum LockName<'a> {
 pub(crate) trait Held: Debug + Send + Sync {}
 
 pub(crate) trait Inheritable: Debug + Send + Sync {
-    fn descriptor(&self) -> std::io::Result<BorrowedFd<'_>>;
+    fn descriptor(&self) -> io::Result<BorrowedFd<'_>>;
 }
 
 impl dyn Store {
@@ -135,7 +136,10 @@ impl dyn Store {
         };
         let mut text = Vec::new();
         let read = self.open_blob(digest)?.read_to_end(&mut text);
-        read.map_err(|cause| Error::damaged(with_causes(&cause)))?;
+        read.map_err(|cause| match cause.kind() {
+            io::ErrorKind::InvalidData => Error::damaged(with_causes(&cause)),
+            _ => Error::io("read the blob", Path::new(&digest.to_string()), cause),
+        })?;
         Ok(serde_json::from_slice(&text))
     }
 
