@@ -39,11 +39,12 @@ impl View {
     }
 
     pub(super) fn places(&mut self, id: &OperationId, detail: Detail) -> Result<Places> {
-        let mut places = match self.index.as_ref().map(|index| index.places(id, detail)) {
-            Some(Ok(places)) => places,
-            Some(Err(fault)) => self.do_without_index(&fault).map(|()| Places::default())?,
-            None => Places::default(),
-        };
+        let mut places =
+            match self.index.as_ref().map(|index| index.places(id, detail, self.indexed)) {
+                Some(Ok(places)) => places,
+                Some(Err(fault)) => self.do_without_index(&fault).map(|()| Places::default())?,
+                None => Places::default(),
+            };
         // Another process may have taken the index further than we have read.
         places.retain(|place| place.seq <= self.indexed);
         if let Some(recent) = self.recent.places.get(id) {

@@ -2,13 +2,14 @@
 //!
 //! It holds only durable records and can be deleted at any time. It is trusted with nothing: a
 //! record that it points to is checked when read, and "no such operation", the one answer that
-//! could repeat an effect, comes with a proof. Each row names the next key, so the row before a
-//! missing key shows that nothing lies between.
+//! could repeat an effect, comes with a proof: see [`counts`].
 
 mod backend;
 mod codec;
+mod counts;
 mod update;
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -18,8 +19,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use self::backend::Backend;
+use self::counts::COUNTS;
 pub(super) use self::update::Indexer;
-use super::log::{Bookmark, Place};
+use super::log::{Bookmark, Place, Seq};
 use super::recent::{OpenOperations, Places};
 use crate::disk::{Access, Dir, if_present};
 use crate::operation::OperationId;
@@ -30,17 +32,11 @@ pub(super) const FILE: &str = "index.redb";
 /// redb's default is 1 GiB.
 const CACHE_BYTES: usize = 4 << 20;
 
-/// By the hash of the ID. Key 0 is always there, to prove that a key below all others is missing.
+/// The places of an operation's changes of state, by the hash of its ID.
 const OPERATIONS: TableDefinition<u128, &[u8]> = TableDefinition::new("operations");
 /// By the hash of the ID and the record's number. Apart, so that replays do not make a row grow.
 const NOTES: TableDefinition<(u128, u64), &[u8]> = TableDefinition::new("notes");
 const CHECKPOINT: TableDefinition<(), &[u8]> = TableDefinition::new("checkpoint");
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-struct Row {
-    next_key: Option<[u8; 16]>,
-    places: Vec<Place>,
-}
 
 /// How far the index goes. It is written in the same transaction as the rows.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -79,15 +75,19 @@ impl Index {
         })
     }
 
-    pub(super) fn places(&self, id: &OperationId, detail: Detail) -> Result<Places, Fault> {
+    /// Has every change of state up to `through`, which a checkpoint of this index has reached.
+    pub(super) fn places(
+        &self,
+        id: &OperationId,
+        detail: Detail,
+        through: Seq,
+    ) -> Result<Places, Fault> {
         guarded(|| {
             let (key, transaction) = (key_of(id), self.0.begin_read()?);
-            let (found, row) = row_at_or_before(&transaction.open_table(OPERATIONS)?, key)?;
-            let mut places = Places::default();
-            if found == key {
-                places.changes = row.places;
-            }
-            if found == key && detail == Detail::WithNotes {
+            let count = counts::in_bucket(&transaction.open_table(COUNTS)?, key, through)?;
+            let changes = checked_row(&transaction.open_table(OPERATIONS)?, key, count)?;
+            let mut places = Places { changes, notes: Vec::new() };
+            if detail == Detail::WithNotes {
                 for note in transaction.open_table(NOTES)?.range((key, 0)..=(key, u64::MAX))? {
                     places.notes.push(codec::decode(key, note?.1.value())?);
                 }
@@ -115,17 +115,22 @@ fn key_of(id: &OperationId) -> u128 {
     u128::from_be_bytes(hash)
 }
 
-/// The row for `key`, or else the row that proves there is none.
-fn row_at_or_before(
+/// The row for `key`, or nothing, once its bucket is found to have `count` records.
+fn checked_row(
     table: &impl ReadableTable<u128, &'static [u8]>,
     key: u128,
-) -> Result<(u128, Row), Fault> {
-    let lost = || Fault::unsound("a row is missing");
-    let (found, value) = table.range(..=key)?.next_back().ok_or_else(lost)??;
-    let (found, row) = (found.value(), codec::decode::<Row>(found.value(), value.value())?);
-    let covers_key =
-        found <= key && row.next_key.is_none_or(|next| key < u128::from_be_bytes(next));
-    if covers_key { Ok((found, row)) } else { Err(lost()) }
+    count: u64,
+) -> Result<Vec<Place>, Fault> {
+    let mut rows = BTreeMap::<u128, Vec<Place>>::new();
+    for row in table.range(counts::bucket(key))? {
+        let (found, value) = row?;
+        rows.insert(found.value(), codec::decode(found.value(), value.value())?);
+    }
+    let found: usize = rows.range(counts::bucket(key)).map(|(_, places)| places.len()).sum();
+    match found as u64 == count {
+        true => Ok(rows.remove(&key).unwrap_or_default()),
+        false => Err(Fault::unsound("a row is missing or out of date")),
+    }
 }
 
 fn read_checkpoint(

@@ -3,19 +3,20 @@
 
 use std::sync::Arc;
 
-use redb::{Database, ReadableDatabase as _, TableError};
+use redb::{Database, ReadableDatabase as _, ReadableTable as _, TableError};
 use uuid::Uuid;
 
 use super::backend::Backend;
+use super::counts::{self, COUNTS};
 use super::{
-    CHECKPOINT, Checkpoint, FILE, Fault, NOTES, OPERATIONS, Row, builder, codec, guarded, key_of,
-    read_checkpoint, row_at_or_before,
+    CHECKPOINT, Checkpoint, FILE, Fault, NOTES, OPERATIONS, builder, codec, guarded, key_of,
+    read_checkpoint,
 };
 use crate::disk::{Access, if_present, unless_present};
 use crate::error::{Error, Result};
 use crate::store::local::home::Home;
 use crate::store::local::locks::Locks;
-use crate::store::local::log::{Reader, Segments, Seq};
+use crate::store::local::log::{Place, Reader, Segments, Seq};
 use crate::store::local::recent::Recent;
 
 /// Bounds the memory of a rebuild.
@@ -63,8 +64,8 @@ impl Indexer {
             let mut batch = Recent::new(std::mem::take(&mut checkpoint.open));
             let end = durable.min(Seq(checkpoint.last.place.seq.0 + RECORDS_PER_TRANSACTION));
             batch.read_through(&mut reader, end)?;
-            checkpoint.last = reader.last();
-            commit(&database, batch, &mut checkpoint)?;
+            let before = std::mem::replace(&mut checkpoint.last, reader.last());
+            commit(&database, before.place.seq, batch, &mut checkpoint)?;
             let Seq(seq) = checkpoint.last.place.seq;
             tracing::debug!(seq, "indexed the log");
             if end == durable {
@@ -93,29 +94,29 @@ impl Indexer {
     }
 }
 
-fn commit(database: &Database, batch: Recent, checkpoint: &mut Checkpoint) -> Result<(), Fault> {
+/// `batch` has the records after `before`, up to `checkpoint`.
+fn commit(
+    database: &Database,
+    before: Seq,
+    batch: Recent,
+    checkpoint: &mut Checkpoint,
+) -> Result<(), Fault> {
     let transaction = database.begin_write()?;
     let mut checkpoints = transaction.open_table(CHECKPOINT)?;
     let mut rows = transaction.open_table(OPERATIONS)?;
     let mut notes = transaction.open_table(NOTES)?;
 
     checkpoint.open = batch.open;
-    if checkpoints.insert((), &*codec::encode(0, checkpoint))?.is_none()
-        && rows.insert(0, &*codec::encode(0, &Row::default()))?.is_some()
-    {
-        return Err(Fault::unsound("it has rows but no checkpoint"));
-    }
+    checkpoints.insert((), &*codec::encode(0, checkpoint))?;
     let mut batch: Vec<_> =
         batch.places.into_iter().map(|(id, places)| (key_of(&id), places)).collect();
     batch.sort_unstable_by_key(|(key, _)| *key);
+    let added = batch.iter().map(|(key, places)| (*key, places.changes.len()));
+    counts::add(&mut transaction.open_table(COUNTS)?, before..=checkpoint.last.place.seq, added)?;
     for (key, places) in batch {
-        let (found, mut row) = row_at_or_before(&rows, key)?;
-        if found != key {
-            let next_key = row.next_key.replace(key.to_be_bytes());
-            rows.insert(found, &*codec::encode(found, &row))?;
-            row = Row { next_key, places: Vec::new() };
-        }
-        row.places.extend(places.changes);
+        let row = rows.get(key)?.map(|row| codec::decode(key, row.value())).transpose()?;
+        let mut row: Vec<Place> = row.unwrap_or_default();
+        row.extend(places.changes);
         rows.insert(key, &*codec::encode(key, &row))?;
         for place in places.notes {
             notes.insert((key, place.seq.0), &*codec::encode(key, &place))?;

@@ -1,0 +1,98 @@
+//! The proof that a lookup has missed nothing.
+//!
+//! redb checks its checksums only when it repairs. A write that the disk lost, or a flipped bit in
+//! a page number, can show a page that was right once: rows with good checksums, short of their
+//! latest records or missing altogether. But rows only grow, so anything old is too small. Keys
+//! fall into buckets by their first bits, and a tree of counts says how many records each bucket
+//! has. Its root says how far the index goes.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use redb::{ReadableTable, Table, TableDefinition};
+use serde::{Deserialize, Serialize};
+
+use super::{Fault, codec};
+use crate::store::local::log::Seq;
+
+/// By a 1 bit, followed by the bits that lead to the node.
+pub(super) const COUNTS: TableDefinition<u128, &[u8]> = TableDefinition::new("counts");
+
+/// At a million operations, a bucket has four.
+const LEVELS: u32 = 3;
+const BITS_PER_LEVEL: u32 = 6;
+const ROOT: u128 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Node {
+    /// The last record that the index had when this was written.
+    through: Seq,
+    children: Vec<u64>,
+}
+
+/// The keys that share a bucket with `key`.
+pub(super) fn bucket(key: u128) -> RangeInclusive<u128> {
+    let rest = u128::MAX >> (LEVELS * BITS_PER_LEVEL);
+    key & !rest..=key | rest
+}
+
+/// How many records the bucket of `key` must have, in an index that goes to `through` or further.
+pub(super) fn in_bucket(
+    table: &impl ReadableTable<u128, &'static [u8]>,
+    key: u128,
+    through: Seq,
+) -> Result<u64, Fault> {
+    let mut count = 0;
+    for (id, child) in path(key) {
+        let node = read(table, id)?;
+        let is_current = match id {
+            ROOT => node.through >= through,
+            _ => node.children.iter().sum::<u64>() == count,
+        };
+        if !is_current {
+            return Err(Fault::unsound("its counts are out of date"));
+        }
+        count = node.children[child];
+    }
+    Ok(count)
+}
+
+/// Counts the records that take the index through `span`: so many for each key. Adding to a count
+/// that is too small leaves it too small, so only the root needs checking.
+pub(super) fn add(
+    table: &mut Table<'_, u128, &'static [u8]>,
+    span: RangeInclusive<Seq>,
+    records: impl Iterator<Item = (u128, usize)>,
+) -> Result<(), Fault> {
+    let mut nodes = BTreeMap::from([(ROOT, read(table, ROOT)?)]);
+    if nodes[&ROOT].through != *span.start() {
+        return Err(Fault::unsound("its counts and its checkpoint disagree"));
+    }
+    for (key, count) in records {
+        for (id, child) in path(key) {
+            let mut node = nodes.remove(&id).map_or_else(|| read(table, id), Ok)?;
+            node.children[child] += count as u64;
+            nodes.insert(id, node);
+        }
+    }
+    for (id, node) in nodes {
+        table.insert(id, &*codec::encode(id, &Node { through: *span.end(), ..node }))?;
+    }
+    Ok(())
+}
+
+/// Each node on the way to the bucket of `key`, and the child to take.
+fn path(key: u128) -> impl Iterator<Item = (u128, usize)> {
+    (1..=LEVELS).map(move |level| {
+        let bits = level * BITS_PER_LEVEL;
+        let child = (ROOT << bits) | (key >> (u128::BITS - bits));
+        (child >> BITS_PER_LEVEL, (child % (1 << BITS_PER_LEVEL)) as usize)
+    })
+}
+
+fn read(table: &impl ReadableTable<u128, &'static [u8]>, id: u128) -> Result<Node, Fault> {
+    match table.get(id)? {
+        Some(value) => codec::decode(id, value.value()),
+        None => Ok(Node { through: Seq::default(), children: vec![0; 1 << BITS_PER_LEVEL] }),
+    }
+}
