@@ -8,6 +8,10 @@ use crate::error::{Error, Result};
 /// The unit that a disk writes whole or not at all.
 const SECTOR: usize = 512;
 
+/// Stands at the end of the chain while a tail is being cleared. Every record starts with it, so
+/// among any remains of the tail it still reads as a tear.
+pub(super) const CUTTING: &[u8] = b"{";
+
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Tail {
     Clean,
@@ -48,10 +52,13 @@ fn classify(rest: &[u8], offset: usize, missing: Seq, durable: Seq) -> Result<()
     // A tear leaves zeros where a write did not land. Any other flaw is a change to bytes that
     // did, and the record may be the `executing` of an effect that ran.
     let is_tear = match memchr::memchr2(0, b'\n', rest) {
-        None => true,
+        None => {
+            !rest.split_last().is_some_and(|(_, most)| record::is_intact(&[most, b"\n"].concat()))
+        }
         Some(at) if rest[at] == b'\n' => false,
         Some(hole) => {
-            let starts_a_write_or_sector = hole == 0 || (offset + hole).is_multiple_of(SECTOR);
+            let starts_a_write_or_sector =
+                hole <= CUTTING.len() || (offset + hole).is_multiple_of(SECTOR);
             let to_sector_end = SECTOR - (offset + hole) % SECTOR;
             starts_a_write_or_sector && rest[hole..].iter().take(to_sector_end).all(|&b| b == 0)
         }
@@ -140,6 +147,9 @@ mod tests {
 
     #[test]
     fn a_changed_byte_in_the_last_record_is_damage() {
+        let mut without_newline = line(5, 4);
+        *without_newline.last_mut().unwrap() ^= 1;
+        assert_eq!(verdict(without_newline, 4), Err(Damage::NotATear));
         for at in 0..line(5, 4).len() - 1 {
             for change in [|byte: u8| byte ^ 1, |_| 0] {
                 let mut rest = line(5, 4);

@@ -14,7 +14,7 @@ use super::mark::Mark;
 use super::reader::{Reader, Record};
 use super::record::{self, Bookmark, FRAME_BYTES, MAX_RECORD_BYTES, Place};
 use super::segment::name_of;
-use super::tail::{self, Tail};
+use super::tail::{self, CUTTING, Tail};
 use crate::disk::{self, Access, Dir, File, Lock};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::wait::Patience;
@@ -152,9 +152,14 @@ impl Writer {
         );
         let kept = reader.segments.path.join("torn").join(&name);
         keep(&*reader.segments.dir, name, torn).doing("write", &kept)?;
-        segment.write(offset, &vec![0; torn.len()])?;
+        // If we die or the sync fails, the zeros read well and the disk still has the old pieces.
+        // So the tail stays torn until they are durable, and whoever cuts it next clears it all.
+        let mut cleared = vec![0; (segment.header.bytes - offset) as usize];
+        cleared[..CUTTING.len()].copy_from_slice(CUTTING);
+        segment.write(offset, &cleared)?;
         // Otherwise a power cut could mix the old pieces into the next record, which reads as damage.
         self.commit.sync_now()?;
+        segment.write(offset, &[0; CUTTING.len()])?;
         let (bytes, kept) = (torn.len(), kept.display());
         tracing::warn!(bytes, %kept, "cut an unfinished record from the end of the log");
         Ok(())
