@@ -69,6 +69,9 @@ mod toolbox;
 
 mod inspect;
 
+#[cfg(test)]
+mod simulation;
+
 pub use effects::AbortSignal;
 pub use effects::command::{Command, CommandOutput};
 pub use effects::files::{ChangeKind, FileChange, FileChanges, FileEffect, Preview};

@@ -62,6 +62,7 @@ pub(crate) trait Dir: Any + Debug + Send + Sync {
     /// Fails unless the directory is empty.
     fn remove_dir(&self, name: &str) -> io::Result<()>;
 
+    #[cfg_attr(test, track_caller)]
     fn sync(&self) -> io::Result<()>;
 
     /// Whether this is on a network file system.
@@ -87,9 +88,11 @@ pub(crate) trait File: Debug + Send + Sync {
     /// After a failure, what was written may be lost although reads still show it, and a second
     /// sync will succeed without saving it. Only writing it again helps. Each file that is open
     /// at the time is told of a failure once; a file opened later is not told.
+    #[cfg_attr(test, track_caller)]
     fn sync_data(&self) -> io::Result<()>;
 
     /// Like `sync_data`, and makes mode, owner, times and attributes durable too.
+    #[cfg_attr(test, track_caller)]
     fn sync_all(&self) -> io::Result<()>;
 
     fn stat(&self) -> io::Result<Stat>;

@@ -1,0 +1,157 @@
+//! Processes, their open files and locks, and the faults that are planned for them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::ops::Range;
+
+use rustix::io::Errno;
+
+use super::volume::{NodeId, Volume};
+use crate::simulation::random::Random;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    /// The process dies. Only changes count as I/O: dying before a read leaves the same disk.
+    Kill,
+    /// Any I/O fails with `EIO`, and may have been carried out in whole or in part.
+    Io { lasting: bool },
+    /// A change fails with `ENOSPC`.
+    NoSpace { lasting: bool },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Io {
+    Read,
+    Change,
+}
+
+#[derive(Debug)]
+pub(super) struct Kernel {
+    pub(super) volume: Volume,
+    pub(super) living: BTreeSet<usize>,
+    pub(super) files: BTreeMap<usize, OpenFile>,
+    /// A fault, and how many I/Os pass before it.
+    pub(super) planned: Option<(Fault, usize)>,
+    pub(super) has_struck: bool,
+    /// The most bytes that files may hold.
+    pub(super) capacity: Option<usize>,
+    pub(super) random: Random,
+    issued: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct OpenFile {
+    pub(super) process: usize,
+    pub(super) node: NodeId,
+    /// Whether a sync has failed that this file has not been told of.
+    pub(super) missed_failure: bool,
+    /// Each range, and whether it is held exclusively.
+    pub(super) locks: Vec<(Range<u64>, bool)>,
+}
+
+impl Kernel {
+    pub(super) fn new(volume: Volume) -> Self {
+        let (living, files, random) = (BTreeSet::new(), BTreeMap::new(), Random::new(0));
+        let (planned, capacity) = (None, None);
+        Self { volume, living, files, planned, has_struck: false, capacity, random, issued: 0 }
+    }
+
+    pub(super) fn new_number(&mut self) -> usize {
+        self.issued += 1;
+        self.issued
+    }
+
+    pub(super) fn kill(&mut self, process: usize) {
+        self.living.remove(&process);
+        self.files.retain(|_, file| file.process != process);
+    }
+
+    /// A dead process's code runs on in the test, but nothing that it does has any effect.
+    pub(super) fn check_alive(&self, process: usize) -> io::Result<()> {
+        if self.living.contains(&process) { Ok(()) } else { Err(Errno::SRCH.into()) }
+    }
+
+    /// Counts an I/O, and returns the fault that strikes it.
+    pub(super) fn begin(&mut self, process: usize, io: Io) -> io::Result<Option<Fault>> {
+        self.check_alive(process)?;
+        let Some((fault, to_pass)) = self.planned else { return Ok(None) };
+        if io == Io::Read && !matches!(fault, Fault::Io { .. }) {
+            return Ok(None);
+        }
+        if to_pass > 0 {
+            self.planned = Some((fault, to_pass - 1));
+            return Ok(None);
+        }
+        self.has_struck = true;
+        match fault {
+            Fault::Io { lasting: true } | Fault::NoSpace { lasting: true } => {}
+            Fault::Io { .. } | Fault::NoSpace { .. } => self.planned = None,
+            Fault::Kill => {
+                self.planned = None;
+                self.kill(process);
+            }
+        }
+        Ok(Some(fault))
+    }
+
+    /// An I/O that happens whole or not at all.
+    pub(super) fn atomically<T>(
+        &mut self,
+        process: usize,
+        io: Io,
+        work: impl FnOnce(&mut Self) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let Some(fault) = self.begin(process, io)? else { return work(self) };
+        if io == Io::Change && matches!(fault, Fault::Io { .. }) && self.random.one_in(2) {
+            work(self)?;
+        }
+        Err(fault.into())
+    }
+
+    pub(super) fn open(&mut self, process: usize, node: NodeId) -> usize {
+        let number = self.new_number();
+        let file = OpenFile { process, node, missed_failure: false, locks: Vec::new() };
+        self.files.insert(number, file);
+        number
+    }
+
+    pub(super) fn file(&mut self, number: usize) -> io::Result<&mut OpenFile> {
+        self.files.get_mut(&number).ok_or(Errno::SRCH.into())
+    }
+
+    /// Whether another open file holds a lock that is in the way of this one.
+    pub(super) fn is_blocked(
+        &mut self,
+        number: usize,
+        range: &Range<u64>,
+        exclusive: bool,
+    ) -> io::Result<bool> {
+        let node = self.file(number)?.node;
+        let others = self.files.iter().filter(|(n, file)| **n != number && file.node == node);
+        Ok(others.flat_map(|(_, file)| &file.locks).any(|(held, held_exclusively)| {
+            held.start < range.end && range.start < held.end && (exclusive || *held_exclusively)
+        }))
+    }
+}
+
+impl OpenFile {
+    pub(super) fn unlock(&mut self, range: &Range<u64>) {
+        let remains = |(held, exclusive): (Range<u64>, bool)| {
+            [held.start..held.end.min(range.start), held.start.max(range.end)..held.end]
+                .map(|part| (part, exclusive))
+        };
+        let parts = self.locks.drain(..).flat_map(remains);
+        self.locks = parts.filter(|(part, _)| !part.is_empty()).collect();
+    }
+}
+
+impl From<Fault> for io::Error {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Kill => Errno::SRCH,
+            Fault::Io { .. } => Errno::IO,
+            Fault::NoSpace { .. } => Errno::NOSPC,
+        }
+        .into()
+    }
+}

@@ -1,0 +1,130 @@
+//! Judges what the journal says against what has happened in the world. It uses none of the
+//! journal's code, and never reads the log.
+//!
+//! A call that is interrupted may or may not have changed the files, so the oracle keeps every
+//! *possibility*: a tree, and the operations that were applied, once each and wholly, to reach it.
+//! Each answer and each look at the files rules some out. If none is left, a promise is broken.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::disk::Tree;
+use super::task::{Changes, Job, Task, after_steps, after_undo, changes, first_tree};
+
+#[derive(Clone, Debug)]
+pub(super) struct Oracle {
+    possibilities: BTreeSet<Possibility>,
+    /// The operations whose payment has been made.
+    pub(super) paid: BTreeSet<String>,
+    /// Those that someone has been told are done.
+    pub(super) told_done: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Possibility {
+    tree: Tree,
+    applied: BTreeMap<String, Changes>,
+    /// The page cache shows otherwise, so only a power cut can make it true.
+    is_hidden: bool,
+}
+
+/// What the journal has said of an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Claim {
+    JustApplied,
+    AppliedBefore,
+    NotApplied,
+    /// It was tried, and the files are not as it needs them.
+    Impossible,
+    /// It was tried, and there was no answer.
+    MayHaveApplied,
+}
+
+impl Possibility {
+    fn after(&self, task: &Task) -> Option<Self> {
+        let tree = match &task.job {
+            _ if self.applied.contains_key(&task.id) => return None,
+            Job::Files(steps) => after_steps(self.tree.clone(), steps, &task.text())?,
+            Job::Undo(target) => after_undo(self.tree.clone(), self.applied.get(target)?)?,
+            Job::Pay { .. } => unreachable!("payments are counted as they are made"),
+        };
+        let mut applied = self.applied.clone();
+        applied.insert(task.id.clone(), changes(&self.tree, &tree));
+        Some(Self { tree, applied, is_hidden: self.is_hidden })
+    }
+}
+
+impl Oracle {
+    pub(super) fn new() -> Self {
+        let start = Possibility { tree: first_tree(), applied: BTreeMap::new(), is_hidden: false };
+        Self { possibilities: [start].into(), paid: BTreeSet::new(), told_done: BTreeSet::new() }
+    }
+
+    pub(super) fn hear(&mut self, task: &Task, claim: Claim) -> Result<(), String> {
+        let says_done = matches!(claim, Claim::JustApplied | Claim::AppliedBefore);
+        if says_done {
+            self.told_done.insert(task.id.clone());
+        }
+        let broken = match claim {
+            Claim::JustApplied => "was repeated, or is falsely done",
+            Claim::AppliedBefore => "is falsely done",
+            Claim::NotApplied | Claim::MayHaveApplied => "is falsely failed",
+            Claim::Impossible => "failed, although it had applied or nothing was in its way",
+        };
+        let is_true = if let Job::Pay { .. } = task.job {
+            claim == Claim::MayHaveApplied || self.paid.contains(&task.id) == says_done
+        } else {
+            let is_applied = |possibility: &Possibility| possibility.applied.contains_key(&task.id);
+            self.revise(|possibility| match claim {
+                Claim::JustApplied => Vec::from_iter(possibility.after(task)),
+                Claim::MayHaveApplied => {
+                    possibility.after(task).into_iter().chain([possibility]).collect()
+                }
+                Claim::Impossible if possibility.after(task).is_some() => Vec::new(),
+                _ => Vec::from_iter(Some(possibility).filter(|p| is_applied(p) == says_done)),
+            })
+        };
+        if is_true { Ok(()) } else { Err(format!("{} {broken}", task.id)) }
+    }
+
+    /// Takes in the files while an operation may be halfway, in which case they show nothing.
+    pub(super) fn glimpse(&mut self, tree: &Tree, after_power_cut: bool) {
+        if after_power_cut {
+            self.revise(|possibility| vec![Possibility { is_hidden: false, ..possibility }]);
+        }
+        if self.possibilities.iter().any(|p| p.tree == *tree && !p.is_hidden) {
+            self.revise(|mut possibility| {
+                possibility.is_hidden |= possibility.tree != *tree;
+                Vec::from_iter(Some(possibility).filter(|p| !(p.is_hidden && after_power_cut)))
+            });
+        }
+    }
+
+    /// Takes in the files when no operation may be halfway.
+    pub(super) fn inspect(&mut self, tree: &Tree) -> Result<(), String> {
+        if self.possibilities.iter().any(|p| p.tree == *tree && !p.is_hidden) {
+            self.glimpse(tree, false);
+            return Ok(());
+        }
+        let differences: Vec<_> =
+            self.possibilities.iter().map(|p| changes(&p.tree, tree)).collect();
+        Err(format!("an effect is lost, torn or repeated; (path, due, found): {differences:?}"))
+    }
+
+    /// An outside consumer has durably taken the file at `path`.
+    pub(super) fn see_taken(&mut self, path: &str) {
+        self.revise(|mut p| Vec::from_iter(p.tree.remove(path).is_some().then_some(p)));
+    }
+
+    /// What a person who looks at the world would answer.
+    pub(super) fn has_applied(&self, id: &str) -> bool {
+        let mut visible = self.possibilities.iter().filter(|possibility| !possibility.is_hidden);
+        self.paid.contains(id) || visible.all(|possibility| possibility.applied.contains_key(id))
+    }
+
+    /// Returns whether anything that can be true now is left.
+    fn revise(&mut self, revise: impl Fn(Possibility) -> Vec<Possibility>) -> bool {
+        self.possibilities =
+            std::mem::take(&mut self.possibilities).into_iter().flat_map(revise).collect();
+        self.possibilities.iter().any(|possibility| !possibility.is_hidden)
+    }
+}

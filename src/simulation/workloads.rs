@@ -1,0 +1,63 @@
+//! The operations that the exhaustive tests combine. They share paths, so that they interfere.
+
+use super::effort;
+use super::task::Step::{Append, Create, CreateDir, Delete, Edit, Move, Write};
+use super::task::{Job, Task};
+use super::world::{World, settings};
+
+pub(super) const PAY: Job = Job::Pay { has_reconciler: false, receipt_bytes: 8 };
+
+pub(super) fn jobs() -> Vec<Job> {
+    let files = [
+        &[Create("new/x")][..],
+        &[Create("dir/y")],
+        &[Append("a")],
+        &[Append("new/z")],
+        &[Write("a")],
+        &[Edit("dir/c")],
+        &[Move("a", "dir/y")],
+        &[Delete("a")],
+        &[CreateDir("new")],
+        &[Write("b"), Delete("dir/c"), Create("new/deep/w")],
+        &[Move("a", "t"), Move("b", "a"), Move("t", "b")],
+    ];
+    let payments = [
+        PAY,
+        Job::Pay { has_reconciler: true, receipt_bytes: 1500 },
+        Job::Pay { has_reconciler: true, receipt_bytes: 17 << 10 },
+    ];
+    payments.into_iter().chain(files.map(|steps| Job::Files(steps.to_vec()))).collect()
+}
+
+/// Every workload of `len` operations. Any but the first may be the undo of the first.
+pub(super) fn of_length(len: usize) -> Vec<Vec<Task>> {
+    let Some(shorter) = len.checked_sub(1) else { return vec![Vec::new()] };
+    let extend = |tasks: Vec<Task>| {
+        let undo = tasks.first().filter(|first| matches!(first.job, Job::Files(_)));
+        let undo = undo.map(|first| Job::Undo(first.id.clone()));
+        let undo = undo.filter(|undo| tasks.iter().all(|task| task.job != *undo));
+        let next = jobs().into_iter().chain(undo).map(move |job| Task::new(len, job));
+        next.map(move |task| [&tasks[..], &[task]].concat())
+    };
+    of_length(shorter).into_iter().flat_map(extend).collect()
+}
+
+/// A world with an empty journal.
+pub(super) fn with_journal(birth_times: bool, index_every: Option<u64>) -> World {
+    let mut world = World::new(birth_times, settings(index_every));
+    world.live(false, &[]);
+    world
+}
+
+/// Each single operation, and the undo of each, with the world that it starts from.
+pub(super) fn singles(index_every: Option<u64>) -> Vec<(World, Task)> {
+    let undos = of_length(2).into_iter().filter(|tasks| matches!(tasks[1].job, Job::Undo(_)));
+    let workloads = of_length(1).into_iter().chain(undos).enumerate();
+    let start = |(number, mut tasks): (usize, Vec<Task>)| {
+        let mut world = with_journal((number as u64 + effort::seed()) % 2 == 0, index_every);
+        let task = tasks.pop().expect("no workload is empty");
+        world.live(false, &tasks);
+        (world, task)
+    };
+    workloads.map(start).collect()
+}
