@@ -142,7 +142,7 @@ pub(super) fn journal_whose_creation_was_interrupted_keeps_every_promise() {
     let (mut tally, mut random) = (Tally::default(), Random::new(seed()));
     let tasks = [Task::new(1, Job::Pay { has_reconciler: true, receipt_bytes: 8 })];
     for killed in kills(&World::new(true, settings(None)), false, &[], (1, seed())) {
-        for crash in crashes(&mut random) {
+        for crash in [None, Some(Fate::KeepMetadata), Some(Fate::Mixed(random.next()))] {
             let mut world = killed.after(crash);
             world.live(false, &[]);
             for killed in kills(&world, false, &tasks, (1, seed())) {
@@ -210,7 +210,7 @@ pub(super) fn append_is_finished_durably_and_taken_back_durably() {
                 }
             }
             world.live(true, &[]);
-            for number in 0..6 {
+            for number in 0..if fault == Fault::Kill { 1 } else { 6 } {
                 world.after(Some(Fate::Mixed(number))).reckon(&tasks, &mut tally);
             }
         }

@@ -1,4 +1,6 @@
 //! The harness proves itself: with any one sync left out, a search finds a broken promise.
+//!
+//! A helper that syncs for several callers counts as one. The index is not searched: it may be lost.
 
 use std::panic::catch_unwind;
 
@@ -6,9 +8,9 @@ use super::crashes;
 use super::disk::omission::{omit, take_seen};
 
 const SEARCHES: [fn(); 3] = [
-    crashes::append_is_finished_durably_and_taken_back_durably,
-    crashes::journal_whose_creation_was_interrupted_keeps_every_promise,
     crashes::batch_is_whole_or_absent_after_a_power_cut_at_any_io,
+    crashes::journal_whose_creation_was_interrupted_keeps_every_promise,
+    crashes::append_is_finished_durably_and_taken_back_durably,
 ];
 
 #[test]

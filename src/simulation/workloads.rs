@@ -54,7 +54,8 @@ pub(super) fn singles(index_every: Option<u64>) -> Vec<(World, Task)> {
     let undos = of_length(2).into_iter().filter(|tasks| matches!(tasks[1].job, Job::Undo(_)));
     let workloads = of_length(1).into_iter().chain(undos).enumerate();
     let start = |(number, mut tasks): (usize, Vec<Task>)| {
-        let mut world = with_journal((number as u64 + effort::seed()) % 2 == 0, index_every);
+        let mut world =
+            with_journal((number as u64 + effort::seed()).is_multiple_of(2), index_every);
         let task = tasks.pop().expect("no workload is empty");
         world.live(false, &tasks);
         (world, task)

@@ -224,6 +224,7 @@ impl World {
                 }
             }
             Answer::Failed(_) if self.machine.has_struck() => Claim::NotApplied,
+            Answer::Failed(why) if why.contains("os error") => self.fail(why),
             Answer::Failed(_) => Claim::Impossible,
             Answer::Unknown(_) => {
                 self.check_unknown(task);
