@@ -91,18 +91,25 @@ impl Oracle {
         if after_power_cut {
             self.revise(|possibility| vec![Possibility { is_hidden: false, ..possibility }]);
         }
-        if self.possibilities.iter().any(|p| p.tree == *tree && !p.is_hidden) {
-            self.revise(|mut possibility| {
-                possibility.is_hidden |= possibility.tree != *tree;
-                Vec::from_iter(Some(possibility).filter(|p| !(p.is_hidden && after_power_cut)))
-            });
+        let shown = self.possibilities.iter().filter(|p| p.tree == *tree && !p.is_hidden);
+        let shown: Vec<_> = shown.cloned().collect();
+        if shown.is_empty() {
+            return;
         }
+        self.revise(|mut possibility| {
+            // An operation that has only made a folder, which another needs too, is halfway unseen.
+            let may_be_ahead = |shown: &Possibility| {
+                shown.applied.keys().all(|id| possibility.applied.contains_key(id))
+            };
+            possibility.is_hidden |= possibility.tree != *tree && !shown.iter().any(may_be_ahead);
+            Vec::from_iter(Some(possibility).filter(|p| !(p.is_hidden && after_power_cut)))
+        });
     }
 
     /// Takes in the files when no operation may be halfway.
     pub(super) fn inspect(&mut self, tree: &Tree) -> Result<(), String> {
         if self.possibilities.iter().any(|p| p.tree == *tree && !p.is_hidden) {
-            self.glimpse(tree, false);
+            self.revise(|p| vec![Possibility { is_hidden: p.is_hidden || p.tree != *tree, ..p }]);
             return Ok(());
         }
         let differences: Vec<_> =
