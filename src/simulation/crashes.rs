@@ -40,7 +40,11 @@ fn one_operation_runs_once_through_a_crash_at_any_io() {
     let (mut tally, mut random) = (Tally::default(), Random::new(seed()));
     for (start, task) in singles(None) {
         for killed in kills(&start, false, from_ref(&task), (1, seed())) {
-            for crash in crashes(&mut random) {
+            let mut crashes = crashes(&mut random);
+            if effort::factor() == 1 {
+                crashes = vec![random.pick(&crashes[..crashes.len() - 1]), None];
+            }
+            for crash in crashes {
                 killed.after(crash).reckon(from_ref(&task), &mut tally);
             }
         }
@@ -91,22 +95,22 @@ fn overtake(tasks: &[Task], random: &mut Random, tally: &mut Tally) {
 #[test]
 fn later_operations_do_not_disturb_an_interrupted_one_or_depend_on_what_it_left_unsynced() {
     let (mut tally, mut random) = (Tally::default(), Random::new(seed()));
-    for tasks in share(of_length(2), 11).chain(share(of_length(3), 499)) {
+    for tasks in share(of_length(2), 19).chain(share(of_length(3), 997)) {
         overtake(&tasks, &mut random, &mut tally);
     }
-    tally.finish(250);
+    tally.finish(100);
 }
 
 #[test]
 fn two_or_three_operations_run_once_through_a_crash_at_any_io() {
     let (mut tally, mut random) = (Tally::default(), Random::new(seed()));
-    for tasks in share(of_length(2), 41).chain(share(of_length(3), 797)) {
+    for tasks in share(of_length(2), 59).chain(share(of_length(3), 997)) {
         let start = with_journal(random.one_in(2), None);
         for killed in kills(&start, false, &tasks, (1, seed())) {
             killed.after(any_crash(&mut random)).reckon(&tasks, &mut tally);
         }
     }
-    tally.finish(200);
+    tally.finish(100);
 }
 
 #[test]

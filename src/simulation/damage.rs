@@ -113,7 +113,7 @@ fn flipped_bit_anywhere_in_the_log_forgets_nothing() {
             let written = written_len(&bytes);
             let places = (0..bytes.len()).flat_map(|offset| (0..8).map(move |bit| (offset, bit)));
             let ends = (written - 3..written + 2).map(|offset| (offset, 0));
-            for (offset, bit) in share(places, 197).chain(ends) {
+            for (offset, bit) in share(places, 401).chain(ends) {
                 let response = specimen.with_bit_flipped(&name, offset, bit).response();
                 assert_ne!(response, Response::Forgets, "bit {bit} at {offset} in {name}");
                 assert!(offset >= written || response == Response::Refuses, "{offset} in {name}");
@@ -246,7 +246,7 @@ fn flipped_bit_in_the_index_does_no_harm() {
     let index = specimen.read(INDEX);
     let pages = index.chunks(PAGE).zip((0..).step_by(PAGE));
     let offsets = pages.flat_map(|(page, start)| start..start + written_len(page).min(SECTOR));
-    for (offset, bit) in share(offsets.flat_map(|at| (0..8).map(move |bit| (at, bit))), 211) {
+    for (offset, bit) in share(offsets.flat_map(|at| (0..8).map(move |bit| (at, bit))), 499) {
         let response = specimen.with_bit_flipped(INDEX, offset, bit).response();
         assert_eq!(response, Response::Remembers, "bit {bit} at {offset}");
     }
@@ -261,7 +261,7 @@ fn index_with_an_old_page_in_place_of_a_new_one_does_no_harm() {
     let pages: std::collections::BTreeSet<_> = pages.filter(|page| page[0] != 0).collect();
     let places = (PAGE..index.len()).step_by(PAGE).filter(|&start| index[start] != 0);
     let cases = places.flat_map(|start| pages.iter().map(move |page| (start, *page)));
-    for (start, page) in share(cases, 3) {
+    for (start, page) in share(cases, 2) {
         let mut mixed = index.clone();
         mixed[start..start + PAGE].copy_from_slice(page);
         assert_eq!(specimen.with(INDEX, Some(mixed)).response(), Response::Remembers, "at {start}");

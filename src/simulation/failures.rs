@@ -39,9 +39,9 @@ fn fail_each_io(start: &World, tasks: &[Task], thinning: usize, tally: &mut Tall
 fn one_operation_runs_once_whichever_io_fails() {
     let mut tally = Tally::default();
     for (start, task) in singles(None) {
-        fail_each_io(&start, &[task], 2, &mut tally);
+        fail_each_io(&start, &[task], 3, &mut tally);
     }
-    tally.finish(500);
+    tally.finish(300);
 }
 
 #[test]

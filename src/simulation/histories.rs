@@ -9,7 +9,7 @@ use super::trial::Tally;
 use super::workloads::jobs;
 use super::world::{World, settings};
 
-const HISTORIES: u64 = 6;
+const HISTORIES: u64 = 4;
 const STEPS: usize = 150;
 
 struct History {

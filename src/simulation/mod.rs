@@ -1,6 +1,6 @@
 //! The whole journal on a simulated disk: crashes, failing I/O and damage.
 //!
-//! By default each search runs a share of its cases. `SIMULATION_EFFORT=1000` runs them all, and
+//! By default each search runs a share of its cases. `SIMULATION_EFFORT` multiplies the share, and
 //! `SIMULATION_SEED` varies the share and what each power cut keeps.
 
 // The harness. Each module uses only those above it.
