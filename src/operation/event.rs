@@ -16,6 +16,7 @@ use crate::error::Result;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub(crate) op: OperationId,
+    #[serde(serialize_with = "with_six_decimals")]
     pub(crate) at: Timestamp,
     /// The state after these events. A note, which changes nothing, has none.
     ///
@@ -32,6 +33,11 @@ pub(crate) struct Entry {
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) context: Context,
     pub(crate) events: Vec<Event>,
+}
+
+/// Times then sort as text, and a record's length does not depend on the clock.
+fn with_six_decimals<S: serde::Serializer>(at: &Timestamp, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(&format_args!("{at:.6}"))
 }
 
 /// Who was calling. None of it decides which operation a call belongs to.
