@@ -40,19 +40,26 @@ pub(crate) struct Evidence {
     pub(crate) reason: String,
     /// JSON: the result if it applied, and otherwise a command's output.
     pub(crate) result: Option<String>,
+    /// Whether it is unknown only because the disk failed, so that another look may settle it.
+    pub(crate) disk_failed: bool,
 }
 
 impl Evidence {
     pub(crate) fn applied(reason: impl Into<String>) -> Self {
-        Self { finding: Finding::Applied, reason: reason.into(), result: None }
+        Self { finding: Finding::Applied, reason: reason.into(), result: None, disk_failed: false }
     }
 
     pub(crate) fn not_applied(reason: impl Into<String>) -> Self {
-        Self { finding: Finding::NotApplied, reason: reason.into(), result: None }
+        Self {
+            finding: Finding::NotApplied,
+            reason: reason.into(),
+            result: None,
+            disk_failed: false,
+        }
     }
 
     pub(crate) fn unknown(reason: impl Into<String>) -> Self {
-        Self { finding: Finding::Unknown, reason: reason.into(), result: None }
+        Self { finding: Finding::Unknown, reason: reason.into(), result: None, disk_failed: false }
     }
 
     /// A result that cannot be stored changes nothing about whether the effect applied.

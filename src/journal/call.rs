@@ -140,6 +140,7 @@ impl Call {
                     let why = "processes that it started are still running";
                     return Ok(self.wait_for_another(ledger.standing.as_ref(), why));
                 }
+                Progress::DiskFailed => return self.after_unknown(ledger, None),
                 Progress::Unknown { settles_in } => return self.after_unknown(ledger, settles_in),
             }
         }

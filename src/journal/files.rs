@@ -286,6 +286,13 @@ impl Journal {
             match Helpers::none(|helpers| ledger.recover(helpers))? {
                 Progress::Settled => {}
                 Progress::StillRunning => return Ok(None),
+                // Going ahead would destroy the evidence, and could leave a batch torn for good.
+                Progress::DiskFailed => {
+                    let why = ledger.standing().reason().unwrap_or_default();
+                    let message = format!("cannot recover {other}, on the same file: {why}");
+                    let hint = "check the disk, then repeat the call with the same ID";
+                    return Err(Error::new(ErrorKind::Io, message, hint));
+                }
                 Progress::Unknown { .. } => in_doubt.push(ledger),
             }
         }

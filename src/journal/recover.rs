@@ -166,6 +166,8 @@ impl Helpers<'_> {
 pub(super) enum Progress {
     Settled,
     StillRunning,
+    /// Unknown only because the disk failed while its files were being recovered.
+    DiskFailed,
     /// `settles_in` is set if only the settle time stands in the way of `failed`.
     Unknown {
         settles_in: Option<Duration>,
@@ -239,6 +241,7 @@ impl Ledger {
             Conclusion::MayStillAct => {
                 evidence = unknown("there is no telling whether its process is gone")
             }
+            Conclusion::Unknown if evidence.disk_failed => progress = Progress::DiskFailed,
             Conclusion::Unknown => {}
         }
         let says_nothing_new = evidence.finding == Finding::Unknown

@@ -81,7 +81,7 @@ impl<'a> Run<'a> {
         let legs = legs(self.routes);
         match self.forward(&legs) {
             Ok(()) => Evidence::applied(success),
-            Err(Stop::Unsure(why)) => Evidence::unknown(why),
+            Err(Stop::Unsure(why)) => Evidence { disk_failed: true, ..Evidence::unknown(why) },
             Err(Stop::Blocked(why)) => match self.back(&legs) {
                 Ok(()) => Evidence::not_applied(why),
                 Err(Stop::Blocked(why_not) | Stop::Unsure(why_not)) => Evidence::unknown(format!(

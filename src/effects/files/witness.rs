@@ -88,9 +88,14 @@ impl FileWitness {
             Method::Append(append) => append::recover(&root, append, may_finish),
             Method::Routes(routes) => renames::recover(&root, routes, may_finish),
         });
-        let unreadable =
-            |error| format!("the files under {:?} cannot be examined: {error}", self.root);
-        self.with_changes(evidence.unwrap_or_else(|error| Evidence::unknown(unreadable(error)))).0
+        let unreadable = |error: std::io::Error| Evidence {
+            disk_failed: matches!(error.raw_os_error(), Some(libc::EIO | libc::ENOSPC)),
+            ..Evidence::unknown(format!(
+                "the files under {:?} cannot be examined: {error}",
+                self.root
+            ))
+        };
+        self.with_changes(evidence.unwrap_or_else(unreadable)).0
     }
 
     /// `None` unless it is a file effect's.
