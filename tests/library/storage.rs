@@ -182,3 +182,30 @@ fn inspecting_changes_no_byte() {
     drop(inspector);
     assert!(before == snapshot());
 }
+
+#[test]
+fn index_put_back_from_an_old_copy_under_a_live_handle_repeats_nothing() {
+    let world = with_operations(300);
+    let index = world.path().join("index.redb");
+    let (old, later) = (fs::read(&index).unwrap(), || (0..300).map(|n| op(&format!("later-{n}"))));
+    let journal = world.open();
+    assert!(later().all(|operation| is_fresh(&world.run(&journal, operation))));
+    drop(journal);
+
+    let journal = world.open();
+    fs::write(&index, old).unwrap();
+    assert!(later().all(|operation| is_replay(&world.run(&journal, operation))));
+    assert_eq!(world.effects().len(), 600);
+}
+
+#[test]
+fn record_of_an_unknown_kind_is_a_newer_format_and_is_not_passed_over() {
+    let world = with_operations(1);
+    let segment = &segments(&world)[0];
+    let text = fs::read_to_string(segment).unwrap().replace('\0', "");
+    let last: Value = serde_json::from_str(text.lines().last().unwrap()).unwrap();
+    let start = format!(r#"{{"seq":4,"durable":3,"prev":{},"gap":{{}}"#, last["hash"]);
+    let line = format!("{start},\"hash\":\"{:.32}\"}}\n", blake3::hash(start.as_bytes()).to_hex());
+    overwrite(segment, text.len(), line.as_bytes());
+    assert_eq!(Journal::open(world.path()).unwrap_err().kind(), ErrorKind::NewerFormat);
+}

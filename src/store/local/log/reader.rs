@@ -111,6 +111,13 @@ impl Reader {
             return Ok(None);
         }
         let head: Head = segment::parse(line, &segment.path, offset)?;
+        // It could be anything, such as word that earlier records were lost.
+        if head.op.is_none() && head.segment.is_none() && head.next.is_none() {
+            let path = segment.path.display();
+            return Err(Error::newer_format(format_args!(
+                "{path} has an unknown kind of record at offset {offset}"
+            )));
+        }
         let follows = head.seq == self.last.place.seq.next() && head.prev == self.last.hash;
         Ok(follows.then_some((head, len)))
     }

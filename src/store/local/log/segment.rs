@@ -110,6 +110,12 @@ impl Segments {
         let Some(header) = header.filter(|header| header.number == number) else {
             return Err(damage(&path, 0, "this is not the segment's header"));
         };
+        if header.generation != GENERATION {
+            return Err(Error::newer_format(format_args!(
+                "{} is of a log that was rewritten",
+                path.display()
+            )));
+        }
         let len = file.stat().doing("examine", &path)?.len;
         if len != u64::from(header.bytes) {
             let what = format_args!("the file ends here, and should have {} bytes", header.bytes);
