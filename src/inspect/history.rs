@@ -241,7 +241,7 @@ fn permission(
 
 fn decision_in_words(judgement: &Judgement) -> String {
     Decision::deserialize(&judgement.decision)
-        .map(|decision| decision.to_string())
+        .map(|decision| decision.grounds())
         .unwrap_or_default()
 }
 

@@ -156,7 +156,9 @@ impl Admitted {
         self.ledger.standing.as_ref().map_or(0, |standing| standing.attempts) + 1
     }
 
-    pub(super) fn deny<T: DeserializeOwned>(self, reason: &str) -> Result<Outcome<T>> {
+    /// A protection comes before any authority, so an authorization that is not yet on record lapses.
+    pub(super) fn deny<T: DeserializeOwned>(mut self, reason: &str) -> Result<Outcome<T>> {
+        self.pending.retain(|event| !matches!(event, Event::Authorized { .. }));
         let reason = storable(&self.call.request.secrets, reason);
         self.conclude(vec![Event::Denied {
             by: Authority::Protection,

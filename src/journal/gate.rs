@@ -232,9 +232,9 @@ impl Judging {
         let (by, reason) =
             match decision.filter(|decision| decision.permission() == Permission::Deny) {
                 Some(decision) if decision.basis() == Basis::Protection => {
-                    (Authority::Protection, decision.to_string())
+                    (Authority::Protection, decision.grounds())
                 }
-                Some(decision) => (Authority::Policy, decision.to_string()),
+                Some(decision) => (Authority::Policy, decision.grounds()),
                 None => (
                     Authority::Policy,
                     "it needs a person's approval, and the mode is dont_ask".to_owned(),
@@ -286,7 +286,7 @@ impl Judging {
             {
                 _ if call.request.gate.is_question => "a tool is asking".to_owned(),
                 _ if self.consent.denied => "a person has denied this operation before".to_owned(),
-                Some(decision) => decision.to_string(),
+                Some(decision) => decision.grounds(),
                 None => "a person was asked about this operation before".to_owned(),
             };
             let shown = match call.show(parts, reason) {

@@ -155,6 +155,12 @@ impl Decision {
         }
     }
 
+    /// As it displays, for a sentence that has already said what was decided.
+    pub(crate) fn grounds(&self) -> String {
+        let whole = self.to_string();
+        whole[self.decision.to_string().len()..].trim_start_matches([':', ' ']).to_owned()
+    }
+
     /// If so, a person must look at it: no grant lifts a deny.
     pub(crate) fn may_hide_a_deny(&self) -> bool {
         self.may_hide_a_deny

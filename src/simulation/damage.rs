@@ -200,7 +200,7 @@ fn damaged_mark_does_no_harm() {
 }
 
 #[test]
-fn damaged_or_missing_result_is_refused() {
+fn damaged_or_missing_result_is_replayed_as_no_result_and_never_as_another() {
     let mut world = with_journal(true, None);
     let tasks = vec![Task::new(1, Job::Pay { has_reconciler: false, receipt_bytes: 17 << 10 })];
     world.live(false, &tasks);
@@ -212,7 +212,9 @@ fn damaged_or_missing_result_is_refused() {
         specimen.with(blob, Some(cut)),
         specimen.with(blob, None),
     ] {
-        assert_eq!(damaged.response(), Response::Refuses);
+        let caller = Caller::open(damaged.world.machine.start(), damaged.world.settings).unwrap();
+        let answer = caller.call(&damaged.tasks[0], || panic!("it paid again")).unwrap();
+        assert!(matches!(answer, Answer::Done { receipt: None, .. }));
     }
 }
 

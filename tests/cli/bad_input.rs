@@ -129,3 +129,12 @@ fn full_disk_starts_no_effect_that_it_cannot_record() {
     (0..=done).for_each(|n| drop(shell.journal(&line(n)).exits(0)));
     assert_eq!(shell.read("effects").lines().count(), done + 1);
 }
+
+#[test]
+fn path_outside_the_root_is_denied_without_ever_being_authorized() {
+    let shell = Shell::new();
+    shell.journal(r#"call --id a create_dir '{"path": "../x"}'"#).exits(3);
+    let events = shell.journal("inspect a --json").json()["events"].clone();
+    assert_eq!([&events[0]["event"], &events[1]["event"]], ["intent", "denied"]);
+    assert!(!shell.home.join("x").exists());
+}

@@ -87,7 +87,8 @@ fn looser_mode_or_no_policy_does_not_get_round_an_open_question() {
         world.journal().run::<()>(bare, |_| unreachable!()).unwrap().name(),
         "awaiting_approval"
     );
-    assert_eq!(world.story(ID), "intent asked");
+    // The bare call has no preview, so it is a question of its own.
+    assert_eq!(world.story(ID), "intent asked cancelled intent asked");
 }
 
 #[test]
