@@ -5,7 +5,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::attempt::storable;
 use super::ledger::{Ledger, now};
 use super::question::never_asked;
 use super::{Journal, Question};
@@ -131,7 +130,7 @@ impl Answer {
 
     fn event(self) -> Event {
         let said = |verb: &str| match &self.reason {
-            Some(reason) => storable(&Secrets::default(), &format!("a person {verb}: {reason}")),
+            Some(reason) => Secrets::default().reason(&format!("a person {verb}: {reason}")),
             None => format!("a person {verb}"),
         };
         let (by, how) = (Authority::Person, Some(self.how.clone()));

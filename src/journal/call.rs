@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::attempt::Admitted;
+use super::admitted::Admitted;
 use super::gate::Occasion;
 use super::ledger::{Ledger, note, now};
 use super::proposal::Proposal;

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::attempt::{Ending, Running};
 use super::call::{Call, Masking};
 use super::ledger::Ledger;
 use super::proposal::Proposal;
 use super::request::Request;
+use super::running::{Ending, Running};
 use super::{Journal, Operation, Outcome};
 use crate::effects::command::{Checks, Command, CommandOutput, Echoes, Input, Launch};
 use crate::effects::{AbortSignal, Evidence, liveness};

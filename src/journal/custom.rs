@@ -8,9 +8,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::attempt::{Ending, Running};
 use super::call::{Call, Masking};
 use super::proposal::Proposal;
+use super::running::{Ending, Running};
 use super::{Attempt, Custom, EffectError, Journal, Operation, Outcome};
 use crate::effects::Evidence;
 use crate::error::Result;

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::attempt::{Admitted, Ending};
+use super::admitted::Admitted;
 use super::call::{Call, Masking};
 use super::ledger::Ledger;
 use super::proposal::Proposal;
 use super::recover::{Helpers, Progress};
 use super::request::Request;
+use super::running::Ending;
 use super::{Custom, Journal, Operation, Outcome};
 use crate::disk::{Disk, SystemDisk};
 use crate::effects::files::{

@@ -1,23 +1,19 @@
 //! Authorization: between a call that may start an attempt, and the attempt.
 
-use std::time::Instant;
-
 use serde::de::DeserializeOwned;
 
-use super::attempt::{Admitted, storable};
+use super::admitted::Admitted;
 use super::call::{Call, Step};
 use super::ledger::{Ledger, now};
-use super::proposal::Parts;
 use super::question::Shown;
 use super::tidy::Effort;
-use super::{Approver, Journal, Outcome};
+use super::{Approver, Journal};
 use crate::effects::command::Checks;
 use crate::effects::files::{Refusal, StartingPoint};
-use crate::error::{ErrorKind, Result};
-use crate::operation::{Asked, Authority, Consent, Digest, Event, Grounds, Judgement, OperationId};
+use crate::error::Result;
+use crate::operation::{Authority, Consent, Digest, Event, Grounds, Judgement, OperationId};
 use crate::policy::{Basis, Decision, Mode, Permission, Policy};
-use crate::store::Commit;
-use crate::wait::{lock, millis};
+use crate::wait::lock;
 
 /// Who has a say in a call.
 #[derive(Clone, Debug, Default)]
@@ -127,10 +123,11 @@ impl Call {
     }
 }
 
-struct Judging {
-    admitted: Box<Admitted>,
-    occasion: Occasion,
-    consent: Consent,
+/// A call on its way through the gate.
+pub(super) struct Judging {
+    pub(super) admitted: Box<Admitted>,
+    pub(super) occasion: Occasion,
+    pub(super) consent: Consent,
 }
 
 impl Judging {
@@ -240,19 +237,19 @@ impl Judging {
                     "it needs a person's approval, and the mode is dont_ask".to_owned(),
                 ),
             };
-        let reason = storable(&self.admitted.call.request.secrets, &reason);
+        let reason = self.admitted.call.request.secrets.reason(&reason);
         self.admitted.conclude(vec![Event::Denied { by, reason, grounds }]).map(Step::Answer)
     }
 
     /// The call could not be prepared, so there is nothing to judge.
-    fn refuse<T: DeserializeOwned>(mut self, refusal: Refusal) -> Result<Step<T>> {
+    pub(super) fn refuse<T: DeserializeOwned>(mut self, refusal: Refusal) -> Result<Step<T>> {
         let outcome = match (refusal, self.occasion) {
             (Refusal::Journal(error), _) => Err(error),
             (Refusal::Denied(reason), _) => self.admitted.deny(&reason),
             (Refusal::Failed(_), Occasion::Repeat) => self.admitted.ledger.outcome(),
             (Refusal::Failed(reason), Occasion::Begin | Occasion::Continue) => {
                 self.start_over()?;
-                let reason = storable(&self.admitted.call.request.secrets, &reason);
+                let reason = self.admitted.call.request.secrets.reason(&reason);
                 self.admitted.conclude(vec![Event::Invalid { reason }])
             }
         };
@@ -260,7 +257,7 @@ impl Judging {
     }
 
     /// Withdraws a question or an approval that was about something else.
-    fn start_over(&mut self) -> Result<()> {
+    pub(super) fn start_over(&mut self) -> Result<()> {
         if std::mem::replace(&mut self.occasion, Occasion::Begin) == Occasion::Continue {
             let reason = "it would no longer do what the person was shown".to_owned();
             self.admitted.pending =
@@ -274,50 +271,7 @@ impl Judging {
         if is_approved { self.start_over() } else { Ok(()) }
     }
 
-    fn ask<T: DeserializeOwned>(
-        mut self,
-        parts: &Parts,
-        binding: Digest,
-        decision: Option<&Decision>,
-    ) -> Result<Step<T>> {
-        if !(self.occasion == Occasion::Continue && self.consent.is_about(binding)) {
-            let call = &self.admitted.call;
-            let reason = match decision.filter(|decision| decision.permission() == Permission::Ask)
-            {
-                _ if call.request.gate.is_question => "a tool is asking".to_owned(),
-                _ if self.consent.denied => "a person has denied this operation before".to_owned(),
-                Some(decision) => decision.grounds(),
-                None => "a person was asked about this operation before".to_owned(),
-            };
-            let shown = match call.show(parts, reason) {
-                Ok(shown) => call.journal.store().put(&call.request.id, &shown)?,
-                Err(refusal) => return self.refuse(refusal),
-            };
-            let lifetime = call
-                .request
-                .gate
-                .policy
-                .as_ref()
-                .map_or_else(|| Policy::new().approval_lifetime(), Policy::approval_lifetime);
-            let (number, journal) = (self.consent.questions + 1, call.journal.store().journal_id());
-            let covered = format!(
-                "{journal} {} {number} {} {binding}",
-                call.request.id,
-                call.fingerprint.as_str()
-            );
-            let token = format!("{:.12}", Digest::of(covered.as_bytes()));
-            let judgement = self.grounds(decision)?.judgement;
-            self.start_over()?;
-            let asked = Asked { token, binding, shown, lifetime_ms: millis(lifetime), judgement };
-            self.admitted.record(vec![Event::Asked(asked)], Commit::Durable)?;
-        }
-        let Admitted { ledger, call, .. } = *self.admitted;
-        let outcome = ledger.outcome()?;
-        drop(ledger); // A person takes their time, and may answer from another process meanwhile.
-        call.await_answer(outcome)
-    }
-
-    fn grounds(&self, decision: Option<&Decision>) -> Result<Grounds> {
+    pub(super) fn grounds(&self, decision: Option<&Decision>) -> Result<Grounds> {
         let Call { journal, request, .. } = &*self.admitted.call;
         let Some((policy, decision)) = request.gate.policy.as_ref().zip(decision) else {
             return Ok(Grounds::default());
@@ -325,30 +279,6 @@ impl Judging {
         let decision = serde_json::to_value(decision).expect("a decision is JSON");
         let settings = journal.store_settings(policy, &request.id)?;
         Ok(Grounds { judgement: Some(Judgement { decision, settings }), ..Grounds::default() })
-    }
-}
-
-impl Call {
-    fn await_answer<T>(mut self: Box<Self>, outcome: Outcome<T>) -> Result<Step<T>> {
-        let Some(question) = outcome.report().question() else { return Ok(Step::Answer(outcome)) };
-        let is_new =
-            self.awaiting.replace(question.token().to_owned()).as_deref() != Some(question.token());
-        let approver = self.request.gate.approver.as_ref().filter(|_| is_new);
-        let Some(answer) = approver.and_then(|approver| approver.ask(question)) else {
-            let is_withdrawn = self.request.abort.is_aborted();
-            return Ok(if is_withdrawn {
-                Step::Wait(self, Instant::now())
-            } else {
-                self.wait_or(outcome)
-            });
-        };
-        match self.journal.answer(question.id(), answer.token(question.token())) {
-            // Somebody else has answered first, and the record shows what they said.
-            Err(error) if matches!(error.kind(), ErrorKind::WrongState | ErrorKind::InProgress) => {
-            }
-            other => other?,
-        }
-        Ok(Step::Wait(self, Instant::now()))
     }
 }
 

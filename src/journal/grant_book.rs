@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::attempt::Admitted;
+use super::admitted::Admitted;
 use super::call::Call;
 use super::ledger::now;
 use super::proposal::Parts;

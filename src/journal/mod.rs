@@ -1,6 +1,8 @@
 //! The public handle: running, recovering and resolving operations.
 
+mod admitted;
 mod answer;
+mod asking;
 mod attempt;
 mod call;
 mod commands;
@@ -20,6 +22,7 @@ mod recover;
 mod request;
 mod resolve;
 mod resume;
+mod running;
 mod tidy;
 #[cfg(feature = "tokio")]
 mod tokio;

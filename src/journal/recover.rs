@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::attempt::storable;
 use super::ledger::{Ledger, now};
 use super::tidy::Effort;
 use super::{Inquiry, Journal, Reconciler};
@@ -245,7 +244,7 @@ impl Ledger {
             Conclusion::Unknown => {}
         }
         let says_nothing_new = evidence.finding == Finding::Unknown
-            && known == Some(&storable(helpers.secrets, &evidence.reason))
+            && known == Some(&helpers.secrets.reason(&evidence.reason))
             && (gone_at.is_some() || !gone);
         evidence.result.take_if(|_| !may_write);
         let event = (!says_nothing_new)

@@ -1,7 +1,6 @@
 //! A person's word on an operation that nothing else can settle.
 
 use super::Journal;
-use super::attempt::storable;
 use super::ledger::Ledger;
 use super::recover::Helpers;
 use crate::effects::liveness;
@@ -103,7 +102,7 @@ impl Journal {
                 Helpers::none(|helpers| ledger.recover(helpers))?;
             }
         }
-        let reason = storable(&Secrets::default(), &reason);
+        let reason = Secrets::default().reason(&reason);
         let event = match (ledger.standing().state(), state) {
             (State::Failed, State::Done) if !force => {
                 let hint = "if it did take effect, add `--force`, so that it is not run again";

@@ -9,9 +9,9 @@ use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use super::attempt::Running;
 use super::call::Step;
 use super::custom::report_if_unheard;
+use super::running::Running;
 use super::{
     Answer, Approver, Attempt, EffectError, Inquiry, Journal, Operation, Outcome, Question,
     Reconciler, Recovered, Shared, Verdict,

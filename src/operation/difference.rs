@@ -70,6 +70,7 @@ pub(crate) fn differences(
         // The call on record declared a secret here, and this one did not.
         (Some(Value::String(then)), Some(_)) if holds_mask(then) => {}
         _ => {
+            let cut = |text: &str| shortened(text, MAX_SHOWN_CHARS);
             let field = if path.is_empty() { "arguments".to_owned() } else { cut(path) };
             let [then, now] =
                 [then, now].map(|value| value.map_or("absent".to_owned(), |v| cut(&v.to_string())));
@@ -78,8 +79,9 @@ pub(crate) fn differences(
     }
 }
 
-fn cut(text: &str) -> String {
-    match text.char_indices().nth(MAX_SHOWN_CHARS) {
+/// At most `most` characters, and `…` if there were more.
+pub(super) fn shortened(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
     }

@@ -2,111 +2,22 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
-use regex::bytes::{Regex, RegexBuilder};
 use serde_json::Value;
+
+use super::difference::shortened;
+use super::secret_shapes::{is_secret_name, secret_start, spans_by_shape};
 
 const MASK: &str = "[masked]";
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
+const MAX_REASON_CHARS: usize = 2000;
+
 /// A shorter value is hidden where it is named, but not hunted for in other text, where it
 /// would match by chance.
 const SHORTEST_HUNTED: usize = 4;
-
-/// A name that ends in one of these, case and punctuation aside, holds a secret.
-const SECRET_ENDINGS: &[&str] = &[
-    "password",
-    "passwd",
-    "passphrase",
-    "secret",
-    "token",
-    "apikey",
-    "accesskey",
-    "secretkey",
-    "privatekey",
-    "authorization",
-    "credential",
-    "credentials",
-    "cookie",
-    "cardnumber",
-    "cvv",
-    "cvc",
-];
-
-/// Text that is a secret by its look. Where a shape has groups, only the one that matched is masked.
-struct Shape {
-    /// Lower-case pieces, one of which every match contains. Compiling a pattern costs more than
-    /// a whole operation, so it is put off until some text could match.
-    cues: &'static [&'static str],
-    pattern: LazyLock<Regex>,
-}
-
-macro_rules! shape {
-    ($cues:expr, $($pattern:expr),+) => {
-        Shape { cues: $cues, pattern: LazyLock::new(|| compile(concat!($($pattern),+))) }
-    };
-}
-
-static SHAPES: [Shape; 5] = [
-    // Tokens of well-known providers, and JSON Web Tokens.
-    shape!(
-        &[
-            "sk-",
-            "k_live_",
-            "k_test_",
-            "whsec_",
-            "ghp_",
-            "gho_",
-            "ghu_",
-            "ghs_",
-            "ghr_",
-            "github_pat_",
-            "glpat-",
-            "xox",
-            "akia",
-            "asia",
-            "aiza",
-            "npm_",
-            "hf_",
-            "pypi-",
-            "eyj",
-        ],
-        r"\b(?:sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{8,}|whsec_\w{16,}|gh[pousr]_\w{20,}",
-        r"|github_pat_\w{20,}|glpat-[\w-]{20,}|xox[a-z]-[\w-]{10,}|A[KS]IA[0-9A-Z]{16}\b",
-        r"|AIza[\w-]{30,}|(?:npm|hf)_[0-9A-Za-z]{30,}|pypi-[\w-]{40,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
-    ),
-    shape!(
-        &["private key"],
-        r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----",
-        r"((?:(?:\s|\\[nr])+(?:[0-9A-Za-z+/=]{16,}|(?:Proc-Type|DEK-Info): [\w,-]+))+",
-        r"(?:(?:\s|\\[nr])+[0-9A-Za-z+/]*=+)?)"
-    ),
-    // The password in a URL, or in curl's `-u user:password`.
-    shape!(
-        &["://", "-u", "--user"],
-        r#"://[^\s/:@"']*:([^\s/"']+)@|(?:^|\s)(?:-u ?|--user[ =])["']?[^\s:"']+:([^\s"']+)"#
-    ),
-    // HTTP credentials.
-    shape!(
-        &["bearer ", "authorization", "cookie"],
-        r#"(?i)authorization["']?\s*[:=]\s*["']?(?:(?:bearer|basic|token) +)?([^\s"']+)"#,
-        r#"|\bbearer +([\w.~+/=-]{12,})|\bcookie: *([^\r\n"']+)"#
-    ),
-    // `NAME=value`, `"name": "value"`, `?name=value` and `--name value`.
-    shape!(
-        &["pass", "secret", "token", "key", "credential"],
-        r"(?i)(?:(?:pass(?:word|wd|phrase)|_pass|secret|token|credentials?|(?:api|access|secret|private)[_-]?key)",
-        r#"\\?["']?[ \t]*[:=][ \t]*|[?&]key=|--[\w-]*(?:password|passphrase|secret|token|api-?key) +)"#,
-        r#"(?:\\?"([^"\\\r\n]+)|'([^'\r\n]+)|([^\s"'&;,\\]+))"#
-    ),
-];
-
-fn compile(pattern: &str) -> Regex {
-    RegexBuilder::new(pattern).unicode(false).build().expect("the patterns are tested")
-}
 
 /// The secrets of one call: the fields declared as such, and the values masked so far.
 #[derive(Clone, Default)]
@@ -143,6 +54,11 @@ impl Secrets {
 
     pub(crate) fn mask_text(&self, text: &str) -> String {
         String::from_utf8_lossy(&self.mask_bytes(text.as_bytes())).into_owned()
+    }
+
+    /// A reason as it is stored: masked before it is cut, so that no secret is halved and missed.
+    pub(crate) fn reason(&self, text: &str) -> String {
+        shortened(&self.mask_text(text), MAX_REASON_CHARS)
     }
 
     pub(crate) fn mask_bytes<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
@@ -256,49 +172,6 @@ pub(crate) fn mask_text(text: &str) -> String {
 /// Whether masking has been at this text.
 pub(crate) fn holds_mask(text: &str) -> bool {
     text.contains(MASK)
-}
-
-/// Where a secret starts that runs to the end of one item of a command line, or of a pair such as
-/// an HTTP header.
-fn secret_start(before: Option<&str>, item: &str, is_pair: bool) -> Option<usize> {
-    let before = before.unwrap_or_default();
-    let is_value = before.starts_with('-') && !before.contains('=') && !item.starts_with('-');
-    let is_login = matches!(before, "-u" | "--user") && item.contains(':');
-    if is_login || ((is_value || is_pair) && is_secret_name(before)) {
-        return Some(0);
-    }
-    // After `-c` comes a whole shell line, of which an assignment is only the start.
-    let is_line = before.starts_with('-') && !before.starts_with("--") && before.ends_with('c');
-    let is_word = |name: &str| !name.contains(|c: char| c.is_whitespace() || c == '/');
-    let (name, _) = item.split_once('=').filter(|(name, _)| !is_line && is_word(name))?;
-    is_secret_name(name).then_some(name.len() + 1)
-}
-
-fn is_secret_name(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    let letters: String = name.chars().filter(char::is_ascii_alphanumeric).collect();
-    name.ends_with("_pass") || SECRET_ENDINGS.iter().any(|ending| letters.ends_with(ending))
-}
-
-fn spans_by_shape(bytes: &[u8]) -> Vec<(usize, usize)> {
-    let lower = String::from_utf8_lossy(bytes).to_ascii_lowercase();
-    let shapes = SHAPES.iter().filter(|shape| shape.cues.iter().any(|cue| lower.contains(cue)));
-    let matches = shapes.flat_map(|shape| shape.pattern.captures_iter(bytes));
-    let secrets = matches.filter_map(|groups| groups.iter().flatten().last());
-    let spans = secrets
-        .map(|secret| (secret.start(), secret.start() + before_shell_code(secret.as_bytes())));
-    spans.filter(|(start, end)| start < end).collect()
-}
-
-/// How much of a value is literal text. `$TOKEN` only refers to a secret, and `$(…)` runs something
-/// that a reader must get to see.
-fn before_shell_code(value: &[u8]) -> usize {
-    let is_name = |name: &[u8]| name.iter().all(|b| matches!(b, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
-    if value.strip_prefix(b"$").is_some_and(|rest| rest.starts_with(b"{") || is_name(rest)) {
-        return 0;
-    }
-    let code = [memchr::memchr(b'`', value), memchr::memmem::find(value, b"$(")];
-    code.into_iter().flatten().min().unwrap_or(value.len())
 }
 
 #[cfg(test)]

@@ -11,6 +11,8 @@ mod id;
 pub(crate) mod json;
 mod machine;
 mod mask;
+mod secret_shapes;
+mod standing;
 mod verdict;
 
 pub(crate) use admission::{Admission, Repeat, admit};
@@ -24,7 +26,8 @@ pub(crate) use event::{
     Witness,
 };
 pub(crate) use id::{OperationId, check_name};
-pub use machine::State;
-pub(crate) use machine::{Doubt, Phase, Standing, apply, replay};
+pub(crate) use machine::{apply, replay};
 pub(crate) use mask::{Secrets, holds_mask, mask_json, mask_text};
+pub use standing::State;
+pub(crate) use standing::{Doubt, Phase, Standing};
 pub(crate) use verdict::{Conclusion, Finding, Liveness, conclude};

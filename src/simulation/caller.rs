@@ -9,7 +9,7 @@ use crate::store::local::Settings;
 use crate::{FileEffect, Journal, OpenOptions, Operation, Outcome, Reconciler, Result, Verdict};
 
 pub(super) const JOURNAL: &str = "/state/agent/journal";
-pub(super) const ROOT: &str = "/work";
+pub(super) const ROOT: &str = "/files";
 
 pub(super) struct Caller {
     pub(super) process: Process,

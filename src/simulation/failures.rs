@@ -62,7 +62,7 @@ fn failure_while_a_later_operation_recovers_a_batch_does_not_leave_it_torn() {
     let jobs = [vec![Step::Write("a"), Step::Delete("b")], vec![Step::Write("a")]];
     let tasks = [0, 1].map(|number| Task::new(number, Job::Files(jobs[number].clone())));
     let start = with_journal(true, None);
-    let is_halfway = |world: &World| world.machine.read("/work/b").is_none();
+    let is_halfway = |world: &World| world.machine.read("/files/b").is_none();
     let mut killed = start.at_each_io(Fault::Kill, (1, 0), |world| world.live(false, &tasks[..1]));
     let halfway = killed.find(is_halfway).expect("the batch deletes the file");
     let overtake = |world: &mut World| world.live(false, &tasks[1..]);

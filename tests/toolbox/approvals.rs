@@ -325,3 +325,18 @@ fn unused_approval_can_be_turned_into_a_denial() {
     assert_eq!(outcome(&world.toolbox("mode = 'bypass'"), transfer(100)), "denied");
     assert_eq!(world.read("transfers"), "");
 }
+
+#[test]
+fn caller_whose_question_is_replaced_stops_waiting_and_does_not_ask_again() {
+    let world = World::new();
+    let (asked, was_asked) = std::sync::mpsc::channel();
+    let toolbox = world.toolbox("").approver(Approver::new(move |_| asked.send(()).ok().and(None)));
+    std::thread::scope(|scope| {
+        let first =
+            scope.spawn(|| outcome(&toolbox, transfer(1).user("ann").wait(Duration::from_secs(5))));
+        was_asked.recv().unwrap();
+        assert_eq!(outcome(&toolbox, transfer(1).user("bob")), "awaiting_approval");
+        assert_eq!(first.join().unwrap(), "awaiting_approval");
+    });
+    assert_eq!(world.journal().question(ID).unwrap().user(), Some("bob"));
+}

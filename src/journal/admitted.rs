@@ -1,0 +1,138 @@
+//! A call that holds its operation's lock, and may start an attempt.
+
+use serde::de::DeserializeOwned;
+use uuid::Uuid;
+
+use super::call::Call;
+use super::gate::Bounds;
+use super::ledger::Ledger;
+use super::running::Running;
+use super::{Attempt, Outcome};
+use crate::error::{Error, Result, with_causes};
+use crate::operation::{
+    Authority, Claim, Event, Execution, Grounds, Judgement, Payload, Source, State, Witness,
+};
+use crate::store::Commit;
+
+#[must_use]
+pub(super) struct Admitted {
+    pub(super) ledger: Ledger,
+    pub(super) call: Box<Call>,
+    /// The intent and its authorization, waiting to share a record with what follows.
+    pub(super) pending: Vec<Event>,
+    /// What the authorization holds for, if anything judged the call.
+    pub(super) bounds: Option<Bounds>,
+    /// What the policy says now of a call that was approved earlier.
+    pub(super) judgement: Option<Judgement>,
+    is_repeat: bool,
+}
+
+impl Admitted {
+    pub(super) fn new(call: Box<Call>, mut ledger: Ledger, is_repeat: bool) -> Box<Self> {
+        ledger.context = call.request.context.clone();
+        Box::new(Self {
+            ledger,
+            call,
+            pending: Vec::new(),
+            bounds: None,
+            judgement: None,
+            is_repeat,
+        })
+    }
+
+    pub(super) fn next_attempt(&self) -> u32 {
+        self.ledger.standing.as_ref().map_or(0, |standing| standing.attempts) + 1
+    }
+
+    /// A protection comes before any authority, so an authorization that is not yet on record lapses.
+    pub(super) fn deny<T: DeserializeOwned>(mut self, reason: &str) -> Result<Outcome<T>> {
+        self.pending.retain(|event| !matches!(event, Event::Authorized { .. }));
+        let reason = self.call.request.secrets.reason(reason);
+        self.conclude(vec![Event::Denied {
+            by: Authority::Protection,
+            reason,
+            grounds: Grounds::default(),
+        }])
+    }
+
+    pub(super) fn cancel<T: DeserializeOwned>(self) -> Result<Outcome<T>> {
+        // Withdrawing a repeat does not erase the doubt about the attempt before it.
+        if self.is_repeat {
+            return self.ledger.outcome();
+        }
+        self.conclude(vec![Event::Cancelled { reason: "the caller withdrew it".into(), how: None }])
+    }
+
+    /// The journal failed before the effect began. Takes away any stages, if it still can.
+    pub(super) fn give_up(self, error: Error) -> Error {
+        if self.ledger.standing.as_ref().is_some_and(|standing| {
+            standing.state() == State::Authorized && standing.stages.is_some()
+        }) {
+            let _ = self
+                .conclude::<()>(vec![Event::Cancelled { reason: with_causes(&error), how: None }]);
+        }
+        error
+    }
+
+    /// Records an attempt that failed in preparing, before it could change anything.
+    pub(super) fn fail<T: DeserializeOwned>(self, reason: &str) -> Result<Outcome<T>> {
+        let reason = self.call.request.secrets.reason(reason);
+        let failed = Event::Failed { by: Source::Effect, reason, output: None };
+        let events = vec![Event::Executing(self.execution(None)), failed];
+        self.conclude(events)
+    }
+
+    /// Names temporary files. It needs no sync: if a power cut loses it, the retry names them again.
+    pub(super) fn stage(&mut self, stages: Payload, claims: Vec<Claim>) -> Result<()> {
+        self.record(vec![Event::Staging { stages, claims }], Commit::Written)
+    }
+
+    /// Makes `executing` durable, unless the call has been withdrawn.
+    pub(super) fn start<T: DeserializeOwned>(
+        mut self,
+        witness: Option<Witness>,
+    ) -> Result<std::result::Result<Running, Outcome<T>>> {
+        let abort = self.call.request.abort.clone();
+        if abort.is_aborted() {
+            return self.cancel().map(Err);
+        }
+        let execution = self.execution(witness);
+        let (number, attempt_id) = (execution.attempt, execution.attempt_id);
+        if let Err(error) = self.record(vec![Event::Executing(execution)], Commit::Durable) {
+            return Err(self.give_up(error));
+        }
+
+        let Self { ledger, call, .. } = self;
+        let (id, idempotency_key) =
+            (ledger.id.as_str().to_owned(), call.fingerprint.idempotency_key(&ledger.id));
+        let attempt = Attempt { id, number, idempotency_key, abort };
+        Ok(Ok(Running { ledger, attempt, attempt_id, secrets: call.request.secrets }))
+    }
+
+    /// Ends the call without an effect.
+    pub(super) fn conclude<T: DeserializeOwned>(
+        mut self,
+        events: Vec<Event>,
+    ) -> Result<Outcome<T>> {
+        self.record(events, Commit::Outcome)?;
+        self.ledger.tidy_if_possible();
+        self.ledger.outcome()
+    }
+
+    pub(super) fn record(&mut self, events: Vec<Event>, how: Commit) -> Result<()> {
+        self.ledger.record([std::mem::take(&mut self.pending), events].concat(), how)
+    }
+
+    fn execution(&self, witness: Option<Witness>) -> Execution {
+        Execution {
+            attempt: self.next_attempt(),
+            attempt_id: Uuid::now_v7(),
+            host: self.ledger.journal.0.host.clone(),
+            pid: std::process::id(),
+            locks: self.ledger.store().lock_set().to_owned(),
+            repeat: self.is_repeat,
+            judgement: self.judgement.clone(),
+            witness,
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! An attempt under way, up to its recorded outcome.
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use uuid::Uuid;
+
+use super::ledger::{Ledger, note};
+use super::{Attempt, Outcome};
+use crate::effects::Evidence;
+use crate::error::{Error, ErrorKind, Result, with_causes};
+use crate::operation::{Event, Finding, Phase, Secrets, Source, State};
+use crate::store::Commit;
+use crate::wait::Patience;
+
+/// How long an outcome waits for a stopped process to let go of the log. Giving up loses it.
+const OUTCOME_LIMIT: Duration = Duration::from_secs(60 * 60);
+
+/// The largest result that may use the room held back for outcomes.
+const MAX_RESERVED_RESULT_BYTES: usize = 512;
+
+/// Exists only once `executing` is durable, and holds the lock until the outcome is.
+#[must_use]
+pub(super) struct Running {
+    pub(super) ledger: Ledger,
+    pub(super) attempt: Attempt,
+    pub(super) attempt_id: Uuid,
+    pub(super) secrets: Secrets,
+}
+
+/// How an attempt ended, by its own account.
+pub(super) struct Ending<T> {
+    pub(super) evidence: Evidence,
+    /// The result, for the caller who is still waiting. It is theirs even if it cannot be stored.
+    pub(super) value: Option<T>,
+    /// Whether the attempt has nothing left running.
+    pub(super) gone: bool,
+    /// Whether it is known to have left no temporary file.
+    pub(super) clean: bool,
+}
+
+impl<T> Ending<T> {
+    pub(super) fn new(evidence: Evidence, value: Option<T>) -> Self {
+        Self { evidence, value, gone: true, clean: false }
+    }
+}
+
+impl Running {
+    /// Makes the outcome durable, and then gives up the lock.
+    pub(super) fn finish<T: DeserializeOwned>(
+        mut self,
+        mut ending: Ending<T>,
+    ) -> Result<Outcome<T>> {
+        let result = ending.evidence.result.clone().filter(|text| Outcome::<T>::would_quote(text));
+        self.record(&mut ending).map_err(Error::after_effect)?;
+        self.ledger.tidy_if_possible();
+        let (ledger, standing) = (&self.ledger, self.ledger.standing());
+        match (ending.value, standing.state()) {
+            (Some(value), State::Done) => {
+                Ok(Outcome::fresh(&ledger.id, standing, value, result.as_deref())
+                    .masked(&self.secrets))
+            }
+            _ => ledger.outcome().map_err(Error::after_effect),
+        }
+    }
+
+    fn record<T>(&mut self, Ending { evidence, gone, clean, .. }: &mut Ending<T>) -> Result<()> {
+        let patience = Patience::new(OUTCOME_LIMIT);
+        loop {
+            let is_small =
+                evidence.result.as_ref().is_none_or(|text| text.len() <= MAX_RESERVED_RESULT_BYTES);
+            let mut events =
+                vec![self.ledger.verdict(evidence, Source::Effect, *gone, &self.secrets)];
+            events.extend(clean.then(|| Event::Cleaned { left: Vec::new() }));
+            let Err(error) = self
+                .ledger
+                .record(events, if is_small { Commit::Outcome } else { Commit::Durable })
+            else {
+                return Ok(());
+            };
+            match error.kind() {
+                ErrorKind::DiskFull if !is_small => evidence.lose_result(&"the disk was full"),
+                ErrorKind::Busy if patience.pause() => {
+                    tracing::warn!(%error, "an outcome is waiting to be recorded")
+                }
+                ErrorKind::InProgress => {
+                    self.ledger.reload()?;
+                    let standing = self.ledger.standing();
+                    if standing.doubt().is_none() || standing.attempts != self.attempt.number {
+                        return self.record_too_late(evidence.finding);
+                    }
+                }
+                _ => return Err(error),
+            }
+        }
+    }
+
+    /// Others have settled this attempt. If they agree with it, nothing is wrong.
+    fn record_too_late(&self, finding: Finding) -> Result<()> {
+        let outcome = match finding {
+            Finding::Applied => State::Done,
+            Finding::NotApplied => State::Failed,
+            Finding::Unknown => State::Unknown,
+        };
+        let (ledger, attempt) = (&self.ledger, self.attempt.number);
+        note(&ledger.journal, &ledger.id, &ledger.context, Event::Late { attempt, outcome })?;
+        match (&ledger.standing().phase, finding) {
+            (Phase::Done { .. }, _) | (Phase::Failed { .. }, Finding::NotApplied) => Ok(()),
+            _ => Err(Error::new(
+                ErrorKind::WrongState,
+                format!(
+                    "{} was settled by force while attempt {attempt} ran, which ended {outcome}",
+                    ledger.id
+                ),
+                "`journal inspect` shows both; check whether the effect happened more than once",
+            )),
+        }
+    }
+}
+
+impl Ledger {
+    /// The event that records `evidence`.
+    pub(super) fn verdict(
+        &self,
+        evidence: &mut Evidence,
+        by: Source,
+        gone: bool,
+        secrets: &Secrets,
+    ) -> Event {
+        let stored =
+            evidence.result.as_ref().map(|text| self.store().put_json(&self.id, text)).transpose();
+        let result = stored.unwrap_or_else(|error| {
+            evidence.lose_result(&with_causes(&error));
+            None
+        });
+        let reason = secrets.reason(&evidence.reason);
+        match evidence.finding {
+            Finding::Applied => {
+                Event::Done { by, result, reason: Some(reason).filter(|r| !r.is_empty()) }
+            }
+            Finding::NotApplied => Event::Failed { by, reason, output: result },
+            Finding::Unknown => Event::Unknown { by, reason, output: result, gone },
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! What the events so far say about one operation.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Asked, Claim, Consent, Execution, Intent, Payload, ProcessGroup, Source, Witness};
+
+/// Where an operation stands.
+///
+/// ```text
+/// intent ─► authorized ─► executing ─► done
+///   │           │           ▲ ├──────► failed
+///   ├─► denied  │           │ └──────► unknown ─► done | failed
+///   ├─► invalid │           └─────────────┘
+///   └───────────┴─► cancelled
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum State {
+    /// Proposed, and not yet judged.
+    Intent,
+    /// Allowed, and not yet started.
+    Authorized,
+    /// An attempt has started, and no outcome is on record.
+    Executing,
+    /// The effect applied.
+    Done,
+    /// Every attempt is known not to have applied.
+    Failed,
+    /// An attempt may have applied. Only evidence or a person can settle it.
+    Unknown,
+    /// Refused.
+    Denied,
+    /// The tool or its arguments made no sense.
+    Invalid,
+    /// Withdrawn before the effect began.
+    Cancelled,
+}
+
+impl State {
+    /// The name that the log and the command line use, such as `"executing"`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Intent => "intent",
+            Self::Authorized => "authorized",
+            Self::Executing => "executing",
+            Self::Done => "done",
+            Self::Failed => "failed",
+            Self::Unknown => "unknown",
+            Self::Denied => "denied",
+            Self::Invalid => "invalid",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// All that the events so far say about one operation.
+#[derive(Clone, Debug)]
+pub(crate) struct Standing {
+    pub(crate) intent: Intent,
+    /// Counts from 1, and goes up with each new fingerprint.
+    pub(crate) revision: u32,
+    pub(crate) attempts: u32,
+    /// When this revision's idempotency key was first used.
+    pub(crate) first_attempt_at: Option<Timestamp>,
+    pub(crate) phase: Phase,
+    pub(crate) stages: Option<Stages>,
+    pub(crate) consent: Consent,
+}
+
+/// A [`State`] with the data that belongs to it.
+#[derive(Clone, Debug)]
+pub(crate) enum Phase {
+    Intent,
+    Authorized,
+    Executing(Doubt),
+    Unknown { doubt: Doubt, reason: String, gone_at: Option<Timestamp> },
+    Done { by: Source, result: Option<Payload>, reason: Option<String>, witness: Option<Witness> },
+    Failed { reason: String, output: Option<Payload> },
+    Denied { reason: String },
+    Invalid { reason: String },
+    Cancelled { reason: String },
+}
+
+/// The attempts that may have applied. There are earlier ones only after a declared-safe repeat.
+#[derive(Clone, Debug)]
+pub(crate) struct Doubt {
+    pub(crate) earlier: Vec<AttemptInDoubt>,
+    pub(crate) latest: Box<AttemptInDoubt>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct AttemptInDoubt {
+    pub(crate) execution: Execution,
+    pub(crate) group: Option<ProcessGroup>,
+    /// What a command printed, and how it ended.
+    pub(crate) output: Option<Payload>,
+    pub(crate) superseded: bool,
+}
+
+/// Temporary files that may still exist.
+#[derive(Clone, Debug)]
+pub(crate) struct Stages {
+    pub(crate) names: Payload,
+    pub(super) claims: Vec<Claim>,
+    /// Absent until the attempt starts. From then on a temporary name can hold a user's file.
+    pub(crate) witness: Option<Payload>,
+}
+
+impl Standing {
+    pub(crate) fn state(&self) -> State {
+        match self.phase {
+            Phase::Intent => State::Intent,
+            Phase::Authorized => State::Authorized,
+            Phase::Executing(_) => State::Executing,
+            Phase::Unknown { .. } => State::Unknown,
+            Phase::Done { .. } => State::Done,
+            Phase::Failed { .. } => State::Failed,
+            Phase::Denied { .. } => State::Denied,
+            Phase::Invalid { .. } => State::Invalid,
+            Phase::Cancelled { .. } => State::Cancelled,
+        }
+    }
+
+    pub(crate) fn doubt(&self) -> Option<&Doubt> {
+        match &self.phase {
+            Phase::Executing(doubt) | Phase::Unknown { doubt, .. } => Some(doubt),
+            _ => None,
+        }
+    }
+
+    /// Why the operation is in its state, where the record gives a reason.
+    pub(crate) fn reason(&self) -> Option<&str> {
+        match &self.phase {
+            Phase::Intent | Phase::Authorized | Phase::Executing(_) => None,
+            Phase::Done { reason, .. } => reason.as_deref(),
+            Phase::Unknown { reason, .. }
+            | Phase::Failed { reason, .. }
+            | Phase::Denied { reason }
+            | Phase::Invalid { reason }
+            | Phase::Cancelled { reason } => Some(reason),
+        }
+    }
+
+    /// Whether it is waiting for a person's answer, or has their approval and has not run yet.
+    pub(crate) fn is_with_a_person(&self, now: Timestamp) -> bool {
+        self.consent.is_current(now)
+            && match self.phase {
+                Phase::Intent => true,
+                Phase::Authorized => self.consent.approved_at.is_some(),
+                _ => false,
+            }
+    }
+
+    pub(crate) fn open_question(&self, now: Timestamp) -> Option<&Asked> {
+        let is_open = matches!(self.phase, Phase::Intent) && self.consent.is_current(now);
+        self.consent.question.as_ref().filter(|_| is_open).map(|(asked, _)| asked)
+    }
+
+    /// Whether recovery has anything left to do.
+    pub(crate) fn is_open(&self) -> bool {
+        let unsettled = matches!(self.phase, Phase::Intent | Phase::Authorized);
+        unsettled || self.doubt().is_some() || self.stages.is_some()
+    }
+
+    pub(crate) fn claims(&self) -> &[Claim] {
+        let superseded = self.doubt().is_some_and(|doubt| doubt.latest.superseded);
+        self.stages.as_ref().filter(|_| !superseded).map_or(&[], |stages| &stages.claims)
+    }
+}
+
+impl Doubt {
+    pub(super) fn new(earlier: Vec<AttemptInDoubt>, execution: &Execution) -> Self {
+        let execution = execution.clone();
+        let latest = AttemptInDoubt { execution, group: None, output: None, superseded: false };
+        Self { earlier, latest: Box::new(latest) }
+    }
+
+    pub(crate) fn attempts(&self) -> impl Iterator<Item = &AttemptInDoubt> {
+        self.earlier.iter().chain([&*self.latest])
+    }
+}
