@@ -41,12 +41,16 @@
 //! The library never prints. It sends [`tracing`] events: `info` for each change of state, replay
 //! and conflict, with the fields `id`, `tool` and `attempts`, and `warn` for what a person should
 //! know of, such as a torn record or a rebuilt index. They hold no arguments and no results.
+//! Long work sends `trace` events to the target `action_journal::progress`, with the fields `what`,
+//! `done` and `total`.
 
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]
 compile_error!("action-journal runs on Linux and macOS");
 
 // Each module uses only those above it.
 mod error;
+
+mod progress;
 
 mod wait;
 

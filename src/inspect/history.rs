@@ -56,9 +56,10 @@ impl Inspector {
         let id = OperationId::new(id.as_ref())?;
         let (entries, mut damage) = match self.store.load(&id, Detail::WithNotes) {
             Ok((entries, _)) => (entries, None),
-            Err(error) if error.kind() == ErrorKind::Damaged => {
-                (self.store.scan().flatten().filter(|entry| entry.op == id).collect(), Some(error))
-            }
+            Err(error) if error.kind() == ErrorKind::Damaged => (
+                self.store.entries().flatten().filter(|entry| entry.op == id).collect(),
+                Some(error),
+            ),
             Err(error) => return Err(error),
         };
         let Some(first) = entries.first() else {

@@ -86,7 +86,7 @@ impl Inspector {
     /// there is an error among the items, and the others are what could still be read.
     pub fn operations(&self, query: &Query) -> impl Iterator<Item = Result<Summary>> {
         let (mut found, mut positions, mut errors) = (Vec::new(), HashMap::new(), Vec::new());
-        for entry in self.store.scan() {
+        for entry in self.store.entries() {
             let Ok(entry) = entry.map_err(|error| errors.push(Err(error))) else { continue };
             if entry.op.session().is_some() {
                 continue;

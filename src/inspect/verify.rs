@@ -133,7 +133,7 @@ impl Inspector {
     fn beliefs(&self, only: Option<&OperationId>) -> Result<Beliefs> {
         let (mut beliefs, mut intents, mut started) =
             (Beliefs::default(), HashMap::new(), HashMap::new());
-        for entry in self.store.scan() {
+        for entry in self.store.entries() {
             let entry = entry?;
             let (id, wanted) = (&entry.op, only.is_none_or(|only| *only == entry.op));
             for event in entry.events {

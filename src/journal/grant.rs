@@ -207,7 +207,7 @@ impl Journal {
     pub fn grants(&self, session: Option<&str>) -> Result<Vec<GrantStatus>> {
         let mut sessions: BTreeSet<String> = session.map(str::to_owned).into_iter().collect();
         if session.is_none() {
-            for entry in self.store().scan() {
+            for entry in self.store().entries() {
                 sessions.extend(entry?.op.session().map(str::to_owned));
             }
         }

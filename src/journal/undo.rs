@@ -145,7 +145,7 @@ impl Journal {
     /// its undo within the session cancel out.
     fn ran_in(&self, session: &str) -> Result<Vec<OperationId>> {
         let (mut calling, mut ran) = (HashSet::new(), HashMap::new());
-        for (entry, order) in self.store().scan().zip(0_u64..) {
+        for (entry, order) in self.store().entries().zip(0_u64..) {
             let entry = entry?;
             for event in &entry.events {
                 let is_call = matches!(event, Event::Intent(_))

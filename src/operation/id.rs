@@ -38,6 +38,11 @@ impl OperationId {
         self.0.strip_prefix(SESSION_MARK)
     }
 
+    /// Whether the journal keeps records of its own under this key, which is then no operation.
+    pub(crate) fn is_internal(&self) -> bool {
+        self.0.starts_with(char::is_control)
+    }
+
     pub(crate) fn as_str(&self) -> &str {
         &self.0
     }

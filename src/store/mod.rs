@@ -3,19 +3,19 @@
 pub(crate) mod local;
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::io::{self, Read};
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
 use crate::error::{Error, Result, with_causes};
-use crate::operation::{Claim, Digest, Entry, OperationId, Payload, Standing, json, replay};
+use crate::operation::{Claim, Digest, Entry, OperationId, Payload, Standing, State, json, replay};
 
 /// Larger JSON goes into a blob, which costs two more syncs.
 const MAX_INLINE_BYTES: usize = 16 << 10;
@@ -38,8 +38,12 @@ pub(crate) trait Store: Debug + Send + Sync {
         how: Commit,
     ) -> Result<Option<Version>>;
 
-    /// Every entry that can be read, oldest first, with an error in place of each that cannot.
-    fn scan(&self) -> Box<dyn Iterator<Item = Result<Entry>> + Send>;
+    /// Every entry after `after` that can be read, oldest first, with an error in place of those
+    /// that cannot. Each comes with the cursor that resumes after it.
+    fn scan(&self, after: Cursor) -> Box<dyn Iterator<Item = Result<(Cursor, Entry)>> + Send>;
+
+    /// Takes no longer in a journal with a long history.
+    fn census(&self) -> Result<Census>;
 
     /// The operations that recovery has work on, or only those that claim one of some files.
     fn open_operations(&self, claiming: Option<&BTreeSet<Claim>>) -> Result<Vec<OperationId>>;
@@ -81,6 +85,28 @@ impl Version {
     pub(crate) const ANY: Self = Self(u64::MAX);
 }
 
+/// A point in a scan. The default is the start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Cursor(local::Bookmark);
+
+impl Cursor {
+    /// Grows from each entry to the next, and stays the same through pruning.
+    pub(crate) fn position(self) -> u64 {
+        self.0.place.seq.0
+    }
+}
+
+/// The operations of a store, as of `end`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Census {
+    /// A state that no operation is in is left out.
+    pub(crate) counts: BTreeMap<State, u64>,
+    /// The last few to change state, newest first.
+    pub(crate) latest: Vec<OperationId>,
+    #[serde(skip)]
+    pub(crate) end: Cursor,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Commit {
     /// Survives the process. Becomes durable with the next entry that does.
@@ -106,6 +132,11 @@ pub(crate) trait Inheritable: Debug + Send + Sync {
 }
 
 impl dyn Store {
+    /// A whole [`scan`](Store::scan), without the cursors.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = Result<Entry>> + Send + use<> {
+        self.scan(Cursor::default()).map(|item| item.map(|(_, entry)| entry))
+    }
+
     pub(crate) fn standing(&self, id: &OperationId) -> Result<(Option<Standing>, Version)> {
         let (entries, version) = self.load(id, Detail::State)?;
         Ok((standing_of(id, &entries)?, version))

@@ -3,6 +3,7 @@
 //! Locks are taken in this order: an operation's, its files', this handle's mutex, the append lock.
 
 mod blobs;
+mod census;
 mod home;
 mod index;
 mod locks;
@@ -20,14 +21,15 @@ use uuid::Uuid;
 
 use self::home::Home;
 pub(crate) use self::home::locate;
-use self::index::{Index, Indexer};
+use self::index::{Checkpoint, Index, Indexer};
 use self::locks::Locks;
+pub(super) use self::log::Bookmark;
 pub(crate) use self::log::Sizes;
 use self::log::{GroupCommit, LOCK_LIMIT, Mark, Scan, Segments, Seq, Writer};
 pub(crate) use self::upkeep::Schedule;
 use self::upkeep::Upkeep;
 use self::view::View;
-use super::{Commit, Detail, Held, Inheritable, LockName, Store, Version};
+use super::{Census, Commit, Cursor, Detail, Held, Inheritable, LockName, Store, Version};
 use crate::disk::{Access, Disk, ForkGuard};
 use crate::error::{Error, ErrorKind, Result};
 use crate::operation::{Claim, Digest, Entry, OperationId};
@@ -116,7 +118,7 @@ impl LocalStore {
 
     fn start_writing(&mut self, settings: &Settings) -> Result<()> {
         if self.home.is_suspect()? {
-            self.scan().try_for_each(|entry| entry.map(drop))?;
+            self.scan(Cursor::default()).try_for_each(|entry| entry.map(drop))?;
             self.home.set_suspect(false)?;
         }
         let indexer = Indexer {
@@ -147,6 +149,11 @@ impl LocalStore {
         Ok(())
     }
 
+    /// The index as it now is on disk, if it can be used.
+    fn index(&self) -> Option<(Index, Checkpoint)> {
+        Index::open(&*self.home.dir, self.journal).ok().flatten()
+    }
+
     fn check_usable(&self) -> Result<()> {
         if self.fork.is_in_child() {
             let message = "this handle to the journal was opened before the process forked";
@@ -173,15 +180,16 @@ impl LocalStore {
         let State { view, writing } = match &mut *state {
             Some(state) => state,
             None => {
-                let index = Index::open(&*self.home.dir, self.journal).ok().flatten();
-                state
-                    .insert(State { view: View::new(self.segments.clone(), index)?, writing: None })
+                let mut view = View::new(self.segments.clone(), self.index())?;
+                let View { reader, recent, .. } = &mut view;
+                while reader.visit_next(&self.mark, |record| recent.add_record(record))? {}
+                state.insert(State { view, writing: None })
             }
         };
         let View { reader, recent, .. } = view;
         match writing {
             Some((writer, _)) => writer.catch_up(reader, |record| recent.add_record(record))?,
-            None => while reader.visit_next(&self.mark, |record| recent.add_record(record))? {},
+            None => reader.visit_new(&self.mark, |record| recent.add_record(record))?,
         }
         work(view)
     }
@@ -219,7 +227,8 @@ impl Store for LocalStore {
         self.watchfully(|| {
             let (places, Seq(end)) =
                 self.with_view(|view| Ok((view.places(id, detail)?, view.end())))?;
-            let mut places = [places.changes, places.notes].concat();
+            let changes = places.changes.iter().map(|change| change.place);
+            let mut places: Vec<_> = changes.chain(places.notes).collect();
             places.sort_unstable_by_key(|place| place.seq);
             let entries = places.iter().map(|&place| self.segments.read_record(place));
             let entries = entries.collect::<Result<Vec<Entry>>>()?;
@@ -244,8 +253,12 @@ impl Store for LocalStore {
         })
     }
 
-    fn scan(&self) -> Box<dyn Iterator<Item = Result<Entry>> + Send> {
-        Box::new(Scan::new(self.segments.clone(), self.mark.clone()))
+    fn scan(&self, after: Cursor) -> Box<dyn Iterator<Item = Result<(Cursor, Entry)>> + Send> {
+        Box::new(Scan::new(self.segments.clone(), self.mark.clone(), after.0))
+    }
+
+    fn census(&self) -> Result<Census> {
+        self.watchfully(|| census::take(&self.segments, &self.mark, self.index()))
     }
 
     fn open_operations(&self, claiming: Option<&BTreeSet<Claim>>) -> Result<Vec<OperationId>> {

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use serde::{Deserialize, Serialize};
+
 use super::log::{Place, Reader, Record, Seq};
 use crate::error::Result;
-use crate::operation::{Claim, Entry, OperationId};
+use crate::operation::{Claim, Entry, OperationId, State};
 
 /// The operations that recovery has work on, each with the files that it claims.
 pub(super) type OpenOperations = BTreeMap<OperationId, Vec<Claim>>;
@@ -19,8 +21,15 @@ pub(super) struct Recent {
 /// One operation's records, oldest first.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Places {
-    pub(super) changes: Vec<Place>,
+    pub(super) changes: Vec<Change>,
     pub(super) notes: Vec<Place>,
+}
+
+/// A record that is not a note, and the state that it led to.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Change {
+    pub(super) place: Place,
+    pub(super) state: State,
 }
 
 impl Recent {
@@ -41,30 +50,30 @@ impl Recent {
 
     pub(super) fn add_record(&mut self, Record { place, head, .. }: Record<'_>) {
         if let Some(id) = head.op {
-            self.add(id, place, head.state.is_none(), head.open.then_some(head.claims));
+            self.add(id, place, head.state, head.open.then_some(head.claims));
         }
     }
 
     pub(super) fn add_entry(&mut self, entry: &Entry, place: Place) {
         let claims = entry.open.then(|| entry.claims.clone());
-        self.add(entry.op.clone(), place, entry.state.is_none(), claims);
+        self.add(entry.op.clone(), place, entry.state, claims);
     }
 
     fn add(
         &mut self,
         id: OperationId,
         place: Place,
-        is_note: bool,
+        state: Option<State>,
         claims_if_open: Option<Vec<Claim>>,
     ) {
-        if is_note {
+        let Some(state) = state else {
             return self.places.entry(id).or_default().notes.push(place);
-        }
+        };
         match claims_if_open {
             Some(claims) => self.open.insert(id.clone(), claims),
             None => self.open.remove(&id),
         };
-        self.places.entry(id).or_default().changes.push(place);
+        self.places.entry(id).or_default().changes.push(Change { place, state });
     }
 
     pub(super) fn forget_through(&mut self, seq: Seq) {
@@ -77,7 +86,11 @@ impl Recent {
 
 impl Places {
     pub(super) fn retain(&mut self, keep: impl Fn(&Place) -> bool) {
-        self.changes.retain(&keep);
-        self.notes.retain(&keep);
+        self.changes.retain(|change| keep(&change.place));
+        self.notes.retain(keep);
+    }
+
+    pub(super) fn state(&self) -> Option<State> {
+        self.changes.last().map(|change| change.state)
     }
 }

@@ -45,8 +45,6 @@ impl View {
                 Some(Err(fault)) => self.do_without_index(&fault).map(|()| Places::default())?,
                 None => Places::default(),
             };
-        // Another process may have taken the index further than we have read.
-        places.retain(|place| place.seq <= self.indexed);
         if let Some(recent) = self.recent.places.get(id) {
             places.changes.extend(&recent.changes);
             if detail == Detail::WithNotes {
@@ -61,7 +59,7 @@ impl View {
             true => self.recent.places.get(id).and_then(|places| places.changes.last().copied()),
             false => self.places(id, Detail::State)?.changes.pop(),
         };
-        Ok(last.is_some_and(|place| place.seq > since))
+        Ok(last.is_some_and(|change| change.place.seq > since))
     }
 
     /// Switches to the index as it now is on disk, and forgets from memory what that covers.

@@ -10,7 +10,7 @@ use super::Fault;
 const CHECKSUM_BYTES: usize = 8;
 
 /// Changing it makes every existing index fail its checksums, and so be rebuilt.
-const LAYOUT: &[u8] = b"2";
+const LAYOUT: &[u8] = b"3";
 
 pub(super) fn encode(key: u128, value: &impl Serialize) -> Vec<u8> {
     let encoded = bincode::serde::encode_to_vec(value, bincode::config::standard());

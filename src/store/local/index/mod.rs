@@ -21,18 +21,18 @@ use uuid::Uuid;
 use self::backend::Backend;
 use self::counts::COUNTS;
 pub(super) use self::update::Indexer;
-use super::log::{Bookmark, Place, Seq};
-use super::recent::{OpenOperations, Places};
+use super::log::{Bookmark, Seq};
+use super::recent::{Change, OpenOperations, Places};
 use crate::disk::{Access, Dir, if_present};
 use crate::operation::OperationId;
-use crate::store::Detail;
+use crate::store::{Census, Detail};
 
 pub(super) const FILE: &str = "index.redb";
 
 /// redb's default is 1 GiB.
 const CACHE_BYTES: usize = 4 << 20;
 
-/// The places of an operation's changes of state, by the hash of its ID.
+/// A [`Row`] for each operation, by the hash of its ID.
 const OPERATIONS: TableDefinition<u128, &[u8]> = TableDefinition::new("operations");
 /// By the hash of the ID and the record's number. Apart, so that replays do not make a row grow.
 const NOTES: TableDefinition<(u128, u64), &[u8]> = TableDefinition::new("notes");
@@ -44,6 +44,14 @@ pub(super) struct Checkpoint {
     journal: Uuid,
     pub(super) last: Bookmark,
     pub(super) open: OpenOperations,
+    pub(super) census: Census,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Row {
+    /// With this and the states, a repair can tell what lost records were about.
+    pub(super) id: OperationId,
+    pub(super) changes: Vec<Change>,
 }
 
 /// Why the index cannot answer. The log always can.
@@ -75,7 +83,7 @@ impl Index {
         })
     }
 
-    /// Has every change of state up to `through`, which a checkpoint of this index has reached.
+    /// The records up to `through`, which a checkpoint of this index has reached.
     pub(super) fn places(
         &self,
         id: &OperationId,
@@ -92,6 +100,8 @@ impl Index {
                     places.notes.push(codec::decode(key, note?.1.value())?);
                 }
             }
+            // Another process may have taken the index further.
+            places.retain(|place| place.seq <= through);
             Ok(places)
         })
     }
@@ -120,15 +130,15 @@ fn checked_row(
     table: &impl ReadableTable<u128, &'static [u8]>,
     key: u128,
     count: u64,
-) -> Result<Vec<Place>, Fault> {
-    let mut rows = BTreeMap::<u128, Vec<Place>>::new();
+) -> Result<Vec<Change>, Fault> {
+    let mut rows = BTreeMap::<u128, Row>::new();
     for row in table.range(counts::bucket(key))? {
         let (found, value) = row?;
         rows.insert(found.value(), codec::decode(found.value(), value.value())?);
     }
-    let found: usize = rows.range(counts::bucket(key)).map(|(_, places)| places.len()).sum();
+    let found: usize = rows.range(counts::bucket(key)).map(|(_, row)| row.changes.len()).sum();
     match found as u64 == count {
-        true => Ok(rows.remove(&key).unwrap_or_default()),
+        true => Ok(rows.remove(&key).map(|row| row.changes).unwrap_or_default()),
         false => Err(Fault::unsound("a row is missing or out of date")),
     }
 }

@@ -9,14 +9,15 @@ use uuid::Uuid;
 use super::backend::Backend;
 use super::counts::{self, COUNTS};
 use super::{
-    CHECKPOINT, Checkpoint, FILE, Fault, NOTES, OPERATIONS, builder, codec, guarded, key_of,
+    CHECKPOINT, Checkpoint, FILE, Fault, NOTES, OPERATIONS, Row, builder, codec, guarded, key_of,
     read_checkpoint,
 };
 use crate::disk::{Access, if_present, unless_present};
 use crate::error::{Error, Result};
+use crate::progress;
 use crate::store::local::home::Home;
 use crate::store::local::locks::Locks;
-use crate::store::local::log::{Place, Reader, Segments, Seq};
+use crate::store::local::log::{Reader, Segments, Seq};
 use crate::store::local::recent::Recent;
 
 /// Bounds the memory of a rebuild.
@@ -68,6 +69,7 @@ impl Indexer {
             commit(&database, before.place.seq, batch, &mut checkpoint)?;
             let Seq(seq) = checkpoint.last.place.seq;
             tracing::debug!(seq, "indexed the log");
+            progress::report("indexing the log", end.0, durable.0);
             if end == durable {
                 return Ok(database.close().map_err(Fault::from)?);
             }
@@ -106,22 +108,25 @@ fn commit(
     let mut rows = transaction.open_table(OPERATIONS)?;
     let mut notes = transaction.open_table(NOTES)?;
 
+    checkpoint.census.note_latest(&batch);
     checkpoint.open = batch.open;
-    checkpoints.insert((), &*codec::encode(0, checkpoint))?;
     let mut batch: Vec<_> =
-        batch.places.into_iter().map(|(id, places)| (key_of(&id), places)).collect();
-    batch.sort_unstable_by_key(|(key, _)| *key);
-    let added = batch.iter().map(|(key, places)| (*key, places.changes.len()));
+        batch.places.into_iter().map(|(id, places)| (key_of(&id), id, places)).collect();
+    batch.sort_unstable_by_key(|(key, ..)| *key);
+    let added = batch.iter().map(|(key, _, places)| (*key, places.changes.len()));
     counts::add(&mut transaction.open_table(COUNTS)?, before..=checkpoint.last.place.seq, added)?;
-    for (key, places) in batch {
+    for (key, id, places) in batch {
         let row = rows.get(key)?.map(|row| codec::decode(key, row.value())).transpose()?;
-        let mut row: Vec<Place> = row.unwrap_or_default();
-        row.extend(places.changes);
+        let mut row: Row = row.unwrap_or(Row { id, changes: Vec::new() });
+        let before = row.changes.last().map(|change| change.state);
+        checkpoint.census.count(&row.id, before, places.state());
+        row.changes.extend(places.changes);
         rows.insert(key, &*codec::encode(key, &row))?;
         for place in places.notes {
             notes.insert((key, place.seq.0), &*codec::encode(key, &place))?;
         }
     }
+    checkpoints.insert((), &*codec::encode(0, checkpoint))?;
     drop((checkpoints, rows, notes));
     Ok(transaction.commit()?)
 }

@@ -7,16 +7,20 @@ use std::time::Duration;
 
 use super::mark::Mark;
 use super::reader::{Reader, Record};
-use super::record::{self, Bookmark, Head};
+use super::record::{self, Bookmark, Head, Place};
 use super::segment::{self, Segments};
 use super::tail;
 use crate::disk::{Access, FileReader};
 use crate::error::{ErrorKind, IoContext, Result};
 use crate::operation::Entry;
+use crate::progress;
+use crate::store::Cursor;
 use crate::wait::Patience;
 
 /// No segment is larger, so salvage reads no further into a file that claims to be one.
 const MAX_SEGMENT_BYTES: u64 = 64 << 20;
+
+const READING: &str = "reading the log";
 
 impl Reader {
     /// Like [`next`](Self::next), but the end of the chain is an error if it is damage.
@@ -41,6 +45,23 @@ impl Reader {
             }
         }
     }
+
+    /// Like [`visit_next`](Self::visit_next) until the end, for a reader that has found the end
+    /// clean before. Only a kill can have torn it since, and that shows in the very next byte.
+    pub(crate) fn visit_new(
+        &mut self,
+        mark: &Mark,
+        mut visit: impl FnMut(Record<'_>),
+    ) -> Result<()> {
+        let marked = mark.seq();
+        while let Some(record) = self.next()? {
+            visit(record);
+        }
+        if marked > self.last.place.seq || !self.stops_at_zero()? {
+            while self.visit_next(mark, &mut visit)? {}
+        }
+        Ok(())
+    }
 }
 
 /// Every entry of the log. After damage, it gives one error and goes on with the intact records.
@@ -48,11 +69,13 @@ pub(crate) struct Scan {
     segments: Arc<Segments>,
     mark: Arc<Mark>,
     step: Step,
-    ready: VecDeque<Result<Entry>>,
+    ready: VecDeque<Result<(Cursor, Entry)>>,
+    /// How far the log went at the start, to report progress by.
+    total: u64,
 }
 
 enum Step {
-    Start,
+    Start(Bookmark),
     Chain(Reader),
     /// Salvages this segment from this offset on.
     Salvage(u32, u32),
@@ -60,18 +83,24 @@ enum Step {
 }
 
 impl Scan {
-    pub(crate) fn new(segments: Arc<Segments>, mark: Arc<Mark>) -> Self {
-        Self { segments, mark, step: Step::Start, ready: VecDeque::new() }
+    pub(crate) fn new(segments: Arc<Segments>, mark: Arc<Mark>, after: Bookmark) -> Self {
+        let total = mark.seq().0;
+        Self { segments, mark, step: Step::Start(after), ready: VecDeque::new(), total }
     }
 
     fn advance(&mut self) -> Result<()> {
         match &mut self.step {
-            Step::Start => {
-                self.step = Step::Chain(Reader::after(self.segments.clone(), Bookmark::default())?);
+            &mut Step::Start(after) => {
+                self.step = Step::Chain(Reader::after(self.segments.clone(), after)?);
             }
             Step::Chain(reader) => {
                 let more = reader.visit_next(&self.mark, |record| {
-                    self.ready.extend(record.head.op.is_some().then(|| record.parse()));
+                    let cursor = Cursor(Bookmark { place: record.place, hash: record.head.hash });
+                    if record.head.op.is_some() {
+                        self.ready.push_back(record.parse().map(|entry| (cursor, entry)));
+                    } else if record.head.next.is_some() {
+                        progress::report(READING, cursor.position().min(self.total), self.total);
+                    }
                 })?;
                 if !more {
                     self.step = Step::End;
@@ -96,8 +125,11 @@ impl Scan {
         rest.read_to_end(&mut bytes).doing("read", &path)?;
         for (offset, line) in record::intact_lines(&bytes) {
             let offset = start + offset as u32;
-            if segment::parse::<Head>(line, &path, offset)?.op.is_some() {
-                self.ready.push_back(segment::parse(line, &path, offset));
+            let Head { seq, hash, op, .. } = segment::parse(line, &path, offset)?;
+            if op.is_some() {
+                let place = Place { seq, segment: number, offset, len: line.len() as u32 };
+                let entry = segment::parse(line, &path, offset);
+                self.ready.push_back(entry.map(|entry| (Cursor(Bookmark { place, hash }), entry)));
             }
         }
         Ok(())
@@ -105,13 +137,15 @@ impl Scan {
 }
 
 impl Iterator for Scan {
-    type Item = Result<Entry>;
+    type Item = Result<(Cursor, Entry)>;
 
     fn next(&mut self) -> Option<Self::Item> {
         while self.ready.is_empty() && !matches!(self.step, Step::End) {
             let Err(error) = self.advance() else { continue };
             self.step = match (&self.step, error.kind()) {
-                (Step::Start, ErrorKind::Damaged) => Step::Salvage(1, 0),
+                (Step::Start(after), ErrorKind::Damaged) => {
+                    Step::Salvage(after.place.segment, after.place.end())
+                }
                 (Step::Chain(reader), ErrorKind::Damaged) => {
                     Step::Salvage(reader.last.place.segment, reader.last.place.end())
                 }
@@ -120,5 +154,11 @@ impl Iterator for Scan {
             self.ready.push_back(Err(error));
         }
         self.ready.pop_front()
+    }
+}
+
+impl Drop for Scan {
+    fn drop(&mut self) {
+        progress::report(READING, self.total, self.total);
     }
 }
