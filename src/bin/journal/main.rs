@@ -2,12 +2,14 @@
 
 mod answer;
 mod call;
+mod completions;
 mod exit;
 mod globals;
 mod grant;
 mod inspect;
 mod outcome;
 mod policy;
+mod progress;
 mod prompt;
 mod recover;
 mod resolve;
@@ -21,7 +23,7 @@ mod warnings;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory as _, Parser, Subcommand};
 
 use crate::globals::Globals;
 
@@ -69,6 +71,7 @@ enum Command {
     Policy(policy::PolicyCommand),
     Undo(undo::Undo),
     Verify(verify::Verify),
+    Completions(completions::Completions),
 }
 
 fn main() -> ExitCode {
@@ -88,6 +91,8 @@ fn main() -> ExitCode {
         Command::Policy(policy) => policy.execute(&globals),
         Command::Undo(undo) => undo.execute(&globals),
         Command::Verify(verify) => verify.execute(&globals),
+        Command::Completions(completions) => completions.execute(Cli::command()),
     };
+    progress::clear();
     ExitCode::from(result.unwrap_or_else(|error| exit::report(&error)) as u8)
 }

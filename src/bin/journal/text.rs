@@ -7,7 +7,10 @@ use std::time::SystemTime;
 use anyhow::{Context as _, Result};
 use unicode_width::UnicodeWidthStr;
 
+use crate::progress;
+
 pub(crate) fn print_bytes(bytes: &[u8]) -> Result<()> {
+    progress::clear();
     let mut stdout = io::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -25,6 +28,7 @@ pub(crate) fn print_json(value: &impl serde::Serialize) -> Result<()> {
 
 /// If standard error fails, there is nowhere left to say so.
 pub(crate) fn eprint_bytes(bytes: &[u8]) {
+    progress::clear();
     let _ = io::stderr().write_all(bytes);
 }
 

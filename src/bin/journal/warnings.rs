@@ -3,16 +3,26 @@
 use std::fmt;
 
 use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
+use crate::progress;
 use crate::text::plain;
 
 pub(crate) fn show() {
-    let subscriber =
-        tracing_subscriber::fmt().with_max_level(Level::WARN).with_writer(std::io::stderr);
-    subscriber.log_internal_errors(false).event_format(Warning).init();
+    let stderr = || {
+        progress::clear();
+        std::io::stderr()
+    };
+    let warnings = tracing_subscriber::fmt::layer().with_writer(stderr).log_internal_errors(false);
+    let bars = Targets::new().with_target(progress::TARGET, Level::TRACE);
+    tracing_subscriber::registry()
+        .with(warnings.event_format(Warning).with_filter(LevelFilter::WARN))
+        .with(progress::Bars.with_filter(bars))
+        .init();
 }
 
 struct Warning;

@@ -1,0 +1,80 @@
+//! Draws the library's reports of long work as a bar, if standard error is a terminal.
+
+use std::fmt::Debug;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tracing::field::{Field, Visit};
+use tracing::{Event, Subscriber};
+use tracing_subscriber::layer::{Context, Layer};
+
+pub(crate) const TARGET: &str = "action_journal::progress";
+
+/// Work that ends sooner, or that prints more often, gets no bar.
+const QUIET_TIME: Duration = Duration::from_millis(300);
+
+static WORK: Mutex<Option<Work>> = Mutex::new(None);
+
+struct Work {
+    quiet_since: Instant,
+    bar: Option<ProgressBar>,
+}
+
+/// Takes the bar off the screen, to make way for a line. It comes back if the work goes on.
+pub(crate) fn clear() {
+    WORK.lock().unwrap_or_else(PoisonError::into_inner).take();
+}
+
+pub(crate) struct Bars;
+
+impl<S: Subscriber> Layer<S> for Bars {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut report = Report::default();
+        event.record(&mut report);
+        if report.done >= report.total {
+            return clear();
+        }
+        let mut work = WORK.lock().unwrap_or_else(PoisonError::into_inner);
+        let work = work.get_or_insert_with(|| Work { quiet_since: Instant::now(), bar: None });
+        if work.quiet_since.elapsed() >= QUIET_TIME {
+            let bar = work.bar.get_or_insert_with(new_bar);
+            bar.update(|state| {
+                state.set_len(report.total);
+                state.set_pos(report.done);
+            });
+            bar.set_message(report.what);
+        }
+    }
+}
+
+fn new_bar() -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} [{bar:30}] {percent}%");
+    let style = style.expect("the template is fixed").progress_chars("=> ");
+    ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+#[derive(Default)]
+struct Report {
+    what: String,
+    done: u64,
+    total: u64,
+}
+
+impl Visit for Report {
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        match field.name() {
+            "done" => self.done = value,
+            "total" => self.total = value,
+            _ => {}
+        }
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        if field.name() == "what" {
+            value.clone_into(&mut self.what);
+        }
+    }
+
+    fn record_debug(&mut self, _: &Field, _: &dyn Debug) {}
+}
