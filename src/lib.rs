@@ -29,6 +29,7 @@
 //! | run what a model proposes | `Toolbox`, with a [`Policy`], [`Answer`]s and [`Grant`]s |
 //! | start up after a crash | [`Journal::recover`], [`Journal::resolve`] |
 //! | see what happened | [`Inspector`] |
+//! | keep a journal for years | [`Journal::prune`] |
 //!
 //! # Features
 //!
@@ -85,8 +86,8 @@ pub use inspect::{
 };
 pub use journal::{
     Answer, Approver, Attempt, Custom, Done, EffectError, Files, Grant, GrantStatus, Inquiry,
-    Journal, OpenOptions, Operation, Outcome, Question, Reconciler, Recovered, Report, Resolution,
-    ToolCall, Undo, Undone, Verdict,
+    Journal, OpenOptions, Operation, Outcome, Pruned, Question, Reconciler, Recovered, Report,
+    Resolution, ToolCall, Undo, Undone, Verdict,
 };
 pub use operation::{Difference, State};
 pub use policy::{Decision, Mode, Permission, Policy};

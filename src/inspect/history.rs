@@ -213,6 +213,14 @@ fn describe(event: &Event, revision: usize) -> Option<(&'static str, String, Val
             let text = format!("attempt {attempt} ended {outcome} after it had been settled");
             ("late", text, json!({ "attempt": attempt, "outcome": outcome }))
         }
+        Event::Pruned(tombstone) => {
+            let text = format!("it was {}; only its tombstone is kept", tombstone.state);
+            ("pruned", text, json!({ "state": tombstone.state }))
+        }
+        Event::Salvaged(salvage) => {
+            let text = "a repair kept what it could of its damaged records".to_owned();
+            ("salvaged", text, json!({ "done": salvage.done }))
+        }
         Event::Staging { .. } | Event::Spawned(_) | Event::Cleaned { .. } | Event::Grant(_) => {
             return None;
         }

@@ -228,6 +228,9 @@ impl Call {
             Some(&self.tool.as_str().into()),
             &mut found,
         );
+        if found.is_empty() && standing.args_are_gone {
+            found.push(Difference::in_what_is_gone());
+        }
         if found.is_empty() {
             // Masked alike, so that a secret declared by only one of the two calls is not shown.
             let mut secrets = self.request.secrets.clone();

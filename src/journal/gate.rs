@@ -287,6 +287,7 @@ impl Journal {
         let digest = Digest::of(policy.snapshot().as_bytes());
         if !lock(&self.0.settings).contains(&digest) {
             self.store().put_blob(owner, &mut policy.snapshot().as_bytes())?;
+            self.store().keep_blob(digest)?;
             lock(&self.0.settings).insert(digest);
         }
         Ok(digest)

@@ -250,12 +250,13 @@ impl<T: DeserializeOwned> Outcome<T> {
                     value: value.and_then(|value| value.ok()),
                 }))
             }
-            Phase::Unknown { doubt, .. } => {
+            Phase::Unknown { .. } | Phase::Lost { .. } => {
                 let message = format!(
                     "It is not known whether {id} took effect: {why}. Do not repeat it or do it \
                      another way; tell the user, so that it can be checked."
                 );
-                report(message, doubt.latest.output.as_ref()).map(Self::Unknown)
+                let output = standing.doubt().and_then(|doubt| doubt.latest.output.as_ref());
+                report(message, output).map(Self::Unknown)
             }
             Phase::Failed { output, .. } => {
                 let message = Self::failed(id, standing.attempts, reason).message().to_owned();

@@ -106,7 +106,10 @@ impl Journal {
 }
 
 pub(super) fn never_asked(id: &OperationId, standing: &Standing) -> Error {
-    let message = format!("{id} is {}, and nobody was asked about it", standing.state());
+    let message = match standing.consent.questions {
+        0 => format!("{id} is {}, and nobody was asked about it", standing.state()),
+        _ => format!("{id} is {}, and its question is no longer open", standing.state()),
+    };
     Error::new(
         ErrorKind::WrongState,
         message,

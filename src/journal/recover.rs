@@ -208,6 +208,7 @@ impl Ledger {
             }
             Phase::Executing(doubt) => (doubt, None, None),
             Phase::Unknown { doubt, reason, gone_at } => (doubt, Some(reason), *gone_at),
+            Phase::Lost { .. } => return Ok((None, Progress::Unknown { settles_in: None })),
             Phase::Done { .. }
             | Phase::Failed { .. }
             | Phase::Denied { .. }

@@ -102,6 +102,9 @@ impl Journal {
         let Phase::Done { witness, result, .. } = &standing.phase else {
             return Err(cannot(&format!("it is {}, not done", standing.state())));
         };
+        if standing.args_are_gone {
+            return Err(cannot(standing.reason().unwrap_or_default()));
+        }
         let witness = FileWitness::of(self.store(), witness.as_ref())?;
         let witness = witness
             .ok_or_else(|| cannot("it is not a file effect"))?

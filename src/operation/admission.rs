@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Fingerprint, Standing, State};
+use super::{Fingerprint, Phase, Standing, State};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Admission {
@@ -21,7 +21,7 @@ pub(crate) enum Admission {
 
 pub(crate) fn admit(standing: Option<&Standing>, fingerprint: &Fingerprint) -> Admission {
     let Some(standing) = standing else { return Admission::Begin };
-    let same = standing.intent.fingerprint == *fingerprint;
+    let same = standing.intent.fingerprint.may_be(fingerprint);
     match (standing.state(), same) {
         (State::Failed | State::Denied | State::Invalid | State::Cancelled, _) => Admission::Begin,
         (State::Intent | State::Authorized, true) => Admission::Continue,
@@ -48,6 +48,8 @@ pub(crate) enum Repeat {
 impl Repeat {
     pub(crate) fn is_safe(self, standing: &Standing, now: Timestamp) -> bool {
         match self {
+            // Nobody knows what was attempted, or whether it is still running.
+            _ if matches!(standing.phase, Phase::Lost { .. }) => false,
             Self::Never => false,
             Self::Always => true,
             // If the clock has gone back past the first attempt, its age is anyone's guess.

@@ -34,6 +34,11 @@ impl Difference {
         let [field, then, now] = ["a masked secret", "one value", "another"].map(str::to_owned);
         Self { field, then, now }
     }
+
+    /// For a fingerprint that differs, when the arguments are no longer on record.
+    pub(crate) fn in_what_is_gone() -> Self {
+        Self { field: "an argument that is no longer on record".to_owned(), ..Self::in_a_secret() }
+    }
 }
 
 impl fmt::Display for Difference {

@@ -8,12 +8,16 @@ use serde_json::Value;
 use super::{OperationId, json};
 
 /// The BLAKE3 hash of some content.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Digest(#[serde(with = "hex")] [u8; 32]);
 
 impl Digest {
     pub(crate) fn of(bytes: &[u8]) -> Self {
         blake3::hash(bytes).into()
+    }
+
+    pub(crate) fn from_hex(digits: &[u8]) -> Option<Self> {
+        hex::FromHex::from_hex(digits).ok().map(Self)
     }
 }
 
@@ -43,6 +47,16 @@ impl Fingerprint {
             text.push(b'\n');
         }
         Self(format!("1:{}", Digest::of(&text)))
+    }
+
+    /// Stands in for one that damage has destroyed.
+    pub(super) fn lost() -> Self {
+        Self("lost".to_owned())
+    }
+
+    /// Whether a call with the fingerprint `other` may be the call on record.
+    pub(super) fn may_be(&self, other: &Self) -> bool {
+        self == other || *self == Self::lost()
     }
 
     /// 32 hexadecimal digits that depend on nothing but the ID and this fingerprint, so that

@@ -7,8 +7,8 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::{
-    Asked, Claim, Difference, Digest, Fingerprint, GrantEvent, Judgement, OperationId, State,
-    check_name,
+    Asked, Claim, Difference, Digest, Fingerprint, GrantEvent, Judgement, OperationId, Salvage,
+    State, Tombstone, check_name,
 };
 use crate::error::Result;
 
@@ -33,6 +33,13 @@ pub(crate) struct Entry {
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) context: Context,
     pub(crate) events: Vec<Event>,
+}
+
+impl Entry {
+    /// Whether it stands in for all its operation's earlier entries, which may be gone.
+    pub(crate) fn is_restatement(&self) -> bool {
+        matches!(self.events.first(), Some(Event::Pruned(_) | Event::Salvaged(_)))
+    }
 }
 
 /// Times then sort as text, and a record's length does not depend on the clock.
@@ -142,6 +149,8 @@ pub(crate) enum Event {
         attempt: u32,
         outcome: State,
     },
+    Pruned(Tombstone),
+    Salvaged(Salvage),
     /// Belongs to a session, and to no operation.
     Grant(GrantEvent),
 }
@@ -254,6 +263,6 @@ pub(crate) enum Source {
     Person,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

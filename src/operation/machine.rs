@@ -13,6 +13,8 @@ pub(crate) struct IllegalTransition {
 
 /// The standing that a list of entries leads to.
 pub(crate) fn replay(entries: &[Entry]) -> Result<Option<Standing>, IllegalTransition> {
+    // What comes before a restatement may be a part of the story, and make no sense.
+    let entries = &entries[entries.iter().rposition(Entry::is_restatement).unwrap_or(0)..];
     let mut events = entries.iter().flat_map(|entry| entry.events.iter().map(|e| (e, entry.at)));
     events.try_fold(None, |standing, (event, at)| apply(standing, event, at).map(Some))
 }
@@ -23,10 +25,16 @@ pub(crate) fn apply(
     at: Timestamp,
 ) -> Result<Standing, IllegalTransition> {
     let illegal = IllegalTransition { from: standing.as_ref().map(Standing::state) };
+    match event {
+        Event::Pruned(tombstone) => return tombstone.standing().ok_or(illegal),
+        Event::Salvaged(salvage) => return Ok(salvage.standing()),
+        _ => {}
+    }
     let Some(mut standing) = standing else {
         let Event::Intent(intent) = event else { return Err(illegal) };
         return Ok(Standing {
             intent: intent.clone(),
+            args_are_gone: false,
             revision: 1,
             attempts: 0,
             first_attempt_at: None,
@@ -51,7 +59,7 @@ fn keep_accounts(standing: &mut Standing, event: &Event, at: Timestamp) -> bool 
                 standing.revision += 1;
                 standing.first_attempt_at = None;
             }
-            standing.intent = intent.clone();
+            (standing.intent, standing.args_are_gone) = (intent.clone(), false);
             standing.stages.is_none()
         }
         Event::Staging { stages, claims } => {
@@ -74,7 +82,7 @@ fn keep_accounts(standing: &mut Standing, event: &Event, at: Timestamp) -> bool 
         Event::Authorized { by, .. } | Event::Denied { by, .. } => {
             *by != Authority::Person || standing.consent.question.is_some()
         }
-        Event::Grant(_) => false,
+        Event::Pruned(_) | Event::Salvaged(_) | Event::Grant(_) => false,
         Event::Invalid { .. }
         | Event::Asked(_)
         | Event::Cancelled { .. }
@@ -131,9 +139,10 @@ fn next_phase(phase: Phase, event: &Event, at: Timestamp) -> Option<Phase> {
             let witness = doubt.latest.execution.witness;
             P::Done { by: *by, result: result.clone(), reason: reason.clone(), witness }
         }
-        (P::Failed { .. }, E::Done { by: by @ Source::Person, result, reason }) => {
-            P::Done { by: *by, result: result.clone(), reason: reason.clone(), witness: None }
-        }
+        (
+            P::Failed { .. } | P::Lost { .. },
+            E::Done { by: by @ Source::Person, result, reason },
+        ) => P::Done { by: *by, result: result.clone(), reason: reason.clone(), witness: None },
         // Doubt is never erased: one attempt's failure says nothing about those before it.
         (
             P::Executing(doubt) | P::Unknown { doubt, .. },
@@ -143,7 +152,8 @@ fn next_phase(phase: Phase, event: &Event, at: Timestamp) -> Option<Phase> {
                 format!("the repeat failed ({reason}), but an earlier attempt may have applied");
             P::Unknown { doubt, reason, gone_at: Some(at) }
         }
-        (P::Executing(_) | P::Unknown { .. }, E::Failed { reason, output, .. }) => {
+        (P::Executing(_) | P::Unknown { .. }, E::Failed { reason, output, .. })
+        | (P::Lost { .. }, E::Failed { by: Source::Person, reason, output }) => {
             P::Failed { reason: reason.clone(), output: output.clone() }
         }
         (

@@ -11,6 +11,7 @@ mod id;
 pub(crate) mod json;
 mod machine;
 mod mask;
+mod restatement;
 mod secret_shapes;
 mod standing;
 mod verdict;
@@ -28,6 +29,7 @@ pub(crate) use event::{
 pub(crate) use id::{OperationId, check_name};
 pub(crate) use machine::{apply, replay};
 pub(crate) use mask::{Secrets, holds_mask, mask_json, mask_text};
+pub(crate) use restatement::{Salvage, Tombstone};
 pub use standing::State;
 pub(crate) use standing::{Doubt, Phase, Standing};
 pub(crate) use verdict::{Conclusion, Finding, Liveness, conclude};

@@ -67,6 +67,8 @@ impl fmt::Display for State {
 #[derive(Clone, Debug)]
 pub(crate) struct Standing {
     pub(crate) intent: Intent,
+    /// Whether pruning or damage has taken the intent's arguments and scope.
+    pub(crate) args_are_gone: bool,
     /// Counts from 1, and goes up with each new fingerprint.
     pub(crate) revision: u32,
     pub(crate) attempts: u32,
@@ -83,12 +85,34 @@ pub(crate) enum Phase {
     Intent,
     Authorized,
     Executing(Doubt),
-    Unknown { doubt: Doubt, reason: String, gone_at: Option<Timestamp> },
-    Done { by: Source, result: Option<Payload>, reason: Option<String>, witness: Option<Witness> },
-    Failed { reason: String, output: Option<Payload> },
-    Denied { reason: String },
-    Invalid { reason: String },
-    Cancelled { reason: String },
+    Unknown {
+        doubt: Doubt,
+        reason: String,
+        gone_at: Option<Timestamp>,
+    },
+    /// Unknown, because damage took records that may have been about it. Only a person can settle it.
+    Lost {
+        reason: String,
+    },
+    Done {
+        by: Source,
+        result: Option<Payload>,
+        reason: Option<String>,
+        witness: Option<Witness>,
+    },
+    Failed {
+        reason: String,
+        output: Option<Payload>,
+    },
+    Denied {
+        reason: String,
+    },
+    Invalid {
+        reason: String,
+    },
+    Cancelled {
+        reason: String,
+    },
 }
 
 /// The attempts that may have applied. There are earlier ones only after a declared-safe repeat.
@@ -122,7 +146,7 @@ impl Standing {
             Phase::Intent => State::Intent,
             Phase::Authorized => State::Authorized,
             Phase::Executing(_) => State::Executing,
-            Phase::Unknown { .. } => State::Unknown,
+            Phase::Unknown { .. } | Phase::Lost { .. } => State::Unknown,
             Phase::Done { .. } => State::Done,
             Phase::Failed { .. } => State::Failed,
             Phase::Denied { .. } => State::Denied,
@@ -144,6 +168,7 @@ impl Standing {
             Phase::Intent | Phase::Authorized | Phase::Executing(_) => None,
             Phase::Done { reason, .. } => reason.as_deref(),
             Phase::Unknown { reason, .. }
+            | Phase::Lost { reason }
             | Phase::Failed { reason, .. }
             | Phase::Denied { reason }
             | Phase::Invalid { reason }
@@ -168,7 +193,8 @@ impl Standing {
 
     /// Whether recovery has anything left to do.
     pub(crate) fn is_open(&self) -> bool {
-        let unsettled = matches!(self.phase, Phase::Intent | Phase::Authorized);
+        let unsettled =
+            matches!(self.phase, Phase::Intent | Phase::Authorized | Phase::Lost { .. });
         unsettled || self.doubt().is_some() || self.stages.is_some()
     }
 

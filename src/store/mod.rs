@@ -9,6 +9,7 @@ use std::io::{self, Read};
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 
+use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -24,7 +25,8 @@ pub(crate) trait Store: Debug + Send + Sync {
     /// Tells this journal from every other.
     fn journal_id(&self) -> Uuid;
 
-    /// An operation's entries, oldest first. A store that can write makes them durable first.
+    /// An operation's entries from its last restatement on, oldest first. A store that can write
+    /// makes them durable first.
     fn load(&self, id: &OperationId, detail: Detail) -> Result<(Vec<Entry>, Version)>;
 
     /// Appends `entry`, unless its operation's state has changed since `unchanged_since`, in
@@ -59,14 +61,29 @@ pub(crate) trait Store: Debug + Send + Sync {
     /// Names the set of locks that this handle works in, to be recorded with each attempt.
     fn lock_set(&self) -> &str;
 
-    /// Stores content durably. The caller holds the lock of `owner`.
+    /// Stores content durably. The caller holds the lock of `owner`, and until it lets go, pruning
+    /// leaves the blob alone although no entry names it.
     fn put_blob(&self, owner: &OperationId, content: &mut dyn Read) -> Result<Digest>;
+
+    /// Has pruning leave a blob that was just put alone for as long as this handle is open.
+    fn keep_blob(&self, digest: Digest) -> Result<()>;
 
     /// Reading fails at the end if the content does not match `digest`.
     fn open_blob(&self, digest: Digest) -> Result<Box<dyn Read + Send>>;
 
     /// Removes what a killed `put_blob` left. The caller holds the lock of `owner`.
     fn discard_partial_blob(&self, owner: &OperationId) -> Result<()>;
+
+    /// Leaves only a tombstone of each operation that was settled by `cutoff`, and removes the
+    /// blobs that no entry names.
+    fn prune(&self, cutoff: Timestamp) -> Result<Freed>;
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub(crate) struct Freed {
+    pub(crate) operations: u64,
+    pub(crate) blobs: u64,
+    pub(crate) freed_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,6 +3,7 @@
 mod doubt;
 mod field_cases;
 mod processes;
+mod pruning;
 mod results;
 mod secrets;
 mod storage;

@@ -11,6 +11,7 @@ mod outcome;
 mod policy;
 mod progress;
 mod prompt;
+mod prune;
 mod recover;
 mod resolve;
 mod resume;
@@ -72,6 +73,7 @@ enum Command {
     Undo(undo::Undo),
     Verify(verify::Verify),
     Completions(completions::Completions),
+    Prune(prune::Prune),
 }
 
 fn main() -> ExitCode {
@@ -92,6 +94,7 @@ fn main() -> ExitCode {
         Command::Undo(undo) => undo.execute(&globals),
         Command::Verify(verify) => verify.execute(&globals),
         Command::Completions(completions) => completions.execute(Cli::command()),
+        Command::Prune(prune) => prune.execute(&globals),
     };
     progress::clear();
     ExitCode::from(result.unwrap_or_else(|error| exit::report(&error)) as u8)

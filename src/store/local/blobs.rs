@@ -4,17 +4,25 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 
 use super::home::{BLOBS, Home};
+use super::locks::Locks;
 use crate::disk::{self, Access, FileReader, if_present};
 use crate::error::{Error, IoContext, Result};
 use crate::operation::{Digest, OperationId};
 
 /// Always writes: a file that has the right name already may be damaged, or not yet durable.
-pub(super) fn put(home: &Home, owner: &OperationId, content: &mut dyn Read) -> Result<Digest> {
+pub(super) fn put(
+    home: &Home,
+    locks: &Locks,
+    owner: &OperationId,
+    content: &mut dyn Read,
+) -> Result<Digest> {
     let path = home.path.join(BLOBS);
     let dir = home.dir.open_dir(BLOBS).doing("open", &path)?;
     let mut digest = Digest::of(b"");
     disk::install(&*dir, &temporary_name(owner), |file| {
         digest = disk::fill(file, content)?.0.into();
+        // Before it has its name, or a sweep could take it for the old blob of that name.
+        locks.pin(Some(owner), digest).map_err(io::Error::other)?;
         Ok(digest.to_string())
     })
     .doing("write to", &path)?;
@@ -33,6 +41,22 @@ pub(super) fn open(home: &Home, digest: Digest) -> Result<Box<dyn Read + Send>> 
         digest,
         path,
     }))
+}
+
+pub(super) fn list(home: &Home) -> Result<impl Iterator<Item = Digest>> {
+    let names = home.dir.open_dir(BLOBS).and_then(|dir| dir.list());
+    let names = if_present(names).doing("list", &home.path.join(BLOBS))?;
+    Ok(names.into_iter().flatten().filter_map(|name| Digest::from_hex(name.as_bytes())))
+}
+
+/// Returns its size. If a power cut brings it back, the next sweep finds it.
+pub(super) fn remove(home: &Home, digest: Digest) -> Result<u64> {
+    let name = digest.to_string();
+    let removed = home.dir.open_dir(BLOBS).and_then(|dir| {
+        let size = dir.stat(&name)?.map_or(0, |stat| stat.len);
+        if_present(dir.remove_file(&name)).map(|_| size)
+    });
+    removed.doing("remove", &home.path.join(BLOBS).join(name))
 }
 
 pub(super) fn discard_partial(home: &Home, owner: &OperationId) -> Result<()> {

@@ -1,49 +1,76 @@
-//! Locks on operations, files and child processes: one byte each, of a single file.
+//! Locks on operations, files, child processes and blobs: one byte each, of a single file.
 //!
 //! The kernel frees a lock when its holder dies and not before, so a paused executor is alive
 //! and a dead one is known to be dead at once. The file holds a random token. If somebody deletes
 //! it as stale, its successor has another, and a free lock there is not taken for a death.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::io;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 
 use uuid::Uuid;
 
 use super::home::{Home, LOCKS};
-use crate::disk::{self, Access, Dir, File, Lock, if_present};
+use super::log::LOCK_LIMIT;
+use crate::disk::{self, Access, Dir, File, ForkGuard, Lock, if_present};
 use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::operation::{Digest, OperationId};
 use crate::store::{Held, Inheritable, LockName};
+use crate::wait::{Patience, lock};
 
 const FILE: &str = "live";
 const TOKEN_BYTES: usize = 12;
 
-/// Held while writing the index. No name maps to it.
-const INDEXER: Range<u64> = 0..1;
+/// The first bytes, to which no name maps.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Role {
+    /// Exclusive, while writing the index.
+    Indexer,
+    /// Shared by every handle that can write, and exclusive for a repair.
+    Writer,
+    /// Exclusive while pruning, and shared while copying what pruning would change.
+    Pruner,
+}
+
+const NAMED: u64 = 16;
 
 #[derive(Debug)]
 pub(super) struct Locks {
     /// `None` in a copy of a journal that was made without them.
-    files: Option<(Box<dyn Dir>, Box<dyn File>)>,
-    inode: u64,
+    files: Option<Files>,
     path: PathBuf,
     pub(super) token: String,
+    /// The bytes that this handle holds. They share one open file, whose locks do not exclude each
+    /// other, so this is what keeps its threads apart. Each may have blobs pinned through another.
+    held: Mutex<HashMap<u64, Option<Arc<Unlocking>>>>,
+    fork: ForkGuard,
 }
 
-/// Each holder opens the file anew, because two locks on one open file do not exclude each other.
-#[derive(Debug)]
-struct Holder(Box<dyn File>);
+type Files = (Box<dyn Dir>, Box<dyn File>);
 
 #[derive(Debug)]
-struct SharedHolder(Box<dyn File>);
+struct Holder {
+    locks: Arc<Locks>,
+    bytes: Vec<u64>,
+}
+
+/// Locks on an open file of their own.
+#[derive(Debug)]
+pub(super) struct Unlocking(Box<dyn File>);
+
+#[derive(Debug)]
+struct ForChildren(Box<dyn File>);
 
 pub(super) fn exist(home: &dyn Dir) -> io::Result<bool> {
-    Ok(open(home)?.is_some())
+    Ok(open(home, Access::Read)?.is_some())
 }
 
 pub(super) fn create(home: &dyn Dir) -> io::Result<()> {
-    if let Some((dir, _)) = open(home)? {
+    if let Some((dir, _)) = open(home, Access::Read)? {
         // Its maker may have been killed before syncing. A power cut would then change the token.
         return dir.sync();
     }
@@ -54,70 +81,127 @@ pub(super) fn create(home: &dyn Dir) -> io::Result<()> {
     })
 }
 
-type Files = (Box<dyn Dir>, Box<dyn File>);
-
-fn open(home: &dyn Dir) -> io::Result<Option<Files>> {
+fn open(home: &dyn Dir, access: Access) -> io::Result<Option<Files>> {
     if_present(home.open_dir(LOCKS).and_then(|dir| {
-        let file = dir.open(FILE, Access::Read)?;
+        let file = dir.open_for_locks(FILE, access)?;
         Ok((dir, file))
     }))
 }
 
 impl Locks {
-    pub(super) fn open(home: &Home) -> Result<Self> {
+    pub(super) fn open(home: &Home, access: Access) -> Result<Self> {
         let path = home.path.join(LOCKS).join(FILE);
-        let files = open(&*home.dir).doing("open", &path)?;
-        let (mut token, mut inode) = ([0; TOKEN_BYTES], 0);
+        let files = open(&*home.dir, access).doing("open", &path)?;
+        let mut token = [0; TOKEN_BYTES];
         if let Some((_, file)) = &files {
             file.read_at(0, &mut token).doing("read", &path)?;
-            inode = file.stat().doing("examine", &path)?.inode;
         }
-        Ok(Self { files, inode, path, token: String::from_utf8_lossy(&token).into_owned() })
+        let token = String::from_utf8_lossy(&token).into_owned();
+        Ok(Self { files, path, token, held: Mutex::default(), fork: ForkGuard::new() })
     }
 
-    pub(super) fn try_lock(&self, names: &[LockName<'_>]) -> Result<Option<Box<dyn Held>>> {
-        self.try_lock_ranges(names.iter().map(|&name| byte_of(name)))
+    pub(super) fn try_lock(
+        self: &Arc<Self>,
+        names: &[LockName<'_>],
+    ) -> Result<Option<Box<dyn Held>>> {
+        self.try_hold(names.iter().map(|&name| byte_of(name)))
     }
 
-    pub(super) fn try_lock_indexer(&self) -> Result<Option<Box<dyn Held>>> {
-        self.try_lock_ranges([INDEXER].into_iter())
+    pub(super) fn try_become(self: &Arc<Self>, role: Role) -> Result<Option<Box<dyn Held>>> {
+        self.try_hold([role as u64].into_iter())
+    }
+
+    /// Waits for whoever has the role to themselves, as `who`. Without a lock file nobody can.
+    pub(super) fn share(&self, role: Role, who: &str) -> Result<Option<Unlocking>> {
+        let Some(_) = &self.files else { return Ok(None) };
+        let holder = self.open_another(Access::Read)?;
+        self.wait_to_share(&holder, role as u64, who).map(|()| Some(holder))
     }
 
     pub(super) fn is_locked(&self, name: LockName<'_>) -> Result<bool> {
-        let Some((_, file)) = &self.files else { return Ok(false) };
-        file.is_locked(byte_of(name)).doing("query a lock in", &self.path)
+        let (Some((_, file)), byte) = (&self.files, byte_of(name)) else { return Ok(false) };
+        let is_ours = lock(&self.held).contains_key(&byte);
+        Ok(is_ours || file.is_locked(range(byte)).doing("query a lock in", &self.path)?)
     }
 
     pub(super) fn lock_for_children(&self, attempt: Uuid) -> Result<Box<dyn Inheritable>> {
         let file = self.reopen(|dir| dir.open(FILE, Access::Read))?;
         // Nobody locks this byte exclusively, so it cannot be refused.
-        file.try_lock(&Lock::Shared(byte_of(LockName::Children(attempt))))
+        file.try_lock(&Lock::Shared(range(byte_of(LockName::Children(attempt)))))
             .doing("lock", &self.path)?;
-        Ok(Box::new(SharedHolder(file)))
+        Ok(Box::new(ForChildren(file)))
     }
 
-    fn try_lock_ranges(
-        &self,
-        ranges: impl Iterator<Item = Range<u64>>,
+    /// Keeps a blob from being swept while the lock of `owner` is held, or else this handle open.
+    pub(super) fn pin(&self, owner: Option<&OperationId>, blob: Digest) -> Result<()> {
+        let holder = owner.map_or(Role::Writer as u64, |id| byte_of(LockName::Operation(id)));
+        let pins = match lock(&self.held).entry(holder).or_default() {
+            Some(pins) => pins.clone(),
+            none => none.insert(Arc::new(self.open_another(Access::Read)?)).clone(),
+        };
+        self.wait_to_share(&pins, byte_of_blob(blob), "a prune")
+    }
+
+    /// Keeps `blobs` from being pinned, and takes out those that are.
+    pub(super) fn exclude_pins(&self, blobs: &mut Vec<Digest>) -> Result<Unlocking> {
+        let holder = self.open_another(Access::ReadWrite)?;
+        for blob in std::mem::take(blobs) {
+            let wanted = Lock::Exclusive(range(byte_of_blob(blob)));
+            blobs.extend(holder.0.try_lock(&wanted).doing("lock", &self.path)?.then_some(blob));
+        }
+        Ok(holder)
+    }
+
+    fn wait_to_share(&self, holder: &Unlocking, byte: u64, who: &str) -> Result<()> {
+        let shared =
+            Patience::new(LOCK_LIMIT).until(|| holder.0.try_lock(&Lock::Shared(range(byte))));
+        if shared.doing("lock", &self.path)? {
+            return Ok(());
+        }
+        let message = format!("{who} has held the journal for more than {LOCK_LIMIT:?}");
+        Err(Error::new(ErrorKind::Busy, message, "try again once it has finished"))
+    }
+
+    fn try_hold(
+        self: &Arc<Self>,
+        bytes: impl Iterator<Item = u64>,
     ) -> Result<Option<Box<dyn Held>>> {
-        let holder = Holder(self.reopen(|dir| dir.open_for_locks(FILE, Access::ReadWrite))?);
-        for range in ranges {
-            if !holder.0.try_lock(&Lock::Exclusive(range)).doing("lock", &self.path)? {
+        let (_, file) = self.linked_files()?;
+        let mut holder = Holder { locks: self.clone(), bytes: Vec::new() };
+        for byte in bytes {
+            if holder.bytes.contains(&byte) {
+                continue;
+            }
+            match lock(&self.held).entry(byte) {
+                Entry::Occupied(_) => return Ok(None),
+                Entry::Vacant(free) => free.insert(None),
+            };
+            holder.bytes.push(byte);
+            if !file.try_lock(&Lock::Exclusive(range(byte))).doing("lock", &self.path)? {
                 return Ok(None);
             }
         }
         Ok(Some(Box::new(holder)))
     }
 
+    fn open_another(&self, access: Access) -> Result<Unlocking> {
+        self.reopen(|dir| dir.open_for_locks(FILE, access)).map(Unlocking)
+    }
+
     fn reopen(
         &self,
         open: impl FnOnce(&dyn Dir) -> io::Result<Box<dyn File>>,
     ) -> Result<Box<dyn File>> {
-        if let Some((dir, _)) = &self.files
-            && let Some(file) = if_present(open(&**dir)).doing("open", &self.path)?
-            && file.stat().doing("examine", &self.path)?.inode == self.inode
+        let file = open(&*self.linked_files()?.0).doing("open", &self.path)?;
+        // If ours still has its name, then that is the file that we have just opened.
+        self.linked_files().map(|_| file)
+    }
+
+    fn linked_files(&self) -> Result<&Files> {
+        if let Some(files @ (_, file)) = &self.files
+            && file.stat().doing("examine", &self.path)?.links > 0
         {
-            return Ok(file);
+            return Ok(files);
         }
         let message = format!("{} was deleted while the journal was open", self.path.display());
         Err(Error::new(ErrorKind::StaleHandle, message, "open the journal again"))
@@ -128,28 +212,53 @@ impl Held for Holder {}
 
 impl Drop for Holder {
     fn drop(&mut self) {
+        let Locks { files: Some((_, file)), held, fork, .. } = &*self.locks else { return };
+        if fork.is_in_child() {
+            return; // They are the parent's, and so may the mutex be.
+        }
+        for byte in &self.bytes {
+            if let Err(error) = file.unlock(&Lock::Exclusive(range(*byte))) {
+                tracing::warn!(%error, "a lock is held until the journal is closed");
+            }
+            let pins = lock(held).remove(byte);
+            drop(pins);
+        }
+    }
+}
+
+impl Drop for Unlocking {
+    fn drop(&mut self) {
         // Closing is not enough: a program that another thread is starting shares the file for a
         // moment. If this fails, closing still frees the locks.
         let _ = self.0.unlock(&Lock::Exclusive(0..u64::MAX));
     }
 }
 
-impl Inheritable for SharedHolder {
+impl Inheritable for ForChildren {
     fn descriptor(&self) -> io::Result<BorrowedFd<'_>> {
         self.0.descriptor()
     }
 }
 
-/// Two names that share a byte take turns, and come to no other harm.
-fn byte_of(name: LockName<'_>) -> Range<u64> {
-    let mut hasher = blake3::Hasher::new();
-    match name {
-        LockName::Operation(id) => hasher.update(b"o").update(id.as_str().as_bytes()),
-        LockName::File(claim) => hasher.update(b"f").update(&claim.0),
-        LockName::Children(attempt) => hasher.update(b"c").update(attempt.as_bytes()),
-    };
-    let mut hash = [0; 8];
-    hasher.finalize_xof().fill(&mut hash);
-    let byte = INDEXER.end + (u64::from_le_bytes(hash) >> 2);
+fn range(byte: u64) -> Range<u64> {
     byte..byte + 1
+}
+
+fn byte_of(name: LockName<'_>) -> u64 {
+    match name {
+        LockName::Operation(id) => hashed(b"o", id.as_str().as_bytes()),
+        LockName::File(claim) => hashed(b"f", &claim.0),
+        LockName::Children(attempt) => hashed(b"c", attempt.as_bytes()),
+    }
+}
+
+fn byte_of_blob(blob: Digest) -> u64 {
+    hashed(b"b", blob.to_string().as_bytes())
+}
+
+/// Two names that share a byte take turns, and come to no other harm.
+fn hashed(kind: &[u8], name: &[u8]) -> u64 {
+    let mut hash = [0; 8];
+    blake3::Hasher::new().update(kind).update(name).finalize_xof().fill(&mut hash);
+    NAMED + (u64::from_le_bytes(hash) >> 2)
 }

@@ -8,7 +8,9 @@ mod home;
 mod index;
 mod locks;
 mod log;
+mod prune;
 mod recent;
+mod sweep;
 mod upkeep;
 mod view;
 
@@ -17,19 +19,20 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use jiff::Timestamp;
 use uuid::Uuid;
 
 use self::home::Home;
 pub(crate) use self::home::locate;
 use self::index::{Checkpoint, Index, Indexer};
-use self::locks::Locks;
+use self::locks::{Locks, Role, Unlocking};
 pub(super) use self::log::Bookmark;
 pub(crate) use self::log::Sizes;
-use self::log::{GroupCommit, LOCK_LIMIT, Mark, Scan, Segments, Seq, Writer};
+use self::log::{GroupCommit, LOCK_LIMIT, Mark, Place, Scan, Segments, Seq, Turn, Writer};
 pub(crate) use self::upkeep::Schedule;
 use self::upkeep::Upkeep;
 use self::view::View;
-use super::{Census, Commit, Cursor, Detail, Held, Inheritable, LockName, Store, Version};
+use super::{Census, Commit, Cursor, Detail, Freed, Held, Inheritable, LockName, Store, Version};
 use crate::disk::{Access, Disk, ForkGuard};
 use crate::error::{Error, ErrorKind, Result};
 use crate::operation::{Claim, Digest, Entry, OperationId};
@@ -76,6 +79,8 @@ pub(crate) struct LocalStore {
     /// Damage, once met, stops this handle for good.
     damage: OnceLock<Error>,
     fork: ForkGuard,
+    /// Keeps a repair from changing the log under this handle.
+    _writer: Option<Unlocking>,
 }
 
 #[derive(Debug)]
@@ -90,6 +95,8 @@ impl LocalStore {
         let writable = settings.mode != Mode::ReadOnly;
         let access = if writable { Access::ReadWrite } else { Access::Read };
         let home = Arc::new(Home::open(disk, path, settings)?);
+        let locks = Arc::new(Locks::open(&home, access)?);
+        let _writer = if writable { locks.share(Role::Writer, "a repair")? } else { None };
         let segments = Arc::new(home.segments(access)?);
         let journal = match segments.journal_id() {
             Err(error) if !writable && error.kind() == ErrorKind::Damaged => Uuid::nil(),
@@ -97,11 +104,12 @@ impl LocalStore {
         };
         let mut store = Self {
             mark: Arc::new(home.mark(journal, access)?),
-            locks: Arc::new(Locks::open(&home)?),
             commit: None,
             state: Mutex::new(None),
             damage: OnceLock::new(),
             fork: ForkGuard::new(),
+            _writer,
+            locks,
             home,
             journal,
             segments,
@@ -194,23 +202,78 @@ impl LocalStore {
         work(view)
     }
 
-    fn write(&self, entry: &Entry, Version(since): Version, how: Commit) -> Result<Option<Seq>> {
-        let body = serde_json::to_string(entry).expect("an entry is JSON");
-        let patience = Patience::new(LOCK_LIMIT);
+    fn with_writer<T>(
+        &self,
+        work: impl FnOnce(&mut View, &mut Writer, &mut Upkeep) -> Result<T>,
+    ) -> Result<T> {
         let mut state = lock(&self.state);
         let Some(State { view, writing: Some((writer, upkeep)) }) = &mut *state else {
-            unreachable!("only a journal appends, and it opens its store for writing");
+            unreachable!("only a journal writes, and it opens its store for writing");
         };
-        upkeep.tick(view, writer.commit.durable()?)?;
-        let View { reader, recent, .. } = view;
-        let turn =
-            writer.take_turn(reader, &patience, false, |record| recent.add_record(record))?;
-        if entry.state.is_some() && view.changed_since(&entry.op, Seq(since))? {
-            return Ok(None);
+        work(view, writer, upkeep)
+    }
+
+    /// Runs `work` under the append lock, on a view that has every record.
+    fn in_turn<T>(
+        &self,
+        work: impl FnOnce(&mut View, &mut Writer, &Turn) -> Result<T>,
+    ) -> Result<T> {
+        let patience = Patience::new(LOCK_LIMIT);
+        self.with_writer(|view, writer, upkeep| {
+            upkeep.tick(view, writer.commit.durable()?)?;
+            let View { reader, recent, .. } = view;
+            let turn =
+                writer.take_turn(reader, &patience, false, |record| recent.add_record(record))?;
+            work(view, writer, &turn)
+        })
+    }
+
+    /// An operation's records from its last restatement on, oldest first, and the end of the log.
+    fn records_of(&self, id: &OperationId, detail: Detail) -> Result<(Vec<(Place, Entry)>, Seq)> {
+        // A prune may bury the operation between our reading its last record and those before it.
+        let mut tries = 0..2;
+        loop {
+            let (places, end) =
+                self.with_view(|view| Ok((view.places(id, detail)?, view.end())))?;
+            match places.read(&self.segments)? {
+                Ok(records) => return Ok((records, end)),
+                Err(_) if tries.next().is_some() => {}
+                Err(missing) => return Err(self.segments.unreadable(missing)),
+            }
         }
-        let place = writer.append(&turn, &mut view.reader, &body, how == Commit::Outcome)?;
-        view.recent.add_entry(entry, place);
-        Ok(Some(place.seq))
+    }
+
+    fn write(&self, entry: &Entry, Version(since): Version, how: Commit) -> Result<Option<Seq>> {
+        let body = serde_json::to_string(entry).expect("an entry is JSON");
+        self.in_turn(|view, writer, turn| {
+            if entry.state.is_some() && view.changed_since(&entry.op, Seq(since))? {
+                return Ok(None);
+            }
+            let place = writer.append(turn, &mut view.reader, &body, how == Commit::Outcome)?;
+            view.recent.add_entry(entry, place);
+            Ok(Some(place.seq))
+        })
+    }
+
+    /// Seals a segment, unless it has filled up meanwhile. Returns by how much the log grew.
+    fn seal(&self, segment: u32) -> Result<u32> {
+        self.in_turn(|view, writer, turn| match view.reader.last().place.segment == segment {
+            true => writer.seal(turn, &mut view.reader),
+            false => Ok(0),
+        })
+    }
+
+    /// An index that lists pruned records still answers rightly, but is larger and slower.
+    fn rebuild_index(&self) -> Result<()> {
+        let (indexer, durable) =
+            self.with_writer(|_, writer, upkeep| Ok((upkeep.indexer(), writer.commit.durable()?)))?;
+        if self.index().is_some() {
+            Patience::new(LOCK_LIMIT).until(|| indexer.update(durable, true))?;
+        }
+        self.with_writer(|view, _, upkeep| {
+            upkeep.adopt(view);
+            Ok(())
+        })
     }
 
     fn make_durable(&self, seq: Seq) -> Result<()> {
@@ -225,16 +288,10 @@ impl Store for LocalStore {
 
     fn load(&self, id: &OperationId, detail: Detail) -> Result<(Vec<Entry>, Version)> {
         self.watchfully(|| {
-            let (places, Seq(end)) =
-                self.with_view(|view| Ok((view.places(id, detail)?, view.end())))?;
-            let changes = places.changes.iter().map(|change| change.place);
-            let mut places: Vec<_> = changes.chain(places.notes).collect();
-            places.sort_unstable_by_key(|place| place.seq);
-            let entries = places.iter().map(|&place| self.segments.read_record(place));
-            let entries = entries.collect::<Result<Vec<Entry>>>()?;
+            let (records, Seq(end)) = self.records_of(id, detail)?;
             // What a killed process wrote may be in the page cache alone.
-            self.make_durable(places.last().map_or(Seq::default(), |place| place.seq))?;
-            Ok((entries, Version(end)))
+            self.make_durable(records.last().map_or(Seq::default(), |(place, _)| place.seq))?;
+            Ok((records.into_iter().map(|(_, entry)| entry).collect(), Version(end)))
         })
     }
 
@@ -290,7 +347,11 @@ impl Store for LocalStore {
     }
 
     fn put_blob(&self, owner: &OperationId, content: &mut dyn Read) -> Result<Digest> {
-        blobs::put(&self.home, owner, content)
+        blobs::put(&self.home, &self.locks, owner, content)
+    }
+
+    fn keep_blob(&self, digest: Digest) -> Result<()> {
+        self.locks.pin(None, digest)
     }
 
     fn open_blob(&self, digest: Digest) -> Result<Box<dyn Read + Send>> {
@@ -299,6 +360,10 @@ impl Store for LocalStore {
 
     fn discard_partial_blob(&self, owner: &OperationId) -> Result<()> {
         blobs::discard_partial(&self.home, owner)
+    }
+
+    fn prune(&self, cutoff: Timestamp) -> Result<Freed> {
+        self.watchfully(|| prune::prune(self, cutoff))
     }
 }
 

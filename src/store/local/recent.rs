@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use super::log::{Place, Reader, Record, Seq};
+use super::log::{Place, Reader, Record, Segments, Seq};
 use crate::error::Result;
 use crate::operation::{Claim, Entry, OperationId, State};
 
@@ -88,6 +88,29 @@ impl Places {
     pub(super) fn retain(&mut self, keep: impl Fn(&Place) -> bool) {
         self.changes.retain(|change| keep(&change.place));
         self.notes.retain(keep);
+    }
+
+    /// Reads the records back to the last restatement, and returns them oldest first. The inner
+    /// error is a change that is gone although no restatement was found to stand in for it.
+    pub(super) fn read(self, segments: &Segments) -> Result<Result<Vec<(Place, Entry)>, Place>> {
+        let changes = self.changes.iter().map(|change| (change.place, false));
+        let places = changes.chain(self.notes.iter().map(|&place| (place, true)));
+        let places: BTreeMap<_, _> =
+            places.map(|(place, is_note)| (place.seq, (place, is_note))).collect();
+        let mut records = Vec::new();
+        for (place, is_note) in places.into_values().rev() {
+            match segments.read_record::<Entry>(place)? {
+                Some(entry) if entry.is_restatement() => {
+                    records.push((place, entry));
+                    break;
+                }
+                Some(entry) => records.push((place, entry)),
+                None if is_note => {}
+                None => return Ok(Err(place)),
+            }
+        }
+        records.reverse();
+        Ok(Ok(records))
     }
 
     pub(super) fn state(&self) -> Option<State> {

@@ -23,7 +23,7 @@ pub(super) struct Upkeep {
     schedule: Schedule,
     /// How far the last update was to go, whether or not it did.
     tried: Seq,
-    running: Option<JoinHandle<Result<()>>>,
+    running: Option<JoinHandle<Result<bool>>>,
 }
 
 impl Upkeep {
@@ -44,11 +44,15 @@ impl Upkeep {
         let (indexer, anew) = (self.indexer.clone(), std::mem::take(&mut view.index_is_unsound));
         let update = move || indexer.update(durable, anew);
         if !self.schedule.in_background {
-            return update().map(|()| self.adopt(view));
+            return update().map(|_| self.adopt(view));
         }
         // If no thread can be had, the index stays behind until the next time.
         self.running = std::thread::Builder::new().name("journal-index".into()).spawn(update).ok();
         Ok(())
+    }
+
+    pub(super) fn indexer(&self) -> Indexer {
+        self.indexer.clone()
     }
 
     pub(super) fn close(&mut self, view: &mut View, durable: Seq) -> Result<()> {
@@ -69,7 +73,7 @@ impl Upkeep {
         Ok(())
     }
 
-    fn adopt(&self, view: &mut View) {
+    pub(super) fn adopt(&self, view: &mut View) {
         if !view.index_is_unsound {
             view.adopt_index(&self.indexer.home, self.indexer.journal);
         }

@@ -12,13 +12,15 @@ use super::{
     CHECKPOINT, Checkpoint, FILE, Fault, NOTES, OPERATIONS, Row, builder, codec, guarded, key_of,
     read_checkpoint,
 };
-use crate::disk::{Access, if_present, unless_present};
+use crate::disk::{Access, Rename, if_present, unless_present};
 use crate::error::{Error, Result};
 use crate::progress;
 use crate::store::local::home::Home;
-use crate::store::local::locks::Locks;
+use crate::store::local::locks::{Locks, Role};
 use crate::store::local::log::{Reader, Segments, Seq};
 use crate::store::local::recent::Recent;
+
+const NEW_FILE: &str = "index.tmp";
 
 /// Bounds the memory of a rebuild.
 const RECORDS_PER_TRANSACTION: u64 = 32 << 10;
@@ -37,12 +39,12 @@ enum Stop {
 }
 
 impl Indexer {
-    /// Indexes the records up to `durable`, unless another process is at it. With `anew`, the
-    /// present index is thrown away first.
+    /// Indexes the records up to `durable`, or returns `false` if another is at it. With `anew`, it
+    /// starts from nothing, and the present index serves until the new one takes its place.
     ///
     /// Only the log's troubles are errors. If the index cannot be written, it stays behind.
-    pub(crate) fn update(&self, durable: Seq, anew: bool) -> Result<()> {
-        let Some(_held) = self.locks.try_lock_indexer()? else { return Ok(()) };
+    pub(crate) fn update(&self, durable: Seq, anew: bool) -> Result<bool> {
+        let Some(_held) = self.locks.try_become(Role::Indexer)? else { return Ok(false) };
         let mut result = guarded(|| self.write(durable, anew));
         if let Err(Stop::Index(Fault::Unsound(why))) = &result {
             tracing::warn!(%why, "rebuilding the index from the log");
@@ -55,11 +57,13 @@ impl Indexer {
                 tracing::warn!(%why, "the index cannot be written, and stays behind")
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     fn write(&self, durable: Seq, anew: bool) -> Result<(), Stop> {
-        let (database, mut checkpoint) = self.open(anew)?;
+        let dir = &*self.home.dir;
+        if_present(dir.remove_file(NEW_FILE)).map_err(Fault::from)?;
+        let (database, mut checkpoint) = self.open(if anew { NEW_FILE } else { FILE })?;
         let mut reader = Reader::after(self.segments.clone(), checkpoint.last)?;
         loop {
             let mut batch = Recent::new(std::mem::take(&mut checkpoint.open));
@@ -71,20 +75,22 @@ impl Indexer {
             tracing::debug!(seq, "indexed the log");
             progress::report("indexing the log", end.0, durable.0);
             if end == durable {
-                return Ok(database.close().map_err(Fault::from)?);
+                break;
             }
         }
+        database.close().map_err(Fault::from)?;
+        if anew {
+            // Handles that have the old file open keep a true, if ageing, view of it.
+            dir.rename(NEW_FILE, dir, FILE, Rename::Replace).map_err(Fault::from)?;
+        }
+        Ok(())
     }
 
-    fn open(&self, anew: bool) -> Result<(Database, Checkpoint), Fault> {
+    fn open(&self, name: &str) -> Result<(Database, Checkpoint), Fault> {
         let dir = &self.home.dir;
-        if anew {
-            // Handles that have it open keep a true, if ageing, view of the old file.
-            if_present(dir.remove_file(FILE))?;
-        }
-        unless_present(dir.create(FILE, 0o600))?;
+        unless_present(dir.create(name, 0o600))?;
         let database =
-            builder().create_with_backend(Backend(dir.open_for_locks(FILE, Access::ReadWrite)?))?;
+            builder().create_with_backend(Backend(dir.open_for_locks(name, Access::ReadWrite)?))?;
         let checkpoint = match database.begin_read()?.open_table(CHECKPOINT) {
             Err(TableError::TableDoesNotExist(_)) => None,
             table => read_checkpoint(&table?, self.journal)?,

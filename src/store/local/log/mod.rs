@@ -1,7 +1,8 @@
-//! The log: segments of hash-chained records, only ever appended to. It is the truth, and
-//! everything else in a journal but the blobs can be rebuilt from it.
+//! The log: segments of hash-chained records, appended to and never changed in place. It is the
+//! truth, and everything else in a journal but the blobs can be rebuilt from it.
 
 mod commit;
+mod draft;
 mod mark;
 mod reader;
 mod record;
@@ -11,6 +12,7 @@ mod tail;
 mod writer;
 
 pub(super) use commit::GroupCommit;
+pub(super) use draft::Draft;
 pub(super) use mark::Mark;
 pub(super) use reader::{Reader, Record};
 pub(crate) use record::Bookmark;

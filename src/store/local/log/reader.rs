@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::record::{self, Bookmark, Head, MAX_RECORD_BYTES, Place};
+use super::draft::Draft;
+use super::record::{self, Bookmark, Head, Header, MAX_RECORD_BYTES, Place};
 use super::segment::{self, Segment, Segments, damage};
 use crate::error::{Error, Result};
 
@@ -25,7 +26,7 @@ pub(crate) struct Reader {
 pub(crate) struct Record<'a> {
     pub(crate) place: Place,
     pub(crate) head: Head,
-    line: &'a [u8],
+    pub(super) line: &'a [u8],
     segment: &'a Segment,
 }
 
@@ -38,24 +39,68 @@ impl Record<'_> {
 impl Reader {
     /// Starts after the record that `bookmark` names, once the log is found to hold it.
     pub(crate) fn after(segments: Arc<Segments>, bookmark: Bookmark) -> Result<Self> {
-        let segment = Arc::new(segments.open(bookmark.place.segment.max(1))?);
-        let mut sealed_for = None;
-        if bookmark != Bookmark::default() {
-            let head: Head = segments.read_record(bookmark.place)?;
-            if head.hash != bookmark.hash {
-                let what = "this is not the record that the index saw here";
-                return Err(damage(&segment.path, bookmark.place.offset, what));
-            }
-            sealed_for = head.next;
+        let place = bookmark.place;
+        let mut reader = Self::within(segments, place.segment.max(1))?;
+        if bookmark == Bookmark::default() {
+            return Ok(Self { last: bookmark, ..reader });
         }
-        Ok(Self { segments, segment, last: bookmark, sealed_for, ahead: Vec::new(), consumed: 0 })
+        let Self { segment, segments, .. } = &reader;
+        let line = segment.read(place.offset, place.len as usize)?;
+        let head = segment::is_record(&line, place.seq)
+            .then(|| segment::parse::<Head>(&line, &segment.path, place.offset));
+        match (head.transpose()?, segment.header.is_rewritten()) {
+            (Some(head), _) if head.link() == bookmark.hash => {
+                (reader.last, reader.sealed_for) = (bookmark, head.next);
+            }
+            (_, true) => reader.skip_through(place)?,
+            (None, false) => return Err(segments.unreadable(place)),
+            (Some(_), false) => {
+                let what = "this is not the record that the index saw here";
+                return Err(damage(&segment.path, place.offset, what));
+            }
+        }
+        Ok(reader)
+    }
+
+    /// Starts after the header of a segment.
+    pub(crate) fn within(segments: Arc<Segments>, number: u32) -> Result<Self> {
+        let segment = Arc::new(segments.open_to_follow(number)?);
+        let last = segment.start.0;
+        Ok(Self { segments, segment, last, sealed_for: None, ahead: Vec::new(), consumed: 0 })
+    }
+
+    /// Finds a place again by its number, since the record may have moved or been left out.
+    fn skip_through(&mut self, place: Place) -> Result<()> {
+        while self.last.place.seq < place.seq {
+            let before = self.last;
+            if self.is_at_seal() || self.next()?.is_none() {
+                return Err(self.segments.unreadable(place));
+            }
+            if self.last.place.seq > place.seq {
+                self.sealed_for = None;
+                self.move_past(before);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The start of a replacement for the present segment.
+    pub(crate) fn draft_of_replacement(&self) -> Draft {
+        let Segment { header, start: (start, prev), .. } = *self.segment;
+        let header = Header { generation: header.generation + 1, bytes: 0, ..header };
+        Draft::new(header, start.place.seq, prev)
+    }
+
+    pub(crate) fn segment_bytes(&self) -> u32 {
+        self.segment.header.bytes
     }
 
     pub(crate) fn last(&self) -> Bookmark {
         self.last
     }
 
-    pub(super) fn is_at_seal(&self) -> bool {
+    pub(crate) fn is_at_seal(&self) -> bool {
         self.sealed_for.is_some()
     }
 
@@ -65,7 +110,7 @@ impl Reader {
         let (segment, offset) = match self.sealed_for {
             Some(next) => {
                 self.forget_ahead();
-                (Arc::new(self.segments.open(next)?), 0)
+                (Arc::new(self.segments.open_to_follow(next)?), 0)
             }
             None => (self.segment.clone(), self.last.place.end()),
         };
@@ -79,7 +124,7 @@ impl Reader {
         };
         let place =
             Place { seq: head.seq, segment: segment.header.number, offset, len: len as u32 };
-        self.last = Bookmark { place, hash: head.hash };
+        self.last = Bookmark { place, hash: head.link() };
         self.segment = segment;
         self.sealed_for = head.next;
         self.consumed += len;
@@ -93,8 +138,8 @@ impl Reader {
         damage(&self.segment.path, self.last.place.end(), what)
     }
 
-    /// Moves past a record that this process has just written at the end.
-    pub(super) fn skip_own(&mut self, record: Bookmark) {
+    /// Moves to just after a record of this segment, such as one that this process has written.
+    pub(super) fn move_past(&mut self, record: Bookmark) {
         self.forget_ahead();
         self.last = record;
     }
@@ -118,7 +163,7 @@ impl Reader {
                 "{path} has an unknown kind of record at offset {offset}"
             )));
         }
-        let follows = head.seq == self.last.place.seq.next() && head.prev == self.last.hash;
+        let follows = head.seq > self.last.place.seq && head.prev == self.last.hash;
         Ok(follows.then_some((head, len)))
     }
 

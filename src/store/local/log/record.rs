@@ -24,7 +24,7 @@ const HASH_KEY: &[u8] = b",\"hash\":\"";
 const END: &[u8] = b"\"}\n";
 const SUFFIX_BYTES: usize = HASH_KEY.len() + 32 + END.len();
 
-/// A record's number. The first is 1, and there are no gaps.
+/// A record's number. The first is 1, and only rewriting a segment leaves gaps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Seq(pub(crate) u64);
 
@@ -64,17 +64,32 @@ pub(crate) struct Head {
     pub(crate) segment: Option<Header>,
     /// Set on the seal, a full segment's last record: the number of its successor.
     pub(crate) next: Option<u32>,
+    /// Set on the seal of a segment that was rewritten: the `prev` of its successor's header.
+    pub(crate) anchor: Option<ChainHash>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Header {
     pub(crate) format: u32,
     pub(crate) journal: Uuid,
-    /// Goes up if the log is ever rewritten, which moves its records.
+    /// Starts at 1, and goes up each time the segment is rewritten, which moves its records.
     pub(crate) generation: u32,
     pub(crate) number: u32,
     /// The size of the file, which never changes.
     pub(crate) bytes: u32,
+}
+
+impl Head {
+    /// The `prev` of the record that follows.
+    pub(crate) fn link(&self) -> ChainHash {
+        self.anchor.unwrap_or(self.hash)
+    }
+}
+
+impl Header {
+    pub(crate) fn is_rewritten(self) -> bool {
+        self.generation > 1
+    }
 }
 
 impl Seq {
@@ -91,13 +106,32 @@ impl Place {
 
 /// Frames `body`, a JSON object with at least one field, as the record that follows `prev`.
 pub(super) fn encode(prev: &Bookmark, durable: Seq, body: &str) -> (Vec<u8>, ChainHash) {
-    let (Seq(seq), Seq(durable)) = (prev.place.seq.next(), durable);
-    let (prev, fields) = (hex::encode(prev.hash.0), &body[1..body.len() - 1]);
-    let mut line =
-        format!(r#"{{"seq":{seq},"durable":{durable},"prev":"{prev}",{fields}"#).into_bytes();
+    frame(prev.place.seq.next(), durable, prev.hash, &body.as_bytes()[1..body.len() - 1])
+}
+
+pub(super) fn frame(
+    seq: Seq,
+    durable: Seq,
+    prev: ChainHash,
+    fields: &[u8],
+) -> (Vec<u8>, ChainHash) {
+    let (Seq(seq), Seq(durable), prev) = (seq, durable, hex::encode(prev.0));
+    let mut line = format!(r#"{{"seq":{seq},"durable":{durable},"prev":"{prev}","#).into_bytes();
+    line.extend(fields);
     let hash = hash(&line);
     line.extend([HASH_KEY, hex::encode(hash.0).as_bytes(), END].concat());
     (line, hash)
+}
+
+/// What [`frame`] was given for an intact line, with any fields that this release does not know.
+pub(super) fn fields(line: &[u8]) -> &[u8] {
+    let framed = &line[..line.len() - SUFFIX_BYTES];
+    framed.splitn(4, |&byte| byte == b',').nth(3).unwrap_or_default()
+}
+
+/// How record `seq` starts.
+pub(super) fn start_of(Seq(seq): Seq) -> String {
+    format!("{{\"seq\":{seq},")
 }
 
 /// Whether `line` is a whole record that matches its own hash. It says nothing of the chain.

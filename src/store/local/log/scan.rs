@@ -95,7 +95,7 @@ impl Scan {
             }
             Step::Chain(reader) => {
                 let more = reader.visit_next(&self.mark, |record| {
-                    let cursor = Cursor(Bookmark { place: record.place, hash: record.head.hash });
+                    let cursor = Cursor(Bookmark { place: record.place, hash: record.head.link() });
                     if record.head.op.is_some() {
                         self.ready.push_back(record.parse().map(|entry| (cursor, entry)));
                     } else if record.head.next.is_some() {

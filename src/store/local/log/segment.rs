@@ -8,13 +8,13 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::record::{self, Bookmark, Head, Header, Place, Seq};
+use super::draft::Draft;
+use super::record::{self, Bookmark, ChainHash, Head, Header, Place, Seq};
 use crate::disk::{self, Access, Dir, File, if_present};
 use crate::error::{Error, IoContext, Result};
 
 /// The format that this release writes, and the newest that it reads.
 const FORMAT: u32 = 1;
-const GENERATION: u32 = 1;
 const MAX_HEADER_BYTES: usize = 1024;
 
 /// The directory of segments.
@@ -28,6 +28,8 @@ pub(crate) struct Segments {
 #[derive(Debug)]
 pub(crate) struct Segment {
     pub(super) header: Header,
+    /// The header's own record, and its `prev`.
+    pub(super) start: (Bookmark, ChainHash),
     pub(super) file: Box<dyn File>,
     pub(super) path: PathBuf,
 }
@@ -68,7 +70,7 @@ impl Segments {
         // A page cache that is filled in large pieces may then write it back in large pieces.
         const ZEROS: [u8; 16 << 10] = [0; 16 << 10];
         let number = prev.place.segment + 1;
-        let header = Header { format: FORMAT, journal, generation: GENERATION, number, bytes };
+        let header = Header { format: FORMAT, journal, generation: 1, number, bytes };
         let (line, _) = record::encode(prev, durable, &json!({ "segment": header }).to_string());
         disk::install(&*self.dir, "next.tmp", |file| {
             // Overwriting is faster than growing, and the room is ours before an effect needs it.
@@ -78,6 +80,28 @@ impl Segments {
             file.write_at(0, &line).map(|()| name_of(number))
         })
         .doing("create", &self.path.join(name_of(number)))
+    }
+
+    /// Makes `draft` a durable segment, and returns its size. Whoever has the segment of that
+    /// number open goes on reading the old one.
+    pub(crate) fn install(&self, draft: &Draft) -> Result<u32> {
+        let (name, content) = (name_of(draft.header.number), draft.content());
+        disk::install(&*self.dir, "draft.tmp", |file| {
+            file.write_at(0, &content).map(|()| name.clone())
+        })
+        .doing("write", &self.path.join(&name))?;
+        Ok(content.len() as u32)
+    }
+
+    /// Opens a segment whose records may be acted on, or put into the index.
+    pub(super) fn open_to_follow(&self, number: u32) -> Result<Segment> {
+        let segment = self.open(number)?;
+        if segment.header.is_rewritten() && self.access != Access::Read {
+            // Whoever renamed it may have died before syncing. A power cut would then bring back
+            // the original, whose tombstones are not there to stand in for what we have skipped.
+            self.dir.sync().doing("sync", &self.path)?;
+        }
+        Ok(segment)
     }
 
     pub(super) fn open_file(
@@ -106,33 +130,48 @@ impl Segments {
             )));
         }
         let head = record::is_intact(line).then(|| serde_json::from_slice::<Head>(line).ok());
-        let header = head.flatten().and_then(|head| head.segment);
-        let Some(header) = header.filter(|header| header.number == number) else {
+        let head = head.flatten().filter(|head| head.segment.is_some_and(|h| h.number == number));
+        let Some(Head { segment: Some(header), seq, prev, hash, .. }) = head else {
             return Err(damage(&path, 0, "this is not the segment's header"));
         };
-        if header.generation != GENERATION {
-            return Err(Error::newer_format(format_args!(
-                "{} is of a log that was rewritten",
-                path.display()
-            )));
-        }
         let len = file.stat().doing("examine", &path)?.len;
         if len != u64::from(header.bytes) {
             let what = format_args!("the file ends here, and should have {} bytes", header.bytes);
             return Err(damage(&path, len, what));
         }
-        Ok(Segment { header, file, path })
+        let place = Place { seq, segment: number, offset: 0, len: line.len() as u32 };
+        Ok(Segment { header, start: (Bookmark { place, hash }, prev), file, path })
     }
 
-    /// Reads the record at `place`, checking its hash and its number.
-    pub(crate) fn read_record<T: DeserializeOwned>(&self, place: Place) -> Result<T> {
+    /// Reads the record that was seen at `place`, checking its hash and its number. `None` if its
+    /// segment has been rewritten without it.
+    pub(crate) fn read_record<T: DeserializeOwned>(&self, place: Place) -> Result<Option<T>> {
         let (file, path) = self.open_file(place.segment, Access::Read)?;
         let line = read(&*file, place.offset, place.len as usize).doing("read", &path)?;
-        let Seq(seq) = place.seq;
-        if !record::is_intact(&line) || !line.starts_with(format!("{{\"seq\":{seq},").as_bytes()) {
-            return Err(damage(&path, place.offset, format_args!("record {seq} cannot be read")));
+        if is_record(&line, place.seq) {
+            return parse(&line, &path, place.offset).map(Some);
         }
-        parse(&line, &path, place.offset)
+        let segment = self.open(place.segment)?;
+        if !segment.header.is_rewritten() {
+            return Err(self.unreadable(place));
+        }
+        let (bytes, start) =
+            (segment.read(0, usize::MAX)?, format!("\n{}", record::start_of(place.seq)));
+        let Some(offset) = memchr::memmem::find(&bytes, start.as_bytes()).map(|at| at + 1) else {
+            return Ok(None);
+        };
+        match bytes[offset..].split_inclusive(|&byte| byte == b'\n').next() {
+            Some(line) if record::is_intact(line) => parse(line, &path, offset as u32).map(Some),
+            _ => Err(self.unreadable(Place { offset: offset as u32, ..place })),
+        }
+    }
+
+    pub(crate) fn unreadable(&self, Place { seq: Seq(seq), segment, offset, .. }: Place) -> Error {
+        damage(
+            &self.path.join(name_of(segment)),
+            offset,
+            format_args!("record {seq} cannot be read"),
+        )
     }
 }
 
@@ -145,6 +184,10 @@ impl Segment {
     pub(super) fn write(&self, offset: u32, bytes: &[u8]) -> Result<()> {
         self.file.write_at(offset.into(), bytes).doing("write to", &self.path)
     }
+}
+
+pub(super) fn is_record(line: &[u8], seq: Seq) -> bool {
+    record::is_intact(line) && line.starts_with(record::start_of(seq).as_bytes())
 }
 
 /// Parses a record whose hash is right. If that fails, it holds something that we do not know.

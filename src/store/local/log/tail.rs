@@ -23,6 +23,10 @@ pub(super) enum Tail {
 /// to have been synced, learnt before the reader stopped.
 pub(super) fn examine(reader: &Reader, durable: Seq) -> Result<Tail> {
     check_segments(reader)?;
+    // It was made whole, seal and all, and nobody appends to it.
+    if reader.segment.header.is_rewritten() {
+        return Err(reader.broken_chain());
+    }
     let (missing, offset) = (reader.last.place.seq.next(), reader.last.place.end());
     let rest = written_part(reader, offset)?;
     let what = match classify(&rest, offset as usize, missing, durable) {

@@ -180,7 +180,9 @@ impl Writer {
         let needed = (body.len() + FRAME_BYTES) as u32 + SEAL_BYTES;
         let room = |reader: &Reader| reader.segment.header.bytes - reader.last.place.end();
         if room(reader) < needed + self.sizes.reserve {
-            match self.start_segment(reader, needed + self.sizes.reserve) {
+            let bytes =
+                reader.segment.header.bytes.saturating_mul(2).min(self.sizes.largest_segment);
+            match self.start_segment(reader, bytes.max(needed + self.sizes.reserve + SEAL_BYTES)) {
                 Err(error) if error.kind() == ErrorKind::DiskFull => {
                     if !may_use_reserve || reader.is_at_seal() || room(reader) < needed {
                         return Err(error);
@@ -191,9 +193,14 @@ impl Writer {
         }
         let (line, record) = self.frame(reader, body)?;
         reader.segment.write(record.place.offset, &line)?;
-        reader.skip_own(record);
+        reader.move_past(record);
         self.commit.note_written(record.place, &reader.segment);
         Ok(record.place)
+    }
+
+    /// Seals the present segment before it is full. Returns the size of its successor.
+    pub(crate) fn seal(&mut self, _turn: &Turn, reader: &mut Reader) -> Result<u32> {
+        self.start_segment(reader, self.sizes.first_segment).map(|()| self.sizes.first_segment)
     }
 
     fn frame(&self, reader: &Reader, body: &str) -> Result<(Vec<u8>, Bookmark)> {
@@ -205,10 +212,9 @@ impl Writer {
     }
 
     /// The successor is durable before the seal names it, and the seal before the successor is used.
-    fn start_segment(&mut self, reader: &mut Reader, room: u32) -> Result<()> {
+    fn start_segment(&mut self, reader: &mut Reader, bytes: u32) -> Result<()> {
         let (header, last) = (reader.segment.header, reader.last.place);
         let (line, seal) = self.frame(reader, &json!({ "next": header.number + 1 }).to_string())?;
-        let bytes = (2 * header.bytes).min(self.sizes.largest_segment).max(room + SEAL_BYTES);
         reader.segments.create(header.journal, &seal, self.commit.durable()?, bytes)?;
         reader.segment.write(last.end(), &line)?;
         self.catch_up(reader, |_| {})

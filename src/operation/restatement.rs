@@ -1,0 +1,128 @@
+//! Events that take the place of all an operation's earlier entries, which may then be gone.
+//! Part of the lasting format.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::event::is_default;
+use super::{Consent, Fingerprint, Intent, Payload, Phase, Source, Standing, State};
+
+const PRUNED: &str = "its details were pruned from the journal";
+const LOST: &str = "records of it were lost to damage in the journal";
+
+/// What pruning leaves of a settled operation: enough that it cannot run again by mistake.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Tombstone {
+    pub(crate) tool: String,
+    pub(crate) fingerprint: Fingerprint,
+    pub(crate) state: State,
+    #[serde(flatten)]
+    pub(crate) carried: Carried,
+}
+
+/// What a repair could save of an operation that damage may have touched.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Salvage {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) intent: Option<Intent>,
+    /// Nothing follows `done`, so it holds whatever was lost. Any other state is now `unknown`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) done: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) result: Option<Payload>,
+    #[serde(flatten)]
+    pub(crate) carried: Carried,
+}
+
+/// What later entries build on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Carried {
+    /// How many revisions came before the last.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) revised: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) attempts: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) first_attempt_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) questions: u32,
+    /// Whether a person has denied a call under this ID, and none has approved one since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) denied: bool,
+}
+
+impl Tombstone {
+    /// `None` while recovery, or a person who may yet approve what they denied, needs the details.
+    pub(crate) fn of(standing: &Standing) -> Option<Self> {
+        if standing.is_open() || standing.consent.denied_this {
+            return None;
+        }
+        let (Intent { tool, fingerprint, .. }, state) = (standing.intent.clone(), standing.state());
+        let carried = Carried {
+            revised: standing.revision - 1,
+            attempts: standing.attempts,
+            first_attempt_at: standing.first_attempt_at.filter(|_| state != State::Done),
+            questions: standing.consent.questions,
+            denied: standing.consent.denied,
+        };
+        Some(Self { tool, fingerprint, state, carried })
+    }
+
+    /// `None` if its state is not one that is ever pruned.
+    pub(super) fn standing(&self) -> Option<Standing> {
+        let reason = PRUNED.to_owned();
+        let phase = match self.state {
+            State::Done => done(None, reason),
+            State::Failed => Phase::Failed { reason, output: None },
+            State::Denied => Phase::Denied { reason },
+            State::Invalid => Phase::Invalid { reason },
+            State::Cancelled => Phase::Cancelled { reason },
+            State::Intent | State::Authorized | State::Executing | State::Unknown => return None,
+        };
+        let intent = without_args(&self.tool, self.fingerprint.clone());
+        Some(Standing { args_are_gone: true, ..self.carried.standing(intent, phase) })
+    }
+}
+
+impl Salvage {
+    pub(super) fn standing(&self) -> Standing {
+        let phase = match self.done {
+            true => done(self.result.clone(), LOST.to_owned()),
+            false => Phase::Lost { reason: LOST.to_owned() },
+        };
+        let intent = self.intent.clone().unwrap_or_else(|| without_args("?", Fingerprint::lost()));
+        let args_are_gone = intent.masked && matches!(intent.args, Payload::Json(Value::Null));
+        Standing { args_are_gone, ..self.carried.standing(intent, phase) }
+    }
+}
+
+impl Carried {
+    fn standing(&self, intent: Intent, phase: Phase) -> Standing {
+        Standing {
+            intent,
+            args_are_gone: false,
+            revision: self.revised.saturating_add(1),
+            attempts: self.attempts,
+            first_attempt_at: self.first_attempt_at,
+            phase,
+            stages: None,
+            consent: Consent {
+                questions: self.questions,
+                denied: self.denied,
+                ..Consent::default()
+            },
+        }
+    }
+}
+
+fn done(result: Option<Payload>, reason: String) -> Phase {
+    Phase::Done { by: Source::Effect, result, reason: Some(reason), witness: None }
+}
+
+/// It counts as masked, so that nothing executes it.
+fn without_args(tool: &str, fingerprint: Fingerprint) -> Intent {
+    let (tool, args) = (tool.to_owned(), Payload::Json(Value::Null));
+    Intent { tool, fingerprint, args, masked: true, scope: Value::Null }
+}
