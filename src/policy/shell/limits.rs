@@ -5,6 +5,8 @@ use std::panic::{UnwindSafe, catch_unwind};
 
 use brush_parser::{ParserOptions, Token, ast, word};
 
+use super::misreadings::{self, EXPANSIONS};
+
 /// Of lines within lines, and wrappers within wrappers.
 pub(super) const MAX_DEPTH: usize = 12;
 pub(super) const MOST_ACTIONS: usize = 1024;
@@ -24,12 +26,10 @@ const TOO_COMPLEX: &str = "it is too long or too deeply nested";
 const NOT_SHELL: &str = "it cannot be parsed";
 
 pub(super) fn parse_line(line: &str) -> Result<ast::Program, &'static str> {
-    if ["$(", "${", "$["].map(|open| line.matches(open).count()).iter().sum::<usize>()
-        > MOST_EXPANSIONS
-    {
+    if EXPANSIONS.map(|open| line.matches(open).count()).iter().sum::<usize>() > MOST_EXPANSIONS {
         return Err(TOO_COMPLEX);
     }
-    if !has_plain_tags(line) || !has_plain_tags(&line.replace("\\\n", "")) {
+    if !misreadings::is_safe_line(line) {
         return Err(NOT_SHELL);
     }
     let tokens =
@@ -44,7 +44,7 @@ pub(super) fn parse_word(
     is_document: bool,
 ) -> Result<Vec<word::WordPieceWithSource>, &'static str> {
     let quoted = text.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
-    let first_expansion = ["$(", "${", "$["].iter().filter_map(|open| text.find(open)).min();
+    let first_expansion = EXPANSIONS.iter().filter_map(|open| text.find(open)).min();
     if is_document || quoted.is_none_or(|inside| inside.contains('\'')) {
         check_word(&text[first_expansion.unwrap_or(text.len())..])?;
     }
@@ -69,27 +69,6 @@ fn guarded<T, E>(parse: impl FnOnce() -> Result<T, E> + UnwindSafe) -> Result<T,
         .ok_or(NOT_SHELL)
 }
 
-/// Whether a plain word follows whatever may start a here-document. The tokenizer never returns,
-/// and takes all memory, if it finds an empty tag and then the end of the text.
-fn has_plain_tags(line: &str) -> bool {
-    line.match_indices('<').all(|(at, _)| {
-        let (before, rest) = line.split_at(at);
-        let Some(rest) = rest.strip_prefix("<<").filter(|rest| !rest.starts_with('<')) else {
-            return true;
-        };
-        if before.strip_suffix('<').is_some_and(|before| !before.ends_with(['<', '\\'])) {
-            return true; // A here-string.
-        }
-        let rest = rest.strip_prefix('-').unwrap_or(rest);
-        let rest = rest.strip_prefix(' ').unwrap_or(rest);
-        let quote = rest.get(..1).filter(|quote| matches!(*quote, "'" | "\"")).unwrap_or_default();
-        let tag = &rest[quote.len()..];
-        let after = tag.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
-        let ends = |after: &str| after.chars().take(1).all(|c| " \t\n;&|<>)'\"".contains(c));
-        after.len() < tag.len() && after.strip_prefix(quote).is_some_and(ends)
-    })
-}
-
 fn check_tokens(tokens: &[Token]) -> Result<(), &'static str> {
     let (mut keywords, mut cases, mut depth) = (0, 0, 0usize);
     for (n, token) in tokens.iter().enumerate() {
@@ -103,13 +82,18 @@ fn check_tokens(tokens: &[Token]) -> Result<(), &'static str> {
                 keywords += 1;
             }
             (Token::Word(word, place), _) => {
-                let is_descriptor = word.bytes().all(|byte| byte.is_ascii_digit())
-                    && tokens.get(n + 1).is_some_and(|next| {
-                        next.to_str().starts_with(['<', '>'])
-                            && next.location().start.index == place.end.index
-                    });
-                if is_descriptor && word.parse::<ast::IoFd>().is_err() {
+                let starts_redirect = tokens.get(n + 1).is_some_and(|next| {
+                    next.to_str().starts_with(['<', '>'])
+                        && next.location().start.index == place.end.index
+                });
+                let is_number = word.bytes().all(|byte| byte.is_ascii_digit());
+                if starts_redirect && is_number && word.parse::<ast::IoFd>().is_err() {
                     return Err(NOT_SHELL); // The parser would panic.
+                }
+                if misreadings::has_false_escape(word)
+                    || (starts_redirect && misreadings::names_a_descriptor(word))
+                {
+                    return Err(NOT_SHELL);
                 }
                 // Each word is tried as an assignment to an element of an array.
                 let rest = word.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');

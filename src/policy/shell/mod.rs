@@ -5,6 +5,7 @@
 
 mod journal;
 mod limits;
+mod misreadings;
 mod syntax;
 mod word;
 mod wrappers;

@@ -7,7 +7,7 @@ use brush_parser::ast::{
 };
 
 use super::limits::{self, MAX_PARSED_BYTES};
-use super::{Action, Script, Word};
+use super::{Action, Script, Word, misreadings};
 
 /// Writing to these changes no file.
 const SINKS: [&str; 6] =
@@ -188,6 +188,9 @@ impl Script {
                 return self.list(&subshell.list);
             }
             IoRedirect::HereDocument(_, here) if here.requires_expansion => {
+                if misreadings::may_end_elsewhere(here) {
+                    self.opaque(&here.doc.value, "a continued line may move the document's end");
+                }
                 return self.document(&here.doc.value);
             }
             IoRedirect::HereDocument(..) => return,

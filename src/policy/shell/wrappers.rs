@@ -158,7 +158,10 @@ impl Script {
         let operands = || words[1..].iter().filter(|word| !has("-- -L -P", &word.text));
         match name {
             "cd" | "pushd" => self.change_folder(operands().next()),
-            "eval" => self.evaluate(&words[1..]),
+            "eval" => match &words[1..] {
+                [first, line @ ..] if first.text == "--" => self.evaluate(line),
+                line => self.evaluate(line),
+            },
             "trap" => operands().take(1).for_each(|line| self.evaluate(std::slice::from_ref(line))),
             "find" => {
                 let starts = |word: &Word| has("-exec -execdir -ok -okdir", &word.text);

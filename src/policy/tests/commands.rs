@@ -37,7 +37,8 @@ fn denied_part_is_found_wherever_it_sits() {
         "f() { rm x; }", "ls <<E\n$(rm x)\nE\n", "ls <<< $(rm x)", "ls ${A:-$(rm x)}",
         "ls $(( $(rm x) ))", "[[ -f $(rm x) ]]", "/usr/bin/rm x", "RM x", "r'm' x", "\\rm x",
         "r\\\nm x", "$HOME/bin/rm x", "env -i A=1 rm x", "sudo -u root rm x", "ls | xargs -n1 rm",
-        "find . -exec rm {} +", "eval 'rm x'", "trap 'rm x' EXIT", "bash -lc \"sh -c 'rm x'\"",
+        "find . -exec rm {} +", "eval 'rm x'", "eval -- rm x",
+        "trap 'rm x' EXIT", "bash -lc \"sh -c 'rm x'\"",
         "time rm x", "exec rm x", "command rm x", "flock f -c 'rm x'", "./env rm x", "git clean $X",
         "journal run --id a rm x", "journal run --id a --done-if 'rm x' -- ls",
         "ls > secrets/a", "ls >> out/../SECRETS/a", "ls >& secrets/a", "cd secrets && ls > a",
@@ -112,6 +113,23 @@ fn here_document_with_an_empty_tag_is_asked_about() {
         &["ls <<'' ", "ls <<${<<-$( <<-<<-$(", "ls $(ls <<  E", "ls <\\\n<'' "],
     );
     assert_lines(&git(), Allow, &["git commit -m \"$(git show << 'E'\nFix (it)\nE\n)\""]);
+}
+
+#[test]
+fn command_that_the_parser_would_misread_is_not_allowed() {
+    let policy = unguarded(&[("deny", "command = 'rm'")]);
+    #[rustfmt::skip]
+    assert_lines(&policy, Ask, &[
+        "{fd}</dev/null rm x", r"echo \$'\'; rm x; echo \$'\'", r"echo $$'\'; rm x; echo $$'\'",
+        "cat <(:)#; rm x", "A=(a)#; rm x", "echo ${A:-<<E }\nrm x\nE\n", "A[1<<9 ]=1\nrm x\n9\n",
+        "((:) ); cat <<E\n'\nE\nrm x #'", "cat <<E\na\\\nE\n'\nE\nrm x #'", "cat <<EF\nE\\\nF\nrm x\nEF\n",
+        "cat <<'E' $(rm x)\nE\n", "cat <<E \"a\n$(rm x)\"\nE\n", "cat <<E\"\n$[ ",
+    ]);
+    #[rustfmt::skip]
+    assert_lines(&policy, Allow, &[
+        r"grep 'a\$' f", "git commit -m 'fix(a)#12'", "python -c 'print(x[f(1)]<<2)'", "xargs -I{} ls {}<in",
+        "[ -f \"${A}\" ] && cat <<E | tee 'a b'\n$(date) \\\nmore\nE\n",
+    ]);
 }
 
 #[test]
