@@ -1,0 +1,141 @@
+//! A process that does the jobs on its standard input, and answers each on its standard output.
+
+use std::io::Write as _;
+use std::time::Duration;
+
+use action_journal::{
+    EffectError, ErrorKind, FileEffect, Journal, Operation, Outcome, Reconciler, Resolution,
+    Result, Verdict,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::world::{ANCHOR, Kind, World, id, paths, text};
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Job {
+    Call {
+        number: u64,
+        waits: bool,
+    },
+    /// A person looks at the world, and tells the journal the truth.
+    Resolve {
+        number: u64,
+        attempt: u32,
+    },
+    Recover,
+    /// Closing a handle writes the index.
+    Reopen,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Answer {
+    Done {
+        replayed: bool,
+        receipt: Option<String>,
+    },
+    Failed(String),
+    Unknown {
+        attempt: u32,
+        reason: String,
+    },
+    InProgress,
+    /// The job was not a call.
+    Finished,
+    /// An error, a panic or an outcome that no job should have.
+    Trouble(String),
+}
+
+pub(crate) fn serve(world: &World) {
+    // Otherwise a paused worker would outlive a supervisor that is interrupted.
+    #[cfg(target_os = "linux")]
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL)).unwrap();
+    std::panic::set_hook(Box::new(|panic| {
+        say(&Answer::Trouble(format!("{:.999}", panic.to_string())))
+    }));
+    if let Err(error) = work(world) {
+        say(&Answer::Trouble(format!("{:.999}", format!("{error:?}"))));
+    }
+}
+
+/// All workers share one pipe, which keeps a short write whole.
+fn say(answer: &Answer) {
+    let name: u64 = std::env::args().nth(1).unwrap().parse().unwrap();
+    let line = serde_json::to_string(&(name, answer)).unwrap() + "\n";
+    std::io::stdout().write_all(line.as_bytes()).unwrap();
+}
+
+fn work(world: &World) -> Result<()> {
+    let mut journal = open(world)?;
+    for line in std::io::stdin().lines() {
+        let mut answer = Answer::Finished;
+        match serde_json::from_str(&line.unwrap()).unwrap() {
+            Job::Call { number, waits } => answer = call(world, &journal, number, waits)?,
+            Job::Resolve { number, attempt } => resolve(world, &journal, number, attempt)?,
+            Job::Recover => drop(journal.recover()?),
+            Job::Reopen => journal = open(world)?,
+        }
+        say(&answer);
+    }
+    Ok(())
+}
+
+fn open(world: &World) -> Result<Journal> {
+    let (journal, bank) = (Journal::open(world.journal())?, World(world.0.clone()));
+    let reconciler = Reconciler::new(Duration::ZERO, move |inquiry| {
+        let receipt = bank.receipts(inquiry.args()?.as_u64().unwrap()).pop();
+        Ok(receipt.map_or(Verdict::NotApplied, Verdict::Applied))
+    });
+    journal.register_reconciler("traceable", reconciler);
+    Ok(journal)
+}
+
+fn call(world: &World, journal: &Journal, number: u64, waits: bool) -> Result<Answer> {
+    let (kind, wait) = (Kind::of(number), Duration::from_secs(waits.into()));
+    if paths(number).is_empty() {
+        let tool = if kind == Kind::Untraceable { "untraceable" } else { "traceable" };
+        let payment = Operation::new(id(number), tool, &number)?.wait(wait);
+        let outcome = journal.run(payment, |attempt| match kind {
+            Kind::Declined if attempt.number() == 1 => Err(EffectError::not_applied("declined")),
+            Kind::LongReceipt => Ok(world.pay(number) + &" ".repeat(17 << 10)),
+            _ => Ok(world.pay(number)),
+        })?;
+        return Ok(answer(outcome, |receipt| Some(receipt.trim_end().to_owned())));
+    }
+    let step = |path: String| match kind {
+        _ if path.ends_with(&id(number)) => FileEffect::create_file(path, text(number)),
+        Kind::Append => FileEffect::append_file(path, text(number)),
+        _ => FileEffect::edit_file(path, ANCHOR, format!("{ANCHOR}{}", text(number))),
+    };
+    let effect = FileEffect::batch(paths(number).into_iter().map(step));
+    let outcome =
+        journal.run_files(Operation::files(id(number), world.root(), effect)?.wait(wait))?;
+    Ok(answer(outcome, |_| None))
+}
+
+fn answer<T>(outcome: Outcome<T>, receipt: impl FnOnce(T) -> Option<String>) -> Answer {
+    match outcome {
+        Outcome::Done(done) => {
+            Answer::Done { replayed: done.replayed(), receipt: done.into_value().and_then(receipt) }
+        }
+        Outcome::Failed(report) => Answer::Failed(report.reason().to_owned()),
+        Outcome::Unknown(report) => {
+            Answer::Unknown { attempt: report.attempts(), reason: report.reason().to_owned() }
+        }
+        Outcome::InProgress(_) => Answer::InProgress,
+        other => Answer::Trouble(other.message().to_owned()),
+    }
+}
+
+fn resolve(world: &World, journal: &Journal, number: u64, attempt: u32) -> Result<()> {
+    let resolution = match world.effects(number).contains(&0) {
+        true => Resolution::failed("seen"),
+        false => Resolution::done("seen"),
+    };
+    match journal.resolve(id(number), resolution.attempt(attempt)) {
+        // Another worker is looking at it, or has settled it and begun again.
+        Err(error) if matches!(error.kind(), ErrorKind::InProgress | ErrorKind::WrongState) => {
+            Ok(())
+        }
+        other => other,
+    }
+}
