@@ -3,6 +3,9 @@
 //!
 //! *Written* means handed to the system, and *durable* means synced. A file's content is durable
 //! once the file is synced; a name is durable once the directory that holds it is.
+//!
+//! A function that syncs on behalf of several callers is marked `track_caller` in tests, so that the
+//! simulation can leave out the sync of each caller in turn.
 
 mod fork;
 mod resolve;
@@ -26,6 +29,10 @@ pub(crate) trait Disk: Debug + Send + Sync {
 
     /// Where the link at an absolute path points. `None` if there is no link, or nothing at all.
     fn read_link(&self, path: &Path) -> io::Result<Option<PathBuf>>;
+
+    /// The host's name and the process's ID, for display. A simulation has its own, so that its
+    /// records cross the same sector boundaries in every run.
+    fn host_and_pid(&self) -> (String, u32);
 }
 
 /// An open directory. Every `name` is a single component, and no method follows a link.
@@ -223,6 +230,7 @@ pub(crate) fn fill(file: &dyn File, source: &mut dyn Read) -> io::Result<(blake3
 
 /// Makes an owner-only file that a crash leaves whole or absent. `write` fills the file under the
 /// name `temporary`, which must be the caller's alone, and returns the name that it is to have.
+#[cfg_attr(test, track_caller)]
 pub(crate) fn install(
     dir: &dyn Dir,
     temporary: &str,
@@ -230,10 +238,13 @@ pub(crate) fn install(
 ) -> io::Result<()> {
     if_present(dir.remove_file(temporary))?;
     let file = dir.create(temporary, 0o600)?;
-    let installed = write(&*file).and_then(|name| {
-        file.sync_data()?; // Otherwise a power cut could leave the name without its content.
-        dir.rename(temporary, dir, &name, Rename::Replace)
-    });
+    let installed = match write(&*file) {
+        // Without the sync, a power cut could leave the name without its content.
+        Ok(name) => {
+            file.sync_data().and_then(|()| dir.rename(temporary, dir, &name, Rename::Replace))
+        }
+        Err(error) => Err(error),
+    };
     if installed.is_err() {
         // On a full disk, this gives back the room. If it fails, the next use of the name does.
         let _ = dir.remove_file(temporary);

@@ -45,6 +45,10 @@ impl Disk for SystemDisk {
             other => other.map(Some),
         }
     }
+
+    fn host_and_pid(&self) -> (String, u32) {
+        (rustix::system::uname().nodename().to_string_lossy().into_owned(), std::process::id())
+    }
 }
 
 impl SystemDir {

@@ -124,11 +124,12 @@ impl Admitted {
     }
 
     fn execution(&self, witness: Option<Witness>) -> Execution {
+        let (host, pid) = self.ledger.journal.0.host_and_pid.clone();
         Execution {
             attempt: self.next_attempt(),
             attempt_id: Uuid::now_v7(),
-            host: self.ledger.journal.0.host.clone(),
-            pid: std::process::id(),
+            host,
+            pid,
             locks: self.ledger.store().lock_set().to_owned(),
             repeat: self.is_repeat,
             judgement: self.judgement.clone(),

@@ -95,7 +95,7 @@ struct Shared {
     disk: Arc<dyn Disk>,
     path: PathBuf,
     created: bool,
-    host: String,
+    host_and_pid: (String, u32),
     reconcilers: Mutex<HashMap<String, Reconciler>>,
     /// The snapshots of settings that this handle has made durable.
     settings: Mutex<HashSet<Digest>>,

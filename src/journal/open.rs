@@ -57,7 +57,7 @@ impl OpenOptions {
             store: Some(Box::new(store)),
             disk: self.disk.clone(),
             path,
-            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            host_and_pid: self.disk.host_and_pid(),
             reconcilers: Default::default(),
             settings: Default::default(),
         })))

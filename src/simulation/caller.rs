@@ -3,17 +3,35 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::bank::Bank;
+use super::consent::Word;
 use super::disk::Process;
-use super::task::{ANCHOR, Job, Step, Task};
+use super::task::{ANCHOR, Job, Payment, Step, Task};
 use crate::store::local::Settings;
-use crate::{FileEffect, Journal, OpenOptions, Operation, Outcome, Reconciler, Result, Verdict};
+use crate::{
+    EffectError, FileEffect, Journal, OpenOptions, Operation, Outcome, Policy, Reconciler, Result,
+    Verdict,
+};
 
 pub(super) const JOURNAL: &str = "/state/agent/journal";
 pub(super) const ROOT: &str = "/files";
 
+const AMOUNT: u32 = 17;
+
 pub(super) struct Caller {
     pub(super) process: Process,
     pub(super) journal: Journal,
+    bank: Bank,
+}
+
+/// How a request to the bank goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Luck {
+    Good,
+    Declined,
+    RequestIsLost,
+    ReplyIsLost,
+    DiesAfterPaying,
 }
 
 /// An outcome, with a receipt in place of whatever value it had.
@@ -22,43 +40,98 @@ pub(super) enum Answer {
     Done { replayed: bool, receipt: Option<String> },
     Failed(String),
     Unknown(String),
+    InProgress,
+    AwaitingApproval,
+    Denied,
+    Conflict,
+}
+
+pub(super) struct Called {
+    pub(super) result: Result<Answer>,
+    /// Whether a payment's closure ran.
+    pub(super) has_run: bool,
 }
 
 impl Caller {
-    pub(super) fn open(process: Process, settings: Settings) -> Result<Self> {
-        let journal = OpenOptions { settings, disk: Arc::new(process.clone()) }.open(JOURNAL)?;
-        Ok(Self { process, journal })
+    pub(super) fn open(process: Process, bank: &Bank, settings: Settings) -> Result<Self> {
+        Self::open_at(JOURNAL, process, bank, settings)
     }
 
-    /// Lets the reconciler see which payments have been made, and their receipts.
-    pub(super) fn show_payments(&self, payments: Vec<Task>) {
+    pub(super) fn open_at(
+        path: &str,
+        process: Process,
+        bank: &Bank,
+        settings: Settings,
+    ) -> Result<Self> {
+        let journal = OpenOptions { settings, disk: Arc::new(process.clone()) }.open(path)?;
+        let records = bank.clone();
         let reconciler = Reconciler::new(Duration::ZERO, move |inquiry| {
-            let payment = payments.iter().find(|task| task.id == inquiry.operation_id());
-            Ok(payment.map_or(Verdict::NotApplied, |task| Verdict::Applied(task.receipt())))
+            let receipt = records.receipt(inquiry.operation_id());
+            Ok(receipt.map_or(Verdict::NotApplied, Verdict::Applied))
         });
-        self.journal.register_reconciler("traceable", reconciler);
+        journal.register_reconciler("Traceable", reconciler);
+        Ok(Self { process, journal, bank: bank.clone() })
     }
 
-    pub(super) fn call(&self, task: &Task, pay: impl FnOnce()) -> Result<Answer> {
+    pub(super) fn call(&self, task: &Task, luck: Luck) -> Called {
+        let mut has_run = false;
+        Called { result: self.run(task, AMOUNT, luck, &mut has_run), has_run }
+    }
+
+    pub(super) fn call_with_another_amount(&self, payment: &Task) -> Called {
+        let mut has_run = false;
+        Called { result: self.run(payment, AMOUNT + 1, Luck::Good, &mut has_run), has_run }
+    }
+
+    /// A person answers the present question.
+    pub(super) fn say(&self, task: &Task, word: Word) -> Result<()> {
+        let answer = match word {
+            Word::Approve => crate::Answer::approve(),
+            Word::Deny => crate::Answer::deny(),
+            Word::Cancel => crate::Answer::cancel(),
+        };
+        self.journal.answer(&task.id, answer.token(self.journal.question(&task.id)?.token()))
+    }
+
+    fn run(&self, task: &Task, amount: u32, luck: Luck, has_run: &mut bool) -> Result<Answer> {
         let outcome = match &task.job {
-            Job::Pay { has_reconciler, .. } => {
-                let tool = if *has_reconciler { "traceable" } else { "untraceable" };
-                let outcome = self.journal.run(Operation::new(&task.id, tool, &17)?, |_| {
-                    if self.process.survives() {
-                        pay();
-                    }
-                    Ok(task.receipt())
+            Job::Pay(payment, _) => {
+                let mut operation = Operation::new(&task.id, format!("{payment:?}"), &amount)?;
+                if *payment == Payment::Idempotent {
+                    operation = operation.idempotent();
+                }
+                let outcome = self.journal.run(gated(operation, task), |attempt| {
+                    *has_run = self.process.is_alive();
+                    self.pay(task, attempt.idempotency_key(), luck)
                 })?;
                 return Ok(answer(outcome, |receipt| receipt));
             }
             Job::Files(steps) => {
                 let effect = FileEffect::batch(steps.iter().map(|step| effect(*step, task.text())));
-                self.journal.run_files(Operation::files(&task.id, ROOT, effect)?)?
+                self.journal.run_files(gated(Operation::files(&task.id, ROOT, effect)?, task))?
             }
             Job::Undo(target) => self.journal.undo(Operation::undo(target)?)?,
         };
         Ok(answer(outcome, |_| None))
     }
+
+    fn pay(&self, task: &Task, key: &str, luck: Luck) -> Result<Option<String>, EffectError> {
+        if self.process.survives() && !matches!(luck, Luck::Declined | Luck::RequestIsLost) {
+            self.bank.pay(task, key);
+        }
+        match luck {
+            Luck::Good => {}
+            Luck::Declined => return Err(EffectError::not_applied("declined")),
+            Luck::RequestIsLost | Luck::ReplyIsLost => return Err("timed out".into()),
+            Luck::DiesAfterPaying => self.process.kill(),
+        }
+        Ok(task.receipt())
+    }
+}
+
+/// A policy without rules asks about everything.
+fn gated<K>(operation: Operation<K>, task: &Task) -> Operation<K> {
+    if task.needs_approval { operation.policy(&Policy::new()) } else { operation }
 }
 
 fn effect(step: Step, text: String) -> FileEffect {
@@ -78,8 +151,15 @@ fn answer<T>(outcome: Outcome<T>, receipt: impl FnOnce(T) -> Option<String>) -> 
         Outcome::Done(done) => {
             Answer::Done { replayed: done.replayed(), receipt: done.into_value().and_then(receipt) }
         }
-        Outcome::Failed(report) => Answer::Failed(report.reason().to_owned()),
+        // What cannot be shown to a person is invalid.
+        Outcome::Failed(report) | Outcome::Invalid(report) => {
+            Answer::Failed(report.reason().to_owned())
+        }
         Outcome::Unknown(report) => Answer::Unknown(report.reason().to_owned()),
-        other => panic!("no simulated call can end thus: {}", other.message()),
+        Outcome::InProgress(_) => Answer::InProgress,
+        Outcome::AwaitingApproval(_) => Answer::AwaitingApproval,
+        Outcome::Denied(_) => Answer::Denied,
+        Outcome::Conflict(_) => Answer::Conflict,
+        Outcome::Cancelled(report) => panic!("nobody withdrew it: {}", report.message()),
     }
 }

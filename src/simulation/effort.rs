@@ -1,8 +1,16 @@
 //! How much of each search to run, as the environment says.
 
 /// `SIMULATION_EFFORT` multiplies the share of each search that is run. The default is 1.
-pub(super) fn factor() -> usize {
+fn factor() -> usize {
+    if std::env::var("SIMULATION_EFFORT").is_ok_and(|effort| effort == "full") {
+        return usize::MAX;
+    }
     variable("SIMULATION_EFFORT").map_or(1, |factor| factor.max(1) as usize)
+}
+
+/// How many random cases to try, of a kind that has no end.
+pub(super) fn tries(usual: usize, at_full_effort: usize) -> usize {
+    usual.saturating_mul(factor()).min(at_full_effort)
 }
 
 /// One case in `usual` is run at the default effort, and all of them at an effort of `usual`.
@@ -21,6 +29,12 @@ pub(super) fn share<T>(
     usual: usize,
 ) -> impl Iterator<Item = T> {
     cases.into_iter().skip(seed() as usize % stride(usual)).step_by(stride(usual))
+}
+
+/// What replays a failure.
+pub(super) fn in_words() -> String {
+    let effort = std::env::var("SIMULATION_EFFORT").unwrap_or_else(|_| "1".to_owned());
+    format!("SIMULATION_EFFORT={effort} SIMULATION_SEED={}", seed())
 }
 
 fn variable(name: &str) -> Option<u64> {

@@ -6,9 +6,10 @@ use super::caller::Answer;
 use super::disk::{Fate, Fault};
 use super::effort::{seed, share, stride};
 use super::random::Random;
+use super::tally::Tally;
+use super::task::Payment::Untraceable;
 use super::task::{Job, Step, Task};
-use super::trial::Tally;
-use super::workloads::{PAY, singles, with_journal};
+use super::workloads::{IN_A_BLOB, PAY, of_length, singles, with_journal};
 use super::world::{World, settings};
 
 /// Each fault, and one in how many of its I/Os is tried by default.
@@ -22,7 +23,7 @@ const FAULTS: [(Fault, usize); 4] = [
 /// Fails I/Os of a process that calls `tasks`. Another then repeats them, and the power is cut,
 /// which shows whatever the failure left in the page cache alone.
 fn fail_each_io(start: &World, tasks: &[Task], thinning: usize, tally: &mut Tally) {
-    let mut random = Random::new(seed() + tally.trials as u64);
+    let mut random = Random::new(seed() + tally.get("trials") as u64);
     for (fault, usual) in FAULTS {
         let share = (stride(usual * thinning), random.next() >> 16);
         for mut world in start.at_each_io(fault, share, |world| world.live(false, tasks)) {
@@ -45,11 +46,22 @@ fn one_operation_runs_once_whichever_io_fails() {
 }
 
 #[test]
+fn any_two_operations_run_once_whichever_io_of_the_second_fails() {
+    let mut tally = Tally::default();
+    for (tasks, number) in share(of_length(2).into_iter().zip(0..), 29) {
+        let mut start = with_journal(number % 2 == 0, None);
+        start.live(false, &tasks[..1]);
+        fail_each_io(&start, &tasks[1..], 3, &mut tally);
+    }
+    tally.finish(50);
+}
+
+#[test]
 fn failure_during_recovery_is_made_good_by_the_next() {
     let mut tally = Tally::default();
     for (start, task) in singles(None) {
         let life = |world: &mut World| world.live(false, from_ref(&task));
-        for killed in start.at_each_io(Fault::Kill, (stride(11), seed()), life) {
+        for killed in start.at_each_io(Fault::Kill, (stride(11).max(5), seed()), life) {
             fail_each_io(&killed, from_ref(&task), 11, &mut tally);
         }
     }
@@ -84,7 +96,7 @@ fn journal_is_created_and_indexed_whichever_io_fails() {
 #[test]
 fn failed_read_of_a_large_result_is_not_taken_for_damage() {
     let (mut start, mut tally) = (with_journal(true, None), Tally::default());
-    let tasks = [Task::new(1, Job::Pay { has_reconciler: false, receipt_bytes: 17 << 10 })];
+    let tasks = [Task::new(1, Job::Pay(Untraceable, IN_A_BLOB))];
     start.live(false, &tasks);
     let replay = |world: &mut World| world.live(false, &tasks);
     for world in start.at_each_io(Fault::Io { lasting: false }, (1, seed()), replay) {
@@ -101,7 +113,7 @@ fn one_operation_runs_once_wherever_the_disk_fills_up() {
             let mut world = start.copy();
             world.leave_room(room);
             world.live(false, from_ref(&task));
-            if world.machine.mend() {
+            if world.mend() {
                 world.after(Some(Fate::Mixed(room as u64))).reckon(from_ref(&task), &mut tally);
             }
         }
@@ -111,16 +123,16 @@ fn one_operation_runs_once_wherever_the_disk_fills_up() {
 
 #[test]
 fn effect_that_starts_on_a_full_disk_has_room_for_its_outcome() {
-    for receipt_bytes in [8, 400, 3000, 17 << 10] {
+    for receipt_bytes in [8, 400, 3000, IN_A_BLOB] {
         let mut world = with_journal(true, None);
         world.leave_room(0);
         let caller = world.open().expect("opening takes no room");
-        let tasks = (0..).map(|n| Task::new(n, Job::Pay { has_reconciler: false, receipt_bytes }));
+        let tasks = (0..).map(|n| Task::new(n, Job::Pay(Untraceable, receipt_bytes)));
         let is_done = |task: &Task| matches!(world.call(&caller, task), Some(Answer::Done { .. }));
         let done: Vec<_> = tasks.take_while(is_done).collect();
         assert!(!done.is_empty());
-        assert_eq!(world.past.oracle.paid.len(), done.len());
-        world.machine.mend();
+        assert_eq!(world.bank.times_paid(&done.len().to_string()), 0);
+        world.mend();
         world.after(Some(Fate::LoseAll)).reckon(&done, &mut Tally::default());
     }
 }

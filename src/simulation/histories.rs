@@ -1,109 +1,261 @@
 //! Long seeded histories, in which several processes share a journal and everything goes wrong.
+//! proptest makes each from one seed, and shrinks one that fails to the steps that matter.
 
-use super::caller::{Answer, Caller};
-use super::disk::{Fate, Fault};
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::strategy::ValueTree as _;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use super::caller::{Answer, Caller, JOURNAL, Luck};
+use super::consent::Word;
+use super::disk::{Fate, Fault, Item};
 use super::effort;
-use super::random::Random;
-use super::task::{Job, Step, Task};
-use super::trial::Tally;
+use super::outsider::Meddling;
+use super::tally::Tally;
+use super::task::{Job, Payment, Step, Task};
 use super::workloads::jobs;
 use super::world::{World, settings};
 
-const HISTORIES: u64 = 4;
-const STEPS: usize = 150;
+const PROCESSES: usize = 3;
+const PATHS: [&str; 6] = ["a", "b", "dir/c", "dir/y", "new/x", "new/z"];
 
-struct History {
-    world: World,
-    random: Random,
-    callers: [Option<Caller>; 3],
-    tasks: Vec<Task>,
-    crashes: usize,
+#[derive(Clone, Debug)]
+struct Script {
+    birth_times: bool,
+    index_every: Option<u64>,
+    lines: Vec<Line>,
 }
 
-impl History {
-    fn new(seed: u64) -> Self {
-        let mut random = Random::new(seed);
-        let index_every = random.pick(&[None, Some(25), Some(60)]);
-        let world = World::new(random.one_in(2), settings(index_every));
-        Self { world, random, callers: Default::default(), tasks: Vec::new(), crashes: 0 }
+#[derive(Clone, Debug)]
+struct Line {
+    process: usize,
+    deed: Deed,
+    /// With how many I/Os pass before it.
+    fault: Option<(Fault, usize)>,
+    then_power_cut: bool,
+    seed: u64,
+}
+
+/// A number counts back from the latest task of the right kind.
+#[derive(Clone, Debug)]
+enum Deed {
+    Begin {
+        job: Job,
+        needs_approval: bool,
+        luck: Luck,
+    },
+    Repeat(usize, Luck),
+    /// A person settles it, if a repeat finds it `unknown`.
+    Resolve(usize),
+    Undo(usize),
+    ChangeAmount(usize),
+    /// A person answers, and the call may then be repeated at once.
+    Say(usize, Word, bool),
+    Meddle(&'static str, Meddling),
+    Recover,
+    Close,
+}
+
+fn script() -> impl Strategy<Value = Script> {
+    let (index_every, lines) =
+        (select(&[None, Some(25), Some(60)]), prop::collection::vec(line(), 0..250));
+    (any::<bool>(), index_every, lines).prop_map(|(birth_times, index_every, lines)| Script {
+        birth_times,
+        index_every,
+        lines,
+    })
+}
+
+fn line() -> impl Strategy<Value = Line> {
+    let lasting = || prop::bool::weighted(0.25);
+    let fault = prop_oneof![
+        6 => Just(None),
+        4 => (0..16_usize).prop_map(|at| Some((Fault::Kill, at))),
+        1 => (lasting(), 0..150_usize).prop_map(|(lasting, at)| Some((Fault::Io { lasting }, at))),
+        1 => (lasting(), 0..24_usize).prop_map(|(lasting, at)| Some((Fault::NoSpace { lasting }, at))),
+    ];
+    (0..PROCESSES, deed(), fault, prop::bool::weighted(0.12), any::<u64>().no_shrink()).prop_map(
+        |(process, deed, fault, then_power_cut, seed)| Line {
+            process,
+            deed,
+            fault,
+            then_power_cut,
+            seed,
+        },
+    )
+}
+
+fn deed() -> impl Strategy<Value = Deed> {
+    // These free the names that the other jobs use up, and bring back those that they remove.
+    let renewals = ["new/x", "dir/y", "new/z"].map(Step::Delete).into_iter();
+    let renewals = renewals.chain(["a", "b", "dir/c"].map(Step::Write));
+    let payments = [Payment::Untraceable, Payment::Idempotent].map(|kind| Job::Pay(kind, 8));
+    let jobs =
+        jobs().into_iter().chain(renewals.map(|step| Job::Files(vec![step]))).chain(payments);
+    let luck = || {
+        use Luck::{Declined, Good, ReplyIsLost, RequestIsLost};
+        select(&[Good, Good, Good, Declined, RequestIsLost, ReplyIsLost])
+    };
+    let back = || prop_oneof![3 => 0..3_usize, 1 => 0..100_usize];
+    let word = select(&[Word::Approve, Word::Approve, Word::Approve, Word::Deny, Word::Cancel]);
+    prop_oneof![
+        2 => Just(Deed::Recover),
+        1 => Just(Deed::Close),
+        10 => (select(Vec::from_iter(jobs)), prop::bool::weighted(0.2), luck())
+            .prop_map(|(job, needs_approval, luck)| Deed::Begin { job, needs_approval, luck }),
+        6 => (back(), luck()).prop_map(|(back, luck)| Deed::Repeat(back, luck)),
+        2 => back().prop_map(Deed::Resolve),
+        2 => back().prop_map(Deed::Undo),
+        1 => back().prop_map(Deed::ChangeAmount),
+        4 => (back(), word, any::<bool>()).prop_map(|(back, word, now)| Deed::Say(back, word, now)),
+        2 => (select(&PATHS), select(&Meddling::ALL)).prop_map(|(path, how)| Deed::Meddle(path, how)),
+    ]
+}
+
+struct History<'a> {
+    world: World,
+    callers: [Option<Caller>; PROCESSES],
+    tasks: Vec<Task>,
+    tally: &'a mut Tally,
+}
+
+impl<'a> History<'a> {
+    fn play(script: &Script, tally: &'a mut Tally) -> Self {
+        let world = World::new(script.birth_times, settings(script.index_every));
+        let mut history = Self { world, callers: Default::default(), tasks: Vec::new(), tally };
+        script.lines.iter().for_each(|line| history.follow(line));
+        history
     }
 
-    fn step(&mut self) {
-        let fault = match self.random.below(10) {
-            0..=2 => Some((Fault::Kill, 24)),
-            3 => Some((Fault::Io { lasting: self.random.one_in(4) }, 150)),
-            4 => Some((Fault::NoSpace { lasting: self.random.one_in(4) }, 24)),
-            _ => None,
-        };
-        if let Some((fault, within)) = fault {
-            self.world.plan(fault, self.random.below(within), self.random.next());
+    fn follow(&mut self, Line { process, deed, fault, then_power_cut, seed }: &Line) {
+        if let Some((fault, to_pass)) = *fault {
+            self.world.plan(fault, to_pass, *seed);
         }
-        let slot = self.random.below(self.callers.len());
-        self.world.tell(format_args!("process {slot}:"));
-        let caller = self.callers[slot].take().or_else(|| self.world.open());
-        self.callers[slot] = caller.filter(|caller| self.act(caller));
+        self.world.tell(format_args!("process {process}:"));
+        let caller = self.callers[*process].take().or_else(|| self.world.open());
+        // After an error, some callers open the journal again and some carry on.
+        let stays_open = |caller: &Caller| self.act(caller, deed) || seed % 2 == 0;
+        self.callers[*process] = caller.filter(stays_open).filter(|it| it.process.is_alive());
 
-        let has_struck = self.world.machine.mend();
-        self.crashes += usize::from(has_struck && matches!(fault, Some((Fault::Kill, _))));
-        if self.random.one_in(if has_struck { 4 } else { 20 }) {
-            self.world.cut_power(Fate::Mixed(self.random.next()));
+        let has_failed = self.world.is_failing();
+        let was_killed = self.world.mend() && !has_failed;
+        if *then_power_cut {
+            self.world.cut_power(Fate::Mixed(*seed));
             self.callers = Default::default();
-            self.crashes += 1;
         }
+        self.tally.count("failures", has_failed.into());
+        self.tally.count("crashes", (was_killed || *then_power_cut).into());
     }
 
-    /// Returns whether the caller keeps its handle.
-    fn act(&mut self, caller: &Caller) -> bool {
-        let task = match self.random.below(16) {
-            0 => return false,
-            1 | 2 => return self.world.recover(caller).is_some(),
-            3..=6 if !self.tasks.is_empty() => {
-                self.random.pick(&self.tasks[self.tasks.len().saturating_sub(4)..])
+    /// Returns whether all went well.
+    fn act(&mut self, caller: &Caller, deed: &Deed) -> bool {
+        match *deed {
+            Deed::Begin { ref job, needs_approval, luck } => {
+                // One approval covers every repeat of these, which the model of consent leaves out.
+                let needs_approval =
+                    needs_approval && !matches!(job, Job::Pay(Payment::Idempotent, _));
+                let task = Task { needs_approval, ..Task::new(self.tasks.len(), job.clone()) };
+                self.begin(caller, task, luck)
             }
-            7 if !self.tasks.is_empty() => self.random.pick(&self.tasks),
-            _ => self.new_task(),
-        };
-        match self.world.call(caller, &task) {
-            Some(Answer::Unknown(_)) if self.random.one_in(2) && self.has_no_fault() => {
-                self.world.resolve(caller, &task);
+            Deed::Repeat(back, luck) => self
+                .earlier(back, |_| true)
+                .is_none_or(|task| self.world.call_with(caller, &task, luck).is_some()),
+            Deed::Resolve(back) => {
+                let is_in_doubt = |task: &Task| self.world.past.interrupted.contains(&task.id);
+                if let Some(task) = self.earlier(back, is_in_doubt)
+                    && let Some(Answer::Unknown(_)) = self.world.call(caller, &task)
+                    && !self.world.machine.has_struck()
+                {
+                    self.world.resolve(caller, &task);
+                }
                 true
             }
-            answer => answer.is_some() || caller.process.is_alive() && self.random.one_in(2),
+            Deed::Undo(back) => {
+                self.earlier(back, |task| matches!(task.job, Job::Files(_))).is_none_or(|task| {
+                    self.begin(caller, Task::new("", Job::Undo(task.id)), Luck::Good)
+                })
+            }
+            Deed::ChangeAmount(back) => self
+                .earlier(back, |task| matches!(task.job, Job::Pay(..)))
+                .is_none_or(|task| self.world.tamper(caller, &task)),
+            Deed::Say(back, word, repeats) => {
+                self.earlier(back, |task| task.needs_approval).is_none_or(|task| {
+                    self.world.say(caller, &task, word)
+                        && (!repeats || self.world.call(caller, &task).is_some())
+                })
+            }
+            Deed::Meddle(path, how) => {
+                let has_meddled = self.world.come_to_rest() && self.world.meddle(path, how);
+                self.tally.count("outside_changes", has_meddled.into());
+                true
+            }
+            Deed::Recover => self.world.recover(caller).is_some(),
+            Deed::Close => false,
         }
     }
 
-    /// Calls off a fault that has yet to strike.
-    fn has_no_fault(&self) -> bool {
-        !self.world.machine.has_struck() && !self.world.machine.mend()
+    fn begin(&mut self, caller: &Caller, task: Task, luck: Luck) -> bool {
+        self.tasks.push(task.clone());
+        self.world.call_with(caller, &task, luck).is_some()
     }
 
-    fn new_task(&mut self) -> Task {
-        let last = self.tasks.last().filter(|task| matches!(task.job, Job::Files(_)));
-        let job = match (last, self.random.below(8)) {
-            (Some(last), 0) => Job::Undo(last.id.clone()),
-            // These free the names that the other jobs use up, and bring back those they remove.
-            (_, 1) => {
-                Job::Files(vec![Step::Delete(self.random.pick(&["new/x", "dir/y", "new/z"]))])
-            }
-            (_, 2) => Job::Files(vec![Step::Write(self.random.pick(&["a", "dir/c"]))]),
-            _ => self.random.pick(&jobs()),
-        };
-        let task = Task::new(self.tasks.len(), job);
-        self.tasks.push(task.clone());
-        task
+    fn earlier(&self, back: usize, is_fit: impl Fn(&Task) -> bool) -> Option<Task> {
+        let fit: Vec<_> = self.tasks.iter().rev().filter(|task| is_fit(task)).collect();
+        back.checked_rem(fit.len()).map(|back| fit[back].clone())
     }
+
+    fn reckon(self) {
+        self.world.copy().settle(&self.tasks, self.tally);
+        self.tally.count("trials", 1);
+        self.tally.count("histories", 1);
+    }
+}
+
+fn runner(seed: u64) -> TestRunner {
+    let rng_seed = RngSeed::Fixed(seed);
+    TestRunner::new(Config {
+        cases: 1,
+        rng_seed,
+        failure_persistence: None,
+        max_shrink_iters: 2000,
+        ..Config::default()
+    })
 }
 
 #[test]
 fn every_promise_holds_through_long_histories_of_several_processes() {
-    let (mut tally, mut crashes) = (Tally::default(), 0);
-    for seed in (effort::seed()..).take(HISTORIES as usize * effort::factor()) {
-        let mut history = History::new(seed);
-        history.world.name(format_args!("SIMULATION_SEED={seed} replays this history"));
-        (0..STEPS).for_each(|_| history.step());
-        history.world.copy().reckon(&history.tasks, &mut tally);
-        crashes += history.crashes;
+    let tally = std::cell::RefCell::new(Tally::default());
+    for seed in (effort::seed()..).take(effort::tries(6, 2000)) {
+        let result = runner(seed).run(&script(), |script| {
+            History::play(&script, &mut tally.borrow_mut()).reckon();
+            Ok(())
+        });
+        if let Err(failure) = result {
+            panic!("SIMULATION_SEED={seed} replays this history, which has been shrunk\n{failure}");
+        }
     }
-    println!("{crashes} crashes");
-    tally.finish(HISTORIES as usize);
+    tally.into_inner().finish(6);
+}
+
+/// Times and UUIDs differ from run to run, but nothing that decides what a fault strikes.
+#[test]
+fn seed_replays_its_history_exactly() {
+    let course = || {
+        let mut script = script().new_tree(&mut runner(effort::seed())).unwrap().current();
+        script.lines.truncate(60);
+        let mut tally = Tally::default();
+        let History { world, .. } = History::play(&script, &mut tally);
+        let written = |item| match item {
+            Item::File { bytes, .. } => bytes.iter().rposition(|&byte| byte != 0),
+            Item::Dir => None,
+        };
+        let log = world.machine.tree(&format!("{JOURNAL}/log"));
+        let segments = log.into_iter().filter(|(name, _)| name.ends_with(".log"));
+        (
+            world.machine.ios(),
+            world.files(),
+            Vec::from_iter(segments.map(|(_, item)| written(item))),
+        )
+    };
+    assert_eq!(course(), course());
 }

@@ -1,7 +1,7 @@
-//! The whole journal on a simulated disk: crashes, failing I/O and damage.
+//! The whole journal on a simulated disk: crashes, failing I/O, races and damage.
 //!
-//! By default each search runs a share of its cases. `SIMULATION_EFFORT` multiplies the share, and
-//! `SIMULATION_SEED` varies the share and what each power cut keeps.
+//! By default each search runs a share of its cases. `SIMULATION_EFFORT` multiplies the share, or
+//! is `full`. `SIMULATION_SEED` varies the share, and what each power cut keeps.
 
 // The harness. Each module uses only those above it.
 mod effort;
@@ -12,19 +12,34 @@ mod disk;
 
 mod task;
 
+mod bank;
+
 mod oracle;
+
+mod consent;
 
 mod caller;
 
 mod world;
 
+mod calls;
+
+mod outsider;
+
+mod tally;
+
 mod trial;
 
 mod workloads;
+
+mod specimen;
 
 // The tests.
 mod crashes;
 mod damage;
 mod failures;
 mod histories;
+mod races;
+mod scenes;
 mod syncs;
+mod table;

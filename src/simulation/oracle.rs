@@ -7,15 +7,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::disk::Tree;
+use super::bank::Bank;
+use super::disk::{Item, Tree};
 use super::task::{Changes, Job, Task, after_steps, after_undo, changes, first_tree};
 
 #[derive(Clone, Debug)]
 pub(super) struct Oracle {
     possibilities: BTreeSet<Possibility>,
-    /// The operations whose payment has been made.
-    pub(super) paid: BTreeSet<String>,
-    /// Those that someone has been told are done.
+    /// The operations that someone has been told are done.
     pub(super) told_done: BTreeSet<String>,
 }
 
@@ -45,7 +44,7 @@ impl Possibility {
             _ if self.applied.contains_key(&task.id) => return None,
             Job::Files(steps) => after_steps(self.tree.clone(), steps, &task.text())?,
             Job::Undo(target) => after_undo(self.tree.clone(), self.applied.get(target)?)?,
-            Job::Pay { .. } => unreachable!("payments are counted as they are made"),
+            Job::Pay(..) => unreachable!("payments are counted as they are made"),
         };
         let mut applied = self.applied.clone();
         applied.insert(task.id.clone(), changes(&self.tree, &tree));
@@ -53,13 +52,15 @@ impl Possibility {
     }
 }
 
-impl Oracle {
-    pub(super) fn new() -> Self {
+impl Default for Oracle {
+    fn default() -> Self {
         let start = Possibility { tree: first_tree(), applied: BTreeMap::new(), is_hidden: false };
-        Self { possibilities: [start].into(), paid: BTreeSet::new(), told_done: BTreeSet::new() }
+        Self { possibilities: [start].into(), told_done: BTreeSet::new() }
     }
+}
 
-    pub(super) fn hear(&mut self, task: &Task, claim: Claim) -> Result<(), String> {
+impl Oracle {
+    pub(super) fn hear(&mut self, task: &Task, claim: Claim, bank: &Bank) -> Result<(), String> {
         let says_done = matches!(claim, Claim::JustApplied | Claim::AppliedBefore);
         if says_done {
             self.told_done.insert(task.id.clone());
@@ -70,8 +71,8 @@ impl Oracle {
             Claim::NotApplied | Claim::MayHaveApplied => "is falsely failed",
             Claim::Impossible => "failed, although it had applied or nothing was in its way",
         };
-        let is_true = if let Job::Pay { .. } = task.job {
-            claim == Claim::MayHaveApplied || self.paid.contains(&task.id) == says_done
+        let is_true = if let Job::Pay(..) = task.job {
+            claim == Claim::MayHaveApplied || (bank.times_paid(&task.id) > 0) == says_done
         } else {
             let is_applied = |possibility: &Possibility| possibility.applied.contains_key(&task.id);
             self.revise(|possibility| match claim {
@@ -122,10 +123,31 @@ impl Oracle {
         self.revise(|mut p| Vec::from_iter(p.tree.remove(path).is_some().then_some(p)));
     }
 
+    /// Takes in files that have all been made durable. Returns `false`, and takes in nothing, if an
+    /// operation may be halfway.
+    pub(super) fn see_at_rest(&mut self, tree: &Tree) -> bool {
+        let all = &self.possibilities;
+        let ids: BTreeSet<_> = all.iter().flat_map(|p| p.applied.keys()).collect();
+        let in_doubt = ids.iter().filter(|id| all.iter().any(|p| !p.applied.contains_key(**id)));
+        // The first half of one operation can look like the whole of another.
+        in_doubt.count() <= 1
+            && all.iter().any(|p| p.tree == *tree && !p.is_hidden)
+            && self.revise(|p| Vec::from_iter((p.tree == *tree && !p.is_hidden).then_some(p)))
+    }
+
+    /// Someone else has changed what is at `path`.
+    pub(super) fn see_put(&mut self, path: &str, item: Option<&Item>) {
+        self.revise(|mut possibility| {
+            possibility.tree.remove(path);
+            possibility.tree.extend(item.map(|item| (path.to_owned(), item.clone())));
+            vec![possibility]
+        });
+    }
+
     /// What a person who looks at the world would answer.
-    pub(super) fn has_applied(&self, id: &str) -> bool {
+    pub(super) fn has_applied(&self, id: &str, bank: &Bank) -> bool {
         let mut visible = self.possibilities.iter().filter(|possibility| !possibility.is_hidden);
-        self.paid.contains(id) || visible.all(|possibility| possibility.applied.contains_key(id))
+        bank.times_paid(id) > 0 || visible.all(|possibility| possibility.applied.contains_key(id))
     }
 
     /// Returns whether anything that can be true now is left.

@@ -1,37 +1,105 @@
 //! The harness proves itself: with any one sync left out, a search finds a broken promise.
 //!
-//! A helper that syncs for several callers counts as one. The index is not searched: it may be lost.
+//! The syncs are listed from the source, so a new one fails here until a search needs it. One that
+//! no search can be made to need is to be removed.
 
+use std::collections::BTreeSet;
 use std::panic::catch_unwind;
+use std::path::{Path, PathBuf};
 
-use super::crashes;
-use super::disk::omission::{omit, take_seen};
+use super::disk::omission::{Site, omit, take_seen};
+use super::scenes;
 
-const SEARCHES: [fn(); 3] = [
-    crashes::batch_is_whole_or_absent_after_a_power_cut_at_any_io,
-    crashes::journal_whose_creation_was_interrupted_keeps_every_promise,
-    crashes::append_is_finished_durably_and_taken_back_durably,
+/// Each search, and the files whose syncs it is tried on.
+const SEARCHES: &[(fn(), &[&str])] = &[
+    (scenes::long_result_survives_a_power_cut, &["blobs.rs"]),
+    (scenes::index_survives_a_power_cut, &["backend.rs"]),
+    (scenes::what_is_cut_from_the_log_is_kept_through_a_power_cut, &["writer.rs"]),
+    (scenes::file_that_its_maker_never_synced_survives_with_what_was_appended, &["append.rs"]),
+    (scenes::batch_that_cannot_go_forward_goes_back_through_any_crash, &["renames.rs"]),
+    (
+        scenes::batch_is_whole_or_absent_after_a_power_cut_at_any_io,
+        &["renames.rs", "stage.rs", "tidy.rs", "local/mod.rs", "segment.rs", "writer.rs"],
+    ),
+    (scenes::append_is_finished_durably_and_taken_back_durably, &["append.rs"]),
+    (scenes::journal_whose_creation_was_interrupted_keeps_every_promise, &["home.rs", "locks.rs"]),
+    (scenes::crashes_while_a_torn_record_is_being_cut_do_not_damage_the_log, &["writer.rs"]),
 ];
+
+/// Marks the seam's own syncs, and each function that syncs on behalf of its callers.
+const MARKER: &str = "#[cfg_attr(test, track_caller)]";
+
+/// The simulation, and what is not above the seam.
+const NOT_SEARCHED: [&str; 3] = ["src/simulation", "src/disk/system.rs", "src/bin"];
 
 #[test]
 fn every_sync_is_needed() {
-    let sites_of = SEARCHES.map(|search| {
+    let (mut reached, mut needed) = (BTreeSet::<Site>::new(), BTreeSet::new());
+    for (search, files) in SEARCHES {
         search();
-        take_seen()
-    });
-    let mut unneeded: std::collections::BTreeSet<_> = sites_of.iter().flatten().copied().collect();
-    assert!(unneeded.len() >= 10, "only {unneeded:?} were reached");
-    unneeded.retain(|site| {
-        omit(Some(*site));
-        let mut reaching = SEARCHES.iter().zip(&sites_of).filter(|(_, sites)| sites.contains(site));
-        // A search also fails if it had too few I/Os to strike, and that proves nothing.
-        let is_broken_promise = |panic: Box<dyn std::any::Any + Send>| {
-            panic.downcast_ref::<String>().is_some_and(|story| story.contains("power cut"))
-        };
-        let is_needed =
-            reaching.any(|(search, _)| catch_unwind(search).is_err_and(is_broken_promise));
-        !is_needed
-    });
+        let seen = take_seen();
+        reached.extend(&seen);
+        for site in seen {
+            let is_tried = files.iter().any(|file| site.0.file().ends_with(file));
+            if is_tried && !needed.contains(&site) && finds_broken_promise(*search, site) {
+                needed.insert(site);
+            }
+        }
+        take_seen();
+    }
+    let reached_lines = reached.iter().map(|(at, _)| format!("{}:{}", at.file(), at.line()));
+    assert_eq!(BTreeSet::from_iter(reached_lines), lines_that_sync(), "reached, and in the source");
+    let unneeded = Vec::from_iter(reached.difference(&needed));
+    assert!(unneeded.is_empty(), "nothing fails without {unneeded:#?}");
+    println!("tally syncs syncs={}", needed.len());
+}
+
+fn finds_broken_promise(search: fn(), without: Site) -> bool {
+    omit(Some(without));
+    let result = catch_unwind(search);
     omit(None);
-    assert!(unneeded.is_empty(), "nothing fails without {unneeded:?}");
+    // A search also fails if it had too few I/Os to strike, and that proves nothing.
+    result.is_err_and(|panic| {
+        panic.downcast_ref::<String>().is_some_and(|it| it.contains("power cut"))
+    })
+}
+
+/// Each call of a marked function from one that is not marked. It relies on rustfmt's layout.
+fn lines_that_sync() -> BTreeSet<String> {
+    let (mut marked, mut code) = (BTreeSet::new(), Vec::new());
+    for path in sources(Path::new("src")) {
+        let text =
+            std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(&path)).unwrap();
+        let mut lines = text.lines().zip(1..).take_while(|(line, _)| *line != "mod tests {");
+        while let Some((line, number)) = lines.next() {
+            if let Some(indent) = line.strip_suffix(MARKER) {
+                let (signature, _) = lines.find(|(line, _)| line.contains("fn ")).unwrap();
+                let (_, name) = signature.split_once("fn ").unwrap();
+                marked.insert(name.split(['(', '<']).next().unwrap().to_owned());
+                if !signature.ends_with(';') {
+                    lines.find(|(line, _)| line.strip_prefix(indent) == Some("}"));
+                }
+            } else {
+                let (line, _comment) = line.split_once("//").unwrap_or((line, ""));
+                code.push((format!("{}:{number}", path.display()), line.to_owned()));
+            }
+        }
+    }
+    let call = format!(r"(\bfn )?\b({})\(", Vec::from_iter(marked).join("|"));
+    let call = regex::bytes::RegexBuilder::new(&call).unicode(false).build().unwrap();
+    let syncs =
+        |line: &str| call.captures_iter(line.as_bytes()).any(|found| found.get(1).is_none());
+    code.into_iter().filter(|(_, line)| syncs(line)).map(|(place, _)| place).collect()
+}
+
+fn sources(path: &Path) -> Vec<PathBuf> {
+    if NOT_SEARCHED.iter().any(|skipped| path == Path::new(skipped)) {
+        return Vec::new();
+    }
+    match std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)) {
+        Ok(dir) => dir.flat_map(|entry| sources(&path.join(entry.unwrap().file_name()))).collect(),
+        Err(_) => {
+            Vec::from_iter(path.extension().is_some_and(|it| it == "rs").then(|| path.to_owned()))
+        }
+    }
 }

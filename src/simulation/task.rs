@@ -7,18 +7,26 @@ use super::disk::{Item, Tree};
 pub(super) struct Task {
     pub(super) id: String,
     pub(super) job: Job,
+    pub(super) needs_approval: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Job {
     /// A closure that pays someone, and returns a receipt of this length.
-    Pay {
-        has_reconciler: bool,
-        receipt_bytes: usize,
-    },
+    Pay(Payment, usize),
     Files(Vec<Step>),
     /// Takes back the operation with this ID.
     Undo(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Payment {
+    /// Only a person can look it up.
+    Untraceable,
+    /// A reconciler can.
+    Traceable,
+    /// The bank pays once for each idempotency key, so repeating is declared safe.
+    Idempotent,
 }
 
 /// What a step writes is [`Task::text`], so that no two operations write the same.
@@ -42,10 +50,15 @@ pub(super) type Changes = Vec<(String, Option<Item>, Option<Item>)>;
 
 impl Task {
     pub(super) fn new(id: impl ToString, job: Job) -> Self {
-        match &job {
-            Job::Undo(target) => Self { id: format!("undo:{target}"), job },
-            Job::Pay { .. } | Job::Files(_) => Self { id: id.to_string(), job },
-        }
+        let id = match &job {
+            Job::Undo(target) => format!("undo:{target}"),
+            Job::Pay(..) | Job::Files(_) => id.to_string(),
+        };
+        Self { id, job, needs_approval: false }
+    }
+
+    pub(super) fn files(id: impl ToString, steps: &[Step]) -> Self {
+        Self::new(id, Job::Files(steps.to_vec()))
     }
 
     /// Longer than a sector, so that it can be torn.
@@ -54,11 +67,15 @@ impl Task {
     }
 
     pub(super) fn leaves_evidence(&self) -> bool {
-        !matches!(self.job, Job::Pay { has_reconciler: false, .. })
+        !matches!(self.job, Job::Pay(Payment::Untraceable | Payment::Idempotent, _))
+    }
+
+    pub(super) fn needs_a_person_when_in_doubt(&self) -> bool {
+        matches!(self.job, Job::Pay(Payment::Untraceable, _))
     }
 
     pub(super) fn receipt(&self) -> Option<String> {
-        let Job::Pay { receipt_bytes, .. } = self.job else { return None };
+        let Job::Pay(_, receipt_bytes) = self.job else { return None };
         Some(self.id.clone() + &"r".repeat(receipt_bytes))
     }
 }

@@ -1,18 +1,29 @@
 //! The parts that every test is made of: a process's life, a fault at each of its I/Os, and the
 //! reckoning afterwards.
 
-use super::caller::{Answer, JOURNAL, ROOT};
+use super::caller::{Answer, Caller, JOURNAL};
+use super::consent::Word;
 use super::disk::{Fate, Fault};
-use super::task::Task;
+use super::effort::tries;
+use super::random::Random;
+use super::tally::Tally;
+use super::task::{Job, Payment, Task};
 use super::world::World;
 
-/// Counts what a test has covered. `cargo test -- --nocapture` shows it.
-#[derive(Debug, Default)]
-pub(super) struct Tally {
-    pub(super) trials: usize,
-    /// Interrupted operations that leave evidence, and how many of them needed a person.
-    with_evidence: usize,
-    needed_a_person: usize,
+/// A kill alone, and power cuts of each kind.
+pub(super) fn crashes(random: &mut Random) -> Vec<Option<Fate>> {
+    let mixed = (0..tries(1, 8)).map(|_| Fate::Mixed(random.next()));
+    let cuts = [Fate::LoseAll, Fate::KeepMetadata].into_iter().chain(mixed);
+    cuts.map(Some).chain([None]).collect()
+}
+
+pub(super) fn any_cut(random: &mut Random) -> Fate {
+    let mixed = Fate::Mixed(random.next());
+    random.pick(&[Fate::LoseAll, Fate::KeepMetadata, mixed, mixed])
+}
+
+pub(super) fn any_crash(random: &mut Random) -> Option<Fate> {
+    (!random.one_in(3)).then(|| any_cut(random))
 }
 
 impl World {
@@ -40,8 +51,19 @@ impl World {
             let mut world = self.copy();
             world.plan(fault, to_pass, (seed << 16) + to_pass as u64);
             life(&mut world);
-            world.machine.mend().then_some(world)
+            world.mend().then_some(world)
         })
+    }
+
+    /// The worlds that a kill leaves at every `stride`th I/O of one process, and at its end.
+    pub(super) fn kills(&self, recovers: bool, tasks: &[Task], share: (usize, u64)) -> Vec<Self> {
+        self.kills_in(share, |world| world.live(recovers, tasks))
+    }
+
+    pub(super) fn kills_in(&self, share: (usize, u64), life: impl Fn(&mut Self)) -> Vec<Self> {
+        let mut unharmed = self.copy();
+        life(&mut unharmed);
+        self.at_each_io(Fault::Kill, share, life).chain([unharmed]).collect()
     }
 
     /// The same world after a power cut, or with `None` after no more than a kill.
@@ -51,28 +73,30 @@ impl World {
         world
     }
 
+    /// Ends a trial.
+    pub(super) fn reckon(self, tasks: &[Task], tally: &mut Tally) {
+        tally.count_trial(&self.past);
+        self.settle(tasks, tally);
+    }
+
     /// Recovers, has a person settle the rest, and repeats `tasks`. Everything must then have
     /// happened once, with no litter, and must stay so through a power cut.
-    pub(super) fn reckon(mut self, tasks: &[Task], tally: &mut Tally) {
+    pub(super) fn settle(mut self, tasks: &[Task], tally: &mut Tally) {
         // A power cut can take the record that names a stage. Only a retry removes that stage, and
         // only if no other operation has changed which stages it needs.
-        let names_every_stage = !self.past.has_lost_power && !self.past.has_failed_io;
-        let retry_names_them = tasks.len() == 1 && !self.past.has_failed_io;
+        let is_orderly = !self.past.has_failed_io && self.past.obscured.is_empty();
+        let names_every_stage = is_orderly && !self.past.has_lost_power;
+        let retry_names_them = is_orderly && tasks.len() == 1;
         let caller = self.open().expect("there is no fault");
         for task in self.recover(&caller).expect("there is no fault") {
-            self.resolve(&caller, &task);
-        }
-        if names_every_stage {
-            self.check_for_litter();
-        }
-        let mut all_ran = true;
-        for task in tasks {
-            match self.call(&caller, task) {
-                Some(Answer::Unknown(why)) => self.fail(why),
-                Some(Answer::Failed(_)) | None => all_ran = false,
-                Some(Answer::Done { .. }) => {}
+            if !matches!(task.job, Job::Pay(Payment::Idempotent, _)) {
+                self.resolve(&caller, &task);
             }
         }
+        if names_every_stage && self.past.consents.is_empty() {
+            self.check_for_litter();
+        }
+        let ran = tasks.iter().filter(|task| self.see_through(&caller, task)).count();
         self.cut_power(Fate::LoseAll);
         self.inspect_files();
 
@@ -81,39 +105,34 @@ impl World {
             self.fail("a settled operation is unknown again");
         }
         for task in tasks {
-            if self.past.oracle.told_done.contains(&task.id) {
+            if self.is_told_done(&task.id) {
                 self.call(&caller, task);
             }
         }
         self.inspect_files();
-        if names_every_stage || all_ran && retry_names_them {
+        if names_every_stage || ran == tasks.len() && retry_names_them {
             self.check_for_litter();
         }
         if self.machine.read(&format!("{JOURNAL}/.gitignore")).as_deref() != Some(b"*\n") {
             self.fail("Git would not ignore the journal");
         }
-        tally.add(&self);
+        tally.count_operations(&self.past);
+    }
+
+    /// Calls, and approves if asked. Returns whether the task is done.
+    fn see_through(&mut self, caller: &Caller, task: &Task) -> bool {
+        match self.call(caller, task) {
+            Some(Answer::Unknown(why)) => self.fail(why),
+            Some(Answer::AwaitingApproval) => {
+                self.say(caller, task, Word::Approve) && self.see_through(caller, task)
+            }
+            answer => matches!(answer, Some(Answer::Done { .. })),
+        }
     }
 
     fn check_for_litter(&self) {
-        if let Some(path) = self.machine.tree(ROOT).keys().find(|path| path.ends_with(".tmp")) {
+        if let Some(path) = self.stages().first() {
             self.fail(format_args!("{path} was left behind"));
         }
-    }
-}
-
-impl Tally {
-    fn add(&mut self, World { past, .. }: &World) {
-        self.trials += 1;
-        for id in past.interrupted.iter().filter(|id| past.tasks[*id].leaves_evidence()) {
-            self.with_evidence += 1;
-            self.needed_a_person += usize::from(past.resolved.contains(id));
-        }
-    }
-
-    /// Prints the counts, and fails if a test has covered less than it is meant to.
-    pub(super) fn finish(self, fewest_trials: usize) {
-        println!("{self:?}");
-        assert!(self.trials >= fewest_trials, "only {} trials", self.trials);
     }
 }

@@ -1,11 +1,15 @@
 //! The operations that the exhaustive tests combine. They share paths, so that they interfere.
 
 use super::effort;
+use super::task::Payment::{Idempotent, Traceable, Untraceable};
 use super::task::Step::{Append, Create, CreateDir, Delete, Edit, Move, Write};
 use super::task::{Job, Task};
 use super::world::{World, settings};
 
-pub(super) const PAY: Job = Job::Pay { has_reconciler: false, receipt_bytes: 8 };
+pub(super) const PAY: Job = Job::Pay(Untraceable, 8);
+
+/// The length of a receipt that is too long for a record.
+pub(super) const IN_A_BLOB: usize = 17 << 10;
 
 pub(super) fn jobs() -> Vec<Job> {
     let files = [
@@ -21,11 +25,7 @@ pub(super) fn jobs() -> Vec<Job> {
         &[Write("b"), Delete("dir/c"), Create("new/deep/w")],
         &[Move("a", "t"), Move("b", "a"), Move("t", "b")],
     ];
-    let payments = [
-        PAY,
-        Job::Pay { has_reconciler: true, receipt_bytes: 1500 },
-        Job::Pay { has_reconciler: true, receipt_bytes: 17 << 10 },
-    ];
+    let payments = [PAY, Job::Pay(Traceable, 1500), Job::Pay(Traceable, IN_A_BLOB)];
     payments.into_iter().chain(files.map(|steps| Job::Files(steps.to_vec()))).collect()
 }
 
@@ -42,6 +42,11 @@ pub(super) fn of_length(len: usize) -> Vec<Vec<Task>> {
     of_length(shorter).into_iter().flat_map(extend).collect()
 }
 
+/// A share of the workloads of two operations and of three, one in so many of each.
+pub(super) fn longer(of_two: usize, of_three: usize) -> impl Iterator<Item = Vec<Task>> {
+    effort::share(of_length(2), of_two).chain(effort::share(of_length(3), of_three))
+}
+
 /// A world with an empty journal.
 pub(super) fn with_journal(birth_times: bool, index_every: Option<u64>) -> World {
     let mut world = World::new(birth_times, settings(index_every));
@@ -49,10 +54,11 @@ pub(super) fn with_journal(birth_times: bool, index_every: Option<u64>) -> World
     world
 }
 
-/// Each single operation, and the undo of each, with the world that it starts from.
+/// Each single operation, the undo of each and an idempotent payment, with the world that it starts from.
 pub(super) fn singles(index_every: Option<u64>) -> Vec<(World, Task)> {
     let undos = of_length(2).into_iter().filter(|tasks| matches!(tasks[1].job, Job::Undo(_)));
-    let workloads = of_length(1).into_iter().chain(undos).enumerate();
+    let idempotent = vec![Task::new(1, Job::Pay(Idempotent, 8))];
+    let workloads = of_length(1).into_iter().chain(undos).chain([idempotent]).enumerate();
     let start = |(number, mut tasks): (usize, Vec<Task>)| {
         let mut world =
             with_journal((number as u64 + effort::seed()).is_multiple_of(2), index_every);

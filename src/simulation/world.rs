@@ -1,37 +1,44 @@
-//! A machine, the callers' view of it and the oracle, kept in step. A broken promise panics with
-//! the story so far.
+//! A machine, a bank and the oracle, kept in step. A broken promise panics with the story so far.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
+use std::sync::Arc;
 
-use super::caller::{Answer, Caller, ROOT};
+use super::bank::Bank;
+use super::caller::{Caller, ROOT};
+use super::consent::Consent;
 use super::disk::{Fate, Fault, Item, Machine, Tree};
+use super::effort;
 use super::oracle::{Claim, Oracle};
-use super::task::{Job, Step, Task, first_tree};
+use super::task::{Task, first_tree};
 use crate::store::local::{Mode, Schedule, Settings, Sizes};
-use crate::{Error, ErrorKind, Resolution, State};
+use crate::{Error, ErrorKind};
 
 pub(super) struct World {
     pub(super) machine: Machine,
+    pub(super) bank: Bank,
     pub(super) past: Past,
     pub(super) settings: Settings,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Past {
     pub(super) oracle: Oracle,
     pub(super) tasks: BTreeMap<String, Task>,
-    /// The operations with a call that got no outcome.
+    pub(super) consents: BTreeMap<String, Consent>,
+    /// The operations with a call that got no outcome, or `unknown`.
     pub(super) interrupted: BTreeSet<String>,
     /// Those that nothing but a person could settle.
     pub(super) resolved: BTreeSet<String>,
-    /// Those that may rightly be `unknown` although they have evidence.
-    obscured: BTreeSet<String>,
+    /// Those that may rightly be `unknown`, because somebody has disturbed their evidence.
+    pub(super) obscured: BTreeSet<String>,
     /// Those whose result a failing disk may have cost.
-    unrecorded: BTreeSet<String>,
+    pub(super) unrecorded: BTreeSet<String>,
+    pub(super) has_killed: bool,
     pub(super) has_lost_power: bool,
     pub(super) has_failed_io: bool,
-    story: Vec<String>,
+    planned: Option<Fault>,
+    story: Vec<Arc<str>>,
 }
 
 /// Segments of a few records each, and an index that is brought up to date this often.
@@ -52,50 +59,50 @@ impl World {
         for (path, item) in first_tree() {
             machine.put(&format!("{ROOT}/{path}"), Some(item));
         }
-        let past = Past {
-            oracle: Oracle::new(),
-            tasks: BTreeMap::new(),
-            interrupted: BTreeSet::new(),
-            resolved: BTreeSet::new(),
-            obscured: BTreeSet::new(),
-            unrecorded: BTreeSet::new(),
-            has_lost_power: false,
-            has_failed_io: false,
-            story: vec![format!("birth times: {birth_times}; {:?}", settings.schedule)],
-        };
-        Self { machine, past, settings }
+        let mut world = Self { machine, bank: Bank::default(), past: Past::default(), settings };
+        world.tell(format_args!("birth times: {birth_times}; {:?}", settings.schedule));
+        world
     }
 
     /// The same world after all its processes have been killed.
     pub(super) fn copy(&self) -> Self {
-        Self { machine: self.machine.copy(), past: self.past.clone(), settings: self.settings }
-    }
-
-    /// Heads the story, however long it grows.
-    pub(super) fn name(&mut self, name: impl Display) {
-        self.past.story[0] = format!("{name}; {}", self.past.story[0]);
+        let (machine, bank) = (self.machine.copy(), self.bank.copy());
+        Self { machine, bank, past: self.past.clone(), settings: self.settings }
     }
 
     pub(super) fn tell(&mut self, event: impl Display) {
-        self.past.story.push(event.to_string());
+        self.past.story.push(event.to_string().into());
     }
 
     pub(super) fn fail(&self, why: impl Display) -> ! {
         let story = &self.past.story;
-        let latest = &story[story.len().saturating_sub(60).max(1)..];
-        panic!("{why}\n  {}\n  {}", story[0], latest.join("\n  "))
+        let latest = story[story.len().saturating_sub(80).max(1)..].join("\n  ");
+        panic!("{why}\n  {}; {}\n  {latest}", effort::in_words(), story[0])
     }
 
     pub(super) fn plan(&mut self, fault: Fault, to_pass: usize, seed: u64) {
         self.tell(format_args!("plan {fault:?} after {to_pass} I/Os, seed {seed}"));
-        self.past.has_failed_io |= fault != Fault::Kill;
+        self.past.planned = Some(fault);
         self.machine.plan(fault, to_pass, seed);
     }
 
     pub(super) fn leave_room(&mut self, bytes: usize) {
         self.tell(format_args!("the disk has room for {bytes} bytes"));
-        self.past.has_failed_io = true;
+        self.past.planned = Some(Fault::NoSpace { lasting: true });
         self.machine.leave_room(bytes);
+    }
+
+    /// Ends the faults, and returns whether any struck.
+    pub(super) fn mend(&mut self) -> bool {
+        self.past.has_failed_io |= self.is_failing();
+        let has_struck = self.machine.mend();
+        self.past.has_killed |= self.past.planned.take() == Some(Fault::Kill) && has_struck;
+        has_struck
+    }
+
+    /// Whether the disk has failed an I/O since it was last mended.
+    pub(super) fn is_failing(&self) -> bool {
+        self.past.planned.is_some_and(|fault| fault != Fault::Kill) && self.machine.has_struck()
     }
 
     pub(super) fn cut_power(&mut self, fate: Fate) {
@@ -106,96 +113,11 @@ impl World {
         self.past.oracle.glimpse(&files, true);
     }
 
-    /// An outside consumer takes the file at `path`, if there is one.
-    pub(super) fn take(&mut self, path: &str) {
-        if self.files().contains_key(path) {
-            self.tell(format_args!("a consumer takes {path}"));
-            self.machine.put(&format!("{ROOT}/{path}"), None);
-            self.past.oracle.see_taken(path);
-            self.past.obscured.extend(self.past.interrupted.clone());
-        }
-    }
-
     /// `None` if a fault got in the way.
     pub(super) fn open(&mut self) -> Option<Caller> {
         self.tell("open");
-        let opened = Caller::open(self.machine.start(), self.settings);
+        let opened = Caller::open(self.machine.start(), &self.bank, self.settings);
         opened.map_err(|error| self.excuse(&error)).ok()
-    }
-
-    /// `None` if a fault got in the way.
-    pub(super) fn call(&mut self, caller: &Caller, task: &Task) -> Option<Answer> {
-        self.past.tasks.insert(task.id.clone(), task.clone());
-        self.show_payments(caller);
-        let mut has_paid = false;
-        let result = caller.call(task, || has_paid = true);
-        let is_alive = caller.process.is_alive();
-        let heard = if is_alive { format!("{result:?}") } else { "killed".to_owned() };
-        self.tell(format_args!("{} {:?}: {heard:.300}", task.id, task.job));
-        if has_paid && !self.past.oracle.paid.insert(task.id.clone()) {
-            self.fail(format_args!("{} was paid twice", task.id));
-        }
-        let has_struck = self.machine.has_struck();
-        if has_struck && self.past.has_failed_io {
-            self.past.unrecorded.insert(task.id.clone());
-        }
-        let claim = match &result {
-            _ if !is_alive => Claim::MayHaveApplied,
-            Ok(answer) => self.claim_of(task, answer),
-            Err(error) if has_paid && !error.effect_may_have_run() => {
-                self.fail("an error denies that the effect may have run")
-            }
-            Err(error) if is_refused_undo(task, error) => return None,
-            Err(error) => {
-                self.excuse(error);
-                Claim::MayHaveApplied
-            }
-        };
-        if claim == Claim::MayHaveApplied {
-            self.past.interrupted.insert(task.id.clone());
-        }
-        self.hear(task, claim);
-        let files = self.files();
-        self.past.oracle.glimpse(&files, false);
-        result.ok().filter(|_| is_alive)
-    }
-
-    /// Returns the operations that stay `unknown`, or `None` if a fault got in the way.
-    pub(super) fn recover(&mut self, caller: &Caller) -> Option<Vec<Task>> {
-        self.show_payments(caller);
-        let result = caller.journal.recover();
-        self.tell(format_args!("recover: {result:?}"));
-        if self.machine.has_struck() && self.past.has_failed_io {
-            self.past.unrecorded.extend(self.past.interrupted.clone());
-        }
-        let all = result.map_err(|error| self.excuse(&error)).ok();
-        let mut unknown = Vec::new();
-        for recovered in all.filter(|_| caller.process.is_alive())? {
-            let task = self.past.tasks[recovered.id()].clone();
-            match recovered.state() {
-                State::Done => self.hear(&task, Claim::AppliedBefore),
-                State::Failed | State::Cancelled => self.hear(&task, Claim::NotApplied),
-                State::Unknown => unknown.push(task),
-                state => self.fail(format_args!("recovery left {} {state}", task.id)),
-            }
-        }
-        if !self.machine.has_struck() {
-            self.inspect_files();
-        }
-        unknown.iter().for_each(|task| self.check_unknown(task));
-        Some(unknown)
-    }
-
-    /// A person looks at the world, and tells the journal the truth.
-    pub(super) fn resolve(&mut self, caller: &Caller, task: &Task) {
-        let (resolution, claim) = match self.past.oracle.has_applied(&task.id) {
-            true => (Resolution::done("seen"), Claim::AppliedBefore),
-            false => (Resolution::failed("seen"), Claim::NotApplied),
-        };
-        self.tell(format_args!("a person finds {} {claim:?}", task.id));
-        caller.journal.resolve(&task.id, resolution).unwrap_or_else(|error| self.fail(error));
-        self.past.resolved.insert(task.id.clone());
-        self.hear(task, claim);
     }
 
     pub(super) fn inspect_files(&mut self) {
@@ -203,58 +125,27 @@ impl World {
         self.past.oracle.inspect(&files).unwrap_or_else(|why| self.fail(why));
     }
 
-    fn files(&self) -> Tree {
+    /// The users' files, without the journal's temporary ones.
+    pub(super) fn files(&self) -> Tree {
         let mut tree = self.machine.tree(ROOT);
-        tree.retain(|path, _| !path.contains(".tmp"));
+        tree.retain(|path, _| !path.ends_with(".tmp"));
         tree
     }
 
-    fn claim_of(&self, task: &Task, answer: &Answer) -> Claim {
-        let (Past { oracle, resolved, unrecorded, .. }, id) = (&self.past, &task.id);
-        match answer {
-            Answer::Done { replayed, receipt } => {
-                let may_be_lost = *replayed && (resolved.contains(id) || unrecorded.contains(id));
-                if *receipt != task.receipt() && !(receipt.is_none() && may_be_lost) {
-                    self.fail(format_args!("{id} has the wrong result"));
-                }
-                match replayed {
-                    true => Claim::AppliedBefore,
-                    false if oracle.told_done.contains(id) => self.fail("it was done before"),
-                    false => Claim::JustApplied,
-                }
-            }
-            Answer::Failed(_) if self.machine.has_struck() => Claim::NotApplied,
-            Answer::Failed(why) if why.contains("os error") => self.fail(why),
-            Answer::Failed(_) => Claim::Impossible,
-            Answer::Unknown(_) => {
-                self.check_unknown(task);
-                Claim::MayHaveApplied
-            }
-        }
+    pub(super) fn stages(&self) -> Vec<String> {
+        self.machine.tree(ROOT).into_keys().filter(|path| path.ends_with(".tmp")).collect()
     }
 
-    fn check_unknown(&self, task: &Task) {
-        let Past { oracle, interrupted, obscured, has_lost_power, has_failed_io, .. } = &self.past;
-        if oracle.told_done.contains(&task.id) {
-            self.fail(format_args!("the outcome of {} is lost", task.id));
-        }
-        let lacks_evidence = match &task.job {
-            Job::Pay { has_reconciler, .. } => !has_reconciler,
-            // The change time can outlast the bytes, and the file is then not "untouched".
-            Job::Files(steps) if matches!(steps[..], [Step::Append(_)]) => {
-                (*has_lost_power || *has_failed_io) && !oracle.has_applied(&task.id)
-            }
-            Job::Files(_) | Job::Undo(_) => false,
-        };
-        let is_due =
-            interrupted.contains(&task.id) && lacks_evidence || obscured.contains(&task.id);
-        if !is_due && !self.machine.has_struck() {
-            self.fail(format_args!("{} needs a person, although there is evidence", task.id));
-        }
+    pub(super) fn has_applied(&self, task: &Task) -> bool {
+        self.past.oracle.has_applied(&task.id, &self.bank)
+    }
+
+    pub(super) fn is_told_done(&self, id: &str) -> bool {
+        self.past.oracle.told_done.contains(id)
     }
 
     /// Only a fault excuses an error, and no fault excuses a report of damage.
-    fn excuse(&mut self, error: &Error) {
+    pub(super) fn excuse(&self, error: &Error) {
         let is_told_of_failed_sync =
             self.past.has_failed_io && error.kind() == ErrorKind::StaleHandle;
         if error.kind() == ErrorKind::Damaged
@@ -264,18 +155,10 @@ impl World {
         }
     }
 
-    fn hear(&mut self, task: &Task, claim: Claim) {
-        self.past.oracle.hear(task, claim).unwrap_or_else(|why| self.fail(why));
+    pub(super) fn hear(&mut self, task: &Task, claim: Claim) {
+        if self.bank.times_paid(&task.id) > 1 {
+            self.fail(format_args!("{} was paid twice", task.id));
+        }
+        self.past.oracle.hear(task, claim, &self.bank).unwrap_or_else(|why| self.fail(why));
     }
-
-    fn show_payments(&self, caller: &Caller) {
-        let Past { oracle, tasks, .. } = &self.past;
-        caller.show_payments(oracle.paid.iter().map(|id| tasks[id].clone()).collect());
-    }
-}
-
-/// What is not done cannot be undone.
-fn is_refused_undo(task: &Task, error: &Error) -> bool {
-    matches!(task.job, Job::Undo(_))
-        && matches!(error.kind(), ErrorKind::WrongState | ErrorKind::NoSuchOperation)
 }

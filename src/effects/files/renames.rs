@@ -188,6 +188,7 @@ impl<'a> Run<'a> {
         })
     }
 
+    #[cfg_attr(test, track_caller)]
     fn sync(&self, wave: &[Leg<'_>]) -> Result<(), Stop> {
         // Otherwise a power cut could undo these renames and keep the next wave, or the outcome.
         let synced = self.root.sync_parents(wave.iter().flat_map(|leg| [leg.from, leg.to]));

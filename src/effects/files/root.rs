@@ -93,13 +93,16 @@ impl Root {
     }
 
     /// Syncs the folders that hold `paths`, as far as they exist.
+    #[cfg_attr(test, track_caller)]
     pub(super) fn sync_parents<'a>(
         &self,
         paths: impl IntoIterator<Item = &'a str>,
     ) -> io::Result<()> {
         let parents: std::collections::BTreeSet<_> = paths.into_iter().map(parent).collect();
         for path in parents {
-            if_reachable(self.dir(path))?.map_or(Ok(()), |dir| dir.sync())?;
+            if let Some(dir) = if_reachable(self.dir(path))? {
+                dir.sync()?;
+            }
         }
         Ok(())
     }

@@ -31,7 +31,7 @@ impl Process {
         access: Access,
         find: impl FnOnce(&mut Kernel) -> io::Result<NodeId>,
     ) -> io::Result<Box<Handle>> {
-        let mut kernel = self.machine.kernel();
+        let mut kernel = self.kernel();
         let node = kernel.atomically(self.id, io, find)?;
         let number = kernel.open(self.id, node);
         Ok(Box::new(Handle { process: self.clone(), number, node, access }))
@@ -47,11 +47,15 @@ impl Disk for Process {
     fn read_link(&self, _: &Path) -> io::Result<Option<PathBuf>> {
         Ok(None)
     }
+
+    fn host_and_pid(&self) -> (String, u32) {
+        ("simulation".to_owned(), self.id as u32)
+    }
 }
 
 impl Handle {
     fn kernel(&self) -> MutexGuard<'_, Kernel> {
-        self.process.machine.kernel()
+        self.process.kernel()
     }
 
     fn io<T>(&self, io: Io, work: impl FnOnce(&mut Kernel) -> io::Result<T>) -> io::Result<T> {
@@ -259,6 +263,8 @@ impl File for Handle {
     fn try_lock(&self, lock: &Lock) -> io::Result<bool> {
         let ((range, exclusive), mut kernel) = (extent(lock), self.kernel());
         if kernel.is_blocked(self.number, &range, exclusive)? {
+            drop(kernel);
+            self.process.machine.turns().refuse();
             return Ok(false);
         }
         let file = kernel.file(self.number)?;
@@ -272,7 +278,11 @@ impl File for Handle {
     }
 
     fn is_locked(&self, range: Range<u64>) -> io::Result<bool> {
-        self.kernel().is_blocked(self.number, &range, true)
+        let is_locked = self.kernel().is_blocked(self.number, &range, true)?;
+        if is_locked {
+            self.process.machine.turns().refuse();
+        }
+        Ok(is_locked)
     }
 
     fn descriptor(&self) -> io::Result<BorrowedFd<'_>> {

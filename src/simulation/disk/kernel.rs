@@ -36,6 +36,7 @@ pub(super) struct Kernel {
     /// The most bytes that files may hold.
     pub(super) capacity: Option<usize>,
     pub(super) random: Random,
+    pub(super) ios: usize,
     issued: usize,
 }
 
@@ -52,8 +53,8 @@ pub(super) struct OpenFile {
 impl Kernel {
     pub(super) fn new(volume: Volume) -> Self {
         let (living, files, random) = (BTreeSet::new(), BTreeMap::new(), Random::new(0));
-        let (planned, capacity) = (None, None);
-        Self { volume, living, files, planned, has_struck: false, capacity, random, issued: 0 }
+        let (planned, capacity, has_struck) = (None, None, false);
+        Self { volume, living, files, planned, has_struck, capacity, random, ios: 0, issued: 0 }
     }
 
     pub(super) fn new_number(&mut self) -> usize {
@@ -74,6 +75,7 @@ impl Kernel {
     /// Counts an I/O, and returns the fault that strikes it.
     pub(super) fn begin(&mut self, process: usize, io: Io) -> io::Result<Option<Fault>> {
         self.check_alive(process)?;
+        self.ios += 1;
         let Some((fault, to_pass)) = self.planned else { return Ok(None) };
         if io == Io::Read && !matches!(fault, Fault::Io { .. }) {
             return Ok(None);

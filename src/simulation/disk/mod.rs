@@ -18,6 +18,7 @@ mod fate;
 mod handle;
 mod kernel;
 pub(super) mod omission;
+mod turns;
 mod volume;
 
 use std::collections::BTreeMap;
@@ -28,13 +29,14 @@ pub(super) use self::content::SECTOR;
 pub(super) use self::fate::Fate;
 pub(super) use self::kernel::Fault;
 use self::kernel::{Io, Kernel};
+use self::turns::Turns;
 use self::volume::Volume;
 use super::random::Random;
 use crate::disk::Kind;
 
 /// Clones are the same machine.
 #[derive(Clone, Debug)]
-pub(super) struct Machine(Arc<Mutex<Kernel>>);
+pub(super) struct Machine(Arc<(Mutex<Kernel>, Turns)>);
 
 /// The disk as one process sees it.
 #[derive(Clone, Debug)]
@@ -100,6 +102,33 @@ impl Machine {
         std::mem::take(&mut kernel.has_struck)
     }
 
+    /// For running two processes at once.
+    pub(super) fn turns(&self) -> &Turns {
+        &self.0.1
+    }
+
+    /// How many reads, writes, syncs and changes of name there have been.
+    pub(super) fn ios(&self) -> usize {
+        self.kernel().ios
+    }
+
+    pub(super) fn sync_names_in(&self, dir: &str) {
+        let volume = &mut self.kernel().volume;
+        volume.sync_dir(volume.walk(dir).unwrap());
+    }
+
+    /// Makes all that shows below `path` durable.
+    pub(super) fn sync_below(&self, path: &str) {
+        let volume = &mut self.kernel().volume;
+        let mut pending = Vec::from_iter(volume.walk(path));
+        while let Some(id) = pending.pop() {
+            volume.sync_dir(id);
+            let node = volume.node(id);
+            node.content = Content::durably(node.content.bytes().to_vec());
+            pending.extend(node.entries.values());
+        }
+    }
+
     /// What a process would find below `path`.
     pub(super) fn tree(&self, path: &str) -> Tree {
         let volume = &self.kernel().volume;
@@ -132,28 +161,40 @@ impl Machine {
         let (volume, (dir, name)) = (&mut kernel.volume, path.rsplit_once('/').unwrap());
         let dir = volume.walk(dir).unwrap();
         match item {
-            None => volume.remove(dir, name, Kind::File).unwrap(),
+            None => {
+                let kind = volume.stat(volume.find(dir, name).unwrap()).kind;
+                volume.remove(dir, name, kind).unwrap();
+            }
             Some(Item::Dir) => drop(volume.create((dir, name), Kind::Dir, 0o755, &open).unwrap()),
             Some(Item::File { mode, bytes }) => {
                 let found = volume.find(dir, name);
                 let id = found.or_else(|_| volume.create((dir, name), Kind::File, mode, &open));
-                volume.node(id.unwrap()).content = Content::durably(bytes);
+                let id = id.unwrap();
+                volume.node(id).content = Content::durably(bytes);
+                volume.touch(id, None);
+                volume.node(id).sync_attributes();
             }
         }
         volume.sync_dir(dir);
     }
 
     fn with(volume: Volume) -> Self {
-        Self(Arc::new(Mutex::new(Kernel::new(volume))))
+        Self(Arc::new((Mutex::new(Kernel::new(volume)), Turns::default())))
     }
 
     /// Files are closed while a failed test unwinds, and a second panic would hide the first.
     fn kernel(&self) -> MutexGuard<'_, Kernel> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Process {
+    /// Enters the kernel, which is where a process that is in a race can lose its turn.
+    fn kernel(&self) -> MutexGuard<'_, Kernel> {
+        self.machine.turns().step();
+        self.machine.kernel()
+    }
+
     pub(super) fn is_alive(&self) -> bool {
         self.machine.kernel().check_alive(self.id).is_ok()
     }
@@ -164,7 +205,7 @@ impl Process {
 
     /// A moment at which a planned kill can strike. Returns whether the process lives on.
     pub(super) fn survives(&self) -> bool {
-        let mut kernel = self.machine.kernel();
+        let mut kernel = self.kernel();
         if let Some((Fault::Kill, _)) = kernel.planned {
             let _ = kernel.begin(self.id, Io::Change);
         }

@@ -276,8 +276,10 @@ impl LocalStore {
         })
     }
 
+    #[cfg_attr(test, track_caller)]
     fn make_durable(&self, seq: Seq) -> Result<()> {
-        self.commit.as_ref().map_or(Ok(()), |commit| commit.wait_for(seq))
+        let Some(commit) = &self.commit else { return Ok(()) };
+        commit.wait_for(seq)
     }
 }
 

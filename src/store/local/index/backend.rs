@@ -19,7 +19,7 @@ type Result<T> = std::result::Result<T, BackendError>;
 pub(super) struct Backend(pub(super) Box<dyn File>);
 
 impl Backend {
-    fn wait_for(&self, lock: Lock) -> Result<()> {
+    fn acquire(&self, lock: Lock) -> Result<()> {
         match Patience::new(LOCK_LIMIT).until(|| self.0.try_lock(&lock))? {
             true => Ok(()),
             false => Err(io::Error::from(io::ErrorKind::TimedOut).into()),
@@ -64,11 +64,11 @@ impl StorageBackend for Backend {
     }
 
     fn lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> Result<()> {
-        self.wait_for(Lock::Exclusive(range(start, end)))
+        self.acquire(Lock::Exclusive(range(start, end)))
     }
 
     fn lock_shared_range(&self, start: Bound<u64>, end: Bound<u64>) -> Result<()> {
-        self.wait_for(Lock::Shared(range(start, end)))
+        self.acquire(Lock::Shared(range(start, end)))
     }
 
     fn unlock_range(&self, start: Bound<u64>, end: Bound<u64>) -> Result<()> {

@@ -49,12 +49,14 @@ impl GroupCommit {
     }
 
     /// Returns once record `seq`, which has been noted as written, is durable.
+    #[cfg_attr(test, track_caller)]
     pub(crate) fn wait_for(&self, seq: Seq) -> Result<()> {
         let progress = self.wait_for_turn(|progress| progress.durable >= seq)?;
         if progress.durable >= seq { Ok(()) } else { self.lead(progress, Some(seq)) }
     }
 
     /// Syncs the current segment, for a write that is not a record.
+    #[cfg_attr(test, track_caller)]
     pub(super) fn sync_now(&self) -> Result<()> {
         self.lead(self.wait_for_turn(|_| false)?, None)
     }
@@ -68,6 +70,7 @@ impl GroupCommit {
         progress.failure.clone().map_or(Ok(progress), Err)
     }
 
+    #[cfg_attr(test, track_caller)]
     fn lead(&self, mut progress: MutexGuard<'_, Progress>, wanted: Option<Seq>) -> Result<()> {
         progress.syncing = true;
         let (place, segment) = progress.written.clone();
@@ -88,6 +91,7 @@ impl GroupCommit {
         result.map(drop)
     }
 
+    #[cfg_attr(test, track_caller)]
     fn sync(&self, place: Place, segment: &Segment) -> Result<Seq> {
         // Otherwise a power cut could take an `executing` whose effect ran, or a reported outcome.
         // A failure is final: the pages now count as clean, and a second sync would succeed.
