@@ -223,6 +223,7 @@ impl Writer {
 
 fn keep(log: &dyn Dir, name: String, bytes: &[u8]) -> io::Result<()> {
     disk::unless_present(log.create_dir("torn", 0o700))?;
+    log.sync()?; // Otherwise a power cut could take the folder, after the log has been cleared.
     disk::install(&*log.open_dir("torn")?, "next.tmp", |file| {
         file.write_at(0, bytes).map(|()| name)
     })
