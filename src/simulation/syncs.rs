@@ -10,8 +10,10 @@ use std::path::{Path, PathBuf};
 use super::disk::omission::{Site, omit, take_seen};
 use super::scenes;
 
-/// Each search, and the files whose syncs it is tried on.
-const SEARCHES: &[(fn(), &[&str])] = &[
+/// A search, and the files whose syncs it is tried on.
+type Search = (fn(), &'static [&'static str]);
+
+const SEARCHES: &[Search] = &[
     (scenes::long_result_survives_a_power_cut, &["blobs.rs"]),
     (scenes::index_survives_a_power_cut, &["backend.rs"]),
     (scenes::what_is_cut_from_the_log_is_kept_through_a_power_cut, &["writer.rs"]),
