@@ -38,6 +38,12 @@ pub(super) fn parse_line(line: &str) -> Result<ast::Program, &'static str> {
     guarded(|| brush_parser::parse_tokens(&tokens, &options()))
 }
 
+/// Only in a comment does an open quote go unnoticed.
+pub(super) fn ends_in_comment(line: &str) -> bool {
+    line.rsplit('\n').take(1).any(|last| last.contains('#'))
+        && parse_line(&format!("{line} '")).is_ok()
+}
+
 /// In the body of a here-document, quotes are ordinary characters.
 pub(super) fn parse_word(
     text: &str,

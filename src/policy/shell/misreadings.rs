@@ -10,7 +10,7 @@ const MOST_DOCUMENTS: usize = 64;
 
 pub(super) fn is_safe_line(line: &str) -> bool {
     let is_safe = |line: &str| !has_false_comment(line) && has_plain_documents(line);
-    is_safe(line) && is_safe(&line.replace("\\\n", ""))
+    !has_continued_comment(line) && is_safe(line) && is_safe(&line.replace("\\\n", ""))
 }
 
 /// The tokenizer takes any `$'` for the start of quotes that `\'` does not end.
@@ -34,6 +34,11 @@ pub(super) fn may_end_elsewhere(document: &IoHereDocument) -> bool {
 /// To Bash, the word goes on after `<(…)` or `=(…)`, so a `#` there starts no comment.
 fn has_false_comment(line: &str) -> bool {
     line.contains(")#") && ["<(", ">(", "=("].iter().any(|open| line.contains(open))
+}
+
+/// A comment ends with its line. Inside `$(…)`, the tokenizer lets a backslash continue it.
+fn has_continued_comment(line: &str) -> bool {
+    line.contains("$(") && line.lines().any(|line| line.contains('#') && line.ends_with('\\'))
 }
 
 fn has_plain_documents(line: &str) -> bool {

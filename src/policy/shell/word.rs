@@ -136,7 +136,12 @@ impl Script {
 
     fn expansion(&mut self, piece: &WordPiece, written: &str) {
         match piece {
-            WordPiece::CommandSubstitution(line) => self.line(line),
+            WordPiece::CommandSubstitution(line) => {
+                if limits::ends_in_comment(line) {
+                    self.opaque(written, "its closing bracket is in a comment");
+                }
+                self.line(line);
+            }
             WordPiece::BackquotedCommandSubstitution(line) => {
                 if line.contains('\\') {
                     self.opaque(written, "backquotes change what a backslash means");

@@ -124,11 +124,12 @@ fn command_that_the_parser_would_misread_is_not_allowed() {
         "cat <(:)#; rm x", "A=(a)#; rm x", "echo ${A:-<<E }\nrm x\nE\n", "A[1<<9 ]=1\nrm x\n9\n",
         "((:) ); cat <<E\n'\nE\nrm x #'", "cat <<E\na\\\nE\n'\nE\nrm x #'", "cat <<EF\nE\\\nF\nrm x\nEF\n",
         "cat <<'E' $(rm x)\nE\n", "cat <<E \"a\n$(rm x)\"\nE\n", "cat <<E\"\n$[ ",
+        "echo \"$( # )\nrm x\n)\"", "echo \"$( # \\\nrm x\n)\"",
     ]);
     #[rustfmt::skip]
     assert_lines(&policy, Allow, &[
         r"grep 'a\$' f", "git commit -m 'fix(a)#12'", "python -c 'print(x[f(1)]<<2)'", "xargs -I{} ls {}<in",
-        "[ -f \"${A}\" ] && cat <<E | tee 'a b'\n$(date) \\\nmore\nE\n",
+        "[ -f \"${A}\" ] && cat <<E | tee 'a b'\n$(date) \\\nmore\nE\n", "echo \"$(grep ' #' f)\"",
     ]);
 }
 
