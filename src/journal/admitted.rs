@@ -120,7 +120,8 @@ impl Admitted {
     }
 
     pub(super) fn record(&mut self, events: Vec<Event>, how: Commit) -> Result<()> {
-        self.ledger.record([std::mem::take(&mut self.pending), events].concat(), how)
+        self.pending.extend(events);
+        self.ledger.record(std::mem::take(&mut self.pending), how)
     }
 
     fn execution(&self, witness: Option<Witness>) -> Execution {

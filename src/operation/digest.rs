@@ -29,7 +29,7 @@ impl From<blake3::Hash> for Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&hex::encode(self.0))
+        f.pad(&blake3::Hash::from_bytes(self.0).to_hex())
     }
 }
 
@@ -41,7 +41,7 @@ pub(crate) struct Fingerprint(String);
 impl Fingerprint {
     /// `scope` is what the arguments are relative to, such as the root. It is `null` for most tools.
     pub(crate) fn new(tool: &str, args: &Value, scope: &Value) -> Self {
-        let mut text = Vec::new();
+        let mut text = Vec::with_capacity(512);
         for part in [&Value::from(tool), args, scope] {
             json::write_canonical(part, &mut text).expect("a vector takes any bytes");
             text.push(b'\n');

@@ -44,7 +44,7 @@ pub(crate) fn to_text<T: Serialize + ?Sized>(value: &T) -> Result<String> {
             "use finite numbers, and maps whose keys are strings",
         ),
     };
-    let mut text = Bounded(Vec::new());
+    let mut text = Bounded(Vec::with_capacity(256));
     serde_json::to_writer(&mut text, value).map_err(unfit)?;
     let text = String::from_utf8(text.0).expect("serde_json writes UTF-8");
     if text.contains("null") {

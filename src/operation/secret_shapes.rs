@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use aho_corasick::AhoCorasick;
 use regex::bytes::{Regex, RegexBuilder};
 
 /// A name that ends in one of these, case and punctuation aside, holds a secret.
@@ -26,7 +27,7 @@ const SECRET_ENDINGS: &[&str] = &[
 
 /// Text that is a secret by its look. Where a shape has groups, only the one that matched is masked.
 struct Shape {
-    /// Lower-case pieces, one of which every match contains. Compiling a pattern costs more than
+    /// Pieces, one of which every match contains in some case. Compiling a pattern costs more than
     /// a whole operation, so it is put off until some text could match.
     cues: &'static [&'static str],
     pattern: LazyLock<Regex>,
@@ -92,6 +93,15 @@ static SHAPES: [Shape; 5] = [
     ),
 ];
 
+/// Finds the cues of all shapes in one pass. The list has the shape of each.
+static CUES: LazyLock<(AhoCorasick, Vec<usize>)> = LazyLock::new(|| {
+    let numbered = SHAPES.iter().enumerate();
+    let (cues, shapes): (Vec<&str>, _) =
+        numbered.flat_map(|(n, shape)| shape.cues.iter().map(move |&cue| (cue, n))).unzip();
+    let finder = AhoCorasick::builder().ascii_case_insensitive(true).build(cues);
+    (finder.expect("the cues are few and short"), shapes)
+});
+
 fn compile(pattern: &str) -> Regex {
     RegexBuilder::new(pattern).unicode(false).build().expect("the patterns are tested")
 }
@@ -119,8 +129,9 @@ pub(super) fn is_secret_name(name: &str) -> bool {
 }
 
 pub(super) fn spans_by_shape(bytes: &[u8]) -> Vec<(usize, usize)> {
-    let lower = String::from_utf8_lossy(bytes).to_ascii_lowercase();
-    let shapes = SHAPES.iter().filter(|shape| shape.cues.iter().any(|cue| lower.contains(cue)));
+    let ((cues, shape_of), mut is_cued) = (&*CUES, SHAPES.each_ref().map(|_| false));
+    cues.find_overlapping_iter(bytes).for_each(|cue| is_cued[shape_of[cue.pattern()]] = true);
+    let shapes = SHAPES.iter().zip(is_cued).filter_map(|(shape, is_cued)| is_cued.then_some(shape));
     let matches = shapes.flat_map(|shape| shape.pattern.captures_iter(bytes));
     let secrets = matches.filter_map(|groups| groups.iter().flatten().last());
     let spans = secrets
