@@ -77,6 +77,10 @@ mod inspect;
 #[cfg(test)]
 mod simulation;
 
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
+
 pub use effects::AbortSignal;
 pub use effects::command::{Command, CommandOutput};
 pub use effects::files::{ChangeKind, FileChange, FileChanges, FileEffect, Preview};
