@@ -86,7 +86,9 @@ pub use effects::command::{Command, CommandOutput};
 pub use effects::files::{ChangeKind, FileChange, FileChanges, FileEffect, Preview};
 pub use error::{Error, ErrorKind, Result};
 pub use inspect::{
-    History, Inspector, Mismatch, MismatchKind, Query, Summary, TimelineEvent, Verification,
+    FileEvent, FileHistory, Follow, History, Inspector, Mismatch, MismatchKind, OutsideChange,
+    Overview, Page, PathCheck, Query, RecentCommand, Status, Summary, TimelineEvent, Update,
+    Verification,
 };
 pub use journal::{
     Answer, Approver, Attempt, Custom, Done, EffectError, Files, Grant, GrantStatus, Inquiry,

@@ -1,102 +1,105 @@
 //! The story of one operation.
 
-use std::time::SystemTime;
+use serde::Serialize;
+use serde_json::Value;
 
-use jiff::Timestamp;
-use serde::{Deserialize as _, Serialize};
-use serde_json::{Map, Value, json};
-
-use super::{Inspector, Summary};
+use super::diagnosis::Diagnosis;
+use super::masking::shown;
+use super::timeline::timeline;
+use super::{Inspector, PathCheck, Summary, TimelineEvent};
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::Question;
-use crate::operation::{
-    Asked, Authority, Context, Entry, Event, Grounds, Intent, Judgement, OperationId, Payload,
-    Source, mask_json, mask_text,
-};
-use crate::operation::{State, replay};
-use crate::policy::Decision;
+use crate::operation::{Entry, Event, Intent, OperationId, Payload, State, replay};
 use crate::store::Detail;
 
 /// All that is on record of one operation. As JSON it is what `journal inspect ID --json` prints.
+/// See [`Inspector`] for an example.
 #[derive(Clone, Debug, Serialize)]
 pub struct History {
     #[serde(flatten)]
     summary: Summary,
-    fingerprint: Option<String>,
     idempotency_key: Option<String>,
+    diagnosis: String,
+    recoverable: bool,
     args: Value,
     scope: Value,
     result: Value,
+    files: Vec<PathCheck>,
     question: Option<Question>,
     events: Vec<TimelineEvent>,
     #[serde(skip)]
     damage: Option<Error>,
 }
 
-/// One thing that happened to an operation.
-#[derive(Clone, Debug, Serialize)]
-pub struct TimelineEvent {
-    event: &'static str,
-    at: Timestamp,
-    description: String,
-    #[serde(flatten)]
-    context: Context,
-    #[serde(flatten)]
-    details: Map<String, Value>,
-}
-
 impl Inspector {
-    /// One operation's timeline. See [`Inspector`] for an example.
+    /// One operation's timeline, and whether the disk still agrees with it. Unless the journal is
+    /// damaged, it reads no other operation. See [`Inspector`] for an example.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::NoSuchOperation`]; [`ErrorKind::Damaged`] if the journal is damaged and nothing
     /// of the operation can be read; and if the journal cannot be read.
     pub fn history(&self, id: impl AsRef<str>) -> Result<History> {
-        let id = OperationId::new(id.as_ref())?;
-        let (entries, mut damage) = match self.store.load(&id, Detail::WithNotes) {
+        let (summary, entries, damage) = self.look_up(id.as_ref())?;
+        let mut history = self.history_of(summary, &entries, damage);
+        match self.check_files(&entries) {
+            Ok(files) => history.files = files,
+            Err(error) => _ = history.damage.get_or_insert(error),
+        }
+        Ok(history)
+    }
+
+    /// An operation's entries, or those that survive with the damage that was met.
+    pub(super) fn look_up(&self, id: &str) -> Result<(Summary, Vec<Entry>, Option<Error>)> {
+        let id = OperationId::new(id)?;
+        let (entries, damage) = match self.store.load(&id, Detail::WithNotes) {
             Ok((entries, _)) => (entries, None),
-            Err(error) if error.kind() == ErrorKind::Damaged => (
-                self.store.entries().flatten().filter(|entry| entry.op == id).collect(),
-                Some(error),
-            ),
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                (self.entries().flatten().filter(|entry| entry.op == id).collect(), Some(error))
+            }
             Err(error) => return Err(error),
         };
-        let Some(first) = entries.first() else {
-            return Err(damage.unwrap_or_else(|| id.not_found()));
-        };
-        let mut summary = Summary::starting_with(first);
-        entries.iter().for_each(|entry| summary.add(entry));
+        match Summary::of(&entries) {
+            Some(summary) => Ok((self.with_status(summary), entries, damage)),
+            None => Err(damage.unwrap_or_else(|| id.not_found())),
+        }
+    }
 
-        let awaiting =
-            replay(&entries).ok().flatten().filter(|standing| standing.state() == State::Intent);
-        let question =
-            awaiting.and_then(|standing| Question::on_record(&*self.store, &id, &standing).ok());
-        let (intent, result) = latest(&entries);
-        let mut masked = |payload: Option<&Payload>| match payload
-            .map(|payload| self.store.get_value(payload))
-        {
-            Some(Ok(value)) => mask_json(&value),
-            Some(Err(error)) if error.kind() == ErrorKind::NewerFormat => {
-                "[too deep to show]".into()
-            }
-            Some(Err(error)) => {
-                damage.get_or_insert(error);
-                Value::Null
-            }
-            None => Value::Null,
+    /// All but the check of its files.
+    pub(super) fn history_of(
+        &self,
+        summary: Summary,
+        entries: &[Entry],
+        mut damage: Option<Error>,
+    ) -> History {
+        let (id, standing) = (&summary.id, replay(entries).ok().flatten());
+        let Diagnosis { mut text, recoverable } = match &standing {
+            Some(standing) => self.diagnose(entries, standing, summary.status()),
+            None => Diagnosis { text: "Part of its record is lost.".into(), recoverable: false },
         };
-        Ok(History {
-            summary: self.with_liveness(summary),
-            fingerprint: intent.map(|intent| intent.fingerprint.as_str().to_owned()),
-            idempotency_key: intent.map(|intent| intent.fingerprint.idempotency_key(&id)),
-            args: masked(intent.map(|intent| &intent.args)),
+        if damage.is_some() {
+            text += " The journal is damaged, so more may have happened.";
+        }
+        let awaiting = standing.filter(|standing| standing.state() == State::Intent);
+        let question = awaiting.and_then(|it| Question::on_record(&*self.store, id, &it).ok());
+        let (intent, result) = latest(entries);
+        let mut read = |payload: Option<&Payload>| {
+            let value = shown(&*self.store, payload?);
+            value.map_err(|error| _ = damage.get_or_insert(error)).ok()
+        };
+        History {
+            idempotency_key: summary.fingerprint.as_ref().map(|it| it.idempotency_key(id)),
+            diagnosis: text,
+            recoverable,
+            args: read(intent.map(|intent| &intent.args)).unwrap_or_default(),
             scope: intent.map(|intent| intent.scope.clone()).unwrap_or_default(),
-            result: masked(result),
+            result: read(result).unwrap_or_default(),
+            files: Vec::new(),
             question,
-            events: timeline(&entries),
+            events: timeline(entries),
+            summary,
             damage,
-        })
+        }
     }
 }
 
@@ -105,6 +108,8 @@ fn latest(entries: &[Entry]) -> (Option<&Intent>, Option<&Payload>) {
     entries.iter().flat_map(|entry| &entry.events).fold((None, None), |(intent, so_far), event| {
         match event {
             Event::Intent(intent) => (Some(intent), None),
+            Event::Pruned(_) => (None, None),
+            Event::Salvaged(salvage) => (salvage.intent.as_ref(), salvage.result.as_ref()),
             Event::Done { result, .. } => (intent, result.as_ref()),
             Event::Failed { output, .. } | Event::Unknown { output, .. } => {
                 (intent, output.as_ref().or(so_far))
@@ -114,150 +119,22 @@ fn latest(entries: &[Entry]) -> (Option<&Intent>, Option<&Payload>) {
     })
 }
 
-fn timeline(entries: &[Entry]) -> Vec<TimelineEvent> {
-    let (mut events, mut revisions) = (Vec::new(), Vec::new());
-    for entry in entries {
-        // The caller is named once, on the event that their call began with.
-        let mut context = entry.context.clone();
-        for event in &entry.events {
-            if let Event::Intent(intent) = event
-                && revisions.last() != Some(&&intent.fingerprint)
-            {
-                revisions.push(&intent.fingerprint);
-            }
-            if let (Event::Spawned(tree), Some(executing)) = (event, events.last_mut()) {
-                let TimelineEvent { description, details, .. } = executing;
-                *description += &format!(", which started process group {}", tree.group);
-                details.insert("process_group".into(), tree.group.into());
-            }
-            let Some((event, description, details)) = describe(event, revisions.len()) else {
-                continue;
-            };
-            let details = if let Value::Object(details) = details { details } else { Map::new() };
-            let (description, context) = (mask_text(&description), std::mem::take(&mut context));
-            events.push(TimelineEvent { event, at: entry.at, description, context, details });
-        }
-    }
-    events
-}
-
-/// An event's name, a line about it, and its JSON fields. Bookkeeping gives `None`.
-fn describe(event: &Event, revision: usize) -> Option<(&'static str, String, Value)> {
-    let said_by = |by: &Source, reason: &str| match by {
-        Source::Effect => reason.to_owned(),
-        Source::Recovery => format!("by recovery: {reason}"),
-        Source::Person => format!("by a person: {reason}"),
-    };
-    Some(match event {
-        Event::Intent(Intent { tool, fingerprint, .. }) => {
-            let text =
-                if revision > 1 { format!("{tool}, revision {revision}") } else { tool.clone() };
-            (
-                "intent",
-                text,
-                json!({ "tool": tool, "fingerprint": fingerprint, "revision": revision }),
-            )
-        }
-        Event::Invalid { reason } => ("invalid", reason.clone(), json!({ "reason": reason })),
-        Event::Asked(Asked { token, judgement, .. }) => {
-            let text =
-                judgement.as_ref().map_or("a person must answer".to_owned(), decision_in_words);
-            ("asked", text, json!({ "token": token, "judgement": judgement }))
-        }
-        Event::Denied { by, reason, grounds } => permission("denied", *by, Some(reason), grounds),
-        Event::Authorized { by, reason, grounds } => {
-            permission("authorized", *by, reason.as_ref(), grounds)
-        }
-        Event::Cancelled { reason, how } => {
-            let text = how.as_ref().map_or(reason.clone(), |how| format!("{reason}, via {how}"));
-            ("cancelled", text, json!({ "reason": reason, "how": how }))
-        }
-        Event::Executing(execution) => {
-            let (attempt, host, pid, repeat) =
-                (execution.attempt, &execution.host, execution.pid, execution.repeat);
-            let why = if repeat { ", a repeat that the caller declared safe" } else { "" };
-            let text = format!("attempt {attempt}, process {pid} on {host}{why}");
-            (
-                "executing",
-                text,
-                json!({ "attempt": attempt, "host": host, "pid": pid, "repeat": repeat, "judgement": execution.judgement }),
-            )
-        }
-        Event::Done { by, reason, .. } => (
-            "done",
-            said_by(by, reason.as_deref().unwrap_or_default()),
-            json!({ "by": by, "reason": reason }),
-        ),
-        Event::Failed { by, reason, .. } => {
-            ("failed", said_by(by, reason), json!({ "by": by, "reason": reason }))
-        }
-        Event::Unknown { by, reason, .. } => {
-            ("unknown", said_by(by, reason), json!({ "by": by, "reason": reason }))
-        }
-        Event::Superseded { op } => (
-            "superseded",
-            format!("{op} went on to change the same file, which is no longer evidence"),
-            json!({ "op": op }),
-        ),
-        Event::Cleaned { left } if !left.is_empty() => {
-            ("cleaned", format!("left {}", left.join(", ")), json!({ "left": left }))
-        }
-        Event::Replayed => {
-            ("replayed", "a repeated call got the stored result".to_owned(), Value::Null)
-        }
-        Event::Conflict { fingerprint, differences } => {
-            let text = differences.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
-            ("conflict", text, json!({ "fingerprint": fingerprint, "differences": differences }))
-        }
-        Event::Late { attempt, outcome } => {
-            let text = format!("attempt {attempt} ended {outcome} after it had been settled");
-            ("late", text, json!({ "attempt": attempt, "outcome": outcome }))
-        }
-        Event::Pruned(tombstone) => {
-            let text = format!("it was {}; only its tombstone is kept", tombstone.state);
-            ("pruned", text, json!({ "state": tombstone.state }))
-        }
-        Event::Salvaged(salvage) => {
-            let text = "a repair kept what it could of its damaged records".to_owned();
-            ("salvaged", text, json!({ "done": salvage.done }))
-        }
-        Event::Staging { .. } | Event::Spawned(_) | Event::Cleaned { .. } | Event::Grant(_) => {
-            return None;
-        }
-    })
-}
-
-fn permission(
-    name: &'static str,
-    by: Authority,
-    reason: Option<&String>,
-    grounds: &Grounds,
-) -> (&'static str, String, Value) {
-    let Grounds { judgement, grant, how } = grounds;
-    let text = match (by, reason, grant.as_ref().or(how.as_ref())) {
-        (Authority::Caller, ..) => "by the caller, since there is no policy".to_owned(),
-        (Authority::Grant, _, Some(grant)) => format!("by the grant {grant}"),
-        (Authority::Person, Some(reason), Some(how)) => format!("{reason}, via {how}"),
-        (_, Some(reason), _) => reason.clone(),
-        (_, None, _) => judgement.as_ref().map(decision_in_words).unwrap_or_default(),
-    };
-    (
-        name,
-        text,
-        json!({ "by": by, "reason": reason, "judgement": judgement, "grant": grant, "how": how }),
-    )
-}
-
-fn decision_in_words(judgement: &Judgement) -> String {
-    Decision::deserialize(&judgement.decision)
-        .map(|decision| decision.grounds())
-        .unwrap_or_default()
-}
-
 impl History {
     /// Where the operation stands.
     pub fn summary(&self) -> &Summary {
         &self.summary
+    }
+
+    /// What became of it, with the evidence, for a person. For a file effect in doubt, it tells
+    /// what the files show now.
+    pub fn diagnosis(&self) -> &str {
+        &self.diagnosis
+    }
+
+    /// Whether [`Journal::recover`](crate::Journal::recover) has something to do or to go by, even
+    /// with no reconciler.
+    pub fn is_recoverable(&self) -> bool {
+        self.recoverable
     }
 
     /// The key that its attempts were given, unless that part of the journal is damaged.
@@ -281,6 +158,11 @@ impl History {
         &self.result
     }
 
+    /// For a file effect that is done, whether each of its paths is still as it left them.
+    pub fn files(&self) -> &[PathCheck] {
+        &self.files
+    }
+
     /// What the person is asked, while it is awaiting approval.
     pub fn question(&self) -> Option<&Question> {
         self.question.as_ref()
@@ -294,42 +176,5 @@ impl History {
     /// Set if the journal is damaged, in which case events may be missing and the state wrong.
     pub fn damage(&self) -> Option<&Error> {
         self.damage.as_ref()
-    }
-}
-
-impl TimelineEvent {
-    /// A [`State`](crate::State)'s name, or another such as `"replayed"` or `"conflict"`.
-    pub fn name(&self) -> &str {
-        self.event
-    }
-
-    /// When it was recorded.
-    pub fn at(&self) -> SystemTime {
-        self.at.try_into().unwrap_or(SystemTime::UNIX_EPOCH)
-    }
-
-    /// A line about it, for a person. It may be empty.
-    pub fn description(&self) -> &str {
-        &self.description
-    }
-
-    /// The session of the call that began with this event.
-    pub fn session(&self) -> Option<&str> {
-        self.context.session.as_deref()
-    }
-
-    /// The agent of the call that began with this event.
-    pub fn agent(&self) -> Option<&str> {
-        self.context.agent.as_deref()
-    }
-
-    /// The user of the call that began with this event, or the person who resolved the operation.
-    pub fn user(&self) -> Option<&str> {
-        self.context.user.as_deref()
-    }
-
-    /// The ID of the call that began with this event.
-    pub fn call_id(&self) -> Option<&str> {
-        self.context.call_id.as_deref()
     }
 }

@@ -1,25 +1,55 @@
 //! Looking at a journal without changing it.
 
+mod diagnosis;
+mod export;
+mod files;
+mod follow;
 mod history;
+mod listing;
+mod masking;
+mod overview;
+mod page;
+mod query;
+mod search;
+mod similar;
 mod summary;
+mod survey;
+mod timeline;
 mod verify;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
-pub use history::{History, TimelineEvent};
-pub use summary::{Query, Summary};
+pub use files::{FileEvent, FileHistory, OutsideChange, PathCheck, RecentCommand};
+pub use follow::{Follow, Update};
+pub use history::History;
+pub use overview::Overview;
+pub use page::Page;
+pub use query::Query;
+pub use summary::{Status, Summary};
+pub use timeline::TimelineEvent;
 pub use verify::{Mismatch, MismatchKind, Verification};
 
 use crate::disk::{Disk, SystemDisk};
 use crate::error::Result;
-use crate::store::Store;
+use crate::operation::Entry;
 use crate::store::local::{LocalStore, Mode, Settings, locate};
+use crate::store::{Detail, Store};
 
 /// A read-only view of a journal.
 ///
 /// It changes no byte and runs no stored command. It works beside running operations, straight
 /// after a crash, and on the readable parts of a damaged journal. All that it shows is masked.
+///
+/// | Question | Ask |
+/// |---|---|
+/// | What needs me? | [`overview`](Self::overview) |
+/// | What happened to this one? | [`history`](Self::history), [`diff`](Self::diff) |
+/// | Why two refunds? What did that run do? | [`operations`](Self::operations), [`follow`](Self::follow) |
+/// | What was done to this file? | [`file_history`](Self::file_history) |
+/// | Is everything still in place? | [`verify`](Self::verify) |
+/// | Can I show others? | [`page`](Self::page), [`export`](Self::export) |
 ///
 /// ```
 /// use action_journal::{Inspector, Journal, Operation, Query, State};
@@ -55,4 +85,26 @@ impl Inspector {
         let store = LocalStore::open(&*disk, &path, &Settings::new(Mode::ReadOnly))?;
         Ok(Self { store: Box::new(store), disk })
     }
+
+    /// The entries of operations, without those that the journal keeps for itself.
+    fn entries(&self) -> Entries {
+        let is_internal =
+            |entry: &Result<Entry>| entry.as_ref().is_ok_and(|it| it.op.is_internal());
+        Box::new(self.store.entries().filter(move |entry| !is_internal(entry)))
+    }
+}
+
+type Entries = Box<dyn Iterator<Item = Result<Entry>> + Send>;
+
+/// Whether a restatement has taken the entry's place, perhaps since it was read. Then a blob that it
+/// names may be gone, and that is no damage.
+fn is_obsolete(store: &dyn Store, entry: &Entry) -> bool {
+    let Ok((entries, _)) = store.load(&entry.op, Detail::State) else { return false };
+    entries.first().is_some_and(|first| {
+        first.is_restatement() && entry.at <= first.at && !entry.is_restatement()
+    })
+}
+
+fn system_time(time: jiff::Timestamp) -> SystemTime {
+    time.try_into().unwrap_or(SystemTime::UNIX_EPOCH)
 }

@@ -1,116 +1,136 @@
-//! Operations at a glance.
+//! One operation at a glance.
 
-use std::collections::HashMap;
-use std::time::SystemTime;
+use std::fmt;
+use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::Inspector;
+use super::{Inspector, system_time};
 use crate::effects::liveness;
 use crate::error::Result;
-use crate::operation::{Entry, Event, Liveness, OperationId, State};
+use crate::operation::{
+    Authority, Entry, Event, Fingerprint, Liveness, OperationId, Salvage, State, Tombstone,
+};
 use crate::store::LockName;
 
-/// One operation at a glance. As JSON it is what `journal inspect --json` prints.
+/// One operation at a glance. As JSON it is what `journal inspect --json` prints. See
+/// [`Inspector`] for an example.
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
-    id: OperationId,
+    pub(super) id: OperationId,
     tool: String,
     state: State,
+    status: Status,
     running: bool,
-    /// The token of the question that is open, or that was approved and not yet acted on.
     token: Option<String>,
     attempts: u32,
     replays: u64,
     conflicts: u64,
     session: Option<String>,
     agent: Option<String>,
-    created_at: Timestamp,
-    updated_at: Timestamp,
+    pub(super) created_at: Timestamp,
+    pub(super) updated_at: Timestamp,
+    pub(super) fingerprint: Option<Fingerprint>,
+    #[serde(skip)]
+    question: Option<Asking>,
 }
 
-/// Which operations to list. Each condition that is set must hold.
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct Query {
-    states: Vec<State>,
-    tool: Option<String>,
-    session: Option<String>,
-    agent: Option<String>,
+/// What an operation is waiting for. Its [`State`] is what the log says; this also goes by the
+/// clock, and by which processes are alive. The most pressing comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// An attempt may have applied. It waits for evidence or a person.
+    Unknown,
+    /// Its process died without recording an outcome. It waits for recovery.
+    Interrupted,
+    /// A live process is at work on it.
+    Running,
+    /// It waits for a person's answer.
+    AwaitingApproval,
+    /// A person approved it, and it waits to be resumed.
+    Approved,
+    /// Its question or its approval ran out. Recovery cancels it, and a repeated call asks again.
+    Expired,
+    /// It waits for nothing.
+    Settled,
 }
 
-impl Query {
-    /// Every operation.
-    pub fn new() -> Self {
-        Self::default()
+#[derive(Clone, Copy, Debug)]
+struct Asking {
+    lifetime: Duration,
+    /// When it was asked, or once it is approved, when that was.
+    since: Timestamp,
+    approved: bool,
+}
+
+impl Status {
+    /// The name that JSON and the command line use, such as `"awaiting_approval"`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unknown => "unknown",
+            Self::Interrupted => "interrupted",
+            Self::Running => "running",
+            Self::AwaitingApproval => "awaiting_approval",
+            Self::Approved => "approved",
+            Self::Expired => "expired",
+            Self::Settled => "settled",
+        }
     }
 
-    /// Operations in this state, or in another that is given by a further call.
-    pub fn state(mut self, state: State) -> Self {
-        self.states.push(state);
-        self
+    /// `question` is whether one was approved, and whether it is still current.
+    fn of(state: State, running: bool, question: Option<(bool, bool)>) -> Self {
+        match (state, running, question) {
+            (State::Done | State::Failed, ..)
+            | (State::Denied | State::Invalid | State::Cancelled, ..) => Self::Settled,
+            (State::Intent, _, Some((_, true))) => Self::AwaitingApproval,
+            (_, true, _) => Self::Running,
+            (State::Authorized, false, Some((true, true))) => Self::Approved,
+            (State::Intent | State::Authorized, false, Some((_, false))) => Self::Expired,
+            (State::Intent | State::Authorized | State::Executing, false, _) => Self::Interrupted,
+            (State::Unknown, false, _) => Self::Unknown,
+        }
     }
 
-    /// Operations of this tool.
-    pub fn tool(mut self, tool: impl Into<String>) -> Self {
-        self.tool = Some(tool.into());
-        self
+    pub(super) fn occurs_in(self, state: State) -> bool {
+        let questions = [None, Some((true, true)), Some((true, false))];
+        let occurs = |running| questions.iter().any(|&q| Self::of(state, running, q) == self);
+        occurs(false) || occurs(true)
     }
+}
 
-    /// Operations that were called in this session, if only to be replayed.
-    pub fn session(mut self, session: impl Into<String>) -> Self {
-        self.session = Some(session.into());
-        self
+/// Displays as words, such as `awaiting approval`.
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.name().replace('_', " "))
     }
+}
 
-    /// Operations that were called by this agent, if only to be replayed.
-    pub fn agent(mut self, agent: impl Into<String>) -> Self {
-        self.agent = Some(agent.into());
-        self
-    }
-
-    fn matches_caller(&self, entry: &Entry) -> bool {
-        let holds = |wanted: &Option<String>, found| wanted.is_none() || wanted == found;
-        holds(&self.session, &entry.context.session) && holds(&self.agent, &entry.context.agent)
-    }
-
-    fn matches(&self, summary: &Summary) -> bool {
-        (self.states.is_empty() || self.states.contains(&summary.state))
-            && self.tool.as_ref().is_none_or(|tool| *tool == summary.tool)
-    }
+/// The tool and fingerprint that an entry gives its operation, if it gives any.
+pub(super) fn call_in(entry: &Entry) -> Option<(&str, &Fingerprint)> {
+    let call = entry.events.iter().rev().find_map(|event| match event {
+        Event::Intent(intent) | Event::Salvaged(Salvage { intent: Some(intent), .. }) => {
+            Some((intent.tool.as_str(), &intent.fingerprint))
+        }
+        Event::Pruned(tombstone) => Some((tombstone.tool.as_str(), &tombstone.fingerprint)),
+        _ => None,
+    });
+    call.filter(|(_, fingerprint)| !fingerprint.is_lost())
 }
 
 impl Inspector {
-    /// The operations that match, oldest first. It reads the whole log. If part of that is damaged,
-    /// there is an error among the items, and the others are what could still be read.
-    pub fn operations(&self, query: &Query) -> impl Iterator<Item = Result<Summary>> {
-        let (mut found, mut positions, mut errors) = (Vec::new(), HashMap::new(), Vec::new());
-        for entry in self.store.entries() {
-            let Ok(entry) = entry.map_err(|error| errors.push(Err(error))) else { continue };
-            if entry.op.session().is_some() {
-                continue;
-            }
-            let position = *positions.entry(entry.op.clone()).or_insert_with(|| {
-                found.push((Summary::starting_with(&entry), false));
-                found.len() - 1
-            });
-            let (summary, was_called) = &mut found[position];
-            summary.add(&entry);
-            *was_called |= query.matches_caller(&entry);
-        }
-        found.retain(|(summary, was_called)| *was_called && query.matches(summary));
-        found.into_iter().map(|(summary, _)| Ok(self.with_liveness(summary))).chain(errors)
-    }
-
-    /// Asks the kernel whether an unsettled operation is running.
-    pub(super) fn with_liveness(&self, mut summary: Summary) -> Summary {
-        if matches!(
-            summary.state,
-            State::Intent | State::Authorized | State::Executing | State::Unknown
-        ) {
+    /// Completes a summary with what the clock and the kernel say.
+    pub(super) fn with_status(&self, mut summary: Summary) -> Summary {
+        if !Status::Settled.occurs_in(summary.state) {
             summary.running = self.is_running(&summary).unwrap_or(false);
         }
+        summary.token.take_if(|_| !matches!(summary.state, State::Intent | State::Authorized));
+        let question = summary.question.map(|Asking { lifetime, since, approved }| {
+            (approved, since.checked_add(lifetime).ok().is_none_or(|end| Timestamp::now() < end))
+        });
+        summary.status = Status::of(summary.state, summary.running, question);
         summary
     }
 
@@ -142,14 +162,17 @@ impl Summary {
         self.state
     }
 
-    /// Whether a live process is at work on it. One that is `executing` and not running was
-    /// interrupted, and is waiting for recovery.
+    /// What it is waiting for.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    /// Whether a live process is at work on it.
     pub fn is_running(&self) -> bool {
         self.running
     }
 
-    /// The token of its question, while it is `intent` and awaiting approval, or `authorized` and
-    /// waiting to be resumed.
+    /// The token of its question, until the operation starts or is refused.
     pub fn token(&self) -> Option<&str> {
         self.token.as_deref()
     }
@@ -164,9 +187,40 @@ impl Summary {
         self.replays
     }
 
-    /// When its state last changed.
+    /// How many calls were turned away for having other arguments.
+    pub fn conflicts(&self) -> u64 {
+        self.conflicts
+    }
+
+    /// The session that last proposed it.
+    pub fn session(&self) -> Option<&str> {
+        self.session.as_deref()
+    }
+
+    /// The agent that last proposed it.
+    pub fn agent(&self) -> Option<&str> {
+        self.agent.as_deref()
+    }
+
+    /// The hash of its tool and arguments, unless that part of the journal is damaged.
+    pub fn fingerprint(&self) -> Option<&str> {
+        self.fingerprint.as_ref().map(Fingerprint::as_str)
+    }
+
+    /// When it was first proposed. For one that was pruned, when it was settled.
+    pub fn created_at(&self) -> SystemTime {
+        system_time(self.created_at)
+    }
+
+    /// When it was last worked on. A replay or a conflict does not count.
     pub fn updated_at(&self) -> SystemTime {
-        self.updated_at.try_into().unwrap_or(SystemTime::UNIX_EPOCH)
+        system_time(self.updated_at)
+    }
+
+    pub(super) fn of(entries: &[Entry]) -> Option<Self> {
+        let mut summary = Self::starting_with(entries.first()?);
+        entries.iter().for_each(|entry| summary.add(entry));
+        Some(summary)
     }
 
     /// In a damaged log the first entry need not be the intent, so nothing is assumed of it.
@@ -175,6 +229,7 @@ impl Summary {
             id: entry.op.clone(),
             tool: "?".to_owned(),
             state: State::Unknown,
+            status: Status::Unknown,
             running: false,
             token: None,
             attempts: 0,
@@ -184,27 +239,42 @@ impl Summary {
             agent: None,
             created_at: entry.at,
             updated_at: entry.at,
+            fingerprint: None,
+            question: None,
         }
     }
 
     pub(super) fn add(&mut self, entry: &Entry) {
+        if entry.is_restatement() {
+            *self = Self::starting_with(entry);
+        }
         if let Some(state) = entry.state {
             (self.state, self.updated_at) = (state, entry.at);
         }
+        if let Some((tool, fingerprint)) = call_in(entry) {
+            (self.tool, self.fingerprint) = (tool.to_owned(), Some(fingerprint.clone()));
+            (self.session, self.agent) =
+                (entry.context.session.clone(), entry.context.agent.clone());
+            (self.token, self.question) = (None, None);
+        }
         for event in &entry.events {
             match event {
-                Event::Intent(intent) => {
-                    self.tool.clone_from(&intent.tool);
-                    (self.session, self.agent) =
-                        (entry.context.session.clone(), entry.context.agent.clone());
+                Event::Asked(asked) => {
+                    let lifetime = Duration::from_millis(asked.lifetime_ms);
+                    self.question = Some(Asking { lifetime, since: entry.at, approved: false });
+                    self.token = Some(asked.token.clone());
                 }
-                Event::Asked(asked) => self.token = Some(asked.token.clone()),
+                Event::Authorized { by: Authority::Person, .. } => {
+                    let approved = |asking| Asking { since: entry.at, approved: true, ..asking };
+                    self.question = self.question.map(approved);
+                }
                 Event::Executing(execution) => self.attempts = execution.attempt,
+                Event::Pruned(Tombstone { carried, .. })
+                | Event::Salvaged(Salvage { carried, .. }) => self.attempts = carried.attempts,
                 Event::Replayed => self.replays += 1,
                 Event::Conflict { .. } => self.conflicts += 1,
                 _ => {}
             }
         }
-        self.token.take_if(|_| !matches!(self.state, State::Intent | State::Authorized));
     }
 }

@@ -120,7 +120,7 @@ impl Inspector {
     }
 
     /// `path` was free of links, so a link that has appeared on the way is a change.
-    fn check(&self, expected: &Expected, path: &Path) -> io::Result<Found> {
+    pub(super) fn check(&self, expected: &Expected, path: &Path) -> io::Result<Found> {
         // From as near as possible: a folder higher up may let us through, but not be opened.
         let nearest = path.ancestors().skip(1).find_map(|folder| {
             self.disk.real_path(folder).ok().filter(|real| real == folder)?;
@@ -159,8 +159,8 @@ impl Inspector {
                                 .map(|w| (id.clone(), w)),
                         );
                     }
-                    // Others have changed its paths since, so the order of `done` tells nothing.
-                    Event::Superseded { .. } => {
+                    // Others may have changed its paths since, so the order of `done` tells nothing.
+                    Event::Superseded { .. } | Event::Salvaged(_) => {
                         started.remove(id).into_iter().for_each(|w| beliefs.forget(&w))
                     }
                     Event::Done { result, .. } => match started.remove(id) {
@@ -174,6 +174,11 @@ impl Inspector {
                         None => {}
                     },
                     Event::Failed { .. } => drop(started.remove(id)),
+                    // It may have changed any path. Earlier beliefs are those of a prune cut short.
+                    Event::Pruned(_) => {
+                        started.remove(id);
+                        beliefs.0.clear();
+                    }
                     _ => {}
                 }
             }

@@ -85,7 +85,7 @@ pub(crate) fn differences(
 }
 
 /// At most `most` characters, and `…` if there were more.
-pub(super) fn shortened(text: &str, most: usize) -> String {
+pub(crate) fn shortened(text: &str, most: usize) -> String {
     match text.char_indices().nth(most) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),

@@ -54,9 +54,13 @@ impl Fingerprint {
         Self("lost".to_owned())
     }
 
+    pub(crate) fn is_lost(&self) -> bool {
+        *self == Self::lost()
+    }
+
     /// Whether a call with the fingerprint `other` may be the call on record.
     pub(super) fn may_be(&self, other: &Self) -> bool {
-        self == other || *self == Self::lost()
+        self == other || self.is_lost()
     }
 
     /// 32 hexadecimal digits that depend on nothing but the ID and this fingerprint, so that

@@ -169,6 +169,24 @@ pub(crate) fn mask_text(text: &str) -> String {
     Secrets::default().mask_text(text)
 }
 
+/// Like [`mask_text`], but a secret of several lines gets a mask on each, so every line stays.
+pub(crate) fn mask_lines(text: &str) -> String {
+    let mut is_secret = vec![false; text.len()];
+    for (start, end) in spans_by_shape(text.as_bytes()) {
+        is_secret[start..end].fill(true);
+    }
+    let (mut masked, mut within) = (String::new(), false);
+    for (at, c) in text.char_indices() {
+        let hidden = is_secret[at] && !matches!(c, '\r' | '\n');
+        match (hidden, std::mem::replace(&mut within, hidden)) {
+            (true, true) => {}
+            (true, false) => masked += MASK,
+            (false, _) => masked.push(c),
+        }
+    }
+    masked
+}
+
 /// Whether masking has been at this text.
 pub(crate) fn holds_mask(text: &str) -> bool {
     text.contains(MASK)

@@ -20,7 +20,7 @@ pub(crate) use admission::{Admission, Repeat, admit};
 pub(crate) use bytes::Bytes;
 pub(crate) use consent::{Asked, Consent, GrantEvent, Judgement, Terms};
 pub use difference::Difference;
-pub(crate) use difference::differences;
+pub(crate) use difference::{differences, shortened};
 pub(crate) use digest::{Claim, Digest, Fingerprint};
 pub(crate) use event::{
     Authority, Context, Entry, Event, Execution, Grounds, Intent, Payload, ProcessGroup, Source,
@@ -28,7 +28,7 @@ pub(crate) use event::{
 };
 pub(crate) use id::{OperationId, check_name};
 pub(crate) use machine::{apply, replay};
-pub(crate) use mask::{Secrets, holds_mask, mask_json, mask_text};
+pub(crate) use mask::{Secrets, holds_mask, mask_json, mask_lines, mask_text};
 pub(crate) use restatement::{Salvage, Tombstone};
 pub use standing::State;
 pub(crate) use standing::{Doubt, Phase, Standing};

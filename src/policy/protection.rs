@@ -107,6 +107,9 @@ impl<'a> Protection<'a> {
             Some(verb) if RESERVED.contains(&verb) => {
                 Some(deny(format!("`journal {verb}` is for a person, and no tool may run it")))
             }
+            Some("export") if has_flag("--unmasked") => {
+                Some(deny("no tool may read the journal unmasked".to_owned()))
+            }
             Some("run" | "call" | "mcp") if has_flag("--mode") || has_flag("--policy") => Some(
                 deny("no tool may run `journal` under a policy of its own choosing".to_owned()),
             ),

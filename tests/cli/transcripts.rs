@@ -16,6 +16,9 @@ macro_rules! assert_transcript {
         insta::with_settings!({ omit_expression => true, filters => [
             (r"\d{4}-\d\d-\d\d[ T][\d:.]+(Z| UTC)?", "[time]"),
             (r"process \d+ on [\w.-]+", "process [pid] on [host]"),
+            (r" +\+[\d.]+m?s ", "  [+time] "),
+            (r"for [\d.]+m?s\b", "for [time]"),
+            (r#""elapsed_ms":\d+"#, r#""elapsed_ms":[ms]"#),
             (r"group \d+", "group [pid]"),
             (r#""pid":\d+"#, r#""pid":[pid]"#),
             (r#""host":"[^"]*""#, r#""host":"[host]""#),

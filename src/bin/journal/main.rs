@@ -4,10 +4,12 @@ mod answer;
 mod call;
 mod completions;
 mod exit;
+mod export;
 mod globals;
 mod grant;
 mod inspect;
 mod outcome;
+mod paint;
 mod policy;
 mod progress;
 mod prompt;
@@ -17,6 +19,7 @@ mod resolve;
 mod resume;
 mod run;
 mod signals;
+mod table;
 mod text;
 mod undo;
 mod verify;
@@ -72,6 +75,7 @@ enum Command {
     Policy(policy::PolicyCommand),
     Undo(undo::Undo),
     Verify(verify::Verify),
+    Export(export::Export),
     Completions(completions::Completions),
     Prune(prune::Prune),
 }
@@ -93,6 +97,7 @@ fn main() -> ExitCode {
         Command::Policy(policy) => policy.execute(&globals),
         Command::Undo(undo) => undo.execute(&globals),
         Command::Verify(verify) => verify.execute(&globals),
+        Command::Export(export) => export.execute(&globals),
         Command::Completions(completions) => completions.execute(Cli::command()),
         Command::Prune(prune) => prune.execute(&globals),
     };

@@ -1,10 +1,11 @@
 //! Draws the library's reports of long work as a bar, if standard error is a terminal.
 
 use std::fmt::Debug;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rustix::fs::{FileType, fstat};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
@@ -24,6 +25,16 @@ struct Work {
 /// Takes the bar off the screen, to make way for a line. It comes back if the work goes on.
 pub(crate) fn clear() {
     WORK.lock().unwrap_or_else(PoisonError::into_inner).take();
+}
+
+/// Output that goes to a file cannot reach the screen, so the bar stays.
+pub(crate) fn make_way_for_output() {
+    static GOES_TO_A_FILE: LazyLock<bool> = LazyLock::new(|| {
+        fstat(std::io::stdout()).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file())
+    });
+    if !*GOES_TO_A_FILE {
+        clear();
+    }
 }
 
 pub(crate) struct Bars;

@@ -2,18 +2,43 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use anyhow::{Context as _, Result};
-use unicode_width::UnicodeWidthStr;
 
 use crate::progress;
+pub(crate) use crate::table::print_table;
+
+static READER_IS_GONE: AtomicBool = AtomicBool::new(false);
+
+/// Standard output. Unlike [`print_bytes`], it fails on a closed pipe, so that long work stops.
+pub(crate) struct Stdout;
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        progress::make_way_for_output();
+        let mut stdout = io::stdout().lock();
+        let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
+        if written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            READER_IS_GONE.store(true, Ordering::Relaxed);
+        }
+        written.map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Whether a write to standard output has met a closed pipe.
+pub(crate) fn reader_is_gone() -> bool {
+    READER_IS_GONE.load(Ordering::Relaxed)
+}
 
 pub(crate) fn print_bytes(bytes: &[u8]) -> Result<()> {
-    progress::clear();
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+    match Stdout.write_all(bytes) {
+        Err(_) if reader_is_gone() => Ok(()),
         other => other.context("cannot write to standard output"),
     }
 }
@@ -73,25 +98,4 @@ pub(crate) fn local_time(time: SystemTime, format: &str) -> String {
 pub(crate) fn counted(count: impl Into<u64>, noun: &str) -> String {
     let count = count.into();
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// Prints rows in aligned columns. One very long cell does not widen its whole column.
-pub(crate) fn print_table<const N: usize>(rows: &[[String; N]]) -> Result<()> {
-    const WIDEST: usize = 48;
-    let rows: Vec<[String; N]> =
-        rows.iter().map(|row| row.each_ref().map(|cell| plain(cell))).collect();
-    let widths: [usize; N] = std::array::from_fn(|n| {
-        rows.iter().map(|row| row[n].width()).filter(|&w| w <= WIDEST).max().unwrap_or(0)
-    });
-    let mut table = String::new();
-    for row in &rows {
-        for (cell, width) in row.iter().zip(widths) {
-            table.extend(
-                [cell, &" ".repeat(width.saturating_sub(cell.width()) + 2)].map(String::as_str),
-            );
-        }
-        table.truncate(table.trim_end_matches(' ').len());
-        table.push('\n');
-    }
-    print_bytes(table.as_bytes())
 }

@@ -22,6 +22,8 @@ enum Expectation {
     /// A file that ends with its last piece. Appends to a file that the journal did not make, or
     /// that others append to as well, leave gaps of which nothing is known.
     File(Vec<Piece>),
+    /// A file that has this piece, whatever has come after it.
+    Holding(Piece),
 }
 
 #[derive(Debug)]
@@ -61,6 +63,16 @@ impl Expected {
         Self(Expectation::File(pieces))
     }
 
+    /// What one change says by itself, when later ones are not known: others may append too.
+    pub(crate) fn of_alone(change: &FileChange) -> Self {
+        match (&change.content, change.offset) {
+            (&Content::File { blake3, bytes }, Some(offset)) => {
+                Self(Expectation::Holding(Piece { offset, bytes, blake3 }))
+            }
+            _ => Self::after(change, None),
+        }
+    }
+
     /// The paths at which `effect`, had it not been refused, would have made a file.
     pub(crate) fn if_refused(effect: &FileEffect) -> impl Iterator<Item = (&str, Self)> {
         // A path that an earlier step names may have been there all along.
@@ -98,7 +110,12 @@ impl Expected {
                 Found::AsExpected
             }
             (Expectation::Nothing | Expectation::Refused(_), Some(_)) => Found::Present,
-            (Expectation::Just(_) | Expectation::File(_), None) => Found::Missing,
+            (Expectation::Just(_) | Expectation::File(_) | Expectation::Holding(_), None) => {
+                Found::Missing
+            }
+            (Expectation::Holding(piece), Some(stat)) => changed_unless(
+                stat.kind == Kind::File && holds(root, path, std::slice::from_ref(piece))?,
+            ),
             (Expectation::Just(content), Some(_)) => changed_unless(content.is_at(root, path)?),
             (Expectation::File(pieces), Some(stat)) => {
                 let end = pieces.last().map(|last| last.offset + last.bytes);

@@ -10,6 +10,7 @@
 mod append;
 mod body;
 mod change;
+pub(crate) mod diff;
 mod effect;
 mod expected;
 mod object;
@@ -29,7 +30,7 @@ pub use change::{ChangeKind, FileChange, FileChanges};
 pub use effect::FileEffect;
 pub(crate) use effect::{Step, TOOLS};
 pub(crate) use expected::{Expected, Found};
-use object::Content;
+pub(crate) use object::Content;
 pub(crate) use plan::{Plan, StartingPoint, Work, claims_of};
 pub use preview::Preview;
 pub(crate) use root::Root;

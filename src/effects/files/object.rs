@@ -111,6 +111,11 @@ impl Object {
 }
 
 impl Content {
+    /// A file's length.
+    pub(crate) fn len(&self) -> Option<u64> {
+        if let Self::File { bytes, .. } = self { Some(*bytes) } else { None }
+    }
+
     pub(crate) fn is_at(&self, root: &Root, path: &str) -> io::Result<bool> {
         if let Self::File { bytes, .. } = self
             && root.stat(path)?.is_none_or(|stat| stat.len != *bytes)

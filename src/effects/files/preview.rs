@@ -1,16 +1,11 @@
 //! What a file effect would do, for a person to read first.
 
-use std::time::Duration;
-
 use super::body::{Body, Sources};
+use super::diff::{MAX_DIFFED_BYTES, in_a_line, unified};
 use super::plan::{Item, Make, Plan, Slot, StartingPoint};
 use super::root::ancestors;
 use super::stage::{Sketch, sketch};
 use super::{Content, OrFail, Refusal, Root, fail};
-use crate::operation::mask_text;
-
-/// Larger files are summed up in a line.
-const MAX_DIFFED_BYTES: u64 = 1 << 20;
 
 /// The paths that a file effect would change, and how.
 ///
@@ -74,7 +69,7 @@ impl Preview {
                 sketch(slots).into_iter().map(describe).collect::<Result<_, _>>()?
             }
         };
-        Ok(Self { starting_point: plan.starting_point(), diff: mask_text(&diff) })
+        Ok(Self { starting_point: plan.starting_point(), diff })
     }
 }
 
@@ -118,30 +113,11 @@ fn diff(
     old: Option<&Body>,
     new: Option<&Body>,
 ) -> Result<String, Refusal> {
-    let [old_len, new_len] = [old, new].map(|body| body.map_or(0, Body::len));
-    let name = |side: &str, body: Option<&Body>| {
-        body.map_or("/dev/null".to_owned(), |_| format!("{side}/{path}"))
-    };
-    let header = format!("--- {}\n+++ {}\n", name("a", old), name("b", new));
-    let summary = |why: &str| format!("{header}{why}: {old_len} bytes before, {new_len} after\n");
-    if old_len.max(new_len) > MAX_DIFFED_BYTES {
-        return Ok(summary("too large to show"));
+    let lengths = [old, new].map(|body| body.map(Body::len));
+    if lengths.iter().flatten().any(|&len| len > MAX_DIFFED_BYTES) {
+        return Ok(in_a_line(path, lengths, "too large to show"));
     }
-    let read = |body: Option<&Body>| {
-        body.map_or(Ok(Vec::new()), |body| body.to_vec(sources)).or_fail("read", path)
-    };
-    let (old, new) = (read(old)?, read(new)?);
-    if old.contains(&0) || new.contains(&0) {
-        return Ok(summary("binary"));
-    }
-    let (old, new) = (as_text(&old), as_text(&new));
-    let lines =
-        similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&*old, &*new);
-    Ok(format!("{header}{}", lines.unified_diff()))
-}
-
-/// Bytes that are not UTF-8 become `\xNN`, so that a change from one to another shows.
-fn as_text(bytes: &[u8]) -> String {
-    let chunks = bytes.utf8_chunks();
-    chunks.map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
+    let read = |body: Option<&Body>| body.map(|body| body.to_vec(sources)).transpose();
+    let (old, new) = (read(old).or_fail("read", path)?, read(new).or_fail("read", path)?);
+    Ok(unified(path, old.as_deref(), new.as_deref()))
 }

@@ -132,6 +132,27 @@ impl FileWitness {
         matches!(&self.method, Method::Routes(routes) if routes.iter().any(|r| r.to.is_none() || r.replaces.is_some()))
     }
 
+    /// What it replaces or deletes, by path. The journal keeps a copy of each such file.
+    pub(crate) fn displaced(&self) -> Vec<(&str, &Content)> {
+        let Method::Routes(routes) = &self.method else { return Vec::new() };
+        let displaced = routes.iter().filter_map(|route| {
+            let deleted = route.to.is_none().then_some(&route.object);
+            Some((route.path(), &route.replaces.as_ref().or(deleted)?.content))
+        });
+        displaced.collect()
+    }
+
+    /// The file whose place it takes at `path`.
+    pub(crate) fn replaced(&self, path: &str) -> Option<&Content> {
+        let Method::Routes(routes) = &self.method else { return None };
+        let route = routes.iter().find(|route| route.to.as_deref() == Some(path))?;
+        Some(&route.replaces.as_ref()?.content)
+    }
+
+    pub(crate) fn appended(&self) -> Option<&[u8]> {
+        if let Method::Append(append) = &self.method { Some(&append.content.0) } else { None }
+    }
+
     pub(crate) fn changes(&self) -> FileChanges {
         let mut changes = match &self.method {
             Method::Routes(routes) => routes.iter().map(change_of).collect(),

@@ -3,9 +3,10 @@
 use super::wrappers::has;
 use super::{Script, Word};
 
-/// The options that take a value: the global ones, and those of `run`.
+/// The options that take a value: the global ones, and those of `run` and `inspect`.
 const VALUED: &str = "--journal --root --policy --mode --session --agent --user \
-                      --id --timeout --wait --failed-on --done-if --retry-if --settle";
+                      --id --timeout --wait --failed-on --done-if --retry-if --settle \
+                      --state --tool --since --until --grep --path --html";
 
 /// Which of the words of a `journal` command is its subcommand.
 pub(in crate::policy) fn journal_subcommand(words: &[Word]) -> Option<usize> {

@@ -31,6 +31,7 @@ fn no_command_answers_for_a_person() {
     assert_lines(&anything(), Deny, &[
         "/opt/bin/journal --json --journal j --mode=bypass approve x", "ls && nohup journal prune",
         "sudo sh -c 'journal repair'", "journal run --id a journal approve x",
+        "journal export --unmasked",
     ]);
     #[rustfmt::skip]
     assert_lines(&anything(), Ask, &[

@@ -1,0 +1,142 @@
+//! Operations, one a line, printed as they are found.
+
+use std::collections::HashMap;
+
+use action_journal::{Inspector, Query, Summary};
+use anyhow::Result;
+use serde::Serialize;
+
+use super::Damage;
+use super::words::{call, diff_lines, standing, style_of, to_the_second};
+use crate::globals::Globals;
+use crate::paint::{FAINT, PLAIN, STRONG, paint};
+use crate::table::{Cell, Table, cell};
+use crate::text::{eprint_line, print_bytes, reader_is_gone};
+
+/// How many rows are aligned, or sorted into groups, at a time.
+const BATCH: usize = 10_000;
+
+const COLUMNS: usize = 7;
+
+#[derive(Clone, Copy)]
+pub(super) struct Form {
+    /// Whether those with one fingerprint stand together.
+    pub(super) grouped: bool,
+    pub(super) with_diffs: bool,
+}
+
+#[derive(Serialize)]
+pub(super) struct WithDiff<T> {
+    #[serde(flatten)]
+    pub(super) item: T,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) diff: Option<String>,
+}
+
+pub(super) fn show(
+    globals: &Globals,
+    inspector: &Inspector,
+    query: &Query,
+    form: Form,
+) -> Result<Damage> {
+    let (mut damage, mut table, mut is_first) = (None, Table::new(), true);
+    let found = inspector.operations(query);
+    let mut found = found.filter_map(|item| item.map_err(|it| _ = damage.get_or_insert(it)).ok());
+    while !reader_is_gone() {
+        let mut batch: Vec<_> = found.by_ref().take(BATCH).collect();
+        if batch.is_empty() {
+            break;
+        }
+        if form.grouped {
+            group(&mut batch);
+        }
+        let list = List { inspector, form };
+        match globals.json {
+            true => list.print_json(&batch)?,
+            false => list.print_rows(&batch, &mut table, is_first)?,
+        }
+        is_first = false;
+    }
+    drop(found);
+    if is_first && !globals.json {
+        eprint_line("journal: no operation matches");
+    }
+    Ok(damage)
+}
+
+/// The groups keep the order of their first members.
+fn group(batch: &mut [Summary]) {
+    let mut order = HashMap::new();
+    batch.sort_by_cached_key(|summary| {
+        let next = order.len();
+        *order.entry(summary.fingerprint().map(str::to_owned)).or_insert(next)
+    });
+}
+
+struct List<'a> {
+    inspector: &'a Inspector,
+    form: Form,
+}
+
+impl List<'_> {
+    fn print_json(&self, batch: &[Summary]) -> Result<()> {
+        let mut out = Vec::new();
+        for item in batch {
+            serde_json::to_writer(&mut out, &WithDiff { item, diff: self.diff(item)? })?;
+            out.push(b'\n');
+            spill(&mut out)?;
+        }
+        print_bytes(&out)
+    }
+
+    fn print_rows(
+        &self,
+        batch: &[Summary],
+        table: &mut Table<COLUMNS>,
+        is_first: bool,
+    ) -> Result<()> {
+        let rows: Vec<_> = [header()].into_iter().chain(batch.iter().map(row)).collect();
+        let mut lines = table.lines(&rows).into_iter().map(|line| line + "\n");
+        let mut out = lines.next().filter(|_| is_first).unwrap_or_default().into_bytes();
+        let mut group = None;
+        for (summary, line) in batch.iter().zip(lines) {
+            if self.form.grouped
+                && group.replace(summary.fingerprint()) != Some(summary.fingerprint())
+            {
+                let call = self.inspector.history(summary.id()).map(|history| call(&history));
+                let call = call.unwrap_or_else(|_| summary.tool().to_owned());
+                out.extend(format!("\n{}\n", paint(STRONG, &format!("# {call}"))).bytes());
+            }
+            out.extend(line.bytes());
+            out.extend(diff_lines(&self.diff(summary)?.unwrap_or_default()).bytes());
+            spill(&mut out)?;
+        }
+        print_bytes(&out)
+    }
+
+    fn diff(&self, summary: &Summary) -> Result<Option<String>> {
+        let is_wanted = self.form.with_diffs && !reader_is_gone();
+        Ok(is_wanted.then(|| self.inspector.diff(summary.id())).transpose()?)
+    }
+}
+
+/// Prints what has piled up, if that is much.
+fn spill(out: &mut Vec<u8>) -> Result<()> {
+    if out.len() < 64 << 10 { Ok(()) } else { print_bytes(&std::mem::take(out)) }
+}
+
+pub(super) fn header() -> [Cell; COLUMNS] {
+    ["ID", "TOOL", "STATE", "ATTEMPTS", "REPLAYS", "UPDATED", "SESSION"].map(|it| cell(FAINT, it))
+}
+
+pub(super) fn row(summary: &Summary) -> [Cell; COLUMNS] {
+    [
+        cell(PLAIN, summary.id()),
+        cell(PLAIN, summary.tool()),
+        cell(style_of(summary), standing(summary)),
+        cell(PLAIN, summary.attempts().to_string()),
+        cell(PLAIN, summary.replays().to_string()),
+        cell(PLAIN, to_the_second(summary.updated_at())),
+        cell(PLAIN, summary.session().unwrap_or_default()),
+    ]
+}

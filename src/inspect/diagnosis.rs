@@ -1,0 +1,148 @@
+//! What became of an operation, in a sentence. Above all, on which side of its effect a process died.
+
+use super::timeline::in_words;
+use super::{Inspector, Status};
+use crate::effects::Evidence;
+use crate::effects::command::Checks;
+use crate::effects::files::FileWitness;
+use crate::operation::{Doubt, Entry, Event, Finding, Phase, Source, Standing, Witness, mask_text};
+
+pub(super) struct Diagnosis {
+    pub(super) text: String,
+    /// Whether recovery has something to go by, without a reconciler of the caller's.
+    pub(super) recoverable: bool,
+}
+
+impl Inspector {
+    /// It looks at the files of an attempt in doubt, as recovery would. It runs no check.
+    pub(super) fn diagnose(
+        &self,
+        entries: &[Entry],
+        standing: &Standing,
+        status: Status,
+    ) -> Diagnosis {
+        let doubt = standing.doubt().filter(|_| status != Status::Running);
+        let files = doubt.and_then(|doubt| self.look_at_files(doubt));
+        let has_checks = doubt.is_some_and(|doubt| self.has_checks(doubt));
+        let files_tell = files.as_ref().is_some_and(|it| it.finding != Finding::Unknown);
+
+        let ending = Ending::of(entries);
+        let mut text = match (&standing.phase, status) {
+            (Phase::Intent | Phase::Authorized, _) => before_the_effect(standing, status),
+            (Phase::Executing(doubt) | Phase::Unknown { doubt, .. }, Status::Running) => {
+                let it = &doubt.latest.execution;
+                let (attempt, pid, host) = (it.attempt, it.pid, &it.host);
+                format!("Attempt {attempt}, begun by process {pid} on {host}, is still running")
+            }
+            (Phase::Executing(_), _) => interrupted(files.as_ref()),
+            (Phase::Unknown { reason, .. } | Phase::Lost { reason }, _) => {
+                let now = files.filter(|_| files_tell);
+                let now = now.map(|now| format!(". The files now show that {}", now.reason));
+                ending.explain(Finding::Unknown, reason) + &now.unwrap_or_default()
+            }
+            (Phase::Done { reason, .. }, _) => {
+                ending.explain(Finding::Applied, reason.as_deref().unwrap_or_default())
+            }
+            (Phase::Failed { reason, .. }, _) => ending.explain(Finding::NotApplied, reason),
+            (Phase::Denied { reason }, _) => with_reason("It was denied", reason),
+            (Phase::Invalid { reason }, _) => with_reason("The call made no sense", reason),
+            (Phase::Cancelled { reason }, _) => with_reason("It was cancelled", reason),
+        };
+        if has_checks {
+            text += ". It has checks that recovery can run";
+        }
+        Diagnosis {
+            text: mask_text(text.trim_end_matches('.')) + ".",
+            recoverable: files_tell
+                || has_checks
+                || matches!(status, Status::Interrupted | Status::Expired),
+        }
+    }
+
+    fn look_at_files(&self, doubt: &Doubt) -> Option<Evidence> {
+        // A later, identical change must not pass for this one.
+        let witness = doubt.latest.execution.witness.as_ref().filter(|_| !doubt.latest.superseded);
+        Some(FileWitness::of(&*self.store, witness).ok()??.recover(&self.disk, false))
+    }
+
+    fn has_checks(&self, doubt: &Doubt) -> bool {
+        let Some(Witness::Command(checks)) = &doubt.latest.execution.witness else { return false };
+        let checks = self.store.get::<Checks>(checks);
+        checks.is_ok_and(|checks| !checks.masked && checks.lines().next().is_some())
+    }
+}
+
+/// How the last attempt came to its state.
+struct Ending {
+    /// Whether it was recovery that first spoke of it, so that its executor never did.
+    died: bool,
+    by: Source,
+}
+
+impl Ending {
+    fn of(entries: &[Entry]) -> Self {
+        let events = entries.iter().flat_map(|entry| &entry.events).rev();
+        let mut speakers = events
+            .take_while(|event| !matches!(event, Event::Executing(_)))
+            .filter_map(|event| match event {
+                Event::Done { by, .. } | Event::Failed { by, .. } | Event::Unknown { by, .. } => {
+                    Some(*by)
+                }
+                _ => None,
+            });
+        let by = speakers.next().unwrap_or(Source::Effect);
+        Self { died: speakers.last().unwrap_or(by) == Source::Recovery, by }
+    }
+
+    fn explain(&self, finding: Finding, reason: &str) -> String {
+        use Finding::{Applied, NotApplied, Unknown};
+        use Source::{Effect, Person, Recovery};
+        let what = match (finding, self.died, self.by) {
+            (Applied, true, Person) => "Its process died after the effect, a person found",
+            (NotApplied, true, Person) => "Its process died before the effect, a person found",
+            (Applied | NotApplied, true, _) if reason.contains("halfway") => {
+                "Its process died in the middle of the effect"
+            }
+            (Applied, true, _) => "Its process died after the effect",
+            (NotApplied, true, _) => "Its process died before the effect",
+            (Unknown, true, _) => "Its process died, and the effect may have applied",
+            (Applied, false, Effect) => "The effect applied",
+            (Applied, false, Recovery) => "The effect applied, recovery found",
+            (Applied, false, Person) => "The effect applied, a person found",
+            (NotApplied, false, Effect) => "The effect did not apply",
+            (NotApplied, false, Recovery) => "The effect did not apply, recovery found",
+            (NotApplied, false, Person) => "The effect did not apply, a person found",
+            (Unknown, false, _) => "The effect may have applied",
+        };
+        with_reason(what, reason)
+    }
+}
+
+fn interrupted(files: Option<&Evidence>) -> String {
+    match files {
+        Some(files) => {
+            Ending { died: true, by: Source::Recovery }.explain(files.finding, &files.reason)
+        }
+        None => "Its process died during the attempt, and the effect may have applied".to_owned(),
+    }
+}
+
+fn before_the_effect(standing: &Standing, status: Status) -> String {
+    let judgement = standing.consent.question.as_ref().and_then(|(it, _)| it.judgement.as_ref());
+    match (status, standing.consent.approved_at) {
+        (Status::AwaitingApproval, _) => {
+            with_reason("A person must answer", &judgement.map(in_words).unwrap_or_default())
+        }
+        (Status::Approved, _) => "A person approved it, and it has not run yet".to_owned(),
+        (Status::Expired, Some(_)) => "Its approval expired before it ran".to_owned(),
+        (Status::Expired, None) => "Nobody answered before the question expired".to_owned(),
+        (Status::Running, _) => "Its process is alive, and the effect has not begun".to_owned(),
+        (Status::Interrupted | Status::Unknown | Status::Settled, _) => {
+            "Its process died before the effect began".to_owned()
+        }
+    }
+}
+
+fn with_reason(what: &str, reason: &str) -> String {
+    if reason.is_empty() { what.to_owned() } else { format!("{what}: {reason}") }
+}

@@ -1,0 +1,256 @@
+//! The whole journal as JSON Lines. `docs/export.md` describes them, and like the log they are a
+//! lasting format.
+
+use std::collections::HashSet;
+use std::io::{self, BufWriter, Read as _, Write};
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::{Deserialize as _, Serialize};
+use serde_json::{Value, json};
+
+use super::masking::{mask_strings, masked};
+use super::{Inspector, is_obsolete};
+use crate::effects::files::{Content, FileWitness};
+use crate::error::{Error, IoContext as _, Result, with_causes};
+use crate::operation::{Bytes, Digest, Entry, Event, Salvage, json, mask_text};
+use crate::store::Store;
+
+const FORMAT: u32 = 1;
+const CHUNK_BYTES: u64 = 48 << 10;
+
+/// Remembering every blob would take memory in proportion to history.
+const REMEMBERED_BLOBS: usize = 50_000;
+
+/// Where an event holds a payload, and whether that is the caller's JSON rather than ours.
+const PAYLOADS: [(&str, bool); 8] = [
+    ("/args", true),
+    ("/intent/args", true),
+    ("/result", true),
+    ("/output", true),
+    ("/shown", false),
+    ("/stages", false),
+    ("/witness/files", false),
+    ("/witness/command", false),
+];
+
+impl Inspector {
+    /// Writes every entry of the log as a line of JSON, with secrets masked. Arguments and
+    /// results stand in their entries however large they are. Undo copies are left out.
+    ///
+    /// The first line names the format. The last is written only if nothing is missing.
+    ///
+    /// ```
+    /// use action_journal::{Inspector, Journal, Operation};
+    /// use serde_json::{Value, json};
+    /// # let dir = tempfile::tempdir()?;
+    /// # let journal = Journal::open(dir.path())?;
+    /// let outcome = journal.run(Operation::new("key:ci", "issue", &())?, |_| Ok(json!({"token": "abc123"})))?;
+    /// assert_eq!(outcome.name(), "done");
+    ///
+    /// let mut lines = Vec::new();
+    /// Inspector::open(journal.path())?.export(&mut lines)?;
+    /// let lines: Vec<Value> = serde_json::Deserializer::from_slice(&lines).into_iter().collect::<Result<_, _>>()?;
+    /// assert_eq!(lines[0]["export"]["format"], 1);
+    /// assert_eq!(lines[2]["events"][0]["result"]["json"]["token"], "[masked]");
+    /// assert_eq!(lines[3]["end"]["entries"], 2);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If `out` fails. If the journal is damaged or cannot be read, after writing all that can be.
+    pub fn export(&self, out: impl Write) -> Result<()> {
+        Export::new(&*self.store, out, true).run()
+    }
+
+    /// Like [`export`](Self::export), with everything exactly as it is stored, undo copies too.
+    /// Results and file contents may hold secrets, so guard it like the journal itself.
+    ///
+    /// # Errors
+    ///
+    /// As for [`export`](Self::export).
+    pub fn export_unmasked(&self, out: impl Write) -> Result<()> {
+        Export::new(&*self.store, out, false).run()
+    }
+}
+
+struct Export<'a, W: Write> {
+    store: &'a (dyn Store + 'static),
+    out: BufWriter<W>,
+    masked: bool,
+    hasher: blake3::Hasher,
+    blobs: HashSet<Digest>,
+    /// The first thing that could not be read.
+    trouble: Option<Error>,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    #[serde(flatten)]
+    entry: &'a Entry,
+    /// Whether it differs from the entry on record by more than where its payloads are.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    masked: bool,
+}
+
+impl<'a, W: Write> Export<'a, W> {
+    fn new(store: &'a (dyn Store + 'static), out: W, masked: bool) -> Self {
+        let (hasher, blobs) = Default::default();
+        Self { store, out: BufWriter::new(out), masked, hasher, blobs, trouble: None }
+    }
+
+    fn run(mut self) -> Result<()> {
+        self.write_all().and_then(|()| self.out.flush()).doing("write", Path::new("the export"))?;
+        self.trouble.map_or(Ok(()), Err)
+    }
+
+    fn write_all(&mut self) -> io::Result<()> {
+        let (journal, at, masked) = (self.store.journal_id(), Timestamp::now(), self.masked);
+        let header = json!({ "format": FORMAT, "journal": journal, "at": at, "masked": masked });
+        self.write(&json!({ "export": header }))?;
+
+        let mut entries = 0_u64;
+        for entry in self.store.entries() {
+            let Some(mut entry) = self.or_note(entry) else { continue };
+            let earlier_trouble = self.trouble.take();
+            if masked {
+                let masked = self.mask(&mut entry);
+                self.write(&Line { entry: &entry, masked })?;
+            } else {
+                self.blobs_of(&entry).into_iter().try_for_each(|blob| self.write_blob(blob))?;
+                self.write(&entry)?;
+            }
+            let trouble = self.trouble.take().filter(|_| !is_obsolete(self.store, &entry));
+            self.trouble = earlier_trouble.or(trouble);
+            entries += 1;
+        }
+        if self.trouble.is_some() {
+            return Ok(());
+        }
+        let blake3 = Digest::from(self.hasher.finalize());
+        self.write(&json!({ "end": { "entries": entries, "blake3": blake3 } }))
+    }
+
+    fn write(&mut self, line: &impl Serialize) -> io::Result<()> {
+        let mut line = serde_json::to_vec(line).expect("our types are JSON");
+        line.push(b'\n');
+        self.hasher.update(&line);
+        self.out.write_all(&line)
+    }
+
+    fn or_note<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| _ = self.trouble.get_or_insert(error)).ok()
+    }
+
+    /// Returns whether anything was masked. It works on the JSON, so that a field that is added later is masked too.
+    fn mask(&mut self, entry: &mut Entry) -> bool {
+        let mut is_masked = false;
+        for event in &mut entry.events {
+            let mut value = serde_json::to_value(&*event).expect("an event is JSON");
+            let mut take = |(pointer, _)| value.pointer_mut(pointer).map(Value::take);
+            let payloads = PAYLOADS.map(&mut take);
+            let mut changed = changes(&mut value, mask_strings);
+            let mut moved = false;
+            for ((pointer, is_callers), payload) in PAYLOADS.into_iter().zip(payloads) {
+                let Some((slot, payload)) = value.pointer_mut(pointer).zip(payload) else {
+                    continue;
+                };
+                moved |= payload.get("blob").is_some();
+                let (mut inner, is_exact) = self.inline(payload);
+                changed |= !is_exact;
+                changed |= match is_callers {
+                    true => changes(&mut inner, |inner| *inner = masked(inner)),
+                    false => changes(&mut inner, mask_strings),
+                };
+                *slot = Value::from_iter([("json", inner)]);
+            }
+            if changed || moved {
+                *event = Event::deserialize(value).expect("masking changes only free text");
+            }
+            if let Event::Intent(intent) | Event::Salvaged(Salvage { intent: Some(intent), .. }) =
+                event
+            {
+                intent.masked |= changed;
+            }
+            is_masked |= changed;
+        }
+        is_masked
+    }
+
+    /// A payload's JSON, and whether it is exact. What a `Value` cannot hold comes as its text.
+    fn inline(&mut self, mut payload: Value) -> (Value, bool) {
+        let Ok(digest) = Digest::deserialize(&payload["blob"]) else {
+            return (payload["json"].take(), true);
+        };
+        let mut text = String::new();
+        let read = self.store.open_blob(digest).and_then(|mut blob| {
+            blob.read_to_string(&mut text).map_err(|cause| unreadable(digest, cause))
+        });
+        match self.or_note(read).map(|_| json::parse(&text)) {
+            Some(Ok(value)) => (value, true),
+            Some(Err(_)) => match serde_json::from_str(&text) {
+                Ok(value) => (masked(&value).to_string().into(), false),
+                Err(_) => (mask_text(&text).into(), false),
+            },
+            None => (Value::Null, false),
+        }
+    }
+
+    fn blobs_of(&mut self, entry: &Entry) -> Vec<Digest> {
+        let mut blobs = Vec::new();
+        for event in &entry.events {
+            let value = serde_json::to_value(event).expect("an event is JSON");
+            let payloads = PAYLOADS.iter().filter_map(|(pointer, _)| value.pointer(pointer));
+            let named = payloads.map(|it| &it["blob"]).chain([&value["judgement"]["settings"]]);
+            blobs.extend(named.filter_map(|digest| Digest::deserialize(digest).ok()));
+
+            let Event::Executing(execution) = event else { continue };
+            let witness = self.or_note(FileWitness::of(self.store, execution.witness.as_ref()));
+            for (_, content) in witness.flatten().iter().flat_map(FileWitness::displaced) {
+                if let Content::File { blake3, .. } = content {
+                    blobs.push(*blake3);
+                }
+            }
+        }
+        blobs
+    }
+
+    fn write_blob(&mut self, digest: Digest) -> io::Result<()> {
+        if self.blobs.len() == REMEMBERED_BLOBS {
+            self.blobs.clear();
+        }
+        if !self.blobs.insert(digest) {
+            return Ok(());
+        }
+        let Some(mut blob) = self.or_note(self.store.open_blob(digest)) else { return Ok(()) };
+        for offset in (0_u64..).step_by(CHUNK_BYTES as usize) {
+            let mut chunk = Bytes::default();
+            let read = blob.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk.0);
+            let Some(len) = self.or_note(read.map_err(|cause| unreadable(digest, cause))) else {
+                break;
+            };
+            let (last, base64) = ((len as u64) < CHUNK_BYTES, chunk.to_base64());
+            let piece =
+                json!({ "blake3": digest, "offset": offset, "last": last, "base64": base64 });
+            self.write(&json!({ "blob": piece }))?;
+            if last {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn changes(value: &mut Value, change: impl FnOnce(&mut Value)) -> bool {
+    let before = value.clone();
+    change(value);
+    *value != before
+}
+
+fn unreadable(blob: Digest, cause: io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::InvalidData => Error::damaged(with_causes(&cause)),
+        _ => Error::io("read the blob", Path::new(&blob.to_string()), cause),
+    }
+}

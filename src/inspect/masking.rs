@@ -1,0 +1,62 @@
+//! What is done to stored JSON before it is shown.
+
+use serde_json::Value;
+
+use crate::error::{ErrorKind, Result};
+use crate::operation::{Bytes, Payload, Secrets, mask_json, mask_text};
+use crate::store::Store;
+
+/// Reads a caller's JSON, such as arguments or a result, and masks it.
+pub(super) fn shown(store: &(dyn Store + 'static), payload: &Payload) -> Result<Value> {
+    match store.get_value(payload) {
+        Ok(value) => Ok(masked(&value)),
+        Err(error) if error.kind() == ErrorKind::NewerFormat => Ok("[too deep to show]".into()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Masks a caller's JSON, by name and by shape.
+pub(super) fn masked(value: &Value) -> Value {
+    let mut value = mask_json(value);
+    each_string(&mut value, "", &|name, text| {
+        if is_encoded(name) {
+            mask_encoded(text);
+        }
+    });
+    value
+}
+
+/// Masks our own JSON, by shape alone: a question's `token` is no secret.
+pub(super) fn mask_strings(value: &mut Value) {
+    each_string(value, "", &|name, text| match name {
+        // IDs are never masked, and these others are ours.
+        "op" | "event" | "by" | "tool" | "fingerprint" | "attempt_id" | "locks" | "blake3" => {}
+        _ if is_encoded(name) => mask_encoded(text),
+        _ => *text = mask_text(text),
+    });
+}
+
+/// Whether a field of this name holds bytes in Base64.
+pub(super) fn is_encoded(name: &str) -> bool {
+    name.ends_with("base64")
+}
+
+/// One stray byte turns a command's whole output into Base64, and that hides nothing.
+fn mask_encoded(text: &mut String) {
+    let Ok(Bytes(bytes)) = Bytes::from_base64(text) else { return *text = mask_text(text) };
+    let masked = Secrets::default().mask_bytes(&bytes);
+    if *masked != *bytes {
+        *text = Bytes(masked.into_owned()).to_base64();
+    }
+}
+
+fn each_string(value: &mut Value, name: &str, visit: &impl Fn(&str, &mut String)) {
+    match value {
+        Value::Null | Value::Bool(_) | Value::Number(_) => {}
+        Value::String(text) => visit(name, text),
+        Value::Array(items) => items.iter_mut().for_each(|item| each_string(item, name, visit)),
+        Value::Object(fields) => {
+            fields.iter_mut().for_each(|(name, item)| each_string(item, name, visit));
+        }
+    }
+}

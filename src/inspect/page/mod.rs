@@ -1,0 +1,143 @@
+//! One self-contained web page.
+//!
+//! Stored text reaches the page only as JSON in an inert element, and the script only ever sets it
+//! as text. The page's own policy forbids every request, and every script but that one.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::{History, Inspector, Query, Summary};
+use crate::error::{Error, Result};
+use crate::operation::{Entry, shortened};
+
+const MAX_OPERATIONS: usize = 50_000;
+const MAX_JSON_CHARS: usize = 2_000;
+const MAX_DIFF_CHARS: usize = 20_000;
+
+/// Of a long timeline, the first and the last this many events are kept.
+const EVENTS_AT_EACH_END: usize = 25;
+
+/// A web page that shows operations. See [`Inspector::page`].
+#[derive(Clone, Debug)]
+pub struct Page {
+    html: String,
+    operations: usize,
+    damage: Option<Error>,
+}
+
+impl Inspector {
+    /// One web page, which needs no other file and no network, with a drawn timeline of the
+    /// operations that match, filters, and each one's story and diff. Long values are cut.
+    ///
+    /// ```
+    /// use action_journal::{Inspector, Journal, Operation, Query};
+    /// # let dir = tempfile::tempdir()?;
+    /// # let journal = Journal::open(dir.path().join("journal"))?;
+    /// let outcome = journal.run(Operation::new("mail:17", "send_mail", "hello")?, |_| Ok(()))?;
+    /// assert_eq!(outcome.name(), "done");
+    ///
+    /// let page = Inspector::open(journal.path())?.page(&Query::new())?;
+    /// assert_eq!(page.operations(), 1);
+    /// std::fs::write(dir.path().join("incident.html"), page.html())?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if more than 50,000 operations
+    /// match. Trouble with the journal is no error: see [`Page::damage`].
+    pub fn page(&self, query: &Query) -> Result<Page> {
+        let survey = self.survey(query, |_| {});
+        if survey.operations() > MAX_OPERATIONS {
+            let count = survey.operations();
+            return Err(Error::invalid(
+                format!("{count} operations match, and a page holds at most {MAX_OPERATIONS}"),
+                "choose fewer, by time or by session",
+            ));
+        }
+        let damaged_log = survey.errors.first().cloned();
+        let (mut operations, mut damage) = (Vec::new(), damaged_log.clone());
+        let mut note = |error: Error| _ = damage.get_or_insert(error);
+        for entries in self.gather::<Vec<Entry>>(survey) {
+            let Ok(entries) = entries.map_err(&mut note) else { continue };
+            let summary = Summary::of(&entries).map(|summary| self.with_status(summary));
+            let Some(summary) = summary.filter(|summary| query.confirms(summary)) else { continue };
+            let history = self.history_of(summary, &entries, damaged_log.clone());
+            history.damage().cloned().map(&mut note);
+            let diff = self.diff_of(&entries).map_err(&mut note).unwrap_or_default();
+            operations.push(operation(&history, &diff).to_string());
+        }
+
+        let about = json!({
+            "at": Timestamp::now().as_millisecond(),
+            "damage": damage.as_ref().map(ToString::to_string),
+        });
+        // In JSON a `<` can only be inside a string, and without one nothing can end the element.
+        let data = format!(r#"{{"about":{about},"operations":[{}]}}"#, operations.join(",\n"));
+        let html = format!(
+            include_str!("page.html"),
+            nonce = Uuid::now_v7().simple(),
+            style = include_str!("page.css"),
+            data = data.replace('<', "\\u003c"),
+            script = [include_str!("chart.js"), include_str!("page.js")].join("\n"),
+        );
+        Ok(Page { html, operations: operations.len(), damage })
+    }
+}
+
+fn operation(history: &History, diff: &str) -> Value {
+    let summary = history.summary();
+    // As text, since a browser would round large integers.
+    let pretty = |value: &Value| match value {
+        Value::Null => None,
+        value => Some(shortened(&format!("{value:#}"), MAX_JSON_CHARS)),
+    };
+    let all = history.events();
+    let omitted = all.len().saturating_sub(2 * EVENTS_AT_EACH_END);
+    let events =
+        all.iter().take(EVENTS_AT_EACH_END).chain(all.iter().skip(EVENTS_AT_EACH_END + omitted));
+    let events = events.map(|event| {
+        json!([event.at.as_millisecond(), event.name(), event.description(), event.context])
+    });
+    let question = history.question().map(|question| question.preview()).unwrap_or_default();
+    json!({
+        "id": summary.id(),
+        "tool": summary.tool(),
+        "state": summary.state(),
+        "status": summary.status(),
+        "attempts": summary.attempts(),
+        "replays": summary.replays(),
+        "conflicts": summary.conflicts(),
+        "session": summary.session(),
+        "agent": summary.agent(),
+        "start": summary.created_at.as_millisecond(),
+        "end": summary.updated_at.as_millisecond(),
+        "fingerprint": summary.fingerprint(),
+        "key": history.idempotency_key(),
+        "diagnosis": history.diagnosis(),
+        "folder": history.scope().get("root").or(history.scope().get("cwd")),
+        "args": pretty(history.args()),
+        "result": pretty(history.result()),
+        "diff": shortened(if diff.is_empty() { question } else { diff }, MAX_DIFF_CHARS),
+        "events": events.collect::<Value>(),
+        "omitted": omitted,
+    })
+}
+
+impl Page {
+    /// The whole document.
+    pub fn html(&self) -> &str {
+        &self.html
+    }
+
+    /// How many operations it shows.
+    pub fn operations(&self) -> usize {
+        self.operations
+    }
+
+    /// Set if the journal is damaged. The page then says so, and shows what could still be read.
+    pub fn damage(&self) -> Option<&Error> {
+        self.damage.as_ref()
+    }
+}

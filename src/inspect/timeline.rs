@@ -1,0 +1,233 @@
+//! An operation's events, in words.
+
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use serde::{Deserialize as _, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::masking::mask_strings;
+use super::summary::call_in;
+use super::system_time;
+use crate::operation::{
+    Asked, Authority, Context, Entry, Event, Execution, Grounds, Intent, Judgement, Salvage,
+    Source, Tombstone, mask_text,
+};
+use crate::policy::Decision;
+
+/// One thing that happened to an operation. See [`Inspector`](super::Inspector) for an example.
+#[derive(Clone, Debug, Serialize)]
+pub struct TimelineEvent {
+    event: &'static str,
+    pub(super) at: Timestamp,
+    elapsed_ms: u64,
+    description: String,
+    #[serde(flatten)]
+    pub(super) context: Context,
+    #[serde(flatten)]
+    details: Map<String, Value>,
+}
+
+/// The revision and the attempt that an event belongs to.
+#[derive(Clone, Copy, Default)]
+struct Count {
+    revision: u32,
+    attempt: u32,
+}
+
+pub(super) fn timeline(entries: &[Entry]) -> Vec<TimelineEvent> {
+    let mut events: Vec<TimelineEvent> = Vec::new();
+    let (mut count, mut fingerprint) = (Count::default(), None);
+    for entry in entries {
+        // The caller is named once, on the event that their call began with.
+        let mut context = entry.context.clone();
+        for event in &entry.events {
+            match event {
+                Event::Intent(Intent { fingerprint: new, .. }) => {
+                    count.revision = count
+                        .revision
+                        .saturating_add((fingerprint.replace(new) != Some(new)).into());
+                }
+                Event::Pruned(Tombstone { carried, .. })
+                | Event::Salvaged(Salvage { carried, .. }) => {
+                    count = Count {
+                        revision: carried.revised.saturating_add(1),
+                        attempt: carried.attempts,
+                    };
+                    fingerprint = call_in(entry).map(|(_, fingerprint)| fingerprint);
+                }
+                Event::Executing(execution) => count.attempt = execution.attempt,
+                Event::Spawned(tree) => {
+                    if let Some(executing) = events.iter_mut().rfind(|e| e.event == "executing") {
+                        executing.description +=
+                            &format!(", which started process group {}", tree.group);
+                        executing.details.insert("process_group".into(), tree.group.into());
+                    }
+                }
+                _ => {}
+            }
+            let Some((event, description, mut details)) = describe(event, count) else { continue };
+            mask_strings(&mut details);
+            let elapsed = events.last().map(|last| entry.at.duration_since(last.at).as_millis());
+            events.push(TimelineEvent {
+                event,
+                at: entry.at,
+                // A clock can go back.
+                elapsed_ms: elapsed.and_then(|ms| ms.try_into().ok()).unwrap_or(0),
+                description: mask_text(&description),
+                context: std::mem::take(&mut context),
+                details: if let Value::Object(details) = details { details } else { Map::new() },
+            });
+        }
+    }
+    events
+}
+
+/// An event's name, a line about it, and its JSON fields.
+type Described = (&'static str, String, Value);
+
+/// Bookkeeping gives `None`.
+fn describe(event: &Event, Count { revision, attempt }: Count) -> Option<Described> {
+    Some(match event {
+        Event::Intent(Intent { tool, fingerprint, .. }) => (
+            "intent",
+            if revision > 1 { format!("{tool}, revision {revision}") } else { tool.clone() },
+            json!({ "tool": tool, "fingerprint": fingerprint, "revision": revision }),
+        ),
+        Event::Invalid { reason } => ("invalid", reason.clone(), json!({ "reason": reason })),
+        Event::Asked(Asked { token, judgement, .. }) => {
+            let text = judgement.as_ref().map_or("a person must answer".to_owned(), in_words);
+            ("asked", text, json!({ "token": token, "judgement": judgement }))
+        }
+        Event::Denied { by, reason, grounds } => permission("denied", *by, Some(reason), grounds),
+        Event::Authorized { by, reason, grounds } => {
+            permission("authorized", *by, reason.as_ref(), grounds)
+        }
+        Event::Cancelled { reason, how } => {
+            let text = how.as_ref().map_or(reason.clone(), |how| format!("{reason}, via {how}"));
+            ("cancelled", text, json!({ "reason": reason, "how": how }))
+        }
+        Event::Executing(Execution { attempt, host, pid, repeat, judgement, .. }) => {
+            let why = if *repeat { ", a repeat that the caller declared safe" } else { "" };
+            (
+                "executing",
+                format!("attempt {attempt}, process {pid} on {host}{why}"),
+                json!({ "attempt": attempt, "host": host, "pid": pid, "repeat": repeat, "judgement": judgement }),
+            )
+        }
+        Event::Done { by, reason, .. } => outcome("done", attempt, *by, reason.as_deref()),
+        Event::Failed { by, reason, .. } => outcome("failed", attempt, *by, Some(reason)),
+        Event::Unknown { by, reason, .. } => outcome("unknown", attempt, *by, Some(reason)),
+        Event::Superseded { op } => (
+            "superseded",
+            format!("{op} went on to change the same file, which is no longer evidence"),
+            json!({ "op": op }),
+        ),
+        Event::Cleaned { left } if !left.is_empty() => {
+            ("cleaned", format!("left {}", left.join(", ")), json!({ "left": left }))
+        }
+        Event::Replayed => {
+            ("replayed", "a repeated call got the stored result".to_owned(), Value::Null)
+        }
+        Event::Conflict { fingerprint, differences } => {
+            let text = differences.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
+            ("conflict", text, json!({ "fingerprint": fingerprint, "differences": differences }))
+        }
+        Event::Late { attempt, outcome } => {
+            let text = format!("attempt {attempt} ended {outcome} after it had been settled");
+            ("late", text, json!({ "attempt": attempt, "outcome": outcome }))
+        }
+        Event::Pruned(Tombstone { state, .. }) => {
+            let text = format!("it was {state} by this time; all else about it has been pruned");
+            ("pruned", text, json!({ "state": state }))
+        }
+        Event::Salvaged(Salvage { done, .. }) => {
+            let found = if *done { "it had been done" } else { "what became of it is lost" };
+            ("salvaged", format!("a repair found that {found}"), json!({ "done": done }))
+        }
+        Event::Staging { .. } | Event::Spawned(_) | Event::Cleaned { .. } | Event::Grant(_) => {
+            return None;
+        }
+    })
+}
+
+fn outcome(name: &'static str, attempt: u32, by: Source, reason: Option<&str>) -> Described {
+    let text = match (by, reason.unwrap_or_default()) {
+        (Source::Effect, "") => format!("attempt {attempt} finished"),
+        (Source::Effect, reason) => reason.to_owned(),
+        (Source::Recovery, "") => "by recovery".to_owned(),
+        (Source::Recovery, reason) => format!("by recovery: {reason}"),
+        (Source::Person, reason) => format!("by a person: {reason}"),
+    };
+    (name, text, json!({ "by": by, "reason": reason }))
+}
+
+fn permission(
+    name: &'static str,
+    by: Authority,
+    reason: Option<&String>,
+    Grounds { judgement, grant, how }: &Grounds,
+) -> Described {
+    let text = match (by, reason, grant.as_ref().or(how.as_ref())) {
+        (Authority::Caller, ..) => "by the caller, since there is no policy".to_owned(),
+        (Authority::Grant, _, Some(grant)) => format!("by the grant {grant}"),
+        (Authority::Person, Some(reason), Some(how)) => format!("{reason}, via {how}"),
+        (_, Some(reason), _) => reason.clone(),
+        (_, None, _) => judgement.as_ref().map(in_words).unwrap_or_default(),
+    };
+    let details =
+        json!({ "by": by, "reason": reason, "judgement": judgement, "grant": grant, "how": how });
+    (name, text, details)
+}
+
+pub(super) fn in_words(judgement: &Judgement) -> String {
+    let decision = Decision::deserialize(&judgement.decision);
+    decision.map(|decision| decision.grounds()).unwrap_or_default()
+}
+
+impl TimelineEvent {
+    /// A [`State`](crate::State)'s name, or another such as `"replayed"` or `"conflict"`.
+    pub fn name(&self) -> &str {
+        self.event
+    }
+
+    /// When it was recorded.
+    pub fn at(&self) -> SystemTime {
+        system_time(self.at)
+    }
+
+    /// The time since the operation's event before it, to the millisecond.
+    pub fn elapsed(&self) -> Duration {
+        Duration::from_millis(self.elapsed_ms)
+    }
+
+    /// A line about it, for a person.
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    /// The session of the call that began with this event.
+    pub fn session(&self) -> Option<&str> {
+        self.context.session.as_deref()
+    }
+
+    /// The agent of the call that began with this event.
+    pub fn agent(&self) -> Option<&str> {
+        self.context.agent.as_deref()
+    }
+
+    /// The user of the call that began with this event, or the person who answered or resolved.
+    pub fn user(&self) -> Option<&str> {
+        self.context.user.as_deref()
+    }
+
+    /// The ID of the call that began with this event.
+    pub fn call_id(&self) -> Option<&str> {
+        self.context.call_id.as_deref()
+    }
+
+    /// The ID of the message that the call came in.
+    pub fn message_id(&self) -> Option<&str> {
+        self.context.message_id.as_deref()
+    }
+}
