@@ -109,6 +109,7 @@ pub(crate) enum Event {
     /// The running attempt started a process group.
     Spawned(ProcessGroup),
     Done {
+        #[serde(default, skip_serializing_if = "is_default")]
         by: Source,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         result: Option<Payload>,
@@ -117,12 +118,14 @@ pub(crate) enum Event {
         reason: Option<String>,
     },
     Failed {
+        #[serde(default, skip_serializing_if = "is_default")]
         by: Source,
         reason: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         output: Option<Payload>,
     },
     Unknown {
+        #[serde(default, skip_serializing_if = "is_default")]
         by: Source,
         reason: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -192,6 +195,8 @@ pub(crate) struct Intent {
 pub(crate) struct Execution {
     /// Counts from 1, across revisions.
     pub(crate) attempt: u32,
+    /// What a command's processes are known by. Other attempts start none, and leave it nil.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) attempt_id: Uuid,
     pub(crate) host: String,
     /// For display only: process IDs are reused.
@@ -252,10 +257,11 @@ pub(crate) enum Authority {
 }
 
 /// Who says how an attempt ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Source {
     /// The effect itself, which speaks for its own attempt alone.
+    #[default]
     Effect,
     /// Recovery, which speaks for every attempt.
     Recovery,
