@@ -7,8 +7,8 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::{
-    Asked, Claim, Difference, Digest, Fingerprint, GrantEvent, Judgement, OperationId, Salvage,
-    State, Tombstone, check_name,
+    Asked, Claim, Difference, Digest, Fingerprint, Gap, GrantEvent, Judgement, OperationId,
+    Salvage, State, Tombstone, check_name,
 };
 use crate::error::Result;
 
@@ -36,6 +36,16 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    /// An entry with no caller, no claim and no work for recovery.
+    pub(crate) fn plain(
+        op: OperationId,
+        at: Timestamp,
+        state: Option<State>,
+        events: Vec<Event>,
+    ) -> Self {
+        Self { op, at, state, open: false, claims: Vec::new(), context: Context::default(), events }
+    }
+
     /// Whether it stands in for all its operation's earlier entries, which may be gone.
     pub(crate) fn is_restatement(&self) -> bool {
         matches!(self.events.first(), Some(Event::Pruned(_) | Event::Salvaged(_)))
@@ -156,6 +166,12 @@ pub(crate) enum Event {
     Salvaged(Salvage),
     /// Belongs to a session, and to no operation.
     Grant(GrantEvent),
+    /// Belongs to the journal, and to no operation.
+    Repaired {
+        gaps: Vec<Gap>,
+        /// The names under which the damaged files are kept.
+        kept: Vec<String>,
+    },
 }
 
 /// What a call was allowed or refused on.
@@ -174,6 +190,21 @@ impl Event {
     /// A note is part of the story but not of the state, so it needs no lock.
     pub(crate) fn is_note(&self) -> bool {
         matches!(self, Self::Replayed | Self::Conflict { .. } | Self::Late { .. })
+    }
+
+    /// The blob that recovery or an approval would have to read, if there is one.
+    pub(crate) fn needed_blob(&self) -> Option<Digest> {
+        match self {
+            Self::Intent(Intent { args: Payload::Blob(blob), .. })
+            | Self::Asked(Asked { shown: Payload::Blob(blob), .. })
+            | Self::Staging { stages: Payload::Blob(blob), .. }
+            | Self::Executing(Execution {
+                witness:
+                    Some(Witness::Files(Payload::Blob(blob)) | Witness::Command(Payload::Blob(blob))),
+                ..
+            }) => Some(*blob),
+            _ => None,
+        }
     }
 }
 
