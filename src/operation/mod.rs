@@ -7,7 +7,6 @@ mod difference;
 mod digest;
 mod event;
 mod finite;
-mod gap;
 mod id;
 pub(crate) mod json;
 mod machine;
@@ -15,7 +14,6 @@ mod mask;
 mod restatement;
 mod secret_shapes;
 mod standing;
-pub(crate) mod triage;
 mod verdict;
 
 pub(crate) use admission::{Admission, Repeat, admit};
@@ -28,7 +26,6 @@ pub(crate) use event::{
     Authority, Context, Entry, Event, Execution, Grounds, Intent, Payload, ProcessGroup, Source,
     Witness,
 };
-pub use gap::Gap;
 pub(crate) use id::{OperationId, check_name};
 pub(crate) use machine::{apply, replay};
 pub(crate) use mask::{Secrets, holds_mask, mask_json, mask_lines, mask_text};

@@ -44,7 +44,7 @@ pub(crate) struct Carried {
     pub(crate) revised: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) attempts: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "some_time")]
     pub(crate) first_attempt_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) questions: u32,
@@ -125,4 +125,11 @@ fn done(result: Option<Payload>, reason: String) -> Phase {
 fn without_args(tool: &str, fingerprint: Fingerprint) -> Intent {
     let (tool, args) = (tool.to_owned(), Payload::Json(Value::Null));
     Intent { tool, fingerprint, args, masked: true, scope: Value::Null }
+}
+
+fn some_time<S: serde::Serializer>(at: &Option<Timestamp>, to: S) -> Result<S::Ok, S::Error> {
+    match at {
+        Some(at) => super::event::with_six_decimals(at, to),
+        None => to.serialize_none(),
+    }
 }
