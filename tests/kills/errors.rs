@@ -1,13 +1,12 @@
 //! A disk that is full, or that fails, at any point.
 
 use crate::cases;
-use crate::scene::{Scene, points};
+use crate::scene::{Scene, points, some_of};
 use crate::tree::{survey, tree};
 
 fn fail_each_point(error: &str, when: &str) {
     for case in cases::all() {
-        let points = points(&case);
-        for point in &points {
+        for point in &some_of(points(&case), 9, "failures") {
             let mut scene = Scene::new(&case);
             let output = scene.fail(point, error, when);
             let is_done = scene.recover();
@@ -19,7 +18,6 @@ fn fail_each_point(error: &str, when: &str) {
             assert!(agrees, "{}: {output:?}", scene.story());
             scene.repeat();
         }
-        println!("{}: {} points of {error}", case.name, points.len());
     }
 }
 

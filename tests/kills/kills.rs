@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use crate::cases::{self, Case};
-use crate::scene::{Point, Scene, points};
+use crate::effort::share;
+use crate::scene::{Point, Scene, points, some_of};
 use crate::tree::{survey, tree};
 
 fn killed<'a>(case: &'a Case, point: &Point) -> Scene<'a> {
@@ -16,26 +17,24 @@ fn killed<'a>(case: &'a Case, point: &Point) -> Scene<'a> {
 #[test]
 fn killed_call_that_is_repeated_takes_effect_exactly_once() {
     for case in cases::all() {
-        let points = points(&case);
+        let points = some_of(points(&case), 7, "kills");
         points.iter().for_each(|point| killed(&case, point).repeat());
-        println!("{}: {} kills, then a repeat", case.name, points.len());
     }
 }
 
 #[test]
 fn killed_call_is_recovered_wholly_applied_or_wholly_not() {
     for case in cases::all() {
-        let points = points(&case);
+        let points = some_of(points(&case), 7, "kills");
         let ends: BTreeSet<_> = points.iter().map(|point| killed(&case, point).recover()).collect();
         assert_eq!(ends, [false, true].into(), "{}", case.name);
-        println!("{}: {} kills, then recovery", case.name, points.len());
     }
 }
 
 /// The first kill comes just before each change of name. Those between leave the same files.
 #[test]
 fn recovery_that_is_killed_is_finished_by_the_next() {
-    for case in cases::all().iter().filter(|case| !case.setup.is_empty()) {
+    for case in share(cases::all().iter().filter(|case| !case.setup.is_empty()), 3) {
         let mut pairs = 0;
         let is_telling = |point: &Point| match &*point.call {
             "renameat2" | "unlinkat" => true,
@@ -44,7 +43,7 @@ fn recovery_that_is_killed_is_finished_by_the_next() {
         };
         for first in points(case).into_iter().filter(is_telling) {
             let undisturbed = killed(case, &first).recover();
-            for second in killed(case, &first).points(&["recover"]) {
+            for second in some_of(killed(case, &first).points(&["recover"]), 5, "kills") {
                 let mut scene = killed(case, &first);
                 scene.kill(&second, &["recover"]);
                 assert_eq!(scene.recover(), undisturbed, "{}", scene.story());
@@ -52,7 +51,6 @@ fn recovery_that_is_killed_is_finished_by_the_next() {
             }
         }
         assert!(pairs > 0, "{}", case.name);
-        println!("{}: {pairs} kills of recovery", case.name);
     }
 }
 
@@ -68,7 +66,7 @@ fn half_a_patch_that_cannot_go_forward_goes_back_through_any_kill() {
         fs::write(scene.root.join("d"), "person").unwrap();
         scene
     };
-    for point in blocked().points(&["recover"]) {
+    for point in some_of(blocked().points(&["recover"]), 2, "kills") {
         let mut scene = blocked();
         scene.kill(&point, &["recover"]);
         scene.succeed(&["recover"]);

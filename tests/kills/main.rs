@@ -1,11 +1,14 @@
 //! The real binary, killed, failed or paused by `strace` at each of its writes, syncs and changes of name.
 //!
-//! It needs Linux and `strace`, so it runs only when named: `cargo test --test kills`. With
-//! `-- --nocapture`, each test prints how many points it tried.
+//! It needs Linux and `strace`, so it runs only when named: `cargo test --test kills`. By
+//! default it tries a share of the points, which `SIMULATION_EFFORT` and `SIMULATION_SEED` choose.
 
 #![cfg(all(feature = "cli", target_os = "linux"))]
 
 mod cases;
+#[allow(dead_code)]
+#[path = "../../src/simulation/effort.rs"]
+mod effort;
 mod errors;
 mod kills;
 mod pauses;

@@ -10,6 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::cases::{Case, START};
+use crate::effort::share;
 use crate::tree::{Tree, plant, survey, tree};
 
 const JOURNAL: &str = env!("CARGO_BIN_EXE_journal");
@@ -174,4 +175,14 @@ impl<'a> Scene<'a> {
 /// The points at which a case's own command can be disturbed.
 pub(crate) fn points(case: &Case) -> Vec<Point> {
     Scene::new(case).points(&case.command)
+}
+
+/// A share of `points`, with the first and the last. The count is for `scripts/campaign`.
+pub(crate) fn some_of(points: Vec<Point>, usual_stride: usize, counted_as: &str) -> Vec<Point> {
+    let [first, between @ .., last] = &points[..] else { return points };
+    // Cases begin alike, so each starts its share elsewhere.
+    let between = between.iter().cycle().skip(points.len() / 2).take(between.len());
+    let some: Vec<_> = share(between, usual_stride).chain([first, last]).cloned().collect();
+    println!("tally strace {counted_as}={}", some.len());
+    some
 }
