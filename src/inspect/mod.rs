@@ -1,7 +1,5 @@
 //! Looking at a journal without changing it.
 
-mod backup;
-mod chain;
 mod diagnosis;
 mod export;
 mod files;
@@ -23,7 +21,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-pub use chain::Head;
 pub use files::{FileEvent, FileHistory, OutsideChange, PathCheck, RecentCommand};
 pub use follow::{Follow, Update};
 pub use history::History;

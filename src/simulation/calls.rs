@@ -173,7 +173,7 @@ impl World {
     }
 
     pub(super) fn check_receipt(&self, task: &Task, replayed: bool, receipt: &Option<String>) {
-        let excuses = [&self.past.resolved, &self.past.unrecorded];
+        let excuses = [&self.past.resolved, &self.past.unrecorded, &self.past.pruned];
         let may_be_gone = replayed && excuses.iter().any(|ids| ids.contains(&task.id));
         if *receipt != task.receipt() && !(receipt.is_none() && may_be_gone) {
             self.fail(format_args!("{} has the wrong result", task.id));
@@ -225,10 +225,11 @@ impl World {
         seen.unwrap_or_else(|why| self.fail(format_args!("{}: {why}", task.id)));
     }
 
-    /// What is not done cannot be undone, nor an append that only a person has seen.
-    fn is_rightly_refused_undo(&self, task: &Task, error: &Error) -> bool {
+    /// What is not done cannot be undone, nor what is pruned, nor an append that only a person saw.
+    pub(super) fn is_rightly_refused_undo(&self, task: &Task, error: &Error) -> bool {
         let Job::Undo(target) = &task.job else { return false };
-        is_refusal(error) && (!self.is_told_done(target) || self.past.resolved.contains(target))
+        let is_excused = self.past.resolved.contains(target) || self.past.pruned.contains(target);
+        is_refusal(error) && (is_excused || !self.is_told_done(target))
     }
 }
 

@@ -52,6 +52,9 @@ enum Deed {
     /// A person answers, and the call may then be repeated at once.
     Say(usize, Word, bool),
     Meddle(&'static str, Meddling),
+    /// Whatever is done by now is old enough for the next prune.
+    Age,
+    Prune,
     Recover,
     Close,
 }
@@ -99,8 +102,7 @@ fn deed() -> impl Strategy<Value = Deed> {
     let back = || prop_oneof![3 => 0..3_usize, 1 => 0..100_usize];
     let word = select(&[Word::Approve, Word::Approve, Word::Approve, Word::Deny, Word::Cancel]);
     prop_oneof![
-        2 => Just(Deed::Recover),
-        1 => Just(Deed::Close),
+        5 => select(&[Deed::Recover, Deed::Recover, Deed::Close, Deed::Age, Deed::Prune]),
         10 => (select(Vec::from_iter(jobs)), prop::bool::weighted(0.2), luck())
             .prop_map(|(job, needs_approval, luck)| Deed::Begin { job, needs_approval, luck }),
         6 => (back(), luck()).prop_map(|(back, luck)| Deed::Repeat(back, luck)),
@@ -188,6 +190,15 @@ impl<'a> History<'a> {
                 let has_meddled = self.world.come_to_rest() && self.world.meddle(path, how);
                 self.tally.count("outside_changes", has_meddled.into());
                 true
+            }
+            Deed::Age => {
+                self.world.age();
+                true
+            }
+            Deed::Prune => {
+                let pruned = self.world.prune(caller);
+                self.tally.count("tombstones", pruned.unwrap_or_default() as usize);
+                pruned.is_some()
             }
             Deed::Recover => self.world.recover(caller).is_some(),
             Deed::Close => false,

@@ -26,11 +26,15 @@ mod calls;
 
 mod outsider;
 
+mod ageing;
+
 mod tally;
 
 mod trial;
 
 mod workloads;
+
+mod race;
 
 mod specimen;
 
@@ -39,6 +43,7 @@ mod crashes;
 mod damage;
 mod failures;
 mod histories;
+mod pruning;
 mod races;
 mod scenes;
 mod syncs;

@@ -8,7 +8,7 @@ use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 
 use super::disk::omission::{Site, omit, take_seen};
-use super::scenes;
+use super::{pruning, scenes};
 
 /// A search, and the files whose syncs it is tried on.
 type Search = (fn(), &'static [&'static str]);
@@ -26,6 +26,8 @@ const SEARCHES: &[Search] = &[
     (scenes::append_is_finished_durably_and_taken_back_durably, &["append.rs"]),
     (scenes::journal_whose_creation_was_interrupted_keeps_every_promise, &["home.rs", "locks.rs"]),
     (scenes::crashes_while_a_torn_record_is_being_cut_do_not_damage_the_log, &["writer.rs"]),
+    (pruning::result_that_was_pruned_does_not_come_back_after_a_power_cut, &["prune.rs"]),
+    (pruning::index_of_what_a_killed_prune_left_holds_after_a_power_cut, &["segment.rs"]),
 ];
 
 /// Marks the seam's own syncs, and each function that syncs on behalf of its callers.
@@ -50,7 +52,8 @@ fn every_sync_is_needed() {
         take_seen();
     }
     let reached_lines = reached.iter().map(|(at, _)| format!("{}:{}", at.file(), at.line()));
-    assert_eq!(BTreeSet::from_iter(reached_lines), lines_that_sync(), "reached, and in the source");
+    let unmatched = &BTreeSet::from_iter(reached_lines) ^ &lines_that_sync();
+    assert!(unmatched.is_empty(), "either not reached, or not seen in the source: {unmatched:?}");
     let unneeded = Vec::from_iter(reached.difference(&needed));
     assert!(unneeded.is_empty(), "nothing fails without {unneeded:#?}");
     println!("tally syncs syncs={}", needed.len());

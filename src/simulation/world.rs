@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::bank::Bank;
 use super::caller::{Caller, ROOT};
 use super::consent::Consent;
@@ -34,6 +36,11 @@ pub(super) struct Past {
     pub(super) obscured: BTreeSet<String>,
     /// Those whose result a failing disk may have cost.
     pub(super) unrecorded: BTreeSet<String>,
+    /// What a prune is to go by, and the operations that may have been done by then.
+    pub(super) cutoff: Timestamp,
+    pub(super) old: BTreeSet<String>,
+    /// Those whose result and undo copies a prune may have taken.
+    pub(super) pruned: BTreeSet<String>,
     pub(super) has_killed: bool,
     pub(super) has_lost_power: bool,
     pub(super) has_failed_io: bool,
@@ -158,6 +165,10 @@ impl World {
     pub(super) fn hear(&mut self, task: &Task, claim: Claim) {
         if self.bank.times_paid(&task.id) > 1 {
             self.fail(format_args!("{} was paid twice", task.id));
+        }
+        if claim == Claim::JustApplied {
+            self.past.old.remove(&task.id);
+            self.past.pruned.remove(&task.id);
         }
         self.past.oracle.hear(task, claim, &self.bank).unwrap_or_else(|why| self.fail(why));
     }

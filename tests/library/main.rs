@@ -1,11 +1,9 @@
 //! The library, through its public API, with real files, processes and servers.
 
-mod backups;
 mod doubt;
 mod field_cases;
 mod processes;
 mod pruning;
-mod repair;
 mod results;
 mod secrets;
 mod storage;

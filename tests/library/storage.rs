@@ -25,18 +25,18 @@ fn with_operations(count: usize) -> World {
     world
 }
 
-pub(crate) fn segments(world: &World) -> Vec<PathBuf> {
+fn segments(world: &World) -> Vec<PathBuf> {
     files_under(&world.path().join("log"))
         .into_iter()
         .filter(|path| path.extension().is_some_and(|e| e == "log"))
         .collect()
 }
 
-pub(crate) fn overwrite(path: &PathBuf, offset: usize, bytes: &[u8]) {
+fn overwrite(path: &PathBuf, offset: usize, bytes: &[u8]) {
     fs::File::options().write(true).open(path).unwrap().write_all_at(bytes, offset as u64).unwrap();
 }
 
-pub(crate) fn end_of(segment: &PathBuf) -> usize {
+fn end_of(segment: &PathBuf) -> usize {
     fs::read(segment).unwrap().iter().position(|&byte| byte == 0).unwrap()
 }
 

@@ -1,15 +1,17 @@
 //! Holds each answer against the world, and against the answers before it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
+use std::time::Instant;
 
-use crate::worker::Answer;
+use crate::worker::{Answer, PRUNE_AFTER};
 use crate::world::{Kind, World, id, paths};
 
 pub(crate) struct Judge<'a> {
     world: &'a World,
     told_done: BTreeSet<u64>,
     told_fresh: BTreeSet<u64>,
+    first_called: HashMap<u64, Instant>,
     pub(crate) has_lost_power: bool,
     pub(crate) tally: Tally,
 }
@@ -20,6 +22,7 @@ pub(crate) struct Tally {
     pub(crate) pauses: u64,
     pub(crate) answers: u64,
     pub(crate) operations: u64,
+    pub(crate) tombstones: u64,
     /// The operations that lost a caller before anyone was told that they were done.
     interrupted: BTreeSet<u64>,
     needed_a_person: BTreeSet<u64>,
@@ -35,11 +38,12 @@ pub(crate) struct Call {
 
 impl<'a> Judge<'a> {
     pub(crate) fn new(world: &'a World) -> Self {
-        let (told_done, told_fresh, tally) = Default::default();
-        Self { world, told_done, told_fresh, has_lost_power: false, tally }
+        let (told_done, told_fresh, first_called, tally) = Default::default();
+        Self { world, told_done, told_fresh, first_called, has_lost_power: false, tally }
     }
 
-    pub(crate) fn begin(&self, number: u64) -> Call {
+    pub(crate) fn begin(&mut self, number: u64) -> Call {
+        self.first_called.entry(number).or_insert_with(Instant::now);
         Call { number, was_done: self.told_done.contains(&number) }
     }
 
@@ -57,7 +61,9 @@ impl<'a> Judge<'a> {
             Answer::Done { replayed, receipt } => {
                 self.check_happened_once(number);
                 assert!(*replayed || self.told_fresh.insert(number), "{id} ran twice");
-                let may_be_gone = *replayed && self.tally.needed_a_person.contains(&number);
+                let may_be_gone = *replayed
+                    && (self.tally.needed_a_person.contains(&number)
+                        || self.first_called[&number].elapsed() >= PRUNE_AFTER);
                 if paths(number).is_empty() && !(receipt.is_none() && may_be_gone) {
                     assert_eq!(*receipt, self.world.receipts(number).pop(), "the result of {id}");
                 }
@@ -76,7 +82,7 @@ impl<'a> Judge<'a> {
                 self.tally.needed_a_person.insert(number);
             }
             Answer::InProgress => {}
-            Answer::Finished | Answer::Trouble(_) => panic!("{id}: {answer:?}"),
+            Answer::Pruned(_) | Answer::Finished | Answer::Trouble(_) => panic!("{id}: {answer:?}"),
         }
     }
 
@@ -88,8 +94,10 @@ impl<'a> Judge<'a> {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { kills, pauses, answers, operations, interrupted, needed_a_person } = self;
+        let Self { kills, pauses, answers, operations, tombstones, interrupted, needed_a_person } =
+            self;
         write!(f, "kills={kills} pauses={pauses} answers={answers} operations={operations}")?;
+        write!(f, " tombstones={tombstones}")?;
         for (name, has_evidence) in [("with_evidence", true), ("without_evidence", false)] {
             let counts = |n: &&u64| (Kind::of(**n) != Kind::Untraceable) == has_evidence;
             let all = interrupted.union(needed_a_person).filter(counts).count();

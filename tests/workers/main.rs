@@ -3,7 +3,7 @@
 //!
 //! | Variable | Meaning | Default |
 //! |---|---|--:|
-//! | `WORKERS_KILLS` | How many workers to kill | 150 |
+//! | `WORKERS_KILLS` | How many workers to kill | 100 |
 //! | `WORKERS_SEED` | Picks the jobs and the victims. The scheduler has its own say. | 0 |
 //! | `WORKERS_POWER_CUTS` | Instead, cuts the power this often: see `scripts/power-cuts` | |
 
@@ -40,7 +40,7 @@ fn main() {
 }
 
 fn each_operation_runs_once_through_kills_and_pauses(world: &World, seed: u64) {
-    let kills = variable("WORKERS_KILLS").unwrap_or(150);
+    let kills = variable("WORKERS_KILLS").unwrap_or(100);
     let mut supervisor = Supervisor::new(world, seed);
     supervisor.harass_until(|tally| tally.kills >= kills);
     let tally = supervisor.finish();

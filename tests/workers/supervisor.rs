@@ -81,10 +81,11 @@ impl<'a> Supervisor<'a> {
         self.jobs.clear();
         let mut worker = self.crew.hire();
         for number in 0..self.judge.tally.operations {
+            let call = self.judge.begin(number);
             worker.assign(Job::Call { number, waits: false });
             let mut answers = std::iter::repeat_with(|| self.crew.listen(SILENCE_LIMIT).unwrap());
             let (_, answer) = answers.find(|(name, _)| *name == worker.name).unwrap();
-            self.judge.hear(self.judge.begin(number), &answer);
+            self.judge.hear(call, &answer);
         }
         Journal::open(self.world.journal()).unwrap().recover().unwrap();
         (0..self.judge.tally.operations).for_each(|number| self.judge.check_happened_once(number));
@@ -104,9 +105,10 @@ impl<'a> Supervisor<'a> {
         let (name, answer) = self.next_answer();
         let Some(call) = self.jobs.remove(&name) else { return };
         self.judge.tally.answers += 1;
-        match call {
-            Some(call) => self.judge.hear(call, &answer),
-            None => assert!(matches!(answer, Answer::Finished), "{answer:?}"),
+        match (call, &answer) {
+            (Some(call), _) => self.judge.hear(call, &answer),
+            (None, Answer::Pruned(tombstones)) => self.judge.tally.tombstones += tombstones,
+            (None, _) => assert!(matches!(answer, Answer::Finished), "{answer:?}"),
         }
         let job = match (call.map(|call| call.number), answer) {
             (Some(number), Answer::Unknown { attempt, .. }) => Job::Resolve { number, attempt },
@@ -139,6 +141,7 @@ impl<'a> Supervisor<'a> {
         let number = match self.random.below(100) {
             0 | 1 => return Job::Recover,
             2 | 3 => return Job::Reopen,
+            4 => return Job::Prune,
             15.. if !offered.is_empty() => self.random.pick(&offered),
             _ => self.random.below(self.judge.tally.operations as usize) as u64,
         };

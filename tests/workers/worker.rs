@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::world::{ANCHOR, Kind, World, id, paths, text};
 
+pub(crate) const PRUNE_AFTER: Duration = Duration::from_millis(300);
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Job {
     Call {
@@ -23,6 +25,7 @@ pub(crate) enum Job {
         attempt: u32,
     },
     Recover,
+    Prune,
     /// Closing a handle writes the index.
     Reopen,
 }
@@ -39,7 +42,8 @@ pub(crate) enum Answer {
         reason: String,
     },
     InProgress,
-    /// The job was not a call.
+    Pruned(u64),
+    /// There is nothing to tell.
     Finished,
     /// An error, a panic or an outcome that no job should have.
     Trouble(String),
@@ -72,6 +76,11 @@ fn work(world: &World) -> Result<()> {
             Job::Call { number, waits } => answer = call(world, &journal, number, waits)?,
             Job::Resolve { number, attempt } => resolve(world, &journal, number, attempt)?,
             Job::Recover => drop(journal.recover()?),
+            Job::Prune => match journal.prune(PRUNE_AFTER) {
+                Ok(pruned) => answer = Answer::Pruned(pruned.operations()),
+                Err(error) if error.kind() == ErrorKind::Busy => {}
+                Err(error) => return Err(error),
+            },
             Job::Reopen => journal = open(world)?,
         }
         say(&answer);

@@ -127,7 +127,7 @@ impl Globals {
         Ok(Inspector::open(self.journal_path()?)?)
     }
 
-    pub(crate) fn options(&self) -> OpenOptions {
+    fn options(&self) -> OpenOptions {
         OpenOptions::new().allow_network_fs(self.allow_network_fs)
     }
 

@@ -1,0 +1,120 @@
+//! Runs two processes at once. One is paused at each of its system calls in turn while the other
+//! runs, and then they take turns at random.
+
+use super::caller::{Answer, Caller, Luck};
+use super::disk::Fault;
+use super::effort::{seed, stride, tries};
+use super::oracle::Claim;
+use super::random::Random;
+use super::tally::Tally;
+use super::task::Task;
+use super::trial::any_crash;
+use super::world::World;
+use crate::{ErrorKind, Result};
+
+/// What a runner does, between opening the journal and closing it.
+#[derive(Clone, Debug)]
+pub(super) enum Errand {
+    Call(Task),
+    Recover,
+    Prune,
+}
+
+impl Errand {
+    fn task(&self) -> Option<&Task> {
+        let Self::Call(task) = self else { return None };
+        Some(task)
+    }
+
+    /// `None` if the process was killed.
+    fn run(&self, world: &World) -> Option<Result<Option<Answer>>> {
+        let process = world.machine.start();
+        let caller = Caller::open(process.clone(), &world.bank, world.settings);
+        let result = caller.and_then(|caller| match self {
+            Self::Call(task) => caller.call(task, Luck::Good).result.map(Some),
+            Self::Recover => caller.journal.recover().map(|_| None),
+            Self::Prune => caller.journal.prune_before(world.past.cutoff).map(|_| None),
+        });
+        process.is_alive().then_some(result)
+    }
+}
+
+impl World {
+    /// Returns `false` if the errands did not overlap.
+    fn race(&mut self, errands: &[Errand; 2], slices: &[usize]) -> bool {
+        self.tell(format_args!("{errands:?} take turns of {slices:?}"));
+        let pruners = errands.iter().filter(|errand| matches!(errand, Errand::Prune)).count();
+        if pruners > 0 {
+            self.expect_pruning();
+        }
+        let race = self.machine.turns().race(slices, |runner| errands[runner].run(self));
+        let Some(results) = race else { return false };
+        self.tell(format_args!("{:.600}", format!("{results:?}")));
+
+        // They may have applied in either order.
+        let tasks = errands.iter().filter_map(Errand::task);
+        for task in tasks.clone().chain(tasks) {
+            self.past.tasks.insert(task.id.clone(), task.clone());
+            self.hear(task, Claim::MayHaveApplied);
+        }
+        let mut has_run = self.past.oracle.told_done.clone();
+        for (errand, result) in errands.iter().zip(results) {
+            match (errand.task(), result) {
+                (_, Some(Err(error))) if pruners == 2 && error.kind() == ErrorKind::Busy => {}
+                (Some(task), Some(Err(error))) if self.is_rightly_refused_undo(task, &error) => {}
+                (_, Some(Err(error))) => self.fail(format_args!("unexpected error: {error:?}")),
+                (Some(task), Some(Ok(Some(Answer::Done { replayed, receipt })))) => {
+                    self.check_receipt(task, replayed, &receipt);
+                    if !replayed && !has_run.insert(task.id.clone()) {
+                        self.fail(format_args!("{} ran twice", task.id));
+                    }
+                    self.hear(task, Claim::AppliedBefore);
+                }
+                (Some(task), Some(Ok(Some(Answer::Failed(_))))) => {
+                    self.hear(task, Claim::NotApplied)
+                }
+                (Some(task), None) => drop(self.past.interrupted.insert(task.id.clone())),
+                // Whether `unknown` is due shows in the reckoning.
+                (Some(_), Some(Ok(_))) | (None, _) => {}
+            }
+        }
+        let files = self.files();
+        self.past.oracle.glimpse(&files, false);
+        true
+    }
+}
+
+/// Pauses the first errand at every `stride`th system call. Then tries some random turns, with a
+/// kill among them. The reckoning repeats every call, and makes those in `afterwards`.
+pub(super) fn race_every_way(
+    start: &World,
+    errands: &[Errand; 2],
+    afterwards: &[Task],
+    usual_stride: usize,
+    tally: &mut Tally,
+) {
+    let mut random = Random::new(seed() + tally.get("trials") as u64);
+    let called = errands.iter().filter_map(Errand::task);
+    let tasks = Vec::from_iter(start.past.tasks.values().chain(called).chain(afterwards).cloned());
+    let mut try_turns = |slices: &[usize], kill: Option<usize>, random: &mut Random| {
+        let mut world = start.copy();
+        kill.into_iter().for_each(|to_pass| world.plan(Fault::Kill, to_pass, random.next()));
+        let has_overlapped = world.race(errands, slices);
+        world.mend();
+        if has_overlapped {
+            tally.count("races", 1);
+            world.after(any_crash(random)).reckon(&tasks, tally);
+        }
+        has_overlapped
+    };
+    let stride = stride(usual_stride);
+    let mut pause = random.below(stride);
+    while try_turns(&[pause], None, &mut random) {
+        pause += stride;
+    }
+    for _ in 0..tries(1, 100) {
+        let longest = 1 + random.below(pause + 1);
+        let slices = Vec::from_iter((0..40).map(|_| random.below(longest)));
+        try_turns(&slices, Some(random.below(60)), &mut random);
+    }
+}
