@@ -51,6 +51,8 @@ pub enum ErrorKind {
     NewerFormat,
     /// Part of the journal is missing or altered.
     Damaged,
+    /// A repair may have to forget operations, and was not told to accept that.
+    LossNotAccepted,
     /// The disk or the quota is full.
     DiskFull,
     /// Another process held the journal for longer than the limit.
@@ -96,8 +98,8 @@ impl Error {
         Self::new(
             ErrorKind::Damaged,
             format!("the journal is damaged: {what}"),
-            "`journal inspect` shows what is still readable; put the damaged file back from a \
-             copy. Do not delete the journal: every operation in it could then run again",
+            "`journal inspect` shows what is still readable, and `journal repair` salvages it. Do \
+             not delete the journal: every operation in it could then run again",
         )
     }
 
@@ -145,6 +147,14 @@ pub(crate) trait IoContext<T> {
 impl<T> IoContext<T> for io::Result<T> {
     fn doing(self, action: &str, path: &Path) -> Result<T> {
         self.map_err(|cause| Error::io(action, path, cause))
+    }
+}
+
+/// Turns damage into `None`.
+pub(crate) fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
+        other => other.map(Some),
     }
 }
 

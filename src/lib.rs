@@ -29,7 +29,7 @@
 //! | run what a model proposes | `Toolbox`, with a [`Policy`], [`Answer`]s and [`Grant`]s |
 //! | start up after a crash | [`Journal::recover`], [`Journal::resolve`] |
 //! | see what happened | [`Inspector`] |
-//! | keep a journal for years | [`Journal::prune`] |
+//! | keep a journal for years | [`Journal::prune`], [`Inspector::backup`], [`OpenOptions::repair`] |
 //!
 //! # Features
 //!
@@ -86,16 +86,16 @@ pub use effects::command::{Command, CommandOutput};
 pub use effects::files::{ChangeKind, FileChange, FileChanges, FileEffect, Preview};
 pub use error::{Error, ErrorKind, Result};
 pub use inspect::{
-    FileEvent, FileHistory, Follow, History, Inspector, Mismatch, MismatchKind, OutsideChange,
-    Overview, Page, PathCheck, Query, RecentCommand, Status, Summary, TimelineEvent, Update,
-    Verification,
+    FileEvent, FileHistory, Follow, Head, History, Inspector, Mismatch, MismatchKind,
+    OutsideChange, Overview, Page, PathCheck, Query, RecentCommand, Status, Summary, TimelineEvent,
+    Update, Verification,
 };
 pub use journal::{
     Answer, Approver, Attempt, Custom, Done, EffectError, Files, Grant, GrantStatus, Inquiry,
-    Journal, OpenOptions, Operation, Outcome, Pruned, Question, Reconciler, Recovered, Report,
-    Resolution, ToolCall, Undo, Undone, Verdict,
+    Journal, Loss, OpenOptions, Operation, Outcome, Pruned, Question, Reconciler, Recovered,
+    Repaired, Report, Resolution, ToolCall, Undo, Undone, Verdict,
 };
-pub use operation::{Difference, State};
+pub use operation::{Difference, Gap, State};
 pub use policy::{Decision, Mode, Permission, Policy};
 #[cfg(feature = "toolbox")]
 pub use toolbox::{

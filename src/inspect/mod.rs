@@ -1,5 +1,7 @@
 //! Looking at a journal without changing it.
 
+mod backup;
+mod chain;
 mod diagnosis;
 mod export;
 mod files;
@@ -21,6 +23,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+pub use chain::Head;
 pub use files::{FileEvent, FileHistory, OutsideChange, PathCheck, RecentCommand};
 pub use follow::{Follow, Update};
 pub use history::History;

@@ -145,7 +145,11 @@ fn describe(event: &Event, Count { revision, attempt }: Count) -> Option<Describ
             let found = if *done { "it had been done" } else { "what became of it is lost" };
             ("salvaged", format!("a repair found that {found}"), json!({ "done": done }))
         }
-        Event::Staging { .. } | Event::Spawned(_) | Event::Cleaned { .. } | Event::Grant(_) => {
+        Event::Staging { .. }
+        | Event::Spawned(_)
+        | Event::Cleaned { .. }
+        | Event::Grant(_)
+        | Event::Repaired { .. } => {
             return None;
         }
     })

@@ -125,10 +125,11 @@ impl Admitted {
     }
 
     fn execution(&self, witness: Option<Witness>) -> Execution {
+        let is_command = matches!(witness, Some(Witness::Command(_)));
         let (host, pid) = self.ledger.journal.0.host_and_pid.clone();
         Execution {
             attempt: self.next_attempt(),
-            attempt_id: Uuid::now_v7(),
+            attempt_id: is_command.then(Uuid::now_v7).unwrap_or_default(),
             host,
             pid,
             locks: self.ledger.store().lock_set().to_owned(),

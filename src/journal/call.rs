@@ -12,7 +12,7 @@ use super::proposal::Proposal;
 use super::recover::{Helpers, Progress};
 use super::request::Request;
 use super::{Journal, Outcome};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::operation::{
     Admission, Difference, Event, Fingerprint, Intent, Standing, State, admit, differences,
 };
@@ -219,6 +219,23 @@ impl Call {
         Ok(Step::Answer(outcome))
     }
 
+    fn differences_in_args(&self, standing: &Standing) -> Result<Vec<Difference>> {
+        let (then, gone) = (&standing.intent, vec![Difference::in_what_is_gone()]);
+        let args_then = match self.journal.store().get_value(&then.args) {
+            _ if standing.args_are_gone => return Ok(gone),
+            Err(error) if error.kind() == ErrorKind::Damaged => return Ok(gone),
+            other => other?,
+        };
+        // Masked alike, so that a secret declared by only one of the two calls is not shown.
+        let (mut secrets, mut found) = (self.request.secrets.clone(), Vec::new());
+        let (args_then, args_now) =
+            (secrets.mask_args(&args_then), secrets.mask_args(self.stored_args()));
+        differences("", Some(&args_then), Some(&args_now), &mut found);
+        differences("", Some(&then.scope), Some(&self.scope), &mut found);
+        found.extend(found.is_empty().then(Difference::in_a_secret));
+        Ok(found)
+    }
+
     fn conflict<T>(&self, standing: &Standing) -> Result<Step<T>> {
         let (id, then) = (&self.request.id, &standing.intent);
         let mut found = Vec::new();
@@ -228,23 +245,8 @@ impl Call {
             Some(&self.tool.as_str().into()),
             &mut found,
         );
-        if found.is_empty() && standing.args_are_gone {
-            found.push(Difference::in_what_is_gone());
-        }
         if found.is_empty() {
-            // Masked alike, so that a secret declared by only one of the two calls is not shown.
-            let mut secrets = self.request.secrets.clone();
-            let args_then = secrets.mask_args(&*self.journal.store().get_value(&then.args)?);
-            differences(
-                "",
-                Some(&args_then),
-                Some(&secrets.mask_args(self.stored_args())),
-                &mut found,
-            );
-            differences("", Some(&then.scope), Some(&self.scope), &mut found);
-        }
-        if found.is_empty() {
-            found.push(Difference::in_a_secret());
+            found = self.differences_in_args(standing)?;
         }
         let event =
             Event::Conflict { fingerprint: self.fingerprint.clone(), differences: found.clone() };

@@ -90,15 +90,7 @@ impl<'a> Book<'a> {
         how: Commit,
     ) -> Result<()> {
         let (op, events) = (self.key.clone(), events.into_iter().map(Event::Grant).collect());
-        let entry = Entry {
-            op,
-            at: now(),
-            state: Some(State::Authorized),
-            open: false,
-            claims: Vec::new(),
-            context,
-            events,
-        };
+        let entry = Entry { context, ..Entry::plain(op, now(), Some(State::Authorized), events) };
         self.version = self.journal.store().append(&entry, self.version, how)?.ok_or_else(busy)?;
         Ok(())
     }

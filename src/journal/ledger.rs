@@ -107,8 +107,8 @@ pub(super) fn note(
     event: Event,
 ) -> Result<()> {
     debug_assert!(event.is_note());
-    let (op, context, claims, events) = (id.clone(), context.clone(), Vec::new(), vec![event]);
-    let entry = Entry { op, at: now(), state: None, open: false, claims, context, events };
+    let entry =
+        Entry { context: context.clone(), ..Entry::plain(id.clone(), now(), None, vec![event]) };
     match journal.store().append(&entry, Version::ANY, Commit::Durable) {
         // The answer that goes with the note is on record already, and must not be withheld.
         Err(error) if error.kind() == ErrorKind::DiskFull => {

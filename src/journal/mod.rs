@@ -20,6 +20,7 @@ mod prune;
 mod question;
 mod reconciler;
 mod recover;
+mod repair;
 mod request;
 mod resolve;
 mod resume;
@@ -47,6 +48,7 @@ pub use question::Question;
 pub(crate) use question::Shown;
 pub use reconciler::{Inquiry, Reconciler, Verdict};
 pub use recover::Recovered;
+pub use repair::{Loss, Repaired};
 #[cfg(feature = "toolbox")]
 pub(crate) use request::Request;
 pub use request::{Custom, Operation};

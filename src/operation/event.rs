@@ -7,8 +7,8 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::{
-    Asked, Claim, Difference, Digest, Fingerprint, GrantEvent, Judgement, OperationId, Salvage,
-    State, Tombstone, check_name,
+    Asked, Claim, Difference, Digest, Fingerprint, Gap, GrantEvent, Judgement, OperationId,
+    Salvage, State, Tombstone, check_name,
 };
 use crate::error::Result;
 
@@ -36,6 +36,16 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    /// An entry with no caller, no claim and no work for recovery.
+    pub(crate) fn plain(
+        op: OperationId,
+        at: Timestamp,
+        state: Option<State>,
+        events: Vec<Event>,
+    ) -> Self {
+        Self { op, at, state, open: false, claims: Vec::new(), context: Context::default(), events }
+    }
+
     /// Whether it stands in for all its operation's earlier entries, which may be gone.
     pub(crate) fn is_restatement(&self) -> bool {
         matches!(self.events.first(), Some(Event::Pruned(_) | Event::Salvaged(_)))
@@ -112,6 +122,7 @@ pub(crate) enum Event {
     /// The running attempt started a process group.
     Spawned(ProcessGroup),
     Done {
+        #[serde(default, skip_serializing_if = "is_default")]
         by: Source,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         result: Option<Payload>,
@@ -120,12 +131,14 @@ pub(crate) enum Event {
         reason: Option<String>,
     },
     Failed {
+        #[serde(default, skip_serializing_if = "is_default")]
         by: Source,
         reason: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         output: Option<Payload>,
     },
     Unknown {
+        #[serde(default, skip_serializing_if = "is_default")]
         by: Source,
         reason: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -156,6 +169,12 @@ pub(crate) enum Event {
     Salvaged(Salvage),
     /// Belongs to a session, and to no operation.
     Grant(GrantEvent),
+    /// Belongs to the journal, and to no operation.
+    Repaired {
+        gaps: Vec<Gap>,
+        /// The names under which the damaged files are kept.
+        kept: Vec<String>,
+    },
 }
 
 /// What a call was allowed or refused on.
@@ -174,6 +193,21 @@ impl Event {
     /// A note is part of the story but not of the state, so it needs no lock.
     pub(crate) fn is_note(&self) -> bool {
         matches!(self, Self::Replayed | Self::Conflict { .. } | Self::Late { .. })
+    }
+
+    /// The blob that recovery or an approval would have to read, if there is one.
+    pub(crate) fn needed_blob(&self) -> Option<Digest> {
+        match self {
+            Self::Intent(Intent { args: Payload::Blob(blob), .. })
+            | Self::Asked(Asked { shown: Payload::Blob(blob), .. })
+            | Self::Staging { stages: Payload::Blob(blob), .. }
+            | Self::Executing(Execution {
+                witness:
+                    Some(Witness::Files(Payload::Blob(blob)) | Witness::Command(Payload::Blob(blob))),
+                ..
+            }) => Some(*blob),
+            _ => None,
+        }
     }
 }
 
@@ -195,6 +229,8 @@ pub(crate) struct Intent {
 pub(crate) struct Execution {
     /// Counts from 1, across revisions.
     pub(crate) attempt: u32,
+    /// What a command's processes are known by. Other attempts start none, and leave it nil.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) attempt_id: Uuid,
     pub(crate) host: String,
     /// For display only: process IDs are reused.
@@ -255,10 +291,11 @@ pub(crate) enum Authority {
 }
 
 /// Who says how an attempt ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Source {
     /// The effect itself, which speaks for its own attempt alone.
+    #[default]
     Effect,
     /// Recovery, which speaks for every attempt.
     Recovery,

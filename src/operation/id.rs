@@ -33,6 +33,11 @@ impl OperationId {
         check_name("session", session).map(|()| Self(format!("{SESSION_MARK}{session}")))
     }
 
+    /// The key under which repairs are recorded.
+    pub(crate) fn of_repairs() -> Self {
+        Self("\u{1e}repairs".to_owned())
+    }
+
     /// The session, if this is such a key.
     pub(crate) fn session(&self) -> Option<&str> {
         self.0.strip_prefix(SESSION_MARK)

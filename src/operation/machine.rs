@@ -82,7 +82,7 @@ fn keep_accounts(standing: &mut Standing, event: &Event, at: Timestamp) -> bool 
         Event::Authorized { by, .. } | Event::Denied { by, .. } => {
             *by != Authority::Person || standing.consent.question.is_some()
         }
-        Event::Pruned(_) | Event::Salvaged(_) | Event::Grant(_) => false,
+        Event::Pruned(_) | Event::Salvaged(_) | Event::Grant(_) | Event::Repaired { .. } => false,
         Event::Invalid { .. }
         | Event::Asked(_)
         | Event::Cancelled { .. }

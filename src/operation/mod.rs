@@ -7,6 +7,7 @@ mod difference;
 mod digest;
 mod event;
 mod finite;
+mod gap;
 mod id;
 pub(crate) mod json;
 mod machine;
@@ -14,6 +15,7 @@ mod mask;
 mod restatement;
 mod secret_shapes;
 mod standing;
+pub(crate) mod triage;
 mod verdict;
 
 pub(crate) use admission::{Admission, Repeat, admit};
@@ -26,6 +28,7 @@ pub(crate) use event::{
     Authority, Context, Entry, Event, Execution, Grounds, Intent, Payload, ProcessGroup, Source,
     Witness,
 };
+pub use gap::Gap;
 pub(crate) use id::{OperationId, check_name};
 pub(crate) use machine::{apply, replay};
 pub(crate) use mask::{Secrets, holds_mask, mask_json, mask_lines, mask_text};

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
+use crate::disk::Disk;
 use crate::error::{Error, Result, with_causes};
 use crate::operation::{Claim, Digest, Entry, OperationId, Payload, Standing, State, json, replay};
 
@@ -77,6 +78,9 @@ pub(crate) trait Store: Debug + Send + Sync {
     /// Leaves only a tombstone of each operation that was settled by `cutoff`, and removes the
     /// blobs that no entry names.
     fn prune(&self, cutoff: Timestamp) -> Result<Freed>;
+
+    /// Makes the empty or missing folder `to` a copy of the store as it was at one moment.
+    fn back_up(&self, disk: &dyn Disk, to: &Path) -> Result<()>;
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -110,6 +114,11 @@ impl Cursor {
     /// Grows from each entry to the next, and stays the same through pruning.
     pub(crate) fn position(self) -> u64 {
         self.0.place.seq.0
+    }
+
+    /// The hash of the entry as it is stored.
+    pub(crate) fn hash(&self) -> &[u8] {
+        self.0.hash.as_bytes()
     }
 }
 

@@ -1,9 +1,11 @@
 //! The library, through its public API, with real files, processes and servers.
 
+mod backups;
 mod doubt;
 mod field_cases;
 mod processes;
 mod pruning;
+mod repair;
 mod results;
 mod secrets;
 mod storage;

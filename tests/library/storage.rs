@@ -25,18 +25,18 @@ fn with_operations(count: usize) -> World {
     world
 }
 
-fn segments(world: &World) -> Vec<PathBuf> {
+pub(crate) fn segments(world: &World) -> Vec<PathBuf> {
     files_under(&world.path().join("log"))
         .into_iter()
         .filter(|path| path.extension().is_some_and(|e| e == "log"))
         .collect()
 }
 
-fn overwrite(path: &PathBuf, offset: usize, bytes: &[u8]) {
+pub(crate) fn overwrite(path: &PathBuf, offset: usize, bytes: &[u8]) {
     fs::File::options().write(true).open(path).unwrap().write_all_at(bytes, offset as u64).unwrap();
 }
 
-fn end_of(segment: &PathBuf) -> usize {
+pub(crate) fn end_of(segment: &PathBuf) -> usize {
     fs::read(segment).unwrap().iter().position(|&byte| byte == 0).unwrap()
 }
 

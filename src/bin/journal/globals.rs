@@ -127,7 +127,7 @@ impl Globals {
         Ok(Inspector::open(self.journal_path()?)?)
     }
 
-    fn options(&self) -> OpenOptions {
+    pub(crate) fn options(&self) -> OpenOptions {
         OpenOptions::new().allow_network_fs(self.allow_network_fs)
     }
 

@@ -1,6 +1,7 @@
 //! The `journal` command. Each subcommand has a file that parses, calls the library, and prints.
 
 mod answer;
+mod backup;
 mod call;
 mod completions;
 mod exit;
@@ -15,6 +16,7 @@ mod progress;
 mod prompt;
 mod prune;
 mod recover;
+mod repair;
 mod resolve;
 mod resume;
 mod run;
@@ -77,7 +79,9 @@ enum Command {
     Verify(verify::Verify),
     Export(export::Export),
     Completions(completions::Completions),
+    Backup(backup::Backup),
     Prune(prune::Prune),
+    Repair(repair::Repair),
 }
 
 fn main() -> ExitCode {
@@ -100,6 +104,8 @@ fn main() -> ExitCode {
         Command::Export(export) => export.execute(&globals),
         Command::Completions(completions) => completions.execute(Cli::command()),
         Command::Prune(prune) => prune.execute(&globals),
+        Command::Backup(backup) => backup.execute(&globals),
+        Command::Repair(repair) => repair.execute(&globals),
     };
     progress::clear();
     ExitCode::from(result.unwrap_or_else(|error| exit::report(&error)) as u8)

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::home::{BLOBS, Home};
 use super::locks::Locks;
 use crate::disk::{self, Access, FileReader, if_present};
-use crate::error::{Error, IoContext, Result};
+use crate::error::{Error, IoContext, Result, unless_damaged};
 use crate::operation::{Digest, OperationId};
 
 /// Always writes: a file that has the right name already may be damaged, or not yet durable.
@@ -41,6 +41,19 @@ pub(super) fn open(home: &Home, digest: Digest) -> Result<Box<dyn Read + Send>> 
         digest,
         path,
     }))
+}
+
+/// The whole of a blob, or `None` if it is missing or altered.
+pub(super) fn read_if_intact(home: &Home, digest: Digest) -> Result<Option<Vec<u8>>> {
+    let (Some(mut blob), mut content) = (unless_damaged(open(home, digest))?, Vec::new()) else {
+        return Ok(None);
+    };
+    match blob.read_to_end(&mut content) {
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok(None),
+        read => read
+            .map(|_| Some(content))
+            .doing("read", &home.path.join(BLOBS).join(digest.to_string())),
+    }
 }
 
 pub(super) fn list(home: &Home) -> Result<impl Iterator<Item = Digest>> {

@@ -14,9 +14,9 @@ use crate::wait::Patience;
 
 pub(super) const BLOBS: &str = "blobs";
 pub(super) const LOCKS: &str = "locks";
-const LOG: &str = "log";
+pub(super) const LOG: &str = "log";
 const NEW_LOG: &str = "log.tmp";
-const MARK: &str = "durable";
+pub(super) const MARK: &str = "durable";
 const SUSPECT: &str = "suspect";
 const GITIGNORE: &str = ".gitignore";
 const IGNORE_ALL: &[u8] = b"*\n";
@@ -77,7 +77,7 @@ impl Home {
                 "keep the journal on a local disk, or accept the risk with `--allow-network-fs`",
             ));
         }
-        if !home.has_log()? && settings.mode != Mode::Create {
+        if !home.has_log(settings.mode)? && settings.mode != Mode::Create {
             return Err(no_journal(path));
         }
         if writable {
@@ -87,7 +87,7 @@ impl Home {
     }
 
     /// Returns `false` for a folder that can become a journal, and an error for any other.
-    fn has_log(&self) -> Result<bool> {
+    fn has_log(&self, mode: Mode) -> Result<bool> {
         let mut names = self.dir.list().doing("list", &self.path)?;
         let segments = match self.dir.open_dir(LOG).and_then(|log| log.list()) {
             Err(error) if error.kind() == io::ErrorKind::NotADirectory => None,
@@ -100,6 +100,12 @@ impl Home {
         let has = |name: &str| names.iter().any(|present| present == name);
         if has(LOCKS) && [LOG, MARK, index::FILE].into_iter().any(has) {
             let log = self.path.join(LOG);
+            if mode == Mode::Repair {
+                // The index may still know what was in it.
+                return unless_present(self.dir.create_dir(LOG, 0o700))
+                    .map(|()| true)
+                    .doing("create", &log);
+            }
             return Err(Error::damaged(format_args!(
                 "the segments in {} are missing",
                 log.display()
@@ -123,7 +129,7 @@ impl Home {
             return Ok(());
         }
         let _turn = Turn::take(lock.clone(), &Patience::new(LOCK_LIMIT), path)?;
-        self.created = !self.has_log()?;
+        self.created = !self.has_log(settings.mode)?;
         if self.created {
             lock.set_mode(0o700).doing("restrict access to", path)?;
         }
@@ -134,7 +140,7 @@ impl Home {
         }
         // Whoever made these names may have been killed before syncing them. A power cut would
         // then take the whole journal, and every operation in it would run again.
-        self.sync_names().doing("sync", path)?;
+        sync_names(&*self.dir).doing("sync", path)?;
         unless_present(self.dir.create(MARK, 0o600)).doing("create", &path.join(MARK))
     }
 
@@ -142,14 +148,7 @@ impl Home {
         unless_present(self.dir.create_dir(LOCKS, 0o700))?;
         unless_present(self.dir.create_dir(BLOBS, 0o700))?;
         locks::create(&*self.dir)?;
-        unless_present(self.dir.create(GITIGNORE, 0o600))?;
-        let gitignore = self.dir.open(GITIGNORE, Access::ReadWrite)?;
-        // Anything longer is somebody's own. This much may be what a crash left of ours.
-        if gitignore.stat()?.len <= IGNORE_ALL.len() as u64 {
-            gitignore.write_at(0, IGNORE_ALL)?;
-            gitignore.sync_data()?; // Otherwise a power cut could expose the journal to Git.
-        }
-        Ok(())
+        ignore_in_git(&*self.dir)
     }
 
     fn create_log(&self, bytes: u32) -> Result<()> {
@@ -161,26 +160,6 @@ impl Home {
         self.dir.rename(NEW_LOG, &*self.dir, LOG, Rename::Replace).doing("rename", &path)
     }
 
-    fn sync_names(&self) -> io::Result<()> {
-        self.dir.sync()?;
-        let (mut dir, mut id) = (self.dir.open_dir(".")?, self.dir.stat(".")?);
-        loop {
-            let above = dir.stat("..")?;
-            // Names are made by us only on our own file system, and in folders that we can read.
-            if above.map(|s| s.device) != id.map(|s| s.device)
-                || above.map(|s| s.inode) == id.map(|s| s.inode)
-            {
-                return Ok(());
-            }
-            dir = match dir.open_dir("..") {
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(()),
-                other => other?,
-            };
-            dir.sync()?;
-            id = above;
-        }
-    }
-
     pub(super) fn segments(&self, access: Access) -> Result<Segments> {
         let path = self.path.join(LOG);
         Ok(Segments::new(self.dir.open_dir(LOG).doing("open", &path)?, path, access))
@@ -189,6 +168,13 @@ impl Home {
     pub(super) fn mark(&self, journal: Uuid, access: Access) -> Result<Mark> {
         let file = if_present(self.dir.open(MARK, access)).doing("open", &self.path.join(MARK))?;
         Ok(Mark::new(file, journal))
+    }
+
+    /// Removes the index for good.
+    pub(super) fn remove_index(&self) -> Result<()> {
+        // Otherwise a power cut could bring back the index of a log that no longer is.
+        let removed = if_present(self.dir.remove_file(index::FILE)).and_then(|_| self.dir.sync());
+        removed.doing("remove", &self.path.join(index::FILE))
     }
 
     /// Whether a handle has met damage in a part of the log that opening does not read.
@@ -205,7 +191,39 @@ impl Home {
     }
 }
 
-fn create_dirs(disk: &dyn Disk, path: &Path) -> io::Result<Box<dyn Dir>> {
+pub(super) fn ignore_in_git(home: &dyn Dir) -> io::Result<()> {
+    unless_present(home.create(GITIGNORE, 0o600))?;
+    let gitignore = home.open(GITIGNORE, Access::ReadWrite)?;
+    // Anything longer is somebody's own. This much may be what a crash left of ours.
+    if gitignore.stat()?.len <= IGNORE_ALL.len() as u64 {
+        gitignore.write_at(0, IGNORE_ALL)?;
+        gitignore.sync_data()?; // Otherwise a power cut could expose the journal to Git.
+    }
+    Ok(())
+}
+
+/// Makes the names in a journal durable, and those that lead to it.
+pub(super) fn sync_names(home: &dyn Dir) -> io::Result<()> {
+    home.sync()?;
+    let (mut dir, mut id) = (home.open_dir(".")?, home.stat(".")?);
+    loop {
+        let above = dir.stat("..")?;
+        // Names are made by us only on our own file system, and in folders that we can read.
+        if above.map(|s| s.device) != id.map(|s| s.device)
+            || above.map(|s| s.inode) == id.map(|s| s.inode)
+        {
+            return Ok(());
+        }
+        dir = match dir.open_dir("..") {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(()),
+            other => other?,
+        };
+        dir.sync()?;
+        id = above;
+    }
+}
+
+pub(super) fn create_dirs(disk: &dyn Disk, path: &Path) -> io::Result<Box<dyn Dir>> {
     if let Some(dir) = if_present(disk.open_dir(path))? {
         return Ok(dir);
     }

@@ -2,6 +2,7 @@
 //!
 //! Locks are taken in this order: an operation's, its files', this handle's mutex, the append lock.
 
+mod backup;
 mod blobs;
 mod census;
 mod home;
@@ -10,6 +11,7 @@ mod locks;
 mod log;
 mod prune;
 mod recent;
+mod repair;
 mod sweep;
 mod upkeep;
 mod view;
@@ -29,6 +31,7 @@ use self::locks::{Locks, Role, Unlocking};
 pub(super) use self::log::Bookmark;
 pub(crate) use self::log::Sizes;
 use self::log::{GroupCommit, LOCK_LIMIT, Mark, Place, Scan, Segments, Seq, Turn, Writer};
+pub(crate) use self::repair::{Findings, repair};
 pub(crate) use self::upkeep::Schedule;
 use self::upkeep::Upkeep;
 use self::view::View;
@@ -44,6 +47,8 @@ pub(crate) enum Mode {
     Existing,
     /// Changes no byte, and opens a damaged journal too.
     ReadOnly,
+    /// Takes a journal whose whole log is missing for one all the same.
+    Repair,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -366,6 +371,10 @@ impl Store for LocalStore {
 
     fn prune(&self, cutoff: Timestamp) -> Result<Freed> {
         self.watchfully(|| prune::prune(self, cutoff))
+    }
+
+    fn back_up(&self, disk: &dyn Disk, to: &Path) -> Result<()> {
+        backup::back_up(self, disk, to)
     }
 }
 

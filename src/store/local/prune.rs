@@ -111,11 +111,7 @@ fn fate(store: &LocalStore, id: &OperationId, segment: u32, cutoff: Timestamp) -
         Some(tombstone) if last.segment <= segment => {
             let (op, state, events) =
                 (id.clone(), Some(tombstone.state), vec![Event::Pruned(tombstone)]);
-            let (claims, context) = Default::default();
-            Fate::Bury(
-                last.seq,
-                Box::new(Entry { op, at, state, open: false, claims, context, events }),
-            )
+            Fate::Bury(last.seq, Box::new(Entry::plain(op, at, state, events)))
         }
         _ if is_buried => Fate::Buried(first.seq),
         _ => Fate::Stay,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use super::log::{Place, Reader, Record, Segments, Seq};
+use super::log::{Head, Place, Reader, Record, Segments, Seq};
 use crate::error::Result;
 use crate::operation::{Claim, Entry, OperationId, State};
 
@@ -48,7 +48,11 @@ impl Recent {
         Ok(())
     }
 
-    pub(super) fn add_record(&mut self, Record { place, head, .. }: Record<'_>) {
+    pub(super) fn add_record(&mut self, record: Record<'_>) {
+        self.add_head(record.place, record.head);
+    }
+
+    pub(super) fn add_head(&mut self, place: Place, head: Head) {
         if let Some(id) = head.op {
             self.add(id, place, head.state, head.open.then_some(head.claims));
         }

@@ -4,10 +4,9 @@
 //! be overlooked. A blob that a writer has put and not yet recorded is pinned by a lock.
 
 use std::collections::HashSet;
-use std::io::Read as _;
 
 use super::{LocalStore, blobs};
-use crate::error::{ErrorKind, IoContext, Result};
+use crate::error::Result;
 use crate::operation::{Digest, Entry, Event, Execution, Payload, Witness};
 use crate::store::{Cursor, Freed, Store};
 
@@ -47,7 +46,8 @@ impl Sweep<'_> {
         {
             self.spare(&serde_json::to_vec(&entry).expect("an entry is JSON"));
             for witness in witness_blobs(&entry) {
-                self.spare(&self.content_of(witness)?);
+                // One that is lost can no longer lead anyone to the blobs that it named.
+                self.spare(&blobs::read_if_intact(&self.store.home, witness)?.unwrap_or_default());
             }
             self.read = cursor;
         }
@@ -57,18 +57,6 @@ impl Sweep<'_> {
     fn spare(&mut self, json: &[u8]) {
         for blob in json.split(|&byte| byte == b'"').filter_map(Digest::from_hex) {
             self.unnamed.remove(&blob);
-        }
-    }
-
-    /// A witness that is lost or altered can no longer lead anyone to the blobs that it named.
-    fn content_of(&self, blob: Digest) -> Result<Vec<u8>> {
-        let mut content = Vec::new();
-        match self.store.open_blob(blob).map(|mut reader| reader.read_to_end(&mut content)) {
-            Err(error) if error.kind() != ErrorKind::Damaged => Err(error),
-            Ok(Err(error)) if error.kind() != std::io::ErrorKind::InvalidData => {
-                Err(error).doing("read a blob in", &self.store.home.path)
-            }
-            _ => Ok(content),
         }
     }
 }

@@ -57,6 +57,18 @@ pub(super) fn in_bucket(
     Ok(count)
 }
 
+/// How many records all the rows must have together, in an index that goes to `through`.
+pub(super) fn in_all(
+    table: &impl ReadableTable<u128, &'static [u8]>,
+    through: Seq,
+) -> Result<u64, Fault> {
+    let root = read(table, ROOT)?;
+    let is_current = root.through == through;
+    is_current
+        .then(|| root.children.iter().sum())
+        .ok_or_else(|| Fault::unsound("its counts are out of date"))
+}
+
 /// Counts the records that take the index through `span`: so many for each key. Adding to a count
 /// that is too small leaves it too small, so only the root needs checking.
 pub(super) fn add(

@@ -105,6 +105,23 @@ impl Index {
             Ok(places)
         })
     }
+
+    /// Shows `visit` each row, and then fails unless they were all that there are up to `through`.
+    pub(super) fn visit_rows(&self, through: Seq, mut visit: impl FnMut(Row)) -> Result<(), Fault> {
+        guarded(|| {
+            let (transaction, mut found) = (self.0.begin_read()?, 0);
+            for row in transaction.open_table(OPERATIONS)?.iter()? {
+                let (key, value) = row?;
+                let row: Row = codec::decode(key.value(), value.value())?;
+                found += row.changes.len() as u64;
+                visit(row);
+            }
+            match found == counts::in_all(&transaction.open_table(COUNTS)?, through)? {
+                true => Ok(()),
+                false => Err(Fault::unsound("a row is missing or out of date")),
+            }
+        })
+    }
 }
 
 impl fmt::Debug for Index {

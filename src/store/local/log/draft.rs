@@ -12,7 +12,7 @@ use super::record::{self, Bookmark, ChainHash, Header, Seq};
 pub(crate) struct Draft {
     pub(super) header: Header,
     seq: Seq,
-    prev: ChainHash,
+    pub(super) prev: ChainHash,
     records: Vec<(Seq, Vec<u8>)>,
 }
 

@@ -33,18 +33,28 @@ impl Mark {
     }
 
     pub(crate) fn read(&self) -> Option<Place> {
+        self.content()
+            .filter(|content| content.journal == self.journal)
+            .map(|content| content.place)
+    }
+
+    /// The journal that it says it belongs to.
+    pub(crate) fn owner(&self) -> Option<Uuid> {
+        self.content().map(|content| content.journal)
+    }
+
+    fn content(&self) -> Option<Content> {
         let mut bytes = [0; BYTES];
         self.file.as_ref()?.read_at(0, &mut bytes).ok()?;
         let (_, line) = record::intact_lines(&bytes).next()?;
-        let content: Content = serde_json::from_slice(line).ok()?;
-        (content.journal == self.journal).then_some(content.place)
+        serde_json::from_slice(line).ok()
     }
 
     pub(crate) fn seq(&self) -> Seq {
         self.read().unwrap_or_default().seq
     }
 
-    pub(super) fn write(&self, place: Place) -> io::Result<()> {
+    pub(crate) fn write(&self, place: Place) -> io::Result<()> {
         let body = serde_json::to_string(&Content { journal: self.journal, place })?;
         let (mut line, _) = record::encode(&Bookmark::default(), Seq::default(), &body);
         line.resize(BYTES, 0);

@@ -8,6 +8,7 @@ mod reader;
 mod record;
 mod scan;
 mod segment;
+mod survey;
 mod tail;
 mod writer;
 
@@ -16,8 +17,9 @@ pub(super) use draft::Draft;
 pub(super) use mark::Mark;
 pub(super) use reader::{Reader, Record};
 pub(crate) use record::Bookmark;
-pub(super) use record::{Place, Seq};
+pub(super) use record::{Head, Place, Seq};
 pub(super) use scan::Scan;
 pub(super) use segment::{Segments, number_of};
+pub(super) use survey::{Survey, identify};
 pub(crate) use writer::Sizes;
 pub(super) use writer::{LOCK_LIMIT, Turn, Writer};

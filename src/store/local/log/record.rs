@@ -20,6 +20,9 @@ pub(super) const MAX_RECORD_BYTES: usize = 160 << 10;
 /// The most that [`encode`] adds to a body.
 pub(super) const FRAME_BYTES: usize = 160;
 
+const START: &str = "{\"seq\":";
+/// Arguments can spell the start of a record too. This bounds the hashing that a line can cost.
+const MOST_STARTS: usize = 16;
 const HASH_KEY: &[u8] = b",\"hash\":\"";
 const END: &[u8] = b"\"}\n";
 const SUFFIX_BYTES: usize = HASH_KEY.len() + 32 + END.len();
@@ -79,6 +82,12 @@ pub(crate) struct Header {
     pub(crate) bytes: u32,
 }
 
+impl ChainHash {
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
 impl Head {
     /// The `prev` of the record that follows.
     pub(crate) fn link(&self) -> ChainHash {
@@ -131,7 +140,7 @@ pub(super) fn fields(line: &[u8]) -> &[u8] {
 
 /// How record `seq` starts.
 pub(super) fn start_of(Seq(seq): Seq) -> String {
-    format!("{{\"seq\":{seq},")
+    format!("{START}{seq},")
 }
 
 /// Whether `line` is a whole record that matches its own hash. It says nothing of the chain.
@@ -146,9 +155,11 @@ pub(super) fn is_intact(line: &[u8]) -> bool {
 pub(super) fn intact_lines(bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     let mut start = 0;
     memchr::memchr_iter(b'\n', bytes).filter_map(move |newline| {
-        let after_zeros = memchr::memrchr(0, &bytes[start..newline]).map_or(0, |at| at + 1);
-        let offset = std::mem::replace(&mut start, newline + 1) + after_zeros;
-        Some((offset, &bytes[offset..=newline])).filter(|(_, line)| is_intact(line))
+        let from = std::mem::replace(&mut start, newline + 1)
+            .max(newline.saturating_sub(MAX_RECORD_BYTES));
+        // Damage may have taken the newline before it.
+        let starts = memchr::memmem::find_iter(&bytes[from..newline], START).take(MOST_STARTS);
+        starts.map(|at| (from + at, &bytes[from + at..=newline])).find(|(_, line)| is_intact(line))
     })
 }
 

@@ -1,24 +1,19 @@
 //! Reads the log without a lock, and whatever is still intact after damage.
 
 use std::collections::VecDeque;
-use std::io::Read as _;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::mark::Mark;
 use super::reader::{Reader, Record};
 use super::record::{self, Bookmark, Head, Place};
-use super::segment::{self, Segments};
+use super::segment::{self, Segments, name_of};
 use super::tail;
-use crate::disk::{Access, FileReader};
-use crate::error::{ErrorKind, IoContext, Result};
+use crate::error::{ErrorKind, Result};
 use crate::operation::Entry;
 use crate::progress;
 use crate::store::Cursor;
 use crate::wait::Patience;
-
-/// No segment is larger, so salvage reads no further into a file that claims to be one.
-const MAX_SEGMENT_BYTES: u64 = 64 << 20;
 
 const READING: &str = "reading the log";
 
@@ -119,11 +114,10 @@ impl Scan {
     }
 
     fn salvage(&mut self, number: u32, start: u32) -> Result<()> {
-        let (file, path) = self.segments.open_file(number, Access::Read)?;
-        let mut bytes = Vec::new();
-        let mut rest = FileReader::new(file, start.into()..MAX_SEGMENT_BYTES);
-        rest.read_to_end(&mut bytes).doing("read", &path)?;
-        for (offset, line) in record::intact_lines(&bytes) {
+        let (bytes, path) =
+            (self.segments.read_whole(number)?, self.segments.path.join(name_of(number)));
+        for (offset, line) in record::intact_lines(bytes.get(start as usize..).unwrap_or_default())
+        {
             let offset = start + offset as u32;
             let Head { seq, hash, op, .. } = segment::parse(line, &path, offset)?;
             if op.is_some() {

@@ -1,7 +1,7 @@
 //! Segment files: of a fixed size, written out with zeros before use, and opened by number.
 
 use std::fmt::Display;
-use std::io;
+use std::io::{self, Read as _};
 use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
@@ -10,12 +10,14 @@ use uuid::Uuid;
 
 use super::draft::Draft;
 use super::record::{self, Bookmark, ChainHash, Head, Header, Place, Seq};
-use crate::disk::{self, Access, Dir, File, if_present};
+use crate::disk::{self, Access, Dir, File, FileReader, if_present};
 use crate::error::{Error, IoContext, Result};
 
 /// The format that this release writes, and the newest that it reads.
-const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 1;
 const MAX_HEADER_BYTES: usize = 1024;
+/// No segment is larger, so nobody reads further into a file that claims to be one.
+const MAX_SEGMENT_BYTES: u64 = 1 << 30;
 
 /// The directory of segments.
 #[derive(Debug)]
@@ -45,6 +47,10 @@ pub(super) fn name_of(number: u32) -> String {
 impl Segments {
     pub(crate) fn new(dir: Box<dyn Dir>, path: PathBuf, access: Access) -> Self {
         Self { dir, path, access }
+    }
+
+    pub(crate) fn path(&self) -> &std::path::Path {
+        &self.path
     }
 
     /// The numbers of the segments that exist, in order.
@@ -118,6 +124,20 @@ impl Segments {
     }
 
     pub(super) fn open(&self, number: u32) -> Result<Segment> {
+        let segment = self.open_at_any_length(number)?;
+        let Segment { header: Header { bytes, .. }, file, path, .. } = &segment;
+        let len = file.stat().doing("examine", path)?.len;
+        if len != u64::from(*bytes) {
+            return Err(damage(
+                path,
+                len,
+                format_args!("the file ends here, and should have {bytes} bytes"),
+            ));
+        }
+        Ok(segment)
+    }
+
+    pub(super) fn open_at_any_length(&self, number: u32) -> Result<Segment> {
         let (file, path) = self.open_file(number, self.access)?;
         let start = read(&*file, 0, MAX_HEADER_BYTES).doing("read", &path)?;
         let line = start.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
@@ -135,13 +155,40 @@ impl Segments {
         let Some(Head { segment: Some(header), seq, prev, hash, .. }) = head else {
             return Err(damage(&path, 0, "this is not the segment's header"));
         };
-        let len = file.stat().doing("examine", &path)?.len;
-        if len != u64::from(header.bytes) {
-            let what = format_args!("the file ends here, and should have {} bytes", header.bytes);
-            return Err(damage(&path, len, what));
-        }
         let place = Place { seq, segment: number, offset: 0, len: line.len() as u32 };
         Ok(Segment { header, start: (Bookmark { place, hash }, prev), file, path })
+    }
+
+    /// Copies a segment durably, without what was written after `end`. The inner error is the copy's.
+    pub(crate) fn copy_to(&self, dir: &dyn Dir, number: u32, end: Place) -> Result<io::Result<()>> {
+        let mut bytes = self.open(number)?.read(0, usize::MAX)?;
+        if number == end.segment {
+            bytes[end.end() as usize..].fill(0);
+        }
+        Ok(disk::install(dir, "next.tmp", |file| {
+            file.write_at(0, &bytes).map(|()| name_of(number))
+        }))
+    }
+
+    /// Whatever a file holds, be it a segment or not.
+    pub(super) fn read_whole(&self, number: u32) -> Result<Vec<u8>> {
+        let ((file, path), mut bytes) = (self.open_file(number, Access::Read)?, Vec::new());
+        FileReader::new(file, 0..MAX_SEGMENT_BYTES).read_to_end(&mut bytes).doing("read", &path)?;
+        Ok(bytes)
+    }
+
+    /// Keeps bytes that are about to be overwritten, in a folder beside the segments, and returns
+    /// their name there.
+    pub(super) fn set_aside(&self, folder: &str, prefix: &str, bytes: &[u8]) -> Result<String> {
+        let name = format!("{prefix}.{:.8}", blake3::hash(bytes).to_hex());
+        let kept = disk::unless_present(self.dir.create_dir(folder, 0o700)).and_then(|()| {
+            self.dir.sync()?; // Otherwise a power cut could take the folder, and with it the only copy.
+            disk::install(&*self.dir.open_dir(folder)?, "next.tmp", |file| {
+                file.write_at(0, bytes).map(|()| name.clone())
+            })
+        });
+        kept.doing("write", &self.path.join(folder).join(&name))
+            .map(|()| format!("{folder}/{name}"))
     }
 
     /// Reads the record that was seen at `place`, checking its hash and its number. `None` if its

@@ -38,6 +38,13 @@ pub(super) fn examine(reader: &Reader, durable: Seq) -> Result<Tail> {
     Err(damage(&reader.segment.path, offset, format_args!("record {} {what}", missing.0)))
 }
 
+/// Whether `rest`, which runs from `offset` to the end of a file, shows that nothing is lost.
+pub(super) fn is_harmless(rest: &[u8], offset: usize, missing: Seq, durable: Seq) -> bool {
+    let written = rest.iter().rposition(|&byte| byte != 0).map_or(0, |at| at + 1);
+    // Without a zero at its end, the file may have been cut short in the middle of its records.
+    written < rest.len() && classify(&rest[..written], offset, missing, durable).is_ok()
+}
+
 #[derive(Debug, PartialEq, Eq)]
 enum Damage {
     WasDurable,

@@ -3,7 +3,6 @@
 //! An append takes the lock, reads what others added, writes, and releases the lock. The sync
 //! comes after, outside the lock, and is shared.
 
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use super::reader::{Reader, Record};
 use super::record::{self, Bookmark, FRAME_BYTES, MAX_RECORD_BYTES, Place};
 use super::segment::name_of;
 use super::tail::{self, CUTTING, Tail};
-use crate::disk::{self, Access, Dir, File, Lock};
+use crate::disk::{Access, File, Lock};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::wait::Patience;
 
@@ -145,13 +144,8 @@ impl Writer {
 
     fn cut(&self, reader: &Reader, torn: &[u8]) -> Result<()> {
         let (segment, offset) = (&reader.segment, reader.last.place.end());
-        let name = format!(
-            "{}.{offset}.{:.8}",
-            name_of(segment.header.number),
-            blake3::hash(torn).to_hex()
-        );
-        let kept = reader.segments.path.join("torn").join(&name);
-        keep(&*reader.segments.dir, name, torn).doing("write", &kept)?;
+        let prefix = format!("{}.{offset}", name_of(segment.header.number));
+        let kept = reader.segments.path.join(reader.segments.set_aside("torn", &prefix, torn)?);
         // If we die or the sync fails, the zeros read well and the disk still has the old pieces.
         // So the tail stays torn until they are durable, and whoever cuts it next clears it all.
         let mut cleared = vec![0; (segment.header.bytes - offset) as usize];
@@ -219,12 +213,4 @@ impl Writer {
         reader.segment.write(last.end(), &line)?;
         self.catch_up(reader, |_| {})
     }
-}
-
-fn keep(log: &dyn Dir, name: String, bytes: &[u8]) -> io::Result<()> {
-    disk::unless_present(log.create_dir("torn", 0o700))?;
-    log.sync()?; // Otherwise a power cut could take the folder, after the log has been cleared.
-    disk::install(&*log.open_dir("torn")?, "next.tmp", |file| {
-        file.write_at(0, bytes).map(|()| name)
-    })
 }

@@ -1,0 +1,92 @@
+//! Repairing a damaged journal.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::OpenOptions;
+use super::ledger::now;
+use crate::error::Result;
+use crate::operation::Gap;
+use crate::store::local::{Findings, locate, repair};
+
+/// What [`OpenOptions::repair`] does if operations may have vanished without a trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Loss {
+    /// Changes nothing, and fails with [`ErrorKind::LossNotAccepted`](crate::ErrorKind::LossNotAccepted).
+    Refuse,
+    /// Goes ahead. An operation that has vanished runs again if it is repeated.
+    Accept,
+}
+
+/// What [`OpenOptions::repair`] did. As JSON it is what `journal repair --json` prints.
+#[derive(Clone, Debug, Serialize)]
+#[serde(transparent)]
+pub struct Repaired(Findings);
+
+impl Repaired {
+    /// `false` if there was nothing to repair.
+    pub fn was_damaged(&self) -> bool {
+        self.0.was_damaged
+    }
+
+    /// Where records were lost.
+    pub fn gaps(&self) -> &[Gap] {
+        &self.0.gaps
+    }
+
+    /// The IDs of the operations that are now `unknown`, for a person to resolve.
+    pub fn unknown(&self) -> &[String] {
+        &self.0.unknown
+    }
+
+    /// The IDs of those that lost records, and are known to be `done` all the same.
+    pub fn done(&self) -> &[String] {
+        &self.0.done
+    }
+
+    /// The grants that were revoked, because a lost record may have ended them.
+    pub fn revoked_grants(&self) -> &[String] {
+        &self.0.revoked_grants
+    }
+
+    /// The copies of the damaged files.
+    pub fn kept(&self) -> &[PathBuf] {
+        &self.0.kept
+    }
+}
+
+impl OpenOptions {
+    /// Makes the damaged journal in the folder `path` usable again. A sound one is left as it is.
+    ///
+    /// It keeps the damaged files, salvages what the log and the index still hold, and records each
+    /// gap for good. What is known to be `done` stays so. Every other operation that a gap could
+    /// have changed becomes `unknown`, until a person resolves it. If it is cut short, run it again.
+    ///
+    /// ```
+    /// use action_journal::{ErrorKind, Journal, Loss, OpenOptions, Operation};
+    /// # let dir = tempfile::tempdir()?;
+    /// let refund = Operation::new("refund:order-17", "refund", &5000)?;
+    /// assert_eq!(Journal::open(dir.path())?.run(refund.clone(), |_| Ok("receipt".to_owned()))?.name(), "done");
+    ///
+    /// let segment = dir.path().join("log/0000000001.log");
+    /// std::fs::write(&segment, std::fs::read_to_string(&segment)?.replace("receipt", "damaged"))?;
+    /// assert_eq!(Journal::open(dir.path()).unwrap_err().kind(), ErrorKind::Damaged);
+    ///
+    /// let repaired = OpenOptions::new().repair(dir.path(), Loss::Accept)?;
+    /// assert_eq!(repaired.unknown(), ["refund:order-17"]);
+    /// assert_eq!(Journal::open(dir.path())?.run::<String>(refund, |_| unreachable!())?.name(), "unknown");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::LossNotAccepted`](crate::ErrorKind::LossNotAccepted);
+    /// [`ErrorKind::Busy`](crate::ErrorKind::Busy) while any [`Journal`](crate::Journal) is open on
+    /// it; and if there is no journal, or it is in a newer format or cannot be written.
+    pub fn repair(&self, path: impl AsRef<Path>, loss: Loss) -> Result<Repaired> {
+        let path = locate(&*self.disk, path.as_ref())?;
+        repair(&*self.disk, &path, &self.settings, loss == Loss::Accept, now()).map(Repaired)
+    }
+}

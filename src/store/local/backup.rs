@@ -1,0 +1,85 @@
+//! Copies a journal beside live writers.
+//!
+//! The log only grows, and a blob is durable before the record that names it. So the chain up to
+//! any record, and the blobs as they are afterwards, are a journal. Pruning is kept out meanwhile.
+
+use std::io;
+use std::path::Path;
+
+use super::home::{self, BLOBS, LOCKS, LOG, MARK};
+use super::locks::Role;
+use super::log::{Bookmark, Mark, Reader};
+use super::{LocalStore, blobs};
+use crate::disk::{self, Access, Dir, Disk, FileReader, Rename};
+use crate::error::{Error, IoContext, Result};
+use crate::progress;
+
+/// While the log has this name, the folder is no journal, and cannot be taken for an empty one.
+const UNFINISHED: &str = "unfinished-backup";
+
+pub(super) fn back_up(store: &LocalStore, disk: &dyn Disk, to: &Path) -> Result<()> {
+    if to.starts_with(&store.home.path) {
+        return Err(Error::invalid(
+            "a backup cannot lie inside the journal",
+            "name a folder elsewhere",
+        ));
+    }
+    let _no_pruning = store.locks.share(Role::Pruner, "a prune")?;
+    let mut reader = Reader::after(store.segments.clone(), Bookmark::default())?;
+    let total = store.mark.seq().0;
+    while reader.visit_next(&store.mark, |record| {
+        if record.head.next.is_some() {
+            progress::report("checking the log", record.place.seq.0.min(total), total);
+        }
+    })? {}
+
+    let (copy, log) = prepare(disk, to)?;
+    let end = reader.last().place;
+    let blobs: Vec<_> = blobs::list(&store.home)?.collect();
+    let files = u64::from(end.segment) + blobs.len() as u64;
+    for number in 1..=end.segment {
+        store.segments.copy_to(&*log, number, end)?.doing("write to", to)?;
+        progress::report("copying", number.into(), files);
+    }
+    for (blob, done) in blobs.iter().zip(u64::from(end.segment) + 1..) {
+        copy_blob(&*store.home.dir, &*copy, &blob.to_string()).doing("copy a blob to", to)?;
+        progress::report("copying", done, files);
+    }
+    finish(&*copy, store, end).doing("write to", to)
+}
+
+/// Returns the folder, and the one for its log.
+fn prepare(disk: &dyn Disk, to: &Path) -> Result<(Box<dyn Dir>, Box<dyn Dir>)> {
+    let copy = home::create_dirs(disk, to).doing("create", to)?;
+    if let Some(name) = copy.list().doing("list", to)?.iter().find(|name| *name != "lost+found") {
+        let message = format!("{} is not empty: it holds {name:?}", to.display());
+        return Err(Error::invalid(
+            message,
+            "name a new or empty folder; a backup never overwrites",
+        ));
+    }
+    let log = (|| {
+        copy.open(".", Access::Read)?.set_mode(0o700)?;
+        copy.create_dir(UNFINISHED, 0o700)?;
+        copy.create_dir(BLOBS, 0o700)?;
+        copy.open_dir(UNFINISHED)
+    })();
+    Ok((copy, log.doing("write to", to)?))
+}
+
+fn copy_blob(from: &dyn Dir, to: &dyn Dir, name: &str) -> io::Result<()> {
+    let mut blob = FileReader::whole(from.open_dir(BLOBS)?.open(name, Access::Read)?);
+    disk::install(&*to.open_dir(BLOBS)?, "next.tmp", |file| {
+        disk::fill(file, &mut blob).map(|_| name.to_owned())
+    })
+}
+
+/// The copy gets no locks, so it will take no attempt that was running for a dead one.
+fn finish(copy: &dyn Dir, store: &LocalStore, end: super::Place) -> io::Result<()> {
+    home::ignore_in_git(copy)?;
+    copy.create_dir(LOCKS, 0o700)?;
+    Mark::new(Some(copy.create(MARK, 0o600)?), store.journal).write(end)?;
+    copy.sync()?; // Otherwise a power cut could leave a journal without its blobs.
+    copy.rename(UNFINISHED, copy, LOG, Rename::Replace)?;
+    home::sync_names(copy) // Otherwise a power cut could take a backup that was reported as made.
+}

@@ -1,0 +1,278 @@
+//! Goes over a damaged log: which records are intact, where others are lost, and what segments
+//! would make the chain whole again. It changes nothing.
+
+use uuid::Uuid;
+
+use super::draft::Draft;
+use super::record::{self, Bookmark, ChainHash, Head, Header, Place, Seq};
+use super::segment::{self, FORMAT, Segment, Segments, name_of};
+use super::tail;
+use crate::error::{Error, ErrorKind, Result, unless_damaged};
+use crate::operation::Gap;
+use crate::progress;
+
+/// Past this, the highest number is more likely a stray file than the end of the log.
+const MOST_MISSING: usize = 10_000;
+
+#[derive(Debug)]
+pub(crate) struct Survey {
+    /// Each is blind if the index does not reach past it.
+    pub(crate) gaps: Vec<Gap>,
+    /// The segments that are missing or not as they were written.
+    pub(crate) flawed: Vec<u32>,
+    /// For those and for the last segment, which needs a seal, in order.
+    pub(crate) replacements: Vec<Draft>,
+    /// A new last segment, and the number of its header.
+    pub(crate) successor: (Draft, Seq),
+}
+
+struct Line<'a> {
+    head: Head,
+    offset: usize,
+    bytes: &'a [u8],
+}
+
+struct Surveyor<'a> {
+    segments: &'a Segments,
+    journal: Uuid,
+    /// The index's checkpoint, unless the log has another record in its place.
+    indexed: Option<Bookmark>,
+    /// The last number that is taken, by a record or by a header or seal that we have made up.
+    taken: Seq,
+    last_intact: Seq,
+    /// What the next record's `prev` must be. `None` after one that we have made up.
+    link: Option<ChainHash>,
+    gaps: Vec<(Seq, Seq)>,
+    flawed: Vec<u32>,
+    replacements: Vec<Draft>,
+    /// Set if the last replacement waits to be tied to its successor: the number of its seal.
+    unsealed: Option<Seq>,
+}
+
+/// Which journal the log belongs to. The mark's word counts unless every header says otherwise.
+pub(crate) fn identify(segments: &Segments, marked: Option<Uuid>) -> Result<Option<Uuid>> {
+    let mut named = Vec::new();
+    for number in segments.numbers()? {
+        named
+            .extend(unless_damaged(segments.open_at_any_length(number))?.map(|s| s.header.journal));
+    }
+    Ok(marked.filter(|id| named.contains(id)).or(named.first().copied()).or(marked))
+}
+
+impl Survey {
+    /// `durable` is a record known to have been synced. `visit` sees each intact entry, in order.
+    pub(crate) fn of(
+        segments: &Segments,
+        journal: Uuid,
+        (durable, indexed): (Seq, Bookmark),
+        room: u32,
+        mut visit: impl FnMut(Place, Head),
+    ) -> Result<Self> {
+        let numbers = segments.numbers()?;
+        let highest = numbers.last().copied().unwrap_or_default();
+        if highest as usize > numbers.len() + MOST_MISSING {
+            let message = format!(
+                "{} is far beyond the other segments",
+                segments.path.join(name_of(highest)).display()
+            );
+            return Err(Error::new(
+                ErrorKind::Damaged,
+                message,
+                "if it is no part of this journal, move it away",
+            ));
+        }
+        let mut surveyor = Surveyor {
+            segments,
+            journal,
+            indexed: Some(indexed),
+            taken: Seq::default(),
+            last_intact: Seq::default(),
+            link: Some(ChainHash::default()),
+            gaps: Vec::new(),
+            flawed: Vec::new(),
+            replacements: Vec::new(),
+            unsealed: None,
+        };
+        let (mut last, mut ends_cleanly) = (0, false);
+        let durable = durable.max(indexed.place.seq);
+        for number in 1..=highest {
+            let exists = numbers.binary_search(&number).is_ok();
+            let bytes = if exists { segments.read_whole(number)? } else { Vec::new() };
+            // A crash between making a successor and sealing leaves one that was never used.
+            if number == highest && ends_cleanly && is_header_alone(&bytes, surveyor.last_intact) {
+                break;
+            }
+            if ends_cleanly {
+                surveyor.note_flaw(last); // It has lost its seal.
+            }
+            (last, ends_cleanly) = (number, surveyor.segment(number, &bytes, durable, &mut visit)?);
+            progress::report("examining the log", number.into(), highest.into());
+        }
+        Ok(surveyor.finish(last, ends_cleanly, durable, room))
+    }
+
+    /// Keeps a copy of each flawed file, and returns their names under the log's folder.
+    pub(crate) fn set_aside(&self, segments: &Segments) -> Result<Vec<String>> {
+        let numbers = segments.numbers()?;
+        let present = self.flawed.iter().filter(|number| numbers.contains(number));
+        present
+            .map(|&n| segments.set_aside("damaged", &name_of(n), &segments.read_whole(n)?))
+            .collect()
+    }
+}
+
+impl Surveyor<'_> {
+    /// Returns whether it is a segment that has no seal, and has lost nothing at its end.
+    fn segment(
+        &mut self,
+        number: u32,
+        bytes: &[u8],
+        durable: Seq,
+        visit: &mut impl FnMut(Place, Head),
+    ) -> Result<bool> {
+        let header = unless_damaged(self.segments.open_at_any_length(number))?
+            .map(|Segment { header, .. }| header);
+        let is_foreign = header.is_some_and(|header| header.journal != self.journal);
+        let mut lines = self.own_lines(number, if is_foreign { &[] } else { bytes })?;
+        let first = lines.first().map(|line| &line.head).filter(|head| head.segment.is_some());
+        let generation = header.map_or(1, |header| header.generation) + 1;
+        let mut draft = self.begin(number, generation, 0, first.map(|head| (head.seq, head.prev)));
+        let mut is_sound = first.is_some_and(|head| head.prev == draft.prev)
+            && header.is_some_and(|header| header.bytes as usize == bytes.len());
+        lines.retain(|line| line.head.seq > self.taken);
+
+        let (mut end, mut seal) = (0, None);
+        for Line { head, offset, bytes } in lines {
+            let is_chained = self.step(&head);
+            is_sound &= offset == end && (is_chained || head.segment.is_some());
+            end = offset + bytes.len();
+            let is_moved = header.is_none_or(Header::is_rewritten);
+            self.indexed.take_if(|seen| {
+                seen.place.seq == head.seq && seen.hash != head.link() && !is_moved
+            });
+            if head.next.is_some() {
+                seal = Some(head.seq);
+            } else if head.op.is_some() {
+                draft.keep_line(head.seq, bytes);
+                visit(
+                    Place {
+                        seq: head.seq,
+                        segment: number,
+                        offset: offset as u32,
+                        len: bytes.len() as u32,
+                    },
+                    head,
+                );
+            }
+        }
+        let ends_cleanly = seal.is_none()
+            && end > 0
+            && !header.is_some_and(Header::is_rewritten)
+            && tail::is_harmless(&bytes[end..], end, self.taken.next(), durable);
+        if !is_sound || (seal.is_none() && !ends_cleanly) {
+            self.note_flaw(number);
+        }
+        if !is_sound || seal.is_none() {
+            self.replacements.push(draft);
+            self.unsealed = Some(seal.unwrap_or_else(|| self.make_up_a_record()));
+        }
+        Ok(ends_cleanly)
+    }
+
+    /// The intact records that belong in this segment, in order. A write that went to the wrong
+    /// place can leave others.
+    fn own_lines<'b>(&self, number: u32, bytes: &'b [u8]) -> Result<Vec<Line<'b>>> {
+        let (path, mut lines) = (self.segments.path.join(name_of(number)), Vec::new());
+        for (offset, bytes) in record::intact_lines(bytes) {
+            lines.push(Line { head: segment::parse(bytes, &path, offset as u32)?, offset, bytes });
+        }
+        let is_header = |head: &Head| head.segment.is_some_and(|header| header.number == number);
+        let is_seal = |head: &Head| head.next == Some(number + 1);
+        let seq_of = |kind: &dyn Fn(&Head) -> bool| {
+            lines.iter().find(|line| kind(&line.head)).map(|line| line.head.seq)
+        };
+        let own = seq_of(&is_header).unwrap_or_default().max(self.taken.next())
+            ..=seq_of(&is_seal).unwrap_or(Seq(u64::MAX));
+        lines.retain(|Line { head, .. }| {
+            own.contains(&head.seq) && (head.op.is_some() || is_header(head) || is_seal(head))
+        });
+        lines.sort_by_key(|line| line.head.seq);
+        lines.dedup_by_key(|line| line.head.seq);
+        Ok(lines)
+    }
+
+    /// Starts a segment, from the number and `prev` of its header if that is intact, and ties it to
+    /// the one before. Of the two, one that is not being replaced has its way.
+    fn begin(
+        &mut self,
+        number: u32,
+        generation: u32,
+        room: u32,
+        header: Option<(Seq, ChainHash)>,
+    ) -> Draft {
+        let (wanted, offered) = (header.map(|(_, prev)| prev), self.link);
+        let prev = match (self.unsealed.take(), self.replacements.last_mut()) {
+            (Some(seq), Some(before)) => {
+                let hash = wanted.unwrap_or_default();
+                before.seal(Bookmark { place: Place { seq, ..Place::default() }, hash });
+                hash
+            }
+            _ => offered.unwrap_or_default(),
+        };
+        let seq = header.map_or_else(|| self.make_up_a_record(), |(seq, _)| seq);
+        Draft::new(
+            Header { format: FORMAT, journal: self.journal, generation, number, bytes: room },
+            seq,
+            prev,
+        )
+    }
+
+    /// Goes on to an intact record. Returns whether it is chained to the one before.
+    fn step(&mut self, head: &Head) -> bool {
+        let is_chained = self.link == Some(head.prev);
+        // A header or a seal says nothing about any operation.
+        let lost_nothing = self.link.is_none() && head.seq == self.taken.next();
+        if !is_chained && !lost_nothing {
+            self.gaps.push((self.last_intact, head.seq));
+        }
+        (self.taken, self.last_intact, self.link) = (head.seq, head.seq, Some(head.link()));
+        is_chained
+    }
+
+    fn make_up_a_record(&mut self) -> Seq {
+        (self.taken, self.link) = (self.taken.next(), None);
+        self.taken
+    }
+
+    fn note_flaw(&mut self, number: u32) {
+        if self.flawed.last() != Some(&number) {
+            self.flawed.push(number);
+        }
+    }
+
+    fn finish(mut self, last: u32, ends_cleanly: bool, durable: Seq, room: u32) -> Survey {
+        // No number is used twice, or the mark would vouch for a record that it never saw.
+        self.taken = self.taken.max(durable);
+        let successor = self.begin(last + 1, 1, room, None);
+        let indexed = self.indexed.map(|seen| seen.place.seq.0).unwrap_or_default();
+        let gaps = self.gaps.iter().map(|&(Seq(after), Seq(before))| {
+            // If no number is missing, then a record is not the one that was written.
+            Gap { after, before, blind: before > indexed + 1 || before == after + 1 }
+        });
+        let at_the_end = Gap { after: self.last_intact.0, before: self.taken.0, blind: true };
+        let gaps = gaps.chain((!ends_cleanly || self.indexed.is_none()).then_some(at_the_end));
+        Survey {
+            gaps: gaps.collect(),
+            flawed: self.flawed,
+            replacements: self.replacements,
+            successor: (successor, self.taken),
+        }
+    }
+}
+
+/// Whether a file holds nothing but a header, which no record after `last` can have come before.
+fn is_header_alone(bytes: &[u8], last: Seq) -> bool {
+    let Some((0, line)) = record::intact_lines(bytes).next() else { return false };
+    serde_json::from_slice(line).is_ok_and(|head: Head| head.seq <= last.next().next())
+        && bytes[line.len()..].iter().all(|&byte| byte == 0)
+}

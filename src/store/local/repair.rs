@@ -1,0 +1,226 @@
+//! Makes a damaged journal usable again, without reading a loss as "it did not happen".
+//!
+//! The order is what makes it safe under a crash. The damaged files are copied aside. A new last
+//! segment, which appears whole or not at all, records the gaps and restates each operation that
+//! they could have changed. Only then are the index and the damaged segments, which are the
+//! evidence of those gaps, replaced.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use uuid::Uuid;
+
+use super::home::Home;
+use super::index::{Index, Row};
+use super::locks::{Locks, Role};
+use super::log::{Bookmark, Reader, Segments, Survey, identify};
+use super::recent::Recent;
+use super::{LocalStore, Mode, Settings, blobs};
+use crate::disk::{Access, Disk};
+use crate::error::{Error, ErrorKind, Result, unless_damaged};
+use crate::operation::triage::{self, Losses, LostChange, Survivor};
+use crate::operation::{Entry, Event, Gap, GrantEvent, OperationId, State};
+use crate::store::{Detail, Store as _};
+
+/// What a repair did.
+#[derive(Clone, Debug, Default, Serialize)]
+pub(crate) struct Findings {
+    pub(crate) was_damaged: bool,
+    pub(crate) gaps: Vec<Gap>,
+    pub(crate) unknown: Vec<String>,
+    pub(crate) done: Vec<String>,
+    pub(crate) revoked_grants: Vec<String>,
+    pub(crate) kept: Vec<PathBuf>,
+}
+
+pub(crate) fn repair(
+    disk: &dyn Disk,
+    path: &Path,
+    settings: &Settings,
+    accept_loss: bool,
+    now: Timestamp,
+) -> Result<Findings> {
+    let open = || LocalStore::open(disk, path, &Settings { mode: Mode::Existing, ..*settings });
+    // What a crash alone leaves, in the log or in the index, is no damage, and opening deals with it.
+    unless_damaged(open())?;
+    let home = Home::open(disk, path, &Settings { mode: Mode::Repair, ..*settings })?;
+    let locks = Arc::new(Locks::open(&home, Access::ReadWrite)?);
+    let Some(alone) = locks.try_become(Role::Writer)? else {
+        let message = "the journal cannot be repaired while a program has it open for writing";
+        return Err(Error::new(
+            ErrorKind::Busy,
+            message,
+            "stop the programs that use it, and try again",
+        ));
+    };
+    let findings = Wreck::examine(&home, settings)?.mend(accept_loss, now)?;
+    drop(alone);
+    // Proves that it opens, and moves the mark past the restatements.
+    open()?.load(&OperationId::of_repairs(), Detail::State)?;
+    Ok(findings)
+}
+
+struct Wreck<'a> {
+    home: &'a Home,
+    segments: Arc<Segments>,
+    /// Whether the log has the record that the index goes up to.
+    index_fits: bool,
+    survey: Survey,
+    /// Where the intact entries lie.
+    intact: Recent,
+    /// The changes that the index lists, and the log no longer has.
+    listed: HashMap<OperationId, Vec<LostChange>>,
+}
+
+impl<'a> Wreck<'a> {
+    fn examine(home: &'a Home, settings: &Settings) -> Result<Self> {
+        let segments = Arc::new(home.segments(Access::ReadWrite)?);
+        let journal = identify(&segments, home.mark(Uuid::nil(), Access::Read)?.owner())?;
+        let journal = journal.unwrap_or_else(Uuid::now_v7);
+        let (index, checkpoint) = Index::open(&*home.dir, journal).ok().flatten().unzip();
+        let indexed = checkpoint.map_or_else(Bookmark::default, |checkpoint| checkpoint.last);
+
+        let (mut intact, durable) = (Recent::default(), home.mark(journal, Access::Read)?.seq());
+        let visit = |place, head| intact.add_head(place, head);
+        let mut survey = Survey::of(
+            &segments,
+            journal,
+            (durable, indexed),
+            settings.sizes.first_segment,
+            visit,
+        )?;
+
+        let mut listed = HashMap::new();
+        let note_losses = |row: Row| {
+            let lost = lost_changes(&row, &intact);
+            listed.extend((!lost.is_empty()).then_some((row.id, lost)));
+        };
+        if index.is_none_or(|index| index.visit_rows(indexed.place.seq, note_losses).is_err()) {
+            survey.gaps.iter_mut().for_each(|gap| gap.blind = true);
+        }
+        let index_fits = unless_damaged(Reader::after(segments.clone(), indexed))?.is_some();
+        let mut wreck = Self { home, segments, index_fits, survey, intact, listed };
+        // A repair that was cut short has already answered for its gaps.
+        for (_, entry) in wreck.survivors(&OperationId::of_repairs())? {
+            if let [Event::Repaired { gaps, .. }] = &entry.events[..] {
+                wreck.survey.gaps.retain(|gap| !gaps.iter().any(|known| known.contains(gap)));
+            }
+        }
+        Ok(wreck)
+    }
+
+    fn mend(self, accept_loss: bool, now: Timestamp) -> Result<Findings> {
+        let mut findings = Findings { gaps: self.survey.gaps.clone(), ..Findings::default() };
+        let mut entries = Vec::new();
+        for id in self.intact.places.keys().chain(self.listed.keys()).collect::<BTreeSet<_>>() {
+            entries.extend(self.restate(id, now, &mut findings)?);
+        }
+        findings.was_damaged = !(self.index_fits
+            && entries.is_empty()
+            && findings.gaps.is_empty()
+            && self.survey.flawed.is_empty());
+        if !findings.was_damaged {
+            return Ok(findings);
+        }
+        if !accept_loss && let Some(gap) = findings.gaps.iter().find(|gap| gap.blind) {
+            return Err(not_accepted(gap, findings.unknown.len()));
+        }
+        let kept = self.survey.set_aside(&self.segments)?;
+        findings.kept = kept.iter().map(|name| self.segments.path().join(name)).collect();
+        let repaired = vec![Event::Repaired { gaps: findings.gaps.clone(), kept }];
+        entries.push(Entry::plain(OperationId::of_repairs(), now, Some(State::Done), repaired));
+
+        let (mut successor, mut seq) = self.survey.successor;
+        for entry in &entries {
+            seq = seq.next();
+            successor.add(seq, entry);
+        }
+        self.segments.install(&successor)?;
+        self.home.remove_index()?;
+        for replacement in &self.survey.replacements {
+            self.segments.install(replacement)?;
+        }
+        Ok(findings)
+    }
+
+    /// The entry that puts right what is on record under `id`, if anything needs to be.
+    fn restate(
+        &self,
+        id: &OperationId,
+        now: Timestamp,
+        findings: &mut Findings,
+    ) -> Result<Option<Entry>> {
+        let survivors = self.survivors(id)?;
+        let losses = Losses {
+            gaps: &self.survey.gaps,
+            listed: self.listed.get(id).map_or(&[], Vec::as_slice),
+        };
+        if id.is_internal() {
+            let grants = triage::doubtful_grants(&survivors, losses);
+            findings.revoked_grants.extend_from_slice(&grants);
+            let events: Vec<_> = grants
+                .into_iter()
+                .map(|grant| Event::Grant(GrantEvent::Revoked { grant }))
+                .collect();
+            return Ok((!events.is_empty())
+                .then(|| Entry::plain(id.clone(), now, Some(State::Authorized), events)));
+        }
+        match triage::untouched(&survivors, losses) {
+            Some(standing) if !standing.is_open() || self.has_its_blobs(&survivors)? => {
+                return Ok(None);
+            }
+            Some(_) | None => {}
+        }
+        let salvage = triage::salvage(&survivors, losses);
+        let (state, ids) = match salvage.done {
+            true => (State::Done, &mut findings.done),
+            false => (State::Unknown, &mut findings.unknown),
+        };
+        ids.push(id.as_str().to_owned());
+        let entry = Entry::plain(id.clone(), now, Some(state), vec![Event::Salvaged(salvage)]);
+        Ok(Some(Entry { open: state == State::Unknown, ..entry }))
+    }
+
+    fn survivors(&self, id: &OperationId) -> Result<Vec<Survivor>> {
+        let places = self.intact.places.get(id).cloned().unwrap_or_default();
+        let records =
+            places.read(&self.segments)?.map_err(|place| self.segments.unreadable(place))?;
+        Ok(records.into_iter().map(|(place, entry)| (place.seq.0, entry)).collect())
+    }
+
+    fn has_its_blobs(&self, survivors: &[Survivor]) -> Result<bool> {
+        let events = survivors.iter().flat_map(|(_, entry)| &entry.events);
+        let mut blobs = events.filter_map(Event::needed_blob);
+        blobs.try_fold(true, |so_far, blob| {
+            Ok(so_far && blobs::read_if_intact(self.home, blob)?.is_some())
+        })
+    }
+}
+
+fn lost_changes(row: &Row, intact: &Recent) -> Vec<LostChange> {
+    let intact = intact.places.get(&row.id).map_or(&[][..], |places| &places.changes);
+    let states_before =
+        [None].into_iter().chain(row.changes.iter().map(|change| Some(change.state)));
+    let changes = row.changes.iter().zip(states_before);
+    changes
+        .filter(|(change, _)| {
+            intact.binary_search_by_key(&change.place.seq, |other| other.place.seq).is_err()
+        })
+        .map(|(change, from)| LostChange { seq: change.place.seq.0, from, to: change.state })
+        .collect()
+}
+
+fn not_accepted(gap: &Gap, unknown: usize) -> Error {
+    Error::new(
+        ErrorKind::LossNotAccepted,
+        format!(
+            "the log has lost what lay {gap}, and nothing says which operations that was about. Any \
+             that had no other record would be forgotten, and run again if it were repeated; \
+             {unknown} more would become unknown. Nothing was changed"
+        ),
+        "if there is a copy of the damaged file, put it back; otherwise run `journal repair --accept-loss`",
+    )
+}
