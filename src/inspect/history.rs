@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::diagnosis::Diagnosis;
 use super::masking::shown;
 use super::timeline::timeline;
-use super::{Inspector, PathCheck, Summary, TimelineEvent};
+use super::{Inspector, PathCheck, Summary, TimelineEvent, is_obsolete};
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::Question;
 use crate::operation::{Entry, Event, Intent, OperationId, Payload, State, replay};
@@ -65,6 +65,16 @@ impl Inspector {
         }
     }
 
+    /// A prune may have taken a blob since `entries` were read.
+    pub(super) fn unless_pruned<T: Default>(
+        &self,
+        entries: &[Entry],
+        read: Result<T>,
+    ) -> Result<T> {
+        let is_pruned = || entries.first().is_some_and(|first| is_obsolete(&*self.store, first));
+        read.or_else(|error| if is_pruned() { Ok(T::default()) } else { Err(error) })
+    }
+
     /// All but the check of its files.
     pub(super) fn history_of(
         &self,
@@ -84,7 +94,7 @@ impl Inspector {
         let question = awaiting.and_then(|it| Question::on_record(&*self.store, id, &it).ok());
         let (intent, result) = latest(entries);
         let mut read = |payload: Option<&Payload>| {
-            let value = shown(&*self.store, payload?);
+            let value = self.unless_pruned(entries, shown(&*self.store, payload?));
             value.map_err(|error| _ = damage.get_or_insert(error)).ok()
         };
         History {

@@ -78,7 +78,7 @@ impl Needle {
                 }
             }
             Value::Object(fields) => fields.iter().any(|(name, item)| match item {
-                Value::String(text) if is_encoded(name) => self.is_in_hash(text),
+                Value::String(_) if is_encoded(name) => false,
                 _ if name == "blake3" => item.as_str().is_some_and(|hash| self.is_in_hash(hash)),
                 _ => self.is_in_text(name) || self.is_in_value(item),
             }),

@@ -89,3 +89,24 @@ impl Visit for Report {
 
     fn record_debug(&mut self, _: &Field, _: &dyn Debug) {}
 }
+
+#[cfg(test)]
+mod tests {
+    use tracing_subscriber::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn bar_follows_the_reports_once_work_has_been_quiet_and_goes_when_it_ends() {
+        let _guard = tracing::subscriber::set_default(tracing_subscriber::registry().with(Bars));
+        let report = |done: u64| {
+            tracing::trace!(target: TARGET, what = "reading the log", done, total = 8_u64);
+            let bar = WORK.lock().unwrap().as_ref().and_then(|work| work.bar.clone());
+            bar.map(|bar| (bar.message(), bar.position(), bar.length()))
+        };
+        assert_eq!(report(1), None);
+        WORK.lock().unwrap().as_mut().unwrap().quiet_since -= QUIET_TIME;
+        assert_eq!(report(3), Some(("reading the log".to_owned(), 3, Some(8))));
+        assert_eq!(report(8), None);
+    }
+}

@@ -48,7 +48,14 @@ pub(crate) fn print_line(line: impl Display) -> Result<()> {
 }
 
 pub(crate) fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    print_line(serde_json::to_string(value)?)
+    print_line(to_json(value)?)
+}
+
+/// JSON leaves some of what a terminal acts on as it is. Escaped, it reads back the same.
+pub(crate) fn to_json(value: &impl serde::Serialize) -> Result<String> {
+    let json = serde_json::to_string(value)?;
+    let escaped = |c| if acts(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    Ok(if json.contains(acts) { json.chars().map(escaped).collect() } else { json })
 }
 
 /// If standard error fails, there is nowhere left to say so.
@@ -71,9 +78,11 @@ pub(crate) fn plain_lines(text: &str) -> String {
     escaping(text, |c| !matches!(c, '\n' | '\t'))
 }
 
+fn acts(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 fn escaping(text: &str, applies: impl Fn(char) -> bool) -> String {
-    let acts =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().fold(String::new(), |mut shown, c| {
         if acts(c) && applies(c) {
             shown.extend(c.escape_default())

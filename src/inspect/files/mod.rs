@@ -44,14 +44,16 @@ impl Inspector {
     }
 
     pub(super) fn diff_of(&self, entries: &[Entry]) -> Result<String> {
-        let Some(step) = Steps::last(&*self.store, entries)? else { return Ok(String::new()) };
+        let Some(step) = self.unless_pruned(entries, Steps::last(&*self.store, entries))? else {
+            return Ok(String::new());
+        };
         let Some(witness) = &step.witness else { return Ok(String::new()) };
         let contents = Contents::new(self, &step.intent, witness);
         Ok(witness.changes().changes().iter().map(|change| contents.diff(change)).collect())
     }
 
     pub(super) fn check_files(&self, entries: &[Entry]) -> Result<Vec<PathCheck>> {
-        let step = Steps::last(&*self.store, entries)?;
+        let step = self.unless_pruned(entries, Steps::last(&*self.store, entries))?;
         let Some(witness) = step.filter(|it| it.reach == Reach::Applied).and_then(|it| it.witness)
         else {
             return Ok(Vec::new());

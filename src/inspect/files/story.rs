@@ -15,6 +15,7 @@ use crate::operation::{OperationId, State};
 #[derive(Clone, Debug)]
 pub struct FileHistory {
     pub(super) events: Vec<FileEvent>,
+    pub(super) pruned_until: Option<Timestamp>,
     pub(super) damage: Option<Error>,
 }
 
@@ -62,6 +63,11 @@ impl FileHistory {
     /// The events, oldest first.
     pub fn events(&self) -> &[FileEvent] {
         &self.events
+    }
+
+    /// If operations were pruned, the time of the latest. What they did to files is not known.
+    pub fn pruned_until(&self) -> Option<SystemTime> {
+        self.pruned_until.map(system_time)
     }
 
     /// Set if the journal is damaged, in which case events may be missing.

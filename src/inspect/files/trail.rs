@@ -16,7 +16,7 @@ use super::{FileEvent, FileHistory, OutsideChange};
 use crate::effects::files::{ChangeKind, FileChange, FileWitness, diff};
 use crate::error::{IoContext as _, Result};
 use crate::inspect::{Inspector, MismatchKind, Query, is_obsolete};
-use crate::operation::{State, mask_text};
+use crate::operation::{Event, State, mask_text};
 
 impl Inspector {
     /// What file effects did to `path`, or to anything below it, and what they were kept from
@@ -77,11 +77,15 @@ impl Inspector {
             }
         });
         (steps, lineage) = Default::default();
+        let mut pruned_until = None;
         for entry in self.entries() {
             let step = entry.and_then(|entry| {
                 trail.commands.add(&entry);
                 if entry.is_restatement() {
                     trail.known.clear(); // What is gone may have changed any file.
+                }
+                if let [Event::Pruned(_)] = entry.events[..] {
+                    pruned_until = pruned_until.max(Some(entry.at));
                 }
                 steps.add(store, &entry).or_else(|error| match is_obsolete(store, &entry) {
                     true => Ok(None),
@@ -105,7 +109,7 @@ impl Inspector {
             period.overlaps(event.at, end) && survey.entries(survey.key(&event.id)).is_some()
         });
         events.sort_by_key(|event| event.at);
-        Ok(FileHistory { events, damage: survey.errors.into_iter().next() })
+        Ok(FileHistory { events, pruned_until, damage: survey.errors.into_iter().next() })
     }
 
     /// The journal records paths without links, but it may be a copy from a machine with other

@@ -32,7 +32,8 @@ class Chart {
     };
     canvas.onpointercancel = () => ((this.drag = null), this.draw());
     canvas.onpointerleave = () => (tip.hidden = true);
-    addEventListener("resize", () => this.draw());
+    // A scroll bar that comes or goes changes the width too.
+    new ResizeObserver(() => this.width !== canvas.clientWidth && requestAnimationFrame(() => this.draw())).observe(canvas);
     matchMedia("(prefers-color-scheme: dark)").onchange = () => this.draw();
   }
 
@@ -92,6 +93,8 @@ class Chart {
   }
 
   drawLanes(pen, use) {
+    use("faint");
+    pen.fillText("all starts", 6, Chart.BARS_HEIGHT - 8);
     this.labels.forEach((label, lane) => {
       use("inset");
       if (lane % 2 === 0) pen.fillRect(0, this.yOf(lane) - Chart.LANE_HEIGHT / 2, this.width, Chart.LANE_HEIGHT);

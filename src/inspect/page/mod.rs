@@ -7,11 +7,12 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{History, Inspector, Query, Summary};
+use super::{History, Inspector, Query, Summary, TimelineEvent};
 use crate::error::{Error, Result};
 use crate::operation::{Entry, shortened};
 
 const MAX_OPERATIONS: usize = 50_000;
+const MAX_CALL_CHARS: usize = 100;
 const MAX_JSON_CHARS: usize = 2_000;
 const MAX_DIFF_CHARS: usize = 20_000;
 
@@ -100,10 +101,14 @@ fn operation(history: &History, diff: &str) -> Value {
     let events = events.map(|event| {
         json!([event.at.as_millisecond(), event.name(), event.description(), event.context])
     });
+    let is_note = |event: &&TimelineEvent| ["replayed", "conflict", "late"].contains(&event.name());
+    let end =
+        all.iter().rfind(|event| !is_note(event)).map_or(summary.updated_at, |event| event.at);
     let question = history.question().map(|question| question.preview()).unwrap_or_default();
     json!({
         "id": summary.id(),
         "tool": summary.tool(),
+        "call": shortened(&call(history), MAX_CALL_CHARS),
         "state": summary.state(),
         "status": summary.status(),
         "attempts": summary.attempts(),
@@ -112,7 +117,7 @@ fn operation(history: &History, diff: &str) -> Value {
         "session": summary.session(),
         "agent": summary.agent(),
         "start": summary.created_at.as_millisecond(),
-        "end": summary.updated_at.as_millisecond(),
+        "end": end.as_millisecond(),
         "fingerprint": summary.fingerprint(),
         "key": history.idempotency_key(),
         "diagnosis": history.diagnosis(),
@@ -123,6 +128,17 @@ fn operation(history: &History, diff: &str) -> Value {
         "events": events.collect::<Value>(),
         "omitted": omitted,
     })
+}
+
+/// What tells one row from the next, at a glance.
+fn call(history: &History) -> String {
+    let (tool, args) = (history.summary().tool(), history.args());
+    match (args["argv"].as_array().filter(|_| tool == "command"), args["path"].as_str()) {
+        (Some(argv), _) => argv.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" "),
+        (None, Some(path)) => format!("{tool} {path}"),
+        (None, None) if args.is_null() => tool.to_owned(),
+        (None, None) => format!("{tool} {args}"),
+    }
 }
 
 impl Page {

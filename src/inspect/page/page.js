@@ -58,9 +58,9 @@ let filter = noFilter();
 let matching = [];
 
 function searchedText(operation) {
-  const { id, tool, key, diagnosis, args, result, diff, events } = operation;
+  const { id, tool, call, key, diagnosis, args, result, diff, events } = operation;
   const told = events.flatMap(([, , description, caller]) => [description, ...Object.values(caller)]);
-  return (operation.text ??= [id, tool, key, diagnosis, args, result, diff, ...told].join("\n").toLowerCase());
+  return (operation.text ??= [id, tool, call, key, diagnosis, args, result, diff, ...told].join("\n").toLowerCase());
 }
 
 function matcher() {
@@ -102,7 +102,7 @@ function showMore() {
 }
 
 function row(operation) {
-  const { id, tool, session, label, start, end, status, attempts, replays, conflicts } = operation;
+  const { id, call, session, label, start, end, status, attempts, replays, conflicts } = operation;
   const name = element("span", "", element("span", "id", id),
     isDuplicate(operation) && element("span", "tag doubt", "duplicate"),
     conflicts && element("span", "tag doubt", counted(conflicts, "conflict")),
@@ -111,7 +111,7 @@ function row(operation) {
   const took = status === "settled" && lengthOf(end - start);
   const details = element("details", operation.tone, element("summary", "row",
     element("time", "", stamp(start).slice(0, 19)), element("span", "state", label), name,
-    element("span", "", tool), element("span", "faint", session), element("span", "faint", took)));
+    element("span", "call faint", call), element("span", "faint", session), element("span", "faint", took)));
   details.addEventListener("toggle", () => details.append(story(operation)), { once: true });
   return (operation.row = details);
 }
@@ -127,8 +127,8 @@ function story(operation) {
     element("p", "diagnosis", diagnosis),
     fact("The same call also ran as", others?.join(", ")),
     part("Events", eventTable(operation)),
-    element("div", "pair", part("Arguments", block(args)), part("Result", block(result))),
     part("Diff", diff && element("pre", "diff", ...diff.trimEnd().split("\n").map(diffLine))),
+    element("div", "pair", part("Arguments", block(args)), part("Result", block(result))),
     part("More", element("div", "", fact("Folder", folder), fact("Idempotency key", key), fact("In full", `journal inspect ${word}`))));
 }
 
@@ -191,9 +191,9 @@ $("reset").onclick = () => {
   update();
 };
 
-const [first, last] = wholeTime.map((time) => stamp(time).slice(0, 16));
+const [first, last] = wholeTime.map((time) => stamp(time).slice(0, 19));
 const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
-$("about").textContent = `${first} to ${last}, ${zone} time. As of ${stamp(about.at).slice(0, 16)}, with secrets masked.`;
+$("about").textContent = `${first} to ${last.replace(first.slice(0, 11), "")}, ${zone} time. As of ${stamp(about.at).slice(0, 16)}, with secrets masked.`;
 $("damage").textContent = visible(`Only what could still be read is shown, because ${about.damage}.`);
 $("damage").hidden = !about.damage;
 update();

@@ -27,6 +27,11 @@ pub(super) fn show(
         true => inspector.file_history_with_diffs(&path, query)?,
         false => inspector.file_history(&path, query)?,
     };
+    if let Some(until) = history.pruned_until().map(to_the_second) {
+        eprint_line(format_args!(
+            "journal: operations up to {until} were pruned, and are not shown"
+        ));
+    }
     if globals.json {
         history.events().iter().try_for_each(print_json)?;
     } else if history.events().is_empty() {

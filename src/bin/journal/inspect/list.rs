@@ -11,7 +11,7 @@ use super::words::{call, diff_lines, standing, style_of, to_the_second};
 use crate::globals::Globals;
 use crate::paint::{FAINT, PLAIN, STRONG, paint};
 use crate::table::{Cell, Table, cell};
-use crate::text::{eprint_line, print_bytes, reader_is_gone};
+use crate::text::{eprint_line, print_bytes, reader_is_gone, to_json};
 
 /// How many rows are aligned, or sorted into groups, at a time.
 const BATCH: usize = 10_000;
@@ -40,6 +40,7 @@ pub(super) fn show(
     form: Form,
 ) -> Result<Damage> {
     let (mut damage, mut table, mut is_first) = (None, Table::new(), true);
+    let mut list = List { inspector, form, damage: None };
     let found = inspector.operations(query);
     let mut found = found.filter_map(|item| item.map_err(|it| _ = damage.get_or_insert(it)).ok());
     while !reader_is_gone() {
@@ -50,7 +51,6 @@ pub(super) fn show(
         if form.grouped {
             group(&mut batch);
         }
-        let list = List { inspector, form };
         match globals.json {
             true => list.print_json(&batch)?,
             false => list.print_rows(&batch, &mut table, is_first)?,
@@ -61,7 +61,7 @@ pub(super) fn show(
     if is_first && !globals.json {
         eprint_line("journal: no operation matches");
     }
-    Ok(damage)
+    Ok(damage.or(list.damage))
 }
 
 /// The groups keep the order of their first members.
@@ -76,13 +76,14 @@ fn group(batch: &mut [Summary]) {
 struct List<'a> {
     inspector: &'a Inspector,
     form: Form,
+    damage: Damage,
 }
 
 impl List<'_> {
-    fn print_json(&self, batch: &[Summary]) -> Result<()> {
+    fn print_json(&mut self, batch: &[Summary]) -> Result<()> {
         let mut out = Vec::new();
         for item in batch {
-            serde_json::to_writer(&mut out, &WithDiff { item, diff: self.diff(item)? })?;
+            out.extend(to_json(&WithDiff { item, diff: self.diff(item) })?.bytes());
             out.push(b'\n');
             spill(&mut out)?;
         }
@@ -90,7 +91,7 @@ impl List<'_> {
     }
 
     fn print_rows(
-        &self,
+        &mut self,
         batch: &[Summary],
         table: &mut Table<COLUMNS>,
         is_first: bool,
@@ -103,20 +104,27 @@ impl List<'_> {
             if self.form.grouped
                 && group.replace(summary.fingerprint()) != Some(summary.fingerprint())
             {
-                let call = self.inspector.history(summary.id()).map(|history| call(&history));
-                let call = call.unwrap_or_else(|_| summary.tool().to_owned());
+                let call = self.call(summary).unwrap_or_else(|| summary.tool().to_owned());
                 out.extend(format!("\n{}\n", paint(STRONG, &format!("# {call}"))).bytes());
             }
             out.extend(line.bytes());
-            out.extend(diff_lines(&self.diff(summary)?.unwrap_or_default()).bytes());
+            out.extend(diff_lines(&self.diff(summary).unwrap_or_default()).bytes());
             spill(&mut out)?;
         }
         print_bytes(&out)
     }
 
-    fn diff(&self, summary: &Summary) -> Result<Option<String>> {
+    /// In a damaged journal each look-up reads the whole log, so a heading does without.
+    fn call(&mut self, summary: &Summary) -> Option<String> {
+        let history = self.damage.is_none().then(|| self.inspector.history(summary.id()))?.ok()?;
+        self.damage = history.damage().cloned();
+        Some(call(&history))
+    }
+
+    fn diff(&mut self, summary: &Summary) -> Option<String> {
         let is_wanted = self.form.with_diffs && !reader_is_gone();
-        Ok(is_wanted.then(|| self.inspector.diff(summary.id())).transpose()?)
+        let diff = is_wanted.then(|| self.inspector.diff(summary.id()))?;
+        diff.map_err(|error| _ = self.damage.get_or_insert(error)).ok()
     }
 }
 

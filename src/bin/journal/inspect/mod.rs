@@ -73,6 +73,10 @@ impl Inspect {
             let message = "--html and --json are two forms of output".to_owned();
             return Err(Usage { message, hint: "give one of them" }.into());
         }
+        if self.id.is_some() && query.is_some() {
+            let message = "--session and --agent choose among operations, and an ID names one";
+            return Err(Usage { message: message.to_owned(), hint: "give one or the other" }.into());
+        }
         let inspector = globals.inspector()?;
         let is_bare = query.is_none() && !self.all && !self.diff && !globals.json;
         let query = query.unwrap_or_default();

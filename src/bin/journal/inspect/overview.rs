@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use action_journal::{ErrorKind, History, Inspector, Overview, Status, Summary};
+use action_journal::{History, Inspector, Overview, Status, Summary};
 use anyhow::Result;
 
 use super::words::{call, length_of, style_of, style_of_state};
@@ -19,7 +19,7 @@ pub(super) fn show(globals: &Globals, inspector: &Inspector) -> Result<Damage> {
     let overview = inspector.overview()?;
     print_line(counts(&overview))?;
     for group in overview.unsettled().chunk_by(|a, b| a.status() == b.status()) {
-        show_group(globals, inspector, group)?;
+        show_group(globals, inspector, group, overview.damage().is_some())?;
     }
     if overview.unsettled().is_empty() && overview.damage().is_none() {
         print_line("Nothing is in doubt, running or awaiting approval.")?;
@@ -50,7 +50,12 @@ fn counts(overview: &Overview) -> String {
     }
 }
 
-fn show_group(globals: &Globals, inspector: &Inspector, group: &[Summary]) -> Result<()> {
+fn show_group(
+    globals: &Globals,
+    inspector: &Inspector,
+    group: &[Summary],
+    is_damaged: bool,
+) -> Result<()> {
     let mut title = format!("{} ({})", group[0].status(), group.len());
     title[..1].make_ascii_uppercase();
     print_line(format_args!("\n{}", paint(style_of(&group[0]), &title)))?;
@@ -58,13 +63,19 @@ fn show_group(globals: &Globals, inspector: &Inspector, group: &[Summary]) -> Re
     let older = group.len().saturating_sub(SHOWN_OF_EACH);
     if older > 0 {
         let all = globals.suggest_bare(&format!("inspect --state {}", group[0].status().name()));
-        print_line(paint(FAINT, &format!("  {older} more are older. `{all}` lists them all.")))?;
+        print_line(paint(FAINT, &format!("  These are the latest. `{all}` lists them all.")))?;
     }
     for summary in &group[older..] {
-        let history = match inspector.history(summary.id()) {
-            Err(error) if error.kind() == ErrorKind::Damaged => continue, // It is told at the end.
-            other => other?,
-        };
+        // In a damaged journal each look-up reads the whole log, and nothing can be settled yet.
+        if is_damaged {
+            print_line(format_args!(
+                "  {}  {}",
+                paint(STRONG, summary.id()),
+                plain(summary.tool())
+            ))?;
+            continue;
+        }
+        let history = inspector.history(summary.id())?;
         let age = SystemTime::now().duration_since(summary.updated_at()).unwrap_or_default();
         let (id, age) = (paint(STRONG, summary.id()), format!("for {}", length_of(age)));
         print_line(format_args!("  {id}  {}  {}", plain(&call(&history)), paint(FAINT, &age)))?;

@@ -1,0 +1,17 @@
+//! Looking at a journal: every view, from the command line and from the library.
+
+#![cfg(feature = "cli")]
+
+mod crashes;
+mod export;
+mod files;
+mod follow;
+mod hardship;
+mod output;
+mod scene;
+mod search;
+mod secrets;
+#[allow(dead_code)]
+#[path = "../cli/support.rs"]
+mod support;
+mod transcripts;
