@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use super::choices::Choices;
 use super::log_bases::{self, Base, Files, Told, operation, options};
 use super::log_edits::{self, MARK};
-use crate::{Error, ErrorKind, Inspector, Outcome, Query, Result};
+use crate::{Error, ErrorKind, Inspector, Loss, Outcome, Query, Result};
 
 const MOST_EDITS: usize = 6;
 
@@ -14,13 +14,15 @@ static DIR: LazyLock<PathBuf> =
     LazyLock::new(|| std::env::temp_dir().join(format!("journal-fuzz-{}", std::process::id())));
 static BASES: LazyLock<Vec<Base>> = LazyLock::new(|| log_bases::all(&DIR));
 
-/// What can be asked of a damaged journal.
+/// What can be asked of a damaged journal. Each includes those above it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Duty {
     /// Records were forged with their hashes, so any answer will do, but no panic.
     Survive,
-    /// The log's end is gone together with all that vouched for it, as after a power cut.
+    /// The log's end is gone together with all that vouched for it, or a loss was accepted.
     InventNothing,
+    /// After a repair, an outcome may have become unknown.
+    RepeatNothing,
     ForgetNothing,
 }
 
@@ -43,11 +45,29 @@ pub fn log(input: &[u8]) {
 
     log_bases::restore(&DIR, &files);
     let inspected = if is_inspected { inspect(base, duty) } else { Ok(()) };
-    for refusal in [inspected, repeat_all(base, duty)].into_iter().filter_map(Result::err) {
+    let refusals: Vec<_> =
+        [inspected, repeat_all(base, duty)].into_iter().filter_map(Result::err).collect();
+    for refusal in &refusals {
         assert!(files != base.files, "a sound journal was refused: {refusal}");
-        assert!(duty == Duty::Survive || is_fit(&refusal, duty), "{refusal:?}");
+        assert!(duty == Duty::Survive || is_fit(refusal, duty), "{refusal:?}");
+    }
+    if refusals.iter().any(|refusal| refusal.kind() == ErrorKind::Damaged) {
+        log_bases::restore(&DIR, &files);
+        if let Err(error) = repair(base, duty) {
+            assert!(duty == Duty::Survive || error.kind() == ErrorKind::NewerFormat, "{error:?}");
+        }
     }
     log_bases::restore(&DIR, &Files::new());
+}
+
+fn repair(base: &Base, duty: Duty) -> Result<()> {
+    let most = match options().repair(&*DIR, Loss::Refuse) {
+        Err(error) if error.kind() == ErrorKind::LossNotAccepted => {
+            options().repair(&*DIR, Loss::Accept).map(|_| Duty::InventNothing)?
+        }
+        repaired => repaired.map(|_| Duty::RepeatNothing)?,
+    };
+    repeat_all(base, duty.min(most))
 }
 
 fn duty(sound: &Files, damaged: &Files) -> Duty {
@@ -90,16 +110,23 @@ fn repeat_all(base: &Base, duty: Duty) -> Result<()> {
             has_run = true;
             Ok("a second receipt".to_owned())
         });
-        assert!(!has_run || duty < Duty::ForgetNothing, "{id} ran again");
-        match outcome {
-            Err(error) => refusal = Err(error),
-            Ok(_) if has_run || duty == Duty::Survive => {}
-            Ok(Outcome::Done(done)) if *told == Told::Done(done.value().cloned()) => {}
-            // The log is as it was before pruning.
-            Ok(Outcome::Done(_)) if *told == Told::Done(None) => {}
-            Ok(Outcome::Unknown(_)) if *told == Told::NotDone || duty < Duty::ForgetNothing => {}
-            Ok(other) => panic!("{id} was {told:?}, and is now: {}", other.message()),
-        }
+        assert!(!has_run || duty < Duty::RepeatNothing, "{id} ran again");
+        let may_know_less = duty < Duty::ForgetNothing;
+        let is_true = match (outcome, told) {
+            (Err(error), _) => {
+                refusal = Err(error);
+                continue;
+            }
+            // A log from before the pruning still has the result.
+            (Ok(Outcome::Done(_)), Told::Done(None)) => true,
+            (Ok(Outcome::Done(done)), Told::Done(Some(result))) => {
+                done.value().map_or(may_know_less, |value| value == result)
+            }
+            (Ok(Outcome::Unknown(_)), Told::NotDone) => true,
+            (Ok(Outcome::Unknown(_)), Told::Done(_)) => may_know_less,
+            (Ok(_), _) => false,
+        };
+        assert!(is_true || has_run || duty == Duty::Survive, "{id} is no longer {told:?}");
     }
     refusal
 }
