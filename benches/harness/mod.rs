@@ -44,6 +44,7 @@ const MEASURES: &[(&str, Measure)] = &[
     ("history-open", growth::open),
     ("history-recovery", growth::recovery),
     ("history-throughput", growth::throughput),
+    ("history-prune", scans::pruning),
 ];
 
 /// Measures the journal, and prints a Markdown table.
