@@ -82,6 +82,30 @@ fn what_is_left_after_pruning() {
 }
 
 #[test]
+fn what_is_left_after_a_repair() {
+    let shell = Shell::after(
+        r#"journal call --id make create_file '{"path": "f", "content": "1"}'
+        journal call --id vanished write_file '{"path": "f", "content": "2"}'
+        journal call --id torn write_file '{"path": "f", "content": "3"}'
+        journal run --id after -- true"#,
+    );
+    let log = std::fs::read_to_string(shell.first_segment()).unwrap();
+    let [start, end] = ["vanished", "torn"].map(|id| log.find(&format!(r#""op":"{id}""#)).unwrap());
+    shell.zero(start, end - start + 1);
+    shell.journal("repair --accept-loss");
+    assert_transcript!(
+        shell,
+        &[
+            "inspect",
+            "inspect torn",
+            "inspect vanished",
+            "inspect --grep vanished",
+            "inspect --path f"
+        ]
+    );
+}
+
+#[test]
 fn long_lists_are_cut_and_say_where_the_rest_is() {
     let shell = Shell::after(
         "for n in $(seq 11); do journal run --id mail:$n -- false; done

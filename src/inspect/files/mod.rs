@@ -1,12 +1,14 @@
 //! What was done to files.
 
 mod contents;
+mod history;
 mod known;
 mod lineage;
 mod meanwhile;
 mod steps;
 mod story;
 mod trail;
+mod wording;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

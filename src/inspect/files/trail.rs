@@ -12,118 +12,15 @@ use super::known::{Known, Seen};
 use super::lineage::{Line, Lineage, departure};
 use super::meanwhile::Commands;
 use super::steps::{Reach, Step, Steps};
-use super::{FileEvent, FileHistory, OutsideChange};
+use super::wording::{event, event_of_change, paths_of};
+use super::{FileEvent, OutsideChange};
 use crate::effects::files::{ChangeKind, FileChange, FileWitness, diff};
-use crate::error::{IoContext as _, Result};
-use crate::inspect::{Inspector, MismatchKind, Query, is_obsolete};
-use crate::operation::{Event, State, mask_text};
+use crate::error::Error;
+use crate::inspect::{Inspector, MismatchKind, is_obsolete};
+use crate::operation::{Event, State};
+use crate::store::Cursor;
 
-impl Inspector {
-    /// What file effects did to `path`, or to anything below it, and what they were kept from
-    /// doing. It follows each file that was ever there through its moves, earlier and later, and
-    /// marks the changes that were made outside the journal. It reads the whole log.
-    ///
-    /// `query` chooses among the events by their operations. A [status](Query::status) stands for
-    /// the states that it occurs in.
-    ///
-    /// ```
-    /// use action_journal::{FileEffect, Inspector, Journal, Operation, Query};
-    /// # let (dir, root) = (tempfile::tempdir()?, tempfile::tempdir()?);
-    /// # let journal = Journal::open(dir.path())?;
-    /// for (id, effect) in [("a", FileEffect::create_file("draft", "hi\n")), ("b", FileEffect::move_file("draft", "final"))] {
-    ///     assert_eq!(journal.run_files(Operation::files(id, root.path(), effect)?)?.name(), "done");
-    /// }
-    /// std::fs::write(root.path().join("final"), "hello\n")?;
-    ///
-    /// let inspector = Inspector::open(journal.path())?;
-    /// let history = inspector.file_history_with_diffs(root.path().join("final"), &Query::new())?;
-    /// let [created, moved] = history.events() else { panic!() };
-    /// assert_eq!(created.diff(), Some(&*inspector.diff("a")?));
-    /// assert!(moved.outside_change().unwrap().diff().unwrap().ends_with("-hi\n+hello\n"));
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// If `path` is empty. Trouble with the journal is no error: see [`FileHistory::damage`].
-    pub fn file_history(&self, path: impl AsRef<Path>, query: &Query) -> Result<FileHistory> {
-        self.trace(path.as_ref(), query, false)
-    }
-
-    /// Like [`file_history`](Self::file_history), with a masked diff for each change.
-    ///
-    /// # Errors
-    ///
-    /// As for [`file_history`](Self::file_history).
-    pub fn file_history_with_diffs(
-        &self,
-        path: impl AsRef<Path>,
-        query: &Query,
-    ) -> Result<FileHistory> {
-        self.trace(path.as_ref(), query, true)
-    }
-
-    fn trace(&self, path: &Path, query: &Query, with_diffs: bool) -> Result<FileHistory> {
-        let mut trail = Trail::new(self, self.spellings(path)?, with_diffs);
-        // The period applies to events, and an outside change may fall within it when the
-        // operation before it does not.
-        let mut timeless = query.clone();
-        let period = std::mem::take(&mut timeless.period);
-
-        let (store, mut steps, mut lineage) = (&*self.store, Steps::default(), Lineage::default());
-        let mut survey = self.survey(&timeless, |entry| {
-            if let Ok(Some(step)) = steps.add(store, entry) {
-                trail.spot(&step, &mut lineage);
-            }
-        });
-        (steps, lineage) = Default::default();
-        let mut pruned_until = None;
-        for entry in self.entries() {
-            let step = entry.and_then(|entry| {
-                trail.commands.add(&entry);
-                if entry.is_restatement() {
-                    trail.known.clear(); // What is gone may have changed any file.
-                }
-                if let [Event::Pruned(_)] = entry.events[..] {
-                    pruned_until = pruned_until.max(Some(entry.at));
-                }
-                steps.add(store, &entry).or_else(|error| match is_obsolete(store, &entry) {
-                    true => Ok(None),
-                    false => Err(error),
-                })
-            });
-            match step {
-                Ok(step) => step.iter().for_each(|step| trail.add(step, &mut lineage)),
-                Err(error) => {
-                    trail.known.clear();
-                    survey.note_error(error);
-                }
-            }
-        }
-        steps.finish().iter().for_each(|step| trail.add(step, &mut lineage));
-
-        let mut events = trail.finish();
-        events.retain(|event| {
-            let outside = event.outside_change.as_ref();
-            let end = outside.map_or(event.at, |it| it.noticed_at.unwrap_or_else(Timestamp::now));
-            period.overlaps(event.at, end) && survey.entries(survey.key(&event.id)).is_some()
-        });
-        events.sort_by_key(|event| event.at);
-        Ok(FileHistory { events, pruned_until, damage: survey.errors.into_iter().next() })
-    }
-
-    /// The journal records paths without links, but it may be a copy from a machine with other
-    /// links, and a link can itself be moved or deleted.
-    fn spellings(&self, path: &Path) -> Result<Vec<PathBuf>> {
-        let typed = std::path::absolute(path).doing("find", path)?;
-        let real = |path| self.disk.real_path(path).ok();
-        let link = typed.parent().and_then(real).zip(typed.file_name());
-        let others = [real(&typed), link.map(|(folder, name)| folder.join(name))];
-        Ok(others.into_iter().flatten().chain([typed.clone()]).collect())
-    }
-}
-
-struct Trail<'a> {
+pub(super) struct Trail<'a> {
     inspector: &'a Inspector,
     spellings: Vec<PathBuf>,
     with_diffs: bool,
@@ -131,12 +28,22 @@ struct Trail<'a> {
     known: HashMap<PathBuf, Known>,
     commands: Commands,
     events: Vec<FileEvent>,
+    pub(super) pruned_until: Option<Timestamp>,
 }
 
 impl<'a> Trail<'a> {
-    fn new(inspector: &'a Inspector, spellings: Vec<PathBuf>, with_diffs: bool) -> Self {
+    pub(super) fn new(inspector: &'a Inspector, spellings: Vec<PathBuf>, with_diffs: bool) -> Self {
         let (wanted, known, commands, events) = Default::default();
-        Self { inspector, spellings, with_diffs, wanted, known, commands, events }
+        Self {
+            inspector,
+            spellings,
+            with_diffs,
+            wanted,
+            known,
+            commands,
+            events,
+            pruned_until: None,
+        }
     }
 
     fn is_asked_for(&self, path: &Path) -> bool {
@@ -144,7 +51,7 @@ impl<'a> Trail<'a> {
     }
 
     /// The first pass.
-    fn spot(&mut self, step: &Step, lineage: &mut Lineage) {
+    pub(super) fn spot(&mut self, step: &Step, lineage: &mut Lineage) {
         let Some(witness) = step.witness.as_ref().filter(|_| step.reach == Reach::Applied) else {
             return;
         };
@@ -157,7 +64,34 @@ impl<'a> Trail<'a> {
         }
     }
 
-    /// The second pass.
+    /// The second pass. Whatever is no longer on record may have changed any file.
+    pub(super) fn read(&mut self, mut note: impl FnMut(Error)) {
+        let (store, gaps) = (&*self.inspector.store, self.inspector.gaps().unwrap_or_default());
+        let (mut steps, mut lineage, mut last) = (Steps::default(), Lineage::default(), 0);
+        for item in store.scan(Cursor::default()) {
+            let step = item.and_then(|(cursor, entry)| {
+                let before = std::mem::replace(&mut last, cursor.position());
+                if entry.is_restatement() || gaps.iter().any(|gap| gap.lies_between(before, last)) {
+                    self.known.clear();
+                }
+                if let [Event::Pruned(_)] = entry.events[..] {
+                    self.pruned_until = self.pruned_until.max(Some(entry.at));
+                }
+                self.commands.add(&entry);
+                let step = steps.add(store, &entry);
+                step.or_else(|error| if is_obsolete(store, &entry) { Ok(None) } else { Err(error) })
+            });
+            match step {
+                Ok(step) => step.iter().for_each(|step| self.add(step, &mut lineage)),
+                Err(error) => {
+                    self.known.clear();
+                    note(error);
+                }
+            }
+        }
+        steps.finish().iter().for_each(|step| self.add(step, &mut lineage));
+    }
+
     fn add(&mut self, step: &Step, lineage: &mut Lineage) {
         match (&step.witness, step.reach) {
             (Some(witness), Reach::Applied) => self.add_applied(step, witness, lineage),
@@ -293,7 +227,7 @@ impl<'a> Trail<'a> {
     }
 
     /// Compares the last that is known with the disk.
-    fn finish(mut self) -> Vec<FileEvent> {
+    pub(super) fn finish(mut self) -> Vec<FileEvent> {
         let mut known: Vec<_> = std::mem::take(&mut self.known).into_iter().collect();
         known.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
         for (path, known) in known {
@@ -304,43 +238,5 @@ impl<'a> Trail<'a> {
             }
         }
         self.events
-    }
-}
-
-fn paths_of(step: &Step, change: &FileChange) -> impl Iterator<Item = PathBuf> {
-    change.moved_from().into_iter().chain([change.path()]).map(|it| Path::new(step.root()).join(it))
-}
-
-fn event_of_change(step: &Step, change: &FileChange) -> FileEvent {
-    FileEvent {
-        change: Some(change.kind()),
-        from: change.moved_from().map(|from| Path::new(step.root()).join(from)),
-        ..event(step, change.path(), &change.to_string())
-    }
-}
-
-fn event(step: &Step, path: &str, deed: &str) -> FileEvent {
-    let mood = match step.state {
-        State::Done => "",
-        State::Executing | State::Unknown => "may have ",
-        State::Intent | State::Authorized => "has not yet ",
-        State::Failed | State::Denied | State::Invalid | State::Cancelled => "would have ",
-    };
-    let reason = step.reason.as_deref().filter(|reason| !reason.is_empty());
-    let reason = reason.map(|reason| format!(": {}", mask_text(reason))).unwrap_or_default();
-    FileEvent {
-        id: step.id.clone(),
-        tool: step.intent.tool.clone(),
-        state: step.state,
-        attempts: step.attempts,
-        session: step.caller.session.clone(),
-        agent: step.caller.agent.clone(),
-        at: step.at,
-        path: Path::new(step.root()).join(path),
-        change: None,
-        from: None,
-        description: format!("{mood}{deed}{reason}"),
-        diff: None,
-        outside_change: None,
     }
 }

@@ -3,10 +3,10 @@
 use super::wrappers::has;
 use super::{Script, Word};
 
-/// The options that take a value: the global ones, and those of `run` and `inspect`.
+/// The options that take a value: the global ones, and those of the subcommands that a tool may run.
 const VALUED: &str = "--journal --root --policy --mode --session --agent --user \
                       --id --timeout --wait --failed-on --done-if --retry-if --settle \
-                      --state --tool --since --until --grep --path --html";
+                      --state --tool --since --until --grep --path --html --head";
 
 /// Which of the words of a `journal` command is its subcommand.
 pub(in crate::policy) fn journal_subcommand(words: &[Word]) -> Option<usize> {

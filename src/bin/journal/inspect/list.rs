@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Damage;
-use super::words::{call, diff_lines, standing, style_of, to_the_second};
+use super::words::{call, diff_lines, forgotten, standing, style_of, to_the_second};
 use crate::globals::Globals;
 use crate::paint::{FAINT, PLAIN, STRONG, paint};
 use crate::table::{Cell, Table, cell};
@@ -60,6 +60,7 @@ pub(super) fn show(
     drop(found);
     if is_first && !globals.json {
         eprint_line("journal: no operation matches");
+        forgotten(inspector).for_each(|line| eprint_line(format_args!("  {line}")));
     }
     Ok(damage.or(list.damage))
 }

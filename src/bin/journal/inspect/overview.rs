@@ -5,10 +5,10 @@ use std::time::SystemTime;
 use action_journal::{History, Inspector, Overview, Status, Summary};
 use anyhow::Result;
 
-use super::words::{call, length_of, style_of, style_of_state};
+use super::words::{call, forgotten, length_of, style_of, style_of_state};
 use super::{Damage, list};
 use crate::globals::Globals;
-use crate::paint::{FAINT, STRONG, paint};
+use crate::paint::{DOUBTFUL, FAINT, STRONG, paint};
 use crate::table::Table;
 use crate::text::{counted, plain, print_line};
 
@@ -18,6 +18,7 @@ const LATEST: usize = 10;
 pub(super) fn show(globals: &Globals, inspector: &Inspector) -> Result<Damage> {
     let overview = inspector.overview()?;
     print_line(counts(&overview))?;
+    forgotten(inspector).try_for_each(|line| print_line(paint(DOUBTFUL, &line)))?;
     for group in overview.unsettled().chunk_by(|a, b| a.status() == b.status()) {
         show_group(globals, inspector, group, overview.damage().is_some())?;
     }

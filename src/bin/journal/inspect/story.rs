@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::list::WithDiff;
 use super::words::{
-    arguments, cut, diff_lines, length_of, standing, style_of, style_of_event, to_the_millisecond,
-    told,
+    arguments, cut, diff_lines, forgotten, length_of, standing, style_of, style_of_event,
+    to_the_millisecond, told,
 };
 use super::{finish, follow};
 use crate::exit::Exit;
@@ -55,6 +55,7 @@ pub(super) fn show(
 /// The error comes first, since the search reads the whole log.
 fn suggest_others(globals: &Globals, inspector: &Inspector, id: &str, error: &Error) -> Exit {
     eprint_line(format_args!("error: {}", plain(&error.to_string())));
+    forgotten(inspector).for_each(|line| eprint_line(format_args!("  {line}")));
     let similar = inspector.similar_ids(id);
     if similar.is_empty() {
         let search = globals.suggest_bare(&format!("inspect --grep {}", quoted(id)));

@@ -2,12 +2,20 @@
 
 use std::time::{Duration, SystemTime};
 
-use action_journal::{History, State, Status, Summary, TimelineEvent};
+use action_journal::{Gap, History, Inspector, State, Status, Summary, TimelineEvent};
 use clap::builder::styling::Style;
 use serde_json::Value;
 
 use crate::paint::{BAD, DOUBTFUL, FAINT, GOOD, PLAIN, WAITING, styled};
+use crate::repair;
 use crate::text::{local_time, plain_lines, quoted};
+
+/// What a repair had to forget. Without it, "no such operation" would read as "it never ran".
+pub(super) fn forgotten(inspector: &Inspector) -> impl Iterator<Item = String> {
+    let gaps = inspector.gaps().unwrap_or_default().into_iter();
+    gaps.filter(Gap::is_blind)
+        .map(|gap| format!("The log was repaired. {}", repair::describe(&gap)))
+}
 
 pub(super) fn standing(summary: &Summary) -> String {
     match summary.status() {
