@@ -15,12 +15,15 @@ fn flipped_bit_anywhere_in_the_log_forgets_nothing() {
     let mut tally = Tally::default();
     let marked = Specimen::interrupted();
     assert_eq!(marked.names_in("log").len(), 2);
-    for specimen in [marked.with(MARK, None), marked] {
+    let pruned = Specimen::new(3, None).then_pruned().then_interrupted();
+    for specimen in [marked.with(MARK, None), marked, pruned] {
         for name in specimen.names_in("log") {
             let bytes = specimen.read(&name);
             let written = written_len(&bytes);
-            let places = (0..bytes.len()).flat_map(|offset| (0..8).map(move |bit| (offset, bit)));
-            let ends = (written - 3..written + 2).map(|offset| (offset, 0));
+            // Each bit of the records, and one in each byte of the zeros after them.
+            let bits = |offset| if offset < written { 0..8 } else { offset % 8..offset % 8 + 1 };
+            let places = (0..bytes.len()).flat_map(|at| bits(at).map(move |bit| (at, bit)));
+            let ends = (written - 3..bytes.len().min(written + 2)).map(|offset| (offset, 0));
             for (offset, bit) in share(places, 401).chain(ends) {
                 let damaged = specimen.with_bit_flipped(&name, offset, bit);
                 let response = damaged.response(format_args!("bit {bit} at {offset}"), &mut tally);

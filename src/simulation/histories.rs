@@ -55,6 +55,7 @@ enum Deed {
     /// Whatever is done by now is old enough for the next prune.
     Age,
     Prune,
+    BackUp,
     Recover,
     Close,
 }
@@ -102,7 +103,7 @@ fn deed() -> impl Strategy<Value = Deed> {
     let back = || prop_oneof![3 => 0..3_usize, 1 => 0..100_usize];
     let word = select(&[Word::Approve, Word::Approve, Word::Approve, Word::Deny, Word::Cancel]);
     prop_oneof![
-        5 => select(&[Deed::Recover, Deed::Recover, Deed::Close, Deed::Age, Deed::Prune]),
+        6 => select(&[Deed::Recover, Deed::Recover, Deed::BackUp, Deed::Close, Deed::Age, Deed::Prune]),
         10 => (select(Vec::from_iter(jobs)), prop::bool::weighted(0.2), luck())
             .prop_map(|(job, needs_approval, luck)| Deed::Begin { job, needs_approval, luck }),
         6 => (back(), luck()).prop_map(|(back, luck)| Deed::Repeat(back, luck)),
@@ -199,6 +200,13 @@ impl<'a> History<'a> {
                 let pruned = self.world.prune(caller);
                 self.tally.count("tombstones", pruned.unwrap_or_default() as usize);
                 pruned.is_some()
+            }
+            // On the side, so that the disk does not fill with copies.
+            Deed::BackUp => {
+                let mut side = self.world.copy();
+                let is_made = side.back_up();
+                side.check_backup(is_made);
+                true
             }
             Deed::Recover => self.world.recover(caller).is_some(),
             Deed::Close => false,

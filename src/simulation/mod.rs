@@ -28,6 +28,8 @@ mod outsider;
 
 mod ageing;
 
+mod backup;
+
 mod tally;
 
 mod trial;
@@ -38,13 +40,17 @@ mod race;
 
 mod specimen;
 
+mod wreck;
+
 // The tests.
+mod backups;
 mod crashes;
 mod damage;
 mod failures;
 mod histories;
 mod pruning;
 mod races;
+mod repairs;
 mod scenes;
 mod syncs;
 mod table;

@@ -1,47 +1,15 @@
 //! A prune that crashes, fails or races. No old ID runs again, and what is not old stays whole.
 
-use std::path::Path;
-
-use super::caller::{Answer, JOURNAL, Luck};
+use super::caller::{Answer, JOURNAL};
 use super::disk::{Fate, Fault};
 use super::effort::{seed, stride, tries};
 use super::race::{Errand, race_every_way};
 use super::random::Random;
 use super::tally::Tally;
-use super::task::Payment::Traceable;
 use super::task::{Job, Step, Task};
 use super::trial::{any_crash, any_cut};
-use super::workloads::{IN_A_BLOB, PAY, with_journal};
+use super::workloads::{PAY, aged, with_journal};
 use super::world::{World, settings};
-use crate::disk::Disk as _;
-
-/// A journal of several segments, with old operations in every state and some recent ones.
-fn aged(index_every: Option<u64>) -> World {
-    let mut world = with_journal(true, index_every);
-    let caller = world.open().unwrap();
-    let asks = |id| Task { needs_approval: true, ..Task::new(id, PAY) };
-    for (task, luck) in [
-        (Task::new("old", PAY), Luck::Good),
-        (Task::new("late", PAY), Luck::Declined),
-        (Task::new("old-long", Job::Pay(Traceable, IN_A_BLOB)), Luck::Good),
-        (Task::files("old-write", &[Step::Write("b")]), Luck::Good),
-        (Task::new("", Job::Undo("old-write".into())), Luck::Good),
-        (Task::files("old-edit", &[Step::Edit("dir/c")]), Luck::Good),
-        (Task::new("failed", PAY), Luck::Declined),
-        (Task::new("unknown", PAY), Luck::ReplyIsLost),
-        (asks("asked"), Luck::Good),
-        (Task::new("old", PAY), Luck::Good),
-        // Its records lie far apart.
-        (Task::new("late", PAY), Luck::Good),
-    ] {
-        world.call_with(&caller, &task, luck);
-    }
-    world.age();
-    world.call(&caller, &Task::new("new-long", Job::Pay(Traceable, IN_A_BLOB)));
-    // Its undo copy is the same blob as that of `old-write`.
-    world.call(&caller, &Task::files("new-delete", &[Step::Delete("b")]));
-    world
-}
 
 fn undo_of_the_recent() -> Task {
     Task::new("", Job::Undo("new-delete".into()))
@@ -75,7 +43,7 @@ fn prune_forgets_nothing_through_a_crash_at_any_io() {
     for (index_every, usual) in [(None, 1), (Some(25), 7)] {
         for killed in aged(index_every).kills_in((stride(usual), seed()), prune_beside_a_bystander)
         {
-            for _ in 0..tries(1, 40) {
+            for _ in 0..tries(1, 20) {
                 killed.after(any_crash(&mut random)).reckon(&everything(&killed), &mut tally);
             }
         }
@@ -149,8 +117,6 @@ pub(super) fn index_of_what_a_killed_prune_left_holds_after_a_power_cut() {
     let has_no_draft = |world: &World| log(world).keys().all(|name| name.ends_with(".log"));
     let killed = start.kills_in((1, seed()), prune).into_iter();
     for mut world in killed.filter(has_no_draft).filter(is_unsynced) {
-        // An index that got the inode number of the old segment would make the rename durable.
-        world.machine.start().open_dir(Path::new("/")).unwrap().create("other", 0o600).unwrap();
         world.settings = settings(Some(4));
         world.live(false, &[]);
         world.settings = start.settings;

@@ -1,6 +1,7 @@
 //! Runs two processes at once. One is paused at each of its system calls in turn while the other
 //! runs, and then they take turns at random.
 
+use super::backup::back_up;
 use super::caller::{Answer, Caller, Luck};
 use super::disk::Fault;
 use super::effort::{seed, stride, tries};
@@ -18,6 +19,7 @@ pub(super) enum Errand {
     Call(Task),
     Recover,
     Prune,
+    BackUp,
 }
 
 impl Errand {
@@ -29,12 +31,15 @@ impl Errand {
     /// `None` if the process was killed.
     fn run(&self, world: &World) -> Option<Result<Option<Answer>>> {
         let process = world.machine.start();
-        let caller = Caller::open(process.clone(), &world.bank, world.settings);
-        let result = caller.and_then(|caller| match self {
-            Self::Call(task) => caller.call(task, Luck::Good).result.map(Some),
-            Self::Recover => caller.journal.recover().map(|_| None),
-            Self::Prune => caller.journal.prune_before(world.past.cutoff).map(|_| None),
-        });
+        let open = || Caller::open(process.clone(), &world.bank, world.settings);
+        let result = match self {
+            Self::Call(task) => open().and_then(|it| it.call(task, Luck::Good).result.map(Some)),
+            Self::Recover => open().and_then(|it| it.journal.recover().map(|_| None)),
+            Self::Prune => {
+                open().and_then(|it| it.journal.prune_before(world.past.cutoff).map(|_| None))
+            }
+            Self::BackUp => back_up(&process, world.settings).map(|()| None),
+        };
         process.is_alive().then_some(result)
     }
 }
@@ -43,13 +48,19 @@ impl World {
     /// Returns `false` if the errands did not overlap.
     fn race(&mut self, errands: &[Errand; 2], slices: &[usize]) -> bool {
         self.tell(format_args!("{errands:?} take turns of {slices:?}"));
-        let pruners = errands.iter().filter(|errand| matches!(errand, Errand::Prune)).count();
-        if pruners > 0 {
+        let is_pruner = errands.each_ref().map(|errand| matches!(errand, Errand::Prune));
+        let keeps_pruners_out = |errand: &Errand| matches!(errand, Errand::Prune | Errand::BackUp);
+        let may_be_busy = errands.iter().all(keeps_pruners_out);
+        if is_pruner.contains(&true) {
             self.expect_pruning();
         }
         let race = self.machine.turns().race(slices, |runner| errands[runner].run(self));
         let Some(results) = race else { return false };
         self.tell(format_args!("{:.600}", format!("{results:?}")));
+
+        if let Some(runner) = errands.iter().position(|errand| matches!(errand, Errand::BackUp)) {
+            self.check_backup(matches!(results[runner], Some(Ok(_))));
+        }
 
         // They may have applied in either order.
         let tasks = errands.iter().filter_map(Errand::task);
@@ -60,7 +71,7 @@ impl World {
         let mut has_run = self.past.oracle.told_done.clone();
         for (errand, result) in errands.iter().zip(results) {
             match (errand.task(), result) {
-                (_, Some(Err(error))) if pruners == 2 && error.kind() == ErrorKind::Busy => {}
+                (_, Some(Err(error))) if may_be_busy && error.kind() == ErrorKind::Busy => {}
                 (Some(task), Some(Err(error))) if self.is_rightly_refused_undo(task, &error) => {}
                 (_, Some(Err(error))) => self.fail(format_args!("unexpected error: {error:?}")),
                 (Some(task), Some(Ok(Some(Answer::Done { replayed, receipt })))) => {

@@ -42,10 +42,18 @@ impl Specimen {
 
     /// Two segments. The last record is the `executing` of a payment that was made.
     pub(super) fn interrupted() -> Self {
-        let (mut specimen, last) = (Self::new(4, None), Task::new("last", PAY));
+        Self::new(3, None).then_interrupted()
+    }
+
+    /// Adds a payment that was first declined, and one whose `executing` is the last record.
+    pub(super) fn then_interrupted(self) -> Self {
+        let (mut specimen, retried, last) =
+            (self, Task::new("retried", PAY), Task::new("last", PAY));
         let caller = specimen.world.open().unwrap();
+        specimen.world.call_with(&caller, &retried, Luck::Declined);
+        specimen.world.call(&caller, &retried);
         assert!(specimen.world.call_with(&caller, &last, Luck::DiesAfterPaying).is_none());
-        specimen.tasks.push(last);
+        specimen.tasks.extend([retried, last]);
         specimen
     }
 
@@ -73,6 +81,15 @@ impl Specimen {
         self.with(name, Some(bytes))
     }
 
+    /// Prunes the payments so far, and makes two more.
+    pub(super) fn then_pruned(mut self) -> Self {
+        self.world.age();
+        let caller = self.world.open().unwrap();
+        assert_eq!(self.world.prune(&caller), Some(self.tasks.len() as u64));
+        self.pay(2);
+        self
+    }
+
     pub(super) fn copy(&self) -> Self {
         Self { world: self.world.copy(), tasks: self.tasks.clone() }
     }
@@ -92,7 +109,7 @@ impl Specimen {
             match caller.call(task, Luck::Good) {
                 Called { has_run: true, .. } => world.fail(format_args!("{} ran again", task.id)),
                 Called { result, .. } => match result {
-                    Ok(Answer::Done { receipt, .. }) if receipt == task.receipt() => {}
+                    Ok(Answer::Done { receipt, .. }) => world.check_receipt(task, true, &receipt),
                     Ok(Answer::Unknown(_)) if !world.is_told_done(&task.id) => {}
                     Ok(answer) => world.fail(format_args!("{} is now {answer:?}", task.id)),
                     Err(error) => response = refusal(&world, &error),

@@ -8,7 +8,7 @@ use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 
 use super::disk::omission::{Site, omit, take_seen};
-use super::{pruning, scenes};
+use super::{backups, pruning, repairs, scenes};
 
 /// A search, and the files whose syncs it is tried on.
 type Search = (fn(), &'static [&'static str]);
@@ -16,7 +16,7 @@ type Search = (fn(), &'static [&'static str]);
 const SEARCHES: &[Search] = &[
     (scenes::long_result_survives_a_power_cut, &["blobs.rs"]),
     (scenes::index_survives_a_power_cut, &["backend.rs"]),
-    (scenes::what_is_cut_from_the_log_is_kept_through_a_power_cut, &["writer.rs"]),
+    (scenes::what_is_cut_from_the_log_is_kept_through_a_power_cut, &["segment.rs"]),
     (scenes::file_that_its_maker_never_synced_survives_with_what_was_appended, &["append.rs"]),
     (scenes::batch_that_cannot_go_forward_goes_back_through_any_crash, &["renames.rs"]),
     (
@@ -26,8 +26,10 @@ const SEARCHES: &[Search] = &[
     (scenes::append_is_finished_durably_and_taken_back_durably, &["append.rs"]),
     (scenes::journal_whose_creation_was_interrupted_keeps_every_promise, &["home.rs", "locks.rs"]),
     (scenes::crashes_while_a_torn_record_is_being_cut_do_not_damage_the_log, &["writer.rs"]),
-    (pruning::result_that_was_pruned_does_not_come_back_after_a_power_cut, &["prune.rs"]),
+    (pruning::result_that_was_pruned_does_not_come_back_after_a_power_cut, &["segment.rs"]),
     (pruning::index_of_what_a_killed_prune_left_holds_after_a_power_cut, &["segment.rs"]),
+    (backups::backup_is_whole_or_no_journal_after_a_crash_at_any_io, &["backup.rs", "segment.rs"]),
+    (repairs::repair_forgets_no_more_for_a_crash_at_any_io, &["home.rs"]),
 ];
 
 /// Marks the seam's own syncs, and each function that syncs on behalf of its callers.
@@ -80,7 +82,8 @@ fn lines_that_sync() -> BTreeSet<String> {
             if let Some(indent) = line.strip_suffix(MARKER) {
                 let (signature, _) = lines.find(|(line, _)| line.contains("fn ")).unwrap();
                 let (_, name) = signature.split_once("fn ").unwrap();
-                marked.insert(name.split(['(', '<']).next().unwrap().to_owned());
+                let name = name.split(['(', '<']).next().unwrap();
+                marked.insert(format!("{}{name}", if indent.is_empty() { "[ (:]" } else { r"\." }));
                 if !signature.ends_with(';') {
                     lines.find(|(line, _)| line.strip_prefix(indent) == Some("}"));
                 }
@@ -90,7 +93,7 @@ fn lines_that_sync() -> BTreeSet<String> {
             }
         }
     }
-    let call = format!(r"(\bfn )?\b({})\(", Vec::from_iter(marked).join("|"));
+    let call = format!(r"(\bfn)?({})\(", Vec::from_iter(marked).join("|"));
     let call = regex::bytes::RegexBuilder::new(&call).unicode(false).build().unwrap();
     let syncs =
         |line: &str| call.captures_iter(line.as_bytes()).any(|found| found.get(1).is_none());

@@ -13,13 +13,13 @@ use super::world::World;
 /// A kill alone, and power cuts of each kind.
 pub(super) fn crashes(random: &mut Random) -> Vec<Option<Fate>> {
     let mixed = (0..tries(1, 8)).map(|_| Fate::Mixed(random.next()));
-    let cuts = [Fate::LoseAll, Fate::KeepMetadata].into_iter().chain(mixed);
+    let cuts = [Fate::LoseAll, Fate::KeepMetadata, Fate::KeepLatestName].into_iter().chain(mixed);
     cuts.map(Some).chain([None]).collect()
 }
 
 pub(super) fn any_cut(random: &mut Random) -> Fate {
     let mixed = Fate::Mixed(random.next());
-    random.pick(&[Fate::LoseAll, Fate::KeepMetadata, mixed, mixed])
+    random.pick(&[Fate::LoseAll, Fate::KeepMetadata, Fate::KeepLatestName, mixed, mixed])
 }
 
 pub(super) fn any_crash(random: &mut Random) -> Option<Fate> {

@@ -1,5 +1,6 @@
 //! The operations that the exhaustive tests combine. They share paths, so that they interfere.
 
+use super::caller::Luck;
 use super::effort;
 use super::task::Payment::{Idempotent, Traceable, Untraceable};
 use super::task::Step::{Append, Create, CreateDir, Delete, Edit, Move, Write};
@@ -67,4 +68,32 @@ pub(super) fn singles(index_every: Option<u64>) -> Vec<(World, Task)> {
         (world, task)
     };
     workloads.map(start).collect()
+}
+
+/// A journal of several segments, with old operations in every state and some recent ones.
+pub(super) fn aged(index_every: Option<u64>) -> World {
+    let mut world = with_journal(true, index_every);
+    let caller = world.open().unwrap();
+    let asks = |id| Task { needs_approval: true, ..Task::new(id, PAY) };
+    for (task, luck) in [
+        (Task::new("old", PAY), Luck::Good),
+        (Task::new("late", PAY), Luck::Declined),
+        (Task::new("old-long", Job::Pay(Traceable, IN_A_BLOB)), Luck::Good),
+        (Task::files("old-write", &[Write("b")]), Luck::Good),
+        (Task::new("", Job::Undo("old-write".into())), Luck::Good),
+        (Task::files("old-edit", &[Edit("dir/c")]), Luck::Good),
+        (Task::new("failed", PAY), Luck::Declined),
+        (Task::new("unknown", PAY), Luck::ReplyIsLost),
+        (asks("asked"), Luck::Good),
+        (Task::new("old", PAY), Luck::Good),
+        // Its records lie far apart.
+        (Task::new("late", PAY), Luck::Good),
+    ] {
+        world.call_with(&caller, &task, luck);
+    }
+    world.age();
+    world.call(&caller, &Task::new("new-long", Job::Pay(Traceable, IN_A_BLOB)));
+    // Its undo copy is the same blob as that of `old-write`.
+    world.call(&caller, &Task::files("new-delete", &[Delete("b")]));
+    world
 }

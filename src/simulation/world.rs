@@ -63,6 +63,7 @@ impl World {
     pub(super) fn new(birth_times: bool, settings: Settings) -> Self {
         let machine = Machine::new(birth_times);
         machine.put(ROOT, Some(Item::Dir));
+        machine.reuse_inodes_below(ROOT);
         for (path, item) in first_tree() {
             machine.put(&format!("{ROOT}/{path}"), Some(item));
         }

@@ -8,6 +8,8 @@ pub(crate) enum Fate {
     KeepAll,
     /// Names, lengths and times are kept, and content is lost.
     KeepMetadata,
+    /// Only the latest change to a directory is kept, with those that it cannot do without.
+    KeepLatestName,
     /// Each thing on its own, by this seed.
     Mixed(u64),
 }
@@ -32,7 +34,7 @@ impl Fate {
             Thing::Change(number) => 4 * number + 3,
         };
         match (self, thing) {
-            (Self::LoseAll, _) | (Self::KeepMetadata, Thing::Sector(_)) => 0,
+            (Self::LoseAll | Self::KeepLatestName, _) | (Self::KeepMetadata, Thing::Sector(_)) => 0,
             (Self::KeepAll | Self::KeepMetadata, _) => unsynced,
             (Self::Mixed(seed), _) => {
                 let key = ((node as u64) << 32) + key as u64;

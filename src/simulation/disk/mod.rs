@@ -11,7 +11,9 @@
 //! - A failed sync of a file loses any of its dirty sectors, which go on reading well until the
 //!   power is cut. Each file that is open at the time is told once. A failed sync of a directory
 //!   leaves its operations for the next.
-//! - The lowest free inode number is always reused. Change times never repeat.
+//! - Where it is asked to, it always reuses the lowest free inode number. Elsewhere it never does,
+//!   since that ties one directory operation to another and can hide a missing sync.
+//! - Change times never repeat.
 
 mod content;
 mod fate;
@@ -110,6 +112,11 @@ impl Machine {
     /// How many reads, writes, syncs and changes of name there have been.
     pub(super) fn ios(&self) -> usize {
         self.kernel().ios
+    }
+
+    pub(super) fn reuse_inodes_below(&self, dir: &str) {
+        let volume = &mut self.kernel().volume;
+        volume.node(volume.walk(dir).unwrap()).reuses_inodes = true;
     }
 
     pub(super) fn sync_names_in(&self, dir: &str) {

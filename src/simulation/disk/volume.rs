@@ -14,6 +14,8 @@ pub(super) type NodeId = usize;
 
 pub(super) const ROOT: NodeId = 0;
 
+const FIRST_FRESH_INODE: u64 = 1_000_000;
+
 #[derive(Clone, Debug)]
 pub(super) struct Volume {
     pub(super) nodes: BTreeMap<NodeId, Node>,
@@ -28,6 +30,8 @@ pub(super) struct Node {
     pub(super) kind: Kind,
     pub(super) content: Content,
     pub(super) entries: BTreeMap<String, NodeId>,
+    /// Whether what is made below it gets the lowest free inode number, as ext4 tends to give.
+    pub(super) reuses_inodes: bool,
     inode: u64,
     born: i64,
     is_linked: bool,
@@ -67,7 +71,8 @@ impl Node {
     fn new(kind: Kind, inode: u64, mode: u32, now: i64) -> Self {
         let (content, entries) = Default::default();
         let attributes = vec![Attributes { mode, changed: now }];
-        Self { kind, content, entries, inode, born: now, is_linked: true, attributes }
+        let (reuses_inodes, is_linked) = (false, true);
+        Self { kind, content, entries, reuses_inodes, inode, born: now, is_linked, attributes }
     }
 
     pub(super) fn sync_attributes(&mut self) {
@@ -132,7 +137,7 @@ impl Volume {
         node.attributes.push(Attributes { mode: mode.unwrap_or(node.attributes().mode), changed });
     }
 
-    /// Takes the lowest inode number that is neither linked nor `open`, as ext4 tends to.
+    /// The inode number of a node that is `open` is not free.
     pub(super) fn create(
         &mut self,
         (dir, name): (NodeId, &str),
@@ -143,11 +148,17 @@ impl Volume {
         if self.find(dir, name).is_ok() {
             return Err(Errno::EXIST.into());
         }
-        let in_use = self.nodes.iter().filter(|(id, node)| node.is_linked || open.contains(id));
-        let in_use: BTreeSet<_> = in_use.map(|(_, node)| node.inode).collect();
-        let inode = (2..).find(|number| !in_use.contains(number)).expect("numbers are endless");
         (self.made, self.clock) = (self.made + 1, self.clock + 1);
-        self.nodes.insert(self.made, Node::new(kind, inode, mode & !0o022, self.clock));
+        let reuses_inodes = self.nodes[&dir].reuses_inodes;
+        let inode = if reuses_inodes {
+            let in_use = self.nodes.iter().filter(|(id, node)| node.is_linked || open.contains(id));
+            let in_use: BTreeSet<_> = in_use.map(|(_, node)| node.inode).collect();
+            (2..).find(|number| !in_use.contains(number)).expect("numbers are endless")
+        } else {
+            FIRST_FRESH_INODE + self.made as u64
+        };
+        let node = Node { reuses_inodes, ..Node::new(kind, inode, mode & !0o022, self.clock) };
+        self.nodes.insert(self.made, node);
         self.change(&[(dir, name, Some(self.made))], Some(self.made));
         Ok(self.made)
     }
@@ -182,9 +193,15 @@ impl Volume {
 
     pub(super) fn sync_dir(&mut self, dir: NodeId) {
         self.node(dir).sync_attributes();
-        let mut durable: Vec<Change> = Vec::new();
-        for mut change in std::mem::take(&mut self.unsynced).into_iter().rev() {
+        for change in &mut self.unsynced {
             change.awaited_syncs.remove(&dir);
+        }
+        self.forget_durable_changes();
+    }
+
+    fn forget_durable_changes(&mut self) {
+        let mut durable: Vec<Change> = Vec::new();
+        for change in std::mem::take(&mut self.unsynced).into_iter().rev() {
             if change.awaited_syncs.is_empty() || durable.iter().any(|later| later.needs(&change)) {
                 durable.push(change);
             } else {
@@ -194,6 +211,12 @@ impl Volume {
     }
 
     pub(super) fn cut_power(&mut self, fate: Fate) {
+        if fate == Fate::KeepLatestName
+            && let Some(latest) = self.unsynced.last_mut()
+        {
+            latest.awaited_syncs.clear();
+            self.forget_durable_changes();
+        }
         let mut lost: Vec<Change> = Vec::new();
         for (number, change) in std::mem::take(&mut self.unsynced).into_iter().enumerate() {
             if fate.survivors(ROOT, Thing::Change(number), 1) == 0

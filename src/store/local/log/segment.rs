@@ -90,7 +90,6 @@ impl Segments {
 
     /// Makes `draft` a durable segment, and returns its size. Whoever has the segment of that
     /// number open goes on reading the old one.
-    #[cfg_attr(test, track_caller)]
     pub(crate) fn install(&self, draft: &Draft) -> Result<u32> {
         let (name, content) = (name_of(draft.header.number), draft.content());
         disk::install(&*self.dir, "draft.tmp", |file| {

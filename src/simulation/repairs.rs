@@ -1,0 +1,166 @@
+//! After a repair, no payment is made again unless every record of it was gone and the repair had
+//! demanded that this be accepted. A crash or a failing disk in the repair changes nothing of that.
+
+use super::disk::{Fate, Fault, SECTOR};
+use super::effort::{seed, share, stride, tries};
+use super::random::Random;
+use super::specimen::{INDEX, MARK, Specimen, written_len};
+use super::tally::Tally;
+use super::trial::any_crash;
+use super::world::{World, settings};
+use super::wreck::{Wreck, repair};
+use crate::Loss;
+
+/// Its index covers all but the last few records.
+fn indexed(payments: usize) -> Specimen {
+    let mut specimen = Specimen::new(payments, Some(4));
+    specimen.world.settings = settings(None);
+    specimen.then_interrupted()
+}
+
+fn specimens() -> [Specimen; 3] {
+    [Specimen::interrupted(), indexed(6), Specimen::new(3, None).then_pruned().then_interrupted()]
+}
+
+/// Damages each segment of each specimen, at one in `usual` of its written bytes.
+fn repair_each(usual: usize, damage: impl Fn(&mut Vec<u8>, usize)) {
+    let mut tally = Tally::default();
+    for sound in specimens() {
+        for name in sound.names_in("log") {
+            let bytes = sound.read(&name);
+            for at in share(0..written_len(&bytes), usual) {
+                let mut damaged = bytes.clone();
+                damage(&mut damaged, at);
+                check(Wreck::new(&sound, sound.with(&name, Some(damaged)), at), &mut tally);
+            }
+        }
+    }
+    tally.finish(20);
+}
+
+fn check(wreck: Option<Wreck>, tally: &mut Tally) {
+    let Some(wreck) = wreck else { return };
+    wreck.check(wreck.world.copy(), tally);
+    tally.count("trials", 1);
+    tally.count("repairs", 1);
+    tally.count("repairs_with_loss_accepted", (wreck.loss == Loss::Accept).into());
+}
+
+#[test]
+fn repair_of_any_changed_byte_forgets_nothing_unasked() {
+    repair_each(211, |bytes, at| bytes[at] ^= 1 << (at % 8));
+}
+
+#[test]
+fn repair_of_a_segment_cut_to_any_length_forgets_nothing_unasked() {
+    repair_each(307, Vec::truncate);
+}
+
+#[test]
+fn repair_of_zeros_at_any_place_forgets_nothing_unasked() {
+    repair_each(307, |bytes, at| {
+        bytes[at..].iter_mut().take(2 * SECTOR).for_each(|byte| *byte = 0)
+    });
+}
+
+#[test]
+fn repair_of_missing_segments_forgets_nothing_unasked() {
+    let mut tally = Tally::default();
+    for marked in specimens().into_iter().chain([indexed(24)]) {
+        let names = marked.names_in("log");
+        for sound in [marked.with(MARK, None), marked] {
+            for missing in 1..1_usize << names.len() {
+                let names = names.iter().enumerate().filter(|(n, _)| missing >> n & 1 == 1);
+                let damaged = names.fold(sound.copy(), |it, (_, name)| it.with(name, None));
+                check(Wreck::new(&sound, damaged, missing), &mut tally);
+            }
+        }
+    }
+    tally.finish(20);
+}
+
+#[test]
+fn what_the_index_lists_is_repaired_without_loss() {
+    let sound = indexed(24);
+    let wreck = Wreck::new(&sound, sound.with("log/0000000001.log", None), "").unwrap();
+    assert_eq!(wreck.loss, Loss::Refuse);
+}
+
+#[test]
+fn repair_does_not_trust_an_index_that_is_junk_stale_or_foreign() {
+    let (mut tally, mut sound) = (Tally::default(), Specimen::new(2, Some(4)));
+    let stale = sound.read(INDEX);
+    sound.pay(22);
+    for index in [b"junk".repeat(5000), stale, Specimen::new(24, Some(4)).read(INDEX)] {
+        for name in sound.names_in("log") {
+            let damaged = sound.with(INDEX, Some(index.clone())).with(&name, None);
+            check(Wreck::new(&sound, damaged, ""), &mut tally);
+        }
+    }
+    tally.finish(6);
+}
+
+/// One of each way that a repair can go.
+fn wrecks() -> Vec<Wreck> {
+    let (plain, indexed) = (Specimen::interrupted(), indexed(9));
+    let mut later = Specimen::new(2, Some(4));
+    let earlier = later.with(MARK, None);
+    later.pay(2);
+    let ahead =
+        Specimen { tasks: later.tasks.clone(), ..earlier.with(INDEX, Some(later.read(INDEX))) };
+    let (first, second) = ("log/0000000001.log", "log/0000000002.log");
+    let wrecks = [
+        (&indexed, indexed.with(first, None)),
+        (&plain, plain.with_bit_flipped(first, 900, 0)),
+        (&later, ahead),
+        (&plain, plain.with(second, None)),
+        (&indexed, indexed.with_bit_flipped(first, 900, 0)),
+    ];
+    wrecks
+        .into_iter()
+        .zip(1..)
+        .map(|((sound, damaged), n)| Wreck::new(sound, damaged, n).unwrap())
+        .collect()
+}
+
+#[test]
+pub(super) fn repair_forgets_no_more_for_a_crash_at_any_io() {
+    let (mut tally, mut random) = (Tally::default(), Random::new(seed()));
+    for wreck in wrecks().iter().take(tries(3, usize::MAX)) {
+        let mut repaired = wreck.world.copy();
+        repair(&mut repaired, wreck.loss).unwrap();
+        for fate in [Fate::LoseAll, Fate::KeepMetadata] {
+            wreck.check_repaired(repaired.after(Some(fate)), &mut tally);
+        }
+        for killed in wreck.world.kills_in((1, seed()), |world| drop(repair(world, wreck.loss))) {
+            for _ in 0..tries(1, 20) {
+                let crashed = killed.after(any_crash(&mut random));
+                tally.count_trial(&crashed.past);
+                wreck.check(crashed, &mut tally);
+            }
+        }
+    }
+    tally.finish(50);
+}
+
+#[test]
+fn repair_forgets_no_more_whichever_io_fails() {
+    let (mut tally, mut random) = (Tally::default(), Random::new(seed()));
+    for wreck in wrecks() {
+        let life = |world: &mut World| {
+            if repair(world, wreck.loss).is_ok() {
+                wreck.check_repaired(world.after(Some(Fate::LoseAll)), &mut Tally::default());
+            }
+        };
+        for lasting in [false, true] {
+            for (fault, usual) in [(Fault::Io { lasting }, 37), (Fault::NoSpace { lasting }, 11)] {
+                for world in wreck.world.at_each_io(fault, (stride(usual), seed()), life) {
+                    let crashed = world.after(any_crash(&mut random));
+                    tally.count_trial(&crashed.past);
+                    wreck.check(crashed, &mut tally);
+                }
+            }
+        }
+    }
+    tally.finish(30);
+}
