@@ -21,7 +21,15 @@ const SEARCHES: &[Search] = &[
     (scenes::batch_that_cannot_go_forward_goes_back_through_any_crash, &["renames.rs"]),
     (
         scenes::batch_is_whole_or_absent_after_a_power_cut_at_any_io,
-        &["renames.rs", "stage.rs", "tidy.rs", "local/mod.rs", "segment.rs", "writer.rs"],
+        &[
+            "renames.rs",
+            "stage.rs",
+            "tidy.rs",
+            "local/mod.rs",
+            "appends.rs",
+            "segment.rs",
+            "writer.rs",
+        ],
     ),
     (scenes::append_is_finished_durably_and_taken_back_durably, &["append.rs"]),
     (scenes::journal_whose_creation_was_interrupted_keeps_every_promise, &["home.rs", "locks.rs"]),

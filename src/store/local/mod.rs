@@ -2,6 +2,7 @@
 //!
 //! Locks are taken in this order: an operation's, its files', this handle's mutex, the append lock.
 
+mod appends;
 mod backup;
 mod blobs;
 mod census;
@@ -10,6 +11,7 @@ mod index;
 mod locks;
 mod log;
 mod prune;
+mod queue;
 mod recent;
 mod repair;
 mod sweep;
@@ -24,6 +26,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use jiff::Timestamp;
 use uuid::Uuid;
 
+use self::appends::{Append, Appended};
 use self::home::Home;
 pub(crate) use self::home::locate;
 use self::index::{Checkpoint, Index, Indexer};
@@ -31,6 +34,7 @@ use self::locks::{Locks, Role, Unlocking};
 pub(super) use self::log::Bookmark;
 pub(crate) use self::log::Sizes;
 use self::log::{GroupCommit, LOCK_LIMIT, Mark, Place, Scan, Segments, Seq, Turn, Writer};
+use self::queue::Queue;
 pub(crate) use self::repair::{Findings, repair};
 pub(crate) use self::upkeep::Schedule;
 use self::upkeep::Upkeep;
@@ -79,6 +83,7 @@ pub(crate) struct LocalStore {
     locks: Arc<Locks>,
     /// `None` if read-only.
     commit: Option<Arc<GroupCommit>>,
+    queue: Queue<Append, Appended>,
     /// `None` until first needed, so that a read-only handle can open whatever state the log is in.
     state: Mutex<Option<State>>,
     /// Damage, once met, stops this handle for good.
@@ -110,6 +115,7 @@ impl LocalStore {
         let mut store = Self {
             mark: Arc::new(home.mark(journal, access)?),
             commit: None,
+            queue: Queue::new(),
             state: Mutex::new(None),
             damage: OnceLock::new(),
             fork: ForkGuard::new(),
@@ -238,26 +244,18 @@ impl LocalStore {
         // A prune may bury the operation between our reading its last record and those before it.
         let mut tries = 0..2;
         loop {
-            let (places, end) =
-                self.with_view(|view| Ok((view.places(id, detail)?, view.end())))?;
+            let (lookup, end) =
+                self.with_view(|view| Ok((view.look_up(id, detail), view.end())))?;
+            let (places, end) = match lookup.finish(id, detail) {
+                Ok(places) => (places, end),
+                Err(_) => self.with_view(|view| Ok((view.places(id, detail)?, view.end())))?,
+            };
             match places.read(&self.segments)? {
                 Ok(records) => return Ok((records, end)),
                 Err(_) if tries.next().is_some() => {}
                 Err(missing) => return Err(self.segments.unreadable(missing)),
             }
         }
-    }
-
-    fn write(&self, entry: &Entry, Version(since): Version, how: Commit) -> Result<Option<Seq>> {
-        let body = serde_json::to_string(entry).expect("an entry is JSON");
-        self.in_turn(|view, writer, turn| {
-            if entry.state.is_some() && view.changed_since(&entry.op, Seq(since))? {
-                return Ok(None);
-            }
-            let place = writer.append(turn, &mut view.reader, &body, how == Commit::Outcome)?;
-            view.recent.add_entry(entry, place);
-            Ok(Some(place.seq))
-        })
     }
 
     /// Seals a segment, unless it has filled up meanwhile. Returns by how much the log grew.
@@ -308,13 +306,8 @@ impl Store for LocalStore {
         unchanged_since: Version,
         how: Commit,
     ) -> Result<Option<Version>> {
-        self.watchfully(|| {
-            let Some(seq) = self.write(entry, unchanged_since, how)? else { return Ok(None) };
-            if how != Commit::Written {
-                self.make_durable(seq)?;
-            }
-            Ok(Some(Version(seq.0)))
-        })
+        let seq = self.watchfully(|| self.append_entry(entry, unchanged_since, how))?;
+        Ok(seq.map(|Seq(seq)| Version(seq)))
     }
 
     fn scan(&self, after: Cursor) -> Box<dyn Iterator<Item = Result<(Cursor, Entry)>> + Send> {

@@ -32,6 +32,21 @@ pub(super) struct Change {
     pub(super) state: State,
 }
 
+/// What is kept of an entry, besides its place.
+#[derive(Clone, Debug)]
+pub(super) struct Gist {
+    pub(super) op: OperationId,
+    pub(super) state: Option<State>,
+    claims_if_open: Option<Vec<Claim>>,
+}
+
+impl Gist {
+    pub(super) fn of(entry: &Entry) -> Self {
+        let claims_if_open = entry.open.then(|| entry.claims.clone());
+        Self { op: entry.op.clone(), state: entry.state, claims_if_open }
+    }
+}
+
 impl Recent {
     pub(super) fn new(open: OpenOperations) -> Self {
         Self { places: HashMap::new(), open }
@@ -52,32 +67,21 @@ impl Recent {
         self.add_head(record.place, record.head);
     }
 
-    pub(super) fn add_head(&mut self, place: Place, head: Head) {
-        if let Some(id) = head.op {
-            self.add(id, place, head.state, head.open.then_some(head.claims));
+    pub(super) fn add_head(&mut self, place: Place, Head { op, state, open, claims, .. }: Head) {
+        if let Some(op) = op {
+            self.add(Gist { op, state, claims_if_open: open.then_some(claims) }, place);
         }
     }
 
-    pub(super) fn add_entry(&mut self, entry: &Entry, place: Place) {
-        let claims = entry.open.then(|| entry.claims.clone());
-        self.add(entry.op.clone(), place, entry.state, claims);
-    }
-
-    fn add(
-        &mut self,
-        id: OperationId,
-        place: Place,
-        state: Option<State>,
-        claims_if_open: Option<Vec<Claim>>,
-    ) {
+    pub(super) fn add(&mut self, Gist { op, state, claims_if_open }: Gist, place: Place) {
         let Some(state) = state else {
-            return self.places.entry(id).or_default().notes.push(place);
+            return self.places.entry(op).or_default().notes.push(place);
         };
         match claims_if_open {
-            Some(claims) => self.open.insert(id.clone(), claims),
-            None => self.open.remove(&id),
+            Some(claims) => self.open.insert(op.clone(), claims),
+            None => self.open.remove(&op),
         };
-        self.places.entry(id).or_default().changes.push(Change { place, state });
+        self.places.entry(op).or_default().changes.push(Change { place, state });
     }
 
     pub(super) fn forget_through(&mut self, seq: Seq) {

@@ -20,8 +20,24 @@ pub(super) struct View {
     pub(super) indexed: Seq,
     /// Set once the index has given a wrong answer, until it has been rebuilt.
     pub(super) index_is_unsound: bool,
-    index: Option<Index>,
+    index: Option<Arc<Index>>,
     segments: Arc<Segments>,
+}
+
+/// What a view knows of one operation, but for the index's part, which can be read without it.
+pub(super) struct Lookup {
+    index: Option<(Arc<Index>, Seq)>,
+    recent: Places,
+}
+
+impl Lookup {
+    pub(super) fn finish(self, id: &OperationId, detail: Detail) -> Result<Places, Fault> {
+        let indexed = self.index.map(|(index, through)| index.places(id, detail, through));
+        let mut places = indexed.transpose()?.unwrap_or_default();
+        places.changes.extend(self.recent.changes);
+        places.notes.extend(self.recent.notes);
+        Ok(places)
+    }
 }
 
 impl View {
@@ -31,27 +47,39 @@ impl View {
         // An index that is ahead of the log shows that the log has lost records, and fails here.
         let reader = Reader::after(segments.clone(), last)?;
         let (recent, indexed) = (Recent::new(open), last.place.seq);
-        Ok(Self { reader, recent, indexed, index_is_unsound: false, index, segments })
+        Ok(Self {
+            reader,
+            recent,
+            indexed,
+            index_is_unsound: false,
+            index: index.map(Arc::new),
+            segments,
+        })
     }
 
     pub(super) fn end(&self) -> Seq {
         self.reader.last().place.seq
     }
 
+    pub(super) fn look_up(&self, id: &OperationId, detail: Detail) -> Lookup {
+        let recent = self.recent.places.get(id).map(|Places { changes, notes }| Places {
+            changes: changes.clone(),
+            notes: if detail == Detail::WithNotes { notes.clone() } else { Vec::new() },
+        });
+        Lookup {
+            index: self.index.clone().map(|index| (index, self.indexed)),
+            recent: recent.unwrap_or_default(),
+        }
+    }
+
+    /// Reads the log if the index fails.
     pub(super) fn places(&mut self, id: &OperationId, detail: Detail) -> Result<Places> {
-        let mut places =
-            match self.index.as_ref().map(|index| index.places(id, detail, self.indexed)) {
-                Some(Ok(places)) => places,
-                Some(Err(fault)) => self.do_without_index(&fault).map(|()| Places::default())?,
-                None => Places::default(),
-            };
-        if let Some(recent) = self.recent.places.get(id) {
-            places.changes.extend(&recent.changes);
-            if detail == Detail::WithNotes {
-                places.notes.extend(&recent.notes);
+        loop {
+            match self.look_up(id, detail).finish(id, detail) {
+                Ok(places) => return Ok(places),
+                Err(fault) => self.do_without_index(&fault)?,
             }
         }
-        Ok(places)
     }
 
     pub(super) fn changed_since(&mut self, id: &OperationId, since: Seq) -> Result<bool> {
@@ -68,7 +96,7 @@ impl View {
             let indexed = checkpoint.last.place.seq.min(self.end());
             if indexed >= self.indexed {
                 self.recent.forget_through(indexed);
-                (self.index, self.indexed) = (Some(index), indexed);
+                (self.index, self.indexed) = (Some(Arc::new(index)), indexed);
             }
         }
     }

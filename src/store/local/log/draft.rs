@@ -54,9 +54,7 @@ impl Draft {
         let (mut lines, mut prev) = (Vec::new(), self.prev);
         for (seq, fields) in [&header].into_iter().chain(&self.records) {
             // The file appears whole or not at all, so each record vouches for those before it.
-            let (line, hash) = record::frame(*seq, Seq(seq.0 - 1), prev, fields);
-            lines.extend(line);
-            prev = hash;
+            prev = record::frame(&mut lines, (*seq, Seq(seq.0 - 1), prev), fields);
         }
         lines
     }

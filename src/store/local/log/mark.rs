@@ -5,12 +5,14 @@
 //! handle from rewriting what is already safe. A mark that cannot be read is no mark.
 
 use std::io;
+use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::record::{self, Bookmark, Place, Seq};
 use crate::disk::File;
+use crate::wait::lock;
 
 /// Every write is this long, so that it covers the one before.
 const BYTES: usize = 320;
@@ -19,9 +21,11 @@ const BYTES: usize = 320;
 pub(crate) struct Mark {
     file: Option<Box<dyn File>>,
     journal: Uuid,
+    /// The bytes that were last read or written, which are usually the next to be read.
+    known: Mutex<([u8; BYTES], Option<Content>)>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Content {
     journal: Uuid,
     place: Place,
@@ -29,7 +33,7 @@ struct Content {
 
 impl Mark {
     pub(crate) fn new(file: Option<Box<dyn File>>, journal: Uuid) -> Self {
-        Self { file, journal }
+        Self { file, journal, known: Mutex::new(([0; BYTES], None)) }
     }
 
     pub(crate) fn read(&self) -> Option<Place> {
@@ -46,8 +50,12 @@ impl Mark {
     fn content(&self) -> Option<Content> {
         let mut bytes = [0; BYTES];
         self.file.as_ref()?.read_at(0, &mut bytes).ok()?;
-        let (_, line) = record::intact_lines(&bytes).next()?;
-        serde_json::from_slice(line).ok()
+        let mut known = lock(&self.known);
+        if known.0 != bytes {
+            let line = record::intact_lines(&bytes).next();
+            *known = (bytes, line.and_then(|(_, line)| serde_json::from_slice(line).ok()));
+        }
+        known.1
     }
 
     pub(crate) fn seq(&self) -> Seq {
@@ -55,9 +63,11 @@ impl Mark {
     }
 
     pub(crate) fn write(&self, place: Place) -> io::Result<()> {
-        let body = serde_json::to_string(&Content { journal: self.journal, place })?;
-        let (mut line, _) = record::encode(&Bookmark::default(), Seq::default(), &body);
-        line.resize(BYTES, 0);
-        self.file.as_ref().map_or(Ok(()), |file| file.write_at(0, &line))
+        let (content, mut bytes) = (Content { journal: self.journal, place }, [0; BYTES]);
+        let line =
+            record::encode(&Bookmark::default(), Seq::default(), &serde_json::to_string(&content)?);
+        bytes[..line.len()].copy_from_slice(&line);
+        *lock(&self.known) = (bytes, Some(content));
+        self.file.as_ref().map_or(Ok(()), |file| file.write_at(0, &bytes))
     }
 }

@@ -22,4 +22,4 @@ pub(super) use scan::Scan;
 pub(super) use segment::{Segments, number_of};
 pub(super) use survey::{Survey, identify};
 pub(crate) use writer::Sizes;
-pub(super) use writer::{LOCK_LIMIT, Turn, Writer};
+pub(super) use writer::{Body, LOCK_LIMIT, Turn, Writer};

@@ -21,6 +21,7 @@ pub(crate) struct Reader {
     /// Bytes read ahead. Those from `consumed` on come right after `last`.
     ahead: Vec<u8>,
     consumed: usize,
+    stopped_at_zero: bool,
 }
 
 pub(crate) struct Record<'a> {
@@ -66,7 +67,15 @@ impl Reader {
     pub(crate) fn within(segments: Arc<Segments>, number: u32) -> Result<Self> {
         let segment = Arc::new(segments.open_to_follow(number)?);
         let last = segment.start.0;
-        Ok(Self { segments, segment, last, sealed_for: None, ahead: Vec::new(), consumed: 0 })
+        Ok(Self {
+            segments,
+            segment,
+            last,
+            sealed_for: None,
+            ahead: Vec::new(),
+            consumed: 0,
+            stopped_at_zero: false,
+        })
     }
 
     /// Finds a place again by its number, since the record may have moved or been left out.
@@ -116,6 +125,7 @@ impl Reader {
         };
         let head = self.chained_head(&segment, offset);
         let Ok(Some((head, len))) = head else {
+            self.stopped_at_zero = self.ahead.get(self.consumed) == Some(&0);
             self.forget_ahead(); // It may be an append in progress, and read differently next time.
             return match head? {
                 None if offset != 0 => Ok(None),
@@ -144,9 +154,9 @@ impl Reader {
         self.last = record;
     }
 
-    /// Whether the bytes after the last record are zero, as they are unless something went wrong.
-    pub(super) fn stops_at_zero(&self) -> Result<bool> {
-        Ok(self.segment.read(self.last.place.end(), 1)?.iter().all(|&byte| byte == 0))
+    /// Whether the byte at which the chain last stopped was zero, as it is unless something went wrong.
+    pub(super) fn stopped_at_zero(&self) -> bool {
+        self.stopped_at_zero
     }
 
     fn chained_head(&mut self, segment: &Segment, offset: u32) -> Result<Option<(Head, usize)>> {

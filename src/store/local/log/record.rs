@@ -9,6 +9,8 @@
 //! written. JSON holds no raw NUL or newline, so zeros always mean "never written", and a reader
 //! can find the next record after damage without trusting a length.
 
+use std::io::Write as _;
+
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -17,7 +19,7 @@ use crate::operation::{Claim, OperationId, State};
 /// Bounds what a reader buffers. Anything large in an entry is a blob, so none comes near it.
 pub(super) const MAX_RECORD_BYTES: usize = 160 << 10;
 
-/// The most that [`encode`] adds to a body.
+/// The most that [`frame`] adds to a body.
 pub(super) const FRAME_BYTES: usize = 160;
 
 const START: &str = "{\"seq\":";
@@ -86,6 +88,12 @@ impl ChainHash {
     pub(crate) fn as_bytes(&self) -> &[u8] {
         &self.0
     }
+
+    fn digits(self) -> [u8; 32] {
+        let mut digits = [0; 32];
+        hex::encode_to_slice(self.0, &mut digits).expect("each byte has two digits");
+        digits
+    }
 }
 
 impl Head {
@@ -113,23 +121,35 @@ impl Place {
     }
 }
 
-/// Frames `body`, a JSON object with at least one field, as the record that follows `prev`.
-pub(super) fn encode(prev: &Bookmark, durable: Seq, body: &str) -> (Vec<u8>, ChainHash) {
-    frame(prev.place.seq.next(), durable, prev.hash, &body.as_bytes()[1..body.len() - 1])
+/// Adds `body`, a JSON object with at least one field, to `lines` as the record that follows `prev`
+/// in its segment.
+pub(super) fn append(lines: &mut Vec<u8>, prev: &Bookmark, durable: Seq, body: &str) -> Bookmark {
+    let (start, seq) = (lines.len(), prev.place.seq.next());
+    let hash = frame(lines, (seq, durable, prev.hash), &body.as_bytes()[1..body.len() - 1]);
+    let (offset, len) = (prev.place.end(), (lines.len() - start) as u32);
+    Bookmark { place: Place { seq, offset, len, ..prev.place }, hash }
 }
 
+/// Like [`append`], for a line by itself.
+pub(super) fn encode(prev: &Bookmark, durable: Seq, body: &str) -> Vec<u8> {
+    let mut line = Vec::with_capacity(body.len() + FRAME_BYTES);
+    append(&mut line, prev, durable, body);
+    line
+}
+
+/// Adds a record to `lines`, given its `seq`, `durable` and `prev`, and returns its hash.
 pub(super) fn frame(
-    seq: Seq,
-    durable: Seq,
-    prev: ChainHash,
+    lines: &mut Vec<u8>,
+    (Seq(seq), Seq(durable), prev): (Seq, Seq, ChainHash),
     fields: &[u8],
-) -> (Vec<u8>, ChainHash) {
-    let (Seq(seq), Seq(durable), prev) = (seq, durable, hex::encode(prev.0));
-    let mut line = format!(r#"{{"seq":{seq},"durable":{durable},"prev":"{prev}","#).into_bytes();
-    line.extend(fields);
-    let hash = hash(&line);
-    line.extend([HASH_KEY, hex::encode(hash.0).as_bytes(), END].concat());
-    (line, hash)
+) -> ChainHash {
+    let start = lines.len();
+    write!(lines, r#"{START}{seq},"durable":{durable},"prev":""#)
+        .expect("a vector takes any bytes");
+    [&prev.digits(), &b"\","[..], fields].iter().for_each(|part| lines.extend_from_slice(part));
+    let hash = hash(&lines[start..]);
+    [HASH_KEY, &hash.digits(), END].iter().for_each(|part| lines.extend_from_slice(part));
+    hash
 }
 
 /// What [`frame`] was given for an intact line, with any fields that this release does not know.
@@ -148,7 +168,7 @@ pub(super) fn is_intact(line: &[u8]) -> bool {
     let Some(at) = line.len().checked_sub(SUFFIX_BYTES) else { return false };
     let (covered, suffix) = line.split_at(at);
     let digits = suffix.strip_prefix(HASH_KEY).and_then(|rest| rest.strip_suffix(END));
-    digits == Some(hex::encode(hash(covered).0).as_bytes())
+    digits == Some(&hash(covered).digits())
 }
 
 /// The intact records among `bytes`, with their offsets, whatever lies between them.

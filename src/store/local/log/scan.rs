@@ -52,7 +52,7 @@ impl Reader {
         while let Some(record) = self.next()? {
             visit(record);
         }
-        if marked > self.last.place.seq || !self.stops_at_zero()? {
+        if marked > self.last.place.seq || !self.stopped_at_zero() {
             while self.visit_next(mark, &mut visit)? {}
         }
         Ok(())

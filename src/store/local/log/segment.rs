@@ -77,7 +77,7 @@ impl Segments {
         const ZEROS: [u8; 16 << 10] = [0; 16 << 10];
         let number = prev.place.segment + 1;
         let header = Header { format: FORMAT, journal, generation: 1, number, bytes };
-        let (line, _) = record::encode(prev, durable, &json!({ "segment": header }).to_string());
+        let line = record::encode(prev, durable, &json!({ "segment": header }).to_string());
         disk::install(&*self.dir, "next.tmp", |file| {
             // Overwriting is faster than growing, and the room is ours before an effect needs it.
             for offset in (0..bytes as usize).step_by(ZEROS.len()) {

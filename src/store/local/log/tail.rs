@@ -122,7 +122,7 @@ mod tests {
     fn line(seq: u64, durable: u64) -> Vec<u8> {
         let place = Place { seq: Seq(seq - 1), ..Place::default() };
         let body = format!(r#"{{"op":"{}"}}"#, "x".repeat(1500));
-        encode(&Bookmark { place, ..Bookmark::default() }, Seq(durable), &body).0
+        encode(&Bookmark { place, ..Bookmark::default() }, Seq(durable), &body)
     }
 
     fn verdict(mut rest: Vec<u8>, durable: u64) -> Result<(), Damage> {

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::commit::GroupCommit;
 use super::mark::Mark;
 use super::reader::{Reader, Record};
-use super::record::{self, Bookmark, FRAME_BYTES, MAX_RECORD_BYTES, Place};
+use super::record::{self, FRAME_BYTES, MAX_RECORD_BYTES, Place};
 use super::segment::name_of;
 use super::tail::{self, CUTTING, Tail};
 use crate::disk::{Access, File, Lock};
@@ -40,6 +40,27 @@ pub(crate) struct Writer {
     sizes: Sizes,
     /// The segment in which this handle has rewritten what was not yet durable.
     adopted: u32,
+}
+
+/// The fields of a record that is yet to be written, as a JSON object.
+#[derive(Debug)]
+pub(crate) struct Body {
+    json: String,
+    may_use_reserve: bool,
+}
+
+impl Body {
+    pub(crate) fn new(json: String, may_use_reserve: bool) -> Result<Self> {
+        if json.len() + FRAME_BYTES > MAX_RECORD_BYTES {
+            let message = format!("a record of {} bytes is too large for the log", json.len());
+            return Err(Error::invalid(message, "split the work into several operations"));
+        }
+        Ok(Self { json, may_use_reserve })
+    }
+
+    fn bytes(&self) -> u32 {
+        (self.json.len() + FRAME_BYTES) as u32
+    }
 }
 
 /// The append lock.
@@ -133,7 +154,7 @@ impl Writer {
         let turn = Turn::take(self.lock.clone(), patience, &reader.segments.path)?;
         let marked = self.commit.mark.seq();
         self.catch_up(reader, visit)?;
-        if (thoroughly || marked > reader.last.place.seq || !reader.stops_at_zero()?)
+        if (thoroughly || marked > reader.last.place.seq || !reader.stopped_at_zero())
             && let Tail::Torn(bytes) = tail::examine(reader, marked)?
         {
             self.cut(reader, &bytes)?;
@@ -159,37 +180,53 @@ impl Writer {
         Ok(())
     }
 
-    /// Writes a record whose fields are those of the JSON object `body`.
-    pub(crate) fn append(
+    /// Makes room for the first of `bodies`, and returns how many of them there is room for.
+    pub(crate) fn make_room(
         &mut self,
         _turn: &Turn,
         reader: &mut Reader,
-        body: &str,
-        may_use_reserve: bool,
-    ) -> Result<Place> {
-        if body.len() + FRAME_BYTES > MAX_RECORD_BYTES {
-            let message = format!("a record of {} bytes is too large for the log", body.len());
-            return Err(Error::invalid(message, "split the work into several operations"));
-        }
-        let needed = (body.len() + FRAME_BYTES) as u32 + SEAL_BYTES;
+        bodies: &[&Body],
+    ) -> Result<usize> {
         let room = |reader: &Reader| reader.segment.header.bytes - reader.last.place.end();
-        if room(reader) < needed + self.sizes.reserve {
+        let (needed, reserve) = (bodies[0].bytes() + SEAL_BYTES, self.sizes.reserve);
+        if room(reader) < needed + reserve {
             let bytes =
                 reader.segment.header.bytes.saturating_mul(2).min(self.sizes.largest_segment);
-            match self.start_segment(reader, bytes.max(needed + self.sizes.reserve + SEAL_BYTES)) {
+            match self.start_segment(reader, bytes.max(needed + reserve + SEAL_BYTES)) {
                 Err(error) if error.kind() == ErrorKind::DiskFull => {
-                    if !may_use_reserve || reader.is_at_seal() || room(reader) < needed {
+                    if !bodies[0].may_use_reserve || reader.is_at_seal() || room(reader) < needed {
                         return Err(error);
                     }
                 }
                 other => other?,
             }
         }
-        let (line, record) = self.frame(reader, body)?;
-        reader.segment.write(record.place.offset, &line)?;
-        reader.move_past(record);
-        self.commit.note_written(record.place, &reader.segment);
-        Ok(record.place)
+        let mut left = room(reader).checked_sub(needed + reserve);
+        let more = bodies[1..].iter().take_while(|body| {
+            left = left.and_then(|left| left.checked_sub(body.bytes()));
+            left.is_some()
+        });
+        Ok(1 + more.count())
+    }
+
+    /// Writes records for which there is room. After an error, any number of them may be in the log.
+    pub(crate) fn append(
+        &mut self,
+        _turn: &Turn,
+        reader: &mut Reader,
+        bodies: &[&Body],
+    ) -> Result<Vec<Place>> {
+        let (mut last, durable) = (reader.last, self.commit.durable()?);
+        let mut lines = Vec::with_capacity(bodies.iter().map(|body| body.bytes() as usize).sum());
+        let frame = |body: &&Body| {
+            last = record::append(&mut lines, &last, durable, &body.json);
+            last.place
+        };
+        let places = bodies.iter().map(frame).collect();
+        reader.segment.write(reader.last.place.end(), &lines)?;
+        reader.move_past(last);
+        self.commit.note_written(last.place, &reader.segment);
+        Ok(places)
     }
 
     /// Seals the present segment before it is full. Returns the size of its successor.
@@ -197,19 +234,17 @@ impl Writer {
         self.start_segment(reader, self.sizes.first_segment).map(|()| self.sizes.first_segment)
     }
 
-    fn frame(&self, reader: &Reader, body: &str) -> Result<(Vec<u8>, Bookmark)> {
-        let last = reader.last.place;
-        let (line, hash) = record::encode(&reader.last, self.commit.durable()?, body);
-        let place =
-            Place { seq: last.seq.next(), offset: last.end(), len: line.len() as u32, ..last };
-        Ok((line, Bookmark { place, hash }))
-    }
-
     /// The successor is durable before the seal names it, and the seal before the successor is used.
     fn start_segment(&mut self, reader: &mut Reader, bytes: u32) -> Result<()> {
         let (header, last) = (reader.segment.header, reader.last.place);
-        let (line, seal) = self.frame(reader, &json!({ "next": header.number + 1 }).to_string())?;
-        reader.segments.create(header.journal, &seal, self.commit.durable()?, bytes)?;
+        let (mut line, durable) = (Vec::new(), self.commit.durable()?);
+        let seal = record::append(
+            &mut line,
+            &reader.last,
+            durable,
+            &json!({ "next": header.number + 1 }).to_string(),
+        );
+        reader.segments.create(header.journal, &seal, durable, bytes)?;
         reader.segment.write(last.end(), &line)?;
         self.catch_up(reader, |_| {})
     }
