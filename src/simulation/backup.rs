@@ -7,6 +7,7 @@ use super::disk::Process;
 use super::task::Job;
 use super::world::World;
 use crate::Result;
+use crate::disk::Disk as _;
 use crate::store::Store as _;
 use crate::store::local::{LocalStore, Mode, Settings};
 
@@ -18,6 +19,14 @@ pub(super) fn back_up(process: &Process, settings: Settings) -> Result<()> {
 }
 
 impl World {
+    pub(super) fn make_backup_folder(&self) {
+        let mut dir = self.machine.start().open_dir(Path::new("/")).unwrap();
+        for name in BACKUP.split('/').skip(1) {
+            dir.create_dir(name, 0o700).unwrap();
+            dir = dir.open_dir(name).unwrap();
+        }
+    }
+
     /// Returns whether the backup was reported as made.
     pub(super) fn back_up(&mut self) -> bool {
         let process = self.machine.start();

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::disk::Fault;
+use super::disk::{Fate, Fault};
 use super::effort::{seed, stride};
 use super::race::{Errand, race_every_way};
 use super::random::Random;
@@ -36,6 +36,9 @@ pub(super) fn backup_is_whole_or_no_journal_after_a_crash_at_any_io() {
     let (mut tally, mut start) = (Tally::default(), with_journal(true, None));
     start.live(false, &[Task::new(1, Job::Pay(Traceable, IN_A_BLOB))]);
     strike_each_io(&start, Fault::Kill, 1, &mut tally);
+    // A power cut cannot take the copy away whole if its folder was there before.
+    start.make_backup_folder();
+    strike_each_io(&start.after(Some(Fate::KeepAll)), Fault::Kill, 1, &mut tally);
     tally.finish(100);
 }
 
