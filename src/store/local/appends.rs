@@ -41,7 +41,7 @@ impl LocalStore {
     fn commit_all(&self, appends: &[Append]) -> Vec<Appended> {
         let mut results = self.write_all(appends);
         if let Some(&last) = results.iter().flatten().flatten().max()
-            && let Err(error) = self.make_durable(last)
+            && let Err(error) = self.make_durable_in_company(last)
         {
             results
                 .iter_mut()
@@ -52,6 +52,9 @@ impl LocalStore {
     }
 
     fn write_all(&self, appends: &[Append]) -> Vec<Appended> {
+        if self.sharing.has_company() {
+            self.read_ahead(); // So that less is left to read while the others wait for the lock.
+        }
         let mut results = Vec::with_capacity(appends.len());
         // Each write has a turn of its own, in which what a failed one has torn is cut.
         while let rest @ [_, ..] = &appends[results.len()..] {
@@ -59,6 +62,10 @@ impl LocalStore {
                 Ok(some) => results.extend(some),
                 Err(error) => results.resize(appends.len(), Err(error)),
             }
+        }
+        let written = || results.iter().flatten().flatten();
+        if let Some((&first, &last)) = written().next().zip(written().last()) {
+            self.sharing.note_appended(first, last);
         }
         results
     }

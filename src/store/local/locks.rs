@@ -34,6 +34,8 @@ pub(super) enum Role {
     Writer,
     /// Exclusive while pruning, and shared while copying what pruning would change.
     Pruner,
+    /// Exclusive while syncing the log for other processes too. Nothing depends on it but speed.
+    Syncer,
 }
 
 const NAMED: u64 = 16;

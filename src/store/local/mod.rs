@@ -14,7 +14,10 @@ mod prune;
 mod queue;
 mod recent;
 mod repair;
+mod sharing;
 mod sweep;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 mod view;
 
@@ -36,6 +39,7 @@ pub(crate) use self::log::Sizes;
 use self::log::{GroupCommit, LOCK_LIMIT, Mark, Place, Scan, Segments, Seq, Turn, Writer};
 use self::queue::Queue;
 pub(crate) use self::repair::{Findings, repair};
+use self::sharing::Sharing;
 pub(crate) use self::upkeep::Schedule;
 use self::upkeep::Upkeep;
 use self::view::View;
@@ -84,6 +88,7 @@ pub(crate) struct LocalStore {
     /// `None` if read-only.
     commit: Option<Arc<GroupCommit>>,
     queue: Queue<Append, Appended>,
+    sharing: Sharing,
     /// `None` until first needed, so that a read-only handle can open whatever state the log is in.
     state: Mutex<Option<State>>,
     /// Damage, once met, stops this handle for good.
@@ -116,6 +121,7 @@ impl LocalStore {
             mark: Arc::new(home.mark(journal, access)?),
             commit: None,
             queue: Queue::new(),
+            sharing: Sharing::default(),
             state: Mutex::new(None),
             damage: OnceLock::new(),
             fork: ForkGuard::new(),

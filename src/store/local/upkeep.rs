@@ -2,7 +2,7 @@
 
 use std::thread::JoinHandle;
 
-use super::index::Indexer;
+use super::index::{Indexer, Sieve};
 use super::log::Seq;
 use super::view::View;
 use crate::error::Result;
@@ -23,8 +23,11 @@ pub(super) struct Upkeep {
     schedule: Schedule,
     /// How far the last update was to go, whether or not it did.
     tried: Seq,
-    running: Option<JoinHandle<Result<bool>>>,
+    running: Option<JoinHandle<Updated>>,
 }
+
+/// What an update brings back: a sieve, if one was wanted and could be made.
+type Updated = Result<Option<(Sieve, Seq)>>;
 
 impl Upkeep {
     pub(super) fn new(indexer: Indexer, schedule: Schedule) -> Self {
@@ -42,9 +45,13 @@ impl Upkeep {
         }
         self.tried = durable;
         let (indexer, anew) = (self.indexer.clone(), std::mem::take(&mut view.index_is_unsound));
-        let update = move || indexer.update(durable, anew);
+        let wants_sieve = view.wants_sieve();
+        let update = move || {
+            indexer.update(durable, anew)?;
+            Ok(wants_sieve.then(|| Sieve::of_index(&*indexer.home.dir, indexer.journal)).flatten())
+        };
         if !self.schedule.in_background {
-            return update().map(|_| self.adopt(view));
+            return self.finish(view, update());
         }
         // If no thread can be had, the index stays behind until the next time.
         self.running = std::thread::Builder::new().name("journal-index".into()).spawn(update).ok();
@@ -66,10 +73,17 @@ impl Upkeep {
     }
 
     fn collect(&mut self, view: &mut View) -> Result<()> {
-        if let Some(Ok(result)) = self.running.take().map(JoinHandle::join) {
-            result?;
-            self.adopt(view);
+        match self.running.take().map(JoinHandle::join) {
+            Some(Ok(updated)) => self.finish(view, updated),
+            Some(Err(_)) | None => Ok(()),
         }
+    }
+
+    fn finish(&self, view: &mut View, updated: Updated) -> Result<()> {
+        if let Some((sieve, through)) = updated? {
+            view.adopt_sieve(sieve, through);
+        }
+        self.adopt(view);
         Ok(())
     }
 

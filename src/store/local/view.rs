@@ -5,7 +5,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::home::Home;
-use super::index::{Checkpoint, Fault, Index};
+use super::index::{Checkpoint, Fault, Index, Sieve};
 use super::log::{Bookmark, Reader, Segments, Seq};
 use super::recent::{Places, Recent};
 use crate::error::Result;
@@ -21,6 +21,8 @@ pub(super) struct View {
     /// Set once the index has given a wrong answer, until it has been rebuilt.
     pub(super) index_is_unsound: bool,
     index: Option<Arc<Index>>,
+    /// Has every ID with a record up to `indexed`.
+    sieve: Option<Sieve>,
     segments: Arc<Segments>,
 }
 
@@ -53,6 +55,7 @@ impl View {
             indexed,
             index_is_unsound: false,
             index: index.map(Arc::new),
+            sieve: None,
             segments,
         })
     }
@@ -66,8 +69,10 @@ impl View {
             changes: changes.clone(),
             notes: if detail == Detail::WithNotes { notes.clone() } else { Vec::new() },
         });
+        let is_ruled_out = self.sieve.as_ref().is_some_and(|sieve| sieve.rules_out(id));
+        let index = self.index.as_ref().filter(|_| !is_ruled_out);
         Lookup {
-            index: self.index.clone().map(|index| (index, self.indexed)),
+            index: index.map(|index| (index.clone(), self.indexed)),
             recent: recent.unwrap_or_default(),
         }
     }
@@ -95,9 +100,22 @@ impl View {
         if let Ok(Some((index, checkpoint))) = Index::open(&*home.dir, journal) {
             let indexed = checkpoint.last.place.seq.min(self.end());
             if indexed >= self.indexed {
+                if let Some(sieve) = &mut self.sieve {
+                    self.recent.places.keys().for_each(|id| sieve.add(id));
+                }
                 self.recent.forget_through(indexed);
                 (self.index, self.indexed) = (Some(Arc::new(index)), indexed);
             }
+        }
+    }
+
+    pub(super) fn wants_sieve(&self) -> bool {
+        self.sieve.as_ref().is_none_or(Sieve::is_full)
+    }
+
+    pub(super) fn adopt_sieve(&mut self, sieve: Sieve, through: Seq) {
+        if through >= self.indexed {
+            self.sieve = Some(sieve);
         }
     }
 

@@ -7,6 +7,7 @@
 mod backend;
 mod codec;
 mod counts;
+mod sieve;
 mod update;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ use uuid::Uuid;
 
 use self::backend::Backend;
 use self::counts::COUNTS;
+pub(super) use self::sieve::Sieve;
 pub(super) use self::update::Indexer;
 use super::log::{Bookmark, Seq};
 use super::recent::{Change, OpenOperations, Places};
@@ -109,9 +111,13 @@ impl Index {
     /// Shows `visit` each row, and then fails unless they were all that there are up to `through`.
     pub(super) fn visit_rows(&self, through: Seq, mut visit: impl FnMut(Row)) -> Result<(), Fault> {
         guarded(|| {
-            let (transaction, mut found) = (self.0.begin_read()?, 0);
+            let (transaction, mut found, mut last) = (self.0.begin_read()?, 0, None);
             for row in transaction.open_table(OPERATIONS)?.iter()? {
                 let (key, value) = row?;
+                // A page that shows twice would make up the count for one that is missing.
+                if last.replace(key.value()) >= Some(key.value()) {
+                    return Err(Fault::unsound("its rows are out of order"));
+                }
                 let row: Row = codec::decode(key.value(), value.value())?;
                 found += row.changes.len() as u64;
                 visit(row);

@@ -74,7 +74,7 @@ impl Segments {
         bytes: u32,
     ) -> Result<()> {
         // A page cache that is filled in large pieces may then write it back in large pieces.
-        const ZEROS: [u8; 16 << 10] = [0; 16 << 10];
+        const ZEROS: [u8; 4 << 10] = [0; 4 << 10];
         let number = prev.place.segment + 1;
         let header = Header { format: FORMAT, journal, generation: 1, number, bytes };
         let line = record::encode(prev, durable, &json!({ "segment": header }).to_string());

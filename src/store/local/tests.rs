@@ -1,0 +1,52 @@
+//! What the public API cannot bring about or see.
+
+use std::path::Path;
+
+use jiff::Timestamp;
+
+use super::*;
+use crate::disk::SystemDisk;
+use crate::operation::State;
+
+fn open(dir: &Path) -> LocalStore {
+    let schedule = Schedule { while_open: 16, on_close: 16, in_background: false };
+    let settings = Settings { schedule, ..Settings::new(Mode::Create) };
+    LocalStore::open(&SystemDisk, dir, &settings).unwrap()
+}
+
+fn id(number: usize) -> OperationId {
+    OperationId::new(&number.to_string()).unwrap()
+}
+
+fn append(store: &LocalStore, number: usize) -> Seq {
+    let entry = Entry::plain(id(number), Timestamp::UNIX_EPOCH, Some(State::Done), Vec::new());
+    Seq(store.append(&entry, Version::ANY, Commit::Durable).unwrap().unwrap().0)
+}
+
+#[test]
+fn sieve_hides_no_id_whoever_wrote_it_and_however_often_it_was_made_anew() {
+    let dir = tempfile::tempdir().unwrap();
+    let stores = [open(dir.path()), open(dir.path())];
+    let mut has_had_sieve = false;
+    for number in 0..400 {
+        append(&stores[number / 7 % 2], number);
+        has_had_sieve |= !stores[0].with_view(|view| Ok(view.wants_sieve())).unwrap();
+        for (store, earlier) in stores.iter().zip([number / 2, number.saturating_sub(20)]) {
+            assert_eq!(store.load(&id(earlier), Detail::State).unwrap().0.len(), 1, "{earlier}");
+            assert!(store.load(&id(number + 1), Detail::State).unwrap().0.is_empty());
+        }
+    }
+    assert!(has_had_sieve);
+}
+
+#[test]
+fn process_that_stops_while_it_syncs_for_the_others_does_not_stop_them() {
+    let dir = tempfile::tempdir().unwrap();
+    let (stopped, other) = (open(dir.path()), open(dir.path()));
+    append(&other, 0);
+    append(&stopped, 1);
+    let _held = stopped.locks.try_become(Role::Syncer).unwrap().unwrap();
+    let seq = append(&other, 2);
+    assert!(other.sharing.has_company());
+    assert_eq!(other.mark.seq(), seq);
+}
