@@ -5,6 +5,7 @@
 mod approvals;
 mod bad_input;
 mod evidence;
+mod maintenance;
 mod old_journals;
 mod process_tree;
 mod run;

@@ -12,6 +12,7 @@ mod effort;
 mod errors;
 mod kills;
 mod pauses;
+mod pruning;
 mod scene;
 mod syncs;
 #[path = "../files/tree.rs"]

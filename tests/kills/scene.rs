@@ -52,7 +52,7 @@ impl<'a> Scene<'a> {
         command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().expect("strace is installed")
     }
 
-    fn journal(&self) -> PathBuf {
+    pub(crate) fn journal(&self) -> PathBuf {
         self.dir.path().join("journal")
     }
 
