@@ -1,6 +1,6 @@
 //! A journal written by a release opens whole in every later one.
 //!
-//! `tests/fixtures` has one for each released format. They are never made again, and a change that
+//! `tests/fixtures` has some for each released format. They are never made again, and a change that
 //! fails here needs a migration.
 
 use crate::support::Shell;
@@ -8,18 +8,16 @@ use crate::support::Shell;
 /// Where the fixtures' operations ran. It is part of their fingerprints, and need not exist.
 const ROOT: &str = "--root /tmp/action-journal-fixture";
 
-fn format_1() -> Shell {
+fn fixture(name: &str) -> Shell {
     let shell = Shell::new();
     let (from, to) =
-        (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1"), shell.journal_path());
+        (format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR")), shell.journal_path());
     std::fs::create_dir_all(to.parent().unwrap()).unwrap();
-    assert!(shell.program("cp").args(["-R", from]).arg(to).status().unwrap().success());
+    assert!(shell.program("cp").args(["-R", &from]).arg(to).status().unwrap().success());
     shell
 }
 
-#[test]
-fn format_1_tells_the_same_stories() {
-    let shell = format_1();
+fn stories(shell: &Shell) -> String {
     let list = shell.journal("inspect --json").exits(0).text();
     let stories = list.lines().map(|line| {
         let id = serde_json::from_str::<serde_json::Value>(line).unwrap()["id"].clone();
@@ -32,12 +30,31 @@ fn format_1_tells_the_same_stories() {
             .collect();
         format!("{id} is {}: {}\n", history["state"], events.join(" "))
     });
-    insta::assert_snapshot!(stories.collect::<String>());
+    stories.collect()
+}
+
+#[test]
+fn format_1_tells_the_same_stories() {
+    insta::assert_snapshot!(stories(&fixture("format-1")));
+}
+
+#[test]
+fn format_1_that_was_pruned_and_repaired_still_protects_each_id() {
+    let shell = fixture("format-1-rewritten");
+    insta::assert_snapshot!(stories(&shell));
+    let journal = |line: &str| shell.journal(&format!("{ROOT} {line}"));
+    journal("run --id pruned -- echo pruned").exits(0).says("replay");
+    journal("run --id pruned -- true").exits(7);
+    journal("run --id lost -- true").exits(6);
+    assert_eq!(journal("run --id later -- echo later").exits(0).says("replay").text(), "later\n");
+    assert_eq!(shell.journal("verify --json").exits(0).json()["gaps"].as_array().unwrap().len(), 2);
+    shell.journal("run --id new -- true").exits(0);
+    shell.journal("prune --older-than 0s").exits(0);
 }
 
 #[test]
 fn format_1_repeats_nothing_and_takes_new_work() {
-    let shell = format_1();
+    let shell = fixture("format-1");
     let journal = |line: &str| shell.journal(&format!("{ROOT} {line}"));
     assert_eq!(
         journal("run --id done -- seq 9999").exits(0).says("replay").text().lines().count(),
