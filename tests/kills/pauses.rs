@@ -1,12 +1,13 @@
-//! Somebody else changes the files at any point of a call.
+//! Somebody else acts while a call is paused.
 
 use std::collections::BTreeSet;
 use std::fs;
 
+use action_journal::{Journal, Operation};
 use serde_json::json;
 
 use crate::cases;
-use crate::scene::{Scene, points};
+use crate::scene::{Point, Scene, points};
 use crate::tree::{plant, survey, tree};
 
 #[test]
@@ -22,6 +23,26 @@ fn persons_save_at_any_point_of_a_write_stays() {
         assert_eq!(survey(&scene.root), expected, "{}", scene.story());
     }
     assert_eq!(codes, [Some(0), Some(1)].into());
+}
+
+/// After a failed write-back the kernel may drop the page, and only a sync tells its writer.
+#[test]
+fn anothers_sync_does_not_vouch_for_a_record_that_the_disk_lost_before_it() {
+    let case = cases::case("command", "command", json!({"argv": ["touch", "paid"]}), &[]);
+    let mut scene = Scene::new(&case);
+    let (journal, root) = (scene.journal(), scene.root.clone());
+    let segment = journal.join("log/0000000001.log");
+    let on_disk = fs::read(&segment).unwrap();
+    // Opening takes and frees the append lock, and then `executing` does.
+    let written = Point { call: "flock".to_owned(), nth: 4 };
+    let output = scene.pause_with(&written, &["-e", "inject=fdatasync:error=EIO"], || {
+        assert!(fs::read(&segment).unwrap() != on_disk);
+        fs::write(&segment, on_disk).unwrap();
+        let other = Operation::new("other", "tool", &()).unwrap();
+        let outcome = Journal::open(journal).unwrap().run(other, |_| Ok(()));
+        assert_eq!(outcome.unwrap().name(), "done");
+    });
+    assert_eq!((output.status.code(), root.join("paid").exists()), (Some(8), false));
 }
 
 #[test]

@@ -106,14 +106,20 @@ impl<'a> Scene<'a> {
     }
 
     /// Stops the case's command just after `point`, does something else, and lets it go on.
-    pub(crate) fn pause(
+    pub(crate) fn pause(&mut self, point: &Point, meanwhile: impl FnOnce()) -> Output {
+        self.pause_with(point, &[], meanwhile)
+    }
+
+    /// `options` are further ones for `strace`.
+    pub(crate) fn pause_with(
         &mut self,
         Point { call, nth }: &Point,
+        options: &[&str],
         meanwhile: impl FnOnce(),
     ) -> Output {
         self.story += &format!(", paused after {call} {nth}");
         let mut strace = Command::new("strace");
-        strace.args(["-D", "-e", &format!("trace={call}")]);
+        strace.args(["-D", "-e", &format!("trace={call},fdatasync")]).args(options);
         strace.args(["-e", &format!("inject={call}:signal=STOP:when={nth}"), JOURNAL]);
         // With `-D`, our child is the command itself.
         let mut child = self.launch(strace, &self.case.command);

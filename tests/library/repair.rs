@@ -136,6 +136,33 @@ fn lost_header_or_seal_loses_no_operation() {
 }
 
 #[test]
+fn record_that_strays_over_a_seal_takes_no_other_with_it() {
+    for spoils_header_too in [false, true] {
+        let world = World::new();
+        run_all(&world, 0..400);
+        fs::remove_file(index(&world)).unwrap();
+        let [first, second] = &segments(&world)[..] else { panic!("it has two segments") };
+        let later = fs::read_to_string(second).unwrap();
+        // An outcome, so that the two records after it are all that the next operation has.
+        let mut outcomes = later.split_inclusive('\n').filter(|line| line.contains(r#""done""#));
+        let seal = fs::read_to_string(first).unwrap().rfind(r#"{"seq""#).unwrap();
+        overwrite(first, seal, outcomes.nth(10).unwrap().as_bytes());
+        if spoils_header_too {
+            overwrite(second, 0, b"#");
+        }
+
+        let gaps = repair(&world, Loss::Accept).unwrap().gaps().to_vec();
+        // With nothing to say where the segment ends, the stray is believed, and the loss is owned up to.
+        let admitted: u64 = gaps.iter().map(|gap| gap.before() - gap.after() - 1).sum();
+        let forgotten = repeats(&world, 400) as u64;
+        assert!(
+            2 * forgotten <= admitted && (forgotten == 0 || spoils_header_too),
+            "{forgotten}, {gaps:?}"
+        );
+    }
+}
+
+#[test]
 fn failure_that_a_lost_retry_may_have_followed_is_unknown_until_a_person_says() {
     let world = World::new();
     let journal = world.open();

@@ -1,7 +1,8 @@
 //! Copies a journal beside live writers.
 //!
 //! The log only grows, and a blob is durable before the record that names it. So the chain up to
-//! any record, and the blobs as they are afterwards, are a journal. Pruning is kept out meanwhile.
+//! any record, and the blobs as they are afterwards, are a journal. What would rewrite
+//! the log is kept out meanwhile.
 
 use std::io;
 use std::path::Path;
@@ -24,7 +25,7 @@ pub(super) fn back_up(store: &LocalStore, disk: &dyn Disk, to: &Path) -> Result<
             "name a folder elsewhere",
         ));
     }
-    let _no_pruning = store.locks.share(Role::Pruner, "a prune")?;
+    let _no_pruning = store.locks.share(Role::Pruner, "a prune or a repair")?;
     let mut reader = Reader::after(store.segments.clone(), Bookmark::default())?;
     let total = store.mark.seq().0;
     while reader.visit_next(&store.mark, |record| {
@@ -45,7 +46,7 @@ pub(super) fn back_up(store: &LocalStore, disk: &dyn Disk, to: &Path) -> Result<
         copy_blob(&*store.home.dir, &*copy, &blob.to_string()).doing("copy a blob to", to)?;
         progress::report("copying", done, files);
     }
-    finish(&*copy, store, end).doing("write to", to)
+    finish(&*copy, store, reader.last()).doing("write to", to)
 }
 
 /// Returns the folder, and the one for its log.
@@ -75,7 +76,7 @@ fn copy_blob(from: &dyn Dir, to: &dyn Dir, name: &str) -> io::Result<()> {
 }
 
 /// The copy gets no locks, so it will take no attempt that was running for a dead one.
-fn finish(copy: &dyn Dir, store: &LocalStore, end: super::Place) -> io::Result<()> {
+fn finish(copy: &dyn Dir, store: &LocalStore, end: Bookmark) -> io::Result<()> {
     home::ignore_in_git(copy)?;
     copy.create_dir(LOCKS, 0o700)?;
     Mark::new(Some(copy.create(MARK, 0o600)?), store.journal).write(end)?;

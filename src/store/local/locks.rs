@@ -32,7 +32,7 @@ pub(super) enum Role {
     Indexer,
     /// Shared by every handle that can write, and exclusive for a repair.
     Writer,
-    /// Exclusive while pruning, and shared while copying what pruning would change.
+    /// Exclusive while pruning or repairing, and shared while copying what they would change.
     Pruner,
     /// Exclusive while syncing the log for other processes too. Nothing depends on it but speed.
     Syncer,
@@ -111,6 +111,14 @@ impl Locks {
 
     pub(super) fn try_become(self: &Arc<Self>, role: Role) -> Result<Option<Box<dyn Held>>> {
         self.try_hold([role as u64].into_iter())
+    }
+
+    /// For whoever rewrites the log. It keeps out prunes too.
+    pub(super) fn exclude_backups(self: &Arc<Self>) -> Result<Box<dyn Held>> {
+        self.try_become(Role::Pruner)?.ok_or_else(|| {
+            let message = "the journal is being pruned or backed up";
+            Error::new(ErrorKind::Busy, message, "try again once that has finished")
+        })
     }
 
     /// Waits for whoever has the role to themselves, as `who`. Without a lock file nobody can.

@@ -9,10 +9,9 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 
-use super::locks::Role;
 use super::log::{Draft, Reader, Seq};
 use super::{LocalStore, sweep};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::operation::{Entry, Event, OperationId, Tombstone};
 use crate::progress;
 use crate::store::{Detail, Freed, standing_of};
@@ -27,10 +26,7 @@ enum Fate {
 }
 
 pub(super) fn prune(store: &LocalStore, cutoff: Timestamp) -> Result<Freed> {
-    let Some(_held) = store.locks.try_become(Role::Pruner)? else {
-        let message = "the journal is being pruned or backed up";
-        return Err(Error::new(ErrorKind::Busy, message, "try again once that has finished"));
-    };
+    let _held = store.locks.exclude_backups()?;
     let mut freed = Freed::default();
     let active = store.with_view(|view| Ok(view.reader.last().place.segment))?;
     // Only a sealed segment is replaced, because nobody writes to one.

@@ -56,8 +56,9 @@ pub(crate) fn repair(
             "stop the programs that use it, and try again",
         ));
     };
+    let not_being_copied = locks.exclude_backups()?;
     let findings = Wreck::examine(&home, settings)?.mend(accept_loss, now)?;
-    drop(alone);
+    drop((alone, not_being_copied));
     // Proves that it opens, and moves the mark past the restatements.
     open()?.load(&OperationId::of_repairs(), Detail::State)?;
     Ok(findings)
@@ -221,6 +222,6 @@ fn not_accepted(gap: &Gap, unknown: usize) -> Error {
              that had no other record would be forgotten, and run again if it were repeated; \
              {unknown} more would become unknown. Nothing was changed"
         ),
-        "if there is a copy of the damaged file, put it back; otherwise run `journal repair --accept-loss`",
+        "`journal repair --accept-loss` keeps all that can be read; an older copy put in its place would forget all that came since",
     )
 }

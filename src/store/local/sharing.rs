@@ -46,11 +46,11 @@ impl LocalStore {
         let Habit { has_company, sync_time, .. } = *lock(&self.sharing.0);
         let mut turn = None;
         for _ in 0..if has_company { MOST_PAUSES } else { 0 } {
-            if self.mark.seq() >= seq {
-                break;
+            let is_covered = self.mark.seq() >= seq;
+            if !is_covered {
+                turn = self.locks.try_become(Role::Syncer).ok().flatten();
             }
-            turn = self.locks.try_become(Role::Syncer).ok().flatten();
-            if turn.is_some() {
+            if is_covered || turn.is_some() {
                 self.read_ahead();
                 break;
             }
@@ -64,8 +64,11 @@ impl LocalStore {
         Ok(())
     }
 
-    /// Reads what others have appended. Whatever goes wrong here will again when it matters.
+    /// Learns what others have appended and synced. Whatever fails here will again when it matters.
     pub(super) fn read_ahead(&self) {
-        let _ = self.with_view(|_| Ok(()));
+        let marked = self.mark.read();
+        if let (Ok(()), Some(commit)) = (self.with_view(|_| Ok(())), &self.commit) {
+            commit.note_mark(marked);
+        }
     }
 }

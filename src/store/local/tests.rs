@@ -50,3 +50,21 @@ fn process_that_stops_while_it_syncs_for_the_others_does_not_stop_them() {
     assert!(other.sharing.has_company());
     assert_eq!(other.mark.seq(), seq);
 }
+
+#[test]
+fn append_does_not_fail_because_the_indexer_cannot_read_the_log() {
+    let dir = tempfile::tempdir().unwrap();
+    let (store, segment) = (open(dir.path()), dir.path().join("log/0000000001.log"));
+    std::fs::rename(&segment, dir.path().join("moved")).unwrap();
+    std::os::unix::fs::symlink("../moved", segment).unwrap();
+    assert_eq!((0..40).map(|number| append(&store, number)).last(), Some(Seq(41)));
+}
+
+#[test]
+fn repair_does_not_rewrite_what_a_backup_is_copying() {
+    let dir = tempfile::tempdir().unwrap();
+    let _backup = open(dir.path()).locks.share(Role::Pruner, "a prune").unwrap();
+    let settings = Settings::new(Mode::Existing);
+    let refusal = repair(&SystemDisk, dir.path(), &settings, true, Timestamp::UNIX_EPOCH);
+    assert_eq!(refusal.unwrap_err().kind(), ErrorKind::Busy);
+}

@@ -5,7 +5,7 @@ use std::thread::JoinHandle;
 use super::index::{Indexer, Sieve};
 use super::log::Seq;
 use super::view::View;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Schedule {
@@ -80,8 +80,12 @@ impl Upkeep {
     }
 
     fn finish(&self, view: &mut View, updated: Updated) -> Result<()> {
-        if let Some((sieve, through)) = updated? {
-            view.adopt_sieve(sieve, through);
+        match updated {
+            Ok(Some((sieve, through))) => view.adopt_sieve(sieve, through),
+            Ok(None) => {}
+            Err(error) if error.kind() == ErrorKind::Damaged => return Err(error),
+            // It says nothing of the append that happens to collect it, which may be an outcome.
+            Err(error) => tracing::warn!(%error, "the index stays behind"),
         }
         self.adopt(view);
         Ok(())

@@ -1,9 +1,10 @@
 //! Group commit: one thread syncs for all that have written, and the others wait for it.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 use super::mark::Mark;
-use super::record::{Place, Seq};
+use super::record::{Bookmark, Seq};
 use super::segment::Segment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wait::lock;
@@ -18,17 +19,36 @@ pub(crate) struct GroupCommit {
 #[derive(Debug)]
 struct Progress {
     /// The last record that this handle has written or read. All earlier segments are durable.
-    written: (Place, Arc<Segment>),
+    written: (Bookmark, Arc<Segment>),
     durable: Seq,
+    /// The records after `durable` that this handle has seen, in order.
+    seen: VecDeque<Bookmark>,
     /// Only one sync runs at a time: of two on one file, the kernel tells just one of a failure.
     syncing: bool,
     failure: Option<Error>,
 }
 
+impl Progress {
+    fn advance(&mut self, durable: Seq) {
+        self.durable = self.durable.max(durable);
+        while self.seen.front().is_some_and(|record| record.place.seq <= self.durable) {
+            self.seen.pop_front();
+        }
+    }
+
+    /// Its number alone would not do. If the disk has lost a record of ours, another process may
+    /// have synced one of its own in that place, and only our own sync would tell us.
+    fn believe(&mut self, marked: Bookmark) {
+        if self.seen.contains(&marked) {
+            self.advance(marked.place.seq);
+        }
+    }
+}
+
 impl GroupCommit {
-    pub(super) fn new(mark: Arc<Mark>, last: Place, segment: Arc<Segment>) -> Self {
-        let (written, durable) = ((last, segment), Seq::default());
-        let progress = Progress { written, durable, syncing: false, failure: None };
+    pub(super) fn new(mark: Arc<Mark>, last: Bookmark, segment: Arc<Segment>) -> Self {
+        let (written, durable, seen) = ((last, segment), Seq::default(), [last].into());
+        let progress = Progress { written, durable, seen, syncing: false, failure: None };
         Self { mark, progress: Mutex::new(progress), synced: Condvar::new() }
     }
 
@@ -38,27 +58,36 @@ impl GroupCommit {
         progress.failure.clone().map_or(Ok(progress.durable), Err)
     }
 
-    pub(super) fn note_written(&self, place: Place, segment: &Arc<Segment>) {
-        lock(&self.progress).written = (place, segment.clone());
+    pub(super) fn note_written(&self, last: Bookmark, segment: &Arc<Segment>) {
+        lock(&self.progress).written = (last, segment.clone());
     }
 
-    /// Takes the word of a record or of the mark.
-    pub(super) fn note_durable(&self, seq: Seq) {
+    /// Takes the word of the next record in the chain, which says how far the log was `durable`.
+    pub(super) fn note_record(&self, record: Bookmark, durable: Seq) {
         let mut progress = lock(&self.progress);
-        progress.durable = progress.durable.max(seq);
+        progress.seen.push_back(record);
+        progress.advance(durable);
+    }
+
+    /// Takes the word of the mark, if it names a record that has been noted.
+    pub(crate) fn note_mark(&self, marked: Bookmark) {
+        lock(&self.progress).believe(marked);
     }
 
     /// Returns once record `seq`, which has been noted as written, is durable.
     #[cfg_attr(test, track_caller)]
     pub(crate) fn wait_for(&self, seq: Seq) -> Result<()> {
-        let progress = self.wait_for_turn(|progress| progress.durable >= seq)?;
-        if progress.durable >= seq { Ok(()) } else { self.lead(progress, Some(seq)) }
+        let mut progress = self.wait_for_turn(|progress| progress.durable >= seq)?;
+        if progress.durable < seq {
+            progress.believe(self.mark.read());
+        }
+        if progress.durable >= seq { Ok(()) } else { self.lead(progress) }
     }
 
     /// Syncs the current segment, for a write that is not a record.
     #[cfg_attr(test, track_caller)]
     pub(super) fn sync_now(&self) -> Result<()> {
-        self.lead(self.wait_for_turn(|_| false)?, None)
+        self.lead(self.wait_for_turn(|_| false)?)
     }
 
     fn wait_for_turn(
@@ -71,28 +100,26 @@ impl GroupCommit {
     }
 
     #[cfg_attr(test, track_caller)]
-    fn lead(&self, mut progress: MutexGuard<'_, Progress>, wanted: Option<Seq>) -> Result<()> {
+    fn lead(&self, mut progress: MutexGuard<'_, Progress>) -> Result<()> {
         progress.syncing = true;
-        let (place, segment) = progress.written.clone();
+        let (last, segment) = progress.written.clone();
         drop(progress);
 
-        let marked = self.mark.seq();
-        let synced_by_another = wanted.is_some_and(|wanted| marked >= wanted);
-        let result = if synced_by_another { Ok(marked) } else { self.sync(place, &segment) };
+        let result = self.sync(last, &segment);
 
         let mut progress = lock(&self.progress);
         progress.syncing = false;
         match &result {
-            Ok(durable) => progress.durable = progress.durable.max(*durable),
+            Ok(()) => progress.advance(last.place.seq),
             Err(failure) => progress.failure = Some(failure.clone()),
         }
         drop(progress);
         self.synced.notify_all();
-        result.map(drop)
+        result
     }
 
     #[cfg_attr(test, track_caller)]
-    fn sync(&self, place: Place, segment: &Segment) -> Result<Seq> {
+    fn sync(&self, last: Bookmark, segment: &Segment) -> Result<()> {
         // Otherwise a power cut could take an `executing` whose effect ran, or a reported outcome.
         // A failure is final: the pages now count as clean, and a second sync would succeed.
         segment.file.sync_data().map_err(|cause| {
@@ -100,9 +127,9 @@ impl GroupCommit {
             let hint = "check the disk, then open the journal again and repeat the call";
             Error::new(ErrorKind::StaleHandle, message, hint).because(cause)
         })?;
-        if let Err(error) = self.mark.write(place) {
+        if let Err(error) = self.mark.write(last) {
             tracing::debug!(%error, "the durable mark lags");
         }
-        Ok(place.seq)
+        Ok(())
     }
 }

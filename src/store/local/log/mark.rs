@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::record::{self, Bookmark, Place, Seq};
+use super::record::{self, Bookmark, ChainHash, Place, Seq};
 use crate::disk::File;
 use crate::wait::lock;
 
@@ -29,6 +29,7 @@ pub(crate) struct Mark {
 struct Content {
     journal: Uuid,
     place: Place,
+    link: ChainHash,
 }
 
 impl Mark {
@@ -36,10 +37,10 @@ impl Mark {
         Self { file, journal, known: Mutex::new(([0; BYTES], None)) }
     }
 
-    pub(crate) fn read(&self) -> Option<Place> {
-        self.content()
-            .filter(|content| content.journal == self.journal)
-            .map(|content| content.place)
+    /// The start of the log, if there is no mark.
+    pub(crate) fn read(&self) -> Bookmark {
+        let ours = self.content().filter(|content| content.journal == self.journal);
+        ours.map(|Content { place, link, .. }| Bookmark { place, hash: link }).unwrap_or_default()
     }
 
     /// The journal that it says it belongs to.
@@ -59,11 +60,11 @@ impl Mark {
     }
 
     pub(crate) fn seq(&self) -> Seq {
-        self.read().unwrap_or_default().seq
+        self.read().place.seq
     }
 
-    pub(crate) fn write(&self, place: Place) -> io::Result<()> {
-        let (content, mut bytes) = (Content { journal: self.journal, place }, [0; BYTES]);
+    pub(crate) fn write(&self, Bookmark { place, hash: link }: Bookmark) -> io::Result<()> {
+        let (content, mut bytes) = (Content { journal: self.journal, place, link }, [0; BYTES]);
         let line =
             record::encode(&Bookmark::default(), Seq::default(), &serde_json::to_string(&content)?);
         bytes[..line.len()].copy_from_slice(&line);

@@ -1,6 +1,8 @@
 //! Goes over a damaged log: which records are intact, where others are lost, and what segments
 //! would make the chain whole again. It changes nothing.
 
+use std::collections::BTreeMap;
+
 use uuid::Uuid;
 
 use super::draft::Draft;
@@ -35,6 +37,10 @@ struct Line<'a> {
 struct Surveyor<'a> {
     segments: &'a Segments,
     journal: Uuid,
+    /// The `seq` of each intact header, by the number of its segment.
+    starts: BTreeMap<u32, Seq>,
+    /// The last segment that holds more than a header.
+    last_used: u32,
     /// The index's checkpoint, unless the log has another record in its place.
     indexed: Option<Bookmark>,
     /// The last number that is taken, by a record or by a header or seal that we have made up.
@@ -81,9 +87,18 @@ impl Survey {
                 "if it is no part of this journal, move it away",
             ));
         }
+        let mut starts = BTreeMap::new();
+        for &number in &numbers {
+            let segment = unless_damaged(segments.open_at_any_length(number))?;
+            let ours = segment.filter(|segment| segment.header.journal == journal);
+            starts.extend(ours.map(|segment| (number, segment.start.0.place.seq)));
+        }
+        let is_unused = highest > 0 && header_alone(&segments.read_whole(highest)?).is_some();
         let mut surveyor = Surveyor {
             segments,
             journal,
+            starts,
+            last_used: highest - u32::from(is_unused),
             indexed: Some(indexed),
             taken: Seq::default(),
             last_intact: Seq::default(),
@@ -99,7 +114,11 @@ impl Survey {
             let exists = numbers.binary_search(&number).is_ok();
             let bytes = if exists { segments.read_whole(number)? } else { Vec::new() };
             // A crash between making a successor and sealing leaves one that was never used.
-            if number == highest && ends_cleanly && is_header_alone(&bytes, surveyor.last_intact) {
+            let follows_the_last = |header| header <= surveyor.last_intact.next().next();
+            if number == highest
+                && ends_cleanly
+                && header_alone(&bytes).is_some_and(follows_the_last)
+            {
                 break;
             }
             if ends_cleanly {
@@ -139,6 +158,10 @@ impl Surveyor<'_> {
         let mut draft = self.begin(number, generation, 0, first.map(|head| (head.seq, head.prev)));
         let mut is_sound = first.is_some_and(|head| head.prev == draft.prev)
             && header.is_some_and(|header| header.bytes as usize == bytes.len());
+        // Only a stray record can have led us to make up a header or a seal under an entry's number.
+        if lines.iter().any(|line| line.head.op.is_some() && line.head.seq <= self.taken) {
+            self.gaps.push((self.last_intact, self.taken.next()));
+        }
         lines.retain(|line| line.head.seq > self.taken);
 
         let (mut end, mut seal) = (0, None);
@@ -191,8 +214,11 @@ impl Surveyor<'_> {
         let seq_of = |kind: &dyn Fn(&Head) -> bool| {
             lines.iter().find(|line| kind(&line.head)).map(|line| line.head.seq)
         };
-        let own = seq_of(&is_header).unwrap_or_default().max(self.taken.next())
-            ..=seq_of(&is_seal).unwrap_or(Seq(u64::MAX));
+        // A successor that was never used says nothing: records may have followed its making.
+        let successor = self.starts.range(number + 1..).next().filter(|_| number < self.last_used);
+        let end = seq_of(&is_seal).map(Seq::next).or(successor.map(|(_, &start)| start));
+        let own = seq_of(&is_header).unwrap_or_default().max(self.last_intact.next())
+            ..end.unwrap_or(Seq(u64::MAX));
         lines.retain(|Line { head, .. }| {
             own.contains(&head.seq) && (head.op.is_some() || is_header(head) || is_seal(head))
         });
@@ -270,9 +296,9 @@ impl Surveyor<'_> {
     }
 }
 
-/// Whether a file holds nothing but a header, which no record after `last` can have come before.
-fn is_header_alone(bytes: &[u8], last: Seq) -> bool {
-    let Some((0, line)) = record::intact_lines(bytes).next() else { return false };
-    serde_json::from_slice(line).is_ok_and(|head: Head| head.seq <= last.next().next())
-        && bytes[line.len()..].iter().all(|&byte| byte == 0)
+/// The number of a file's first record, if it holds nothing else.
+fn header_alone(bytes: &[u8]) -> Option<Seq> {
+    let Some((0, line)) = record::intact_lines(bytes).next() else { return None };
+    let head: Head = serde_json::from_slice(line).ok()?;
+    bytes[line.len()..].iter().all(|&byte| byte == 0).then_some(head.seq)
 }

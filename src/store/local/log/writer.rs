@@ -11,7 +11,7 @@ use serde_json::json;
 use super::commit::GroupCommit;
 use super::mark::Mark;
 use super::reader::{Reader, Record};
-use super::record::{self, FRAME_BYTES, MAX_RECORD_BYTES, Place};
+use super::record::{self, Bookmark, FRAME_BYTES, MAX_RECORD_BYTES, Place};
 use super::segment::name_of;
 use super::tail::{self, CUTTING, Tail};
 use crate::disk::{Access, File, Lock};
@@ -96,7 +96,7 @@ impl Writer {
     pub(crate) fn new(reader: &Reader, mark: Arc<Mark>, sizes: Sizes) -> Result<Self> {
         let segments = &reader.segments;
         let lock = segments.dir.open_for_locks(".", Access::Read).doing("open", &segments.path)?;
-        let commit = GroupCommit::new(mark, reader.last.place, reader.segment.clone());
+        let commit = GroupCommit::new(mark, reader.last, reader.segment.clone());
         Ok(Self { commit: Arc::new(commit), lock: lock.into(), sizes, adopted: 0 })
     }
 
@@ -114,7 +114,8 @@ impl Writer {
                 self.commit.wait_for(reader.last.place.seq)?;
             }
             let Some(record) = reader.next()? else { return self.adopt(reader) };
-            self.commit.note_durable(record.head.durable);
+            let seen = Bookmark { place: record.place, hash: record.head.link() };
+            self.commit.note_record(seen, record.head.durable);
             visit(record);
         }
     }
@@ -126,8 +127,8 @@ impl Writer {
     fn adopt(&mut self, reader: &Reader) -> Result<()> {
         let (segment, last) = (&reader.segment, reader.last.place);
         if self.adopted != last.segment {
-            let mark = self.commit.mark.read().unwrap_or_default();
-            self.commit.note_durable(mark.seq.min(last.seq));
+            let marked @ Bookmark { place: mark, .. } = self.commit.mark.read();
+            self.commit.note_mark(marked);
             if self.commit.durable()? < last.seq {
                 let start =
                     if mark.segment == last.segment { mark.end().min(last.offset) } else { 0 };
@@ -135,7 +136,7 @@ impl Writer {
             }
             self.adopted = last.segment;
         }
-        self.commit.note_written(last, segment);
+        self.commit.note_written(reader.last, segment);
         Ok(())
     }
 
@@ -152,14 +153,14 @@ impl Writer {
     ) -> Result<Turn> {
         self.commit.durable()?;
         let turn = Turn::take(self.lock.clone(), patience, &reader.segments.path)?;
-        let marked = self.commit.mark.seq();
+        let marked = self.commit.mark.read();
         self.catch_up(reader, visit)?;
-        if (thoroughly || marked > reader.last.place.seq || !reader.stopped_at_zero())
-            && let Tail::Torn(bytes) = tail::examine(reader, marked)?
+        if (thoroughly || marked.place.seq > reader.last.place.seq || !reader.stopped_at_zero())
+            && let Tail::Torn(bytes) = tail::examine(reader, marked.place.seq)?
         {
             self.cut(reader, &bytes)?;
         }
-        self.commit.note_durable(marked);
+        self.commit.note_mark(marked);
         Ok(turn)
     }
 
@@ -220,13 +221,14 @@ impl Writer {
         let mut lines = Vec::with_capacity(bodies.iter().map(|body| body.bytes() as usize).sum());
         let frame = |body: &&Body| {
             last = record::append(&mut lines, &last, durable, &body.json);
-            last.place
+            last
         };
-        let places = bodies.iter().map(frame).collect();
+        let records: Vec<_> = bodies.iter().map(frame).collect();
         reader.segment.write(reader.last.place.end(), &lines)?;
         reader.move_past(last);
-        self.commit.note_written(last.place, &reader.segment);
-        Ok(places)
+        records.iter().for_each(|&record| self.commit.note_record(record, durable));
+        self.commit.note_written(last, &reader.segment);
+        Ok(records.iter().map(|record| record.place).collect())
     }
 
     /// Seals the present segment before it is full. Returns the size of its successor.
