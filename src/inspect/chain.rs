@@ -93,7 +93,8 @@ impl FromStr for Head {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let head = text.trim().split_once('-').and_then(|(last, hash)| {
+        let text = text.trim().trim_start_matches("Head:").trim_start();
+        let head = text.split_once('-').and_then(|(last, hash)| {
             Some(Self { last: last.parse().ok()?, hash: Digest::from_hex(hash.as_bytes())? })
         });
         let message = "a head is a number, a dash and 64 hexadecimal digits";

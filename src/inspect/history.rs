@@ -6,10 +6,12 @@ use serde_json::Value;
 use super::diagnosis::Diagnosis;
 use super::masking::shown;
 use super::timeline::timeline;
-use super::{Inspector, PathCheck, Summary, TimelineEvent, is_obsolete};
+use super::{Inspector, PathCheck, Status, Summary, TimelineEvent, is_obsolete};
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::Question;
-use crate::operation::{Entry, Event, Intent, OperationId, Payload, State, replay};
+use crate::operation::{
+    Entry, Event, Execution, Intent, OperationId, Payload, State, Witness, replay,
+};
 use crate::store::Detail;
 
 /// All that is on record of one operation. As JSON it is what `journal inspect ID --json` prints.
@@ -23,6 +25,8 @@ pub struct History {
     recoverable: bool,
     args: Value,
     scope: Value,
+    done_if: Option<String>,
+    retry_if: Option<String>,
     result: Value,
     files: Vec<PathCheck>,
     question: Option<Question>,
@@ -84,8 +88,11 @@ impl Inspector {
     ) -> History {
         let (id, standing) = (&summary.id, replay(entries).ok().flatten());
         let Diagnosis { mut text, recoverable } = match &standing {
-            Some(standing) => self.diagnose(entries, standing, summary.status()),
-            None => Diagnosis { text: "Part of its record is lost.".into(), recoverable: false },
+            // What looks like a death may be an outcome that was lost.
+            Some(standing) if damage.is_none() || summary.status() != Status::Interrupted => {
+                self.diagnose(entries, standing, summary.status())
+            }
+            _ => Diagnosis { text: "Part of its record is lost.".into(), recoverable: false },
         };
         if damage.is_some() {
             text += " The journal is damaged, so more may have happened.";
@@ -97,7 +104,11 @@ impl Inspector {
             let value = self.unless_pruned(entries, shown(&*self.store, payload?));
             value.map_err(|error| _ = damage.get_or_insert(error)).ok()
         };
+        let checks = read(checks_in(entries)).unwrap_or_default();
+        let check = |name| checks[name].as_str().map(str::to_owned);
         History {
+            done_if: check("done_if"),
+            retry_if: check("retry_if"),
             idempotency_key: summary.fingerprint.as_ref().map(|it| it.idempotency_key(id)),
             diagnosis: text,
             recoverable,
@@ -127,6 +138,15 @@ fn latest(entries: &[Entry]) -> (Option<&Intent>, Option<&Payload>) {
             _ => (intent, so_far),
         }
     })
+}
+
+/// Those of the last attempt, if it ran a command.
+fn checks_in(entries: &[Entry]) -> Option<&Payload> {
+    let mut events = entries.iter().flat_map(|entry| &entry.events);
+    match events.rfind(|event| matches!(event, Event::Intent(_) | Event::Executing(_)))? {
+        Event::Executing(Execution { witness: Some(Witness::Command(checks)), .. }) => Some(checks),
+        _ => None,
+    }
 }
 
 impl History {
@@ -161,6 +181,16 @@ impl History {
     /// command, and otherwise `null`.
     pub fn scope(&self) -> &Value {
         &self.scope
+    }
+
+    /// The shell line that shows its last attempt to have applied, if it is a command that has one.
+    pub fn done_if(&self) -> Option<&str> {
+        self.done_if.as_deref()
+    }
+
+    /// The shell line that shows its last attempt not to have applied.
+    pub fn retry_if(&self) -> Option<&str> {
+        self.retry_if.as_deref()
     }
 
     /// The result, or the output of a command that did not succeed, or `null`.

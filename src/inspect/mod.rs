@@ -42,7 +42,8 @@ use crate::store::{Detail, Store};
 
 /// A read-only view of a journal.
 ///
-/// It changes no byte and runs no stored command. It works beside running operations, straight
+/// It changes no byte, but for the flag that [`verify`](Self::verify) leaves in a damaged journal,
+/// and runs no stored command. It works beside running operations, straight
 /// after a crash, and on the readable parts of a damaged journal. All that it shows is masked.
 ///
 /// | Question | Ask |

@@ -35,6 +35,7 @@ pub struct Query {
     tool: Option<String>,
     session: Option<String>,
     agent: Option<String>,
+    user: Option<String>,
     needle: Option<Needle>,
     pub(super) period: Period,
     pub(super) duplicates: bool,
@@ -103,6 +104,12 @@ impl Query {
         self
     }
 
+    /// Operations that were called for this user, or that they answered or resolved.
+    pub fn user(mut self, user: impl Into<String>) -> Self {
+        self.user = Some(user.into());
+        self
+    }
+
     /// Operations to which something happened at or after this time, if only a replay.
     pub fn since(mut self, time: SystemTime) -> Self {
         self.period.since = Some(clamped(time));
@@ -140,7 +147,10 @@ impl Query {
     ) -> Result<()> {
         let holds = |wanted: &Option<String>, found| wanted.is_none() || wanted == found;
         let caller = &entry.context;
-        if holds(&self.session, &caller.session) && holds(&self.agent, &caller.agent) {
+        if holds(&self.session, &caller.session)
+            && holds(&self.agent, &caller.agent)
+            && holds(&self.user, &caller.user)
+        {
             met.set(Met::CALLER, true);
         }
         if self.period.overlaps(entry.at, entry.at) {

@@ -141,9 +141,12 @@ fn describe(event: &Event, Count { revision, attempt }: Count) -> Option<Describ
             let text = format!("it was {state} by this time; all else about it has been pruned");
             ("pruned", text, json!({ "state": state }))
         }
-        Event::Salvaged(Salvage { done, .. }) => {
+        Event::Salvaged(Salvage { done, may_be_revised, .. }) => {
             let found = if *done { "it had been done" } else { "what became of it is lost" };
-            ("salvaged", format!("a repair found that {found}"), json!({ "done": done }))
+            let doubt =
+                if *may_be_revised { "; a lost call may have had other arguments" } else { "" };
+            let details = json!({ "done": done, "may_be_revised": may_be_revised });
+            ("salvaged", format!("a repair found that {found}{doubt}"), details)
         }
         Event::Staging { .. }
         | Event::Spawned(_)

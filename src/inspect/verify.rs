@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Inspector;
 use crate::effects::files::{ChangeKind, Expected, FileEffect, FileWitness, Found, Root};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::journal::Shown;
 use crate::operation::{Event, Intent, OperationId, Payload, State};
 
@@ -60,6 +60,9 @@ impl Inspector {
     /// Checks every record of the log, and then every path that a file effect has changed, allowing
     /// for later operations on it. It also looks for files whose creation was denied or cancelled.
     /// Paths that an unsettled operation may have changed are passed over. Nothing is run again.
+    ///
+    /// If the log is damaged, it leaves a flag in the journal's folder, so that no
+    /// [`Journal`](crate::Journal) opens on it before a repair.
     ///
     /// ```
     /// use action_journal::{FileEffect, Inspector, Journal, MismatchKind, Operation};
@@ -134,7 +137,11 @@ impl Inspector {
         let (mut beliefs, mut intents, mut started) =
             (Beliefs::default(), HashMap::new(), HashMap::new());
         for entry in self.store.entries() {
-            let entry = entry?;
+            let entry = entry.inspect_err(|error| {
+                if error.kind() == ErrorKind::Damaged {
+                    self.store.raise_suspicion();
+                }
+            })?;
             let (id, wanted) = (&entry.op, only.is_none_or(|only| *only == entry.op));
             for event in entry.events {
                 match event {

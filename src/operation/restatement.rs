@@ -26,6 +26,9 @@ pub(crate) struct Tombstone {
 pub(crate) struct Salvage {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) intent: Option<Intent>,
+    /// Whether a lost record may have put other arguments in the place of `intent`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) may_be_revised: bool,
     /// Nothing follows `done`, so it holds whatever was lost. Any other state is now `unknown`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) done: bool,
@@ -92,7 +95,11 @@ impl Salvage {
             true => done(self.result.clone(), LOST.to_owned()),
             false => Phase::Lost { reason: LOST.to_owned() },
         };
-        let intent = self.intent.clone().unwrap_or_else(|| without_args("?", Fingerprint::lost()));
+        let mut intent =
+            self.intent.clone().unwrap_or_else(|| without_args("?", Fingerprint::lost()));
+        if self.may_be_revised {
+            intent.fingerprint = Fingerprint::lost();
+        }
         let args_are_gone = intent.masked && matches!(intent.args, Payload::Json(Value::Null));
         Standing { args_are_gone, ..self.carried.standing(intent, phase) }
     }

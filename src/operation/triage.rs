@@ -1,9 +1,7 @@
 //! What a repair makes of one operation, given its surviving entries and what is known to be lost.
 
 use super::restatement::Carried;
-use super::{
-    Authority, Entry, Event, Fingerprint, Gap, GrantEvent, Salvage, Standing, State, replay,
-};
+use super::{Authority, Entry, Event, Gap, GrantEvent, Salvage, Standing, State, replay};
 
 /// An entry that can still be read, with its record's number.
 pub(crate) type Survivor = (u64, Entry);
@@ -68,11 +66,7 @@ pub(crate) fn salvage(survivors: &[Survivor], losses: Losses<'_>) -> Salvage {
         }
     }
     saved.done |= losses.listed.iter().any(|lost| lost.to == State::Done);
-    if let Some(intent) =
-        saved.intent.as_mut().filter(|_| losses.may_revise(intent_at, end_of(survivors)))
-    {
-        intent.fingerprint = Fingerprint::lost();
-    }
+    saved.may_be_revised |= losses.may_revise(intent_at, end_of(survivors));
     saved
 }
 
@@ -110,10 +104,12 @@ fn note(saved: &mut Salvage, event: &Event) {
         Event::Pruned(tombstone) => {
             let intent = tombstone.standing().map(|standing| standing.intent);
             let (done, carried) = (tombstone.state == State::Done, tombstone.carried.clone());
-            *saved = Salvage { intent, done, result: None, carried };
+            *saved = Salvage { intent, done, carried, ..Salvage::default() };
         }
         Event::Salvaged(earlier) => *saved = earlier.clone(),
-        Event::Intent(intent) => saved.intent = Some(intent.clone()),
+        Event::Intent(intent) => {
+            (saved.intent, saved.may_be_revised) = (Some(intent.clone()), false)
+        }
         Event::Asked(_) => *questions += 1,
         Event::Denied { by: Authority::Person, .. } => *denied = true,
         Event::Authorized { by: Authority::Person, .. } => *denied = false,

@@ -45,8 +45,12 @@ pub(crate) trait Store: Debug + Send + Sync {
     /// that cannot. Each comes with the cursor that resumes after it.
     fn scan(&self, after: Cursor) -> Box<dyn Iterator<Item = Result<(Cursor, Entry)>> + Send>;
 
-    /// Takes no longer in a journal with a long history.
+    /// Takes no longer in a journal with a long history, unless it is under suspicion.
     fn census(&self) -> Result<Census>;
+
+    /// Makes each handle that opens later check everything first, if the store can be written. It is
+    /// for damage that was found where they would not look.
+    fn raise_suspicion(&self);
 
     /// The operations that recovery has work on, or only those that claim one of some files.
     fn open_operations(&self, claiming: Option<&BTreeSet<Claim>>) -> Result<Vec<OperationId>>;

@@ -47,6 +47,7 @@ fn backup_knows_what_came_before_it_and_a_later_head_gives_it_away() {
     pay(&shell, "", "b").exits(0);
 
     shell.journal(&format!("verify --head {earlier}")).exits(0);
+    shell.sh(r#"journal verify --head "$(journal verify | tail -n 1)""#).exits(0);
     shell.journal(&format!("--journal ../copy verify --head {earlier}")).exits(0);
     let stale = shell.journal(&format!("--journal ../copy verify --json --head {}", head()));
     assert_eq!(stale.exits(1).json()["has_head"], false);

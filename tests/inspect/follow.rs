@@ -54,6 +54,20 @@ fn following_one_operation_ends_when_it_is_settled() {
 }
 
 #[test]
+fn follower_of_one_operation_says_when_its_process_dies() {
+    let shell = Shell::new();
+    let line = format!("run --id slow -- sh -c 'echo; {AWAIT_GO}; kill -9 $PPID'");
+    let (mut running, _) = shell.start(&line);
+    let mut child = follower(&shell, "slow");
+    shell.write("go", "");
+    assert!(!running.wait().unwrap().success());
+    let mut said = BufReader::new(child.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
+    assert!(said.any(|line| line.contains("journal recover")));
+    shell.journal("resolve slow failed --reason 'it did nothing'").exits(0);
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
 fn each_event_comes_once_through_new_segments_and_a_prune() {
     let shell = Shell::new();
     let (journal, inspector) = (shell.open(), shell.inspector());

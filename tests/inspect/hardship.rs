@@ -110,16 +110,60 @@ fn views_beside_writers_and_a_pruner_miss_nothing_that_was_done_before() {
     look();
 }
 
-/// The look-ups would fail if they read any of what is zeroed here.
-#[test]
-fn overview_and_look_up_do_not_read_the_rest_of_history() {
+/// Closing the journal indexes these 300 operations.
+fn indexed() -> Shell {
     let shell = Shell::new();
     let journal = shell.open();
     (0..300).for_each(|n| done(&journal, &format!("op-{n}"), json!(n), json!(null)));
-    drop(journal);
+    shell
+}
+
+/// The look-ups would fail if they read any of what is zeroed here.
+#[test]
+fn overview_and_look_up_do_not_read_the_rest_of_history() {
+    let shell = indexed();
     shell.zero(8192, 4096);
 
     assert!(shell.journal("inspect").exits(0).text().starts_with("300 operations: 300 done\n"));
     shell.journal("inspect op-200").exits(0);
     shell.journal("inspect --all").exits(8);
+}
+
+#[test]
+fn damage_that_verify_has_found_stops_new_effects_and_shows_in_the_overview() {
+    let shell = indexed();
+    shell.zero(8192, 4096);
+    shell.journal("verify").exits(8);
+    shell.journal("inspect").exits(8);
+    shell.journal("run --id new -- touch ran").exits(8);
+    assert!(!shell.cwd.join("ran").exists());
+}
+
+#[test]
+fn lost_outcome_is_not_told_as_a_crash_and_a_repair_keeps_what_is_needed_to_ask_about_it() {
+    let shell = Shell::after("journal run --id pay -- echo receipt");
+    let key = shell.journal("inspect pay --json").json()["idempotency_key"].clone();
+    let log = fs::read_to_string(shell.first_segment()).unwrap();
+    shell.zero(log.find(r#""event":"done""#).unwrap(), 4);
+    let damaged = shell.journal("inspect pay").exits(8);
+    assert!(!damaged.text().contains("died") && !damaged.stderr.contains("recover"), "{damaged:?}");
+
+    shell.journal("repair --accept-loss").exits(6);
+    let repaired = shell.journal("inspect pay --json").json();
+    assert_eq!((&repaired["tool"], &repaired["idempotency_key"]), (&json!("command"), &key));
+}
+
+#[test]
+fn junk_in_the_index_prints_no_panic() {
+    let shell = indexed();
+    let path = shell.journal_path().join("index.redb");
+    let sound = fs::read(&path).unwrap();
+    let used = sound.chunks(4096).enumerate().filter(|(_, page)| page[0] != 0);
+    for (number, _) in used.step_by(4) {
+        let mut junk = sound.clone();
+        junk[number * 4096..][..4096].fill(0xff);
+        fs::write(&path, junk).unwrap();
+        let ran = shell.journal("inspect").exits(0);
+        assert!(ran.text().contains("300 done") && !ran.stderr.contains("panicked at"), "{ran:?}");
+    }
 }

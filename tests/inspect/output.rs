@@ -94,3 +94,13 @@ fn bash_completes_subcommands_flags_and_states() {
         assert_eq!(ran.exits(0).text(), expected);
     }
 }
+
+#[test]
+fn page_replaces_an_earlier_page_and_no_other_file() {
+    let shell = Shell::after("journal run --id a -- true; echo precious > notes");
+    shell.journal("inspect --html notes").exits(2).says("is not a page");
+    assert_eq!(shell.read("notes"), "precious\n");
+    shell.sh("journal inspect --html page && journal run --id second -- true").exits(0);
+    shell.journal("inspect --html page").exits(0);
+    assert!(shell.read("page").contains("second"));
+}

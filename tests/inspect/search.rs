@@ -125,3 +125,19 @@ fn flags_that_make_no_sense_together_are_refused() {
     shell.journal("export --session s1").exits(2).says("whole journal");
     shell.journal("inspect --html no/such/folder").exits(2).says("cannot write no/such/folder");
 }
+
+#[test]
+fn user_is_a_filter_and_a_time_that_could_be_meant_in_two_ways_is_refused() {
+    let shell = Shell::after("journal run --id a --user ann -- true; journal run --id b -- true");
+    assert_eq!(shell.journal("inspect --json --user ann").json()["id"], "a");
+    shell.journal("inspect --since 1M").exits(2).says("minutes or months");
+    shell.journal("inspect --since 20261226").exits(2).says("give a unit");
+}
+
+#[test]
+fn checks_that_recovery_would_run_can_be_read_first() {
+    let shell = Shell::new();
+    shell.journal("run --id a --done-if 'grep -q 17 ledger' -- false").exits(6);
+    assert!(shell.journal("inspect a").text().contains("grep -q 17 ledger"));
+    assert_eq!(shell.journal("inspect a --json").json()["done_if"], "grep -q 17 ledger");
+}

@@ -29,7 +29,8 @@ pub(crate) struct Backup {
 impl Backup {
     pub(crate) fn execute(self, globals: &Globals) -> Result<Exit> {
         globals.inspector()?.backup(&self.dir)?;
-        let path = self.dir.to_string_lossy();
+        let path = std::path::absolute(&self.dir)?;
+        let path = path.to_string_lossy();
         match globals.json {
             true => print_json(&json!({ "path": path }))?,
             false => print_line(format_args!("Copied the journal to {}.", plain(&path)))?,

@@ -42,9 +42,9 @@ pub(crate) struct Globals {
     #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) agent: Option<String>,
 
-    /// The user on whose behalf the call is made [default: $USER]
+    /// The user on whose behalf the call is made [default: $USER]; for `inspect`, the one to select
     #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    user: Option<String>,
+    pub(crate) user: Option<String>,
 
     /// Print JSON, one object a line
     #[arg(long, global = true)]
@@ -213,4 +213,15 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
         }),
     };
     parsed.ok_or_else(|| "expected a time such as 500ms, 30s, 5m, 2h or 1d".to_owned())
+}
+
+/// How long ago. Whoever types `30` may well mean days, and whoever types `6M` months.
+pub(crate) fn age(text: &str) -> Result<Duration, String> {
+    match (text.trim().parse::<f64>(), text.trim().ends_with('M')) {
+        (Ok(number), _) if number != 0.0 => {
+            Err(format!("give a unit, as in {number}d or {number}h"))
+        }
+        (_, true) => Err("M may be minutes or months: give `min`, or days as in 180d".to_owned()),
+        _ => duration(text),
+    }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 
 use crate::exit::Exit;
-use crate::globals::{Globals, duration};
+use crate::globals::{Globals, age};
 use crate::text::{counted, print_json, print_line};
 
 const AFTER_HELP: &str = "\
@@ -38,16 +38,5 @@ impl Prune {
             print_line(format_args!("Pruned {operations}, and freed {freed:.1} MiB."))?;
         }
         Ok(Exit::Done)
-    }
-}
-
-/// Whoever types `30` may well mean days, and whoever types `6M` months. Pruning cannot be undone.
-fn age(text: &str) -> Result<Duration, String> {
-    match (text.trim().parse::<f64>(), text.trim().ends_with('M')) {
-        (Ok(number), _) if number != 0.0 => {
-            Err(format!("give a unit, as in {number}d or {number}h"))
-        }
-        (_, true) => Err("M may be minutes or months: give `min`, or days as in 180d".to_owned()),
-        _ => duration(text),
     }
 }

@@ -12,7 +12,7 @@ use crate::text::{counted, eprint_line, plain, print_json, print_line};
 
 const AFTER_HELP: &str = "\
 It exits 1 if a file is missing, has changed, or exists where it should not, and 8 if the journal is
-damaged. It changes nothing, and runs nothing again.
+damaged, which then stops new effects until a repair. It runs nothing again.
 
 It prints the log's head. Note that somewhere else, and --head later shows that nothing up to it was
 altered or removed, or exits 1. A prune or a repair rewrites the log, so note the head anew after one.

@@ -23,6 +23,14 @@ pub(crate) fn show() {
         .with(warnings.event_format(Warning).with_filter(LevelFilter::WARN))
         .with(progress::Bars.with_filter(bars))
         .init();
+
+    // The library catches redb's panics at a damaged index, and warns of them in its own words.
+    let usual = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !panic.location().is_some_and(|at| at.file().contains("/redb-")) {
+            usual(panic);
+        }
+    }));
 }
 
 struct Warning;

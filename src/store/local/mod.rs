@@ -142,8 +142,7 @@ impl LocalStore {
     }
 
     fn start_writing(&mut self, settings: &Settings) -> Result<()> {
-        if self.home.is_suspect()? {
-            self.scan(Cursor::default()).try_for_each(|entry| entry.map(drop))?;
+        if self.check_if_suspect()? {
             self.home.set_suspect(false)?;
         }
         let indexer = Indexer {
@@ -174,6 +173,14 @@ impl LocalStore {
         Ok(())
     }
 
+    /// Reads the whole log if damage has been met in it. Returns whether it did, and found none.
+    fn check_if_suspect(&self) -> Result<bool> {
+        if !self.home.is_suspect()? {
+            return Ok(false);
+        }
+        self.scan(Cursor::default()).try_for_each(|entry| entry.map(drop)).map(|()| true)
+    }
+
     /// The index as it now is on disk, if it can be used.
     fn index(&self) -> Option<(Index, Checkpoint)> {
         Index::open(&*self.home.dir, self.journal).ok().flatten()
@@ -193,8 +200,7 @@ impl LocalStore {
         work().inspect_err(|error| {
             if error.kind() == ErrorKind::Damaged && self.commit.is_some() {
                 let _ = self.damage.set(error.clone());
-                // If this fails too, other handles find the damage when they come to read it.
-                let _ = self.home.set_suspect(true);
+                self.raise_suspicion();
             }
         })
     }
@@ -321,7 +327,13 @@ impl Store for LocalStore {
     }
 
     fn census(&self) -> Result<Census> {
+        self.check_if_suspect()?;
         self.watchfully(|| census::take(&self.segments, &self.mark, self.index()))
+    }
+
+    fn raise_suspicion(&self) {
+        // If this fails too, other handles find the damage when they come to read it.
+        let _ = self.home.set_suspect(true);
     }
 
     fn open_operations(&self, claiming: Option<&BTreeSet<Claim>>) -> Result<Vec<OperationId>> {

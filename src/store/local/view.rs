@@ -120,7 +120,7 @@ impl View {
     }
 
     fn do_without_index(&mut self, fault: &Fault) -> Result<()> {
-        tracing::warn!(why = %fault, "the index failed; reading the log instead");
+        tracing::warn!(why = %fault, "the index failed, so the log is read instead until a writer rebuilds it");
         let mut whole = Recent::default();
         let mut reader = Reader::after(self.segments.clone(), Bookmark::default())?;
         whole.read_through(&mut reader, self.end())?;

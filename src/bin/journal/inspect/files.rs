@@ -37,7 +37,8 @@ pub(super) fn show(
     } else if history.events().is_empty() {
         suggest_searching(globals, &path);
     } else {
-        let (rows, below): (Vec<_>, Vec<_>) = history.events().iter().flat_map(items).unzip();
+        let (rows, below): (Vec<_>, Vec<_>) =
+            history.events().iter().flat_map(|event| items(event, with_diffs)).unzip();
         for (line, below) in Table::new().lines(&rows).into_iter().zip(below) {
             print_bytes(format!("{line}\n{below}").as_bytes())?;
         }
@@ -45,7 +46,7 @@ pub(super) fn show(
     Ok(history.damage().cloned())
 }
 
-fn items(event: &FileEvent) -> Vec<Item> {
+fn items(event: &FileEvent, with_diffs: bool) -> Vec<Item> {
     let caller = [("session", event.session()), ("agent", event.agent())];
     let row = [
         cell(PLAIN, to_the_second(event.at())),
@@ -54,11 +55,13 @@ fn items(event: &FileEvent) -> Vec<Item> {
         cell(PLAIN, with_caller(event.description(), &caller)),
     ];
     let mut items = vec![(row, diff_lines(event.diff().unwrap_or_default()))];
-    items.extend(event.outside_change().into_iter().flat_map(outside_items));
+    items.extend(
+        event.outside_change().into_iter().flat_map(|change| outside_items(change, with_diffs)),
+    );
     items
 }
 
-fn outside_items(change: &OutsideChange) -> Vec<Item> {
+fn outside_items(change: &OutsideChange, with_diffs: bool) -> Vec<Item> {
     let deed = match change.kind() {
         MismatchKind::Missing => "was removed outside the file tools",
         MismatchKind::Unexpected => "was made outside the file tools",
@@ -86,7 +89,10 @@ fn outside_items(change: &OutsideChange) -> Vec<Item> {
     let mut items: Vec<_> =
         [row].into_iter().chain(commands).map(|row| (row, String::new())).collect();
     if let Some((_, below)) = items.last_mut() {
-        *below = diff_lines(change.diff().unwrap_or_default());
+        let is_owed = with_diffs && change.kind() == MismatchKind::Changed;
+        let lack = is_owed.then_some("no copy is kept to compare");
+        *below =
+            diff_lines(change.diff().filter(|diff| !diff.is_empty()).or(lack).unwrap_or_default());
     }
     items
 }

@@ -12,7 +12,7 @@ use jiff::{Timestamp, ZonedDateTime, civil};
 use serde::Deserialize;
 
 use crate::exit::Usage;
-use crate::globals::{Globals, duration};
+use crate::globals::{Globals, age, duration};
 
 const STATES: [&str; 15] = [
     "intent",
@@ -82,12 +82,13 @@ impl Filters {
         let query = self.tool.iter().fold(query, Query::tool);
         let query = globals.session.iter().fold(query, Query::session);
         let query = globals.agent.iter().fold(query, Query::agent);
+        let query = globals.user.iter().fold(query, Query::user);
         let query = self.since.into_iter().fold(query, Query::since);
         let query = self.until.into_iter().fold(query, Query::until);
         let query = self.grep.iter().fold(query, Query::containing);
         let query = if self.duplicates { query.duplicates() } else { query };
 
-        let texts = [&self.tool, &self.grep, &globals.session, &globals.agent];
+        let texts = [&self.tool, &self.grep, &globals.session, &globals.agent, &globals.user];
         let is_any = !self.state.is_empty()
             || texts.into_iter().any(Option::is_some)
             || self.since.or(self.until).is_some()
@@ -124,9 +125,13 @@ fn needle(text: &str) -> Result<String, &'static str> {
     Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or("there is no text to find")
 }
 
-fn moment(text: &str) -> Result<SystemTime, &'static str> {
+fn moment(text: &str) -> Result<SystemTime, String> {
+    if duration(&text.to_lowercase()).is_ok() {
+        age(text)?;
+    }
     let found = moment_before(&ZonedDateTime::now(), text).and_then(|at| at.try_into().ok());
-    found.ok_or("expected a time such as 30m, 2h, 1d, 03:15, yesterday or '2026-03-01 03:15'")
+    let expected = "expected a time such as 30m, 2h, 1d, 03:15, yesterday or '2026-03-01 03:15'";
+    found.ok_or_else(|| expected.to_owned())
 }
 
 /// A time without a zone is local. A day stands for its start, and a time of day for the last one.

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use action_journal::{Follow, History, Status, TimelineEvent, Update};
+use action_journal::{Follow, History, Inspector, Status, TimelineEvent, Update};
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -18,21 +18,37 @@ const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 /// With `only`, it goes on from that timeline, and ends when the operation is settled.
 pub(super) fn show(
     globals: &Globals,
+    inspector: &Inspector,
     mut updates: Follow<'_>,
     only: Option<&History>,
 ) -> Result<Damage> {
     eprint_line("journal: following the log; Ctrl-C stops");
     let mut table = Table::with_widths([0, 24, "authorized".len(), 0]);
+    let mut watched = only.filter(|history| history.summary().status() == Status::Running);
     while !reader_is_gone() {
         let update = match updates.next() {
             Some(Ok(update)) => update,
             Some(Err(error)) => return Ok(Some(error)),
             None if is_hung_up_on() => break,
-            None => continue,
+            None => {
+                // A death leaves nothing in the log.
+                if let Some(history) = watched
+                    && inspector.history(history.summary().id())?.summary().status()
+                        == Status::Interrupted
+                {
+                    let recover = globals.suggest_bare("recover");
+                    eprint_line(format_args!(
+                        "journal: its process has died; `{recover}` looks into it"
+                    ));
+                    watched = None;
+                }
+                continue;
+            }
         };
         if only.is_some_and(|history| !is_news(&update, history)) {
             continue;
         }
+        watched = only;
         let row = |event: &TimelineEvent| {
             let (at, id) = (to_the_millisecond(event.at()), update.summary().id());
             let name = cell(style_of_event(event), event.name());

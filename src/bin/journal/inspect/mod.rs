@@ -20,7 +20,7 @@ use crate::exit::{Exit, Usage};
 use crate::globals::Globals;
 
 const AFTER_HELP: &str = "\
-With no ID and no filter, it shows what needs a person. --session and --agent are filters too.
+With no ID and no filter, it shows what needs a person. --session, --agent and --user are filters too.
 It changes nothing, runs nothing, and masks secrets.
 
 Examples:
@@ -74,7 +74,8 @@ impl Inspect {
             return Err(Usage { message, hint: "give one of them" }.into());
         }
         if self.id.is_some() && query.is_some() {
-            let message = "--session and --agent choose among operations, and an ID names one";
+            let message =
+                "--session, --agent and --user choose among operations, and an ID names one";
             return Err(Usage { message: message.to_owned(), hint: "give one or the other" }.into());
         }
         let inspector = globals.inspector()?;
@@ -88,7 +89,7 @@ impl Inspect {
         } else if let Some(path) = &self.path {
             files::show(globals, &inspector, &query, path, self.diff)?
         } else if self.follow {
-            follow::show(globals, inspector.follow(&query)?, None)?
+            follow::show(globals, &inspector, inspector.follow(&query)?, None)?
         } else if is_bare {
             overview::show(globals, &inspector)?
         } else {

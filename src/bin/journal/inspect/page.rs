@@ -1,7 +1,7 @@
 //! Can I show the team?
 
 use std::fs::File;
-use std::io::Write as _;
+use std::io::{Read as _, Write as _};
 use std::os::unix::fs::OpenOptionsExt as _;
 use std::path::Path;
 
@@ -24,6 +24,10 @@ pub(super) fn write(
         let message = format!("{name} is inside the journal, which inspecting never changes");
         return Err(Usage { message, hint: "name a file somewhere else" }.into());
     }
+    if file != "-" && holds_something_else(file) {
+        let message = format!("{name} exists, and is not a page of a journal");
+        return Err(Usage { message, hint: "name a new file, or remove that one first" }.into());
+    }
     let page = inspector.page(query)?;
     if file == "-" {
         print_bytes(page.html().as_bytes())?;
@@ -40,6 +44,15 @@ pub(super) fn write(
         eprint_line(format_args!("journal: wrote {operations} to {}", plain(&name.to_string())));
     }
     Ok(page.damage().cloned())
+}
+
+fn holds_something_else(file: &Path) -> bool {
+    let mut start = Vec::new();
+    file.is_file()
+        && File::open(file)
+            .and_then(|file| file.take(1024).read_to_end(&mut start))
+            .is_ok_and(|n| n > 0)
+        && !String::from_utf8_lossy(&start).contains("<title>Action journal</title>")
 }
 
 fn is_within(file: &Path, folder: &Path) -> bool {

@@ -44,10 +44,13 @@ pub(super) fn show(
         print_json(&WithDiff { item: &history, diff })?;
     } else {
         print_story(&history, &diff.unwrap_or_default())?;
-        suggest_next(globals, &history);
+        // Only a repair can come next, and the error says so.
+        if history.damage().is_none() {
+            suggest_next(globals, &history);
+        }
     }
     match updates.filter(|_| history.summary().status() != Status::Settled) {
-        Some(updates) => finish(follow::show(globals, updates, Some(&history))?),
+        Some(updates) => finish(follow::show(globals, inspector, updates, Some(&history))?),
         None => finish(history.damage().cloned()),
     }
 }
@@ -97,6 +100,8 @@ fn facts(history: &History) -> Vec<[Cell; 2]> {
     for (name, value) in history.scope().as_object().into_iter().flatten() {
         facts.push((name, value.as_str().unwrap_or_default().to_owned()));
     }
+    facts.extend(history.done_if().map(|line| ("done-if", line.to_owned())));
+    facts.extend(history.retry_if().map(|line| ("retry-if", line.to_owned())));
     facts.extend(history.idempotency_key().map(|key| ("key", key.to_owned())));
     match history.result() {
         Value::Null => {}

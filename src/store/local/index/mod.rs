@@ -181,7 +181,7 @@ fn read_checkpoint(
 /// redb may panic on a damaged file, and we live in someone else's process.
 fn guarded<T, E: From<Fault>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
     catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or_else(|_| Err(Fault::unsound("redb panicked").into()))
+        .unwrap_or_else(|_| Err(Fault::unsound("it is damaged").into()))
 }
 
 impl Fault {
