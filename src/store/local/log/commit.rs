@@ -127,7 +127,10 @@ impl GroupCommit {
             let hint = "check the disk, then open the journal again and repeat the call";
             Error::new(ErrorKind::StaleHandle, message, hint).because(cause)
         })?;
-        if let Err(error) = self.mark.write(last) {
+        // A mark that is further on may be all that shows the log to have lost its end.
+        if self.mark.seq() < last.place.seq
+            && let Err(error) = self.mark.write(last)
+        {
             tracing::debug!(%error, "the durable mark lags");
         }
         Ok(())

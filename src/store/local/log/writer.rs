@@ -129,7 +129,7 @@ impl Writer {
         if self.adopted != last.segment {
             let marked @ Bookmark { place: mark, .. } = self.commit.mark.read();
             self.commit.note_mark(marked);
-            if self.commit.durable()? < last.seq {
+            if self.commit.durable()? < last.seq && mark.segment <= last.segment {
                 let start =
                     if mark.segment == last.segment { mark.end().min(last.offset) } else { 0 };
                 segment.write(start, &segment.read(start, (last.end() - start) as usize)?)?;
