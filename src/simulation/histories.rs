@@ -236,7 +236,7 @@ fn runner(seed: u64) -> TestRunner {
         cases: 1,
         rng_seed,
         failure_persistence: None,
-        max_shrink_iters: 2000,
+        max_shrink_iters: 500,
         ..Config::default()
     })
 }

@@ -94,7 +94,9 @@ impl Oracle {
         }
         let shown = self.possibilities.iter().filter(|p| p.tree == *tree && !p.is_hidden);
         let shown: Vec<_> = shown.cloned().collect();
-        if shown.is_empty() {
+        // A swap that has taken one file away looks just like a delete of that file.
+        let in_doubt = self.in_doubt();
+        if shown.is_empty() || in_doubt.len() > 1 && in_doubt.values().any(|it| it.len() > 1) {
             return;
         }
         self.revise(|mut possibility| {
@@ -126,12 +128,9 @@ impl Oracle {
     /// Takes in files that have all been made durable. Returns `false`, and takes in nothing, if an
     /// operation may be halfway.
     pub(super) fn see_at_rest(&mut self, tree: &Tree) -> bool {
-        let all = &self.possibilities;
-        let ids: BTreeSet<_> = all.iter().flat_map(|p| p.applied.keys()).collect();
-        let in_doubt = ids.iter().filter(|id| all.iter().any(|p| !p.applied.contains_key(**id)));
         // The first half of one operation can look like the whole of another.
-        in_doubt.count() <= 1
-            && all.iter().any(|p| p.tree == *tree && !p.is_hidden)
+        self.in_doubt().len() <= 1
+            && self.possibilities.iter().any(|p| p.tree == *tree && !p.is_hidden)
             && self.revise(|p| Vec::from_iter((p.tree == *tree && !p.is_hidden).then_some(p)))
     }
 
@@ -148,6 +147,13 @@ impl Oracle {
     pub(super) fn has_applied(&self, id: &str, bank: &Bank) -> bool {
         let mut visible = self.possibilities.iter().filter(|possibility| !possibility.is_hidden);
         bank.times_paid(id) > 0 || visible.all(|possibility| possibility.applied.contains_key(id))
+    }
+
+    /// The operations that have applied in some possibilities and not in others.
+    fn in_doubt(&self) -> BTreeMap<&String, &Changes> {
+        let all = || self.possibilities.iter();
+        let applied = all().flat_map(|possibility| &possibility.applied);
+        applied.filter(|(id, _)| all().any(|p| !p.applied.contains_key(*id))).collect()
     }
 
     /// Returns whether anything that can be true now is left.

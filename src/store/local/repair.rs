@@ -13,14 +13,14 @@ use jiff::Timestamp;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::home::Home;
+use super::home::{Home, MARK};
 use super::index::{Index, Row};
 use super::locks::{Locks, Role};
 use super::log::{Bookmark, Reader, Segments, Survey, identify};
 use super::recent::Recent;
 use super::{LocalStore, Mode, Settings, blobs};
 use crate::disk::{Access, Disk};
-use crate::error::{Error, ErrorKind, Result, unless_damaged};
+use crate::error::{Error, ErrorKind, IoContext, Result, unless_damaged};
 use crate::operation::triage::{self, Losses, LostChange, Survivor};
 use crate::operation::{Entry, Event, Gap, GrantEvent, OperationId, State};
 use crate::store::{Detail, Store as _};
@@ -79,12 +79,15 @@ struct Wreck<'a> {
 impl<'a> Wreck<'a> {
     fn examine(home: &'a Home, settings: &Settings) -> Result<Self> {
         let segments = Arc::new(home.segments(Access::ReadWrite)?);
-        let journal = identify(&segments, home.mark(Uuid::nil(), Access::Read)?.owner())?;
+        let marked = home.mark(Uuid::nil(), Access::Read)?.testimony();
+        let marked = marked.doing("read", &home.path.join(MARK))?;
+        let journal = identify(&segments, marked.map(|(owner, _)| owner))?;
         let journal = journal.unwrap_or_else(Uuid::now_v7);
         let (index, checkpoint) = Index::open(&*home.dir, journal).ok().flatten().unzip();
         let indexed = checkpoint.map_or_else(Bookmark::default, |checkpoint| checkpoint.last);
 
-        let (mut intact, durable) = (Recent::default(), home.mark(journal, Access::Read)?.seq());
+        let (_, durable) = marked.filter(|(owner, _)| *owner == journal).unwrap_or_default();
+        let mut intact = Recent::default();
         let visit = |place, head| intact.add_head(place, head);
         let mut survey = Survey::of(
             &segments,

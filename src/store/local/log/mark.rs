@@ -39,24 +39,25 @@ impl Mark {
 
     /// The start of the log, if there is no mark.
     pub(crate) fn read(&self) -> Bookmark {
-        let ours = self.content().filter(|content| content.journal == self.journal);
+        let ours = self.content().ok().flatten().filter(|content| content.journal == self.journal);
         ours.map(|Content { place, link, .. }| Bookmark { place, hash: link }).unwrap_or_default()
     }
 
-    /// The journal that it says it belongs to.
-    pub(crate) fn owner(&self) -> Option<Uuid> {
-        self.content().map(|content| content.journal)
+    /// The journal that it says it belongs to, and how far that is durable. It is for a repair,
+    /// which would reuse the numbers of lost records if it took a failed read for no mark.
+    pub(crate) fn testimony(&self) -> io::Result<Option<(Uuid, Seq)>> {
+        Ok(self.content()?.map(|content| (content.journal, content.place.seq)))
     }
 
-    fn content(&self) -> Option<Content> {
-        let mut bytes = [0; BYTES];
-        self.file.as_ref()?.read_at(0, &mut bytes).ok()?;
+    fn content(&self) -> io::Result<Option<Content>> {
+        let (Some(file), mut bytes) = (&self.file, [0; BYTES]) else { return Ok(None) };
+        file.read_at(0, &mut bytes)?;
         let mut known = lock(&self.known);
         if known.0 != bytes {
             let line = record::intact_lines(&bytes).next();
             *known = (bytes, line.and_then(|(_, line)| serde_json::from_slice(line).ok()));
         }
-        known.1
+        Ok(known.1)
     }
 
     pub(crate) fn seq(&self) -> Seq {

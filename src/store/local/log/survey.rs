@@ -127,6 +127,12 @@ impl Survey {
             (last, ends_cleanly) = (number, surveyor.segment(number, &bytes, durable, &mut visit)?);
             progress::report("examining the log", number.into(), highest.into());
         }
+        // The successor must be durable before anything leads to it. So if a seal, or the start of
+        // the log, leads to a segment that is missing, a replacement takes that number.
+        if surveyor.unsealed.is_none() {
+            last += 1;
+            surveyor.segment(last, &[], durable, &mut visit)?;
+        }
         Ok(surveyor.finish(last, ends_cleanly, durable, room))
     }
 
