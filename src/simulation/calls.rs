@@ -15,6 +15,9 @@ impl World {
 
     pub(super) fn call_with(&mut self, caller: &Caller, task: &Task, luck: Luck) -> Option<Answer> {
         self.past.tasks.insert(task.id.clone(), task.clone());
+        if let Job::Undo(_) = task.job {
+            self.past.oracle.stages = self.stages();
+        }
         let Called { result, has_run } = caller.call(task, luck);
         let result = Some(result).filter(|_| caller.process.is_alive());
         let heard = result.as_ref().map_or("killed".to_owned(), brief);

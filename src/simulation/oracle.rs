@@ -16,6 +16,9 @@ pub(super) struct Oracle {
     possibilities: BTreeSet<Possibility>,
     /// The operations that someone has been told are done.
     pub(super) told_done: BTreeSet<String>,
+    /// The stages of interrupted operations, as the latest undo found them. Unless it recovered
+    /// them first, they kept an undo from removing their folders.
+    pub(super) stages: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,11 +42,17 @@ pub(super) enum Claim {
 }
 
 impl Possibility {
-    fn after(&self, task: &Task) -> Option<Self> {
+    fn after(&self, task: &Task, stages: &[String]) -> Option<Self> {
         let tree = match &task.job {
             _ if self.applied.contains_key(&task.id) => return None,
             Job::Files(steps) => after_steps(self.tree.clone(), steps, &task.text())?,
-            Job::Undo(target) => after_undo(self.tree.clone(), self.applied.get(target)?)?,
+            Job::Undo(target) => {
+                let mut tree = self.tree.clone();
+                tree.extend(stages.iter().map(|path| (path.clone(), Item::Dir)));
+                tree = after_undo(tree, self.applied.get(target)?)?;
+                tree.retain(|path, _| !stages.contains(path));
+                tree
+            }
             Job::Pay(..) => unreachable!("payments are counted as they are made"),
         };
         let mut applied = self.applied.clone();
@@ -55,7 +64,7 @@ impl Possibility {
 impl Default for Oracle {
     fn default() -> Self {
         let start = Possibility { tree: first_tree(), applied: BTreeMap::new(), is_hidden: false };
-        Self { possibilities: [start].into(), told_done: BTreeSet::new() }
+        Self { possibilities: [start].into(), told_done: BTreeSet::new(), stages: Vec::new() }
     }
 }
 
@@ -75,12 +84,15 @@ impl Oracle {
             claim == Claim::MayHaveApplied || (bank.times_paid(&task.id) > 0) == says_done
         } else {
             let is_applied = |possibility: &Possibility| possibility.applied.contains_key(&task.id);
+            let stages = self.stages.clone();
+            let after =
+                |it: &Possibility| [it.after(task, &[]), it.after(task, &stages)].into_iter();
             self.revise(|possibility| match claim {
-                Claim::JustApplied => Vec::from_iter(possibility.after(task)),
+                Claim::JustApplied => after(&possibility).flatten().collect(),
                 Claim::MayHaveApplied => {
-                    possibility.after(task).into_iter().chain([possibility]).collect()
+                    after(&possibility).flatten().chain([possibility]).collect()
                 }
-                Claim::Impossible if possibility.after(task).is_some() => Vec::new(),
+                Claim::Impossible if after(&possibility).all(|it| it.is_some()) => Vec::new(),
                 _ => Vec::from_iter(Some(possibility).filter(|p| is_applied(p) == says_done)),
             })
         };

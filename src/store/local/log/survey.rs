@@ -53,6 +53,8 @@ struct Surveyor<'a> {
     replacements: Vec<Draft>,
     /// Set if the last replacement waits to be tied to its successor: the number of its seal.
     unsealed: Option<Seq>,
+    /// Whether the log, as it is on disk, leads past the segments so far.
+    leads_on: bool,
 }
 
 /// Which journal the log belongs to. The mark's word counts unless every header says otherwise.
@@ -107,6 +109,7 @@ impl Survey {
             flawed: Vec::new(),
             replacements: Vec::new(),
             unsealed: None,
+            leads_on: true,
         };
         let (mut last, mut ends_cleanly) = (0, false);
         let durable = durable.max(indexed.place.seq);
@@ -129,7 +132,7 @@ impl Survey {
         }
         // The successor must be durable before anything leads to it. So if a seal, or the start of
         // the log, leads to a segment that is missing, a replacement takes that number.
-        if surveyor.unsealed.is_none() {
+        if surveyor.leads_on {
             last += 1;
             surveyor.segment(last, &[], durable, &mut visit)?;
         }
@@ -194,6 +197,7 @@ impl Surveyor<'_> {
                 );
             }
         }
+        self.leads_on = seal.is_some();
         let ends_cleanly = seal.is_none()
             && end > 0
             && !header.is_some_and(Header::is_rewritten)
