@@ -163,9 +163,12 @@ impl Oracle {
 
     /// The operations that have applied in some possibilities and not in others.
     fn in_doubt(&self) -> BTreeMap<&String, &Changes> {
-        let all = || self.possibilities.iter();
-        let applied = all().flat_map(|possibility| &possibility.applied);
-        applied.filter(|(id, _)| all().any(|p| !p.applied.contains_key(*id))).collect()
+        let mut counts = BTreeMap::new();
+        for (id, changes) in self.possibilities.iter().flat_map(|p| &p.applied) {
+            counts.entry(id).or_insert((0, changes)).0 += 1;
+        }
+        counts.retain(|_, (count, _)| *count < self.possibilities.len());
+        counts.into_iter().map(|(id, (_, changes))| (id, changes)).collect()
     }
 
     /// Returns whether anything that can be true now is left.
