@@ -242,6 +242,19 @@ fn log_of_another_history_under_the_same_index_is_noticed() {
 }
 
 #[test]
+fn index_of_a_pruned_log_is_dropped_if_a_segment_from_before_comes_back() {
+    let world = World::new();
+    run_all(&world, 0..400);
+    let (first, journal) = (&segments(&world)[0], world.open());
+    let before = fs::read(first).unwrap();
+    journal.prune(Duration::ZERO).unwrap();
+    drop(journal);
+    fs::write(first, before).unwrap();
+    assert!(repair(&world, Loss::Refuse).unwrap().was_damaged());
+    assert_eq!(repeats(&world, 400), 0);
+}
+
+#[test]
 fn sound_journal_is_left_alone_and_an_open_one_is_refused() {
     let world = World::new();
     run_all(&world, 0..400);

@@ -5,7 +5,7 @@
 //! they could have changed. Only then are the index and the damaged segments, which are the
 //! evidence of those gaps, replaced.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::home::{Home, MARK};
 use super::index::{Index, Row};
 use super::locks::{Locks, Role};
-use super::log::{Bookmark, Reader, Segments, Survey, identify};
+use super::log::{Bookmark, Place, Reader, Segments, Survey, identify};
 use super::recent::Recent;
 use super::{LocalStore, Mode, Settings, blobs};
 use crate::disk::{Access, Disk};
@@ -67,7 +67,7 @@ pub(crate) fn repair(
 struct Wreck<'a> {
     home: &'a Home,
     segments: Arc<Segments>,
-    /// Whether the log has the record that the index goes up to.
+    /// Whether the log has the record that the index goes up to, and the others where it says.
     index_fits: bool,
     survey: Survey,
     /// Where the intact entries lie.
@@ -97,15 +97,20 @@ impl<'a> Wreck<'a> {
             visit,
         )?;
 
-        let mut listed = HashMap::new();
+        let (mut listed, mut moved) = (HashMap::new(), BTreeMap::new());
         let note_losses = |row: Row| {
+            moved.extend(moved_changes(&row, &intact).map(|place| (place.segment, place)));
             let lost = lost_changes(&row, &intact);
             listed.extend((!lost.is_empty()).then_some((row.id, lost)));
         };
         if index.is_none_or(|index| index.visit_rows(indexed.place.seq, note_losses).is_err()) {
             survey.gaps.iter_mut().for_each(|gap| gap.blind = true);
         }
-        let index_fits = unless_damaged(Reader::after(segments.clone(), indexed))?.is_some();
+        let mut index_fits = unless_damaged(Reader::after(segments.clone(), indexed))?.is_some();
+        // A record is found again if its segment was rewritten, but not if the original came back.
+        for place in moved.into_values() {
+            index_fits &= unless_damaged(segments.read_record::<Entry>(place))?.is_some();
+        }
         let mut wreck = Self { home, segments, index_fits, survey, intact, listed };
         // A repair that was cut short has already answered for its gaps.
         for (_, entry) in wreck.survivors(&OperationId::of_repairs())? {
@@ -215,6 +220,15 @@ fn lost_changes(row: &Row, intact: &Recent) -> Vec<LostChange> {
         })
         .map(|(change, from)| LostChange { seq: change.place.seq.0, from, to: change.state })
         .collect()
+}
+
+/// Where the index has those changes that the log has elsewhere.
+fn moved_changes<'a>(row: &'a Row, intact: &'a Recent) -> impl Iterator<Item = Place> + 'a {
+    let intact = intact.places.get(&row.id).map_or(&[][..], |places| &places.changes);
+    let is_moved = |listed: &Place| {
+        intact.iter().any(|other| other.place.seq == listed.seq && other.place != *listed)
+    };
+    row.changes.iter().map(|change| change.place).filter(is_moved)
 }
 
 fn not_accepted(gap: &Gap, unknown: usize) -> Error {
