@@ -131,6 +131,9 @@ fn user_is_a_filter_and_a_time_that_could_be_meant_in_two_ways_is_refused() {
     let shell = Shell::after("journal run --id a --user ann -- true; journal run --id b -- true");
     assert_eq!(shell.journal("inspect --json --user ann").json()["id"], "a");
     shell.journal("inspect --since 1M").exits(2).says("minutes or months");
+    shell.journal("inspect --since '1M ago'").exits(2).says("minutes or months");
+    shell.journal("inspect --since -30").exits(2).says("give a unit");
+    assert_eq!(shell.journal("inspect --json --user ann --since '2 Hours'").json()["id"], "a");
     shell.journal("inspect --since 20261226").exits(2).says("give a unit");
 }
 

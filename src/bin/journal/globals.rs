@@ -222,6 +222,6 @@ pub(crate) fn age(text: &str) -> Result<Duration, String> {
             Err(format!("give a unit, as in {number}d or {number}h"))
         }
         (_, true) => Err("M may be minutes or months: give `min`, or days as in 180d".to_owned()),
-        _ => duration(text),
+        _ => duration(&text.to_lowercase()),
     }
 }

@@ -126,8 +126,9 @@ fn needle(text: &str) -> Result<String, &'static str> {
 }
 
 fn moment(text: &str) -> Result<SystemTime, String> {
-    if duration(&text.to_lowercase()).is_ok() {
-        age(text)?;
+    let length = text.trim().trim_start_matches('-').trim_end_matches("ago");
+    if duration(&length.to_lowercase()).is_ok() {
+        age(length)?;
     }
     let found = moment_before(&ZonedDateTime::now(), text).and_then(|at| at.try_into().ok());
     let expected = "expected a time such as 30m, 2h, 1d, 03:15, yesterday or '2026-03-01 03:15'";
