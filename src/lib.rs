@@ -74,6 +74,17 @@ mod toolbox;
 
 mod inspect;
 
+#[cfg(feature = "cli")]
+mod cli;
+
+/// What this project's own binary and Python package need. It is no part of the API, and may change.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::cli::run_command_line;
+    pub use crate::journal::{Begun, Next, Pending, Template};
+}
+
 #[cfg(test)]
 mod simulation;
 

@@ -25,6 +25,10 @@ mod request;
 mod resolve;
 mod resume;
 mod running;
+#[cfg(any(feature = "cli", feature = "tokio"))]
+mod stepwise;
+#[cfg(any(feature = "cli", feature = "toolbox"))]
+mod template;
 mod tidy;
 #[cfg(feature = "tokio")]
 mod tokio;
@@ -55,6 +59,10 @@ pub use request::{Custom, Operation};
 pub use resolve::Resolution;
 #[cfg(feature = "toolbox")]
 pub(crate) use resume::StoredCall;
+#[cfg(feature = "cli")]
+pub use stepwise::{Begun, Next, Pending};
+#[cfg(any(feature = "cli", feature = "toolbox"))]
+pub use template::Template;
 pub use tools::ToolCall;
 pub use undo::{Undo, Undone};
 

@@ -9,16 +9,15 @@ use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use super::call::Step;
 use super::custom::report_if_unheard;
-use super::running::Running;
+use super::stepwise::{Begun, Next, Pending};
 use super::{
     Answer, Approver, Attempt, EffectError, Inquiry, Journal, Operation, Outcome, Question,
     Reconciler, Recovered, Shared, Verdict,
 };
 use crate::error::{Error, ErrorKind, Result};
 
-type Started<T> = std::result::Result<Running, Outcome<T>>;
+type Started<T> = std::result::Result<Begun, Outcome<T>>;
 
 impl Journal {
     /// [`open`](Self::open), without blocking the runtime.
@@ -98,37 +97,26 @@ impl Journal {
         operation: Operation,
         caller_has_left: impl Fn() -> bool,
     ) -> Result<Started<T>> {
-        enum Next<T> {
-            Started(Box<Started<T>>),
-            Wait(Box<super::call::Call>, std::time::Instant),
-        }
-        let next = |step| match step {
-            Step::Go(admitted) => admitted.start(None).map(Box::new).map(Next::Started),
-            Step::Answer(outcome) => Ok(Next::Started(Box::new(Err(outcome)))),
-            Step::Wait(call, until) => Ok(Next::Wait(call, until)),
-        };
-        let mut progress = blocking(move || next(self.custom_call(operation)?.step()?)).await?;
+        let mut next = blocking(move || Pending::new(&self, operation)?.step()).await?;
         loop {
-            let (call, until) = match progress {
-                Next::Started(started) => return Ok(*started),
-                Next::Wait(call, until) => (call, until),
+            let (pending, until) = match next {
+                Next::Run(begun) => return Ok(Ok(begun)),
+                Next::Answer(outcome) => return Ok(Err(outcome)),
+                Next::Wait(pending, until) => (pending, until),
             };
-            while let Some(pause) = call.pause_before(until).filter(|_| !caller_has_left()) {
+            while let Some(pause) = pending.0.pause_before(until).filter(|_| !caller_has_left()) {
                 tokio::time::sleep(pause).await;
             }
             if caller_has_left() {
-                return Ok(Err(Outcome::in_progress(
-                    &call.request.id,
-                    0,
-                    "nobody is waiting for it",
-                )));
+                let id = &pending.0.request.id;
+                return Ok(Err(Outcome::in_progress(id, 0, "nobody is waiting for it")));
             }
-            progress = blocking(move || next(call.step()?)).await?;
+            next = blocking(move || pending.step()).await?;
         }
     }
 }
 
-impl Running {
+impl Begun {
     async fn run_async<T, F>(
         self,
         effect: impl FnOnce(Attempt) -> F + Send + 'static,
@@ -141,14 +129,14 @@ impl Running {
         // released while the effect can act, in whatever order a closing runtime drops the tasks.
         let running = Arc::new(self);
         let share = running.clone();
-        let result = tokio::spawn(async move { effect(share.attempt.clone()).await }).await;
+        let result = tokio::spawn(async move { effect(share.attempt().clone()).await }).await;
         let result = result.unwrap_or_else(|error| match error.try_into_panic() {
             Ok(panic) => Err(EffectError::from_panic(&*panic)),
             Err(_) => Err("the runtime shut down".into()),
         });
         let running =
             Arc::into_inner(running).expect("a task that has ended has dropped its future");
-        let finished = tokio::task::spawn_blocking(move || running.finish_custom(result)).await;
+        let finished = tokio::task::spawn_blocking(move || running.finish(result)).await;
         finished.unwrap_or_else(|error| Err(ended_early(error).after_effect()))
     }
 }

@@ -272,7 +272,7 @@ pub(crate) struct ProcessGroup {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Payload {
-    Json(Value),
+    Json(#[serde(deserialize_with = "super::literal::deserialize")] Value),
     Blob(Digest),
 }
 

@@ -15,6 +15,10 @@ const MAX_DEPTH: usize = 64;
 /// From here on, not every integer has a 64-bit float of its own.
 const FIRST_SPARSE_FLOAT: f64 = 9_007_199_254_740_992.0;
 
+/// With some of serde_json's features, which any crate in the program can turn on, an object that
+/// starts with one of these is read as some other value.
+const MAGIC_KEYS: [&str; 2] = ["$serde_json::private::RawValue", "$serde_json::private::Number"];
+
 /// Reads JSON text, refusing whatever a [`Value`] would hold as something else.
 pub(crate) fn parse(text: &str) -> Result<Value> {
     if text.len() > MAX_BYTES {
@@ -98,6 +102,12 @@ fn check_tokens(text: &str) -> Result<()> {
             }
             b':' => {
                 let key = serde_json::from_str::<String>(std::mem::take(&mut last_string));
+                if let Some(key) =
+                    key.as_ref().ok().filter(|key| MAGIC_KEYS.contains(&key.as_str()))
+                {
+                    let message = format!("the arguments have the reserved key {key:?}");
+                    return Err(Error::invalid(message, "give the field another name"));
+                }
                 if let (Ok(key), Some(keys)) = (key, keys_by_depth.last_mut())
                     && let Some(key) = keys.replace(key)
                 {
@@ -177,7 +187,7 @@ pub(crate) fn write_canonical(value: &Value, out: &mut impl Write) -> io::Result
     }
 }
 
-pub(super) fn canonical_number(number: &Number) -> String {
+pub(crate) fn canonical_number(number: &Number) -> String {
     match (number.as_i128(), number.as_f64()) {
         (Some(integer), _) => integer.to_string(),
         // The fewest digits that read back the same, with no exponent. Adding zero drops the
@@ -222,6 +232,7 @@ mod tests {
             ("[-9223372036854775809]", "exactly"),
             ("9007199254740993.0", "exactly"),
             ("1e999", "exactly"),
+            (r#"[{"$serde_json::private::RawValue":"1"}]"#, "reserved"),
             (&deep, "64 levels"),
             (r#"{"a":"\é"#, "not valid JSON"),
         ] {

@@ -10,6 +10,7 @@ mod finite;
 mod gap;
 mod id;
 pub(crate) mod json;
+mod literal;
 mod machine;
 mod mask;
 mod restatement;

@@ -23,7 +23,9 @@ use self::tool::{Effect, Execute};
 pub use self::tool::{Prepared, Tool, ToolDefinition};
 use crate::effects::files::FileEffect;
 use crate::error::{Error, ErrorKind, Result};
-use crate::journal::{Approver, Journal, Operation, Outcome, Request, StoredCall, ToolCall};
+use crate::journal::{
+    Approver, Journal, Operation, Outcome, Request, StoredCall, Template, ToolCall,
+};
 use crate::operation::check_name;
 use crate::policy::Policy;
 
@@ -68,7 +70,7 @@ pub struct Toolbox {
 struct Registered {
     tool: Tool,
     schema: schema::Schema,
-    template: Option<naming::Template>,
+    template: Option<Template>,
 }
 
 /// A call that is ready for the journal.
@@ -105,7 +107,7 @@ impl Toolbox {
         let template = tool
             .id
             .as_deref()
-            .map(|text| naming::Template::new(text, &tool))
+            .map(|text| naming::template(text, &tool))
             .transpose()
             .map_err(refuse)?;
         if let Some(reconciler) = tool.reconciler_in_effect() {

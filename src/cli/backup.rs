@@ -1,0 +1,40 @@
+//! `journal backup`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::json;
+
+use crate::cli::exit::Exit;
+use crate::cli::globals::Globals;
+use crate::cli::text::{plain, print_json, print_line};
+
+const AFTER_HELP: &str = "\
+The copy is a journal itself: give it to --journal, or put it in the journal's place. It knows nothing
+of what happened after it was taken, so after a restore those operations would run again.
+
+Examples:
+  journal backup /backups/journal-$(date +%F)
+  journal --journal /backups/journal-2026-12-01 inspect";
+
+/// Take a consistent copy of the journal, while writers go on
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub(crate) struct Backup {
+    /// A new or empty folder
+    dir: PathBuf,
+}
+
+impl Backup {
+    pub(crate) fn execute(self, globals: &Globals) -> Result<Exit> {
+        globals.inspector()?.backup(&self.dir)?;
+        let path = std::path::absolute(&self.dir)?;
+        let path = path.to_string_lossy();
+        match globals.json {
+            true => print_json(&json!({ "path": path }))?,
+            false => print_line(format_args!("Copied the journal to {}.", plain(&path)))?,
+        }
+        Ok(Exit::Done)
+    }
+}

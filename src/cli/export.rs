@@ -1,0 +1,44 @@
+//! `journal export`
+
+use anyhow::Result;
+use clap::Args;
+
+use crate::cli::exit::{Exit, Usage};
+use crate::cli::globals::Globals;
+use crate::cli::text::{Stdout, reader_is_gone};
+
+const AFTER_HELP: &str = "\
+The first line names the format, and the last is there only if nothing is missing. It works beside
+running operations, and changes nothing.
+
+Examples:
+  journal export | jq -c 'select(.op == \"refund:order-17\")'
+  (umask 077; journal export --unmasked > journal.jsonl)";
+
+/// Print every entry of the log as JSON Lines
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub(crate) struct Export {
+    /// Give results and file contents exactly, with any secrets in them, and undo copies too
+    #[arg(long)]
+    unmasked: bool,
+}
+
+impl Export {
+    pub(crate) fn execute(self, globals: &Globals) -> Result<Exit> {
+        if globals.session.is_some() || globals.agent.is_some() {
+            let message = "an export holds the whole journal, so that no ID is lost".to_owned();
+            let hint = "`journal inspect --json` takes --session and --agent";
+            return Err(Usage { message, hint }.into());
+        }
+        let inspector = globals.inspector()?;
+        let written = match self.unmasked {
+            true => inspector.export_unmasked(Stdout),
+            false => inspector.export(Stdout),
+        };
+        match written {
+            Err(error) if !reader_is_gone() => Err(error.into()),
+            Ok(()) | Err(_) => Ok(Exit::Done),
+        }
+    }
+}

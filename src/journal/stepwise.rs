@@ -1,0 +1,78 @@
+//! A call that is taken a step at a time, by a caller who does its own waiting and runs the effect
+//! where it likes: a task, an interpreter or another process.
+
+use std::time::Instant;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::call::{Call, Step};
+use super::running::Running;
+use super::{Attempt, EffectError, Journal, Operation, Outcome};
+use crate::error::Result;
+
+/// A call that has neither an answer nor an attempt. Dropping it leaves the record as it is.
+#[must_use]
+pub struct Pending(pub(super) Box<Call>);
+
+/// An attempt whose `executing` is durable. It must be kept for as long as the effect can act:
+/// dropping it says that the executor is gone.
+#[must_use]
+pub struct Begun(Box<Running>);
+
+/// Where a step has led.
+#[must_use]
+pub enum Next<T> {
+    /// The effect is to run.
+    Run(Begun),
+    /// The call is over, and nothing ran.
+    Answer(Outcome<T>),
+    /// Another step is due at this time.
+    Wait(Pending, Instant),
+}
+
+impl Pending {
+    /// Touches no file.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Journal::run`].
+    pub fn new(journal: &Journal, operation: Operation) -> Result<Self> {
+        journal.custom_call(operation).map(Self)
+    }
+
+    /// Goes as far as it can without waiting for another caller or for an answer.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Journal::run`].
+    pub fn step<T: DeserializeOwned>(self) -> Result<Next<T>> {
+        Ok(match self.0.step()? {
+            Step::Go(admitted) => match admitted.start(None)? {
+                Ok(running) => Next::Run(Begun(Box::new(running))),
+                Err(outcome) => Next::Answer(outcome),
+            },
+            Step::Answer(outcome) => Next::Answer(outcome),
+            Step::Wait(call, until) => Next::Wait(Self(call), until),
+        })
+    }
+}
+
+impl Begun {
+    /// What the effect is told.
+    pub fn attempt(&self) -> &Attempt {
+        &self.0.attempt
+    }
+
+    /// Makes the outcome durable.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Journal::run`].
+    pub fn finish<T: Serialize + DeserializeOwned>(
+        self,
+        result: std::result::Result<T, EffectError>,
+    ) -> Result<Outcome<T>> {
+        self.0.finish_custom(result)
+    }
+}

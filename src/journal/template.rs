@@ -1,0 +1,129 @@
+//! Operation IDs from templates, such as `refund:{order_id}`.
+
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use crate::error::{Error, Result};
+use crate::operation::{Context, Fingerprint, OperationId, Secrets, json};
+
+/// Says which calls of a tool are the same operation.
+#[derive(Clone, Debug)]
+pub struct Template(Vec<Piece>);
+
+#[derive(Clone, Debug)]
+enum Piece {
+    Text(String),
+    /// An argument's name, or with dots the path to a field inside one.
+    Argument(String),
+    Session,
+    Message,
+    User,
+    Agent,
+    HashOfArgs,
+    New,
+}
+
+/// The outer error is the host's mistake, and the inner one the model's.
+type Filled<T> = Result<std::result::Result<T, String>>;
+
+impl Template {
+    /// `secrets` are the fields that are declared as such.
+    ///
+    /// # Errors
+    ///
+    /// The end of a sentence about the tool, if the text is malformed or names a secret.
+    pub fn new(text: &str, secrets: &[String]) -> std::result::Result<Self, String> {
+        let (mut pieces, mut rest) = (Vec::new(), text);
+        while let Some((before, after)) = rest.split_once('{') {
+            let (name, after) =
+                after.split_once('}').ok_or("has an ID template with an unclosed `{`")?;
+            pieces.extend([Piece::Text(before.to_owned()), Piece::named(name.trim(), secrets)?]);
+            rest = after;
+        }
+        pieces.push(Piece::Text(rest.to_owned()));
+        Ok(Self(pieces))
+    }
+
+    /// The arguments that it names, as they are written.
+    pub fn arguments(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|piece| match piece {
+            Piece::Argument(name) => Some(name.as_str()),
+            _ => None,
+        })
+    }
+
+    /// Gives `operation` the ID that its own arguments and caller make.
+    ///
+    /// # Errors
+    ///
+    /// The outer one if the call lacks a session or the like, and the inner one if its arguments
+    /// make no ID.
+    #[cfg(feature = "cli")]
+    pub fn name(&self, mut operation: super::Operation) -> Filled<super::Operation> {
+        let super::Operation { request, kind } = &mut operation;
+        let named = self.fill(&kind.tool, &kind.args, &request.context)?.map(|id| request.id = id);
+        Ok(named.map(|()| operation))
+    }
+
+    pub(crate) fn fill(&self, tool: &str, args: &Value, context: &Context) -> Filled<OperationId> {
+        let given = |value: &Option<String>, what: &str| {
+            let message = || format!("{tool} is named by its {what}, and the call has none");
+            let lacking = || Error::invalid(message(), format!("set `{what}` on the call"));
+            value.clone().ok_or_else(lacking)
+        };
+        let mut id = String::new();
+        for piece in &self.0 {
+            id += &match piece {
+                Piece::Text(text) => text.clone(),
+                Piece::Session => given(&context.session, "session")?,
+                Piece::Message => given(&context.message_id, "message_id")?,
+                Piece::User => given(&context.user, "user")?,
+                Piece::Agent => given(&context.agent, "agent")?,
+                Piece::HashOfArgs => Fingerprint::new(tool, args, &Value::Null)
+                    .idempotency_key(&OperationId::new(tool)?),
+                Piece::New => Uuid::now_v7().to_string(),
+                Piece::Argument(name) => match argument(args, name) {
+                    // With a stray space, a retry would be another operation.
+                    Value::String(text) if !text.is_empty() && text.trim() == text => text.clone(),
+                    Value::Number(number) => json::canonical_number(number),
+                    Value::Bool(flag) => flag.to_string(),
+                    _ => {
+                        let rule = "must be a number, or text without white space around it";
+                        return Ok(Err(format!("{name:?} {rule}")));
+                    }
+                },
+            };
+        }
+        Ok(OperationId::new(&id).map_err(|error| error.to_string()))
+    }
+}
+
+impl Piece {
+    fn named(name: &str, secrets: &[String]) -> std::result::Result<Self, String> {
+        Ok(match name {
+            "$session" => Self::Session,
+            "$message" => Self::Message,
+            "$user" => Self::User,
+            "$agent" => Self::Agent,
+            "$args" => Self::HashOfArgs,
+            "$new" => Self::New,
+            _ if is_secret(name, secrets) => {
+                return Err(format!(
+                    "has an ID template that names the secret {name:?}, and IDs are not masked"
+                ));
+            }
+            _ => Self::Argument(name.to_owned()),
+        })
+    }
+}
+
+fn argument<'a>(args: &'a Value, name: &str) -> &'a Value {
+    args.get(name).unwrap_or_else(|| name.split('.').fold(args, |value, field| &value[field]))
+}
+
+fn is_secret(name: &str, declared: &[String]) -> bool {
+    let mut secrets = Secrets::default();
+    declared.iter().for_each(|field| secrets.declare(field.clone()));
+    let nested = name.rsplit('.').fold(json!("x"), |inner, field| json!({ field: inner }));
+    [json!({ name: "x" }), nested].iter().any(|probe| secrets.mask_args(probe) != *probe)
+}
