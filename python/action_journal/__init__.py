@@ -1,0 +1,59 @@
+"""One decorator makes an agent's tool safe to retry.
+
+    journal = Journal("state/journal")
+
+    @journal.tool(id="refund:{order_id}", wait=10)
+    def refund(order_id: str, cents: int) -> dict:
+        return bank.refund(order_id, cents)
+
+A repeat gets the stored result. After a crash or an error, the journal goes by the evidence, and
+without any it raises `Unknown` rather than guess.
+"""
+
+from ._context import Attempt, calling, current_attempt
+from ._errors import (
+    AlreadyDone,
+    AwaitingApproval,
+    Cancelled,
+    Conflict,
+    Denied,
+    Failed,
+    InProgress,
+    Invalid,
+    JournalError,
+    NotApplied,
+    OutcomeError,
+    Unknown,
+)
+from ._hooks import Applied, Inquiry
+from ._journal import Journal
+from ._policy import Policy
+from ._records import Difference, Event, History, Question, Recovered, Summary
+
+__all__ = [
+    "AlreadyDone",
+    "Applied",
+    "Attempt",
+    "AwaitingApproval",
+    "Cancelled",
+    "Conflict",
+    "Denied",
+    "Difference",
+    "Event",
+    "Failed",
+    "History",
+    "InProgress",
+    "Inquiry",
+    "Invalid",
+    "Journal",
+    "JournalError",
+    "NotApplied",
+    "OutcomeError",
+    "Policy",
+    "Question",
+    "Recovered",
+    "Summary",
+    "Unknown",
+    "calling",
+    "current_attempt",
+]

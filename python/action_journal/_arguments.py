@@ -1,0 +1,99 @@
+"""Arguments as the JSON that is fingerprinted.
+
+Journals hold those fingerprints, so the form of each type here can never change. Pydantic's own
+would not do: it leaves out excluded fields, hides secrets, empties iterators, and lists a set in an
+order that differs from one process to the next.
+"""
+
+import base64
+import dataclasses
+import json
+import sys
+from collections import deque
+from collections.abc import Mapping
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+from pathlib import PurePath
+from uuid import UUID
+
+from ._errors import Invalid
+
+_TEXT = (UUID, PurePath, IPv4Address, IPv4Network, IPv6Address, IPv6Network)
+
+
+def encode(tool: str, arguments: Mapping[str, object]) -> str:
+    try:
+        return _to_json(arguments)
+    except (TypeError, ValueError, RecursionError):
+        for name, value in arguments.items():
+            _blame(tool, name, value)
+        raise
+
+
+def _blame(tool: str, name: str, value: object) -> None:
+    what = f"the argument {name!r} of {tool} cannot be fingerprinted"
+    try:
+        _to_json(value)
+    except TypeError as error:
+        hint = f"if it is no part of what the tool does, leave it out with ignore=[{name!r}]"
+        raise TypeError(f"{what}: {error}; {hint}") from None
+    except (ValueError, RecursionError) as error:
+        invalid = Invalid(f"The call is invalid, and nothing ran: {what}: {error}.")
+        invalid.reason = f"{what}: {error}"
+        raise invalid from None
+
+
+def _plain(value: object) -> object:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    match value:
+        case Enum():
+            return value.value
+        case set() | frozenset():
+            return sorted(value, key=_sort_key)
+        case Mapping():
+            return dict(value)
+        case deque():
+            return list(value)
+        case bytes() | bytearray():
+            return {"base64": base64.b64encode(value).decode()}
+        case datetime() if value.utcoffset() is not None:
+            return value.astimezone(UTC).isoformat()
+        case date() | time():
+            return value.isoformat()
+        case timedelta():
+            return value.total_seconds()
+        case Decimal():
+            return _decimal(value)
+        case _ if isinstance(value, _TEXT):
+            return str(value)
+    return _of_pydantic(value)
+
+
+def _decimal(value: Decimal) -> str:
+    if not value.is_finite() or abs(value.adjusted()) > 1000:
+        raise ValueError(f"{value} is out of range")
+    text = format(value, "f") if value else "0"
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def _of_pydantic(value: object) -> object:
+    if "pydantic" in sys.modules:
+        import pydantic
+
+        match value:
+            case pydantic.RootModel():
+                return value.root
+            case pydantic.BaseModel():
+                return dict(iter(value))
+            case pydantic.SecretStr() | pydantic.SecretBytes() | pydantic.Secret():
+                return {"secret": value.get_secret_value()}  # The journal masks it by this name.
+            case pydantic.AnyUrl():
+                return str(value)
+    raise TypeError(f"it holds a {type(value).__qualname__}")
+
+
+_to_json = json.JSONEncoder(default=_plain, allow_nan=False, separators=(",", ":")).encode
+_sort_key = json.JSONEncoder(default=_plain, allow_nan=False, sort_keys=True).encode

@@ -1,0 +1,63 @@
+"""Who is calling, and which attempt is running."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from . import _native
+
+
+class Caller(NamedTuple):
+    session: str | None = None
+    agent: str | None = None
+    user: str | None = None
+    call_id: str | None = None
+    message_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """The attempt that a tool is running in."""
+
+    operation_id: str
+    number: int
+    """Counts from 1 under each ID."""
+    idempotency_key: str
+    """To send to a provider: 32 hexadecimal digits that are the same for every attempt."""
+
+
+_NOBODY = Caller()
+CALLER: ContextVar[Caller] = ContextVar("action_journal.caller", default=_NOBODY)
+RUNNING: ContextVar[_native.Call] = ContextVar("action_journal.running")
+
+
+@contextmanager
+def calling(
+    *,
+    session: str | None = None,
+    agent: str | None = None,
+    user: str | None = None,
+    call_id: str | None = None,
+    message_id: str | None = None,
+) -> Iterator[None]:
+    """Says who makes the calls inside the `with` block, for the record, for rules and for grants.
+
+    What is left out stays as an outer block set it.
+    """
+    given = Caller(session, agent, user, call_id, message_id)
+    merged = (old if new is None else new for old, new in zip(CALLER.get(), given, strict=True))
+    token = CALLER.set(Caller(*merged))
+    try:
+        yield
+    finally:
+        CALLER.reset(token)
+
+
+def current_attempt() -> Attempt:
+    """The attempt of the innermost journaled tool. Outside one it raises `LookupError`."""
+    call = RUNNING.get(None)
+    if call is None:
+        raise LookupError("no journaled tool is running in this thread or task")
+    return Attempt(*call.attempt())

@@ -1,0 +1,92 @@
+"""Reconcilers and approvers, in the form that the journal calls them."""
+
+import asyncio
+import concurrent.futures
+import inspect
+import json
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from . import _native
+from ._errors import NotApplied
+from ._records import Question, read
+from ._results import Results
+
+T = TypeVar("T")
+Loop: TypeAlias = asyncio.AbstractEventLoop | None
+
+
+@dataclass(frozen=True)
+class Applied(Generic[T]):
+    """A reconciler's word that the effect applied, with the result that the tool had."""
+
+    result: T
+
+
+class Inquiry:
+    """What a reconciler is told about the operation."""
+
+    def __init__(self, native: _native.Inquiry) -> None:
+        self._native = native
+        self.operation_id = native.operation_id
+        self.idempotency_key = native.idempotency_key
+
+    def __getitem__(self, name: str) -> Any:
+        """An argument, in its JSON form.
+
+        It raises `LookupError` for one that holds a masked secret, which only `recover` can meet.
+        """
+        return json.loads(self._native.arg("/" + name.replace("~", "~0").replace("/", "~1")))
+
+
+Verdict: TypeAlias = Applied[Any] | NotApplied | None
+Reconciler: TypeAlias = Callable[[Inquiry], Verdict | Awaitable[Verdict]]
+Approver: TypeAlias = Callable[[Question], bool | Awaitable[bool | None] | None]
+
+
+def reconcile(
+    reconciler: Reconciler, results: Callable[[], Results], loop: Loop, inquiry: _native.Inquiry
+) -> tuple[str, str]:
+    match _wait_for(reconciler(Inquiry(inquiry)), loop):
+        case Applied(result):
+            text, stored = results().encode(result)
+            return "applied" if stored else "applied_without_result", text
+        case NotApplied():
+            return "not_applied", ""
+        case None:
+            return "unknown", "it found no evidence"
+        case other:
+            return "unknown", f"it gave a {type(other).__name__}, not Applied(…) or NotApplied()"
+
+
+def approve(approver: Approver, loop: Loop, question: str) -> bool | None:
+    try:
+        answer = _wait_for(approver(read(Question, question)), loop)
+        # "no" is true too.
+        if answer is None or isinstance(answer, bool):
+            return answer
+        raise TypeError(f"an approver returns True, False or None, not a {type(answer).__name__}")
+    except Exception:
+        logging.getLogger("action_journal").exception(
+            "the approver failed, so the question is open"
+        )
+        return None
+
+
+def _wait_for(value: object, loop: Loop) -> object:
+    """Runs an async hook on the caller's loop, or without one on a loop of its own."""
+    if not inspect.isawaitable(value):
+        return value
+
+    async def awaited() -> object:
+        return await value
+
+    if loop is None:
+        return asyncio.run(awaited())
+    future = asyncio.run_coroutine_threadsafe(awaited(), loop)
+    while not concurrent.futures.wait([future], timeout=0.1).done:
+        if future.cancelled() or loop.is_closed():
+            raise RuntimeError("its event loop has ended")
+    return future.result()

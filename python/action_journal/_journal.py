@@ -1,0 +1,402 @@
+"""The journal."""
+
+import asyncio
+import base64
+import functools
+import json
+import math
+import os
+import sys
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import (
+    Any,
+    Literal,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+)
+
+from . import _arguments, _hooks, _native, _running, _threads
+from ._context import CALLER
+from ._errors import outcome_error
+from ._policy import Policy
+from ._records import History, Question, Recovered, Summary, read
+from ._tool import Options, Tool
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+Time: TypeAlias = float | timedelta
+AnyPath: TypeAlias = str | os.PathLike[str]
+Errors: TypeAlias = type[BaseException] | Iterable[type[BaseException]]
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> Callable[P, R]: ...
+
+
+class _SpeakingDecorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> Callable[P, Coroutine[Any, Any, R | str]]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Callable[P, R | str]: ...
+
+
+class _ToolKeywords(TypedDict, total=False):
+    name: str | None
+    wait: Time
+    ignore: str | Iterable[str]
+    secrets: str | Iterable[str]
+    idempotent: bool
+    idempotent_for: Time | None
+    reconciler: _hooks.Reconciler | None
+    settle: Time | None
+    not_applied: Errors
+    reraise: Errors
+
+
+class Journal:
+    """A write-ahead journal of side effects, in the folder `path`.
+
+    Threads, event loops, processes and forked workers may all use one journal at once. Without a
+    `policy`, making a call authorizes it. An `approver` is asked what the policy asks about, and
+    returns `True`, `False`, or `None` to leave the question open.
+    """
+
+    def __init__(
+        self,
+        path: AnyPath,
+        *,
+        policy: Policy | None = None,
+        approver: _hooks.Approver | None = None,
+        create: bool = True,
+        allow_network_fs: bool = False,
+    ) -> None:
+        if approver is not None and policy is None:
+            raise ValueError("without a policy nobody is asked, so give policy=Policy() too")
+        self._policy = None if policy is None else policy._native
+        self._approver, self._allow_network_fs = approver, allow_network_fs
+        self._tools: dict[str, Tool] = {}
+        handle = _native.Handle(os.path.expanduser(path), create, allow_network_fs)
+        self._opened = os.getpid(), handle
+        self.path: Path = handle.path
+        self.was_created = handle.was_created
+        """A new journal remembers nothing, so a program that expected an old one should say so."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Journal({str(self.path)!r})"
+
+    def close(self) -> None:
+        """Refuses further calls. Those that are running go on, and their outcomes are recorded."""
+        self._handle().close()
+
+    @overload
+    def tool(
+        self,
+        *,
+        id: str | Callable[..., str],
+        return_message: Literal[False] = False,
+        **options: Unpack[_ToolKeywords],
+    ) -> _Decorator: ...
+    @overload
+    def tool(
+        self,
+        *,
+        id: str | Callable[..., str],
+        return_message: bool,
+        **options: Unpack[_ToolKeywords],
+    ) -> _SpeakingDecorator: ...
+    def tool(
+        self,
+        *,
+        id: str | Callable[..., str],
+        return_message: bool = False,
+        name: str | None = None,
+        wait: Time = 0,
+        ignore: str | Iterable[str] = (),
+        secrets: str | Iterable[str] = (),
+        idempotent: bool = False,
+        idempotent_for: Time | None = None,
+        reconciler: _hooks.Reconciler | None = None,
+        settle: Time | None = None,
+        not_applied: Errors = (),
+        reraise: Errors = (),
+    ) -> Callable[..., Any]:
+        """Makes a `def` or an `async def` run at most once under each ID. Times are in seconds.
+
+        Args:
+            id: A template such as `"refund:{order.id}"`, or a function of the arguments that it
+                names. The ID is the business fact, and must be the same on every retry.
+            return_message: Returns an outcome's message, where it would raise `OutcomeError`.
+            name: The tool's name on record and in rules. The default is the function's.
+            wait: How long to wait for another caller, an approval or the settle time.
+            ignore: Parameters that are no part of the fingerprint, such as a framework's context.
+            secrets: Fields that are masked before they are stored, by name or JSON pointer.
+            idempotent: Declares that running it again after an unknown outcome does no harm.
+            idempotent_for: The same, but only for this long after the first attempt.
+            reconciler: Looks whether an interrupted attempt applied. It returns `Applied(result)`,
+                `NotApplied()`, or `None` if there is no telling.
+            settle: How long a request may outlive its sender. A reconciler needs it.
+            not_applied: Exceptions that mean what `NotApplied` does.
+            reraise: Exceptions that reach the caller as they are, once the outcome is on record.
+        """
+        if (reconciler is None) != (settle is None):
+            raise TypeError(
+                "reconciler= and settle= go together: a request can outlive its sender, "
+                "so NotApplied() is believed only after the settle time"
+            )
+        if not isinstance(idempotent, bool) or (idempotent and idempotent_for is not None):
+            raise TypeError("give either idempotent=True, or a time as idempotent_for=")
+        if not isinstance(id, str) and not callable(id):
+            raise TypeError('id= is a template such as "refund:{order_id}", or a function')
+        window = math.inf if idempotent else idempotent_for
+        options = Options(
+            id=id,
+            name=name,
+            wait=_seconds(wait),
+            ignore=_several(ignore, str),
+            secrets=_several(secrets, str),
+            idempotent_for=None if window is None else _seconds(window),
+            reconciler=reconciler,
+            settle=_seconds(settle or 0),
+            not_applied=_exceptions(not_applied),
+            reraise=_exceptions(reraise),
+            return_message=return_message,
+            policy=self._policy,
+            approver=self._approver,
+        )
+
+        def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+            if isinstance(function, type) or not callable(function):
+                raise TypeError(
+                    f"a {type(function).__name__} is not a function; "
+                    "put @journal.tool(…) nearest to the def, under other decorators"
+                )
+            tool = Tool(function, options, _local_names())
+            wrapped = _running.wrap(tool, self._handle)
+            if reconciler is not None:
+                self._tools[tool.name] = tool
+            return wrapped
+
+        return decorate
+
+    def call(
+        self, tool: str, args: Mapping[str, object], *, id: str, root: AnyPath = ".", wait: Time = 0
+    ) -> dict[str, Any]:
+        """Runs a built-in tool, such as `create_file` or `command`, as `journal call` does."""
+        approve = self._approver and functools.partial(_hooks.approve, self._approver, None)
+        call = id, root, tool, _arguments.encode(tool, _with_base64(args))
+        return _value(
+            *self._handle().call(call, CALLER.get(), self._policy, _seconds(wait), approve)
+        )
+
+    def undo(self, id: str) -> dict[str, Any]:
+        """Takes back what a file tool changed, unless the files have changed since."""
+        return _value(*self._handle().undo(id, CALLER.get()))
+
+    def recover(self) -> list[Recovered]:
+        """Settles what a crash interrupted, as far as the evidence allows.
+
+        Call it at start-up, once the tools are defined. A repeated call does the same for its own
+        operation, so safety never depends on it.
+        """
+        return self._recover(None)
+
+    async def recover_async(self) -> list[Recovered]:
+        """`recover`, without blocking the event loop. Async reconcilers run on this loop."""
+        return await _threads.step(functools.partial(self._recover, asyncio.get_running_loop()))
+
+    def resolve(
+        self,
+        id: str,
+        state: Literal["done", "failed"],
+        *,
+        reason: str,
+        user: str | None = None,
+        attempt: int | None = None,
+        force: bool = False,
+    ) -> None:
+        """Records what a person has found out about an unknown operation."""
+        if state not in ("done", "failed"):
+            raise ValueError(f'an operation is resolved as "done" or "failed", not {state!r}')
+        self._handle().resolve(id, (state == "done", reason), user, attempt, force)
+
+    def pending_questions(self) -> list[Question]:
+        """The questions that are waiting for an answer, oldest first."""
+        return read(list[Question], self._handle().pending_questions())
+
+    def approve(
+        self,
+        id: str,
+        *,
+        token: str | None = None,
+        user: str | None = None,
+        reason: str | None = None,
+    ) -> None:
+        """Allows one attempt at what was asked. A waiting or repeated call then runs it."""
+        self._handle().answer(id, True, token, user, reason)
+
+    def deny(
+        self,
+        id: str,
+        *,
+        token: str | None = None,
+        user: str | None = None,
+        reason: str | None = None,
+    ) -> None:
+        """Refuses what was asked. From then on only a person can allow anything under its ID."""
+        self._handle().answer(id, False, token, user, reason)
+
+    def cancel(
+        self,
+        id: str,
+        *,
+        token: str | None = None,
+        user: str | None = None,
+        reason: str | None = None,
+    ) -> None:
+        """Withdraws a question, or an approval that has not been used."""
+        self._handle().answer(id, None, token, user, reason)
+
+    def grant(
+        self,
+        session: str,
+        *,
+        tool: str | None = None,
+        user: str | None = None,
+        args: Mapping[str, str] | None = None,
+        path: str | None = None,
+        root: AnyPath = ".",
+        max_uses: int | None = None,
+        lasts: Time | None = None,
+        granted_by: str | None = None,
+    ) -> str:
+        """Answers a session's questions in advance, and returns the grant's ID.
+
+        `tool` and `path` are globs, and `args` maps JSON pointers to globs.
+        """
+        terms = {
+            "tool": tool,
+            "user": user,
+            "args": dict(args or {}),
+            "path": None if path is None else (root, path),
+            "max_uses": max_uses,
+            "lasts": None if lasts is None else _seconds(lasts),
+            "granted_by": granted_by,
+        }
+        return self._handle().grant(session, terms)
+
+    def revoke_grant(self, session: str, id: str) -> None:
+        """Ends a grant."""
+        self._handle().revoke_grant(session, id)
+
+    def operations(
+        self,
+        *,
+        state: str | Iterable[str] = (),
+        tool: str | None = None,
+        session: str | None = None,
+        agent: str | None = None,
+        user: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        containing: str | None = None,
+        duplicates: bool = False,
+    ) -> list[Summary]:
+        """The operations that meet every condition given. It reads the whole log."""
+        filter = {
+            "states": _several(state, str),
+            "tool": tool,
+            "session": session,
+            "agent": agent,
+            "user": user,
+            "since": since and since.astimezone(UTC),
+            "until": until and until.astimezone(UTC),
+            "containing": containing,
+            "duplicates": duplicates,
+        }
+        return read(list[Summary], self._handle().operations(filter))
+
+    def history(self, id: str) -> History:
+        """One operation's timeline."""
+        return read(History, self._handle().history(id))
+
+    def _recover(self, loop: _hooks.Loop) -> list[Recovered]:
+        tools = list(self._tools.values())
+        hooks = {tool.name: hook for tool in tools if (hook := tool.reconciler(loop))}
+        return read(list[Recovered], self._handle().recover(hooks))
+
+    def _handle(self) -> _native.Handle:
+        pid, handle = self._opened
+        if pid != os.getpid():
+            # The fork closed the parent's locks here. If two threads both open, either will do.
+            handle = _native.Handle(self.path, False, self._allow_network_fs)
+            self._opened = os.getpid(), handle
+        return handle
+
+
+def _with_base64(args: Mapping[str, object]) -> dict[str, object]:
+    """Gives bytes to the file tools as `content_base64` and the like."""
+    spelled: dict[str, object] = {}
+    for name, value in args.items():
+        match value:
+            case bytes() | bytearray():
+                spelled[f"{name}_base64"] = base64.b64encode(value).decode()
+            case Mapping():
+                spelled[name] = _with_base64(value)
+            case list() | tuple():
+                spelled[name] = [
+                    _with_base64(it) if isinstance(it, Mapping) else it for it in value
+                ]
+            case _:
+                spelled[name] = value
+    return spelled
+
+
+def _value(particulars: str, result: str | None) -> dict[str, Any]:
+    if result is None:
+        raise outcome_error(particulars)
+    value: dict[str, Any] = json.loads(result)
+    return value
+
+
+def _seconds(time: Time) -> float:
+    seconds = time.total_seconds() if isinstance(time, timedelta) else time
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
+        raise TypeError(f"a time is a number of seconds or a timedelta, not {time!r}")
+    if not seconds >= 0:
+        raise ValueError(f"{time!r} is not a length of time")
+    return seconds
+
+
+def _several(given: Any, kind: type[T]) -> tuple[T, ...]:
+    items = (given,) if isinstance(given, kind) else tuple(given)
+    if not all(isinstance(item, kind) for item in items):
+        raise TypeError(f"expected a {kind.__name__} or several, not {given!r}")
+    return items
+
+
+def _exceptions(given: Errors) -> tuple[type[BaseException], ...]:
+    return _several(given, type)
+
+
+def _local_names() -> dict[str, Any]:
+    """The classes that are local to whoever applies the decorator, for its annotations."""
+    frame = sys._getframe(2)
+    names = {} if frame.f_locals is frame.f_globals else frame.f_locals
+    return {name: value for name, value in names.items() if isinstance(value, type)}

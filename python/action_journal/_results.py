@@ -1,0 +1,86 @@
+"""A tool's result, to JSON and back by its return annotation."""
+
+import inspect
+import logging
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from types import NoneType, SimpleNamespace
+from typing import Any
+
+from ._errors import AlreadyDone, describe, outcome_error
+
+_HIDDEN_SECRET = '"**********"'
+
+
+class Results:
+    def __init__(
+        self, tool: str, function: Callable[..., object], scope: Mapping[str, Any]
+    ) -> None:
+        """`scope` has the local names that the annotation may use."""
+        from pydantic import ConfigDict, PydanticUserError, TypeAdapter  # Slow to import.
+
+        self._type = _return_type(tool, function, scope)
+        config = ConfigDict(
+            ser_json_bytes="base64",
+            val_json_bytes="base64",
+            ser_json_inf_nan="constants",
+            arbitrary_types_allowed=True,
+        )
+        try:
+            # In a tuple, since a model on its own takes no configuration.
+            self._adapter: TypeAdapter[Any] = TypeAdapter(tuple[self._type], config=config)  # type: ignore[name-defined]
+            self._adapter.rebuild(_types_namespace=scope)
+        except (PydanticUserError, NameError) as error:
+            raise TypeError(f"the return type of {tool} cannot be stored: {error}") from None
+        self._tool = tool
+
+    def encode(self, value: object) -> tuple[str, bool]:
+        """The JSON and `True`, or why there is none. The effect has happened, so nothing raises."""
+        try:
+            return self._dump(value), True
+        except Exception as error:
+            why = describe(error)
+            logging.getLogger("action_journal").warning(
+                "the result of %s is not stored, so a repeat raises AlreadyDone: %s",
+                self._tool,
+                why,
+            )
+            return why, False
+
+    def replay(self, particulars: str, result: str | None) -> Any:
+        """The result that the journal has answered with. Any other answer is raised."""
+        if result is not None and self._type is not NoneType:
+            try:
+                return self._load(result)
+            except Exception as cause:
+                raise outcome_error(particulars) from cause
+        error = outcome_error(particulars)
+        if isinstance(error, AlreadyDone) and self._type is NoneType:
+            return None
+        raise error
+
+    def _dump(self, value: object) -> str:
+        if isinstance(value, Iterator):
+            raise TypeError("reading an iterator would empty it")
+        stored = self._adapter.dump_json((value,), by_alias=False, round_trip=True, warnings=False)
+        text = stored[1:-1].decode()
+        if _HIDDEN_SECRET in text and self._load(text) != value:
+            raise TypeError("it holds a secret that Pydantic hides")
+        return text
+
+    def _load(self, text: str) -> Any:
+        return self._adapter.validate_json(f"[{text}]", by_alias=False, by_name=True)[0]
+
+
+def _return_type(tool: str, function: Callable[..., object], scope: Mapping[str, Any]) -> Any:
+    annotation = inspect.signature(function).return_annotation
+    if annotation is inspect.Signature.empty:
+        return Any
+    # The parameters' annotations are left alone: they may name what only a type checker imports.
+    alone = SimpleNamespace(__annotations__={"return": annotation})
+    names = getattr(inspect.unwrap(function), "__globals__", {})
+    try:
+        return typing.get_type_hints(alone, names, scope, include_extras=True)["return"]
+    except NameError as error:
+        message = f"a repeat of {tool} needs its return type, and {error} when the program runs"
+        raise TypeError(message) from None

@@ -1,0 +1,138 @@
+"""Takes a call through the journal, on the caller's thread or on its event loop."""
+
+import asyncio
+import functools
+import inspect
+import logging
+import time
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from . import _native, _threads
+from ._context import RUNNING
+from ._errors import JournalError, NotApplied, OutcomeError
+from ._tool import Tool
+
+Opener: TypeAlias = Callable[[], _native.Handle]
+Ending: TypeAlias = tuple[Any, BaseException | None]
+
+# A loop holds its tasks only weakly.
+_ATTEMPTS: set["asyncio.Task[Ending]"] = set()
+
+
+def wrap(tool: Tool, handle: Opener) -> Callable[..., Any]:
+    function = tool.function
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"{tool.name} is a generator, so its effect would come after its return")
+    spoken = OutcomeError if tool.options.return_message else ()
+
+    def blocking(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return _run(tool, handle, *tool.propose(args, kwargs, None))
+        except spoken as outcome:
+            return str(outcome)
+
+    async def awaiting(*args: Any, **kwargs: Any) -> Any:
+        try:
+            loop = asyncio.get_running_loop()
+            return await _run_async(tool, handle, *tool.propose(args, kwargs, loop))
+        except spoken as outcome:
+            return str(outcome)
+
+    is_async = any(map(inspect.iscoroutinefunction, [function, type(function).__call__]))
+    return functools.wraps(function)(awaiting if is_async else blocking)
+
+
+def _run(tool: Tool, handle: Opener, call: _native.Call, effect: Callable[[], Any]) -> Any:
+    results = tool.results
+    try:
+        while isinstance(step := call.step(handle()), float):
+            time.sleep(step)
+        if step is not None:
+            return results.replay(*step)
+        token = RUNNING.set(call)
+        try:
+            value = _checked(effect())
+        except BaseException as error:
+            instead = tool.fail(call, error)
+            if instead is error:
+                raise
+            raise instead from error
+        finally:
+            RUNNING.reset(token)
+        call.succeed(*results.encode(value))
+        return value
+    except BaseException:
+        call.close()
+        raise
+
+
+async def _run_async(
+    tool: Tool, handle: Opener, call: _native.Call, effect: Callable[[], Any]
+) -> Any:
+    def take_step() -> "float | _native._Answer | None":
+        _ = tool.results  # The first use is slow, and may fail.
+        return call.step(handle())
+
+    try:
+        while isinstance(step := await _threads.step(take_step), float):
+            await asyncio.sleep(step)
+    except BaseException:
+        _threads.leave(call.withdraw)
+        raise
+    if step is not None:
+        return tool.results.replay(*step)
+
+    # The attempt is a task of its own: a caller's timeout ends its wait, and not the attempt.
+    attempt = asyncio.create_task(_attempt(tool, call, effect), name=f"journal: {tool.name}")
+    _ATTEMPTS.add(attempt)
+    attempt.add_done_callback(functools.partial(_forget, call))
+    try:
+        value, error = await asyncio.shield(attempt)
+    except asyncio.CancelledError:
+        attempt.add_done_callback(_report_unheard)
+        raise
+    if error is not None:
+        raise error
+    return value
+
+
+async def _attempt(tool: Tool, call: _native.Call, effect: Callable[[], Any]) -> Ending:
+    RUNNING.set(call)
+    try:
+        try:
+            value = _checked(await effect())
+        except GeneratorExit:
+            raise  # The task is being destroyed, and can await nothing more.
+        except BaseException as error:
+            return None, await _threads.record(functools.partial(tool.fail, call, error))
+        await _threads.record(functools.partial(call.succeed, *tool.results.encode(value)))
+    except JournalError as error:
+        return None, error
+    return value, None
+
+
+def _forget(call: _native.Call, attempt: "asyncio.Task[Ending]") -> None:
+    _ATTEMPTS.discard(attempt)
+    if attempt.cancelled():
+        _threads.leave(call.withdraw)  # It may have been cancelled before its first line.
+
+
+def _report_unheard(attempt: "asyncio.Task[Ending]") -> None:
+    if not attempt.cancelled() and isinstance(error := attempt.result()[1], JournalError):
+        logging.getLogger("action_journal").warning(
+            "a call failed after its caller left: %s", error
+        )
+
+
+def _checked(value: object) -> object:
+    if isinstance(value, NotApplied):
+        raise value
+    if inspect.isawaitable(value) or inspect.isgenerator(value) or inspect.isasyncgen(value):
+        if inspect.iscoroutine(value):
+            value.close()
+        raise TypeError(
+            f"it returned a {type(value).__name__}, so its work was not finished; "
+            "decorate the function that does the work"
+        )
+    return value

@@ -1,0 +1,163 @@
+"""A decorated function: from its arguments to a call, and from its end to an outcome."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from . import _arguments, _hooks, _native
+from ._context import CALLER
+from ._errors import NotApplied, describe, outcome_error
+from ._results import Results
+
+# Frameworks raise these to pause a run, and must get them back as they are.
+_CONTROL_FLOW = {
+    ("langgraph.errors", "GraphBubbleUp"),
+    ("pydantic_ai.exceptions", "ApprovalRequired"),
+    ("pydantic_ai.exceptions", "CallDeferred"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    id: str | Callable[..., str]
+    name: str | None
+    wait: float
+    ignore: tuple[str, ...]
+    secrets: tuple[str, ...]
+    idempotent_for: float | None
+    reconciler: _hooks.Reconciler | None
+    settle: float
+    not_applied: tuple[type[BaseException], ...]
+    reraise: tuple[type[BaseException], ...]
+    return_message: bool
+    policy: _native.Policy | None
+    approver: _hooks.Approver | None
+
+
+class Tool:
+    def __init__(
+        self, function: Callable[..., Any], options: Options, scope: Mapping[str, Any]
+    ) -> None:
+        self.function, self.options, self._scope = function, options, scope
+        self.name = options.name or _name_of(function)
+        self._signature = inspect.signature(function)
+        template = options.id if isinstance(options.id, str) else None
+        self._native = _native.Tool(
+            self.name,
+            template,
+            options.secrets,
+            options.policy,
+            options.wait,
+            options.idempotent_for,
+        )
+        parameters = self._signature.parameters.values()
+        self._keywords = next((it.name for it in parameters if it.kind is it.VAR_KEYWORD), None)
+        self._check_names(template)
+
+    @functools.cached_property
+    def results(self) -> Results:
+        """Made at the first call, when the names in the annotation have been defined."""
+        return Results(self.name, self.function, self._scope)
+
+    def reconciler(self, loop: _hooks.Loop) -> "_native._Reconcile | None":
+        if (hook := self.options.reconciler) is None:
+            return None
+        ask = functools.partial(_hooks.reconcile, hook, lambda: self.results, loop)
+        return ask, self.options.settle
+
+    def propose(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], loop: _hooks.Loop
+    ) -> tuple[_native.Call, Callable[[], Any]]:
+        """The call, and its effect."""
+        options, caller = self.options, CALLER.get()
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.name}(): {error}") from None
+        bound.apply_defaults()
+        arguments = self._by_name(bound)
+        id = None if isinstance(options.id, str) else self._id_from(options.id, arguments)
+        for name in options.ignore:
+            call_id = getattr(arguments.pop(name, None), "tool_call_id", None)
+            if isinstance(call_id, str) and call_id.isprintable() and 0 < len(call_id) <= 128:
+                caller = caller._replace(call_id=call_id)
+        text = _arguments.encode(self.name, arguments)
+        approve = options.approver and functools.partial(_hooks.approve, options.approver, loop)
+        call = _native.Call(self._native, id, text, caller, self.reconciler(loop), approve)
+
+        def effect() -> Any:
+            # Another thread or task may have changed them while the call waited.
+            if _arguments.encode(self.name, arguments) != text:
+                raise NotApplied("its arguments were changed after the call was made")
+            call.enter()
+            return self.function(*args, **kwargs)
+
+        return call, effect
+
+    def fail(self, call: _native.Call, error: BaseException) -> BaseException:
+        """Records that the function raised `error`, and returns what its caller is to get."""
+        not_applied = isinstance(error, (NotApplied, *self.options.not_applied))
+        particulars, _ = call.fail(describe(error), not_applied)
+        if self._passes_through(error):
+            return error
+        outcome = outcome_error(particulars)
+        outcome.__cause__ = error
+        return outcome
+
+    def _passes_through(self, error: BaseException) -> bool:
+        kinds = ((kind.__module__, kind.__name__) for kind in type(error).__mro__)
+        return (
+            not isinstance(error, Exception)
+            or isinstance(error, self.options.reraise)
+            or not _CONTROL_FLOW.isdisjoint(kinds)
+        )
+
+    def _by_name(self, bound: inspect.BoundArguments) -> dict[str, Any]:
+        arguments = dict(bound.arguments)
+        if self._keywords is not None and self._keywords not in self.options.ignore:
+            keywords = arguments.pop(self._keywords)
+            if both := arguments.keys() & keywords.keys():
+                raise TypeError(f"{self.name}() has two arguments named {min(both)!r}")
+            arguments.update(keywords)
+        return arguments
+
+    def _id_from(self, make_id: Callable[..., str], arguments: dict[str, Any]) -> str:
+        wanted = inspect.signature(make_id).parameters
+        takes_all = any(it.kind is it.VAR_KEYWORD for it in wanted.values())
+        id = make_id(**{name: it for name, it in arguments.items() if takes_all or name in wanted})
+        if not isinstance(id, str):
+            raise TypeError(f"the ID of {self.name} must be a str, not a {type(id).__name__}")
+        return id
+
+    def _check_names(self, template: str | None) -> None:
+        parameters, ignore = self._signature.parameters, self.options.ignore
+        kept = [name for name in parameters if name not in ignore]
+        listing = f"its parameters are: {', '.join(parameters) or 'none'}"
+        if template is not None and "{" not in template and kept:
+            raise ValueError(
+                f"the ID template {template!r} of {self.name} names no parameter, so all its calls "
+                f"would be one operation; {listing}"
+            )
+        named = [path.split(".")[0] for path in self._native.template_arguments()]
+        for name in named:
+            if name in ignore:
+                raise ValueError(
+                    f"the ID template of {self.name} names {name!r}, which is ignored; "
+                    "give a function as the id"
+                )
+        for what, names in ("ID template", named), ("ignore list", ignore):
+            for name in names:
+                if name not in parameters and not (self._keywords and name.isidentifier()):
+                    raise ValueError(
+                        f"the {what} of {self.name} names {name!r}, which is no parameter; "
+                        + listing
+                    )
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    name: str | None = getattr(function, "__name__", None)
+    if name is None or name == "<lambda>":
+        raise TypeError(f"{function!r} has no name of its own, so give the tool a name=")
+    return name

@@ -1,0 +1,45 @@
+"""LangGraph runs a node again from its start whenever it is resumed. The refund happens once.
+
+python langgraph_resume.py FOLDER
+"""
+
+import sys
+from pathlib import Path
+from typing import TypedDict
+
+from bank import Bank
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, interrupt
+
+from action_journal import Journal
+
+folder = Path(sys.argv[1])
+journal, bank = Journal(folder / "journal"), Bank(folder)
+
+
+@journal.tool(id="refund:{order_id}")
+def refund(order_id: str, cents: int) -> dict:
+    return bank.refund(order_id, cents)
+
+
+class State(TypedDict, total=False):
+    order_id: str
+    receipt: dict
+    answers: list[str]
+
+
+def refund_and_follow_up(state: State) -> State:
+    receipt = refund(state["order_id"], 5000)
+    questions = ["Tell the customer?", "Close the ticket?", "Ask for a review?"]
+    return {"receipt": receipt, "answers": [interrupt(question) for question in questions]}
+
+
+builder = StateGraph(State).add_node(refund_and_follow_up).add_edge(START, "refund_and_follow_up")
+graph = builder.compile(checkpointer=InMemorySaver())
+thread = {"configurable": {"thread_id": "ticket-812"}}
+
+state = graph.invoke({"order_id": "order-17"}, thread)
+while "__interrupt__" in state:
+    state = graph.invoke(Command(resume="yes"), thread)
+print(state["receipt"], state["answers"])

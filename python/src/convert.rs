@@ -1,0 +1,103 @@
+//! Outcomes, results, errors and times, as they cross to Python.
+
+use std::error::Error as _;
+use std::time::Duration;
+
+use action_journal::{Error, ErrorKind, Outcome};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use crate::warnings;
+
+pyo3::import_exception!(action_journal._errors, JournalError);
+
+/// An outcome's particulars, and the result if there is one.
+pub(crate) type Answer = (String, Option<String>);
+
+/// A tool's result, or why it cannot be stored.
+pub(crate) struct Stored(Result<Box<RawValue>, String>);
+
+impl Stored {
+    pub(crate) fn new(json: Result<String, String>) -> Self {
+        let raw = |text| RawValue::from_string(text).map_err(|_| "it holds NaN or infinity".into());
+        Self(json.and_then(raw))
+    }
+}
+
+impl Serialize for Stored {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.as_ref().map_err(ser::Error::custom)?.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Stored {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Box::deserialize(deserializer).map(|raw| Self(Ok(raw)))
+    }
+}
+
+pub(crate) fn answer<T: Serialize>(outcome: &Outcome<T>) -> Answer {
+    let report = outcome.report();
+    let particulars = json!({
+        "outcome": outcome.name(),
+        "id": report.id(),
+        "attempts": report.attempts(),
+        "message": report.message(),
+        "reason": report.reason(),
+        "differences": report.differences(),
+        "question": report.question(),
+        "output": report.command_output(),
+    });
+    let result = match outcome {
+        Outcome::Done(done) => done.value().and_then(|value| serde_json::to_string(value).ok()),
+        _ => None,
+    };
+    (particulars.to_string(), result)
+}
+
+pub(crate) fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("the journal's own types are JSON")
+}
+
+/// Does some of the journal's work without the GIL.
+pub(crate) fn detached<T: Send>(
+    py: Python<'_>,
+    work: impl FnOnce() -> Result<T, Error> + Send,
+) -> PyResult<T> {
+    let result = py.detach(work);
+    warnings::log(py)?;
+    result.map_err(|error| raised(&error))
+}
+
+pub(crate) fn raised(error: &Error) -> PyErr {
+    let kind = match error.kind() {
+        ErrorKind::InvalidInput => "invalid_input",
+        ErrorKind::NoSuchOperation => "no_such_operation",
+        ErrorKind::WrongState => "wrong_state",
+        ErrorKind::InProgress => "in_progress",
+        ErrorKind::NoJournal => "no_journal",
+        ErrorKind::NotAJournal => "not_a_journal",
+        ErrorKind::NewerFormat => "newer_format",
+        ErrorKind::Damaged => "damaged",
+        ErrorKind::DiskFull => "disk_full",
+        ErrorKind::Busy => "busy",
+        ErrorKind::StaleHandle => "stale_handle",
+        _ => "io",
+    };
+    let message = error.source().map_or(error.to_string(), |cause| format!("{error}: {cause}"));
+    JournalError::new_err((message, kind, error.hint().to_owned(), error.effect_may_have_run()))
+}
+
+pub(crate) fn stale(message: &'static str, hint: &'static str, may_have_run: bool) -> PyErr {
+    JournalError::new_err((message, "stale_handle", hint, may_have_run))
+}
+
+pub(crate) fn duration(seconds: f64) -> PyResult<Duration> {
+    match seconds >= 0.0 {
+        true => Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)),
+        false => Err(PyValueError::new_err(format!("{seconds} is not a length of time"))),
+    }
+}

@@ -1,0 +1,179 @@
+//! An open journal.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use action_journal::{Answer, Grant, Journal, OpenOptions, Operation, Resolution};
+use pyo3::prelude::*;
+use serde_json::json;
+
+use crate::convert::{self, detached, duration, stale, to_json};
+use crate::hooks::{Hooks, Reconcile};
+use crate::queries::{self, Filter};
+use crate::terms::{Caller, Policy, Terms};
+use crate::{built_in, warnings};
+
+#[pyclass(frozen, module = "action_journal._native")]
+pub(crate) struct Handle {
+    /// `None` once closed.
+    journal: Mutex<Option<Journal>>,
+    #[pyo3(get)]
+    path: PathBuf,
+    #[pyo3(get)]
+    was_created: bool,
+}
+
+/// The keywords of `Journal.grant`.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct GrantTerms {
+    tool: Option<String>,
+    user: Option<String>,
+    args: HashMap<String, String>,
+    path: Option<(PathBuf, String)>,
+    max_uses: Option<u32>,
+    lasts: Option<f64>,
+    granted_by: Option<String>,
+}
+
+#[pymethods]
+impl Handle {
+    #[new]
+    fn new(py: Python<'_>, path: PathBuf, create: bool, allow_network_fs: bool) -> PyResult<Self> {
+        warnings::keep();
+        let options = OpenOptions::new().create(create).allow_network_fs(allow_network_fs);
+        let journal = detached(py, move || options.open(path))?;
+        let (path, was_created) = (journal.path().to_owned(), journal.was_created());
+        Ok(Self { journal: Mutex::new(Some(journal)), path, was_created })
+    }
+
+    fn close(&self, py: Python<'_>) {
+        let journal = self.journal.lock().expect("nothing panics under this lock").take();
+        py.detach(|| drop(journal));
+    }
+
+    fn call(
+        &self,
+        py: Python<'_>,
+        call: (String, PathBuf, String, String),
+        caller: Caller,
+        policy: Option<&Policy>,
+        wait: f64,
+        approve: Option<Py<PyAny>>,
+    ) -> PyResult<convert::Answer> {
+        let (id, root, tool, args) = call;
+        let operation = detached(py, || Operation::tool_call(id, root, tool, &args))?;
+        let operation = Terms::new(policy, wait)?.impose(caller.sign(operation));
+        built_in::run(py, self.journal()?, operation, approve.as_ref())
+    }
+
+    fn undo(&self, py: Python<'_>, id: &str, caller: Caller) -> PyResult<convert::Answer> {
+        let outcome = self.with(py, |journal| journal.undo(caller.sign(Operation::undo(id)?)))?;
+        Ok(convert::answer(&outcome))
+    }
+
+    fn recover(&self, py: Python<'_>, reconcilers: HashMap<String, Reconcile>) -> PyResult<String> {
+        let hooks = Hooks::default();
+        let reconcilers: Vec<_> = (reconcilers.into_iter())
+            .map(|(tool, reconcile)| Ok((tool, hooks.reconciler(reconcile)?)))
+            .collect::<PyResult<_>>()?;
+        // A handle of its own, so that the reconcilers, which may be bound to an event loop, end
+        // with this call.
+        let recovered = self.with(py, |journal| {
+            let journal =
+                OpenOptions::new().create(false).allow_network_fs(true).open(journal.path())?;
+            reconcilers.into_iter().for_each(|(tool, one)| journal.register_reconciler(tool, one));
+            journal.recover()
+        });
+        hooks.raise_if_interrupted()?;
+        let rows = recovered?.into_iter().map(|one| {
+            json!({
+                "id": one.id(), "tool": one.tool(), "state": one.state(), "attempts": one.attempts(),
+                "in_progress": one.is_in_progress(), "reason": one.reason(),
+            })
+        });
+        Ok(to_json(&rows.collect::<Vec<_>>()))
+    }
+
+    fn resolve(
+        &self,
+        py: Python<'_>,
+        id: &str,
+        word: (bool, String),
+        user: Option<String>,
+        attempt: Option<u32>,
+        force: bool,
+    ) -> PyResult<()> {
+        let (applied, reason) = word;
+        let word = if applied { Resolution::done(reason) } else { Resolution::failed(reason) };
+        let word = user.into_iter().fold(word, Resolution::user);
+        let word = attempt.into_iter().fold(word, Resolution::attempt);
+        self.with(py, |journal| journal.resolve(id, if force { word.force() } else { word }))
+    }
+
+    /// `approves` is `None` to withdraw the question.
+    fn answer(
+        &self,
+        py: Python<'_>,
+        id: &str,
+        approves: Option<bool>,
+        token: Option<String>,
+        user: Option<String>,
+        reason: Option<String>,
+    ) -> PyResult<()> {
+        let answer = match approves {
+            Some(true) => Answer::approve(),
+            Some(false) => Answer::deny(),
+            None => Answer::cancel(),
+        };
+        let answer =
+            user.into_iter().fold(token.into_iter().fold(answer, Answer::token), Answer::user);
+        self.with(py, |journal| journal.answer(id, reason.into_iter().fold(answer, Answer::reason)))
+    }
+
+    fn pending_questions(&self, py: Python<'_>) -> PyResult<String> {
+        self.with(py, |journal| Ok(to_json(&journal.pending_questions()?)))
+    }
+
+    fn grant(&self, py: Python<'_>, session: String, terms: GrantTerms) -> PyResult<String> {
+        let grant = terms.tool.into_iter().fold(Grant::new(session), Grant::tool);
+        let grant = terms.user.into_iter().fold(grant, Grant::user);
+        let grant = terms.args.into_iter().fold(grant, |grant, (at, glob)| grant.arg(at, glob));
+        let grant =
+            terms.path.into_iter().fold(grant, |grant, (root, glob)| grant.path(root, glob));
+        let grant = terms.max_uses.into_iter().fold(grant, Grant::max_uses);
+        let grant = terms.lasts.map(duration).transpose()?.into_iter().fold(grant, Grant::lasts);
+        let grant = terms.granted_by.into_iter().fold(grant, Grant::granted_by);
+        self.with(py, |journal| journal.add_grant(grant))
+    }
+
+    fn revoke_grant(&self, py: Python<'_>, session: &str, id: &str) -> PyResult<()> {
+        self.with(py, |journal| journal.revoke_grant(session, id))
+    }
+
+    fn operations(&self, py: Python<'_>, filter: Filter) -> PyResult<String> {
+        let query = filter.into_query()?;
+        self.with(py, |journal| queries::operations(journal.path(), &query))
+    }
+
+    fn history(&self, py: Python<'_>, id: &str) -> PyResult<String> {
+        self.with(py, |journal| queries::history(journal.path(), id))
+    }
+}
+
+impl Handle {
+    pub(crate) fn journal(&self) -> PyResult<Journal> {
+        let journal = self.journal.lock().expect("nothing panics under this lock").clone();
+        journal.ok_or_else(|| stale("the journal is closed", "open it again", false))
+    }
+
+    fn with<T: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&Journal) -> action_journal::Result<T> + Send,
+    ) -> PyResult<T> {
+        let journal = self.journal()?;
+        detached(py, move || work(&journal))
+    }
+}

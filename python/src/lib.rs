@@ -1,0 +1,35 @@
+//! The native part of the Python package. Structured values cross as JSON text.
+//!
+//! The GIL is released around everything that can touch the disk or wait for a lock.
+
+mod built_in;
+mod call;
+mod convert;
+mod handle;
+mod hooks;
+mod queries;
+mod terms;
+mod warnings;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::call::{Call, Tool};
+    #[pymodule_export]
+    use crate::handle::Handle;
+    #[pymodule_export]
+    use crate::hooks::Inquiry;
+    #[pymodule_export]
+    use crate::terms::Policy;
+
+    #[pyfunction]
+    fn run_command_line(py: Python<'_>, args: Vec<OsString>) -> u8 {
+        py.detach(|| action_journal::internal::run_command_line(args))
+    }
+}

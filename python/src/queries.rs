@@ -1,0 +1,59 @@
+//! Looking at the journal.
+
+use std::path::Path;
+use std::time::SystemTime;
+
+use action_journal::{Inspector, Query, Result, State, Status};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use serde_json::from_value;
+
+use crate::convert::to_json;
+
+/// The keywords of `Journal.operations`.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub(crate) struct Filter {
+    states: Vec<String>,
+    tool: Option<String>,
+    session: Option<String>,
+    agent: Option<String>,
+    user: Option<String>,
+    since: Option<SystemTime>,
+    until: Option<SystemTime>,
+    containing: Option<String>,
+    duplicates: bool,
+}
+
+impl Filter {
+    pub(crate) fn into_query(self) -> PyResult<Query> {
+        let query =
+            self.states.iter().try_fold(Query::new(), |query, name| in_state(query, name))?;
+        let query = self.tool.into_iter().fold(query, Query::tool);
+        let query = self.session.into_iter().fold(query, Query::session);
+        let query = self.agent.into_iter().fold(query, Query::agent);
+        let query = self.user.into_iter().fold(query, Query::user);
+        let query = self.since.into_iter().fold(query, Query::since);
+        let query = self.until.into_iter().fold(query, Query::until);
+        let query = self.containing.into_iter().fold(query, Query::containing);
+        Ok(if self.duplicates { query.duplicates() } else { query })
+    }
+}
+
+fn in_state(query: Query, name: &str) -> PyResult<Query> {
+    match (from_value::<State>(name.into()), from_value::<Status>(name.into())) {
+        (Ok(state), _) => Ok(query.state(state)),
+        (Err(_), Ok(status)) => Ok(query.status(status)),
+        (Err(why), Err(_)) => Err(PyValueError::new_err(format!("there is no such state: {why}"))),
+    }
+}
+
+pub(crate) fn operations(journal: &Path, query: &Query) -> Result<String> {
+    Ok(to_json(&Inspector::open(journal)?.operations(query).collect::<Result<Vec<_>>>()?))
+}
+
+pub(crate) fn history(journal: &Path, id: &str) -> Result<String> {
+    let history = Inspector::open(journal)?.history(id)?;
+    // A part of the story must not pass for the whole.
+    history.damage().cloned().map_or_else(|| Ok(to_json(&history)), Err)
+}

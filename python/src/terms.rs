@@ -1,0 +1,78 @@
+//! What a call is made under: who calls, which policy judges it, and how long it may wait.
+
+use std::path::PathBuf;
+
+use action_journal::Operation;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::convert::{detached, duration};
+
+#[pyclass(frozen, module = "action_journal._native")]
+pub(crate) struct Policy(action_journal::Policy);
+
+#[pymethods]
+impl Policy {
+    #[staticmethod]
+    fn parse(py: Python<'_>, toml: &str, mode: Option<&str>) -> PyResult<Self> {
+        Self::in_mode(detached(py, || action_journal::Policy::parse(toml))?, mode)
+    }
+
+    #[staticmethod]
+    fn load(
+        py: Python<'_>,
+        root: PathBuf,
+        file: Option<PathBuf>,
+        mode: Option<&str>,
+    ) -> PyResult<Self> {
+        let found = detached(py, || action_journal::Policy::load(root, file.as_deref()))?;
+        Self::in_mode(found.unwrap_or_default(), mode)
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.0.warnings()
+    }
+}
+
+impl Policy {
+    fn in_mode(policy: action_journal::Policy, mode: Option<&str>) -> PyResult<Self> {
+        let mode = mode.map(str::parse::<action_journal::Mode>).transpose();
+        let mode = mode.map_err(|error| PyValueError::new_err(error.to_string()))?;
+        Ok(Self(mode.into_iter().fold(policy, action_journal::Policy::with_mode)))
+    }
+}
+
+/// The Python class `Caller`.
+#[derive(FromPyObject)]
+pub(crate) struct Caller {
+    session: Option<String>,
+    agent: Option<String>,
+    user: Option<String>,
+    call_id: Option<String>,
+    message_id: Option<String>,
+}
+
+impl Caller {
+    pub(crate) fn sign<K>(self, operation: Operation<K>) -> Operation<K> {
+        let operation = self.session.into_iter().fold(operation, Operation::session);
+        let operation = self.agent.into_iter().fold(operation, Operation::agent);
+        let operation = self.user.into_iter().fold(operation, Operation::user);
+        let operation = self.call_id.into_iter().fold(operation, Operation::call_id);
+        self.message_id.into_iter().fold(operation, Operation::message_id)
+    }
+}
+
+pub(crate) struct Terms {
+    policy: Option<action_journal::Policy>,
+    wait: std::time::Duration,
+}
+
+impl Terms {
+    pub(crate) fn new(policy: Option<&Policy>, wait: f64) -> PyResult<Self> {
+        Ok(Self { policy: policy.map(|policy| policy.0.clone()), wait: duration(wait)? })
+    }
+
+    pub(crate) fn impose<K>(&self, operation: Operation<K>) -> Operation<K> {
+        self.policy.iter().fold(operation.wait(self.wait), Operation::policy)
+    }
+}

@@ -1,0 +1,77 @@
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from action_journal import Journal
+
+
+class World:
+    """Effects are lines in a file, so that other processes' count too."""
+
+    def __init__(self, path):
+        self.path = path
+        path.touch()
+
+    def act(self, what="effect"):
+        with self.path.open("a") as file:
+            file.write(f"{what}\n")
+
+    @property
+    def effects(self):
+        return self.path.read_text().splitlines()
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("ACTION_JOURNAL", str(tmp_path / "journal"))
+
+
+@pytest.fixture
+def journal(tmp_path):
+    with Journal(tmp_path / "journal") as journal:
+        yield journal
+
+
+@pytest.fixture
+def world(tmp_path):
+    return World(tmp_path / "effects")
+
+
+@pytest.fixture
+def command():
+    def run(*args, **options):
+        program = Path(sys.executable).with_name("journal")
+        return subprocess.run([program, *args], capture_output=True, text=True, **options)
+
+    return run
+
+
+@pytest.fixture
+def program(world):
+    """Starts Python code that has `journal` and `act`."""
+    started = []
+
+    def start(code, **options):
+        prelude = f"""
+            import asyncio, os, signal, sys, time
+            from action_journal import *
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            journal = Journal("journal")
+            def act(what="effect"):
+                with open({str(world.path)!r}, "a") as file:
+                    file.write(what + "\\n")
+        """
+        source = textwrap.dedent(prelude) + textwrap.dedent(code)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen([sys.executable, "-uc", source], **pipes, **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()

@@ -1,0 +1,77 @@
+import json
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from action_journal import Denied, Invalid, Journal, Policy, Unknown
+
+
+def test_file_tool_applies_once_across_python_and_the_command_and_is_undone(journal, command):
+    log, args = Path("log.txt"), {"path": "log.txt", "content": "shipped\n"}
+    first = journal.call("append_file", args, id="log:17")
+    assert journal.call("append_file", args, id="log:17") == first
+    repeat = command("call", "--json", "--id", "log:17", "append_file", json.dumps(args))
+    assert json.loads(repeat.stdout)["replayed"]
+    assert log.read_text() == "shipped\n"
+    journal.undo("log:17")
+    assert not log.exists()
+
+
+def test_bytes_and_paths_are_taken_as_they_are(journal):
+    journal.call("create_file", {"path": Path("a"), "content": b"\xff"}, id="a")
+    journal.call("file_batch", {"steps": [edit(b"\xff", b"\xfe")]}, id="b")
+    assert Path("a").read_bytes() == b"\xfe"
+
+
+def edit(old, new):
+    return {"tool": "edit_file", "args": {"path": "a", "old": old, "new": new}}
+
+
+def test_refusals_are_typed(journal):
+    with pytest.raises(Denied):
+        journal.call("create_file", {"path": "../outside", "content": ""}, id="a")
+    with pytest.raises(Invalid, match="no tool"):
+        journal.call("make_file", {}, id="b")
+    with pytest.raises(Unknown) as raised:
+        journal.call("command", {"argv": ["sh", "-c", "echo half; exit 3"]}, id="c")
+    assert raised.value.output["stdout"] == "half\n"
+
+
+def test_approver_sees_the_diff_on_the_callers_thread():
+    def approver(question):
+        return "+hello" in question.preview and threading.current_thread() is caller
+
+    caller, journal = threading.current_thread(), Journal("j", policy=Policy(), approver=approver)
+    journal.call("create_file", {"path": "a", "content": "hello\n"}, id="a")
+    assert Path("a").read_text() == "hello\n"
+
+
+def test_command_tells_usage_and_hands_ctrl_c_to_its_program(command):
+    assert command("--version").stdout.startswith("journal ")
+    assert command("inspect", "--nonsense").returncode == 2
+
+    script = "trap 'echo caught; exit 0' INT; echo ready; while :; do sleep 0.05; done"
+    argv = [Path(sys.executable).with_name("journal"), "run", "--id", "a", "--", "sh", "-c", script]
+    with subprocess.Popen(
+        argv,
+        stdout=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert process.stdout.readline() == "ready\n"
+        process.send_signal(signal.SIGINT)
+        assert (process.stdout.read(), process.wait()) == ("caught\n", 0)
+
+
+def test_torn_record_is_logged(journal, caplog):
+    journal.close()
+    [segment] = journal.path.glob("log/*")
+    with segment.open("r+b") as file:
+        file.seek(segment.read_bytes().index(0))
+        file.write(b'{"seq":')
+    Journal(journal.path).close()
+    assert "cut an unfinished record" in caplog.text

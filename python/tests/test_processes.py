@@ -1,0 +1,132 @@
+import signal
+
+import pytest
+
+from action_journal import InProgress, Unknown
+
+SLOW = """
+    @journal.tool(id="pay:{n}", wait=600)
+    def pay(n):
+        act()
+        print("acting")
+        sys.stdin.readline()
+        return "paid"
+"""
+
+
+@pytest.fixture
+def pay(journal, world):
+    return journal.tool(id="pay:{n}", name="pay")(lambda n: world.act())
+
+
+@pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGINT])
+def test_death_inside_the_tool_is_unknown(program, world, pay, death):
+    worker = program(SLOW + "    pay(1)")
+    assert worker.stdout.readline() == "acting\n"
+    with pytest.raises(InProgress):
+        pay(1)
+    worker.send_signal(death)
+    assert worker.wait() == -death
+    with pytest.raises(Unknown):
+        pay(1)
+    assert len(world.effects) == 1
+
+
+@pytest.mark.parametrize(
+    "waiting",
+    [
+        "pay(1)",
+        "asyncio.run(journal.tool(id='pay:{n}', name='pay', wait=600)(later)(1))",
+        "journal.call('command', {'argv': ['sleep', '600']}, id='sleep')",
+        "Journal('journal', policy=Policy()).call('create_dir', {'path': 'a'}, id='a', wait=600)",
+        "Journal('journal', policy=Policy(), approver=lambda _: time.sleep(600))"
+        ".tool(id='b:{n}', name='b')(lambda n: act())(1)",
+    ],
+)
+def test_ctrl_c_ends_every_kind_of_wait(program, world, waiting):
+    holder = program(SLOW + "    pay(1)")
+    assert holder.stdout.readline() == "acting\n"
+    waiter = program(f"""{SLOW}
+    async def later(n):
+        act()
+    import pydantic.type_adapter, threading
+    threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+    {waiting}
+    """)
+    assert waiter.wait(60) == -signal.SIGINT
+    assert len(world.effects) == 1
+
+
+def test_ctrl_c_at_any_moment_repeats_nothing_and_leaves_no_lock(program, journal, world):
+    worker = program("""
+        @journal.tool(id="job:{n}", return_message=True)
+        def job(n):
+            act(str(n))
+
+        job(-1)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        kept = []
+        for n in range(300):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, (n + 1) / 100_000)
+                job(n)
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            except KeyboardInterrupt as interrupt:
+                kept.append(interrupt)
+            assert "in progress" not in (job(n) or "")
+        print(len(kept))
+    """)
+    assert int(worker.stdout.readline()) > 0
+    assert len(world.effects) == len(set(world.effects))
+    done = {it.id for it in journal.operations(state="done")}
+    assert done <= {f"job:{n}" for n in world.effects}
+    assert journal.operations(state="failed") == []
+
+
+def test_forked_workers_share_the_handle_from_before_the_fork(program, world):
+    parent = program("""
+        import multiprocessing
+
+        @journal.tool(id="job:{n}", wait=60)
+        def job(n: int) -> int:
+            act(f"job {n}")
+            return n
+
+        @journal.tool(id="task:{n}", wait=60)
+        async def task(n: int) -> int:
+            act(f"task {n}")
+            return n
+
+        def both(n):
+            return job(n) + asyncio.run(task(n))
+
+        both(0)
+        numbers = [n // 4 for n in range(80)]
+        with multiprocessing.get_context("fork").Pool(4) as pool:
+            assert pool.map(both, numbers, chunksize=1) == [2 * n for n in numbers]
+        assert both(20) == 40
+    """)
+    assert parent.wait(120) == 0
+    assert len(world.effects) == len(set(world.effects)) == 42
+
+
+def test_child_forked_inside_a_tool_neither_records_its_outcome_nor_keeps_its_lock(program, pay):
+    parent = program("""
+        @journal.tool(id="pay:{n}")
+        def pay(n):
+            if os.fork():
+                time.sleep(600)
+
+        try:
+            pay(1)
+        except JournalError as error:
+            print(error.kind)
+            sys.stdin.read()
+    """)
+    assert parent.stdout.readline() == "stale_handle\n"
+    with pytest.raises(InProgress):
+        pay(1)
+    parent.kill()
+    parent.wait()
+    with pytest.raises(Unknown):
+        pay(1)
