@@ -34,6 +34,7 @@
 //! # Features
 //!
 //! - `cli` (default): the `journal` binary. A program that only links the library can turn it off.
+//! - `mcp` (default): its subcommand `journal mcp`.
 //! - `toolbox` (default): `Toolbox`, which brings a JSON Schema validator.
 //! - `tokio`: `Journal::run_async` and the other async twins.
 //!
@@ -74,6 +75,9 @@ mod toolbox;
 
 mod inspect;
 
+#[cfg(feature = "mcp")]
+mod mcp;
+
 #[cfg(feature = "cli")]
 mod cli;
 
@@ -82,7 +86,8 @@ mod cli;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cli::run_command_line;
-    pub use crate::journal::{Begun, Next, Pending, Template};
+    pub use crate::journal::{Begun, Next, Pending};
+    pub use crate::operation::template::Template;
 }
 
 #[cfg(test)]

@@ -34,11 +34,16 @@ impl Policy {
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `session_file` is missing, or a file
     /// cannot be read, is over 1 MiB, or is not valid as for [`parse`](Self::parse).
     pub fn load(root: impl AsRef<Path>, session_file: Option<&Path>) -> Result<Option<Self>> {
+        Ok(Some(Self::of_files(root.as_ref(), session_file)?).filter(Self::is_written))
+    }
+
+    /// Whatever the files say, which may be nothing.
+    pub(crate) fn of_files(root: &Path, session_file: Option<&Path>) -> Result<Self> {
         let absolute = |path: &PathBuf| path.is_absolute();
         let config = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(absolute);
         let config =
             config.or_else(|| Some(std::env::home_dir()?.join(".config")).filter(absolute));
-        load(&SystemDisk, root.as_ref(), session_file, config.as_deref(), SYSTEM_CONFIG.as_ref())
+        load(&SystemDisk, root, session_file, config.as_deref(), SYSTEM_CONFIG.as_ref())
     }
 }
 
@@ -48,7 +53,7 @@ fn load(
     session_file: Option<&Path>,
     user_config: Option<&Path>,
     system_config: &Path,
-) -> Result<Option<Policy>> {
+) -> Result<Policy> {
     let real = |path: &Path| disk.real_path(path).map_err(|cause| unreadable(path, cause));
     let in_config = |config: &Path| config.join(FOLDER).join(POLICY_FILE);
     let sources: [(Source, Vec<PathBuf>); 4] = [
@@ -70,15 +75,17 @@ fn load(
                 if let (Source::Project, Some(folder)) = (source, path.parent()) {
                     layer.anchor_at(&folder.to_string_lossy());
                 }
+                let hides_those_above = layer.is_policy;
                 layers.push(layer);
-                break;
+                if hides_those_above {
+                    break;
+                }
             }
         }
     }
     let session_file =
         session_file.map(real).transpose()?.map(|path| path.to_string_lossy().into_owned());
-    let policy = (!layers.is_empty()).then(|| Policy::of_layers(layers, files));
-    Ok(policy.map(|policy| session_file.into_iter().fold(policy, Policy::with_session_file)))
+    Ok(session_file.into_iter().fold(Policy::of_layers(layers, files), Policy::with_session_file))
 }
 
 /// A link that leads nowhere is present, and so an error. This goes round the disk seam, which
@@ -147,7 +154,8 @@ mod tests {
         fn load(&self, session: Option<&str>) -> Result<Option<Policy>> {
             let [root, user, system] = ["repo/sub", "config", "etc"].map(|it| self.0.join(it));
             let session = session.map(|name| self.0.join(name));
-            load(&SystemDisk, &root, session.as_deref(), Some(&user), &system)
+            let policy = load(&SystemDisk, &root, session.as_deref(), Some(&user), &system)?;
+            Ok(Some(policy).filter(Policy::is_written))
         }
     }
 
@@ -166,6 +174,15 @@ mod tests {
         }
         machine.write("mine.toml", "mode = 'default'");
         assert_eq!(machine.load(Some("mine.toml")).unwrap().unwrap().mode(), Mode::Default);
+    }
+
+    #[test]
+    fn file_with_only_mcp_settings_is_no_policy_and_hides_none() {
+        let machine = Machine::new();
+        machine.write("repo/sub/journal.toml", "[mcp]\nwindow = '1m'");
+        assert!(machine.load(None).unwrap().is_none());
+        machine.write("repo/journal.toml", "mode = 'plan'\n[mcp]");
+        assert_eq!(machine.load(None).unwrap().unwrap().mode(), Mode::Plan);
     }
 
     #[test]

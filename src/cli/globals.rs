@@ -77,6 +77,12 @@ impl Globals {
         self.policy_at(&self.root(), None)
     }
 
+    /// Whatever the policy files say, though it be no policy.
+    #[cfg(feature = "mcp")]
+    pub(crate) fn policy_files(&self) -> Result<Policy> {
+        Ok(Policy::of_files(&self.root(), self.policy.as_deref())?)
+    }
+
     /// `--policy` takes the place of `session_file`.
     pub(crate) fn policy_at(
         &self,

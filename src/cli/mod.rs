@@ -9,6 +9,8 @@ mod export;
 mod globals;
 mod grant;
 mod inspect;
+#[cfg(feature = "mcp")]
+mod mcp;
 mod outcome;
 mod paint;
 mod policy;
@@ -82,6 +84,8 @@ enum Command {
     Backup(backup::Backup),
     Prune(prune::Prune),
     Repair(repair::Repair),
+    #[cfg(feature = "mcp")]
+    Mcp(mcp::Mcp),
 }
 
 /// Is the whole of a process's work, and returns its exit code. `args` start with the program's name.
@@ -107,6 +111,11 @@ pub fn run_command_line(args: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Prune(prune) => prune.execute(&globals),
         Command::Backup(backup) => backup.execute(&globals),
         Command::Repair(repair) => repair.execute(&globals),
+        #[cfg(feature = "mcp")]
+        Command::Mcp(mcp) => match mcp.execute(&globals) {
+            Ok(code_of_server) => return code_of_server,
+            Err(error) => Err(error),
+        },
     };
     progress::clear();
     result.unwrap_or_else(|error| exit::report(&error)) as u8

@@ -10,6 +10,13 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 pub(crate) fn forwarded() -> Result<AbortSignal> {
+    let (mut signals, abort) = (caught()?, AbortSignal::new());
+    let forward_to = abort.clone();
+    std::thread::spawn(move || signals.forever().for_each(|signal| forward_to.forward(signal)));
+    Ok(abort)
+}
+
+pub(crate) fn caught() -> Result<Signals> {
     // A parent that ignores SIGCHLD hands that down, and exit statuses are then thrown away.
     if is_ignored(SIGCHLD) {
         signal_hook::flag::register(SIGCHLD, Arc::<AtomicBool>::default())
@@ -18,11 +25,7 @@ pub(crate) fn forwarded() -> Result<AbortSignal> {
     // What `nohup` or a shell has set to be ignored stays so, for the command too.
     let wanted =
         [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(|&signal| !is_ignored(signal));
-    let mut signals = Signals::new(wanted).context("cannot handle signals")?;
-    let abort = AbortSignal::new();
-    let forward_to = abort.clone();
-    std::thread::spawn(move || signals.forever().for_each(|signal| forward_to.forward(signal)));
-    Ok(abort)
+    Signals::new(wanted).context("cannot handle signals")
 }
 
 #[allow(unsafe_code)]

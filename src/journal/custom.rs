@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use super::call::{Call, Masking};
 use super::proposal::Proposal;
@@ -93,8 +92,9 @@ impl Journal {
     }
 
     pub(super) fn custom_call(&self, operation: Operation) -> Result<Box<Call>> {
-        let Operation { request, kind: Custom { tool, args } } = operation;
-        Call::new(self, request, (tool, args, Value::Null), Masking::On, Proposal::Custom)
+        let Operation { mut request, kind: Custom { tool, args } } = operation;
+        let scope = request.about.scope.take();
+        Call::new(self, request, (tool, args, scope), Masking::On, Proposal::Custom)
     }
 
     fn start_custom<T: DeserializeOwned>(

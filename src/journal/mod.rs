@@ -12,6 +12,8 @@ mod files;
 mod gate;
 mod grant;
 mod grant_book;
+#[cfg(feature = "mcp")]
+mod late;
 mod ledger;
 mod open;
 mod outcome;
@@ -27,8 +29,6 @@ mod resume;
 mod running;
 #[cfg(any(feature = "cli", feature = "tokio"))]
 mod stepwise;
-#[cfg(any(feature = "cli", feature = "toolbox"))]
-mod template;
 mod tidy;
 #[cfg(feature = "tokio")]
 mod tokio;
@@ -45,6 +45,8 @@ pub use answer::{Answer, Approver};
 pub use attempt::{Attempt, EffectError};
 pub use files::Files;
 pub use grant::{Grant, GrantStatus};
+#[cfg(feature = "mcp")]
+pub(crate) use late::Late;
 pub use open::OpenOptions;
 pub use outcome::{Done, Outcome, Report};
 pub use prune::Pruned;
@@ -53,7 +55,7 @@ pub(crate) use question::Shown;
 pub use reconciler::{Inquiry, Reconciler, Verdict};
 pub use recover::Recovered;
 pub use repair::{Loss, Repaired};
-#[cfg(feature = "toolbox")]
+#[cfg(any(feature = "mcp", feature = "toolbox"))]
 pub(crate) use request::Request;
 pub use request::{Custom, Operation};
 pub use resolve::Resolution;
@@ -61,8 +63,6 @@ pub use resolve::Resolution;
 pub(crate) use resume::StoredCall;
 #[cfg(feature = "cli")]
 pub use stepwise::{Begun, Next, Pending};
-#[cfg(any(feature = "cli", feature = "toolbox"))]
-pub use template::Template;
 pub use tools::ToolCall;
 pub use undo::{Undo, Undone};
 
@@ -140,7 +140,7 @@ impl Journal {
         drop(replaced); // The caller's code, so not under our lock.
     }
 
-    fn store(&self) -> &(dyn Store + 'static) {
+    pub(crate) fn store(&self) -> &(dyn Store + 'static) {
         self.0.store.as_deref().expect("the journal is open")
     }
 }

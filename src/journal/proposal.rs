@@ -33,6 +33,8 @@ pub(crate) struct About {
     pub(crate) paths: Option<(String, Vec<String>)>,
     pub(crate) destinations: Vec<String>,
     pub(crate) preview: String,
+    /// What is fingerprinted besides its arguments.
+    pub(crate) scope: Value,
     /// Why the call makes no sense, if it does not.
     pub(crate) invalid: Option<String>,
 }

@@ -90,7 +90,7 @@ impl Operation {
         Self::custom(id.as_ref(), tool.into(), || json::parse(args))
     }
 
-    #[cfg(feature = "toolbox")]
+    #[cfg(any(feature = "mcp", feature = "toolbox"))]
     pub(crate) fn of_custom(request: Request, tool: String, args: Value) -> Self {
         Self { request, kind: Custom { tool, args } }
     }

@@ -96,7 +96,7 @@ impl Running {
     }
 
     /// Others have settled this attempt. If they agree with it, nothing is wrong.
-    fn record_too_late(&self, finding: Finding) -> Result<()> {
+    pub(super) fn record_too_late(&self, finding: Finding) -> Result<()> {
         let outcome = match finding {
             Finding::Applied => State::Done,
             Finding::NotApplied => State::Failed,

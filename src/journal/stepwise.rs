@@ -10,6 +10,8 @@ use super::call::{Call, Step};
 use super::running::Running;
 use super::{Attempt, EffectError, Journal, Operation, Outcome};
 use crate::error::Result;
+#[cfg(feature = "cli")]
+use crate::operation::template::{Filled, Template};
 
 /// A call that has neither an answer nor an attempt. Dropping it leaves the record as it is.
 #[must_use]
@@ -18,7 +20,7 @@ pub struct Pending(pub(super) Box<Call>);
 /// An attempt whose `executing` is durable. It must be kept for as long as the effect can act:
 /// dropping it says that the executor is gone.
 #[must_use]
-pub struct Begun(Box<Running>);
+pub struct Begun(pub(super) Box<Running>);
 
 /// Where a step has led.
 #[must_use]
@@ -41,6 +43,16 @@ impl Pending {
         journal.custom_call(operation).map(Self)
     }
 
+    /// Whether it would run without anyone being asked.
+    #[cfg(feature = "mcp")]
+    pub(crate) fn is_allowed_outright(&self) -> bool {
+        let case = self.0.case();
+        self.0.request.gate.policy.as_ref().is_none_or(|policy| {
+            let permission = |parts| case.decide(policy, &parts, None).permission();
+            case.parts().is_ok_and(|parts| permission(parts) == crate::Permission::Allow)
+        })
+    }
+
     /// Goes as far as it can without waiting for another caller or for an answer.
     ///
     /// # Errors
@@ -55,6 +67,21 @@ impl Pending {
             Step::Answer(outcome) => Next::Answer(outcome),
             Step::Wait(call, until) => Next::Wait(Self(call), until),
         })
+    }
+}
+
+#[cfg(feature = "cli")]
+impl Template {
+    /// Gives `operation` the ID that its own arguments and caller make.
+    ///
+    /// # Errors
+    ///
+    /// The outer one if the call lacks a session or the like, and the inner one if its arguments
+    /// make no ID.
+    pub fn name(&self, mut operation: Operation) -> Filled<Operation> {
+        let Operation { request, kind } = &mut operation;
+        let id = self.fill(&kind.tool, &kind.args, &request.context, uuid::Uuid::now_v7)?;
+        Ok(id.map(|id| request.id = id).map(|()| operation))
     }
 }
 

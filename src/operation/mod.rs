@@ -16,6 +16,8 @@ mod mask;
 mod restatement;
 mod secret_shapes;
 mod standing;
+#[cfg_attr(not(feature = "cli"), allow(dead_code, unreachable_pub))]
+pub(crate) mod template;
 pub(crate) mod triage;
 mod verdict;
 

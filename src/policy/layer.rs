@@ -11,6 +11,7 @@ use toml::Spanned;
 use super::argument::Argument;
 use super::command::CommandPattern;
 use super::decision::MAX_ID_BYTES;
+use super::mcp::Section;
 use super::rule::Rule;
 use super::settings::{ListChange, Setting};
 use super::{Mode, Pattern, Permission};
@@ -46,6 +47,9 @@ pub(crate) struct Layer {
     pub(super) tools: ListChange,
     pub(super) bypass_immune: ListChange,
     pub(super) rules: Vec<Rule>,
+    pub(super) mcp: Option<Section>,
+    /// A file that holds `[mcp]` and nothing else is none, so that it does not start the asking.
+    pub(crate) is_policy: bool,
 }
 
 type Text = Option<Spanned<String>>;
@@ -63,6 +67,7 @@ struct WrittenLayer {
     approval_expires: Text,
     #[serde(default)]
     rule: Vec<Spanned<WrittenRule>>,
+    mcp: Option<Section>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -115,13 +120,16 @@ impl Layer {
         })?;
         let mut ids = HashSet::new();
         let rules = written.rule.iter().zip(1..).map(|(rule, n)| reader.rule(rule, n, &mut ids));
+        let has_other_keys = || text.parse::<toml::Table>().is_ok_and(|keys| keys.len() > 1);
         Ok(Self {
+            is_policy: written.mcp.is_none() || has_other_keys(),
             mode: reader.setting(&written.mode, |mode| Ok(*mode))?,
             model: reader.setting(&written.model, |model| Ok(model.clone()))?,
             approval_expires: reader.setting(&written.approval_expires, |text| lifetime(text))?,
             tools: reader.list(&written.tools, &written.tools_add)?,
             bypass_immune: reader.list(&written.bypass_immune, &written.bypass_immune_add)?,
             rules: rules.collect::<Result<_>>()?,
+            mcp: written.mcp,
         })
     }
 }
@@ -221,11 +229,13 @@ fn name(glob: &str) -> Result<Pattern> {
     Pattern::for_text(glob)
 }
 
-fn lifetime(text: &str) -> Result<Duration> {
+pub(super) fn duration(text: &str) -> Option<Duration> {
     let days = jiff::SpanRelativeTo::days_are_24_hours();
-    let time = text.parse::<jiff::Span>().ok().and_then(|span| span.to_duration(days).ok());
-    let time = time.and_then(|time| Duration::try_from(time).ok());
-    time.filter(|time| !time.is_zero() && *time <= LONGEST_APPROVAL).ok_or_else(|| {
+    text.parse::<jiff::Span>().ok()?.to_duration(days).ok()?.try_into().ok()
+}
+
+fn lifetime(text: &str) -> Result<Duration> {
+    duration(text).filter(|time| !time.is_zero() && *time <= LONGEST_APPROVAL).ok_or_else(|| {
         let message = format!("{text:?} is not a time above zero and up to 3650d");
         Error::invalid(message, "write a time such as \"30s\", \"15m\", \"24h\" or \"7d\"")
     })

@@ -6,6 +6,8 @@ mod decide;
 mod decision;
 mod layer;
 mod lint;
+#[cfg_attr(not(feature = "mcp"), allow(dead_code))]
+pub(crate) mod mcp;
 mod mode;
 mod pattern;
 mod precedence;
@@ -121,6 +123,17 @@ impl Policy {
     /// line for a person, and starts with the file and line that it is about.
     pub fn warnings(&self) -> Vec<String> {
         lint::warnings(self)
+    }
+
+    /// Whether any of its files says more than how to proxy a server.
+    pub(crate) fn is_written(&self) -> bool {
+        self.0.layers.iter().any(|layer| layer.is_policy)
+    }
+
+    /// What its files say of the MCP server with this name.
+    #[cfg(feature = "mcp")]
+    pub(crate) fn mcp_settings(&self, server: &str) -> mcp::Settings {
+        mcp::Settings::merge(self.0.layers.iter().filter_map(|layer| layer.mcp.as_ref()), server)
     }
 
     /// `layers` are nearest first, and `files` are real, absolute paths.

@@ -23,10 +23,9 @@ use self::tool::{Effect, Execute};
 pub use self::tool::{Prepared, Tool, ToolDefinition};
 use crate::effects::files::FileEffect;
 use crate::error::{Error, ErrorKind, Result};
-use crate::journal::{
-    Approver, Journal, Operation, Outcome, Request, StoredCall, Template, ToolCall,
-};
+use crate::journal::{Approver, Journal, Operation, Outcome, Request, StoredCall, ToolCall};
 use crate::operation::check_name;
+use crate::operation::template::Template;
 use crate::policy::Policy;
 
 const DEFAULT_OUTPUT_LIMIT: usize = 16 << 10;

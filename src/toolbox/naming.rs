@@ -5,8 +5,8 @@ use uuid::Uuid;
 
 use super::{Registered, Tool};
 use crate::error::{Error, Result};
-use crate::journal::Template;
 use crate::operation::Context;
+use crate::operation::template::Template;
 
 /// The error completes a sentence about the tool.
 pub(super) fn template(text: &str, tool: &Tool) -> std::result::Result<Template, String> {
@@ -34,7 +34,7 @@ pub(super) fn id_for(
             hint,
         ));
     };
-    Ok(template.fill(tool, args, context)?.map(|id| id.as_str().to_owned()))
+    Ok(template.fill(tool, args, context, Uuid::now_v7)?.map(|id| id.as_str().to_owned()))
 }
 
 pub(super) fn fresh(prefix: &str) -> String {

@@ -6,7 +6,7 @@ use super::{Script, Word};
 /// The options that take a value: the global ones, and those of the subcommands that a tool may run.
 const VALUED: &str = "--journal --root --policy --mode --session --agent --user \
                       --id --timeout --wait --failed-on --done-if --retry-if --settle \
-                      --state --tool --since --until --grep --path --html --head";
+                      --state --tool --since --until --grep --path --html --head --name";
 
 /// Which of the words of a `journal` command is its subcommand.
 pub(in crate::policy) fn journal_subcommand(words: &[Word]) -> Option<usize> {

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use super::{Context, Fingerprint, OperationId, Secrets, json};
 use crate::error::{Error, Result};
-use crate::operation::{Context, Fingerprint, OperationId, Secrets, json};
 
 /// Says which calls of a tool are the same operation.
 #[derive(Clone, Debug)]
@@ -24,7 +24,7 @@ enum Piece {
 }
 
 /// The outer error is the host's mistake, and the inner one the model's.
-type Filled<T> = Result<std::result::Result<T, String>>;
+pub(crate) type Filled<T> = Result<std::result::Result<T, String>>;
 
 impl Template {
     /// `secrets` are the fields that are declared as such.
@@ -52,20 +52,14 @@ impl Template {
         })
     }
 
-    /// Gives `operation` the ID that its own arguments and caller make.
-    ///
-    /// # Errors
-    ///
-    /// The outer one if the call lacks a session or the like, and the inner one if its arguments
-    /// make no ID.
-    #[cfg(feature = "cli")]
-    pub fn name(&self, mut operation: super::Operation) -> Filled<super::Operation> {
-        let super::Operation { request, kind } = &mut operation;
-        let named = self.fill(&kind.tool, &kind.args, &request.context)?.map(|id| request.id = id);
-        Ok(named.map(|()| operation))
-    }
-
-    pub(crate) fn fill(&self, tool: &str, args: &Value, context: &Context) -> Filled<OperationId> {
+    /// `new` makes what `{$new}` stands for.
+    pub(crate) fn fill(
+        &self,
+        tool: &str,
+        args: &Value,
+        context: &Context,
+        new: fn() -> Uuid,
+    ) -> Filled<OperationId> {
         let given = |value: &Option<String>, what: &str| {
             let message = || format!("{tool} is named by its {what}, and the call has none");
             let lacking = || Error::invalid(message(), format!("set `{what}` on the call"));
@@ -81,7 +75,7 @@ impl Template {
                 Piece::Agent => given(&context.agent, "agent")?,
                 Piece::HashOfArgs => Fingerprint::new(tool, args, &Value::Null)
                     .idempotency_key(&OperationId::new(tool)?),
-                Piece::New => Uuid::now_v7().to_string(),
+                Piece::New => new().to_string(),
                 Piece::Argument(name) => match argument(args, name) {
                     // With a stray space, a retry would be another operation.
                     Value::String(text) if !text.is_empty() && text.trim() == text => text.clone(),
@@ -117,7 +111,8 @@ impl Piece {
     }
 }
 
-fn argument<'a>(args: &'a Value, name: &str) -> &'a Value {
+/// `null` if there is none.
+pub(crate) fn argument<'a>(args: &'a Value, name: &str) -> &'a Value {
     args.get(name).unwrap_or_else(|| name.split('.').fold(args, |value, field| &value[field]))
 }
 

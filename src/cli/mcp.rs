@@ -1,0 +1,90 @@
+//! `journal mcp`
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt as _;
+use std::os::unix::process::ExitStatusExt as _;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use clap::Args;
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::exit::Usage;
+use super::globals::{Globals, duration};
+use super::signals;
+use crate::mcp::{Options, serve};
+use crate::operation::{Context, Digest, OperationId};
+
+const AFTER_HELP: &str = r#"Put it in front of the server's command in the client's configuration:
+
+  "command": "journal",
+  "args": ["mcp", "--name", "files", "--", "npx", "-y", "@modelcontextprotocol/server-filesystem", "/work"]
+
+Each tools/call is judged by the policy if there is one, recorded, and safe to retry. `[mcp]` in
+journal.toml says more about the tools. It exits as the server does."#;
+
+/// Stand between an MCP client and a server, so that no tool call runs twice by mistake
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub(crate) struct Mcp {
+    /// Tells this server's calls from another's [default: made from its command line]
+    #[arg(long)]
+    name: Option<String>,
+
+    /// Wait this long for another caller or for an approval [default: 4s, and not for an approval]
+    #[arg(long, value_name = "T", value_parser = duration)]
+    wait: Option<Duration>,
+
+    /// The server's program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "SERVER")]
+    server: Vec<OsString>,
+}
+
+impl Mcp {
+    /// Returns the exit code.
+    pub(crate) fn execute(self, globals: &Globals) -> Result<u8> {
+        let name = self.name.clone().unwrap_or_else(|| self.name_from_command());
+        OperationId::new(&name).map_err(|_| Usage {
+            message: format!("{name:?} cannot be the server's name"),
+            hint: "give `--name` a short word",
+        })?;
+        let (session, agent) = (globals.session.clone(), globals.agent.clone());
+        let caller = Context { session, agent, user: Some(globals.user()), ..Context::default() };
+        caller.check()?;
+        let (policy, settings) = (globals.policy()?, globals.policy_files()?.mcp_settings(&name));
+        let journal = globals.open_or_create()?;
+
+        let mut signals = signals::caught()?;
+        let mut command = Command::new(&self.server[0]);
+        command.args(&self.server[1..]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut server = command.spawn().map_err(|error| Usage {
+            message: format!("cannot start {}: {error}", self.server[0].display()),
+            hint: "give the program's full path; a client may pass only a short PATH",
+        })?;
+        // The server's end is then what ends the proxy, with each outcome on record.
+        let pid = Pid::from_child(&server);
+        std::thread::spawn(move || {
+            for signal in signals.forever().filter_map(Signal::from_named_raw) {
+                let _ = kill_process(pid, signal); // It may have ended already.
+            }
+        });
+        let (output, input) =
+            server.stdout.take().zip(server.stdin.take()).expect("they are piped");
+        serve(
+            Options { journal, name, policy, settings, caller, wait: self.wait },
+            (Box::new(std::io::stdin()), Box::new(std::io::stdout())),
+            (Box::new(output), Box::new(input)),
+        );
+        let status = server.wait().context("cannot wait for the server")?;
+        Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+    }
+
+    fn name_from_command(&self) -> String {
+        let words: Vec<_> = self.server.iter().map(|word| word.as_bytes()).collect();
+        let program = Path::new(&self.server[0]).file_name().unwrap_or_default().to_string_lossy();
+        let program: String = program.chars().filter(char::is_ascii_graphic).take(20).collect();
+        format!("{program}-{:.8}", Digest::of(&words.join(&0)))
+    }
+}

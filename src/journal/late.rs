@@ -1,0 +1,63 @@
+//! An attempt that is given up as `unknown`, and whose own answer may yet come.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use uuid::Uuid;
+
+use super::ledger::Ledger;
+use super::running::Running;
+use super::{Attempt, Begun, EffectError, Journal, Outcome};
+use crate::error::{Error, ErrorKind, Result};
+use crate::operation::{Finding, OperationId, Secrets};
+use crate::wait::Patience;
+
+/// How long an answer waits for whoever is looking into its operation.
+const LOCK_LIMIT: Duration = Duration::from_secs(60 * 60);
+
+/// It holds no lock, so evidence or a person can settle the operation meanwhile.
+#[derive(Debug)]
+pub(crate) struct Late {
+    id: OperationId,
+    attempt: Attempt,
+    secrets: Secrets,
+}
+
+impl Begun {
+    pub(crate) fn give_up(self, why: &str) -> Result<(Outcome<()>, Late)> {
+        let Running { ledger, attempt, secrets, .. } = &*self.0;
+        let late =
+            Late { id: ledger.id.clone(), attempt: attempt.clone(), secrets: secrets.clone() };
+        Ok((self.finish(Err(why.into()))?, late))
+    }
+}
+
+impl Late {
+    /// Settles the operation, or if others have since, adds the answer to its story.
+    pub(crate) fn finish<T: Serialize + DeserializeOwned>(
+        self,
+        journal: &Journal,
+        result: std::result::Result<T, EffectError>,
+    ) -> Result<()> {
+        let (Self { id, attempt, secrets }, patience) = (self, Patience::new(LOCK_LIMIT));
+        let ledger = loop {
+            match Ledger::try_open(journal, &id)? {
+                Some(ledger) => break ledger,
+                None if patience.pause() => {}
+                None => {
+                    let (message, hint) = (format!("{id} stays locked"), "resolve it by hand");
+                    return Err(Error::new(ErrorKind::InProgress, message, hint).after_effect());
+                }
+            }
+        };
+        let standing = ledger.standing();
+        let is_still_in_doubt = standing.doubt().is_some() && standing.attempts == attempt.number;
+        let running = Running { ledger, attempt, attempt_id: Uuid::nil(), secrets };
+        if is_still_in_doubt {
+            return running.finish_custom(result).map(drop);
+        }
+        running
+            .record_too_late(result.map_or_else(|it| it.evidence().finding, |_| Finding::Applied))
+    }
+}

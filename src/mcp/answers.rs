@@ -1,0 +1,152 @@
+//! What the proxy says in the server's place.
+
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+
+use super::call::Stored;
+use super::object::Object;
+use super::request::{REPEAT, ToolCall};
+use crate::error::{Error, ErrorKind, with_causes};
+use crate::journal::{Done, Outcome, Question};
+
+pub(super) const PARSE_ERROR: i64 = -32700;
+pub(super) const INVALID_REQUEST: i64 = -32600;
+pub(super) const INVALID_PARAMS: i64 = -32602;
+pub(super) const INTERNAL_ERROR: i64 = -32603;
+
+pub(super) const TOO_LONG: &str = "it is larger than the limit of 64 MiB";
+
+/// The key in a result's `_meta` that says that it is the proxy's, and why.
+const OUTCOME: &str = "action-journal/outcome";
+
+/// Marks a stored result that is a reconciler's, and not the tool's own.
+pub(super) const LOOKED_UP: &str = "action-journal/looked-up";
+
+pub(super) fn envelope(id: &Value) -> Object {
+    let mut message = Object::default();
+    message.set("jsonrpc", &"2.0");
+    message.set("id", id);
+    message
+}
+
+pub(super) fn error(id: &Value, code: i64, text: &str) -> String {
+    let mut message = envelope(id);
+    message.set("error", &json!({ "code": code, "message": format!("action-journal: {text}") }));
+    message.to_line()
+}
+
+pub(super) fn refusal(id: &Value, code: i64, why: &str) -> String {
+    error(id, code, &format!("the message was not passed on: {why}"))
+}
+
+pub(super) fn reply(to: &ToolCall, mut result: Object) -> String {
+    // A stored result may be from the other era.
+    if to.era.is_modern() && result.raw("resultType").is_none() {
+        result.set("resultType", &"complete");
+    }
+    let mut message = envelope(&to.id);
+    message.set("result", &result);
+    message.to_line()
+}
+
+pub(super) fn outcome(
+    outcome: &Outcome<Stored>,
+    is_by_content: bool,
+    needs_structure: bool,
+) -> Object {
+    let (report, message) = (outcome.report(), outcome.message());
+    let mut result = match outcome {
+        Outcome::Done(done) => replay(done, is_by_content, needs_structure),
+        Outcome::InProgress(_) => tool_error(&format!(
+            "{message} The very same call, made again later, gets its outcome and does not run it twice."
+        )),
+        Outcome::AwaitingApproval(_) => {
+            let (id, token) = (report.id(), report.question().map_or("", Question::token));
+            let id = shlex::try_quote(id).expect("an ID holds no control character");
+            tool_error(&format!(
+                "{message} They can allow it with `journal approve --token {token} -- {id}`. After \
+                 that, the very same call runs it."
+            ))
+        }
+        Outcome::Failed(_)
+        | Outcome::Unknown(_)
+        | Outcome::Conflict(_)
+        | Outcome::Denied(_)
+        | Outcome::Invalid(_)
+        | Outcome::Cancelled(_) => tool_error(message),
+    };
+    let replayed = matches!(outcome, Outcome::Done(_));
+    let about = json!({ "id": report.id(), "outcome": outcome.name(), "replayed": replayed });
+    result.edit("_meta", |meta| meta.set(OUTCOME, &about));
+    result
+}
+
+fn replay(done: &Done<Stored>, is_by_content: bool, needs_structure: bool) -> Object {
+    let stored = done.value().and_then(|raw| serde_json::from_str(raw.as_ref()?.get()).ok());
+    let mut note = match &stored {
+        Some(_) => {
+            "Note: this was already done, and was not run again. This is the result from then."
+        }
+        None => done.message(),
+    }
+    .to_owned();
+    if is_by_content {
+        note += &format!(
+            " If the user wants it done once more, call again with a new label in \"{REPEAT}\"."
+        );
+    }
+    let mut result: Object = stored.unwrap_or_default();
+    // Clients throw on a success that lacks what the schema promises, and the model sees nothing.
+    let is_its_own = result.raw("content").is_some() && result.raw(LOOKED_UP).is_none();
+    result.remove(LOOKED_UP);
+    if needs_structure && !is_its_own && result.raw("structuredContent").is_none() {
+        result.set("isError", &true);
+        note +=
+            " It succeeded: this is marked as an error only because its own result is not at hand.";
+    }
+    let mut content: Vec<Box<RawValue>> = result.get("content").unwrap_or_default();
+    content.push(to_raw_value(&text(&note)).expect("it is JSON"));
+    result.set("content", &content);
+    result
+}
+
+pub(super) fn trouble(error: &Error) -> Object {
+    let cause = with_causes(error);
+    tool_error(&match (error.effect_may_have_run(), error.kind()) {
+        (true, _) => format!(
+            "The journal failed: {cause}. Do not repeat the call or do it another way; tell the user."
+        ),
+        (false, ErrorKind::InvalidInput) => {
+            format!("The call is invalid, and nothing ran: {cause}.")
+        }
+        (false, _) => format!(
+            "This call did nothing, because the journal cannot be used: {cause}. Tell the user."
+        ),
+    })
+}
+
+pub(super) fn not_run() -> Object {
+    tool_error("This call did nothing, because the server has ended.")
+}
+
+pub(super) fn too_late() -> Object {
+    tool_error("The input came too late. The very same call, made again, tells where it stands.")
+}
+
+pub(super) fn withdrawn(question: &Question) -> Object {
+    tool_error(&format!(
+        "\"{}\" did not run: a person withdrew the question about it.",
+        question.id()
+    ))
+}
+
+fn tool_error(message: &str) -> Object {
+    let mut result = Object::default();
+    result.set("content", &[text(message)]);
+    result.set("isError", &true);
+    result
+}
+
+fn text(text: &str) -> Value {
+    json!({ "type": "text", "text": text })
+}

@@ -1,0 +1,145 @@
+//! Sorts what the client sends. Only what is known to hold no call goes straight to the server.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::answers::{self, INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR};
+use super::lines::{Envelope, Line};
+use super::object::Object;
+use super::request::{CALL, Key, Message, ToolCall};
+use super::switchboard::{MOST_CALLS, Route};
+use super::{Proxy, call};
+
+type Refusal = (i64, String);
+
+const ID_IN_USE: &str = "its ID is that of a request that has had no reply yet";
+
+impl Proxy {
+    pub(super) fn hear_client(self: &Arc<Self>, line: Line) {
+        let line = match line {
+            Line::Whole(line) => line,
+            Line::TooLong(envelope) => {
+                return self.refuse(envelope, (INVALID_REQUEST, answers::TOO_LONG.to_owned()));
+            }
+        };
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
+        if let Err(refusal) = self.sort(line) {
+            self.refuse(serde_json::from_slice(line).unwrap_or_default(), refusal);
+        }
+    }
+
+    fn sort(self: &Arc<Self>, line: &[u8]) -> Result<(), Refusal> {
+        let unreadable = |why: &dyn std::fmt::Display| (PARSE_ERROR, why.to_string());
+        let text = str::from_utf8(line).map_err(|error| unreadable(&error))?;
+        let text = text.trim_matches([' ', '\t', '\r', '\n']);
+        // Many servers end a line there, and would read what follows as a message of its own.
+        if text.contains('\r') {
+            return Err(unreadable(&"it has a carriage return inside"));
+        }
+        if text.is_empty() {
+            self.server.send(line);
+            return Ok(());
+        }
+        if text.starts_with('[') {
+            let batch = serde_json::from_str(text).map_err(|error| unreadable(&error))?;
+            return self.sort_batch(batch, line);
+        }
+        let members = serde_json::from_str(text).map_err(|error| unreadable(&error))?;
+        let message = Message::new(members).map_err(|why| (INVALID_REQUEST, why))?;
+        match (message.method.as_deref(), Key::of(&message.id)) {
+            (Some(CALL), Some(key)) => return self.start_call(key, message, line),
+            (Some(CALL), None) => return Err((INVALID_REQUEST, "a call needs an ID".into())),
+            (Some("notifications/cancelled"), _) => {
+                let key = Key::of(&message.params().get("requestId").unwrap_or_default());
+                self.board.cancel(key, line.to_vec()).map(|line| self.server.send(line));
+                return Ok(());
+            }
+            (None, Some(key)) if self.board.is_own(&message.id) => {
+                self.board.answer(key, message.members);
+                return Ok(());
+            }
+            (Some(method), Some(key)) => self.note_request(key, method, &message)?,
+            (Some(_), None) | (None, _) => {}
+        }
+        self.server.send(line);
+        Ok(())
+    }
+
+    fn note_request(&self, key: Key, method: &str, message: &Message) -> Result<(), Refusal> {
+        let task = |is_result| {
+            let task = message.params().get("taskId");
+            task.map_or(Route::Pass, |task| Route::Task(task, is_result))
+        };
+        let route = match method {
+            "tools/list" => Route::Listing,
+            "tasks/result" => task(true),
+            "tasks/get" => task(false),
+            _ => Route::Pass,
+        };
+        if method == "initialize" {
+            let capabilities = message.params().get("capabilities");
+            self.board.note_client_capabilities(capabilities.unwrap_or_default());
+        }
+        self.board.expect(key, route).then_some(()).ok_or((INVALID_REQUEST, ID_IN_USE.into()))
+    }
+
+    fn sort_batch(&self, batch: Vec<Object>, line: &[u8]) -> Result<(), Refusal> {
+        let batch: Result<Vec<_>, _> = batch.into_iter().map(Message::new).collect();
+        let batch = batch.map_err(|why| (INVALID_REQUEST, why))?;
+        let requests = batch.iter().filter(|message| message.method.is_some());
+        let is_call = |message: &Message| message.method.as_deref() == Some(CALL);
+        let is_in_use =
+            |message: &Message| Key::of(&message.id).is_some_and(|it| self.board.has(&it));
+        if !requests.clone().any(|message| is_call(message) || is_in_use(message)) {
+            self.server.send(line);
+            return Ok(());
+        }
+        let why =
+            "a batch may hold no tools/call and no ID that is in use; send each on its own line";
+        let errors = requests.filter(|message| is_call(message) || !message.id.is_null());
+        let errors: Vec<_> =
+            errors.map(|it| answers::refusal(&it.id, INVALID_REQUEST, why)).collect();
+        self.client.send(format!("[{}]", errors.join(",")));
+        Ok(())
+    }
+
+    fn start_call(
+        self: &Arc<Self>,
+        key: Key,
+        message: Message,
+        line: &[u8],
+    ) -> Result<(), Refusal> {
+        let call = ToolCall::new(message, line.to_vec()).map_err(|why| (INVALID_PARAMS, why))?;
+        let call = match call.is_continuation() {
+            true => self.board.resume(&key, Box::new(call)),
+            false => Some(Box::new(call)),
+        };
+        let Some(call) = call else { return Ok(()) };
+        if self.board.is_full() {
+            return Err((INTERNAL_ERROR, format!("{MOST_CALLS} calls are under way, the limit")));
+        }
+        let (proxy, desk) = (self.clone(), self.board.open_desk());
+        if !self.board.expect(key, Route::Desk(desk.number)) {
+            return Err((INVALID_REQUEST, ID_IN_USE.into()));
+        }
+        let started = std::thread::Builder::new().spawn(move || call::attend(proxy, desk, *call));
+        started
+            .map(drop)
+            .map_err(|error| (INTERNAL_ERROR, format!("there is no thread for it: {error}")))
+    }
+
+    fn refuse(&self, Envelope { id, method }: Envelope, (code, why): Refusal) {
+        tracing::warn!("a message from the client was refused: {why}");
+        // A reply to a reply would be taken for the answer to another request.
+        match (method, &id) {
+            (None, Value::Number(_) | Value::String(_)) if !self.board.is_own(&id) => {
+                self.server.send(answers::refusal(&id, INTERNAL_ERROR, &why))
+            }
+            _ if Key::of(&id).is_some_and(|key| self.board.has(&key)) => {
+                self.client.send(answers::refusal(&Value::Null, code, &why))
+            }
+            _ => self.client.send(answers::refusal(&id, code, &why)),
+        };
+    }
+}

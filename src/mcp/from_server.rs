@@ -1,0 +1,59 @@
+//! Sorts what the server sends. A call's reply waits until its outcome is durable.
+
+use std::sync::Arc;
+
+use super::Proxy;
+use super::answers::{self, INTERNAL_ERROR};
+use super::lines::{Envelope, Line};
+use super::object::Object;
+use super::reply::Reply;
+use super::request::Key;
+use super::switchboard::Route;
+
+impl Proxy {
+    pub(super) fn hear_server(self: &Arc<Self>, line: Line) {
+        let line = match line {
+            Line::Whole(line) => line,
+            Line::TooLong(envelope) => match self.stand_in_for(envelope) {
+                Some(error) => error.into_bytes(),
+                None => return,
+            },
+        };
+        let members: Object = serde_json::from_slice(&line).unwrap_or_default();
+        let (id, method) = (members.get("id").unwrap_or_default(), members.get::<String>("method"));
+        if method.as_deref() == Some("notifications/tools/list_changed") {
+            self.catalog.forget();
+        }
+        let Some(key) = Key::of(&id).filter(|_| method.is_none()) else {
+            self.client.send(line);
+            return;
+        };
+        match self.board.deliver(&key, Reply { line, members }) {
+            Some((reply, Some(Route::Listing))) => drop(self.client.send(self.listed(reply))),
+            Some((reply, Some(Route::Overdue(overdue)))) => {
+                // Its operation may be locked by a look-up, whose reply this thread has to read.
+                let (proxy, desk) = (self.clone(), self.board.open_desk());
+                std::thread::spawn(move || {
+                    overdue.settle(&proxy, &reply);
+                    drop((proxy, desk));
+                });
+            }
+            Some((reply, _)) if !self.board.is_own(&id) => drop(self.client.send(reply.line)),
+            Some(_) | None => {}
+        }
+    }
+
+    /// The error that takes the place of a reply that is too long.
+    fn stand_in_for(self: &Arc<Self>, Envelope { id, method }: Envelope) -> Option<String> {
+        tracing::warn!("a message from the server was refused: {}", answers::TOO_LONG);
+        let why = format!("the server's message was dropped: {}", answers::TOO_LONG);
+        let error = Key::of(&id).map(|_| answers::error(&id, INTERNAL_ERROR, &why))?;
+        if method.is_none() {
+            return Some(error);
+        }
+        // The server may not read until its output has been read.
+        let proxy = self.clone();
+        std::thread::spawn(move || proxy.server.send(error));
+        None
+    }
+}

@@ -1,0 +1,84 @@
+//! A proxy between an MCP client and a server, which journals every `tools/call`.
+//!
+//! One thread reads each side, and each call has a thread of its own. The [`Switchboard`] says
+//! which of them a message is for.
+
+mod answers;
+mod approval;
+mod call;
+mod catalog;
+mod exchange;
+mod from_client;
+mod from_server;
+mod lines;
+mod look_up;
+mod naming;
+mod object;
+mod reply;
+mod request;
+mod switchboard;
+
+use std::io::{BufReader, Read, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::catalog::Catalog;
+use self::lines::{Lines, Outlet};
+use self::switchboard::{Event, Switchboard};
+use crate::journal::Journal;
+use crate::operation::Context;
+use crate::policy::Policy;
+use crate::policy::mcp::Settings;
+
+/// Servers drop their work once their input ends, and clients allow about two seconds to exit.
+const PARTING_LIMIT: Duration = Duration::from_millis(1500);
+
+pub(crate) struct Options {
+    pub(crate) journal: Journal,
+    /// Tells this server's calls from another's.
+    pub(crate) name: String,
+    pub(crate) policy: Option<Policy>,
+    pub(crate) settings: Settings,
+    pub(crate) caller: Context,
+    /// How long a call waits for another caller or for an approval, if the user has said.
+    pub(crate) wait: Option<Duration>,
+}
+
+/// What is read from one side, and what is written to it.
+pub(crate) type Pipes = (Box<dyn Read + Send>, Box<dyn Write + Send>);
+
+struct Proxy {
+    options: Options,
+    client: Outlet,
+    server: Outlet,
+    board: Switchboard,
+    catalog: Catalog,
+}
+
+/// Returns once the server's output has ended, and what became of each call is on record.
+pub(crate) fn serve(options: Options, client: Pipes, server: Pipes) {
+    let proxy = Arc::new(Proxy {
+        options,
+        client: Outlet::new(client.1),
+        server: Outlet::new(server.1),
+        board: Switchboard::new(),
+        catalog: Catalog::default(),
+    });
+    // This thread may wait for the client for ever, and must not keep the journal from closing.
+    let weak = Arc::downgrade(&proxy);
+    std::thread::spawn(move || {
+        for line in Lines(BufReader::new(client.0)) {
+            let Some(proxy) = weak.upgrade() else { return };
+            proxy.hear_client(line);
+        }
+        if let Some(proxy) = weak.upgrade() {
+            proxy.board.hang_up(Event::ClientLeft);
+            proxy.board.wait_until_idle(PARTING_LIMIT);
+            proxy.server.close();
+        }
+    });
+    Lines(BufReader::new(server.0)).for_each(|line| proxy.hear_server(line));
+    proxy.board.hang_up(Event::ServerLeft);
+    proxy.board.wait_until_idle(Duration::MAX);
+    proxy.server.close();
+}

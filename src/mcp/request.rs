@@ -1,0 +1,168 @@
+//! What a client sends, read so strictly that no server can find a call in it where we found none.
+
+use serde_json::Value;
+
+use super::object::Object;
+use crate::operation::{check_name, json};
+
+pub(super) const CALL: &str = "tools/call";
+
+/// The argument by which a model says that it means to repeat a call.
+pub(super) const REPEAT: &str = "action_journal_repeat";
+
+const OPERATION_ID: &str = "action-journal/operation-id";
+const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
+const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+const CLIENT: &str = "io.modelcontextprotocol/clientInfo";
+
+/// A request's ID in a form that survives the server's echo. `1` is not `"1"`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Key(String);
+
+impl Key {
+    pub(super) fn of(id: &Value) -> Option<Self> {
+        match id {
+            Value::String(_) => Some(Self(id.to_string())),
+            // A server in JavaScript rounds it.
+            Value::Number(number) => Some(Self(number.as_f64()?.to_string())),
+            _ => None,
+        }
+    }
+}
+
+pub(super) struct Message {
+    pub(super) members: Object,
+    /// `null` if it has none.
+    pub(super) id: Value,
+    /// A reply has none.
+    pub(super) method: Option<String>,
+}
+
+impl Message {
+    pub(super) fn new(members: Object) -> Result<Self, String> {
+        refuse_lookalikes(members.keys(), &["id", "method", "params"])?;
+        let method: Option<String> = members.try_get("method")?;
+        refuse_lookalikes(method.as_deref().into_iter(), &[CALL])?;
+        Ok(Self { id: members.get("id").unwrap_or_default(), method, members })
+    }
+
+    pub(super) fn params(&self) -> Object {
+        self.members.get("params").unwrap_or_default()
+    }
+}
+
+/// Some parsers, such as Go's, match names in any case.
+fn refuse_lookalikes<'a>(
+    found: impl Iterator<Item = &'a str>,
+    names: &[&str],
+) -> Result<(), String> {
+    for word in found.filter(|word| !names.contains(word) && word.len() < 100) {
+        let folded = word.trim().to_uppercase();
+        if let Some(name) = names.iter().find(|name| name.to_uppercase() == folded) {
+            return Err(format!("{word:?} could be taken for {name:?}"));
+        }
+    }
+    Ok(())
+}
+
+/// A `tools/call`.
+pub(super) struct ToolCall {
+    pub(super) id: Value,
+    pub(super) tool: String,
+    /// Without [`REPEAT`].
+    pub(super) args: Value,
+    /// What the model has labelled a deliberate repeat with.
+    pub(super) repeat: Option<Value>,
+    pub(super) operation_id: Option<String>,
+    pub(super) era: Era,
+    /// What the server is to get.
+    pub(super) line: Vec<u8>,
+    pub(super) params: Object,
+}
+
+/// From 2026-07-28 on, each request says in its `_meta` what the opening used to.
+#[derive(Clone, Default)]
+pub(super) struct Era(Option<Object>);
+
+impl ToolCall {
+    pub(super) fn new(message: Message, line: Vec<u8>) -> Result<Self, String> {
+        let params: Object = message.members.try_get("params")?.ok_or("it has no params")?;
+        refuse_lookalikes(params.keys(), &["name", "arguments", "_meta"])?;
+        let tool: String = params.try_get("name")?.ok_or("it names no tool")?;
+        check_name("tool name", &tool).map_err(|error| error.to_string())?;
+        let args = json::parse(params.raw("arguments").map_or("{}", |raw| raw.get()));
+        let mut args = args.map_err(|error| format!("{error}; {}", error.hint()))?;
+        let repeat = args.as_object_mut().ok_or("its arguments are not an object")?.remove(REPEAT);
+        let meta: Object = params.try_get("_meta")?.unwrap_or_default();
+        let mut call = Self {
+            operation_id: meta.try_get(OPERATION_ID)?,
+            era: Era::of(&meta),
+            repeat: repeat.clone().filter(is_label),
+            id: message.id,
+            tool,
+            args,
+            line,
+            params,
+        };
+        if repeat.is_some() {
+            call.rewrite(|params| params.edit("arguments", |args| args.remove(REPEAT)));
+        }
+        Ok(call)
+    }
+
+    /// Takes out of the line what was meant for the proxy.
+    pub(super) fn rewrite(&mut self, change: impl FnOnce(&mut Object)) {
+        let mut message: Object = serde_json::from_slice(&self.line).expect("it was read before");
+        change(&mut self.params);
+        message.set("params", &self.params);
+        self.line = message.to_line().into_bytes();
+    }
+
+    pub(super) fn request_state(&self) -> Option<String> {
+        self.params.get("requestState")
+    }
+
+    /// Whether it answers an `input_required` result.
+    pub(super) fn is_continuation(&self) -> bool {
+        self.params.raw("requestState").or(self.params.raw("inputResponses")).is_some()
+    }
+}
+
+/// A model that must fill in every field uses the others to say "no".
+fn is_label(value: &Value) -> bool {
+    match value {
+        Value::String(text) => {
+            !["", "0", "false", "no", "none", "null"].contains(&&*text.trim().to_lowercase())
+        }
+        Value::Number(number) => number.as_f64() != Some(0.0),
+        Value::Bool(flag) => *flag,
+        Value::Null | Value::Array(_) | Value::Object(_) => false,
+    }
+}
+
+impl Era {
+    fn of(meta: &Object) -> Self {
+        let mut own = Object::default();
+        for key in [VERSION, CAPABILITIES, CLIENT] {
+            meta.raw(key).into_iter().for_each(|value| own.set(key, &value));
+        }
+        Self(meta.raw(VERSION).map(|_| own))
+    }
+
+    pub(super) fn is_modern(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub(super) fn capabilities(&self) -> Option<Value> {
+        self.0.as_ref().map(|meta| meta.get(CAPABILITIES).unwrap_or_default())
+    }
+
+    /// A request of the proxy's own, which the server takes for this client's.
+    pub(super) fn request(&self, id: &Value, method: &str, mut params: Object) -> String {
+        self.0.iter().for_each(|meta| params.set("_meta", meta));
+        let mut request = super::answers::envelope(id);
+        request.set("method", &method);
+        request.set("params", &params);
+        request.to_line()
+    }
+}

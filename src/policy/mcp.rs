@@ -1,0 +1,229 @@
+//! The `[mcp]` part of a policy file: how `journal mcp` treats a server's tools.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::argument::Argument;
+use super::layer::duration;
+use super::rule::Fit;
+use crate::operation::template::{Template, argument};
+
+const WINDOW: Duration = Duration::from_secs(10 * 60);
+const AFTER_CANCEL: Duration = Duration::from_secs(30);
+
+/// `[mcp]`, or `[mcp.servers.NAME]` inside it.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Section {
+    window: Option<Time>,
+    after_cancel: Option<Time>,
+    forward_cancel: Option<bool>,
+    trusted: Option<bool>,
+    #[serde(default)]
+    tools: BTreeMap<String, Checked>,
+    #[serde(default)]
+    servers: BTreeMap<String, ServerSection>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "Section")]
+struct ServerSection(Section);
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+struct Time(Duration);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenTool {
+    id: Option<String>,
+    read_only: Option<bool>,
+    idempotent: Option<bool>,
+    #[serde(default)]
+    errors: Errors,
+    #[serde(default)]
+    secrets: Vec<String>,
+    reconciler: Option<LookUp>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "WrittenTool")]
+struct Checked(Arc<Tool>);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenLookUp {
+    tool: String,
+    args: Option<Map<String, Value>>,
+    #[serde(default)]
+    applied_if: toml::Table,
+    #[serde(default)]
+    not_applied_if: toml::Table,
+    settle: Option<Time>,
+}
+
+/// What the files say of one server. A nearer file overrides, and in a file the server's own section.
+#[derive(Debug)]
+pub(crate) struct Settings {
+    /// For how long after a call has finished an identical one is taken for its retry.
+    pub(crate) window: Duration,
+    /// For how long a cancelled call stays in progress, before it is unknown.
+    pub(crate) after_cancel: Duration,
+    pub(crate) forward_cancel: bool,
+    /// Whether the server's annotations count as configuration.
+    pub(crate) trusted: bool,
+    tools: BTreeMap<String, Arc<Tool>>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Tool {
+    pub(crate) id: Option<Template>,
+    /// These two override the server's annotations.
+    pub(crate) read_only: Option<bool>,
+    pub(crate) idempotent: Option<bool>,
+    pub(crate) errors: Errors,
+    pub(crate) secrets: Vec<String>,
+    pub(crate) reconciler: Option<Arc<LookUp>>,
+}
+
+/// What an error from a tool means.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Errors {
+    #[default]
+    Unknown,
+    NotApplied,
+}
+
+/// A call of a read-only tool, whose result tells whether another applied.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "WrittenLookUp")]
+pub(crate) struct LookUp {
+    pub(crate) tool: String,
+    args: Option<Map<String, Value>>,
+    applied_if: Vec<Argument>,
+    not_applied_if: Vec<Argument>,
+    pub(crate) settle: Duration,
+}
+
+impl Settings {
+    /// `files` are nearest first.
+    pub(super) fn merge<'a>(files: impl Iterator<Item = &'a Section>, server: &str) -> Self {
+        let own = |file: &'a Section| file.servers.get(server).map(|own| &own.0);
+        let sections: Vec<_> = files.flat_map(|file| own(file).into_iter().chain([file])).collect();
+        let time =
+            |of: fn(&Section) -> Option<Time>| sections.iter().find_map(|it| Some(of(it)?.0));
+        let tools = sections.iter().rev().flat_map(|section| &section.tools);
+        Self {
+            window: time(|it| it.window).unwrap_or(WINDOW),
+            after_cancel: time(|it| it.after_cancel).unwrap_or(AFTER_CANCEL),
+            forward_cancel: sections.iter().find_map(|it| it.forward_cancel).unwrap_or(true),
+            trusted: sections.iter().find_map(|it| it.trusted).unwrap_or(false),
+            tools: tools.map(|(name, tool)| (name.clone(), tool.0.clone())).collect(),
+        }
+    }
+
+    pub(crate) fn tool(&self, name: &str) -> Arc<Tool> {
+        self.tools.get(name).cloned().unwrap_or_default()
+    }
+}
+
+impl LookUp {
+    /// Its arguments, given those of the call in doubt. The error names one that the call lacks.
+    pub(crate) fn args(&self, of_call: &Value) -> Result<Value, String> {
+        let fill = |(name, value): (&String, &Value)| {
+            let field = value.as_str().and_then(|text| text.strip_prefix('{')?.strip_suffix('}'));
+            match field.map(|field| (field, argument(of_call, field.trim()))) {
+                Some((field, Value::Null)) => Err(format!("the call has no argument {field:?}")),
+                Some((_, found)) => Ok((name.clone(), found.clone())),
+                None => Ok((name.clone(), value.clone())),
+            }
+        };
+        match &self.args {
+            Some(args) => args.iter().map(fill).collect::<Result<_, _>>().map(Value::Object),
+            None => Ok(of_call.clone()),
+        }
+    }
+
+    /// `None` unless just one of its two conditions holds.
+    pub(crate) fn says_applied(&self, result: &Value) -> Option<bool> {
+        let holds = |tests: &[Argument]| {
+            !tests.is_empty() && tests.iter().all(|test| test.fit(result, false) == Fit::Yes)
+        };
+        let (applied, not_applied) = (holds(&self.applied_if), holds(&self.not_applied_if));
+        (applied != not_applied).then_some(applied)
+    }
+}
+
+impl TryFrom<Section> for ServerSection {
+    type Error = &'static str;
+
+    fn try_from(section: Section) -> Result<Self, Self::Error> {
+        section.servers.is_empty().then_some(Self(section)).ok_or("a server has no `servers`")
+    }
+}
+
+impl TryFrom<String> for Time {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        duration(&text)
+            .map(Self)
+            .ok_or(format!("{text:?} is not a time such as \"30s\" or \"10m\""))
+    }
+}
+
+impl TryFrom<WrittenTool> for Checked {
+    type Error = String;
+
+    fn try_from(written: WrittenTool) -> Result<Self, String> {
+        let WrittenTool { id, read_only, idempotent, errors, secrets, reconciler } = written;
+        if id.as_ref().is_some_and(|id| !id.contains('{')) {
+            return Err("this `id` names no argument, so all calls would be one operation".into());
+        }
+        let id = id.map(|text| Template::new(&text, &secrets)).transpose();
+        let (id, reconciler) =
+            (id.map_err(|why| format!("the tool {why}"))?, reconciler.map(Arc::new));
+        Ok(Self(Arc::new(Tool { id, read_only, idempotent, errors, secrets, reconciler })))
+    }
+}
+
+impl TryFrom<WrittenLookUp> for LookUp {
+    type Error = String;
+
+    fn try_from(written: WrittenLookUp) -> Result<Self, String> {
+        let WrittenLookUp { tool, args, applied_if, not_applied_if, settle } = written;
+        if applied_if.is_empty() && not_applied_if.is_empty() {
+            return Err("a reconciler needs `applied_if`, `not_applied_if` or both".into());
+        }
+        if !not_applied_if.is_empty() && settle.is_none() {
+            return Err("`not_applied_if` needs `settle`: a request can outlive its sender".into());
+        }
+        // Sent as it stands, it would find nothing, and that would pass for "not applied".
+        let is_misread = |value: &Value| match value {
+            Value::String(text) => {
+                let inside = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+                inside.unwrap_or(text).contains(['{', '}'])
+            }
+            nested => nested.to_string().contains("}\""),
+        };
+        if let Some((name, _)) = args.iter().flatten().find(|(_, value)| is_misread(value)) {
+            return Err(format!("in {name:?}, a name in braces must be the whole value"));
+        }
+        let tests = |table: &toml::Table| {
+            let tests = table.iter().map(|(pointer, test)| Argument::new(pointer, test, false));
+            tests.collect::<Result<_, _>>().map_err(|error| error.to_string())
+        };
+        Ok(Self {
+            applied_if: tests(&applied_if)?,
+            not_applied_if: tests(&not_applied_if)?,
+            settle: settle.map_or(Duration::ZERO, |time| time.0),
+            tool,
+            args,
+        })
+    }
+}
