@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::process::{self, ChildStdout, Command, Stdio};
 
 use action_journal::Journal;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::contender::{Contender, Handle, JOURNAL, Sharing, operation};
 use super::rounds::Quota;
-use super::{Result, growth, succeed, workload};
+use super::{Result, growth, mcp, succeed, workload};
 
 const JOB_VARIABLE: &str = "SPEED_JOB";
 
@@ -25,6 +26,8 @@ pub(super) enum Job {
     Hang { journal: PathBuf, operations: u64 },
     /// Runs its own arguments as a program, and answers with that one's peak of resident bytes.
     Weigh,
+    /// Answers each MCP request at once.
+    McpServer,
 }
 
 pub(super) struct Child {
@@ -68,6 +71,7 @@ impl Job {
                     Ok(std::io::stdin().lines().count())
                 })?;
             }
+            Self::McpServer => mcp::serve()?,
             Self::Weigh => {
                 // The launcher is `env`, which replaces itself with the program.
                 succeed(Command::new("env").args(std::env::args_os().skip(2)))?;
@@ -85,15 +89,15 @@ impl Child {
         Ok(Self { process, answers })
     }
 
-    pub(super) fn send(&mut self, quota: Quota) -> Result {
-        let line = serde_json::to_string(&quota)? + "\n";
+    pub(super) fn send(&mut self, message: impl Serialize) -> Result {
+        let line = serde_json::to_string(&message)? + "\n";
         Ok(self.process.stdin.as_ref().expect("it is piped").write_all(line.as_bytes())?)
     }
 
-    pub(super) fn answer(&mut self) -> Result<u64> {
+    pub(super) fn answer<T: DeserializeOwned>(&mut self) -> Result<T> {
         let mut line = String::new();
         self.answers.read_line(&mut line)?;
-        Ok(line.trim().parse().map_err(|_| "a child process failed")?)
+        Ok(serde_json::from_str(&line).map_err(|_| "a child process failed")?)
     }
 
     pub(super) fn kill(mut self) -> Result {
@@ -117,7 +121,7 @@ pub(super) fn peak_bytes(command: &Command) -> Result<f64> {
     }
     scale.arg(command.get_program()).args(command.get_args());
     scale.current_dir(command.get_current_dir().unwrap_or(".".as_ref()));
-    Ok(Child::start(scale)?.answer()? as f64)
+    Child::start(scale)?.answer()
 }
 
 #[allow(unsafe_code)]

@@ -156,7 +156,7 @@ pub(super) fn recovery(bench: &Bench) -> Result {
         let job =
             Job::Hang { journal: history.journal.clone(), operations: OPERATIONS_BEFORE_KILL };
         let mut child = Child::start(job.command()?)?;
-        child.answer()?;
+        child.answer::<u64>()?;
         child.kill()?;
 
         let start = Instant::now();

@@ -9,6 +9,7 @@ mod effects;
 mod floor;
 mod growth;
 mod machine;
+mod mcp;
 mod report;
 mod rounds;
 mod scans;
@@ -37,6 +38,7 @@ const MEASURES: &[(&str, Measure)] = &[
     ("replays", throughput::replays),
     ("create-file", effects::create_file),
     ("run-true", effects::run_true),
+    ("mcp", mcp::overhead),
     ("history-size", growth::size),
     ("history-inspect", growth::inspect),
     ("history-scans", scans::reading),

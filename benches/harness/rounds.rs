@@ -99,6 +99,10 @@ impl Series {
         self.0.iter().zip(&other.0).map(|(ours, theirs)| ours / theirs).collect()
     }
 
+    pub(super) fn minus(&self, other: &Self) -> Self {
+        self.0.iter().zip(&other.0).map(|(ours, theirs)| ours - theirs).collect()
+    }
+
     pub(super) fn plus(&self, other: &Self) -> Self {
         self.0.iter().zip(&other.0).map(|(ours, theirs)| ours + theirs).collect()
     }

@@ -70,13 +70,13 @@ pub(super) fn processes(bench: &Bench) -> Result {
         let mut children = Vec::new();
         for _ in 0..PROCESSES {
             let mut child = Child::start(job.command()?)?;
-            child.answer()?;
+            child.answer::<u64>()?;
             children.push(child);
         }
         Ok(Box::new(move || {
             rate(|| {
                 children.iter_mut().try_for_each(|child| child.send(quota.split(PROCESSES)))?;
-                children.iter_mut().map(Child::answer).sum()
+                children.iter_mut().map(Child::answer::<u64>).sum()
             })
         }))
     })

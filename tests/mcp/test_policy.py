@@ -1,0 +1,135 @@
+"""Permission: annotations, approvals and grants."""
+
+import re
+import shlex
+
+import pytest
+from wire import outcome, said, text
+
+
+def initialize_with_elicitation(wire):
+    wire.client.send(id="open", method="initialize", params={"capabilities": {"elicitation": {}}})
+    wire.server.message()
+
+
+@pytest.mark.parametrize(
+    ("configuration", "is_allowed"),
+    [
+        ("", False),
+        ("[mcp.servers.other]\ntrusted = true", False),
+        ("[mcp.servers.bank]\ntrusted = true", True),
+        ("[mcp.tools.find]\nread_only = true", True),
+    ],
+)
+def test_annotation_grants_nothing_unless_it_is_trusted(site, start, configuration, is_allowed):
+    site.configure(f'mode = "plan"\n{configuration}')
+    wire = start()
+    if is_allowed:
+        assert outcome(wire.served("find")) is None
+    else:
+        assert outcome(wire.held("find")) == "denied"
+
+
+@pytest.mark.parametrize("tool", ["pay", "put", "find"])
+def test_command_in_the_message_approves_one_call(site, start, tool):
+    site.configure('mode = "default"')
+    wire = start()
+    pending = wire.held(tool)
+    assert pending["result"]["isError"] and outcome(pending) == "awaiting_approval"
+    command = re.search(r"`journal (approve .*?)`", said(pending))[1]
+    assert site.run(*shlex.split(command)).returncode == 0
+
+    assert outcome(wire.held(tool, {"order": "18"})) == "awaiting_approval"
+    assert said(wire.served(tool)) == "paid"
+    assert outcome(wire.held(tool)) == ("done" if tool == "pay" else "awaiting_approval")
+
+
+def test_waiting_call_runs_once_it_is_approved(site, start):
+    site.configure('mode = "default"')
+    wire = start("--wait", "60")
+    id = wire.call()
+    site.until(lambda: site.operations("pay"))
+    assert site.run("approve", site.operations("pay")[0]["id"]).returncode == 0
+    assert wire.server.message()["id"] == id
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ({"result": {"action": "decline"}}, "denied"),
+        ({"result": {"action": "cancel"}}, "awaiting_approval"),
+        ({"result": {"action": "accept", "content": {}}}, "awaiting_approval"),
+        ({"error": {"code": -32601, "message": "no"}}, "awaiting_approval"),
+    ],
+)
+def test_only_a_plain_yes_in_the_dialog_approves(site, start, answer, expected):
+    site.configure('mode = "default"')
+    wire = start()
+    initialize_with_elicitation(wire)
+    wire.call()
+    wire.client.send(id=wire.client.message()["id"], **answer)
+    assert outcome(wire.client.message()) == expected
+    wire.assert_server_got_nothing()
+
+
+def test_cancelled_call_closes_its_dialog_and_does_not_run(site, start):
+    site.configure('mode = "default"')
+    wire = start()
+    initialize_with_elicitation(wire)
+    id = wire.call()
+    dialog = wire.client.message()
+    wire.cancel(id)
+    assert wire.client.message()["params"] == {"requestId": dialog["id"]}
+    wire.client.send(id=dialog["id"], result={"action": "accept", "content": {"approve": True}})
+    wire.assert_server_got_nothing()
+    assert site.states("pay") == ["intent"]
+
+
+def test_answer_about_one_call_approves_no_other(site, start):
+    site.configure('mode = "default"')
+    wire = start()
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {"elicitation": {"form": {}}},
+    }
+    asked = wire.held(_meta=meta)["result"]
+    yes = {"action": "accept", "content": {"approve": True}}
+    answer = {
+        "requestState": asked["requestState"],
+        "inputResponses": dict.fromkeys(asked["inputRequests"], yes),
+    }
+    other = wire.held("pay", {"order": "18"}, _meta=meta, **answer)
+    assert other["result"]["resultType"] == "input_required"
+
+    id = wire.call(_meta=meta, **answer)
+    assert wire.server.message()["params"].keys() == {"name", "arguments", "_meta"}
+    wire.server.send(id=id, result=text("paid"))
+    assert said(wire.client.message()) == "paid"
+
+
+def test_secret_reaches_the_server_and_not_the_journal(site, start):
+    site.configure('[mcp.tools.pay]\nsecrets = ["pin"]')
+    wire = start()
+    id = wire.call("pay", {"pin": "open-sesame"})
+    assert wire.server.message()["params"]["arguments"] == {"pin": "open-sesame"}
+    wire.server.send(id=id, error={"code": 1, "message": "open-sesame is wrong"})
+    wire.client.message()
+    stored = b"".join(path.read_bytes() for path in (site.path / "journal/log").iterdir())
+    assert b"is wrong" in stored and b"open-sesame" not in stored
+
+
+@pytest.mark.parametrize(
+    ("configuration", "cause"),
+    [
+        ('[mcp]\nwindow = "soon"', "soon"),
+        ("[mcp.tools.pay]\nreadonly = true", "readonly"),
+        ('[mcp.tools.pay]\nid = "refund"', "names no argument"),
+        ('[mcp.tools.pay.reconciler]\ntool = "find"\nnot_applied_if = { "/a" = 1 }', "settle"),
+    ],
+)
+def test_bad_configuration_is_named_and_starts_no_server(site, configuration, cause):
+    site.configure(configuration)
+    result = site.run("mcp", "--", "touch", str(site.path / "started"))
+    assert result.returncode == 2
+    assert cause in result.stderr and "journal.toml" in result.stderr
+    assert not (site.path / "started").exists()
