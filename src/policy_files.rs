@@ -179,7 +179,7 @@ mod tests {
     #[test]
     fn file_with_only_mcp_settings_is_no_policy_and_hides_none() {
         let machine = Machine::new();
-        machine.write("repo/sub/journal.toml", "[mcp]\nwindow = '1m'");
+        machine.write("repo/sub/journal.toml", "[mcp]\nretry_window = '1m'");
         assert!(machine.load(None).unwrap().is_none());
         machine.write("repo/journal.toml", "mode = 'plan'\n[mcp]");
         assert_eq!(machine.load(None).unwrap().unwrap().mode(), Mode::Plan);

@@ -46,9 +46,12 @@ fn call(server: &mut Child) -> Result {
 
 pub(super) fn serve() -> Result {
     for line in std::io::stdin().lines() {
-        let id = serde_json::from_str::<Value>(&line?)?["id"].take();
-        let text = workload::effect(id.as_str().unwrap_or_default());
-        let result = json!({ "content": [{ "type": "text", "text": text }] });
+        let request: Value = serde_json::from_str(&line?)?;
+        let id = request["id"].as_str().ok_or("it has no ID")?;
+        let result = match request["method"] == "tools/list" {
+            true => json!({ "tools": [{ "name": workload::TOOL }] }),
+            false => json!({ "content": [{ "type": "text", "text": workload::effect(id) }] }),
+        };
         println!("{}", json!({ "jsonrpc": "2.0", "id": id, "result": result }));
     }
     Ok(())

@@ -25,7 +25,7 @@ from ._errors import (
     OutcomeError,
     Unknown,
 )
-from ._hooks import Applied, Inquiry
+from ._hooks import Applied, Approver, Inquiry, Reconciler, Verdict
 from ._journal import Journal
 from ._policy import Policy
 from ._records import Difference, Event, History, Question, Recovered, Summary
@@ -33,6 +33,7 @@ from ._records import Difference, Event, History, Question, Recovered, Summary
 __all__ = [
     "AlreadyDone",
     "Applied",
+    "Approver",
     "Attempt",
     "AwaitingApproval",
     "Cancelled",
@@ -51,9 +52,11 @@ __all__ = [
     "OutcomeError",
     "Policy",
     "Question",
+    "Reconciler",
     "Recovered",
     "Summary",
     "Unknown",
+    "Verdict",
     "calling",
     "current_attempt",
 ]

@@ -16,9 +16,13 @@ from decimal import Decimal
 from enum import Enum
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import PurePath
+from typing import TYPE_CHECKING
 from uuid import UUID
 
 from ._errors import Invalid
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
 _TEXT = (UUID, PurePath, IPv4Address, IPv4Network, IPv6Address, IPv6Network)
 
@@ -37,7 +41,7 @@ def _blame(tool: str, name: str, value: object) -> None:
     try:
         _to_json(value)
     except TypeError as error:
-        hint = f"if it is no part of what the tool does, leave it out with ignore=[{name!r}]"
+        hint = f"convert it, or if the tool's effect does not depend on it, give ignore=[{name!r}]"
         raise TypeError(f"{what}: {error}; {hint}") from None
     except (ValueError, RecursionError) as error:
         invalid = Invalid(f"The call is invalid, and nothing ran: {what}: {error}.")
@@ -79,6 +83,12 @@ def _decimal(value: Decimal) -> str:
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
+def fields_of_model(model: "BaseModel") -> dict[str, object]:
+    """Iterating over it would not do: that can be overridden, and shows cached properties."""
+    fields = {name: vars(model)[name] for name in type(model).model_fields if name in vars(model)}
+    return fields | (model.model_extra or {})
+
+
 def _of_pydantic(value: object) -> object:
     if "pydantic" in sys.modules:
         import pydantic
@@ -87,7 +97,7 @@ def _of_pydantic(value: object) -> object:
             case pydantic.RootModel():
                 return value.root
             case pydantic.BaseModel():
-                return dict(iter(value))
+                return fields_of_model(value)
             case pydantic.SecretStr() | pydantic.SecretBytes() | pydantic.Secret():
                 return {"secret": value.get_secret_value()}  # The journal masks it by this name.
             case pydantic.AnyUrl():

@@ -5,11 +5,12 @@ import concurrent.futures
 import inspect
 import json
 import logging
+import threading
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from . import _native
+from . import _native, _threads
 from ._errors import NotApplied
 from ._records import Question, read
 from ._results import Results
@@ -68,11 +69,24 @@ def approve(approver: Approver, loop: Loop, question: str) -> bool | None:
         if answer is None or isinstance(answer, bool):
             return answer
         raise TypeError(f"an approver returns True, False or None, not a {type(answer).__name__}")
+    except _Abandoned:
+        return None
     except Exception:
         logging.getLogger("action_journal").exception(
             "the approver failed, so the question is open"
         )
         return None
+
+
+class _Abandoned(Exception):
+    pass
+
+
+def _has_running_loop() -> bool:
+    try:
+        return asyncio.get_running_loop().is_running()
+    except RuntimeError:
+        return False
 
 
 def _wait_for(value: object, loop: Loop) -> object:
@@ -83,10 +97,17 @@ def _wait_for(value: object, loop: Loop) -> object:
     async def awaited() -> object:
         return await value
 
+    if loop is None and _has_running_loop():
+        with concurrent.futures.ThreadPoolExecutor(1) as elsewhere:
+            return elsewhere.submit(asyncio.run, awaited()).result()
     if loop is None:
         return asyncio.run(awaited())
     future = asyncio.run_coroutine_threadsafe(awaited(), loop)
     while not concurrent.futures.wait([future], timeout=0.1).done:
-        if future.cancelled() or loop.is_closed():
-            raise RuntimeError("its event loop has ended")
+        is_exiting = not (loop.is_running() or threading.main_thread().is_alive())
+        if loop.is_closed() or is_exiting:
+            raise _Abandoned("its event loop has ended")
+        if future.cancelled() or _threads.caller_has_left():
+            future.cancel()
+            raise _Abandoned("its caller has left")
     return future.result()

@@ -85,7 +85,7 @@ class Journal:
             raise ValueError("without a policy nobody is asked, so give policy=Policy() too")
         self._policy = None if policy is None else policy._native
         self._approver, self._allow_network_fs = approver, allow_network_fs
-        self._tools: dict[str, Tool] = {}
+        self._tools: dict[str, Tool | None] = {}
         handle = _native.Handle(os.path.expanduser(path), create, allow_network_fs)
         self._opened = os.getpid(), handle
         self.path: Path = handle.path
@@ -189,8 +189,10 @@ class Journal:
                 )
             tool = Tool(function, options, _local_names())
             wrapped = _running.wrap(tool, self._handle)
-            if reconciler is not None:
-                self._tools[tool.name] = tool
+            # One tool's reconciler would find no trace of another's effect, and call it failed.
+            namesake = self._tools.get(tool.name, tool)
+            is_redefined = namesake is not None and namesake.options.id == id
+            self._tools[tool.name] = tool if is_redefined else None
             return wrapped
 
         return decorate
@@ -213,7 +215,8 @@ class Journal:
         """Settles what a crash interrupted, as far as the evidence allows.
 
         Call it at start-up, once the tools are defined. A repeated call does the same for its own
-        operation, so safety never depends on it.
+        operation, so safety never depends on it. It asks no reconciler about a name that tools
+        with different IDs share.
         """
         return self._recover(None)
 
@@ -301,9 +304,9 @@ class Journal:
         }
         return self._handle().grant(session, terms)
 
-    def revoke_grant(self, session: str, id: str) -> None:
+    def revoke_grant(self, session: str, grant_id: str) -> None:
         """Ends a grant."""
-        self._handle().revoke_grant(session, id)
+        self._handle().revoke_grant(session, grant_id)
 
     def operations(
         self,
@@ -337,7 +340,7 @@ class Journal:
         return read(History, self._handle().history(id))
 
     def _recover(self, loop: _hooks.Loop) -> list[Recovered]:
-        tools = list(self._tools.values())
+        tools = filter(None, list(self._tools.values()))
         hooks = {tool.name: hook for tool in tools if (hook := tool.reconciler(loop))}
         return read(list[Recovered], self._handle().recover(hooks))
 

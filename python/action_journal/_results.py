@@ -3,7 +3,7 @@
 import inspect
 import logging
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from types import NoneType, SimpleNamespace
 from typing import Any
 
@@ -19,6 +19,9 @@ class Results:
         """`scope` has the local names that the annotation may use."""
         from pydantic import ConfigDict, PydanticUserError, TypeAdapter  # Slow to import.
 
+        from . import _likeness
+
+        self._likeness = _likeness
         self._type = _return_type(tool, function, scope)
         config = ConfigDict(
             ser_json_bytes="base64",
@@ -60,12 +63,15 @@ class Results:
         raise error
 
     def _dump(self, value: object) -> str:
-        if isinstance(value, Iterator):
+        if self._likeness.holds_iterator(value):
             raise TypeError("reading an iterator would empty it")
         stored = self._adapter.dump_json((value,), by_alias=False, round_trip=True, warnings=False)
         text = stored[1:-1].decode()
-        if _HIDDEN_SECRET in text and self._load(text) != value:
+        replay = self._load(text)
+        if _HIDDEN_SECRET in text and replay != value:
             raise TypeError("it holds a secret that Pydantic hides")
+        if not self._likeness.is_like(replay, value):
+            raise TypeError("its return annotation would build another value from its JSON")
         return text
 
     def _load(self, text: str) -> Any:

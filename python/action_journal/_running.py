@@ -6,6 +6,8 @@ import inspect
 import logging
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any, TypeAlias
 
 from . import _native, _threads
@@ -15,6 +17,8 @@ from ._tool import Tool
 
 Opener: TypeAlias = Callable[[], _native.Handle]
 Ending: TypeAlias = tuple[Any, BaseException | None]
+
+_UNFINISHED = (GeneratorType, AsyncGeneratorType, Future, map, filter)
 
 # A loop holds its tasks only weakly.
 _ATTEMPTS: set["asyncio.Task[Ending]"] = set()
@@ -128,7 +132,7 @@ def _report_unheard(attempt: "asyncio.Task[Ending]") -> None:
 def _checked(value: object) -> object:
     if isinstance(value, NotApplied):
         raise value
-    if inspect.isawaitable(value) or inspect.isgenerator(value) or inspect.isasyncgen(value):
+    if isinstance(value, _UNFINISHED) or inspect.isawaitable(value):
         if inspect.iscoroutine(value):
             value.close()
         raise TypeError(

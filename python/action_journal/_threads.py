@@ -6,11 +6,14 @@ The loop's own executor will not do: tools that block can fill it, and outcomes 
 import asyncio
 import contextvars
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_WAITERS: contextvars.ContextVar[Sequence[asyncio.Future[Any]]] = contextvars.ContextVar("waiters")
 
 # A step can wait in an approver or a reconciler, so outcomes have threads of their own.
 _steps: ThreadPoolExecutor
@@ -28,14 +31,41 @@ os.register_at_fork(after_in_child=_make_pools)
 
 
 def step(work: Callable[[], T]) -> "asyncio.Future[T]":
-    return asyncio.wrap_future(_steps.submit(contextvars.copy_context().run, work))
+    waiters: list[asyncio.Future[T]] = []
+    context = contextvars.copy_context()
+    context.run(_WAITERS.set, waiters)
+    waiters.append(asyncio.wrap_future(_submit(_steps, lambda: context.run(work))))
+    return waiters[0]
+
+
+def caller_has_left() -> bool:
+    """Inside a step."""
+    return any(waiter.cancelled() for waiter in _WAITERS.get(()))
 
 
 def record(work: Callable[[], T]) -> "asyncio.Future[T]":
     """The work is done even if whoever awaits it is cancelled."""
-    return asyncio.shield(asyncio.wrap_future(_outcomes.submit(work)))
+    return asyncio.shield(asyncio.wrap_future(_submit(_outcomes, work)))
 
 
 def leave(work: Callable[[], object]) -> None:
     """Has work done that may wait for a step, and that nobody waits for."""
-    _steps.submit(work)
+    _submit(_steps, work)
+
+
+def _submit(pool: ThreadPoolExecutor, work: Callable[[], T]) -> Future[T]:
+    try:
+        return pool.submit(work)
+    except RuntimeError:
+        # No pool takes work once the main thread has returned, though other threads' loops run on.
+        future: Future[T] = Future()
+        threading.Thread(target=_fulfil, args=(future, work)).start()
+        return future
+
+
+def _fulfil(future: Future[T], work: Callable[[], T]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)

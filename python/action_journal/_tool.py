@@ -18,6 +18,9 @@ _CONTROL_FLOW = {
     ("pydantic_ai.exceptions", "CallDeferred"),
 }
 
+# Marks an exception that has left a tool. It says nothing of what the tool around that one did.
+_RECORDED = "_action_journal_recorded"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
@@ -99,8 +102,9 @@ class Tool:
     def fail(self, call: _native.Call, error: BaseException) -> BaseException:
         """Records that the function raised `error`, and returns what its caller is to get."""
         not_applied = isinstance(error, (NotApplied, *self.options.not_applied))
-        particulars, _ = call.fail(describe(error), not_applied)
+        particulars, _ = call.fail(describe(error), not_applied and _RECORDED not in vars(error))
         if self._passes_through(error):
+            vars(error)[_RECORDED] = True
             return error
         outcome = outcome_error(particulars)
         outcome.__cause__ = error
@@ -147,7 +151,12 @@ class Tool:
                     f"the ID template of {self.name} names {name!r}, which is ignored; "
                     "give a function as the id"
                 )
-        for what, names in ("ID template", named), ("ignore list", ignore):
+        if callable(self.options.id):
+            wanted = inspect.signature(self.options.id).parameters.values()
+            required = (it for it in wanted if it.default is it.empty)
+            named = [it.name for it in required if it.kind is not it.VAR_KEYWORD]
+        of_id = "ID function" if template is None else "ID template"
+        for what, names in (of_id, named), ("ignore list", ignore):
             for name in names:
                 if name not in parameters and not (self._keywords and name.isidentifier()):
                     raise ValueError(

@@ -1,4 +1,5 @@
 import pickle
+from concurrent.futures import Future
 
 import pytest
 
@@ -211,3 +212,49 @@ def test_closing_refuses_new_calls_and_records_the_running_one(journal, command)
     with pytest.raises(JournalError, match="closed"):
         job(2)
     assert '"state":"done"' in command("inspect", "job:1", "--json").stdout
+
+
+def test_recovery_does_not_ask_a_namesakes_reconciler(journal, world):
+    def refund_at(bank):
+        def reconciler(_):
+            return Applied(None) if bank in world.effects else NotApplied()
+
+        @journal.tool(id=bank + ":{order}", reconciler=reconciler, settle=0)
+        def refund(order) -> None:
+            world.act(bank)
+            raise TimeoutError
+
+        return refund
+
+    first, _ = refund_at("first"), refund_at("second")
+    with pytest.raises(Unknown):
+        first(1)
+    journal.recover()
+    assert (first(1), world.effects) == (None, ["first"])
+
+
+def test_inner_tools_word_that_nothing_happened_does_not_speak_for_the_outer(journal, world):
+    @journal.tool(id="mail:{order}", reraise=Exception)
+    def mail(order):
+        raise NotApplied("no connection")
+
+    @journal.tool(id="checkout:{order}")
+    def checkout(order):
+        world.act()
+        mail(order)
+
+    for _ in range(2):
+        with pytest.raises(Unknown):
+            checkout(1)
+    assert world.effects == ["effect"]
+
+
+@pytest.mark.parametrize("work", [Future(), map(print, [1])])
+def test_work_that_is_only_handed_back_is_not_done(journal, work):
+    with pytest.raises(Unknown):
+        journal.tool(id="send:{order}", name="send")(lambda order: work)(1)
+
+
+def test_id_function_that_names_no_parameter_is_refused_at_once(journal):
+    with pytest.raises(ValueError, match="'oid', which is no parameter"):
+        journal.tool(id=lambda oid: oid, name="send")(lambda order: None)

@@ -130,3 +130,67 @@ def test_child_forked_inside_a_tool_neither_records_its_outcome_nor_keeps_its_lo
     parent.wait()
     with pytest.raises(Unknown):
         pay(1)
+
+
+def test_approver_is_cancelled_with_its_caller_and_the_program_exits(program, world):
+    process = program("""
+        async def never(question):
+            try:
+                await asyncio.Event().wait()
+            finally:
+                cancelled.set()
+
+        @Journal("journal", policy=Policy(), approver=never).tool(id="a:{n}")
+        async def pay(n):
+            act()
+
+        async def main():
+            call = asyncio.create_task(pay(1))
+            while not journal.pending_questions():
+                await asyncio.sleep(0.01)
+            call.cancel()
+            await cancelled.wait()
+            left_waiting.append(asyncio.create_task(pay(2)))
+            while len(journal.pending_questions()) < 2:
+                await asyncio.sleep(0.01)
+
+        cancelled, left_waiting = asyncio.Event(), []
+        asyncio.new_event_loop().run_until_complete(main())
+    """)
+    assert (process.wait(60), world.effects) == (0, [])
+
+
+def test_loop_on_another_thread_records_outcomes_after_the_main_one_has_returned(program, journal):
+    process = program("""
+        import threading
+
+        @journal.tool(id="a:{n}")
+        async def pay(n):
+            threading.main_thread().join()
+
+        async def main():
+            await pay(1)
+            await pay(2)
+
+        threading.Thread(target=asyncio.run, args=[main()]).start()
+    """)
+    assert process.wait(60) == 0
+    assert [operation.state for operation in journal.operations()] == ["done", "done"]
+
+
+def test_async_reconciler_serves_a_def_that_is_called_inside_a_loop(program):
+    process = program("""
+        async def found(inquiry):
+            return Applied(5)
+
+        @journal.tool(id="a:{n}", reconciler=found, settle=0, return_message=True)
+        def pay(n) -> int:
+            raise TimeoutError
+
+        async def main():
+            pay(1)
+            print(pay(1))
+
+        asyncio.run(main())
+    """)
+    assert process.stdout.read() == "5\n"

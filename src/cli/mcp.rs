@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use clap::Args;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use super::exit::Usage;
 use super::globals::{Globals, duration};
@@ -72,10 +73,23 @@ impl Mcp {
         });
         let (output, input) =
             server.stdout.take().zip(server.stdin.take()).expect("they are piped");
+        let (is_named, approve_command) = (self.name.is_some(), globals.suggest_bare("approve"));
+        // It is left unreaped, so that its ID stays its own while signals are passed on.
+        let ended = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         serve(
-            Options { journal, name, policy, settings, caller, wait: self.wait },
+            Options {
+                journal,
+                name,
+                is_named,
+                approve_command,
+                policy,
+                settings,
+                caller,
+                wait: self.wait,
+            },
             (Box::new(std::io::stdin()), Box::new(std::io::stdout())),
             (Box::new(output), Box::new(input)),
+            move || _ = retry_on_intr(|| waitid(WaitId::Pid(pid), ended)),
         );
         let status = server.wait().context("cannot wait for the server")?;
         Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)

@@ -120,7 +120,9 @@ fn check(globals: &Globals, policy: Result<Option<Policy>>) -> Result<()> {
         return policy.map(drop);
     }
     if policy?.is_none() {
-        return print_line(format_args!("Nothing to check: {NO_POLICY}."));
+        return print_line(format_args!(
+            "Nothing to check: {NO_POLICY}. Any [mcp] settings are valid."
+        ));
     }
     warnings.iter().try_for_each(|it| print_line(format_args!("warning: {}", plain(it))))?;
     print_line(format_args!("The policy is valid. {}.", counted(warnings.len() as u64, "warning")))

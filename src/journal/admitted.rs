@@ -106,7 +106,8 @@ impl Admitted {
         let (id, idempotency_key) =
             (ledger.id.as_str().to_owned(), call.fingerprint.idempotency_key(&ledger.id));
         let attempt = Attempt { id, number, idempotency_key, abort };
-        Ok(Ok(Running { ledger, attempt, attempt_id, secrets: call.request.secrets }))
+        let revision = ledger.standing().revision;
+        Ok(Ok(Running { ledger, attempt, attempt_id, revision, secrets: call.request.secrets }))
     }
 
     /// Ends the call without an effect.

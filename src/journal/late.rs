@@ -21,14 +21,19 @@ const LOCK_LIMIT: Duration = Duration::from_secs(60 * 60);
 pub(crate) struct Late {
     id: OperationId,
     attempt: Attempt,
+    revision: u32,
     secrets: Secrets,
 }
 
 impl Begun {
     pub(crate) fn give_up(self, why: &str) -> Result<(Outcome<()>, Late)> {
-        let Running { ledger, attempt, secrets, .. } = &*self.0;
-        let late =
-            Late { id: ledger.id.clone(), attempt: attempt.clone(), secrets: secrets.clone() };
+        let Running { ledger, attempt, revision, secrets, .. } = &*self.0;
+        let late = Late {
+            id: ledger.id.clone(),
+            attempt: attempt.clone(),
+            revision: *revision,
+            secrets: secrets.clone(),
+        };
         Ok((self.finish(Err(why.into()))?, late))
     }
 }
@@ -40,7 +45,7 @@ impl Late {
         journal: &Journal,
         result: std::result::Result<T, EffectError>,
     ) -> Result<()> {
-        let (Self { id, attempt, secrets }, patience) = (self, Patience::new(LOCK_LIMIT));
+        let (Self { id, attempt, revision, secrets }, patience) = (self, Patience::new(LOCK_LIMIT));
         let ledger = loop {
             match Ledger::try_open(journal, &id)? {
                 Some(ledger) => break ledger,
@@ -51,13 +56,11 @@ impl Late {
                 }
             }
         };
-        let standing = ledger.standing();
-        let is_still_in_doubt = standing.doubt().is_some() && standing.attempts == attempt.number;
-        let running = Running { ledger, attempt, attempt_id: Uuid::nil(), secrets };
-        if is_still_in_doubt {
-            return running.finish_custom(result).map(drop);
+        let running = Running { ledger, attempt, attempt_id: Uuid::nil(), revision, secrets };
+        let finding = result.as_ref().map_or_else(|it| it.evidence().finding, |_| Finding::Applied);
+        match running.still_has_a_say(finding) {
+            true => running.finish_custom(result).map(drop),
+            false => running.record_too_late(finding),
         }
-        running
-            .record_too_late(result.map_or_else(|it| it.evidence().finding, |_| Finding::Applied))
     }
 }

@@ -25,6 +25,7 @@ pub(super) struct Running {
     pub(super) ledger: Ledger,
     pub(super) attempt: Attempt,
     pub(super) attempt_id: Uuid,
+    pub(super) revision: u32,
     pub(super) secrets: Secrets,
 }
 
@@ -71,7 +72,9 @@ impl Running {
                 evidence.result.as_ref().is_none_or(|text| text.len() <= MAX_RESERVED_RESULT_BYTES);
             let mut events =
                 vec![self.ledger.verdict(evidence, Source::Effect, *gone, &self.secrets)];
-            events.extend(clean.then(|| Event::Cleaned { left: Vec::new() }));
+            let standing = self.ledger.standing();
+            let has_stages = standing.stages.is_some() && standing.attempts == self.attempt.number;
+            events.extend((*clean && has_stages).then(|| Event::Cleaned { left: Vec::new() }));
             let Err(error) = self
                 .ledger
                 .record(events, if is_small { Commit::Outcome } else { Commit::Durable })
@@ -85,13 +88,23 @@ impl Running {
                 }
                 ErrorKind::InProgress => {
                     self.ledger.reload()?;
-                    let standing = self.ledger.standing();
-                    if standing.doubt().is_none() || standing.attempts != self.attempt.number {
+                    if !self.still_has_a_say(evidence.finding) {
                         return self.record_too_late(evidence.finding);
                     }
                 }
                 _ => return Err(error),
             }
+        }
+    }
+
+    /// Whether its word counts, after others have recorded something meanwhile. That it applied
+    /// always does, or the effect would be run again.
+    pub(super) fn still_has_a_say(&self, finding: Finding) -> bool {
+        let standing = self.ledger.standing();
+        let is_proof = finding == Finding::Applied && standing.revision == self.revision;
+        match standing.doubt() {
+            Some(_) => is_proof || standing.attempts == self.attempt.number,
+            None => is_proof && standing.state() == State::Failed,
         }
     }
 
@@ -105,11 +118,11 @@ impl Running {
         let (ledger, attempt) = (&self.ledger, self.attempt.number);
         note(&ledger.journal, &ledger.id, &ledger.context, Event::Late { attempt, outcome })?;
         match (&ledger.standing().phase, finding) {
-            (Phase::Done { .. }, _) | (Phase::Failed { .. }, Finding::NotApplied) => Ok(()),
+            (Phase::Done { .. }, _) | (_, Finding::NotApplied) => Ok(()),
             _ => Err(Error::new(
                 ErrorKind::WrongState,
                 format!(
-                    "{} was settled by force while attempt {attempt} ran, which ended {outcome}",
+                    "{} was settled by others while attempt {attempt} ran, which ended {outcome}",
                     ledger.id
                 ),
                 "`journal inspect` shows both; check whether the effect happened more than once",

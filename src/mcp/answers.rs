@@ -3,7 +3,7 @@
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
-use super::call::Stored;
+use super::call::{Call, Stored};
 use super::object::Object;
 use super::request::{REPEAT, ToolCall};
 use crate::error::{Error, ErrorKind, with_causes};
@@ -49,22 +49,25 @@ pub(super) fn reply(to: &ToolCall, mut result: Object) -> String {
     message.to_line()
 }
 
-pub(super) fn outcome(
-    outcome: &Outcome<Stored>,
-    is_by_content: bool,
-    needs_structure: bool,
-) -> Object {
+pub(super) fn outcome(outcome: &Outcome<Stored>, call: &Call) -> Object {
+    let is_by_content = call.is_named_by_content();
     let (report, message) = (outcome.report(), outcome.message());
     let mut result = match outcome {
-        Outcome::Done(done) => replay(done, is_by_content, needs_structure),
+        Outcome::Done(done) => replay(done, is_by_content, call.claims.may_have_output_schema),
+        Outcome::InProgress(_) if is_by_content && call.request.repeat.is_some() => {
+            tool_error(&format!(
+                "{message} To get its outcome, call again later without \"{REPEAT}\". With that, it would run once more."
+            ))
+        }
         Outcome::InProgress(_) => tool_error(&format!(
             "{message} The very same call, made again later, gets its outcome and does not run it twice."
         )),
         Outcome::AwaitingApproval(_) => {
             let (id, token) = (report.id(), report.question().map_or("", Question::token));
             let id = shlex::try_quote(id).expect("an ID holds no control character");
+            let approve = &call.proxy.options.approve_command;
             tool_error(&format!(
-                "{message} They can allow it with `journal approve --token {token} -- {id}`. After \
+                "{message} They can allow it with `{approve} --token {token} -- {id}`. After \
                  that, the very same call runs it."
             ))
         }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::approval::Sought;
 use super::catalog::Claims;
 use super::naming::{self, Named, Series};
 use super::object::Object;
-use super::request::ToolCall;
+use super::request::{ToolCall, refuse_twins};
 use super::switchboard::{Desk, Event};
 use super::{Proxy, answers};
 use crate::error::{Error, Result};
@@ -41,10 +42,8 @@ pub(super) struct Call {
 }
 
 pub(super) fn attend(proxy: Arc<Proxy>, desk: Desk, request: ToolCall) {
-    let (settings, said) = (&proxy.options.settings, proxy.claims(&request.tool, &request.era));
-    let tool = settings.tool(&request.tool);
-    let believed = if settings.trusted { said } else { Claims::NONE };
-    let (claims, vouched) = (said.corrected(&tool), believed.corrected(&tool));
+    let tool = proxy.options.settings.tool(&request.tool);
+    let (claims, vouched) = proxy.claims_and_vouched(&request.tool, &request.era);
     let mut call = Call {
         is_cancelled: false,
         client_has_left: false,
@@ -65,6 +64,9 @@ pub(super) fn attend(proxy: Arc<Proxy>, desk: Desk, request: ToolCall) {
 impl Call {
     fn run(&mut self) -> Result<()> {
         let patience = Patience::new(self.proxy.options.wait.unwrap_or(USUAL_WAIT));
+        if self.proxy.options.policy.is_some() {
+            refuse_twins(&self.request.args).map_err(|why| Error::invalid(why, "give only one"))?;
+        }
         let mut approval = self.take_approval();
         let mut named = self.name()?;
         loop {
@@ -103,7 +105,7 @@ impl Call {
         Ok(())
     }
 
-    fn is_named_by_content(&self) -> bool {
+    pub(super) fn is_named_by_content(&self) -> bool {
         self.request.operation_id.is_none() && self.tool.id.is_none()
     }
 
@@ -117,26 +119,26 @@ impl Call {
 
     fn name(&self) -> Result<Named> {
         let (ToolCall { tool, args, repeat, .. }, options) = (&self.request, &self.proxy.options);
+        // Otherwise what a staging server has done could be replayed as the live one's.
+        let scope =
+            || if options.is_named { json!({ "server": options.name }) } else { Value::Null };
         if let Some(id) = &self.request.operation_id {
-            return Ok((OperationId::new(id)?, Default::default()));
+            return Ok((OperationId::new(id)?, scope()));
         }
         if let Some(template) = &self.tool.id {
             let id = template.fill(tool, args, &options.caller, uuid::Uuid::now_v7)?;
             let id = id.map_err(|why| Error::invalid(why, "correct the arguments"))?;
-            return Ok((id, Default::default()));
-        }
-        // An approval has to find its call again, so only a read that needs none has a new name.
-        if self.claims.read_only {
-            let fresh = naming::fresh(&options.name, tool)?;
-            if options.policy.is_none() || self.pending(fresh.clone())?.is_allowed_outright() {
-                return Ok(fresh);
-            }
+            return Ok((id, scope()));
         }
         let series = Series::new(&options.journal, &options.name, tool, args)?;
-        match self.is_always_forwarded() {
-            true => series.anew(),
-            false => series.once(options.settings.window, repeat.as_ref()),
+        if !self.is_always_forwarded() {
+            return series.once(options.settings.retry_window, repeat.as_ref());
         }
+        let fresh = naming::fresh(&options.name, tool)?;
+        let is_allowed =
+            options.policy.is_none() || self.pending(fresh.clone())?.is_allowed_outright();
+        // An approval has to find its call again, so only a read that needs none has a new name.
+        if self.claims.read_only && is_allowed { Ok(fresh) } else { series.anew(is_allowed) }
     }
 
     /// Returns whether that gave another name.
@@ -176,7 +178,7 @@ impl Call {
     }
 
     pub(super) fn told(&self, outcome: &Outcome<Stored>) -> Object {
-        answers::outcome(outcome, self.is_named_by_content(), self.claims.may_have_output_schema)
+        answers::outcome(outcome, self)
     }
 
     /// Answers in the server's place, unless the client wants no answer.

@@ -30,8 +30,15 @@ pub(super) struct Catalog {
 #[derive(Default)]
 struct Known {
     tools: HashMap<String, Claims>,
-    /// When the proxy asked for the list itself, and whether that is over.
-    asked: Option<(Instant, bool)>,
+    /// When the proxy asked for the list itself, and what has come of that.
+    asked: Option<(Instant, Listing)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Listing {
+    UnderWay,
+    Whole,
+    Failed,
 }
 
 #[derive(Clone, Copy)]
@@ -43,8 +50,7 @@ pub(super) struct Claims {
 }
 
 impl Claims {
-    pub(super) const NONE: Self =
-        Self { read_only: false, idempotent: false, may_have_output_schema: true };
+    const NONE: Self = Self { read_only: false, idempotent: false, may_have_output_schema: true };
 
     fn of(tool: &Object) -> Self {
         let hints: Value = tool.get("annotations").unwrap_or_default();
@@ -56,7 +62,7 @@ impl Claims {
     }
 
     /// The configuration overrides. Either word of it sets both of the server's aside.
-    pub(super) fn corrected(self, tool: &Tool) -> Self {
+    fn corrected(self, tool: &Tool) -> Self {
         if tool.read_only.or(tool.idempotent).is_none() {
             return self;
         }
@@ -79,19 +85,29 @@ impl Catalog {
 }
 
 impl Proxy {
+    /// What is said of a tool, and as much of that as the configuration says or trusts.
+    pub(super) fn claims_and_vouched(self: &Arc<Self>, tool: &str, era: &Era) -> (Claims, Claims) {
+        let (settings, said) = (&self.options.settings, self.annotations(tool, era));
+        let believed = if settings.trust_annotations { said } else { Claims::NONE };
+        [said, believed].map(|claims| claims.corrected(&settings.tool(tool))).into()
+    }
+
     /// Asks the server if need be, since a client that has kept the list never does.
-    pub(super) fn claims(self: &Arc<Self>, tool: &str, era: &Era) -> Claims {
+    fn annotations(self: &Arc<Self>, tool: &str, era: &Era) -> Claims {
         let mut known = lock(&self.catalog.known);
+        known.asked.take_if(|(_, listing)| *listing == Listing::Failed);
         loop {
             if let Some(claims) = known.tools.get(tool) {
                 return *claims;
             }
-            let (since, is_over) = *known.asked.get_or_insert_with(|| {
+            let (since, listing) = *known.asked.get_or_insert_with(|| {
                 let (proxy, era) = (self.clone(), era.clone());
                 std::thread::spawn(move || proxy.list(&era));
-                (Instant::now(), false)
+                (Instant::now(), Listing::UnderWay)
             });
-            let Some(left) = LISTING_LIMIT.checked_sub(since.elapsed()).filter(|_| !is_over) else {
+            let Some(left) =
+                LISTING_LIMIT.checked_sub(since.elapsed()).filter(|_| listing == Listing::UnderWay)
+            else {
                 return Claims::NONE;
             };
             let woken = self.catalog.listed.wait_timeout(known, left);
@@ -100,16 +116,21 @@ impl Proxy {
     }
 
     fn list(&self, era: &Era) {
+        let ending = self.read_pages(era).map_or(Listing::Failed, |()| Listing::Whole);
+        lock(&self.catalog.known).asked.iter_mut().for_each(|(_, listing)| *listing = ending);
+        self.catalog.listed.notify_all();
+    }
+
+    fn read_pages(&self, era: &Era) -> Option<()> {
         let mut params = Object::default();
         for _ in 0..MOST_PAGES {
-            let reply = self.ask_server(era, "tools/list", params.clone(), Duration::MAX);
-            let Some(page) = reply.and_then(|reply| reply.result()) else { break };
-            self.catalog.learn(&page.get::<Vec<_>>("tools").unwrap_or_default());
+            let page =
+                self.ask_server(era, "tools/list", params.clone(), Duration::MAX)?.result()?;
+            self.catalog.learn(&page.get::<Vec<_>>("tools")?);
             let Some(cursor) = page.raw("nextCursor") else { break };
             params.set("cursor", &cursor);
         }
-        lock(&self.catalog.known).asked.iter_mut().for_each(|(_, is_over)| *is_over = true);
-        self.catalog.listed.notify_all();
+        Some(())
     }
 
     /// The reply to the client's `tools/list`, with [`REPEAT`] added where it has a meaning.

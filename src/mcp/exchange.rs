@@ -5,7 +5,7 @@
 use std::time::{Duration, Instant};
 
 use super::call::{Call, Stored};
-use super::reply::{Meaning, Reply};
+use super::reply::{Blame, Meaning, Reply};
 use super::switchboard::{Event, Route, Sequel};
 use super::{Proxy, answers};
 use crate::error::Result;
@@ -19,10 +19,14 @@ const SEQUEL_LIMIT: Duration = Duration::from_secs(15 * 60);
 #[derive(Clone)]
 struct Reading {
     tool: String,
+    is_read: bool,
+    /// Not after a cancellation, which an error may be the answer to.
     errors_are_not_applied: bool,
     keeps_result: bool,
     /// Once the tool has asked for input or become a task, a refusal no longer shows it never ran.
     has_run: bool,
+    /// Nor does it once the server has asked the client anything: the refusal may be the client's.
+    server_requests: u64,
 }
 
 /// A call that is `unknown`, and whose reply would still settle it.
@@ -48,6 +52,7 @@ struct Exchange<'a> {
 impl Call {
     pub(super) fn forward(&mut self, begun: Begun) -> Result<()> {
         self.pause(Duration::ZERO);
+        let server_requests = self.proxy.board.server_requests();
         if self.is_cancelled || self.server_has_left || !self.proxy.server.send(&self.request.line)
         {
             let why =
@@ -58,9 +63,10 @@ impl Call {
         }
         let reading = Reading {
             tool: self.request.tool.clone(),
-            errors_are_not_applied: self.tool.errors == Errors::NotApplied
-                || self.vouched.read_only
+            errors_are_not_applied: self.tool.errors_mean == Errors::NotApplied,
+            is_read: self.vouched.read_only
                 || (self.claims.read_only && self.is_always_forwarded()),
+            server_requests,
             keeps_result: !self.is_always_forwarded(),
             has_run: false,
         };
@@ -75,7 +81,7 @@ impl Exchange<'_> {
         call.desk.expect_nothing();
         match heard {
             Heard::Ending(meaning, line) => {
-                drop(begun.finish(reading.result(meaning))?);
+                drop(begun.finish(reading.result(&call.proxy, meaning))?);
                 call.proxy.client.send(line);
             }
             Heard::Silence(why) if !reading.keeps_result && call.claims.read_only => {
@@ -122,7 +128,7 @@ impl Exchange<'_> {
             Event::Reply(reply) => return self.hear_reply(reply.meaning(tool), reply),
             Event::TaskReply(reply, is_result) => {
                 let meaning = match is_result {
-                    true => Some(reply.meaning(tool)),
+                    true => Some(reply.meaning_as_result_of_task(tool)),
                     false => reply.meaning_for_task(tool),
                 };
                 match meaning {
@@ -139,7 +145,8 @@ impl Exchange<'_> {
             Event::Cancelled(_) if !proxy.options.settings.forward_cancel => {}
             Event::Cancelled(line) => {
                 proxy.server.send(line);
-                let limit = Instant::now().checked_add(proxy.options.settings.after_cancel);
+                self.reading.errors_are_not_applied = false;
+                let limit = Instant::now().checked_add(proxy.options.settings.cancel_grace);
                 let why = "the client cancelled it, and the server has not said how far it got";
                 self.give_up = self.give_up.or(limit.map(|at| (at, why)));
             }
@@ -194,12 +201,18 @@ fn drain(call: &mut Call) {
 }
 
 impl Reading {
-    fn result(&self, meaning: Meaning) -> std::result::Result<Stored, EffectError> {
+    fn result(&self, proxy: &Proxy, meaning: Meaning) -> std::result::Result<Stored, EffectError> {
         match meaning {
             Meaning::Result(result) => Ok(self.keeps_result.then_some(result)),
-            Meaning::Error { text, is_refusal } => {
+            Meaning::Error { text, blame } => {
+                let has_run = self.has_run || proxy.board.server_requests() != self.server_requests;
+                let did_nothing = match blame {
+                    Blame::Request => self.errors_are_not_applied || !has_run,
+                    Blame::Tool => self.errors_are_not_applied,
+                    Blame::Elsewhere => false,
+                };
                 let reason = format!("the server answered: {text}");
-                match self.errors_are_not_applied || (is_refusal && !self.has_run) {
+                match did_nothing || self.is_read {
                     true => Err(EffectError::not_applied(reason)),
                     false => Err(reason.into()),
                 }
@@ -214,7 +227,7 @@ impl Reading {
 
 impl Overdue {
     pub(super) fn settle(self, proxy: &Proxy, reply: &Reply) {
-        let result = self.reading.result(reply.meaning(&self.reading.tool));
+        let result = self.reading.result(proxy, reply.meaning(&self.reading.tool));
         match self.late.finish(&proxy.options.journal, result) {
             Ok(()) => drop(proxy.client.send(&reply.line)),
             Err(error) => tracing::warn!(%error, hint = error.hint(), "a reply came too late"),

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::answers::{self, INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR};
-use super::lines::{Envelope, Line};
+use super::envelope::Envelope;
+use super::lines::Line;
 use super::object::Object;
 use super::request::{CALL, Key, Message, ToolCall};
 use super::switchboard::{MOST_CALLS, Route};
@@ -25,7 +26,7 @@ impl Proxy {
         };
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
         if let Err(refusal) = self.sort(line) {
-            self.refuse(serde_json::from_slice(line).unwrap_or_default(), refusal);
+            self.refuse(Envelope::skim(line), refusal);
         }
     }
 
@@ -129,11 +130,11 @@ impl Proxy {
             .map_err(|error| (INTERNAL_ERROR, format!("there is no thread for it: {error}")))
     }
 
-    fn refuse(&self, Envelope { id, method }: Envelope, (code, why): Refusal) {
+    fn refuse(&self, Envelope { id, is_reply }: Envelope, (code, why): Refusal) {
         tracing::warn!("a message from the client was refused: {why}");
         // A reply to a reply would be taken for the answer to another request.
-        match (method, &id) {
-            (None, Value::Number(_) | Value::String(_)) if !self.board.is_own(&id) => {
+        match (is_reply, &id) {
+            (true, Value::Number(_) | Value::String(_)) if !self.board.is_own(&id) => {
                 self.server.send(answers::refusal(&id, INTERNAL_ERROR, &why))
             }
             _ if Key::of(&id).is_some_and(|key| self.board.has(&key)) => {

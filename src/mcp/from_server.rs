@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::Proxy;
 use super::answers::{self, INTERNAL_ERROR};
-use super::lines::{Envelope, Line};
+use super::envelope::Envelope;
+use super::lines::Line;
 use super::object::Object;
 use super::reply::Reply;
 use super::request::Key;
@@ -12,22 +13,35 @@ use super::switchboard::Route;
 
 impl Proxy {
     pub(super) fn hear_server(self: &Arc<Self>, line: Line) {
-        let line = match line {
-            Line::Whole(line) => line,
+        let (line, members) = match line {
+            Line::Whole(line) => {
+                let members = serde_json::from_slice::<Object>(&line).ok();
+                (line, members)
+            }
             Line::TooLong(envelope) => match self.stand_in_for(envelope) {
-                Some(error) => error.into_bytes(),
+                Some(error) => (error.into_bytes(), None),
                 None => return,
             },
         };
-        let members: Object = serde_json::from_slice(&line).unwrap_or_default();
-        let (id, method) = (members.get("id").unwrap_or_default(), members.get::<String>("method"));
+        let method = members.as_ref().and_then(|members| members.get::<String>("method"));
+        let Envelope { id, is_reply } = match &members {
+            Some(members) => {
+                Envelope { id: members.get("id").unwrap_or_default(), is_reply: method.is_none() }
+            }
+            None => Envelope::skim(&line[..]),
+        };
         if method.as_deref() == Some("notifications/tools/list_changed") {
             self.catalog.forget();
         }
-        let Some(key) = Key::of(&id).filter(|_| method.is_none()) else {
+        if !is_reply && !id.is_null() {
+            self.board.note_server_request();
+        }
+        let Some(key) = Key::of(&id).filter(|_| is_reply) else {
             self.client.send(line);
             return;
         };
+        // With no members, it says nothing of the effect.
+        let members = members.unwrap_or_default();
         match self.board.deliver(&key, Reply { line, members }) {
             Some((reply, Some(Route::Listing))) => drop(self.client.send(self.listed(reply))),
             Some((reply, Some(Route::Overdue(overdue)))) => {
@@ -44,11 +58,11 @@ impl Proxy {
     }
 
     /// The error that takes the place of a reply that is too long.
-    fn stand_in_for(self: &Arc<Self>, Envelope { id, method }: Envelope) -> Option<String> {
+    fn stand_in_for(self: &Arc<Self>, Envelope { id, is_reply }: Envelope) -> Option<String> {
         tracing::warn!("a message from the server was refused: {}", answers::TOO_LONG);
         let why = format!("the server's message was dropped: {}", answers::TOO_LONG);
         let error = Key::of(&id).map(|_| answers::error(&id, INTERNAL_ERROR, &why))?;
-        if method.is_none() {
+        if is_reply {
             return Some(error);
         }
         // The server may not read until its output has been read.

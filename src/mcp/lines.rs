@@ -3,10 +3,7 @@
 use std::io::{self, BufRead, Read, Write};
 use std::sync::Mutex;
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_json::Value;
-
+use super::envelope::Envelope;
 use crate::operation::json::MAX_BYTES;
 use crate::wait::lock;
 
@@ -14,14 +11,6 @@ pub(super) enum Line {
     /// With its line end, if it had one.
     Whole(Vec<u8>),
     TooLong(Envelope),
-}
-
-/// As much of a message as says whom to tell of its fate.
-#[derive(Default, Deserialize)]
-pub(super) struct Envelope {
-    #[serde(default)]
-    pub(super) id: Value,
-    pub(super) method: Option<IgnoredAny>,
 }
 
 /// Ends with its input, or at an error.
@@ -38,9 +27,9 @@ impl<R: BufRead> Iterator for Lines<R> {
         }
         // Some senders put the ID last, so all of it is read, though none of it is kept.
         let mut rest = RestOfLine { input: &mut self.0, has_ended: false };
-        let envelope = serde_json::from_reader(io::BufReader::new(line.chain(&mut rest)));
+        let envelope = Envelope::skim(io::BufReader::new(line.chain(&mut rest)));
         io::copy(&mut rest, &mut io::sink()).ok()?;
-        Some(Line::TooLong(envelope.unwrap_or_default()))
+        Some(Line::TooLong(envelope))
     }
 }
 

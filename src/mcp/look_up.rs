@@ -65,14 +65,15 @@ impl Proxy {
     /// Calls a read-only tool. It is judged and recorded like any other call.
     fn look_up(self: &Arc<Self>, tool: &str, args: Value, era: &Era) -> Result<Value, EffectError> {
         let settings = self.options.settings.tool(tool);
-        if !self.claims(tool, era).corrected(&settings).read_only {
+        let (claims, vouched) = self.claims_and_vouched(tool, era);
+        if !claims.read_only {
             return Err(format!("{tool} is neither configured nor annotated as read-only").into());
         }
         let mut params = Object::default();
         params.set("name", &tool);
         params.set("arguments", &args);
         let mut request = self.request(&naming::fresh(&self.options.name, tool)?.0, &settings)?;
-        request.about.read_only = true;
+        request.about.read_only = vouched.read_only;
         let operation = Operation::of_custom(request, tool.to_owned(), args);
         let pending = Some(Pending::new(&self.options.journal, operation)?);
         let step = pending.filter(Pending::is_allowed_outright).map(Pending::step::<()>);

@@ -7,6 +7,7 @@ mod answers;
 mod approval;
 mod call;
 mod catalog;
+mod envelope;
 mod exchange;
 mod from_client;
 mod from_server;
@@ -19,7 +20,7 @@ mod request;
 mod switchboard;
 
 use std::io::{BufReader, Read, Write};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use self::catalog::Catalog;
@@ -33,10 +34,17 @@ use crate::policy::mcp::Settings;
 /// Servers drop their work once their input ends, and clients allow about two seconds to exit.
 const PARTING_LIMIT: Duration = Duration::from_millis(1500);
 
+/// How long the server's output is read after its end. A child of its own may keep that open.
+const DRAINING_LIMIT: Duration = Duration::from_secs(1);
+
 pub(crate) struct Options {
     pub(crate) journal: Journal,
     /// Tells this server's calls from another's.
     pub(crate) name: String,
+    /// Whether the user chose the name, which then outlasts a change to the server's command line.
+    pub(crate) is_named: bool,
+    /// The start of the command by which a person approves a call.
+    pub(crate) approve_command: String,
     pub(crate) policy: Option<Policy>,
     pub(crate) settings: Settings,
     pub(crate) caller: Context,
@@ -55,8 +63,13 @@ struct Proxy {
     catalog: Catalog,
 }
 
-/// Returns once the server's output has ended, and what became of each call is on record.
-pub(crate) fn serve(options: Options, client: Pipes, server: Pipes) {
+/// Returns once the server or its output has ended, and what became of each call is on record.
+pub(crate) fn serve(
+    options: Options,
+    client: Pipes,
+    server: Pipes,
+    wait_for_server: impl FnOnce() + Send + 'static,
+) {
     let proxy = Arc::new(Proxy {
         options,
         client: Outlet::new(client.1),
@@ -64,7 +77,7 @@ pub(crate) fn serve(options: Options, client: Pipes, server: Pipes) {
         board: Switchboard::new(),
         catalog: Catalog::default(),
     });
-    // This thread may wait for the client for ever, and must not keep the journal from closing.
+    // These threads may wait for a line for ever, and must not keep the journal from closing.
     let weak = Arc::downgrade(&proxy);
     std::thread::spawn(move || {
         for line in Lines(BufReader::new(client.0)) {
@@ -77,7 +90,19 @@ pub(crate) fn serve(options: Options, client: Pipes, server: Pipes) {
             proxy.server.close();
         }
     });
-    Lines(BufReader::new(server.0)).for_each(|line| proxy.hear_server(line));
+    let (weak, (has_ended, ending)) = (Arc::downgrade(&proxy), mpsc::channel());
+    let is_silent = has_ended.clone();
+    std::thread::spawn(move || {
+        Lines(BufReader::new(server.0))
+            .try_for_each(|line| weak.upgrade().map(|proxy| proxy.hear_server(line)));
+        is_silent.send(())
+    });
+    std::thread::spawn(move || {
+        wait_for_server();
+        std::thread::sleep(DRAINING_LIMIT);
+        has_ended.send(())
+    });
+    ending.recv().expect("one of the two says so before it ends");
     proxy.board.hang_up(Event::ServerLeft);
     proxy.board.wait_until_idle(Duration::MAX);
     proxy.server.close();

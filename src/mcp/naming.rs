@@ -67,12 +67,14 @@ impl<'a> Series<'a> {
     }
 
     /// For a tool that is always forwarded. It takes up the latest call only to carry on from a
-    /// question, a failure or a doubt.
-    pub(super) fn anew(&self) -> Result<Named> {
+    /// question, a failure, or a doubt that it may repeat without anyone being asked.
+    pub(super) fn anew(&self, is_allowed: bool) -> Result<Named> {
         let (last, latest) = self.latest()?;
         let is_taken = latest.is_none_or(|Member { standing, .. }| match standing.state() {
             State::Done | State::Executing => true,
-            State::Unknown => standing.doubt().is_none(),
+            State::Unknown => {
+                standing.doubt().is_none() || !is_allowed || standing.consent.question.is_some()
+            }
             State::Intent
             | State::Authorized
             | State::Failed

@@ -5,10 +5,30 @@ use serde_json::value::RawValue;
 
 use super::object::Object;
 
+const METHOD_NOT_FOUND: i64 = -32601;
 const INVALID_PARAMS: i64 = -32602;
+const UNSUPPORTED_VERSION: i64 = -32022;
 
-/// Unreadable, not a request, no such method, and a version that the server does not speak.
-const NEVER_DISPATCHED: [i64; 4] = [-32700, -32600, -32601, -32022];
+/// How servers begin to say that they have not run the tool.
+const REFUSALS: [&str; 8] = [
+    "unknown tool",
+    "tool not found",
+    "method not found",
+    "invalid param",
+    "invalid argument",
+    "input validation",
+    "missing required",
+    "failed to deserialize parameters",
+];
+
+/// How the SDKs say that what a tool has returned does not fit. By then it has run.
+const ABOUT_RESULT: [&str; 5] = [
+    "output validation",
+    "output schema",
+    "structured content",
+    "tools/call result",
+    "task creation",
+];
 
 pub(super) struct Reply {
     /// What the client is to get.
@@ -20,14 +40,23 @@ pub(super) enum Meaning {
     Result(Box<RawValue>),
     Error {
         text: String,
-        /// Whether it shows that the tool never ran.
-        is_refusal: bool,
+        blame: Blame,
     },
     /// The client is to send the call again, with this `requestState`.
     InputRequired(Option<String>),
     /// The outcome will be that of the task with this ID.
     Task(String),
     Unreadable,
+}
+
+/// What an error is about.
+#[derive(Clone, Copy)]
+pub(super) enum Blame {
+    /// The server refused it.
+    Request,
+    Tool,
+    /// The result, or the task, of a tool that may have succeeded.
+    Elsewhere,
 }
 
 impl Reply {
@@ -39,13 +68,23 @@ impl Reply {
         meaning(&self.members, tool)
     }
 
+    /// As the reply to `tasks/result`, whose own errors cannot be told from the tool's.
+    pub(super) fn meaning_as_result_of_task(&self, tool: &str) -> Meaning {
+        match (self.meaning(tool), self.members.raw("error")) {
+            (Meaning::Error { text, .. }, Some(_)) => {
+                Meaning::Error { text, blame: Blame::Elsewhere }
+            }
+            (meaning, _) => meaning,
+        }
+    }
+
     /// As the reply to `tasks/get`. `None` while it tells nothing final.
     pub(super) fn meaning_for_task(&self, tool: &str) -> Option<Meaning> {
         let task = self.result()?;
         match task.get::<String>("status")?.as_str() {
             "completed" => task.raw("result").map(|_| meaning(&task, tool)),
             status @ ("failed" | "cancelled") => {
-                Some(Meaning::Error { text: format!("its task {status}"), is_refusal: false })
+                Some(Meaning::Error { text: format!("its task {status}"), blame: Blame::Elsewhere })
             }
             _ => None,
         }
@@ -53,10 +92,9 @@ impl Reply {
 }
 
 fn meaning(message: &Object, tool: &str) -> Meaning {
-    if let Some(error) = message.get::<Value>("error") {
-        let (code, text) = (error["code"].as_i64(), error["message"].as_str().unwrap_or_default());
-        let is_refusal = code.is_some_and(|code| is_refusal_code(code, text));
-        return Meaning::Error { text: format!("error {}: {text}", error["code"]), is_refusal };
+    if let Some(said) = message.get::<Value>("error") {
+        let (code, text) = (&said["code"], said["message"].as_str().unwrap_or_default());
+        return error(format!("error {code}: {text}"), is_refusal_code(code.as_i64(), text, tool));
     }
     let Some((raw, result)) = message.raw("result").zip(message.get::<Object>("result")) else {
         return Meaning::Unreadable;
@@ -72,28 +110,33 @@ fn meaning(message: &Object, tool: &str) -> Meaning {
             let content: Vec<Value> = result.get("content").unwrap_or_default();
             let texts: Vec<_> = content.iter().filter_map(|part| part["text"].as_str()).collect();
             let text = texts.join("\n");
-            Meaning::Error { is_refusal: is_refusal_text(&text, tool), text }
+            let is_refusal = is_refusal_text(&text, tool);
+            error(text, is_refusal)
         }
         (Some(_), ..) | (None, _, Err(_)) => Meaning::Unreadable,
     }
 }
 
-fn is_refusal_code(code: i64, text: &str) -> bool {
-    // The TypeScript SDK has also used this code for a result that does not fit the tool's output
-    // schema, and by then the tool has run.
-    let is_about_output = || {
-        let opening = format!("{text:.200}").to_lowercase();
-        [
-            "output validation",
-            "output schema",
-            "structured content",
-            "tools/call result",
-            "task creation",
-        ]
-        .iter()
-        .any(|words| opening.contains(words))
+/// A code alone shows nothing, since the SDKs pass up the errors that a running tool meets.
+fn is_refusal_code(code: Option<i64>, text: &str, tool: &str) -> bool {
+    let words = format!("{:.200}", text.trim_start_matches("MCP error -32602: ")).to_lowercase();
+    let says_so = REFUSALS.iter().any(|opening| words.starts_with(opening))
+        || words == format!("tool {tool} not found").to_lowercase();
+    match code {
+        Some(UNSUPPORTED_VERSION) => true,
+        Some(METHOD_NOT_FOUND | INVALID_PARAMS) => says_so,
+        _ => false,
+    }
+}
+
+fn error(text: String, is_refusal: bool) -> Meaning {
+    let opening = format!("{text:.200}").to_lowercase();
+    let blame = match (ABOUT_RESULT.iter().any(|words| opening.contains(words)), is_refusal) {
+        (true, _) => Blame::Elsewhere,
+        (false, true) => Blame::Request,
+        (false, false) => Blame::Tool,
     };
-    NEVER_DISPATCHED.contains(&code) || (code == INVALID_PARAMS && !is_about_output())
+    Meaning::Error { text, blame }
 }
 
 /// The official SDKs turn their own refusals into tool errors, with these words.
@@ -121,8 +164,8 @@ mod tests {
     fn verdict(reply: Value) -> &'static str {
         match meaning(&serde_json::from_str(&reply.to_string()).unwrap(), "pay") {
             Meaning::Result(_) => "done",
-            Meaning::Error { is_refusal: true, .. } => "failed",
-            Meaning::Error { is_refusal: false, .. } | Meaning::Unreadable => "unknown",
+            Meaning::Error { blame: Blame::Request, .. } => "failed",
+            Meaning::Error { .. } | Meaning::Unreadable => "unknown",
             Meaning::InputRequired(_) | Meaning::Task(_) => "open",
         }
     }

@@ -1,5 +1,7 @@
 //! What a client sends, read so strictly that no server can find a call in it where we found none.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
 
 use super::object::Object;
@@ -63,6 +65,21 @@ fn refuse_lookalikes<'a>(
         }
     }
     Ok(())
+}
+
+/// Such a parser could act on one of two arguments where a rule has judged the other.
+pub(super) fn refuse_twins(args: &Value) -> Result<(), String> {
+    let mut seen = HashMap::new();
+    match args {
+        Value::Array(items) => items.iter().try_for_each(refuse_twins),
+        Value::Object(members) => members.iter().try_for_each(|(key, value)| {
+            match seen.insert(key.to_lowercase().to_uppercase(), key) {
+                Some(twin) => Err(format!("{key:?} and {twin:?} differ only in case")),
+                None => refuse_twins(value),
+            }
+        }),
+        _ => Ok(()),
+    }
 }
 
 /// A `tools/call`.

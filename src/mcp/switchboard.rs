@@ -64,6 +64,7 @@ struct State {
     routes: HashMap<Key, Route>,
     sequels: Vec<(Sequel, u64)>,
     numbers: u64,
+    server_requests: u64,
     client_has_left: bool,
     server_has_left: bool,
     /// From `initialize`.
@@ -189,6 +190,15 @@ impl Switchboard {
 
     pub(super) fn wait_until_idle(&self, limit: Duration) {
         drop(self.0.emptied.wait_timeout_while(self.state(), limit, |it| !it.desks.is_empty()));
+    }
+
+    /// How many requests the server has sent to the client.
+    pub(super) fn server_requests(&self) -> u64 {
+        self.state().server_requests
+    }
+
+    pub(super) fn note_server_request(&self) {
+        self.state().server_requests += 1;
     }
 
     pub(super) fn client_capabilities(&self) -> Value {

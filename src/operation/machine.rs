@@ -139,10 +139,14 @@ fn next_phase(phase: Phase, event: &Event, at: Timestamp) -> Option<Phase> {
             let witness = doubt.latest.execution.witness;
             P::Done { by: *by, result: result.clone(), reason: reason.clone(), witness }
         }
+        // An attempt that was taken for gone can still say that it applied.
         (
-            P::Failed { .. } | P::Lost { .. },
-            E::Done { by: by @ Source::Person, result, reason },
-        ) => P::Done { by: *by, result: result.clone(), reason: reason.clone(), witness: None },
+            P::Failed { .. },
+            E::Done { by: by @ (Source::Person | Source::Effect), result, reason },
+        )
+        | (P::Lost { .. }, E::Done { by: by @ Source::Person, result, reason }) => {
+            P::Done { by: *by, result: result.clone(), reason: reason.clone(), witness: None }
+        }
         // Doubt is never erased: one attempt's failure says nothing about those before it.
         (
             P::Executing(doubt) | P::Unknown { doubt, .. },
@@ -261,6 +265,7 @@ pub(super) mod tests {
                     1
                 }
                 "repeat" => maybe_applied + 1,
+                "done" => maybe_applied.max(1),
                 "failed" if maybe_applied == 1 => 0,
                 "cleared" => 0,
                 _ => maybe_applied,

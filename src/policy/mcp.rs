@@ -12,17 +12,17 @@ use super::layer::duration;
 use super::rule::Fit;
 use crate::operation::template::{Template, argument};
 
-const WINDOW: Duration = Duration::from_secs(10 * 60);
-const AFTER_CANCEL: Duration = Duration::from_secs(30);
+const RETRY_WINDOW: Duration = Duration::from_secs(10 * 60);
+const CANCEL_GRACE: Duration = Duration::from_secs(30);
 
 /// `[mcp]`, or `[mcp.servers.NAME]` inside it.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Section {
-    window: Option<Time>,
-    after_cancel: Option<Time>,
+    retry_window: Option<Time>,
+    cancel_grace: Option<Time>,
     forward_cancel: Option<bool>,
-    trusted: Option<bool>,
+    trust_annotations: Option<bool>,
     #[serde(default)]
     tools: BTreeMap<String, Checked>,
     #[serde(default)]
@@ -44,7 +44,7 @@ struct WrittenTool {
     read_only: Option<bool>,
     idempotent: Option<bool>,
     #[serde(default)]
-    errors: Errors,
+    errors_mean: Errors,
     #[serde(default)]
     secrets: Vec<String>,
     reconciler: Option<LookUp>,
@@ -70,12 +70,12 @@ struct WrittenLookUp {
 #[derive(Debug)]
 pub(crate) struct Settings {
     /// For how long after a call has finished an identical one is taken for its retry.
-    pub(crate) window: Duration,
+    pub(crate) retry_window: Duration,
     /// For how long a cancelled call stays in progress, before it is unknown.
-    pub(crate) after_cancel: Duration,
+    pub(crate) cancel_grace: Duration,
     pub(crate) forward_cancel: bool,
     /// Whether the server's annotations count as configuration.
-    pub(crate) trusted: bool,
+    pub(crate) trust_annotations: bool,
     tools: BTreeMap<String, Arc<Tool>>,
 }
 
@@ -85,7 +85,7 @@ pub(crate) struct Tool {
     /// These two override the server's annotations.
     pub(crate) read_only: Option<bool>,
     pub(crate) idempotent: Option<bool>,
-    pub(crate) errors: Errors,
+    pub(crate) errors_mean: Errors,
     pub(crate) secrets: Vec<String>,
     pub(crate) reconciler: Option<Arc<LookUp>>,
 }
@@ -119,10 +119,10 @@ impl Settings {
             |of: fn(&Section) -> Option<Time>| sections.iter().find_map(|it| Some(of(it)?.0));
         let tools = sections.iter().rev().flat_map(|section| &section.tools);
         Self {
-            window: time(|it| it.window).unwrap_or(WINDOW),
-            after_cancel: time(|it| it.after_cancel).unwrap_or(AFTER_CANCEL),
+            retry_window: time(|it| it.retry_window).unwrap_or(RETRY_WINDOW),
+            cancel_grace: time(|it| it.cancel_grace).unwrap_or(CANCEL_GRACE),
             forward_cancel: sections.iter().find_map(|it| it.forward_cancel).unwrap_or(true),
-            trusted: sections.iter().find_map(|it| it.trusted).unwrap_or(false),
+            trust_annotations: sections.iter().find_map(|it| it.trust_annotations).unwrap_or(false),
             tools: tools.map(|(name, tool)| (name.clone(), tool.0.clone())).collect(),
         }
     }
@@ -181,14 +181,14 @@ impl TryFrom<WrittenTool> for Checked {
     type Error = String;
 
     fn try_from(written: WrittenTool) -> Result<Self, String> {
-        let WrittenTool { id, read_only, idempotent, errors, secrets, reconciler } = written;
+        let WrittenTool { id, read_only, idempotent, errors_mean, secrets, reconciler } = written;
         if id.as_ref().is_some_and(|id| !id.contains('{')) {
             return Err("this `id` names no argument, so all calls would be one operation".into());
         }
         let id = id.map(|text| Template::new(&text, &secrets)).transpose();
         let (id, reconciler) =
             (id.map_err(|why| format!("the tool {why}"))?, reconciler.map(Arc::new));
-        Ok(Self(Arc::new(Tool { id, read_only, idempotent, errors, secrets, reconciler })))
+        Ok(Self(Arc::new(Tool { id, read_only, idempotent, errors_mean, secrets, reconciler })))
     }
 }
 

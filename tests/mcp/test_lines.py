@@ -83,6 +83,13 @@ def test_call_is_judged_however_it_is_spelled(site, start, line):
     wire.assert_server_got_nothing()
 
 
+@pytest.mark.parametrize("line", [CALL.replace(b"{}", b"NaN"), CALL.replace(b"meth", b"Meth")])
+def test_refusal_names_the_request_where_that_can_be_told(start, line):
+    wire = start()
+    wire.client.write(line + b"\n")
+    assert wire.client.message()["id"] == 7
+
+
 def test_other_requests_reply_cannot_pass_for_a_calls(site, start):
     wire = start()
     id = wire.call()

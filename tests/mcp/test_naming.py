@@ -1,7 +1,7 @@
 """Which calls are the same operation."""
 
 import pytest
-from wire import outcome, said, text
+from wire import TOOLS, outcome, said, text
 
 REPEAT = "action_journal_repeat"
 
@@ -20,7 +20,7 @@ def test_clients_id_outranks_the_template_and_the_annotations(site, start):
 
 
 def test_template_holds_past_the_window_and_names_what_differs(site, start):
-    site.configure('[mcp]\nwindow = "0s"\n[mcp.tools.pay]\nid = "refund:{order}"')
+    site.configure('[mcp]\nretry_window = "0s"\n[mcp.tools.pay]\nid = "refund:{order}"')
     wire = start()
     wire.served("pay", {"order": "17", "cents": 5})
     assert outcome(wire.held("pay", {"cents": 5.0, "order": "17", REPEAT: "again"})) == "done"
@@ -51,7 +51,7 @@ def test_configuration_overrides_an_annotation_either_way(site, start):
 
 
 def test_identical_call_runs_again_after_the_window_unless_it_is_unsettled(site, start):
-    site.configure('[mcp]\nwindow = "0s"')
+    site.configure('[mcp]\nretry_window = "0s"')
     wire = start()
     wire.served()
     wire.served(reply={"error": {"code": -32603, "message": "the bank hung up"}})
@@ -64,7 +64,8 @@ def test_deliberate_repeat_is_stripped_and_waits_for_the_earlier_call(start):
     repeat = {"order": "17", REPEAT: "again"}
     first = wire.call()
     wire.server.message()
-    assert outcome(wire.held("pay", repeat)) == "in_progress"
+    waiting = wire.held("pay", repeat)
+    assert outcome(waiting) == "in_progress" and f'without "{REPEAT}"' in said(waiting)
     wire.server.send(id=first, result=text("paid"))
     wire.client.message()
 
@@ -86,6 +87,18 @@ def test_same_call_to_another_server_is_another_operation(site, start):
     for name in "one", "two":
         start(name=name).served()
     assert site.states("pay") == ["done", "done"]
+
+
+def test_id_that_another_named_server_has_used_is_a_conflict_and_no_replay(start):
+    start(name="staging").served(**named("refund:17"))
+    assert outcome(start(name="live").held(**named("refund:17"))) == "conflict"
+
+
+def test_tools_are_asked_for_again_after_the_server_has_failed_to_list_them(start):
+    wire = start(tools=None)
+    wire.served()
+    wire.tools = TOOLS
+    assert [outcome(wire.served("find")) for _ in range(2)] == [None, None]
 
 
 def test_proxies_that_share_a_journal_forward_each_call_once(start):

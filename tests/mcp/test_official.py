@@ -142,7 +142,7 @@ async def test_timeout_then_retry_pays_once_and_gets_the_late_result(site, era):
 
 @both_eras
 async def test_call_that_the_server_drops_on_cancellation_is_unknown_and_not_repeated(site, era):
-    site.configure('[mcp]\nafter_cancel = "100ms"')
+    site.configure('[mcp]\ncancel_grace = "100ms"')
     async with bank(site, "--wait", "60", era=era) as client:
         await time_out(site, client)
         retry = await client.call_tool("refund", {"order": "17"})

@@ -32,23 +32,23 @@ def test_error_is_passed_on_and_leaves_doubt(start, reply):
 
 
 def test_refusal_or_an_error_that_is_declared_harmless_lets_the_retry_run(site, start):
-    site.configure('[mcp.tools.ship]\nerrors = "not_applied"')
+    site.configure('[mcp.tools.ship]\nerrors_mean = "not_applied"')
     wire = start()
     wire.served("pay", reply={"error": {"code": -32602, "message": "Invalid params"}})
     wire.served("ship", reply=TOOL_ERROR)
     assert [said(wire.served(tool)) for tool in ("pay", "ship")] == ["paid", "paid"]
 
 
-@pytest.mark.parametrize("after_cancel", ["0s", "1h"])
-def test_late_reply_settles_a_cancelled_call(site, start, after_cancel):
-    site.configure(f'[mcp]\nafter_cancel = "{after_cancel}"')
+@pytest.mark.parametrize("cancel_grace", ["0s", "1h"])
+def test_late_reply_settles_a_cancelled_call(site, start, cancel_grace):
+    site.configure(f'[mcp]\ncancel_grace = "{cancel_grace}"')
     wire = start("--wait", "0")
     id = forwarded(wire)
     wire.cancel(id)
     assert wire.server.message()["params"] == {"requestId": id}
-    if after_cancel == "0s":
+    if cancel_grace == "0s":
         site.until(lambda: site.states("pay") == ["unknown"])
-    assert outcome(wire.held()) == ("unknown" if after_cancel == "0s" else "in_progress")
+    assert outcome(wire.held()) == ("unknown" if cancel_grace == "0s" else "in_progress")
 
     wire.server.send(id=id, result=text("paid late"))
     assert wire.client.message()["id"] == id
@@ -165,3 +165,74 @@ def test_persons_word_settles_it(site, start):
     id = site.operations("pay")[0]["id"]
     assert site.run("resolve", id, "failed", "--reason", "no such payment").returncode == 0
     assert said(wire.served()) == "paid"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"code": -32600, "message": "Elicitation not supported"},
+        {"code": -32602, "message": "Invalid request parameters"},
+    ],
+)
+def test_code_that_a_tool_may_have_passed_up_is_no_refusal(start, error):
+    wire = start()
+    wire.served(reply={"error": error})
+    assert outcome(wire.held()) == "unknown"
+
+
+def test_refusal_proves_nothing_once_the_server_has_asked_the_client_something(start):
+    wire = start()
+    id = forwarded(wire)
+    wire.server.send(id="s", method="roots/list")
+    wire.server.send(id=id, error={"code": -32602, "message": "Invalid params"})
+    assert [wire.client.message()["id"] for _ in range(2)] == ["s", id]
+    assert outcome(wire.held()) == "unknown"
+
+
+@pytest.mark.parametrize("cause", ["cancelled", "output", "too long"])
+def test_only_the_tools_own_error_is_covered_by_its_configuration(site, start, cause):
+    site.configure('[mcp.tools.pay]\nerrors_mean = "not_applied"')
+    wire = start()
+    id = forwarded(wire)
+    if cause == "cancelled":
+        wire.cancel(id)
+        wire.server.message()
+        wire.server.send(id=id, error={"code": 0, "message": "Request cancelled"})
+    elif cause == "output":
+        error = text("MCP error -32602: Output validation error: no")
+        wire.server.send(id=id, result={**error, "isError": True})
+    else:
+        wire.server.send(id=id, result=text("x" * (64 << 20)))
+    assert wire.client.message()["id"] == id
+    assert outcome(wire.held()) == "unknown"
+
+
+@pytest.mark.parametrize("flaw", [b"NaN", b'"\xff"'])
+def test_reply_that_is_not_json_is_passed_on_once_the_doubt_is_on_record(site, start, flaw):
+    wire = start()
+    line = b'{"jsonrpc":"2.0","id":%d,"result":{"content":[],"a":%s}}\n' % (forwarded(wire), flaw)
+    wire.server.write(line)
+    assert wire.client.line() == line
+    assert site.states("pay") == ["unknown"]
+
+
+def test_late_success_overrules_a_failure(site, start):
+    site.configure('[mcp]\ncancel_grace = "0s"')
+    wire = start()
+    id = forwarded(wire)
+    wire.cancel(id)
+    wire.server.message()
+    site.until(lambda: site.states("pay") == ["unknown"])
+    operation = site.operations("pay")[0]["id"]
+    site.until(lambda: site.run("resolve", operation, "failed", "--reason", "no").returncode == 0)
+    wire.server.send(id=id, result=text("paid late"))
+    wire.client.message()
+    assert said(wire.held()).startswith("paid late")
+
+
+def test_servers_end_is_noticed_although_its_child_keeps_its_output_open(start):
+    wire = start()
+    forwarded(wire)
+    wire.process.terminate()
+    assert outcome(wire.client.message()) == "unknown"
+    assert wire.process.wait(60) == 128 + signal.SIGTERM

@@ -16,8 +16,8 @@ def initialize_with_elicitation(wire):
     ("configuration", "is_allowed"),
     [
         ("", False),
-        ("[mcp.servers.other]\ntrusted = true", False),
-        ("[mcp.servers.bank]\ntrusted = true", True),
+        ("[mcp.servers.other]\ntrust_annotations = true", False),
+        ("[mcp.servers.bank]\ntrust_annotations = true", True),
         ("[mcp.tools.find]\nread_only = true", True),
     ],
 )
@@ -36,12 +36,38 @@ def test_command_in_the_message_approves_one_call(site, start, tool):
     wire = start()
     pending = wire.held(tool)
     assert pending["result"]["isError"] and outcome(pending) == "awaiting_approval"
-    command = re.search(r"`journal (approve .*?)`", said(pending))[1]
+    command = re.search(r"`journal --journal \S+ (approve .*?)`", said(pending))[1]
     assert site.run(*shlex.split(command)).returncode == 0
 
     assert outcome(wire.held(tool, {"order": "18"})) == "awaiting_approval"
     assert said(wire.served(tool)) == "paid"
     assert outcome(wire.held(tool)) == ("done" if tool == "pay" else "awaiting_approval")
+
+
+def test_harmless_call_in_doubt_is_asked_about_afresh(site, start):
+    site.configure('mode = "default"')
+    wire = start()
+    wire.held("put")
+    assert site.run("approve", site.operations("put")[0]["id"]).returncode == 0
+    wire.served("put", reply={"error": {"code": 1, "message": "the disk is full"}})
+    assert outcome(wire.held("put")) == "awaiting_approval"
+
+
+def test_argument_that_a_server_could_take_for_the_judged_one_is_refused(site, start):
+    site.configure('[[rule]]\ndecision = "allow"\nargs = { "/sum/cents" = { maximum = 5 } }')
+    refusal = start().held("pay", {"sum": {"cents": 1, "Cents": 9999}})
+    assert refusal["result"]["isError"] and "Cents" in said(refusal)
+
+
+def test_untrusted_annotation_does_not_let_a_reconciler_past_the_policy(site, start):
+    site.configure("""
+        mode = "dont_ask"
+        rule = [{ decision = "allow", tool = "pay" }]
+        mcp.tools.pay.reconciler = { tool = "find", applied_if = { "/found" = true } }
+    """)
+    wire = start()
+    wire.served(reply={"error": {"code": 1, "message": "the bank hung up"}})
+    assert "does not simply allow find" in said(wire.held())
 
 
 def test_waiting_call_runs_once_it_is_approved(site, start):
@@ -121,7 +147,7 @@ def test_secret_reaches_the_server_and_not_the_journal(site, start):
 @pytest.mark.parametrize(
     ("configuration", "cause"),
     [
-        ('[mcp]\nwindow = "soon"', "soon"),
+        ('[mcp]\nretry_window = "soon"', "soon"),
         ("[mcp.tools.pay]\nreadonly = true", "readonly"),
         ('[mcp.tools.pay]\nid = "refund"', "names no argument"),
         ('[mcp.tools.pay.reconciler]\ntool = "find"\nnot_applied_if = { "/a" = 1 }', "settle"),

@@ -1,0 +1,47 @@
+"""Whether a result comes through JSON as itself. It imports Pydantic, which is slow to load."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Iterator, Mapping
+from types import NoneType
+
+from pydantic import BaseModel
+
+from ._arguments import fields_of_model
+
+_SCALARS = (str, int, float, bool, NoneType)
+
+
+def holds_iterator(value: object) -> bool:
+    if type(value) in _SCALARS:
+        return False
+    parts = list(value) if isinstance(value, set | frozenset) else (_parts(value) or {}).values()
+    return isinstance(value, Iterator) or any(map(holds_iterator, parts))
+
+
+def is_like(replay: object, first: object) -> bool:
+    """Where an annotation is loose, the replay has the JSON form, such as text for a date."""
+    if type(first) in _SCALARS:
+        return replay == first
+    again, parts = _parts(replay), _parts(first)
+    if type(replay) in (*_SCALARS, dict, list) and type(replay) is not type(first):
+        return True
+    if again is None or parts is None:
+        return replay == first
+    if isinstance(first, Mapping):
+        return len(again) == len(parts) and all(map(is_like, again.values(), parts.values()))
+    is_same_kind = isinstance(first, type(replay)) or isinstance(replay, tuple | deque)
+    return is_same_kind and all(is_like(it, parts.get(key)) for key, it in again.items())
+
+
+def _parts(value: object) -> Mapping[object, object] | None:
+    match value:
+        case Mapping():
+            return value
+        case list() | tuple() | deque():
+            return dict(enumerate(value))
+        case BaseModel():
+            return {name: part for name, part in fields_of_model(value).items()}
+        case _ if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
