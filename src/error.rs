@@ -61,6 +61,8 @@ pub enum ErrorKind {
     StaleHandle,
     /// The system refused or failed a read or a write.
     Io,
+    /// The database server cannot be reached. The handle works again once it can.
+    Unreachable,
 }
 
 impl Error {
@@ -131,6 +133,16 @@ impl Error {
 
     pub(crate) fn because(self, cause: io::Error) -> Self {
         Self { cause: Some(Arc::new(cause)), ..self }
+    }
+
+    #[cfg(feature = "postgres")]
+    pub(crate) fn with_hint(self, hint: &str) -> Self {
+        Self { hint: hint.to_owned(), ..self }
+    }
+
+    pub(crate) fn forked() -> Self {
+        let message = "this handle to the journal was opened before the process forked";
+        Self::new(ErrorKind::StaleHandle, message, "open the journal again")
     }
 
     pub(crate) fn after_effect(self) -> Self {

@@ -30,11 +30,13 @@
 //! | start up after a crash | [`Journal::recover`], [`Journal::resolve`] |
 //! | see what happened | [`Inspector`] |
 //! | keep a journal for years | [`Journal::prune`], [`Inspector::backup`], [`OpenOptions::repair`] |
+//! | move to another store | [`Inspector::export_unmasked`], [`Journal::import`] |
 //!
 //! # Features
 //!
 //! - `cli` (default): the `journal` binary. A program that only links the library can turn it off.
 //! - `mcp` (default): its subcommand `journal mcp`.
+//! - `postgres` (default): a journal at a `postgres://` URL, which several machines share.
 //! - `toolbox` (default): `Toolbox`, which brings a JSON Schema validator.
 //! - `tokio`: `Journal::run_async` and the other async twins.
 //!
@@ -75,6 +77,8 @@ mod toolbox;
 
 mod inspect;
 
+mod import;
+
 #[cfg(feature = "mcp")]
 mod mcp;
 
@@ -101,6 +105,7 @@ pub use effects::AbortSignal;
 pub use effects::command::{Command, CommandOutput};
 pub use effects::files::{ChangeKind, FileChange, FileChanges, FileEffect, Preview};
 pub use error::{Error, ErrorKind, Result};
+pub use import::Imported;
 pub use inspect::{
     FileEvent, FileHistory, Follow, Head, History, Inspector, Mismatch, MismatchKind,
     OutsideChange, Overview, Page, PathCheck, Query, RecentCommand, Status, Summary, TimelineEvent,

@@ -12,13 +12,14 @@ use clap::builder::NonEmptyStringValueParser;
 use crate::cli::exit::Usage;
 use crate::cli::text::{eprint_line, plain, quoted};
 use crate::cli::{prompt, signals};
+use crate::store::without_password;
 
 const MAX_INPUT_BYTES: u64 = 64 << 20;
 
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct Globals {
-    /// The journal [default: $ACTION_JOURNAL, else ~/.local/state/action-journal]
+    /// The journal: a folder, or a postgres:// URL [default: $ACTION_JOURNAL, else ~/.local/state/action-journal]
     #[arg(long, global = true, value_name = "DIR")]
     journal: Option<PathBuf>,
 
@@ -57,14 +58,10 @@ pub(crate) struct Globals {
 
 impl Globals {
     pub(crate) fn journal_path(&self) -> Result<PathBuf> {
-        let variable =
-            |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let state_home = variable("XDG_STATE_HOME").filter(|path| path.is_absolute());
-        let state_home = state_home.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-        let default =
-            state_home.filter(|path| path.is_absolute()).map(|path| path.join("action-journal"));
+        let variable = std::env::var_os("ACTION_JOURNAL").filter(|value| !value.is_empty());
+        let default = crate::disk::state_home().map(|path| path.join("action-journal"));
         let message = "there is no home folder to keep the journal in".to_owned();
-        let path = self.journal.clone().or(variable("ACTION_JOURNAL")).or(default);
+        let path = self.journal.clone().or(variable.map(PathBuf::from)).or(default);
         Ok(path.ok_or(Usage { message, hint: "name one with `--journal DIR` or ACTION_JOURNAL" })?)
     }
 
@@ -150,7 +147,7 @@ impl Globals {
     pub(crate) fn suggest_bare(&self, subcommand: &str) -> String {
         match &self.journal {
             Some(path) => {
-                format!("journal --journal {} {subcommand}", quoted(&path.to_string_lossy()))
+                format!("journal --journal {} {subcommand}", quoted(&without_password(path)))
             }
             None => format!("journal {subcommand}"),
         }

@@ -8,6 +8,7 @@ mod exit;
 mod export;
 mod globals;
 mod grant;
+mod import;
 mod inspect;
 #[cfg(feature = "mcp")]
 mod mcp;
@@ -80,6 +81,7 @@ enum Command {
     Undo(undo::Undo),
     Verify(verify::Verify),
     Export(export::Export),
+    Import(import::Import),
     Completions(completions::Completions),
     Backup(backup::Backup),
     Prune(prune::Prune),
@@ -107,6 +109,7 @@ pub fn run_command_line(args: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Undo(undo) => undo.execute(&globals),
         Command::Verify(verify) => verify.execute(&globals),
         Command::Export(export) => export.execute(&globals),
+        Command::Import(import) => import.execute(&globals),
         Command::Completions(completions) => completions.execute(Cli::command()),
         Command::Prune(prune) => prune.execute(&globals),
         Command::Backup(backup) => backup.execute(&globals),

@@ -7,7 +7,6 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -45,7 +44,7 @@ impl ForkGuard {
 }
 
 /// Opens a file that children will close. No fork can come between opening and listing it.
-pub(super) fn open(open: impl FnOnce() -> io::Result<File>) -> io::Result<(File, ForkGuard)> {
+pub(crate) fn open<F: AsRawFd>(open: impl FnOnce() -> io::Result<F>) -> io::Result<(F, ForkGuard)> {
     let guard = ForkGuard::new();
     let mut listed = lock(&OPEN);
     let file = open()?;
@@ -53,7 +52,7 @@ pub(super) fn open(open: impl FnOnce() -> io::Result<File>) -> io::Result<(File,
     Ok((file, guard))
 }
 
-pub(super) fn close(file: File, guard: ForkGuard) {
+pub(crate) fn close(file: impl AsRawFd + IntoRawFd, guard: ForkGuard) {
     if guard.is_in_child() {
         // It was closed at the fork, and its number may be another file's by now.
         let _ = file.into_raw_fd();

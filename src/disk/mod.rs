@@ -7,7 +7,7 @@
 //! A function that syncs on behalf of several callers is marked `track_caller` in tests, so that the
 //! simulation can leave out the sync of each caller in turn.
 
-mod fork;
+pub(crate) mod fork;
 mod resolve;
 mod system;
 
@@ -22,6 +22,10 @@ use std::path::{Path, PathBuf};
 pub(crate) use fork::ForkGuard;
 pub(crate) use resolve::resolve;
 pub(crate) use system::SystemDisk;
+#[cfg(any(target_os = "linux", feature = "postgres"))]
+pub(crate) use system::boot_id;
+#[cfg(any(feature = "cli", feature = "postgres"))]
+pub(crate) use system::state_home;
 
 pub(crate) trait Disk: Debug + Send + Sync {
     /// Opens a directory by absolute path, following links.

@@ -51,6 +51,20 @@ impl Disk for SystemDisk {
     }
 }
 
+/// Where this user's programs keep their state.
+#[cfg(any(feature = "cli", feature = "postgres"))]
+pub(crate) fn state_home() -> Option<PathBuf> {
+    let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
+    let usual = std::env::home_dir().map(|home| home.join(".local/state"));
+    given.into_iter().chain(usual).find(|path| path.is_absolute())
+}
+
+/// What tells this run of the kernel from every other, where the system says.
+#[cfg(any(target_os = "linux", feature = "postgres"))]
+pub(crate) fn boot_id() -> Option<String> {
+    Some(std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
+}
+
 impl SystemDir {
     fn open_with(&self, name: &str, flags: OFlags, mode: u32) -> io::Result<std::fs::File> {
         let flags = flags | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;

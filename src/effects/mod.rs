@@ -16,8 +16,11 @@ use crate::store::{LockName, Store};
 pub(crate) fn liveness(store: &dyn Store, doubt: &Doubt) -> Result<Liveness> {
     doubt.attempts().try_fold(Liveness::Gone, |so_far, attempt| {
         let execution = &attempt.execution;
-        let executor =
-            if execution.locks == store.lock_set() { Liveness::Gone } else { Liveness::CannotTell };
+        let executor = match execution.locks == store.lock_set() {
+            true => Liveness::Gone,
+            false if attempt.gone => return Ok(so_far),
+            false => Liveness::CannotTell,
+        };
         let children = match execution.witness {
             Some(Witness::Command(_))
                 if store.is_locked(LockName::Children(execution.attempt_id))? =>

@@ -5,7 +5,9 @@ use super::{Inspector, Status};
 use crate::effects::Evidence;
 use crate::effects::command::Checks;
 use crate::effects::files::FileWitness;
-use crate::operation::{Doubt, Entry, Event, Finding, Phase, Source, Standing, Witness, mask_text};
+use crate::operation::{
+    Doubt, Entry, Event, Execution, Finding, Phase, Source, Standing, Witness, mask_text,
+};
 
 pub(super) struct Diagnosis {
     pub(super) text: String,
@@ -22,17 +24,25 @@ impl Inspector {
         status: Status,
     ) -> Diagnosis {
         let doubt = standing.doubt().filter(|_| status != Status::Running);
-        let files = doubt.and_then(|doubt| self.look_at_files(doubt));
-        let has_checks = doubt.is_some_and(|doubt| self.has_checks(doubt));
+        let elsewhere = doubt.and_then(|_| self.store.elsewhere(standing));
+        let here = doubt.filter(|_| elsewhere.is_none());
+        let files = here.and_then(|doubt| self.look_at_files(doubt));
+        let has_checks = here.is_some_and(|doubt| self.has_checks(doubt));
         let files_tell = files.as_ref().is_some_and(|it| it.finding != Finding::Unknown);
 
-        let ending = Ending::of(entries);
+        let ending = Ending::of(entries, |execution| self.would_know_of_death(execution));
         let mut text = match (&standing.phase, status) {
             (Phase::Intent | Phase::Authorized, _) => before_the_effect(standing, status),
             (Phase::Executing(doubt) | Phase::Unknown { doubt, .. }, Status::Running) => {
                 let it = &doubt.latest.execution;
                 let (attempt, pid, host) = (it.attempt, it.pid, &it.host);
                 format!("Attempt {attempt}, begun by process {pid} on {host}, is still running")
+            }
+            (Phase::Executing(doubt), _) if !self.would_know_of_death(&doubt.latest.execution) => {
+                let host = &doubt.latest.execution.host;
+                format!(
+                    "Its process on {host} has died or lost its connection, and the effect may have applied"
+                )
             }
             (Phase::Executing(_), _) => interrupted(files.as_ref()),
             (Phase::Unknown { reason, .. } | Phase::Lost { reason }, _) => {
@@ -51,12 +61,19 @@ impl Inspector {
         if has_checks {
             text += ". It has checks that recovery can run";
         }
+        if let Some(host) = elsewhere.filter(|host| !text.contains(&format!("only on {host}"))) {
+            text += &format!(". Any evidence counts only on {host}, where it ran");
+        }
         Diagnosis {
             text: mask_text(text.trim_end_matches('.')) + ".",
             recoverable: files_tell
                 || has_checks
                 || matches!(status, Status::Interrupted | Status::Expired),
         }
+    }
+
+    fn would_know_of_death(&self, execution: &Execution) -> bool {
+        !self.store.spans_machines() || execution.locks == self.store.lock_set()
     }
 
     fn look_at_files(&self, doubt: &Doubt) -> Option<Evidence> {
@@ -74,24 +91,28 @@ impl Inspector {
 
 /// How the last attempt came to its state.
 struct Ending {
-    /// Whether it was recovery that first spoke of it, so that its executor never did.
+    /// Whether its executor is known to have gone without a word, so that recovery spoke first.
     died: bool,
     by: Source,
 }
 
 impl Ending {
-    fn of(entries: &[Entry]) -> Self {
-        let events = entries.iter().flat_map(|entry| &entry.events).rev();
-        let mut speakers = events
-            .take_while(|event| !matches!(event, Event::Executing(_)))
-            .filter_map(|event| match event {
-                Event::Done { by, .. } | Event::Failed { by, .. } | Event::Unknown { by, .. } => {
-                    Some(*by)
+    fn of(entries: &[Entry], would_know_of_death: impl Fn(&Execution) -> bool) -> Self {
+        let (mut speakers, mut is_gone) = (Vec::new(), false);
+        for event in entries.iter().flat_map(|entry| &entry.events) {
+            match event {
+                Event::Executing(it) => (speakers, is_gone) = (Vec::new(), would_know_of_death(it)),
+                Event::Done { by, .. } | Event::Failed { by, .. } => speakers.push(*by),
+                Event::Unknown { by, gone, .. } => {
+                    speakers.push(*by);
+                    is_gone |= gone;
                 }
-                _ => None,
-            });
-        let by = speakers.next().unwrap_or(Source::Effect);
-        Self { died: speakers.last().unwrap_or(by) == Source::Recovery, by }
+                _ => {}
+            }
+        }
+        let was_silent =
+            speakers.first() == Some(&Source::Recovery) && !speakers.contains(&Source::Effect);
+        Self { died: is_gone && was_silent, by: speakers.pop().unwrap_or(Source::Effect) }
     }
 
     fn explain(&self, finding: Finding, reason: &str) -> String {

@@ -12,11 +12,11 @@ use serde_json::{Value, json};
 use super::masking::{mask_strings, masked};
 use super::{Inspector, is_obsolete};
 use crate::effects::files::{Content, FileWitness};
-use crate::error::{Error, IoContext as _, Result, with_causes};
+use crate::error::{Error, IoContext as _, Result};
 use crate::operation::{Bytes, Digest, Entry, Event, Salvage, json, mask_text};
-use crate::store::Store;
+use crate::store::{Store, unreadable};
 
-const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 1;
 const CHUNK_BYTES: u64 = 48 << 10;
 
 /// Remembering every blob would take memory in proportion to history.
@@ -198,22 +198,9 @@ impl<'a, W: Write> Export<'a, W> {
     }
 
     fn blobs_of(&mut self, entry: &Entry) -> Vec<Digest> {
-        let mut blobs = Vec::new();
-        for event in &entry.events {
-            let value = serde_json::to_value(event).expect("an event is JSON");
-            let payloads = PAYLOADS.iter().filter_map(|(pointer, _)| value.pointer(pointer));
-            let named = payloads.map(|it| &it["blob"]).chain([&value["judgement"]["settings"]]);
-            blobs.extend(named.filter_map(|digest| Digest::deserialize(digest).ok()));
-
-            let Event::Executing(execution) = event else { continue };
-            let witness = self.or_note(FileWitness::of(self.store, execution.witness.as_ref()));
-            for (_, content) in witness.flatten().iter().flat_map(FileWitness::displaced) {
-                if let Content::File { blake3, .. } = content {
-                    blobs.push(*blake3);
-                }
-            }
-        }
-        blobs
+        let Named { payloads, settings } = Named::by(entry);
+        let copies = self.or_note(undo_copies(self.store, entry)).unwrap_or_default();
+        [payloads, settings, copies].concat()
     }
 
     fn write_blob(&mut self, digest: Digest) -> io::Result<()> {
@@ -242,15 +229,44 @@ impl<'a, W: Write> Export<'a, W> {
     }
 }
 
+/// The blobs that an entry names itself.
+#[derive(Default)]
+pub(crate) struct Named {
+    pub(crate) payloads: Vec<Digest>,
+    /// The policy that was in force, which many operations share.
+    pub(crate) settings: Vec<Digest>,
+}
+
+impl Named {
+    pub(crate) fn by(entry: &Entry) -> Self {
+        let mut named = Self::default();
+        for event in &entry.events {
+            let value = serde_json::to_value(event).expect("an event is JSON");
+            let payloads = PAYLOADS.iter().filter_map(|(pointer, _)| value.pointer(pointer));
+            named.payloads.extend(payloads.filter_map(|it| Digest::deserialize(&it["blob"]).ok()));
+            named.settings.extend(Digest::deserialize(&value["judgement"]["settings"]));
+        }
+        named
+    }
+}
+
+/// The blobs that an entry's witness names.
+pub(crate) fn undo_copies(store: &(dyn Store + 'static), entry: &Entry) -> Result<Vec<Digest>> {
+    let mut copies = Vec::new();
+    for event in &entry.events {
+        let Event::Executing(execution) = event else { continue };
+        let witness = FileWitness::of(store, execution.witness.as_ref())?;
+        for (_, content) in witness.iter().flat_map(FileWitness::displaced) {
+            if let Content::File { blake3, .. } = content {
+                copies.push(*blake3);
+            }
+        }
+    }
+    Ok(copies)
+}
+
 fn changes(value: &mut Value, change: impl FnOnce(&mut Value)) -> bool {
     let before = value.clone();
     change(value);
     *value != before
-}
-
-fn unreadable(blob: Digest, cause: io::Error) -> Error {
-    match cause.kind() {
-        io::ErrorKind::InvalidData => Error::damaged(with_causes(&cause)),
-        _ => Error::io("read the blob", Path::new(&blob.to_string()), cause),
-    }
 }

@@ -7,13 +7,13 @@ use serde::Serialize;
 use super::query::Met;
 use super::timeline::timeline;
 use super::{Inspector, Query, Summary, TimelineEvent};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::operation::Entry;
 use crate::store::{Cursor, Detail};
 
 /// What has happened to the operations that match a query. See [`Inspector::follow`].
 ///
-/// It never waits. `None` means that there is nothing more for now, and it can be asked again.
+/// It never waits for news. `None` means that there is nothing more for now, and it can be asked again.
 pub struct Follow<'a> {
     inspector: &'a Inspector,
     query: Query,
@@ -57,7 +57,7 @@ impl Inspector {
         if query.duplicates {
             return Err(Error::invalid("duplicates cannot be followed", "list them instead"));
         }
-        let end = self.store.census()?.end;
+        let end = self.store.end()?;
         let read = if query.period.since.is_some() { Cursor::default() } else { end };
         Ok(Follow { inspector: self, query: query.clone(), read, scan: None })
     }
@@ -98,6 +98,10 @@ impl Iterator for Follow<'_> {
                 self.scan = None;
                 return None;
             };
+            // A writer is slow to commit, and what comes after its record has to wait for that.
+            if item.as_ref().is_err_and(|error| error.kind() == ErrorKind::Busy) {
+                continue;
+            }
             let update = item.and_then(|(cursor, entry)| {
                 self.read = cursor;
                 self.update(&entry)

@@ -3,7 +3,7 @@
 mod backup;
 mod chain;
 mod diagnosis;
-mod export;
+pub(crate) mod export;
 mod files;
 mod follow;
 mod history;
@@ -36,9 +36,10 @@ pub use verify::{Mismatch, MismatchKind, Verification};
 
 use crate::disk::{Disk, SystemDisk};
 use crate::error::Result;
+use crate::journal::Journal;
 use crate::operation::Entry;
-use crate::store::local::{LocalStore, Mode, Settings, locate};
-use crate::store::{Detail, Store};
+use crate::store::local::{Mode, Settings};
+use crate::store::{Detail, Location, Store};
 
 /// A read-only view of a journal.
 ///
@@ -78,16 +79,28 @@ pub struct Inspector {
 }
 
 impl Inspector {
-    /// Opens the journal in the folder `path`.
+    /// Opens the journal in the folder `path`, or at that URL.
     ///
     /// # Errors
     ///
     /// If there is no journal there, it is in a newer format, or it cannot be read.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let disk: Arc<dyn Disk> = Arc::new(SystemDisk);
-        let path = locate(&*disk, path.as_ref())?;
-        let store = LocalStore::open(&*disk, &path, &Settings::new(Mode::ReadOnly))?;
-        Ok(Self { store: Box::new(store), disk })
+        Self::at(&Location::of(&SystemDisk, path.as_ref())?)
+    }
+
+    /// Opens the journal that `journal` has open. Unlike [`Journal::path`], it carries a server's
+    /// password over.
+    ///
+    /// # Errors
+    ///
+    /// As for [`open`](Self::open).
+    pub fn of(journal: &Journal) -> Result<Self> {
+        Self::at(journal.location())
+    }
+
+    fn at(location: &Location) -> Result<Self> {
+        let (store, _) = location.open(&SystemDisk, &Settings::new(Mode::ReadOnly))?;
+        Ok(Self { store, disk: Arc::new(SystemDisk) })
     }
 
     /// The entries of operations, without those that the journal keeps for itself.

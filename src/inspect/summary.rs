@@ -44,7 +44,8 @@ pub struct Summary {
 pub enum Status {
     /// An attempt may have applied. It waits for evidence or a person.
     Unknown,
-    /// Its process died without recording an outcome. It waits for recovery.
+    /// Its process died, or lost its connection to the server, without recording an outcome. It
+    /// waits for recovery.
     Interrupted,
     /// A live process is at work on it.
     Running,

@@ -59,7 +59,8 @@ struct Beliefs(BTreeMap<PathBuf, Belief>);
 impl Inspector {
     /// Checks every record of the log, and then every path that a file effect has changed, allowing
     /// for later operations on it. It also looks for files whose creation was denied or cancelled.
-    /// Paths that an unsettled operation may have changed are passed over. Nothing is run again.
+    /// Paths that an unsettled operation may have changed are passed over, and so are those on
+    /// other machines. Nothing is run again.
     ///
     /// If the log is damaged, it leaves a flag in the journal's folder, so that no
     /// [`Journal`](crate::Journal) opens on it before a repair.
@@ -96,6 +97,7 @@ impl Inspector {
     }
 
     fn verify_paths_of(&self, only: Option<&OperationId>) -> Result<Verification> {
+        self.store.check_beyond_scan()?;
         let mut verification = Verification { paths: 0, mismatches: Vec::new() };
         for (path, Belief { expected, last, .. }) in
             self.beliefs(only)?.0.into_iter().filter(|(_, b)| b.wanted)
@@ -161,10 +163,10 @@ impl Inspector {
                         }
                     }
                     Event::Executing(execution) => {
-                        started.extend(
-                            FileWitness::of(&*self.store, execution.witness.as_ref())?
-                                .map(|w| (id.clone(), w)),
-                        );
+                        let witness = FileWitness::of(&*self.store, execution.witness.as_ref())?;
+                        let is_here =
+                            |it: &FileWitness| self.store.sees(Some(&execution.host()), &it.root);
+                        started.extend(witness.filter(is_here).map(|it| (id.clone(), it)));
                     }
                     // Others may have changed its paths since, so the order of `done` tells nothing.
                     Event::Superseded { .. } | Event::Salvaged(_) => {
@@ -204,7 +206,9 @@ impl Inspector {
         intent: &Intent,
         shown: Option<&Payload>,
     ) -> Result<Vec<(PathBuf, Expected)>> {
-        let Some(root) = intent.scope["root"].as_str() else { return Ok(Vec::new()) };
+        // Nothing says on which machine it was refused.
+        let root = intent.scope["root"].as_str().filter(|root| self.store.sees(None, root));
+        let Some(root) = root else { return Ok(Vec::new()) };
         if let Some(shown) = shown {
             let paths = self.store.get::<Shown>(shown)?.creates.into_iter();
             return Ok(paths

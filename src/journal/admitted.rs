@@ -7,10 +7,10 @@ use super::call::Call;
 use super::gate::Bounds;
 use super::ledger::Ledger;
 use super::running::Running;
-use super::{Attempt, Outcome};
+use super::{Journal, Outcome};
 use crate::error::{Error, Result, with_causes};
 use crate::operation::{
-    Authority, Claim, Event, Execution, Grounds, Judgement, Payload, Source, State, Witness,
+    Authority, Claim, Event, Execution, Grounds, Host, Judgement, Payload, Source, State, Witness,
 };
 use crate::store::Commit;
 
@@ -84,7 +84,9 @@ impl Admitted {
 
     /// Names temporary files. It needs no sync: if a power cut loses it, the retry names them again.
     pub(super) fn stage(&mut self, stages: Payload, claims: Vec<Claim>) -> Result<()> {
-        self.record(vec![Event::Staging { stages, claims }], Commit::Written)
+        let (name, locks) = (&self.ledger.journal.0.host_and_pid.0, self.ledger.store().lock_set());
+        let host = Some(Host { name: name.clone(), locks: locks.to_owned() });
+        self.record(vec![Event::Staging { stages, claims, host }], Commit::Written)
     }
 
     /// Makes `executing` durable, unless the call has been withdrawn.
@@ -92,22 +94,15 @@ impl Admitted {
         mut self,
         witness: Option<Witness>,
     ) -> Result<std::result::Result<Running, Outcome<T>>> {
-        let abort = self.call.request.abort.clone();
-        if abort.is_aborted() {
+        if self.call.request.abort.is_aborted() {
             return self.cancel().map(Err);
         }
         let execution = self.execution(witness);
-        let (number, attempt_id) = (execution.attempt, execution.attempt_id);
+        let attempt_id = execution.attempt_id;
         if let Err(error) = self.record(vec![Event::Executing(execution)], Commit::Durable) {
             return Err(self.give_up(error));
         }
-
-        let Self { ledger, call, .. } = self;
-        let (id, idempotency_key) =
-            (ledger.id.as_str().to_owned(), call.fingerprint.idempotency_key(&ledger.id));
-        let attempt = Attempt { id, number, idempotency_key, abort };
-        let revision = ledger.standing().revision;
-        Ok(Ok(Running { ledger, attempt, attempt_id, revision, secrets: call.request.secrets }))
+        Ok(Ok(Running::new(self.ledger, *self.call, attempt_id)))
     }
 
     /// Ends the call without an effect.
@@ -127,16 +122,22 @@ impl Admitted {
 
     fn execution(&self, witness: Option<Witness>) -> Execution {
         let is_command = matches!(witness, Some(Witness::Command(_)));
-        let (host, pid) = self.ledger.journal.0.host_and_pid.clone();
         Execution {
-            attempt: self.next_attempt(),
             attempt_id: is_command.then(Uuid::now_v7).unwrap_or_default(),
-            host,
-            pid,
-            locks: self.ledger.store().lock_set().to_owned(),
             repeat: self.is_repeat,
             judgement: self.judgement.clone(),
             witness,
+            ..self.ledger.journal.execution(self.next_attempt())
         }
+    }
+}
+
+impl Journal {
+    /// An attempt at the caller's own code, by this process.
+    pub(super) fn execution(&self, attempt: u32) -> Execution {
+        let ((host, pid), locks) =
+            (self.0.host_and_pid.clone(), self.store().lock_set().to_owned());
+        let (attempt_id, repeat, judgement, witness) = Default::default();
+        Execution { attempt, attempt_id, host, pid, locks, repeat, judgement, witness }
     }
 }

@@ -28,6 +28,8 @@ pub(super) struct Call {
     pub(super) patience: Patience,
     /// The token of the question that this call has begun to wait on.
     pub(super) awaiting: Option<String>,
+    /// Whether it has been tried as a new operation, without looking.
+    pub(super) was_presumed_new: bool,
     /// Set if masking changes the arguments.
     masked_args: Option<Value>,
     scope: Value,
@@ -63,6 +65,7 @@ impl Call {
             patience: Patience::new(request.wait),
             masked_args: hidden.filter(|hidden| *hidden != args),
             awaiting: None,
+            was_presumed_new: false,
             proposal,
             args,
             request,
@@ -200,13 +203,13 @@ impl Call {
         Ok(Event::Intent(Intent {
             tool: self.tool.clone(),
             fingerprint: self.fingerprint.clone(),
-            args: self.journal.store().put(&self.request.id, self.stored_args())?,
+            args: self.journal.store().put_args(&self.request.id, self.stored_args())?,
             masked: self.masked_args.is_some(),
             scope: self.scope.clone(),
         }))
     }
 
-    fn stored_args(&self) -> &Value {
+    pub(super) fn stored_args(&self) -> &Value {
         self.masked_args.as_ref().unwrap_or(&self.args)
     }
 

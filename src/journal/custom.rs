@@ -101,9 +101,12 @@ impl Journal {
         &self,
         operation: Operation,
     ) -> Result<std::result::Result<Running, Outcome<T>>> {
-        self.custom_call(operation)?
-            .admit()?
-            .map_or_else(|outcome| Ok(Err(outcome)), |admitted| admitted.start(None))
+        match self.custom_call(operation)?.start_at_once()? {
+            Ok(running) => Ok(Ok(running)),
+            Err(call) => call
+                .admit()?
+                .map_or_else(|outcome| Ok(Err(outcome)), |admitted| admitted.start(None)),
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use crate::disk::{Disk, SystemDisk};
 use crate::effects::files::{self, Refusal, Work};
 use crate::error::{Error, Result};
 use crate::policy::{Decision, Policy};
-use crate::store::local::locate;
+use crate::store::Location;
 
 impl Operation<ToolCall> {
     /// What `policy` says of this call, if no grant answers for it. Nothing is run or recorded, and
@@ -24,7 +24,7 @@ impl Operation<ToolCall> {
     pub fn explain(&self, policy: &Policy, journal: impl AsRef<Path>) -> Result<Decision> {
         let disk: Arc<dyn Disk> = Arc::new(SystemDisk);
         let (journal, root) =
-            (locate(&*disk, journal.as_ref())?, folder_name(&*disk, &self.kind.root)?);
+            (Location::of(&*disk, journal.as_ref())?, folder_name(&*disk, &self.kind.root)?);
         let Custom { tool, mut args } = self.kind.call.clone();
         let proposal = match self.understand() {
             Ok(Understood::Command(operation)) => Proposal::Command(Box::new(operation.kind), root),
@@ -40,7 +40,7 @@ impl Operation<ToolCall> {
         };
         let case = Case {
             disk: &disk,
-            journal: &journal,
+            journal: journal.folder(),
             request: &self.request,
             proposal: &proposal,
             tool: &tool,

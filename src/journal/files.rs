@@ -22,8 +22,7 @@ use crate::effects::files::{
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::operation::{Claim, Event, OperationId, Repeat, Witness, json};
-use crate::store::local::locate;
-use crate::store::{Commit, Held, LockName};
+use crate::store::{Commit, Held, Location, LockName};
 use crate::wait::Patience;
 
 /// How long a call waits for another operation on the same file, unless it allows longer.
@@ -94,7 +93,7 @@ impl Operation<Files> {
         journal: impl AsRef<Path>,
     ) -> Result<std::result::Result<Preview, Outcome<FileChanges>>> {
         let disk: Arc<dyn Disk> = Arc::new(SystemDisk);
-        let journal = locate(&*disk, journal.as_ref())?;
+        let journal = Location::of(&*disk, journal.as_ref())?;
         let (mut files, id) = (self.kind.clone(), &self.request.id);
         let root = folder_name(&*disk, &files.root)?;
         if let Err(reason) = files.normalize(&root) {
@@ -102,7 +101,7 @@ impl Operation<Files> {
         }
         let work = Work::Steps(files.effect.steps);
         match open_root(&disk, &root)
-            .and_then(|root| Preview::of(&root, &Plan::new(&root, &journal, &work)?))
+            .and_then(|root| Preview::of(&root, &Plan::new(&root, journal.folder(), &work)?))
         {
             Ok(preview) => Ok(Ok(preview)),
             Err(Refusal::Denied(reason)) => Ok(Err(Outcome::denied(id, 0, &reason))),
@@ -246,7 +245,7 @@ impl Journal {
         let root = open_root(&self.0.disk, root)?;
         let (request, id) = (&admitted.call.request, admitted.ledger.id.clone());
         let patience = Patience::new(request.wait.max(TURN_LIMIT));
-        let mut claims = claims_of(&root, self.path(), work);
+        let mut claims = claims_of(&root, self.location().folder(), work);
         let (plan, mut turn) = loop {
             let Some(turn) = self.try_take_turn(&id, &claims)? else {
                 if request.abort.is_aborted() || !patience.pause() {
@@ -254,7 +253,7 @@ impl Journal {
                 }
                 continue;
             };
-            let plan = Plan::new(&root, self.path(), work)?;
+            let plan = Plan::new(&root, self.location().folder(), work)?;
             let needed = plan.claims(&root)?;
             if needed.is_subset(&claims) {
                 claims = needed;
@@ -283,6 +282,9 @@ impl Journal {
         let mut in_doubt = Vec::new();
         for other in self.store().open_operations(Some(claims))?.iter().filter(|other| *other != id)
         {
+            if self.is_on_another_machine(other)? {
+                continue;
+            }
             let Some(mut ledger) = Ledger::try_open(self, other)? else { return Ok(None) };
             match Helpers::none(|helpers| ledger.recover(helpers))? {
                 Progress::Settled => {}
@@ -298,6 +300,13 @@ impl Journal {
             }
         }
         Ok(Some(Turn { _files: files, in_doubt }))
+    }
+
+    /// Then the same path is another file.
+    fn is_on_another_machine(&self, id: &OperationId) -> Result<bool> {
+        let store = self.store();
+        Ok(store.spans_machines()
+            && store.standing(id)?.0.is_some_and(|standing| store.elsewhere(&standing).is_some()))
     }
 }
 

@@ -35,6 +35,21 @@ impl Ledger {
         Ok(Some(Self { _lock: lock, journal, id, standing, version, context }))
     }
 
+    /// Durably records an operation's first events. `None` if it is not new, or is held.
+    pub(super) fn begin(
+        journal: &Journal,
+        id: &OperationId,
+        context: &Context,
+        events: Vec<Event>,
+    ) -> Result<Option<Self>> {
+        let (entry, standing) = extend(id, None, context, events);
+        Ok(journal.store().lock_and_begin(&entry)?.map(|(lock, version)| {
+            trace(id, &standing);
+            let (journal, id, context) = (journal.clone(), entry.op, Context::default());
+            Self { _lock: lock, journal, id, standing: Some(standing), version, context }
+        }))
+    }
+
     pub(super) fn store(&self) -> &(dyn Store + 'static) {
         self.journal.store()
     }
@@ -65,22 +80,9 @@ impl Ledger {
     }
 
     /// Fails with [`ErrorKind::InProgress`] if someone has changed the operation despite our lock,
-    /// as can happen once the lock file has been deleted.
+    /// as can happen once the lock file has been deleted or a connection lost.
     pub(super) fn record(&mut self, events: Vec<Event>, how: Commit) -> Result<()> {
-        let at = now();
-        let apply = |standing, event| {
-            Some(apply(standing, event, at).expect("we propose only legal events"))
-        };
-        let standing = events.iter().fold(self.standing.clone(), apply).expect("there is an event");
-        let entry = Entry {
-            op: self.id.clone(),
-            at,
-            state: Some(standing.state()),
-            open: standing.is_open(),
-            claims: standing.claims().to_vec(),
-            context: self.context.clone(),
-            events,
-        };
+        let (entry, standing) = extend(&self.id, self.standing.clone(), &self.context, events);
         let Some(version) = self.store().append(&entry, self.version, how)? else {
             let message =
                 format!("{} was changed by another process that did not see our lock", self.id);
@@ -91,12 +93,39 @@ impl Ledger {
             ));
         };
         if entry.state != self.standing.as_ref().map(Standing::state) {
-            let (id, tool, attempts) = (self.id.as_str(), &standing.intent.tool, standing.attempts);
-            tracing::info!(id, tool, attempts, "{}", standing.state());
+            trace(&self.id, &standing);
         }
         (self.standing, self.version, self.context) = (Some(standing), version, Context::default());
         Ok(())
     }
+}
+
+/// The entry that adds `events` to an operation, and where they leave it.
+fn extend(
+    id: &OperationId,
+    before: Option<Standing>,
+    context: &Context,
+    events: Vec<Event>,
+) -> (Entry, Standing) {
+    let at = now();
+    let apply =
+        |standing, event| Some(apply(standing, event, at).expect("we propose only legal events"));
+    let standing = events.iter().fold(before, apply).expect("there is an event");
+    let entry = Entry {
+        op: id.clone(),
+        at,
+        state: Some(standing.state()),
+        open: standing.is_open(),
+        claims: standing.claims().to_vec(),
+        context: context.clone(),
+        events,
+    };
+    (entry, standing)
+}
+
+fn trace(id: &OperationId, standing: &Standing) {
+    let (id, tool, attempts) = (id.as_str(), &standing.intent.tool, standing.attempts);
+    tracing::info!(id, tool, attempts, "{}", standing.state());
 }
 
 /// Adds to an operation's story without changing its state.

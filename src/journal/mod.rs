@@ -3,6 +3,7 @@
 mod admitted;
 mod answer;
 mod asking;
+mod at_once;
 mod attempt;
 mod call;
 mod commands;
@@ -36,7 +37,7 @@ mod tools;
 mod undo;
 
 use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 #[cfg(all(feature = "toolbox", feature = "tokio"))]
@@ -69,7 +70,7 @@ pub use undo::{Undo, Undone};
 use crate::disk::Disk;
 use crate::error::Result;
 use crate::operation::Digest;
-use crate::store::Store;
+use crate::store::{Location, Store};
 use crate::wait::lock;
 
 /// A write-ahead journal of side effects.
@@ -103,7 +104,7 @@ struct Shared {
     store: Option<Box<dyn Store>>,
     /// Where file effects happen.
     disk: Arc<dyn Disk>,
-    path: PathBuf,
+    location: Location,
     created: bool,
     host_and_pid: (String, u32),
     reconcilers: Mutex<HashMap<String, Reconciler>>,
@@ -114,17 +115,20 @@ struct Shared {
 impl Journal {
     /// Opens the journal in the folder `path`, creating it if the folder is missing or empty.
     ///
+    /// With the feature `postgres`, `path` can be a URL such as `postgres://app@db/shop`, for a
+    /// journal that several machines share.
+    ///
     /// # Errors
     ///
     /// If the folder holds something else, the journal is damaged or in a newer format, or the
-    /// system refuses.
+    /// system or the server refuses.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         OpenOptions::new().open(path)
     }
 
-    /// The journal's folder, as an absolute path without links.
+    /// The journal's folder, as an absolute path without links. Or its URL, without the password.
     pub fn path(&self) -> &Path {
-        &self.0.path
+        self.0.location.shown()
     }
 
     /// Whether opening this handle created the journal. A new journal remembers nothing, so a
@@ -138,6 +142,10 @@ impl Journal {
     pub fn register_reconciler(&self, tool: impl Into<String>, reconciler: Reconciler) {
         let replaced = lock(&self.0.reconcilers).insert(tool.into(), reconciler);
         drop(replaced); // The caller's code, so not under our lock.
+    }
+
+    pub(crate) fn location(&self) -> &Location {
+        &self.0.location
     }
 
     pub(crate) fn store(&self) -> &(dyn Store + 'static) {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::{Journal, Shared};
 use crate::disk::{Disk, SystemDisk};
 use crate::error::Result;
-use crate::store::local::{LocalStore, Mode, Settings, locate};
+use crate::store::Location;
+use crate::store::local::{Mode, Settings};
 
 /// How to open a [`Journal`].
 ///
@@ -44,19 +45,19 @@ impl OpenOptions {
         self
     }
 
-    /// Opens the journal in the folder `path`.
+    /// Opens the journal in the folder `path`, or at that URL.
     ///
     /// # Errors
     ///
     /// As for [`Journal::open`], and if there is no journal and none is to be created.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Journal> {
-        let path = locate(&*self.disk, path.as_ref())?;
-        let store = LocalStore::open(&*self.disk, &path, &self.settings)?;
+        let location = Location::of(&*self.disk, path.as_ref())?;
+        let (store, created) = location.open(&*self.disk, &self.settings)?;
         Ok(Journal(Arc::new(Shared {
-            created: store.was_created(),
-            store: Some(Box::new(store)),
+            created,
+            store: Some(store),
             disk: self.disk.clone(),
-            path,
+            location,
             host_and_pid: self.disk.host_and_pid(),
             reconcilers: Default::default(),
             settings: Default::default(),

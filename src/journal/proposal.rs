@@ -173,7 +173,14 @@ impl Case<'_> {
 impl Call {
     pub(super) fn case(&self) -> Case<'_> {
         let Self { journal, request, proposal, tool, args, .. } = self;
-        Case { disk: &journal.0.disk, journal: journal.path(), request, proposal, tool, args }
+        Case {
+            disk: &journal.0.disk,
+            journal: journal.location().folder(),
+            request,
+            proposal,
+            tool,
+            args,
+        }
     }
 
     /// All that a person agrees to that the fingerprint does not cover.
@@ -241,7 +248,7 @@ impl Call {
             }
             Proposal::Files(work, root) => {
                 let root = open_root(&self.journal.0.disk, root)?;
-                let plan = Plan::new(&root, self.journal.path(), work)?;
+                let plan = Plan::new(&root, self.journal.location().folder(), work)?;
                 let preview = Preview::of(&root, &plan)?;
                 shown.creates = plan.new_files();
                 let (own_words, diff) =

@@ -19,8 +19,6 @@ use crate::operation::{
 use crate::store::Commit;
 use crate::wait::lock;
 
-const NO_OUTCOME: &str = "it stopped before recording an outcome";
-
 /// What [`Journal::recover`] made of one operation.
 #[derive(Clone, Debug)]
 pub struct Recovered {
@@ -173,6 +171,13 @@ pub(super) enum Progress {
     },
 }
 
+enum Found {
+    Evidence(Evidence),
+    NoSource,
+    /// There is a source, on the machine of this name.
+    OnlyOn(String),
+}
+
 impl Ledger {
     pub(super) fn recover(&mut self, helpers: &Helpers<'_>) -> Result<Progress> {
         let (event, progress) = self.assess(helpers, true)?;
@@ -222,9 +227,22 @@ impl Ledger {
         let gone = liveness == Liveness::Gone;
         // Taken before asking: the answer must date from after the settle time, not just arrive then.
         let gone_for = gone_at.and_then(|at| Duration::try_from(now().duration_since(at)).ok());
-        let (evidence, settle) = self.gather(doubt, helpers, may_write && gone)?;
-        let mut evidence =
-            evidence.unwrap_or_else(|| Evidence::unknown(known.map_or(NO_OUTCOME, String::as_str)));
+        let so_far = known.cloned().unwrap_or_else(|| match gone {
+            true => "it stopped before recording an outcome".to_owned(),
+            false => {
+                let host = &doubt.latest.execution.host;
+                format!("it has recorded no outcome, and its process on {host} is out of reach")
+            }
+        });
+        let (found, settle) = self.gather(doubt, helpers, may_write && gone)?;
+        let mut evidence = match found {
+            Found::Evidence(evidence) => evidence,
+            Found::NoSource => Evidence::unknown(so_far),
+            Found::OnlyOn(host) => {
+                let more = format!("; its evidence counts only on {host}, where it ran");
+                Evidence::unknown(so_far.trim_end_matches(&more).to_owned() + &more)
+            }
+        };
         let settles_in = settle.saturating_sub(gone_for.unwrap_or_default());
 
         let unknown = |why: &str| Evidence::unknown(format!("{}, but {why}", evidence.reason));
@@ -250,32 +268,43 @@ impl Ledger {
         evidence.result.take_if(|_| !may_write);
         let event = (!says_nothing_new)
             .then(|| self.verdict(&mut evidence, Source::Recovery, gone, helpers.secrets));
-        Ok((event, progress))
+        Ok((event.transpose()?, progress))
     }
 
-    /// The evidence, if there is a source of any, and that source's settle time.
+    /// With the settle time of the evidence's source.
     fn gather(
         &self,
         doubt: &Doubt,
         helpers: &Helpers<'_>,
         may_finish: bool,
-    ) -> Result<(Option<Evidence>, Duration)> {
-        let intent = &self.standing().intent;
+    ) -> Result<(Found, Duration)> {
+        let (intent, elsewhere) =
+            (&self.standing().intent, self.store().elsewhere(self.standing()));
         match &doubt.latest.execution.witness {
             // A later, identical change must not pass for this one.
-            Some(Witness::Files(_)) if doubt.latest.superseded => Ok((None, Duration::ZERO)),
+            Some(Witness::Files(_)) if doubt.latest.superseded => {
+                Ok((Found::NoSource, Duration::ZERO))
+            }
             Some(Witness::Files(witness)) => {
+                if let Some(host) = elsewhere {
+                    return Ok((Found::OnlyOn(host), Duration::ZERO));
+                }
                 let witness: FileWitness = self.store().get(witness)?;
-                Ok((Some(witness.recover(&self.journal.0.disk, may_finish)), Duration::ZERO))
+                let evidence = witness.recover(&self.journal.0.disk, may_finish);
+                Ok((Found::Evidence(evidence), Duration::ZERO))
             }
             Some(Witness::Command(checks)) => {
                 let checks = (helpers.checks)(self.store().get(checks)?);
-                Ok((self.check_command(&checks, helpers.abort), checks.settle()))
+                if let Some(host) = elsewhere.filter(|_| checks.lines().next().is_some()) {
+                    return Ok((Found::OnlyOn(host), Duration::ZERO));
+                }
+                let evidence = self.check_command(&checks, helpers.abort);
+                Ok((evidence.map_or(Found::NoSource, Found::Evidence), checks.settle()))
             }
             None => {
                 let registered = || lock(&self.journal.0.reconcilers).get(&intent.tool).cloned();
                 let Some(reconciler) = helpers.reconciler.cloned().or_else(registered) else {
-                    return Ok((None, Duration::ZERO));
+                    return Ok((Found::NoSource, Duration::ZERO));
                 };
                 let inquiry = Inquiry {
                     id: self.id.as_str().to_owned(),
@@ -285,7 +314,7 @@ impl Ledger {
                         .map_or_else(|| self.store().get(&intent.args), |args| Ok(args.clone()))?,
                     masked: intent.masked && helpers.args.is_none(),
                 };
-                Ok((Some(reconciler.ask(&inquiry)), reconciler.settle))
+                Ok((Found::Evidence(reconciler.ask(&inquiry)), reconciler.settle))
             }
         }
     }

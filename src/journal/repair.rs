@@ -8,7 +8,8 @@ use super::OpenOptions;
 use super::ledger::now;
 use crate::error::Result;
 use crate::operation::Gap;
-use crate::store::local::{Findings, locate, repair};
+use crate::store::Location;
+use crate::store::local::{Findings, repair};
 
 /// What [`OpenOptions::repair`] does if operations may have vanished without a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,7 +87,8 @@ impl OpenOptions {
     /// [`ErrorKind::Busy`](crate::ErrorKind::Busy) while any [`Journal`](crate::Journal) is open on
     /// it; and if there is no journal, or it is in a newer format or cannot be written.
     pub fn repair(&self, path: impl AsRef<Path>, loss: Loss) -> Result<Repaired> {
-        let path = locate(&*self.disk, path.as_ref())?;
-        repair(&*self.disk, &path, &self.settings, loss == Loss::Accept, now()).map(Repaired)
+        let location = Location::of(&*self.disk, path.as_ref())?;
+        let path = location.folder_to_repair()?;
+        repair(&*self.disk, path, &self.settings, loss == Loss::Accept, now()).map(Repaired)
     }
 }

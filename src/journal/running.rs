@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
+use super::call::Call;
 use super::ledger::{Ledger, note};
 use super::{Attempt, Outcome};
 use crate::effects::Evidence;
@@ -13,7 +14,8 @@ use crate::operation::{Event, Finding, Phase, Secrets, Source, State};
 use crate::store::Commit;
 use crate::wait::Patience;
 
-/// How long an outcome waits for a stopped process to let go of the log. Giving up loses it.
+/// How long an outcome waits for a server, or for a stopped process to let go of the log. Giving up
+/// loses it.
 const OUTCOME_LIMIT: Duration = Duration::from_secs(60 * 60);
 
 /// The largest result that may use the room held back for outcomes.
@@ -47,6 +49,19 @@ impl<T> Ending<T> {
 }
 
 impl Running {
+    /// `executing` is the last thing that `ledger` has made durable.
+    pub(super) fn new(ledger: Ledger, call: Call, attempt_id: Uuid) -> Self {
+        let (id, standing) = (&ledger.id, ledger.standing());
+        let attempt = Attempt {
+            id: id.as_str().to_owned(),
+            number: standing.attempts,
+            idempotency_key: call.fingerprint.idempotency_key(id),
+            abort: call.request.abort,
+        };
+        let (revision, secrets) = (standing.revision, call.request.secrets);
+        Self { ledger, attempt, attempt_id, revision, secrets }
+    }
+
     /// Makes the outcome durable, and then gives up the lock.
     pub(super) fn finish<T: DeserializeOwned>(
         mut self,
@@ -65,36 +80,41 @@ impl Running {
         }
     }
 
-    fn record<T>(&mut self, Ending { evidence, gone, clean, .. }: &mut Ending<T>) -> Result<()> {
-        let patience = Patience::new(OUTCOME_LIMIT);
+    fn record<T>(&mut self, ending: &mut Ending<T>) -> Result<()> {
+        let (patience, mut is_stale) = (Patience::new(OUTCOME_LIMIT), false);
         loop {
-            let is_small =
-                evidence.result.as_ref().is_none_or(|text| text.len() <= MAX_RESERVED_RESULT_BYTES);
-            let mut events =
-                vec![self.ledger.verdict(evidence, Source::Effect, *gone, &self.secrets)];
-            let standing = self.ledger.standing();
-            let has_stages = standing.stages.is_some() && standing.attempts == self.attempt.number;
-            events.extend((*clean && has_stages).then(|| Event::Cleaned { left: Vec::new() }));
-            let Err(error) = self
-                .ledger
-                .record(events, if is_small { Commit::Outcome } else { Commit::Durable })
-            else {
-                return Ok(());
-            };
+            let result = ending.evidence.result.as_ref();
+            let is_small = result.is_none_or(|text| text.len() <= MAX_RESERVED_RESULT_BYTES);
+            let how = if is_small { Commit::Outcome } else { Commit::Durable };
+            let Err(error) = self.try_record(ending, how, is_stale) else { return Ok(()) };
             match error.kind() {
-                ErrorKind::DiskFull if !is_small => evidence.lose_result(&"the disk was full"),
-                ErrorKind::Busy if patience.pause() => {
+                ErrorKind::DiskFull if !is_small => {
+                    ending.evidence.lose_result(&"the disk was full")
+                }
+                ErrorKind::Busy | ErrorKind::Unreachable if patience.pause() => {
                     tracing::warn!(%error, "an outcome is waiting to be recorded")
                 }
-                ErrorKind::InProgress => {
-                    self.ledger.reload()?;
-                    if !self.still_has_a_say(evidence.finding) {
-                        return self.record_too_late(evidence.finding);
-                    }
-                }
+                ErrorKind::InProgress => is_stale = true,
                 _ => return Err(error),
             }
         }
+    }
+
+    /// `is_stale` says that others have recorded something meanwhile.
+    fn try_record<T>(&mut self, ending: &mut Ending<T>, how: Commit, is_stale: bool) -> Result<()> {
+        let Ending { evidence, gone, clean, .. } = ending;
+        if is_stale {
+            self.ledger.reload()?;
+            if !self.still_has_a_say(evidence.finding) {
+                return self.record_too_late(evidence.finding);
+            }
+        }
+        let mut events =
+            vec![self.ledger.verdict(evidence, Source::Effect, *gone, &self.secrets)?];
+        let standing = self.ledger.standing();
+        let has_stages = standing.stages.is_some() && standing.attempts == self.attempt.number;
+        events.extend((*clean && has_stages).then(|| Event::Cleaned { left: Vec::new() }));
+        self.ledger.record(events, how)
     }
 
     /// Whether its word counts, after others have recorded something meanwhile. That it applied
@@ -139,20 +159,24 @@ impl Ledger {
         by: Source,
         gone: bool,
         secrets: &Secrets,
-    ) -> Event {
+    ) -> Result<Event> {
         let stored =
             evidence.result.as_ref().map(|text| self.store().put_json(&self.id, text)).transpose();
-        let result = stored.unwrap_or_else(|error| {
-            evidence.lose_result(&with_causes(&error));
-            None
-        });
+        let result = match stored {
+            Ok(result) => result,
+            Err(error) if error.kind() == ErrorKind::Unreachable => return Err(error),
+            Err(error) => {
+                evidence.lose_result(&with_causes(&error));
+                None
+            }
+        };
         let reason = secrets.reason(&evidence.reason);
-        match evidence.finding {
+        Ok(match evidence.finding {
             Finding::Applied => {
                 Event::Done { by, result, reason: Some(reason).filter(|r| !r.is_empty()) }
             }
             Finding::NotApplied => Event::Failed { by, reason, output: result },
             Finding::Unknown => Event::Unknown { by, reason, output: result, gone },
-        }
+        })
     }
 }

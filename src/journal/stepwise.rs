@@ -59,7 +59,11 @@ impl Pending {
     ///
     /// As for [`Journal::run`].
     pub fn step<T: DeserializeOwned>(self) -> Result<Next<T>> {
-        Ok(match self.0.step()? {
+        let call = match self.0.start_at_once()? {
+            Ok(running) => return Ok(Next::Run(Begun(Box::new(running)))),
+            Err(call) => call,
+        };
+        Ok(match call.step()? {
             Step::Go(admitted) => match admitted.start(None)? {
                 Ok(running) => Next::Run(Begun(Box::new(running))),
                 Err(outcome) => Next::Answer(outcome),

@@ -28,8 +28,11 @@ impl Ledger {
         let witness =
             stages.witness.as_ref().map(|witness| self.store().get(witness)).transpose()?;
         let (names, applied) = (self.store().get(&stages.names)?, standing.state() == State::Done);
-        let Leftovers { kept, stuck } =
-            tidy(&self.journal.0.disk, &names, witness.as_ref(), applied);
+        let Leftovers { kept, stuck } = match (self.store().elsewhere(standing), effort) {
+            (None, _) => tidy(&self.journal.0.disk, &names, witness.as_ref(), applied),
+            (Some(_), Effort::TryAgainLater) => return Ok(()),
+            (Some(host), Effort::LastTry) => Leftovers::on(&host, &names),
+        };
 
         let id = self.id.as_str();
         stuck.iter().for_each(|path| tracing::warn!(id, path, "cannot remove a temporary file"));

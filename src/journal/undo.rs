@@ -109,6 +109,9 @@ impl Journal {
         let witness = witness
             .ok_or_else(|| cannot("it is not a file effect"))?
             .corrected_by(self.store(), result.as_ref())?;
+        if let Some(host) = self.store().elsewhere(&standing) {
+            return Err(cannot(&format!("its files are on another machine, {host}")));
+        }
         if witness.is_unplaced(result.as_ref()) {
             return Err(cannot("it is not known where in the file its bytes went"));
         }

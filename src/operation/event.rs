@@ -117,6 +117,8 @@ pub(crate) enum Event {
     Staging {
         stages: Payload,
         claims: Vec<Claim>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        host: Option<Host>,
     },
     Executing(Execution),
     /// The running attempt started a process group.
@@ -195,6 +197,26 @@ impl Event {
         matches!(self, Self::Replayed | Self::Conflict { .. } | Self::Late { .. })
     }
 
+    pub(crate) fn payloads(&mut self) -> impl Iterator<Item = &mut Payload> {
+        let (first, second) = match self {
+            Self::Intent(Intent { args: payload, .. })
+            | Self::Asked(Asked { shown: payload, .. })
+            | Self::Staging { stages: payload, .. }
+            | Self::Executing(Execution {
+                witness: Some(Witness::Files(payload) | Witness::Command(payload)),
+                ..
+            }) => (Some(payload), None),
+            Self::Done { result: payload, .. }
+            | Self::Failed { output: payload, .. }
+            | Self::Unknown { output: payload, .. } => (payload.as_mut(), None),
+            Self::Salvaged(Salvage { intent, result, .. }) => {
+                (intent.as_mut().map(|intent| &mut intent.args), result.as_mut())
+            }
+            _ => (None, None),
+        };
+        first.into_iter().chain(second)
+    }
+
     /// The blob that recovery or an approval would have to read, if there is one.
     pub(crate) fn needed_blob(&self) -> Option<Digest> {
         match self {
@@ -245,6 +267,19 @@ pub(crate) struct Execution {
     pub(crate) judgement: Option<Judgement>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) witness: Option<Witness>,
+}
+
+impl Execution {
+    pub(crate) fn host(&self) -> Host {
+        Host { name: self.host.clone(), locks: self.locks.clone() }
+    }
+}
+
+/// A machine, by its name and its set of locks.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Host {
+    pub(crate) name: String,
+    pub(crate) locks: String,
 }
 
 /// What a built-in effect leaves for recovery.

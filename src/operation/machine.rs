@@ -40,6 +40,7 @@ pub(crate) fn apply(
             first_attempt_at: None,
             phase: Phase::Intent,
             stages: None,
+            host: None,
             consent: Consent::default(),
         });
     };
@@ -59,10 +60,12 @@ fn keep_accounts(standing: &mut Standing, event: &Event, at: Timestamp) -> bool 
                 standing.revision += 1;
                 standing.first_attempt_at = None;
             }
-            (standing.intent, standing.args_are_gone) = (intent.clone(), false);
+            (standing.intent, standing.args_are_gone, standing.host) =
+                (intent.clone(), false, None);
             standing.stages.is_none()
         }
-        Event::Staging { stages, claims } => {
+        Event::Staging { stages, claims, host } => {
+            standing.host.clone_from(host);
             let stages = Stages { names: stages.clone(), claims: claims.clone(), witness: None };
             standing.stages.replace(stages).is_none()
         }
@@ -71,6 +74,9 @@ fn keep_accounts(standing: &mut Standing, event: &Event, at: Timestamp) -> bool 
                 (&mut standing.stages, &execution.witness)
             {
                 stages.witness = Some(witness.clone());
+            }
+            if execution.witness.is_some() {
+                standing.host = Some(execution.host());
             }
             standing.first_attempt_at.get_or_insert(at);
             standing.attempts += 1;
@@ -149,9 +155,10 @@ fn next_phase(phase: Phase, event: &Event, at: Timestamp) -> Option<Phase> {
         }
         // Doubt is never erased: one attempt's failure says nothing about those before it.
         (
-            P::Executing(doubt) | P::Unknown { doubt, .. },
+            P::Executing(mut doubt) | P::Unknown { mut doubt, .. },
             E::Failed { by: Source::Effect, reason, .. },
         ) if !doubt.earlier.is_empty() => {
+            doubt.note_gone(Source::Effect);
             let reason =
                 format!("the repeat failed ({reason}), but an earlier attempt may have applied");
             P::Unknown { doubt, reason, gone_at: Some(at) }
@@ -162,8 +169,11 @@ fn next_phase(phase: Phase, event: &Event, at: Timestamp) -> Option<Phase> {
         }
         (
             P::Executing(mut doubt) | P::Unknown { mut doubt, .. },
-            E::Unknown { reason, output, gone, .. },
+            E::Unknown { by, reason, output, gone },
         ) => {
+            if *gone {
+                doubt.note_gone(*by);
+            }
             doubt.latest.output = output.clone().or(doubt.latest.output);
             P::Unknown {
                 doubt,

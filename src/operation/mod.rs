@@ -28,8 +28,8 @@ pub use difference::Difference;
 pub(crate) use difference::{differences, shortened};
 pub(crate) use digest::{Claim, Digest, Fingerprint};
 pub(crate) use event::{
-    Authority, Context, Entry, Event, Execution, Grounds, Intent, Payload, ProcessGroup, Source,
-    Witness,
+    Authority, Context, Entry, Event, Execution, Grounds, Host, Intent, Payload, ProcessGroup,
+    Source, Witness,
 };
 pub use gap::Gap;
 pub(crate) use id::{OperationId, check_name};

@@ -115,6 +115,7 @@ impl Carried {
             first_attempt_at: self.first_attempt_at,
             phase,
             stages: None,
+            host: None,
             consent: Consent {
                 questions: self.questions,
                 denied: self.denied,

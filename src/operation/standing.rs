@@ -5,7 +5,9 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Asked, Claim, Consent, Execution, Intent, Payload, ProcessGroup, Source, Witness};
+use super::{
+    Asked, Claim, Consent, Execution, Host, Intent, Payload, ProcessGroup, Source, Witness,
+};
 
 /// Where an operation stands.
 ///
@@ -76,6 +78,8 @@ pub(crate) struct Standing {
     pub(crate) first_attempt_at: Option<Timestamp>,
     pub(crate) phase: Phase,
     pub(crate) stages: Option<Stages>,
+    /// Where this revision last staged files, or began a built-in effect.
+    pub(super) host: Option<Host>,
     pub(crate) consent: Consent,
 }
 
@@ -129,6 +133,8 @@ pub(crate) struct AttemptInDoubt {
     /// What a command printed, and how it ended.
     pub(crate) output: Option<Payload>,
     pub(crate) superseded: bool,
+    /// Whether it is on record that it can no longer act, which then holds from any machine.
+    pub(crate) gone: bool,
 }
 
 /// Temporary files that may still exist.
@@ -160,6 +166,12 @@ impl Standing {
             Phase::Executing(doubt) | Phase::Unknown { doubt, .. } => Some(doubt),
             _ => None,
         }
+    }
+
+    /// The machines whose files or commands bear on it.
+    pub(crate) fn hosts(&self) -> impl Iterator<Item = Host> {
+        let earlier = self.doubt().into_iter().flat_map(|doubt| &doubt.earlier);
+        self.host.clone().into_iter().chain(earlier.map(|attempt| attempt.execution.host()))
     }
 
     /// Why the operation is in its state, where the record gives a reason.
@@ -207,8 +219,15 @@ impl Standing {
 impl Doubt {
     pub(super) fn new(earlier: Vec<AttemptInDoubt>, execution: &Execution) -> Self {
         let execution = execution.clone();
-        let latest = AttemptInDoubt { execution, group: None, output: None, superseded: false };
+        let latest =
+            AttemptInDoubt { execution, group: None, output: None, superseded: false, gone: false };
         Self { earlier, latest: Box::new(latest) }
+    }
+
+    /// Notes that the attempts that `by` speaks for can no longer act.
+    pub(super) fn note_gone(&mut self, by: Source) {
+        self.latest.gone = true;
+        self.earlier.iter_mut().for_each(|attempt| attempt.gone |= by != Source::Effect);
     }
 
     pub(crate) fn attempts(&self) -> impl Iterator<Item = &AttemptInDoubt> {

@@ -9,8 +9,9 @@ use super::{Basis, Decision, Permission, Subject};
 pub(crate) const POLICY_FILE: &str = "journal.toml";
 
 /// The subcommands of `journal` that speak for a person, or alter the record.
-const RESERVED: [&str; 9] =
-    ["approve", "deny", "cancel", "resume", "resolve", "grant", "repair", "prune", "undo"];
+const RESERVED: [&str; 10] = [
+    "approve", "deny", "cancel", "resume", "resolve", "grant", "repair", "prune", "undo", "import",
+];
 
 /// A longer argument is no path.
 const MAX_PATH_BYTES: usize = 4096;

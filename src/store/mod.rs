@@ -1,6 +1,11 @@
 //! Where entries, locks and blobs are kept. The rest of the crate knows only [`Store`].
 
+mod checked;
 pub(crate) mod local;
+mod location;
+mod locks;
+#[cfg(feature = "postgres")]
+mod postgres;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,12 +20,20 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
+pub(crate) use self::location::Location;
+#[cfg(feature = "cli")]
+pub(crate) use self::location::without_password;
 use crate::disk::Disk;
 use crate::error::{Error, Result, with_causes};
-use crate::operation::{Claim, Digest, Entry, OperationId, Payload, Standing, State, json, replay};
+use crate::operation::{
+    Claim, Digest, Entry, Host, OperationId, Payload, Standing, State, json, replay,
+};
 
 /// Larger JSON goes into a blob, which costs two more syncs.
 const MAX_INLINE_BYTES: usize = 16 << 10;
+
+/// How many operations a [`Census`] names.
+const LATEST: usize = 20;
 
 pub(crate) trait Store: Debug + Send + Sync {
     /// Tells this journal from every other.
@@ -41,11 +54,24 @@ pub(crate) trait Store: Debug + Send + Sync {
         how: Commit,
     ) -> Result<Option<Version>>;
 
+    /// Locks an operation and appends its first entry, in one step. `None` if it has entries
+    /// already or is locked, and from a store for which that would save nothing.
+    fn lock_and_begin(&self, _first: &Entry) -> Result<Option<(Box<dyn Held>, Version)>> {
+        Ok(None)
+    }
+
     /// Every entry after `after` that can be read, oldest first, with an error in place of those
     /// that cannot. Each comes with the cursor that resumes after it.
     fn scan(&self, after: Cursor) -> Box<dyn Iterator<Item = Result<(Cursor, Entry)>> + Send>;
 
-    /// Takes no longer in a journal with a long history, unless it is under suspicion.
+    /// The cursor after the last entry.
+    fn end(&self) -> Result<Cursor>;
+
+    /// Looks for the damage that a scan cannot see.
+    fn check_beyond_scan(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn census(&self) -> Result<Census>;
 
     /// Makes each handle that opens later check everything first, if the store can be written. It is
@@ -56,6 +82,7 @@ pub(crate) trait Store: Debug + Send + Sync {
     fn open_operations(&self, claiming: Option<&BTreeSet<Claim>>) -> Result<Vec<OperationId>>;
 
     /// Takes all the locks or none, without waiting. They last until dropped or the process dies.
+    /// Against other machines they can be lost sooner, so `append` is what decides.
     fn try_lock(&self, names: &[LockName<'_>]) -> Result<Option<Box<dyn Held>>>;
 
     fn is_locked(&self, name: LockName<'_>) -> Result<bool>;
@@ -65,6 +92,16 @@ pub(crate) trait Store: Debug + Send + Sync {
 
     /// Names the set of locks that this handle works in, to be recorded with each attempt.
     fn lock_set(&self) -> &str;
+
+    /// Whether executors may be on other machines, and each call to the store crosses a network.
+    fn spans_machines(&self) -> bool {
+        false
+    }
+
+    /// Whether `folder` is, from here, the one that `host` meant by it. `None` is any host.
+    fn sees(&self, _host: Option<&Host>, _folder: &str) -> bool {
+        true
+    }
 
     /// Stores content durably. The caller holds the lock of `owner`, and until it lets go, pruning
     /// leaves the blob alone although no entry names it.
@@ -101,13 +138,13 @@ pub(crate) enum Detail {
     WithNotes,
 }
 
-/// A moment in a store's history.
+/// What a store needs to tell whether an operation has changed since it was loaded.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Version(u64);
+pub(crate) struct Version(u128);
 
 impl Version {
     /// For a note, which depends on nothing.
-    pub(crate) const ANY: Self = Self(u64::MAX);
+    pub(crate) const ANY: Self = Self(u128::MAX);
 }
 
 /// A point in a scan. The default is the start.
@@ -126,15 +163,13 @@ impl Cursor {
     }
 }
 
-/// The operations of a store, as of `end`.
+/// The operations of a store.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Census {
     /// A state that no operation is in is left out.
     pub(crate) counts: BTreeMap<State, u64>,
     /// The last few to change state, newest first.
     pub(crate) latest: Vec<OperationId>,
-    #[serde(skip)]
-    pub(crate) end: Cursor,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -172,6 +207,22 @@ impl dyn Store {
         Ok((standing_of(id, &entries)?, version))
     }
 
+    /// The name of the machine that has an operation's files or ran its command, if what they show
+    /// cannot be seen from here.
+    pub(crate) fn elsewhere(&self, standing: &Standing) -> Option<String> {
+        let scope = &standing.intent.scope;
+        let folder = scope["root"].as_str().or(scope["cwd"].as_str())?;
+        standing.hosts().find(|host| !self.sees(Some(host), folder)).map(|host| host.name)
+    }
+
+    /// Stores arguments, which were checked when they came in.
+    pub(crate) fn put_args(&self, owner: &OperationId, args: &Value) -> Result<Payload> {
+        match fits_inline(args) {
+            true => Ok(Payload::Json(args.clone())),
+            false => self.put(owner, args),
+        }
+    }
+
     /// Stores JSON text so that it reads back exactly.
     pub(crate) fn put_json(&self, owner: &OperationId, text: &str) -> Result<Payload> {
         // What is too deep or too exact for a `Value` would make the whole record unreadable.
@@ -197,10 +248,7 @@ impl dyn Store {
         };
         let mut text = Vec::new();
         let read = self.open_blob(digest)?.read_to_end(&mut text);
-        read.map_err(|cause| match cause.kind() {
-            io::ErrorKind::InvalidData => Error::damaged(with_causes(&cause)),
-            _ => Error::io("read the blob", Path::new(&digest.to_string()), cause),
-        })?;
+        read.map_err(|cause| unreadable(digest, cause))?;
         Ok(serde_json::from_slice(&text))
     }
 
@@ -215,6 +263,18 @@ impl dyn Store {
             Payload::Blob(_) => self.get(payload).map(Cow::Owned),
         }
     }
+}
+
+/// Why a blob that was opened could not be read.
+pub(crate) fn unreadable(blob: Digest, cause: io::Error) -> Error {
+    cause.downcast().unwrap_or_else(|cause| match cause.kind() {
+        io::ErrorKind::InvalidData => Error::damaged(with_causes(&cause)),
+        _ => Error::io("read the blob", Path::new(&blob.to_string()), cause),
+    })
+}
+
+pub(crate) fn fits_inline(value: &Value) -> bool {
+    serde_json::to_writer(&mut [0; MAX_INLINE_BYTES][..], value).is_ok()
 }
 
 pub(crate) fn standing_of(id: &OperationId, entries: &[Entry]) -> Result<Option<Standing>> {

@@ -38,7 +38,7 @@ pub(super) fn show(
                 {
                     let recover = globals.suggest_bare("recover");
                     eprint_line(format_args!(
-                        "journal: its process has died; `{recover}` looks into it"
+                        "journal: its process has died or is out of reach; `{recover}` looks into it"
                     ));
                     watched = None;
                 }

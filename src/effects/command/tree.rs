@@ -97,14 +97,14 @@ mod system {
 
     pub(super) fn describe(group: u32) -> ProcessGroup {
         let started = read(group).map(|leader| leader.started);
-        ProcessGroup { group, boot: boot(), namespace: namespace(), started }
+        ProcessGroup { group, boot: crate::disk::boot_id(), namespace: namespace(), started }
     }
 
     pub(super) fn liveness(tree: &Tree) -> Liveness {
         let recorded = tree.recorded.as_ref();
         if recorded
             .and_then(|group| group.boot.as_ref())
-            .zip(boot())
+            .zip(crate::disk::boot_id())
             .is_some_and(|(then, now)| *then != now)
         {
             return Liveness::Gone;
@@ -169,10 +169,6 @@ mod system {
             // A process whose first thread has exited shows as a zombie while its others run on.
             is_dead: matches!(field(3)?, "Z" | "X") && matches!(field(20)?, "0" | "1"),
         })
-    }
-
-    fn boot() -> Option<String> {
-        Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
     }
 
     fn namespace() -> Option<String> {

@@ -17,6 +17,14 @@ pub(crate) struct Leftovers {
     pub(crate) stuck: Vec<String>,
 }
 
+impl Leftovers {
+    /// All the stages, which are on another machine.
+    pub(crate) fn on(host: &str, stages: &Stages) -> Self {
+        let stuck = stages.names.iter().map(|name| format!("{host}:{}/{name}", stages.root));
+        Self { stuck: stuck.collect(), kept: Vec::new() }
+    }
+}
+
 /// `witness` is absent if the attempt never started.
 pub(crate) fn tidy(
     disk: &Arc<dyn Disk>,

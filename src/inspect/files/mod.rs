@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use self::contents::Contents;
-use self::steps::{Reach, Steps};
+use self::steps::{Step, Steps};
 pub use self::story::{FileEvent, FileHistory, OutsideChange, RecentCommand};
 use super::{Inspector, MismatchKind};
 use crate::effects::files::{ChangeKind, Expected, Found};
@@ -56,10 +56,7 @@ impl Inspector {
 
     pub(super) fn check_files(&self, entries: &[Entry]) -> Result<Vec<PathCheck>> {
         let step = self.unless_pruned(entries, Steps::last(&*self.store, entries))?;
-        let Some(witness) = step.filter(|it| it.reach == Reach::Applied).and_then(|it| it.witness)
-        else {
-            return Ok(Vec::new());
-        };
+        let Some(witness) = step.as_ref().and_then(Step::applied) else { return Ok(Vec::new()) };
         let mut expected = BTreeMap::new();
         for change in witness.changes().changes() {
             let absolute = |path| Path::new(&witness.root).join(path);

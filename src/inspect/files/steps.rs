@@ -20,6 +20,8 @@ pub(super) struct Step {
     pub(super) intent: Intent,
     /// Absent unless an attempt got as far as planning its changes.
     pub(super) witness: Option<FileWitness>,
+    /// Whether the witness speaks of files that can be seen from this machine.
+    is_here: bool,
     pub(super) reach: Reach,
     pub(super) reason: Option<String>,
 }
@@ -109,6 +111,7 @@ impl Steps {
                 caller: entry.context.clone(),
                 intent: intent.clone(),
                 witness: None,
+                is_here: true,
                 reach: Reach::Nothing,
                 reason: None,
             };
@@ -120,6 +123,11 @@ impl Steps {
 impl Step {
     pub(super) fn root(&self) -> &str {
         self.intent.scope["root"].as_str().unwrap_or_default()
+    }
+
+    /// What it has done to this machine's files, if that is known.
+    pub(super) fn applied(&self) -> Option<&FileWitness> {
+        self.witness.as_ref().filter(|_| self.reach == Reach::Applied && self.is_here)
     }
 
     /// The paths that it changes, or failing a witness those that it names, below its root.
@@ -136,6 +144,7 @@ impl Step {
             Event::Executing(execution) => {
                 (self.attempts, self.reason) = (execution.attempt, None);
                 self.witness = FileWitness::of(store, execution.witness.as_ref())?;
+                self.is_here = store.sees(Some(&execution.host()), self.root());
             }
             Event::Salvaged(salvage) => self.attempts = salvage.carried.attempts,
             Event::Superseded { .. } => self.reach = Reach::Lost,

@@ -52,9 +52,7 @@ impl<'a> Trail<'a> {
 
     /// The first pass.
     pub(super) fn spot(&mut self, step: &Step, lineage: &mut Lineage) {
-        let Some(witness) = step.witness.as_ref().filter(|_| step.reach == Reach::Applied) else {
-            return;
-        };
+        let Some(witness) = step.applied() else { return };
         let changes = witness.changes();
         let lines = lineage.apply(step.root(), changes.changes());
         for (change, line) in changes.changes().iter().zip(lines) {
@@ -93,9 +91,9 @@ impl<'a> Trail<'a> {
     }
 
     fn add(&mut self, step: &Step, lineage: &mut Lineage) {
-        match (&step.witness, step.reach) {
-            (Some(witness), Reach::Applied) => self.add_applied(step, witness, lineage),
-            _ => self.add_other(step, lineage),
+        match step.applied() {
+            Some(witness) => self.add_applied(step, witness, lineage),
+            None => self.add_other(step, lineage),
         }
     }
 

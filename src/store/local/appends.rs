@@ -29,7 +29,7 @@ impl LocalStore {
     ) -> Appended {
         let json = serde_json::to_string(entry).expect("an entry is JSON");
         let body = Body::new(json, how == Commit::Outcome)?;
-        let append = Append { body, gist: Gist::of(entry), unchanged_since: Seq(since) };
+        let append = Append { body, gist: Gist::of(entry), unchanged_since: Seq(since as u64) };
         match how {
             Commit::Written => self.write_all(&[append]).remove(0),
             Commit::Durable | Commit::Outcome => {

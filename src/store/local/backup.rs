@@ -7,13 +7,14 @@
 use std::io;
 use std::path::Path;
 
-use super::home::{self, BLOBS, LOCKS, LOG, MARK};
-use super::locks::Role;
+use super::home::{self, BLOBS, LOG, MARK};
 use super::log::{Bookmark, Mark, Reader};
 use super::{LocalStore, blobs};
 use crate::disk::{self, Access, Dir, Disk, FileReader, Rename};
 use crate::error::{Error, IoContext, Result};
 use crate::progress;
+use crate::store::locks::LOCKS;
+use crate::store::locks::Role;
 
 /// While the log has this name, the folder is no journal, and cannot be taken for an empty one.
 const UNFINISHED: &str = "unfinished-backup";

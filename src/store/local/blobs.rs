@@ -1,13 +1,13 @@
 //! Content too large for a record, in files named by its BLAKE3.
 
 use std::io::{self, Read};
-use std::path::PathBuf;
 
 use super::home::{BLOBS, Home};
-use super::locks::Locks;
 use crate::disk::{self, Access, FileReader, if_present};
 use crate::error::{Error, IoContext, Result, unless_damaged};
 use crate::operation::{Digest, OperationId};
+use crate::store::checked::Checked;
+use crate::store::locks::Locks;
 
 /// Always writes: a file that has the right name already may be damaged, or not yet durable.
 pub(super) fn put(
@@ -35,12 +35,7 @@ pub(super) fn open(home: &Home, digest: Digest) -> Result<Box<dyn Read + Send>> 
     let Some(file) = if_present(file).doing("open", &path)? else {
         return Err(Error::damaged(format_args!("{} is missing", path.display())));
     };
-    Ok(Box::new(Checked {
-        file: FileReader::whole(file),
-        hasher: blake3::Hasher::new(),
-        digest,
-        path,
-    }))
+    Ok(Checked::boxed(FileReader::whole(file), digest, path.display().to_string()))
 }
 
 /// The whole of a blob, or `None` if it is missing or altered.
@@ -80,23 +75,4 @@ pub(super) fn discard_partial(home: &Home, owner: &OperationId) -> Result<()> {
 /// The same for every attempt, so that a retry takes over what a killed writer left.
 fn temporary_name(owner: &OperationId) -> String {
     format!("{:.32}.tmp", Digest::of(owner.as_str().as_bytes()))
-}
-
-struct Checked {
-    file: FileReader,
-    hasher: blake3::Hasher,
-    digest: Digest,
-    path: PathBuf,
-}
-
-impl Read for Checked {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.file.read(buffer)?;
-        self.hasher.update(&buffer[..read]);
-        if read == 0 && !buffer.is_empty() && Digest::from(self.hasher.finalize()) != self.digest {
-            let message = format!("{} does not match its hash", self.path.display());
-            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
-        }
-        Ok(read)
-    }
 }

@@ -8,15 +8,14 @@ use super::log::{Mark, Reader, Segments};
 use super::recent::Recent;
 use crate::error::Result;
 use crate::operation::{OperationId, State};
-use crate::store::{Census, Cursor, Detail};
+use crate::store::{Census, Cursor, Detail, LATEST};
 
-const LATEST: usize = 20;
-
+/// With the end of the log. It takes no longer in a journal with a long history.
 pub(super) fn take(
     segments: &Arc<Segments>,
     mark: &Mark,
     index: Option<(Index, Checkpoint)>,
-) -> Result<Census> {
+) -> Result<(Census, Cursor)> {
     let (index, checkpoint) = index.unzip();
     let Checkpoint { last, mut census, .. } = checkpoint.unwrap_or_default();
     let (mut reader, mut recent) = (Reader::after(segments.clone(), last)?, Recent::default());
@@ -28,7 +27,7 @@ pub(super) fn take(
         census.count(id, before.and_then(|before| before.state()), places.state());
     }
     census.note_latest(&recent);
-    Ok(Census { end: Cursor(reader.last()), ..census })
+    Ok((census, Cursor(reader.last())))
 }
 
 impl Census {

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::log::{Bookmark, LOCK_LIMIT, Mark, Segments, Seq, Turn, number_of};
-use super::{Mode, Settings, index, locks};
+use super::{Mode, Settings, index};
 use crate::disk::{self, Access, Dir, Disk, Rename, if_present, unless_present};
 use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::store::locks::{self, LOCKS};
 use crate::wait::Patience;
 
 pub(super) const BLOBS: &str = "blobs";
-pub(super) const LOCKS: &str = "locks";
 pub(super) const LOG: &str = "log";
 const NEW_LOG: &str = "log.tmp";
 pub(super) const MARK: &str = "durable";
@@ -42,8 +42,8 @@ pub(crate) fn locate(disk: &(dyn Disk + 'static), given: &Path) -> Result<PathBu
         )),
         Some((scheme, rest)) if scheme.ends_with(':') && rest.starts_with('/') => {
             Err(Error::invalid(
-                format!("the journal is a folder, and cannot be a {scheme}// URL"),
-                "give the folder's path",
+                format!("a {scheme}// URL is not a folder"),
+                "give a folder's path; a journal can also be at a postgres:// URL",
             ))
         }
         _ => disk.real_path(given).doing("resolve", given),
@@ -223,7 +223,7 @@ pub(super) fn sync_names(home: &dyn Dir) -> io::Result<()> {
     }
 }
 
-pub(super) fn create_dirs(disk: &dyn Disk, path: &Path) -> io::Result<Box<dyn Dir>> {
+pub(in crate::store) fn create_dirs(disk: &dyn Disk, path: &Path) -> io::Result<Box<dyn Dir>> {
     if let Some(dir) = if_present(disk.open_dir(path))? {
         return Ok(dir);
     }

@@ -8,7 +8,6 @@ mod blobs;
 mod census;
 mod home;
 mod index;
-mod locks;
 mod log;
 mod prune;
 mod queue;
@@ -31,9 +30,10 @@ use uuid::Uuid;
 
 use self::appends::{Append, Appended};
 use self::home::Home;
+#[cfg(feature = "postgres")]
+pub(super) use self::home::create_dirs;
 pub(crate) use self::home::locate;
 use self::index::{Checkpoint, Index, Indexer};
-use self::locks::{Locks, Role, Unlocking};
 pub(super) use self::log::Bookmark;
 pub(crate) use self::log::Sizes;
 use self::log::{GroupCommit, LOCK_LIMIT, Mark, Place, Scan, Segments, Seq, Turn, Writer};
@@ -43,6 +43,7 @@ use self::sharing::Sharing;
 pub(crate) use self::upkeep::Schedule;
 use self::upkeep::Upkeep;
 use self::view::View;
+use super::locks::{Locks, Role, Unlocking};
 use super::{Census, Commit, Cursor, Detail, Freed, Held, Inheritable, LockName, Store, Version};
 use crate::disk::{Access, Disk, ForkGuard};
 use crate::error::{Error, ErrorKind, Result};
@@ -110,7 +111,7 @@ impl LocalStore {
         let writable = settings.mode != Mode::ReadOnly;
         let access = if writable { Access::ReadWrite } else { Access::Read };
         let home = Arc::new(Home::open(disk, path, settings)?);
-        let locks = Arc::new(Locks::open(&home, access)?);
+        let locks = Arc::new(Locks::open(Some(&*home.dir), &home.path, access)?);
         let _writer = if writable { locks.share(Role::Writer, "a repair")? } else { None };
         let segments = Arc::new(home.segments(access)?);
         let journal = match segments.journal_id() {
@@ -181,6 +182,11 @@ impl LocalStore {
         self.scan(Cursor::default()).try_for_each(|entry| entry.map(drop)).map(|()| true)
     }
 
+    fn take_census(&self) -> Result<(Census, Cursor)> {
+        self.check_if_suspect()?;
+        self.watchfully(|| census::take(&self.segments, &self.mark, self.index()))
+    }
+
     /// The index as it now is on disk, if it can be used.
     fn index(&self) -> Option<(Index, Checkpoint)> {
         Index::open(&*self.home.dir, self.journal).ok().flatten()
@@ -188,8 +194,7 @@ impl LocalStore {
 
     fn check_usable(&self) -> Result<()> {
         if self.fork.is_in_child() {
-            let message = "this handle to the journal was opened before the process forked";
-            return Err(Error::new(ErrorKind::StaleHandle, message, "open the journal again"));
+            return Err(Error::forked());
         }
         self.damage.get().cloned().map_or(Ok(()), Err)
     }
@@ -308,7 +313,7 @@ impl Store for LocalStore {
             let (records, Seq(end)) = self.records_of(id, detail)?;
             // What a killed process wrote may be in the page cache alone.
             self.make_durable(records.last().map_or(Seq::default(), |(place, _)| place.seq))?;
-            Ok((records.into_iter().map(|(_, entry)| entry).collect(), Version(end)))
+            Ok((records.into_iter().map(|(_, entry)| entry).collect(), Version(end.into())))
         })
     }
 
@@ -319,7 +324,7 @@ impl Store for LocalStore {
         how: Commit,
     ) -> Result<Option<Version>> {
         let seq = self.watchfully(|| self.append_entry(entry, unchanged_since, how))?;
-        Ok(seq.map(|Seq(seq)| Version(seq)))
+        Ok(seq.map(|Seq(seq)| Version(seq.into())))
     }
 
     fn scan(&self, after: Cursor) -> Box<dyn Iterator<Item = Result<(Cursor, Entry)>> + Send> {
@@ -327,8 +332,11 @@ impl Store for LocalStore {
     }
 
     fn census(&self) -> Result<Census> {
-        self.check_if_suspect()?;
-        self.watchfully(|| census::take(&self.segments, &self.mark, self.index()))
+        self.take_census().map(|(census, _)| census)
+    }
+
+    fn end(&self) -> Result<Cursor> {
+        self.take_census().map(|(_, end)| end)
     }
 
     fn raise_suspicion(&self) {

@@ -15,7 +15,6 @@ use uuid::Uuid;
 
 use super::home::{Home, MARK};
 use super::index::{Index, Row};
-use super::locks::{Locks, Role};
 use super::log::{Bookmark, Place, Reader, Segments, Survey, identify};
 use super::recent::Recent;
 use super::{LocalStore, Mode, Settings, blobs};
@@ -23,6 +22,7 @@ use crate::disk::{Access, Disk};
 use crate::error::{Error, ErrorKind, IoContext, Result, unless_damaged};
 use crate::operation::triage::{self, Losses, LostChange, Survivor};
 use crate::operation::{Entry, Event, Gap, GrantEvent, OperationId, State};
+use crate::store::locks::{Locks, Role};
 use crate::store::{Detail, Store as _};
 
 /// What a repair did.
@@ -47,7 +47,7 @@ pub(crate) fn repair(
     // What a crash alone leaves, in the log or in the index, is no damage, and opening deals with it.
     unless_damaged(open())?;
     let home = Home::open(disk, path, &Settings { mode: Mode::Repair, ..*settings })?;
-    let locks = Arc::new(Locks::open(&home, Access::ReadWrite)?);
+    let locks = Arc::new(Locks::open(Some(&*home.dir), &home.path, Access::ReadWrite)?);
     let Some(alone) = locks.try_become(Role::Writer)? else {
         let message = "the journal cannot be repaired while a program has it open for writing";
         return Err(Error::new(

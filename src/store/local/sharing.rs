@@ -7,9 +7,9 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::LocalStore;
-use super::locks::Role;
 use super::log::Seq;
 use crate::error::Result;
+use crate::store::locks::Role;
 use crate::wait::lock;
 
 const MOST_PAUSES: usize = 8;

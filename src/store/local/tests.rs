@@ -20,7 +20,7 @@ fn id(number: usize) -> OperationId {
 
 fn append(store: &LocalStore, number: usize) -> Seq {
     let entry = Entry::plain(id(number), Timestamp::UNIX_EPOCH, Some(State::Done), Vec::new());
-    Seq(store.append(&entry, Version::ANY, Commit::Durable).unwrap().unwrap().0)
+    Seq(store.append(&entry, Version::ANY, Commit::Durable).unwrap().unwrap().0 as u64)
 }
 
 #[test]

@@ -16,9 +16,9 @@ use crate::disk::{Access, Rename, if_present, unless_present};
 use crate::error::{Error, Result};
 use crate::progress;
 use crate::store::local::home::Home;
-use crate::store::local::locks::{Locks, Role};
 use crate::store::local::log::{Reader, Segments, Seq};
 use crate::store::local::recent::Recent;
+use crate::store::locks::{Locks, Role};
 
 const NEW_FILE: &str = "index.tmp";
 

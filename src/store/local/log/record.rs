@@ -84,6 +84,14 @@ pub(crate) struct Header {
     pub(crate) bytes: u32,
 }
 
+#[cfg(feature = "postgres")]
+impl Bookmark {
+    /// For a record that has a number and a hash, and lies in no segment.
+    pub(crate) fn unplaced(seq: u64, hash: [u8; 16]) -> Self {
+        Self { place: Place { seq: Seq(seq), ..Place::default() }, hash: ChainHash(hash) }
+    }
+}
+
 impl ChainHash {
     pub(crate) fn as_bytes(&self) -> &[u8] {
         &self.0

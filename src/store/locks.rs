@@ -9,21 +9,22 @@ use std::collections::hash_map::Entry;
 use std::io;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::home::{Home, LOCKS};
-use super::log::LOCK_LIMIT;
 use crate::disk::{self, Access, Dir, File, ForkGuard, Lock, if_present};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::operation::{Digest, OperationId};
 use crate::store::{Held, Inheritable, LockName};
 use crate::wait::{Patience, lock};
 
+pub(super) const LOCKS: &str = "locks";
 const FILE: &str = "live";
 const TOKEN_BYTES: usize = 12;
+const LOCK_LIMIT: Duration = Duration::from_secs(30);
 
 /// The first bytes, to which no name maps.
 #[derive(Clone, Copy, Debug)]
@@ -91,15 +92,23 @@ fn open(home: &dyn Dir, access: Access) -> io::Result<Option<Files>> {
 }
 
 impl Locks {
-    pub(super) fn open(home: &Home, access: Access) -> Result<Self> {
-        let path = home.path.join(LOCKS).join(FILE);
-        let files = open(&*home.dir, access).doing("open", &path)?;
+    /// `home` is the folder at `path`, if there is one.
+    pub(super) fn open(home: Option<&dyn Dir>, path: &Path, access: Access) -> Result<Self> {
+        let path = path.join(LOCKS).join(FILE);
+        let files = home.map_or(Ok(None), |home| open(home, access)).doing("open", &path)?;
         let mut token = [0; TOKEN_BYTES];
         if let Some((_, file)) = &files {
             file.read_at(0, &mut token).doing("read", &path)?;
         }
         let token = String::from_utf8_lossy(&token).into_owned();
         Ok(Self { files, path, token, held: Mutex::default(), fork: ForkGuard::new() })
+    }
+
+    /// The file's device and inode. Until a reboot, no other file has them while anyone has it open.
+    #[cfg(feature = "postgres")]
+    pub(super) fn identity(&self) -> Result<Option<(u64, u64)>> {
+        let stat = self.files.as_ref().map(|(_, file)| file.stat()).transpose();
+        Ok(stat.doing("examine", &self.path)?.map(|stat| (stat.device, stat.inode)))
     }
 
     pub(super) fn try_lock(

@@ -1,0 +1,104 @@
+//! Where a caller says that the journal is: in a folder, or on a server.
+
+use std::path::{Path, PathBuf};
+
+use super::Store;
+use super::local::{LocalStore, Settings, locate};
+#[cfg(feature = "postgres")]
+use super::postgres::{Address, PostgresStore};
+use crate::disk::Disk;
+use crate::error::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Location {
+    /// An absolute path without links.
+    Folder(PathBuf),
+    #[cfg(feature = "postgres")]
+    Server(Box<Address>),
+}
+
+impl Location {
+    pub(crate) fn of(disk: &(dyn Disk + 'static), given: &Path) -> Result<Self> {
+        let text = given.to_string_lossy();
+        // As a folder's name, it would be a new, empty journal that spells out a password.
+        if !text.starts_with(['/', '.']) && text.contains(' ') && text.contains("dbname=") {
+            let message = "the journal is given as a list of connection settings";
+            return Err(Error::invalid(message, "give them as postgres://USER@HOST/DATABASE"));
+        }
+        match as_url(&text) {
+            None => locate(disk, given).map(Self::Folder),
+            #[cfg(feature = "postgres")]
+            Some(url) => Address::parse(disk, url).map(|address| Self::Server(Box::new(address))),
+            #[cfg(not(feature = "postgres"))]
+            Some(_) => Err(Error::invalid(
+                "this program was built without PostgreSQL",
+                "build action-journal with the feature `postgres`",
+            )),
+        }
+    }
+
+    /// What may be printed.
+    pub(crate) fn shown(&self) -> &Path {
+        match self {
+            Self::Folder(path) => path,
+            #[cfg(feature = "postgres")]
+            Self::Server(address) => Path::new(&address.shown),
+        }
+    }
+
+    /// The part of the journal that is on this machine, which no tool may touch.
+    pub(crate) fn folder(&self) -> &Path {
+        match self {
+            Self::Folder(path) => path,
+            #[cfg(feature = "postgres")]
+            Self::Server(address) => &address.locks,
+        }
+    }
+
+    /// Returns too whether this created the journal.
+    pub(crate) fn open(
+        &self,
+        disk: &dyn Disk,
+        settings: &Settings,
+    ) -> Result<(Box<dyn Store>, bool)> {
+        match self {
+            Self::Folder(path) => {
+                let store = LocalStore::open(disk, path, settings)?;
+                let was_created = store.was_created();
+                Ok((Box::new(store), was_created))
+            }
+            #[cfg(feature = "postgres")]
+            Self::Server(address) => PostgresStore::open(disk, address, settings)
+                .map(|(store, was_created)| (Box::new(store) as _, was_created)),
+        }
+    }
+
+    pub(crate) fn folder_to_repair(&self) -> Result<&Path> {
+        match self {
+            Self::Folder(path) => Ok(path),
+            #[cfg(feature = "postgres")]
+            Self::Server(_) => Err(Error::invalid(
+                "a journal in PostgreSQL is repaired with PostgreSQL's own tools",
+                "`journal verify` and `pg_amcheck` find damage. Restore with point-in-time \
+                 recovery, since operations after the point of a restore would run again",
+            )),
+        }
+    }
+}
+
+/// A journal as it was given, fit to be printed.
+#[cfg(feature = "cli")]
+pub(crate) fn without_password(given: &Path) -> String {
+    let text = given.to_string_lossy();
+    match as_url(&text) {
+        #[cfg(feature = "postgres")]
+        Some(url) => super::postgres::without_password(url),
+        _ => text.into_owned(),
+    }
+}
+
+fn as_url(text: &str) -> Option<&str> {
+    let (scheme, _) = text.trim().split_once(":/")?;
+    let is_ours = ["postgres", "postgresql"].iter().any(|ours| scheme.eq_ignore_ascii_case(ours));
+    is_ours.then(|| text.trim())
+}

@@ -1,0 +1,93 @@
+//! What went wrong with the server, and whether another connection may do better.
+
+use std::error::Error as _;
+use std::io;
+
+use crate::error::{Error, ErrorKind, with_causes};
+
+#[derive(Clone, Debug)]
+pub(super) enum Fault {
+    /// What was under way may or may not have committed.
+    Lost(String),
+    /// The server said no, and would again.
+    Refused {
+        kind: ErrorKind,
+        why: String,
+        hint: &'static str,
+    },
+    Journal(Error),
+}
+
+impl Fault {
+    /// `journal` is the URL to show.
+    pub(super) fn into_error(self, journal: &str) -> Error {
+        match self {
+            Self::Lost(why) => Error::new(
+                ErrorKind::Unreachable,
+                format!("cannot reach the server of {journal}: {why}"),
+                "check the host, the port and the server, then repeat the call with the same ID",
+            ),
+            Self::Refused { kind, why, hint } => {
+                Error::new(kind, format!("cannot use {journal}: {why}"), hint)
+            }
+            Self::Journal(error) => error,
+        }
+    }
+
+    /// By the codes in appendix A of PostgreSQL's manual.
+    fn of_server(code: &str, why: String) -> Self {
+        let (kind, hint) = match (code.get(..2).unwrap_or_default(), code) {
+            (_, "53100") => (
+                ErrorKind::DiskFull,
+                "free some space on the server, then repeat the call with the same ID",
+            ),
+            (_, "57P04" | "3D000") => {
+                (ErrorKind::NotAJournal, "check the database's name, or make it with `createdb`")
+            }
+            // A broken connection, a deadlock, too many clients, a shutdown or a timeout, and a
+            // server that has become a standby.
+            ("08" | "40" | "53" | "57", _) | (_, "55P03" | "25006") => return Self::Lost(why),
+            ("28", _) => {
+                (ErrorKind::Io, "check the user, the password and the server's pg_hba.conf")
+            }
+            (_, "42501") => (ErrorKind::Io, "grant the user that right, or use the schema's owner"),
+            ("XX", _) | (_, "42P01" | "42703") => (ErrorKind::Damaged, super::DAMAGE_HINT),
+            _ => (ErrorKind::Io, "look in the server's log, then repeat the call with the same ID"),
+        };
+        Self::Refused { kind, why, hint }
+    }
+}
+
+impl From<tokio_postgres::Error> for Fault {
+    fn from(error: tokio_postgres::Error) -> Self {
+        if let Some(said) = error.as_db_error() {
+            // Its detail is left out, since that can quote a row.
+            return Self::of_server(said.code().code(), said.message().to_owned());
+        }
+        let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+        // That is how a refused certificate comes, or an answer that is not PostgreSQL's.
+        let is_garbled = |cause: &io::Error| {
+            matches!(cause.kind(), io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput)
+        };
+        match error.is_closed() || cause.is_some_and(|cause| !is_garbled(cause)) {
+            true => Self::Lost(with_causes(&error)),
+            false => Self::Refused {
+                kind: ErrorKind::Io,
+                why: with_causes(&error),
+                hint: "check the port, the password (or PGPASSWORD), `sslmode` and the certificates",
+            },
+        }
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Lost(error.to_string())
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Journal(error)
+    }
+}

@@ -1,0 +1,167 @@
+//! Two locks for each name: the kernel's on this machine, and an advisory one on the server.
+//!
+//! The server's keeps other machines out, but only while the connection lasts, so its being free
+//! proves nothing. The kernel's is free only once its holder is dead, but speaks for one machine.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::pool::{Lease, Pool};
+use crate::disk::{Access, Dir, Disk, Lock, boot_id, if_present, unless_present};
+use crate::error::{IoContext as _, Result};
+use crate::operation::{Digest, Host, OperationId};
+use crate::store::local::{Mode, Settings, create_dirs};
+use crate::store::{Held, LockName, locks};
+use crate::wait::{Patience, lock};
+
+const CREATION_LIMIT: Duration = Duration::from_secs(30);
+
+const IS_LOCKED: &str = "
+    SELECT FROM pg_locks
+    WHERE locktype = 'advisory' AND granted AND objsubid = 1
+      AND (classid::bigint << 32 | objid::bigint) = $1";
+
+#[derive(Debug)]
+pub(super) struct Locks {
+    pub(super) kernel: Arc<locks::Locks>,
+    /// The lock file's token, `@`, and a hash of what makes it this very file in this very kernel.
+    /// A copy in another machine's image has the same token.
+    pub(super) set: String,
+    host: String,
+    pool: Arc<Pool>,
+    /// The slot of the session that holds each lock.
+    slots: Mutex<HashMap<i64, usize>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Holder {
+    pub(super) lease: Lease,
+    keys: Vec<i64>,
+    locks: Arc<Locks>,
+    /// Released after the server's, which the next holder on this machine then finds free.
+    _kernel: Box<dyn Held>,
+}
+
+impl Locks {
+    pub(super) fn open(disk: &dyn Disk, pool: Arc<Pool>, settings: &Settings) -> Result<Arc<Self>> {
+        let path = pool.address.locks.join(pool.journal.to_string());
+        let (dir, access) = match settings.mode {
+            Mode::ReadOnly => {
+                (if_present(disk.open_dir(&path)).doing("open", &path)?, Access::Read)
+            }
+            _ => {
+                let dir = create_dirs(disk, &path).and_then(|dir| set_up(&*dir).map(|()| dir));
+                let hint = "name a folder for this machine's locks with `locks=` in the URL";
+                (
+                    Some(dir.doing("create", &path).map_err(|error| error.with_hint(hint))?),
+                    Access::ReadWrite,
+                )
+            }
+        };
+        let kernel = Arc::new(locks::Locks::open(dir.as_deref(), &path, access)?);
+        let (host, _) = disk.host_and_pid();
+        let identity = format!("{:?}", (&host, boot_id(), kernel.identity()?));
+        let set = format!("{}@{:.16}", kernel.token, Digest::of(identity.as_bytes()));
+        Ok(Arc::new(Self { kernel, set, host, pool, slots: Mutex::default() }))
+    }
+
+    pub(super) fn try_lock(
+        self: &Arc<Self>,
+        names: &[LockName<'_>],
+    ) -> Result<Option<Box<dyn Held>>> {
+        let Some(holder) = self.try_lock_here(names)? else { return Ok(None) };
+        let is_held =
+            holder.keys.is_empty() || holder.lease.run(|session| session.try_lock(&holder.keys))?;
+        Ok(is_held.then(|| Box::new(holder) as _))
+    }
+
+    /// Takes only the kernel's locks. The server's are then the caller's to take.
+    pub(super) fn try_lock_here(
+        self: &Arc<Self>,
+        names: &[LockName<'_>],
+    ) -> Result<Option<Holder>> {
+        self.pool.check_not_forked()?;
+        Ok(self.kernel.try_lock(names)?.map(|kernel| {
+            let (lease, keys) = (
+                self.pool.lease(),
+                Vec::from_iter(names.iter().filter_map(|&name| self.key_of(name))),
+            );
+            lock(&self.slots).extend(keys.iter().map(|&key| (key, lease.slot())));
+            Holder { lease, keys, locks: self.clone(), _kernel: kernel }
+        }))
+    }
+
+    pub(super) fn is_locked(&self, name: LockName<'_>) -> Result<bool> {
+        match (self.kernel.is_locked(name)?, self.key_of(name)) {
+            (false, Some(key)) => Ok(!self.pool.query(IS_LOCKED, &[&key])?.is_empty()),
+            (is_locked, _) => Ok(is_locked),
+        }
+    }
+
+    /// An operation's key, and a lease on the session that holds its lock, or else on any.
+    pub(super) fn session_of(&self, id: &OperationId) -> Result<(i64, Lease)> {
+        self.pool.check_not_forked()?;
+        let key = key_of_operation(self.pool.journal, id);
+        let slot = lock(&self.slots).get(&key).copied();
+        Ok((key, slot.map_or_else(|| self.pool.lease(), |slot| self.pool.lease_slot(slot))))
+    }
+
+    /// Whether it is this machine, though it may have been rebooted since.
+    pub(super) fn is_here(&self, host: &Host) -> bool {
+        // An attempt that was imported from a folder has only the name to go by.
+        let token = host.locks.split_once('@').map(|(token, _)| token);
+        host.name == self.host && token.is_none_or(|token| token == self.kernel.token)
+    }
+
+    /// `None` for what concerns this machine alone.
+    fn key_of(&self, name: LockName<'_>) -> Option<i64> {
+        let (journal, shares_files) =
+            (self.pool.journal, !self.pool.address.shared_roots.is_empty());
+        match name {
+            LockName::Operation(id) => Some(key_of_operation(journal, id)),
+            LockName::File(claim) => shares_files.then(|| key(journal, b'f', &claim.0)),
+            LockName::Children(_) => None,
+        }
+    }
+}
+
+pub(super) fn key_of_operation(journal: Uuid, id: &OperationId) -> i64 {
+    key(journal, b'o', id.as_str().as_bytes())
+}
+
+/// Two names that share a key take turns, and come to no other harm.
+pub(super) fn key(journal: Uuid, kind: u8, name: &[u8]) -> i64 {
+    let mut hash = [0; 8];
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(journal.as_bytes()).update(&[kind]).update(name).finalize_xof().fill(&mut hash);
+    i64::from_be_bytes(hash)
+}
+
+fn set_up(dir: &dyn Dir) -> io::Result<()> {
+    if locks::exist(dir)? {
+        return Ok(());
+    }
+    let turn = dir.open_for_locks(".", Access::Read)?;
+    if !Patience::new(CREATION_LIMIT).until(|| turn.try_lock(&Lock::Whole))? {
+        return Err(io::ErrorKind::TimedOut.into());
+    }
+    unless_present(dir.create_dir(locks::LOCKS, 0o700))?;
+    locks::create(dir).and(turn.unlock(&Lock::Whole))
+}
+
+impl Held for Holder {}
+
+impl Drop for Holder {
+    fn drop(&mut self) {
+        // In a forked child they are the parent's, and so may the mutexes be.
+        if self.locks.pool.check_not_forked().is_ok() {
+            self.lease.unlock(&self.keys);
+            let mut slots = lock(&self.locks.slots);
+            self.keys.iter().for_each(|key| _ = slots.remove(key));
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! The store in PostgreSQL, shared by any number of machines.
+//!
+//! Each statement is a transaction of its own, so a client that stops holds up nobody, and each can
+//! be sent again after a lost connection.
+
+mod address;
+mod append;
+mod blobs;
+mod chain;
+mod connection;
+mod fault;
+mod locks;
+mod pool;
+mod prune;
+mod scan;
+mod schema;
+mod socket;
+mod tls;
+
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::de::value::{Error as ValueError, StrDeserializer};
+use uuid::Uuid;
+
+pub(super) use self::address::Address;
+#[cfg(feature = "cli")]
+pub(super) use self::address::without_password;
+use self::append::Append;
+use self::fault::Fault;
+use self::locks::Locks;
+use self::pool::Pool;
+use self::scan::Scan;
+use super::local::Settings;
+use super::{
+    Census, Commit, Cursor, Detail, Freed, Held, Inheritable, LATEST, LockName, Store, Version,
+};
+use crate::disk::Disk;
+use crate::error::{Error, Result};
+use crate::operation::{Claim, Digest, Entry, Host, OperationId};
+
+const DAMAGE_HINT: &str = "restore the rows from a backup of the database. Do not delete them: the \
+                           operation could then run again";
+
+/// The journal's own keys sort before the space.
+const COUNTS: &str =
+    "SELECT state, count(*) FROM operations WHERE left(id, 1) > ' ' GROUP BY state";
+
+const LAST_CHANGED: &str = "
+    SELECT op FROM (SELECT op, seq FROM entries WHERE NOT is_note AND left(op, 1) > ' ' ORDER BY seq DESC LIMIT 500) AS last
+    GROUP BY op ORDER BY max(seq) DESC LIMIT $1";
+
+const OPEN: &str =
+    "SELECT id FROM operations WHERE is_open AND coalesce(claims && $1, true) ORDER BY id";
+
+#[derive(Debug)]
+pub(super) struct PostgresStore {
+    pool: Arc<Pool>,
+    locks: Arc<Locks>,
+}
+
+impl PostgresStore {
+    /// Returns too whether this created the journal.
+    pub(super) fn open(
+        disk: &dyn Disk,
+        address: &Address,
+        settings: &Settings,
+    ) -> Result<(Self, bool)> {
+        let (pool, was_created) = Pool::open(address, settings.mode)?;
+        Ok((Self { locks: Locks::open(disk, pool.clone(), settings)?, pool }, was_created))
+    }
+}
+
+impl Store for PostgresStore {
+    fn journal_id(&self) -> Uuid {
+        self.pool.journal
+    }
+
+    fn load(&self, id: &OperationId, detail: Detail) -> Result<(Vec<Entry>, Version)> {
+        self.locks.session_of(id)?.1.run(|session| chain::load(session.connection, id, detail))
+    }
+
+    /// Every commit is durable: the server can crash while this process lives on.
+    fn append(
+        &self,
+        entry: &Entry,
+        unchanged_since: Version,
+        _: Commit,
+    ) -> Result<Option<Version>> {
+        let (key, lease) = self.locks.session_of(&entry.op)?;
+        let append = Append::new(entry, unchanged_since, key);
+        lease.run(|session| append.add(session))
+    }
+
+    fn lock_and_begin(&self, first: &Entry) -> Result<Option<(Box<dyn Held>, Version)>> {
+        let Some(holder) = self.locks.try_lock_here(&[LockName::Operation(&first.op)])? else {
+            return Ok(None);
+        };
+        let append =
+            Append::new(first, Version::NEW, locks::key_of_operation(self.pool.journal, &first.op));
+        let version = holder.lease.run(|session| append.begin(session))?;
+        Ok(version.map(|version| (Box::new(holder) as _, version)))
+    }
+
+    fn scan(&self, after: Cursor) -> Box<dyn Iterator<Item = Result<(Cursor, Entry)>> + Send> {
+        Box::new(Scan::new(self.pool.clone(), after))
+    }
+
+    fn end(&self) -> Result<Cursor> {
+        scan::end(&self.pool)
+    }
+
+    fn check_beyond_scan(&self) -> Result<()> {
+        scan::check_each_operation_has_entries(&self.pool)
+    }
+
+    fn census(&self) -> Result<Census> {
+        self.pool.lease().run(|session| {
+            let mut census = Census::default();
+            for row in session.connection.query(COUNTS, &[])? {
+                census.counts.insert(named(&row)?, row.try_get::<_, i64>(1)? as u64);
+            }
+            let latest = session.connection.query(LAST_CHANGED, &[&(LATEST as i64)])?;
+            Ok(Census { latest: latest.iter().map(named).collect::<Result<_, _>>()?, ..census })
+        })
+    }
+
+    /// Each operation's chain is checked whenever it is loaded, so no damage is passed over.
+    fn raise_suspicion(&self) {}
+
+    fn open_operations(&self, claiming: Option<&BTreeSet<Claim>>) -> Result<Vec<OperationId>> {
+        let claims = claiming.map(|claims| Vec::from_iter(claims.iter().map(|claim| &claim.0[..])));
+        self.pool
+            .lease()
+            .run(|session| session.connection.query(OPEN, &[&claims])?.iter().map(named).collect())
+    }
+
+    fn try_lock(&self, names: &[LockName<'_>]) -> Result<Option<Box<dyn Held>>> {
+        self.locks.try_lock(names)
+    }
+
+    fn is_locked(&self, name: LockName<'_>) -> Result<bool> {
+        self.locks.is_locked(name)
+    }
+
+    fn lock_for_children(&self, attempt: Uuid) -> Result<Box<dyn Inheritable>> {
+        self.locks.kernel.lock_for_children(attempt)
+    }
+
+    fn lock_set(&self) -> &str {
+        &self.locks.set
+    }
+
+    fn spans_machines(&self) -> bool {
+        true
+    }
+
+    fn sees(&self, host: Option<&Host>, folder: &str) -> bool {
+        host.is_some_and(|host| self.locks.is_here(host))
+            || self.pool.address.shared_roots.iter().any(|root| Path::new(folder).starts_with(root))
+    }
+
+    fn put_blob(&self, owner: &OperationId, content: &mut dyn Read) -> Result<Digest> {
+        blobs::put(&self.pool, owner, content)
+    }
+
+    fn keep_blob(&self, digest: Digest) -> Result<()> {
+        blobs::keep(&self.pool, digest)
+    }
+
+    fn open_blob(&self, digest: Digest) -> Result<Box<dyn Read + Send>> {
+        blobs::open(&self.pool, digest)
+    }
+
+    /// Its writer may only be cut off. The pieces go when the operation is pruned.
+    fn discard_partial_blob(&self, _: &OperationId) -> Result<()> {
+        Ok(())
+    }
+
+    fn prune(&self, cutoff: Timestamp) -> Result<Freed> {
+        prune::prune(&self.pool, cutoff)
+    }
+
+    fn back_up(&self, _: &dyn Disk, _: &Path) -> Result<()> {
+        Err(Error::invalid(
+            "a journal in PostgreSQL is backed up with PostgreSQL's own tools",
+            format!(
+                "use `pg_dump --schema={}`, or `pg_basebackup` and an archive of the WAL",
+                self.pool.address.schema
+            ),
+        ))
+    }
+}
+
+/// The ID or the state in a row's first column.
+fn named<T: DeserializeOwned>(row: &tokio_postgres::Row) -> Result<T, Fault> {
+    let name = StrDeserializer::<ValueError>::new(row.try_get(0)?);
+    Ok(T::deserialize(name).map_err(Error::newer_format)?)
+}
+
+fn damaged(what: impl std::fmt::Display) -> Error {
+    Error::damaged(what).with_hint(DAMAGE_HINT)
+}

@@ -1,0 +1,149 @@
+//! Turns settled operations into tombstones, some hundreds to a statement.
+//!
+//! The last entry becomes the tombstone, under the same number. That changes the operation's hash,
+//! so whoever loaded it before can no longer append, and none of their blobs can be missed.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use jiff::Timestamp;
+use tokio_postgres::Row;
+
+use super::fault::Fault;
+use super::pool::Pool;
+use super::{chain, locks};
+use crate::error::Result;
+use crate::operation::{Entry, Event, OperationId, Tombstone};
+use crate::store::{Freed, standing_of};
+
+/// The journal's own keys sort before the space.
+const PAGE: &str = "
+    SELECT e.seq, o.id, e.is_note, e.prev, e.hash, e.body, o.hash
+    FROM (SELECT id, hash FROM operations WHERE id > $1 AND id > ' ' AND NOT is_open ORDER BY id LIMIT 256) AS o
+    JOIN entries e ON e.op = o.id AND NOT e.is_note
+    ORDER BY o.id, e.seq";
+
+/// An operation that somebody holds is left for the next time.
+const BURY: &str = "
+    WITH buried AS (
+        UPDATE operations o SET hash = due.new
+        FROM unnest($1::text[], $2::bigint[], $3::bytea[], $4::bytea[], $5::text[]) AS due (id, key, old, new, body)
+        WHERE o.id = due.id AND o.hash = due.old AND pg_try_advisory_xact_lock(due.key)
+        RETURNING due.*
+    ), rewritten AS (
+        UPDATE entries e SET prev = NULL, hash = b.new, body = b.body
+        FROM buried b WHERE e.op = b.id AND NOT e.is_note AND e.hash = b.old
+    ), dropped AS (
+        DELETE FROM entries e USING buried b WHERE e.op = b.id AND NOT e.is_note AND e.hash <> b.old
+    ), freed AS (
+        DELETE FROM blobs USING buried WHERE owner = buried.id RETURNING digest, octet_length(bytes) AS bytes
+    )
+    SELECT array(SELECT id FROM buried), count(digest), coalesce(sum(bytes), 0) FROM freed";
+
+/// No entry names a blob of a bare tombstone. One that is young may be about to be named.
+const TIDY: &str = "
+    WITH notes AS (
+        DELETE FROM entries WHERE op = ANY ($1) AND is_note AND at <= $2 RETURNING octet_length(body) AS bytes
+    ), freed AS (
+        DELETE FROM blobs b WHERE owner = ANY ($1) AND at < now() - interval '1 day'
+            AND (SELECT count(*) FROM entries WHERE op = b.owner AND NOT is_note) = 1
+        RETURNING digest, octet_length(bytes) AS bytes
+    )
+    SELECT NULL, count(digest), coalesce(sum(bytes), 0) + (SELECT coalesce(sum(bytes), 0) FROM notes) FROM freed";
+
+/// What a caller stored, and died before recording anything.
+const SWEEP: &str = "
+    WITH freed AS (
+        DELETE FROM blobs WHERE owner IS NOT NULL AND at < now() - interval '1 day'
+            AND NOT EXISTS (SELECT FROM operations WHERE id = owner)
+        RETURNING digest, octet_length(bytes) AS bytes
+    )
+    SELECT NULL, count(digest), coalesce(sum(bytes), 0) FROM freed";
+
+struct Burial {
+    id: OperationId,
+    old: Vec<u8>,
+    body: String,
+    bytes_before: usize,
+}
+
+enum Fate {
+    Stay,
+    Bury(Burial),
+    Buried(String),
+}
+
+pub(super) fn prune(pool: &Arc<Pool>, cutoff: Timestamp) -> Result<Freed> {
+    let (mut freed, mut after) = (Freed::default(), String::new());
+    while let Some(last) = prune_page(pool, &after, cutoff, &mut freed)
+        .map_err(|fault| fault.into_error(&pool.address.shown))?
+    {
+        after = last;
+    }
+    pool.lease().run(|session| count(&session.connection.query_one(SWEEP, &[])?, &mut freed))?;
+    Ok(freed)
+}
+
+/// Returns the last ID that it looked at.
+fn prune_page(
+    pool: &Arc<Pool>,
+    after: &str,
+    cutoff: Timestamp,
+    freed: &mut Freed,
+) -> Result<Option<String>, Fault> {
+    let rows = pool.query(PAGE, &[&after])?;
+    let (mut due, mut tombstones) = (Vec::new(), Vec::new());
+    for rows in rows.chunk_by(|a, b| a.try_get::<_, &str>(1).ok() == b.try_get(1).ok()) {
+        match fate(rows, cutoff)? {
+            Fate::Stay => {}
+            Fate::Bury(burial) => due.push(burial),
+            Fate::Buried(id) => tombstones.push(id),
+        }
+    }
+    tombstones.extend(bury(pool, &due, freed)?);
+    let cutoff =
+        SystemTime::try_from(cutoff.max(Timestamp::UNIX_EPOCH)).unwrap_or(SystemTime::UNIX_EPOCH);
+    pool.query(TIDY, &[&tombstones, &cutoff])?.iter().try_for_each(|row| count(row, freed))?;
+    Ok(rows.last().map(|row| row.try_get(1)).transpose()?)
+}
+
+fn fate(rows: &[Row], cutoff: Timestamp) -> Result<Fate, Fault> {
+    let (id, old): (_, Vec<u8>) = (OperationId::new(rows[0].try_get(1)?)?, rows[0].try_get(6)?);
+    let (entries, _) = chain::follow(&id, rows, Some(&old))?;
+    let Some(last) = entries.last().filter(|last| last.at <= cutoff) else { return Ok(Fate::Stay) };
+    if rows.len() == 1 && matches!(last.events[..], [Event::Pruned(_)]) {
+        return Ok(Fate::Buried(id.as_str().to_owned()));
+    }
+    let Some(tombstone) = standing_of(&id, &entries)?.as_ref().and_then(Tombstone::of) else {
+        return Ok(Fate::Stay);
+    };
+    let entry =
+        Entry::plain(id.clone(), last.at, Some(tombstone.state), vec![Event::Pruned(tombstone)]);
+    let body = serde_json::to_string(&entry).expect("an entry is JSON");
+    let bytes_before = rows.iter().filter_map(|row| row.try_get(5).ok()).map(str::len).sum();
+    Ok(Fate::Bury(Burial { id, old, body, bytes_before }))
+}
+
+/// Returns the IDs of those that it buried.
+fn bury(pool: &Arc<Pool>, due: &[Burial], freed: &mut Freed) -> Result<Vec<String>, Fault> {
+    let ids = Vec::from_iter(due.iter().map(|it| it.id.as_str()));
+    let keys = Vec::from_iter(due.iter().map(|it| locks::key_of_operation(pool.journal, &it.id)));
+    let (old, bodies): (Vec<_>, Vec<_>) = due.iter().map(|it| (&it.old, &it.body)).unzip();
+    let new = Vec::from_iter(bodies.iter().map(|body| chain::hash(None, body).to_vec()));
+    let row = pool
+        .lease()
+        .run(|session| session.connection.query_one(BURY, &[&ids, &keys, &old, &new, &bodies]))?;
+    let buried: Vec<String> = row.try_get(0)?;
+    for burial in due.iter().filter(|it| buried.iter().any(|id| id == it.id.as_str())) {
+        freed.operations += 1;
+        freed.freed_bytes += burial.bytes_before.saturating_sub(burial.body.len()) as u64;
+    }
+    count(&row, freed).map(|()| buried)
+}
+
+/// The row's second and third columns are the blobs and the bytes that a statement freed.
+fn count(row: &Row, freed: &mut Freed) -> Result<(), Fault> {
+    freed.blobs += row.try_get::<_, i64>(1)? as u64;
+    freed.freed_bytes += row.try_get::<_, i64>(2)? as u64;
+    Ok(())
+}

@@ -1,0 +1,111 @@
+//! Recognizing a journal's schema, and making one that many may want to make at once.
+
+use uuid::Uuid;
+
+use super::address::Address;
+use super::connection::Connection;
+use super::fault::Fault;
+use super::{damaged, locks};
+use crate::error::{Error, ErrorKind};
+use crate::store::local::Mode;
+
+const VERSION: i32 = 1;
+const TABLES: [&str; 4] = ["blobs", "entries", "journal", "operations"];
+
+/// One row if the schema exists.
+const CONTENTS: &str = "
+    SELECT array(SELECT relname::text FROM pg_class
+                 WHERE relnamespace = s.oid AND relkind IN ('r', 'p', 'v') ORDER BY 1),
+           has_schema_privilege(s.oid, 'USAGE')
+    FROM pg_namespace s WHERE nspname = $1";
+
+enum Found {
+    NoSchema,
+    Empty,
+    Journal(Uuid),
+}
+
+/// The journal's ID, and whether this created it.
+pub(super) fn open(
+    connection: &mut Connection,
+    address: &Address,
+    mode: Mode,
+) -> Result<(Uuid, bool), Fault> {
+    match (look(connection, address)?, mode) {
+        (Found::Journal(id), _) => Ok((id, false)),
+        (Found::NoSchema | Found::Empty, Mode::Create) => create(connection, address),
+        (Found::NoSchema | Found::Empty, _) => Err(Fault::Journal(Error::new(
+            ErrorKind::NoJournal,
+            format!("there is no journal in the schema {} of {}", address.schema, address.shown),
+            "name the right one with `--journal URL`; running an operation creates one",
+        ))),
+    }
+}
+
+/// A name can come to mean another server, and there every operation would be new.
+pub(super) fn check_same(connection: &mut Connection, journal: Uuid) -> Result<(), Fault> {
+    if identify(connection)? == journal {
+        return Ok(());
+    }
+    let why = "it is another journal than the one that was opened".to_owned();
+    Err(Fault::Refused {
+        kind: ErrorKind::StaleHandle,
+        why,
+        hint: "find out where the first one went",
+    })
+}
+
+/// If it fails, the connection is dropped, and the lock with it.
+fn create(connection: &mut Connection, address: &Address) -> Result<(Uuid, bool), Fault> {
+    let key = locks::key(Uuid::nil(), b's', address.schema.as_bytes());
+    connection.query("SELECT pg_advisory_lock($1)::text", &[&key])?;
+    let script = |schema: &str| {
+        let (id, tables) = (Uuid::now_v7(), include_str!("schema.sql"));
+        (id, format!("{schema}\n{tables}\nINSERT INTO journal VALUES ('{id}', {VERSION});"))
+    };
+    let (id, script) = match look(connection, address)? {
+        Found::Journal(id) => (id, String::new()),
+        Found::Empty => script(""),
+        // A name cannot be a parameter. This one has only letters, digits and underscores.
+        Found::NoSchema => script(&format!("CREATE SCHEMA \"{}\";", address.schema)),
+    };
+    connection.run_script(&script)?;
+    connection.query("SELECT pg_advisory_unlock($1)", &[&key])?;
+    Ok((id, !script.is_empty()))
+}
+
+fn look(connection: &mut Connection, address: &Address) -> Result<Found, Fault> {
+    let Some(row) = connection.query(CONTENTS, &[&address.schema])?.pop() else {
+        return Ok(Found::NoSchema);
+    };
+    let (tables, schema): (Vec<&str>, _) = (row.try_get(0)?, &address.schema);
+    if !row.try_get(1)? {
+        let why = format!("the user may not use the schema {schema}");
+        return Err(Fault::Refused { kind: ErrorKind::Io, why, hint: "grant USAGE on it" });
+    }
+    if tables.contains(&"journal") {
+        let id = identify(connection)?;
+        return match TABLES.iter().find(|table| !tables.contains(table)) {
+            Some(table) => {
+                Err(damaged(format_args!("the table {schema}.{table} is missing")).into())
+            }
+            None => Ok(Found::Journal(id)),
+        };
+    }
+    tables.first().map_or(Ok(Found::Empty), |table| {
+        let why = format!("the schema {schema} is not a journal, and holds {table:?}");
+        let hint = "name a new or empty one with `schema=` in the URL";
+        Err(Fault::Refused { kind: ErrorKind::NotAJournal, why, hint })
+    })
+}
+
+fn identify(connection: &mut Connection) -> Result<Uuid, Fault> {
+    let row = connection.query_one("SELECT id::text, version FROM journal", &[])?;
+    match row.try_get(1)? {
+        VERSION => Ok(row.try_get::<_, &str>(0)?.parse().map_err(damaged)?),
+        version => Err(Error::newer_format(format_args!(
+            "its schema is version {version}, and this release knows {VERSION}"
+        ))
+        .into()),
+    }
+}
