@@ -10,6 +10,8 @@ mod floor;
 mod growth;
 mod machine;
 mod mcp;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod report;
 mod rounds;
 mod scans;
@@ -39,6 +41,8 @@ const MEASURES: &[(&str, Measure)] = &[
     ("create-file", effects::create_file),
     ("run-true", effects::run_true),
     ("mcp", mcp::overhead),
+    #[cfg(feature = "postgres")]
+    ("postgres", postgres::throughput),
     ("history-size", growth::size),
     ("history-inspect", growth::inspect),
     ("history-scans", scans::reading),

@@ -5,7 +5,6 @@ import concurrent.futures
 import inspect
 import json
 import logging
-import threading
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -104,8 +103,7 @@ def _wait_for(value: object, loop: Loop) -> object:
         return asyncio.run(awaited())
     future = asyncio.run_coroutine_threadsafe(awaited(), loop)
     while not concurrent.futures.wait([future], timeout=0.1).done:
-        is_exiting = not (loop.is_running() or threading.main_thread().is_alive())
-        if loop.is_closed() or is_exiting:
+        if loop.is_closed() or (not loop.is_running() and _threads.main_has_returned()):
             raise _Abandoned("its event loop has ended")
         if future.cancelled() or _threads.caller_has_left():
             future.cancel()

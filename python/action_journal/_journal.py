@@ -65,7 +65,7 @@ class _ToolKeywords(TypedDict, total=False):
 
 
 class Journal:
-    """A write-ahead journal of side effects, in the folder `path`.
+    """A write-ahead journal of side effects, in the folder or at the `postgres://` URL `path`.
 
     Threads, event loops, processes and forked workers may all use one journal at once. Without a
     `policy`, making a call authorizes it. An `approver` is asked what the policy asks about, and
@@ -84,11 +84,12 @@ class Journal:
         if approver is not None and policy is None:
             raise ValueError("without a policy nobody is asked, so give policy=Policy() too")
         self._policy = None if policy is None else policy._native
-        self._approver, self._allow_network_fs = approver, allow_network_fs
+        self._approver = approver
         self._tools: dict[str, Tool | None] = {}
         handle = _native.Handle(os.path.expanduser(path), create, allow_network_fs)
         self._opened = os.getpid(), handle
-        self.path: Path = handle.path
+        self.path = handle.path
+        """The folder's absolute path, or the URL without its password."""
         self.was_created = handle.was_created
         """A new journal remembers nothing, so a program that expected an old one should say so."""
 
@@ -99,7 +100,7 @@ class Journal:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Journal({str(self.path)!r})"
+        return f"Journal({self.path!r})"
 
     def close(self) -> None:
         """Refuses further calls. Those that are running go on, and their outcomes are recorded."""
@@ -348,7 +349,7 @@ class Journal:
         pid, handle = self._opened
         if pid != os.getpid():
             # The fork closed the parent's locks here. If two threads both open, either will do.
-            handle = _native.Handle(self.path, False, self._allow_network_fs)
+            handle = handle.open_again()
             self._opened = os.getpid(), handle
         return handle
 

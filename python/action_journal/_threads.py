@@ -43,6 +43,15 @@ def caller_has_left() -> bool:
     return any(waiter.cancelled() for waiter in _WAITERS.get(()))
 
 
+def main_has_returned() -> bool:
+    """The main thread counts as alive while it joins the pools, but they then refuse work."""
+    try:
+        _outcomes.submit(lambda: None)
+    except RuntimeError:
+        return True
+    return False
+
+
 def record(work: Callable[[], T]) -> "asyncio.Future[T]":
     """The work is done even if whoever awaits it is cancelled."""
     return asyncio.shield(asyncio.wrap_future(_submit(_outcomes, work)))

@@ -84,6 +84,7 @@ pub(crate) fn raised(error: &Error) -> PyErr {
         ErrorKind::Damaged => "damaged",
         ErrorKind::DiskFull => "disk_full",
         ErrorKind::Busy => "busy",
+        ErrorKind::Unreachable => "unreachable",
         ErrorKind::StaleHandle => "stale_handle",
         _ => "io",
     };

@@ -1,6 +1,7 @@
 //! An open journal.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
@@ -18,8 +19,11 @@ use crate::{built_in, warnings};
 pub(crate) struct Handle {
     /// `None` once closed.
     journal: Mutex<Option<Journal>>,
+    /// Unlike `path`, it has the password.
+    source: PathBuf,
+    allow_network_fs: bool,
     #[pyo3(get)]
-    path: PathBuf,
+    path: OsString,
     #[pyo3(get)]
     was_created: bool,
 }
@@ -43,9 +47,15 @@ impl Handle {
     fn new(py: Python<'_>, path: PathBuf, create: bool, allow_network_fs: bool) -> PyResult<Self> {
         warnings::keep();
         let options = OpenOptions::new().create(create).allow_network_fs(allow_network_fs);
-        let journal = detached(py, move || options.open(path))?;
-        let (path, was_created) = (journal.path().to_owned(), journal.was_created());
-        Ok(Self { journal: Mutex::new(Some(journal)), path, was_created })
+        let journal = detached(py, || options.open(&path))?;
+        // A folder must still be found once the working directory has changed.
+        let source = if journal.path().is_absolute() { journal.path().to_owned() } else { path };
+        let (path, was_created) = (journal.path().into(), journal.was_created());
+        Ok(Self { journal: Mutex::new(Some(journal)), source, allow_network_fs, path, was_created })
+    }
+
+    fn open_again(&self, py: Python<'_>) -> PyResult<Self> {
+        Self::new(py, self.source.clone(), false, self.allow_network_fs)
     }
 
     fn close(&self, py: Python<'_>) {
@@ -80,9 +90,9 @@ impl Handle {
             .collect::<PyResult<_>>()?;
         // A handle of its own, so that the reconcilers, which may be bound to an event loop, end
         // with this call.
-        let recovered = self.with(py, |journal| {
-            let journal =
-                OpenOptions::new().create(false).allow_network_fs(true).open(journal.path())?;
+        let recovered = self.with(py, |_| {
+            let options = OpenOptions::new().create(false).allow_network_fs(self.allow_network_fs);
+            let journal = options.open(&self.source)?;
             reconcilers.into_iter().for_each(|(tool, one)| journal.register_reconciler(tool, one));
             journal.recover()
         });
@@ -154,11 +164,11 @@ impl Handle {
 
     fn operations(&self, py: Python<'_>, filter: Filter) -> PyResult<String> {
         let query = filter.into_query()?;
-        self.with(py, |journal| queries::operations(journal.path(), &query))
+        self.with(py, |journal| queries::operations(journal, &query))
     }
 
     fn history(&self, py: Python<'_>, id: &str) -> PyResult<String> {
-        self.with(py, |journal| queries::history(journal.path(), id))
+        self.with(py, |journal| queries::history(journal, id))
     }
 }
 

@@ -1,9 +1,8 @@
 //! Looking at the journal.
 
-use std::path::Path;
 use std::time::SystemTime;
 
-use action_journal::{Inspector, Query, Result, State, Status};
+use action_journal::{Inspector, Journal, Query, Result, State, Status};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use serde_json::from_value;
@@ -48,12 +47,12 @@ fn in_state(query: Query, name: &str) -> PyResult<Query> {
     }
 }
 
-pub(crate) fn operations(journal: &Path, query: &Query) -> Result<String> {
-    Ok(to_json(&Inspector::open(journal)?.operations(query).collect::<Result<Vec<_>>>()?))
+pub(crate) fn operations(journal: &Journal, query: &Query) -> Result<String> {
+    Ok(to_json(&Inspector::of(journal)?.operations(query).collect::<Result<Vec<_>>>()?))
 }
 
-pub(crate) fn history(journal: &Path, id: &str) -> Result<String> {
-    let history = Inspector::open(journal)?.history(id)?;
+pub(crate) fn history(journal: &Journal, id: &str) -> Result<String> {
+    let history = Inspector::of(journal)?.history(id)?;
     // A part of the story must not pass for the whole.
     history.damage().cloned().map_or_else(|| Ok(to_json(&history)), Err)
 }

@@ -14,7 +14,7 @@ from action_journal import Applied, Failed, NotApplied, Unknown, current_attempt
 @contextlib.contextmanager
 def disk_held_up(journal):
     """Holds the append lock, as a stopped process would."""
-    log = os.open(journal.path / "log", os.O_RDONLY)
+    log = os.open(f"{journal.path}/log", os.O_RDONLY)
     fcntl.flock(log, fcntl.LOCK_EX)
     try:
         yield

@@ -69,7 +69,7 @@ def test_command_tells_usage_and_hands_ctrl_c_to_its_program(command):
 
 def test_torn_record_is_logged(journal, caplog):
     journal.close()
-    [segment] = journal.path.glob("log/*")
+    [segment] = Path(journal.path).glob("log/*")
     with segment.open("r+b") as file:
         file.seek(segment.read_bytes().index(0))
         file.write(b'{"seq":')

@@ -1,3 +1,4 @@
+from pathlib import Path
 import pickle
 from concurrent.futures import Future
 
@@ -151,7 +152,7 @@ def test_recovery_asks_reconcilers_and_hands_them_no_masked_text(journal):
         "pay:pin": "unknown",
     }
     assert pay("card", "73915", "visa") == "visa"
-    assert not any(b"73915" in file.read_bytes() for file in journal.path.glob("log/*"))
+    assert not any(b"73915" in file.read_bytes() for file in Path(journal.path).glob("log/*"))
 
 
 def test_function_that_hands_back_unfinished_work_is_not_done(journal):

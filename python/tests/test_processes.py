@@ -136,6 +136,7 @@ def test_approver_is_cancelled_with_its_caller_and_the_program_exits(program, wo
     process = program("""
         async def never(question):
             try:
+                asked.put_nowait(question)
                 await asyncio.Event().wait()
             finally:
                 cancelled.set()
@@ -146,15 +147,13 @@ def test_approver_is_cancelled_with_its_caller_and_the_program_exits(program, wo
 
         async def main():
             call = asyncio.create_task(pay(1))
-            while not journal.pending_questions():
-                await asyncio.sleep(0.01)
+            await asked.get()
             call.cancel()
             await cancelled.wait()
             left_waiting.append(asyncio.create_task(pay(2)))
-            while len(journal.pending_questions()) < 2:
-                await asyncio.sleep(0.01)
+            await asked.get()
 
-        cancelled, left_waiting = asyncio.Event(), []
+        asked, cancelled, left_waiting = asyncio.Queue(), asyncio.Event(), []
         asyncio.new_event_loop().run_until_complete(main())
     """)
     assert (process.wait(60), world.effects) == (0, [])

@@ -101,7 +101,7 @@ def test_what_pydantic_hides_still_counts_and_is_not_stored(journal, keep, other
     keep(Card(number="4000-0001"))
     with pytest.raises(Conflict):
         keep(other)
-    assert not any(b"4000-000" in file.read_bytes() for file in journal.path.glob("log/*"))
+    assert not any(b"4000-000" in file.read_bytes() for file in Path(journal.path).glob("log/*"))
 
 
 CYCLE = []

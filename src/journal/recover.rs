@@ -19,6 +19,8 @@ use crate::operation::{
 use crate::store::Commit;
 use crate::wait::lock;
 
+const OUT_OF_REACH: &str = "is out of reach";
+
 /// What [`Journal::recover`] made of one operation.
 #[derive(Clone, Debug)]
 pub struct Recovered {
@@ -227,11 +229,12 @@ impl Ledger {
         let gone = liveness == Liveness::Gone;
         // Taken before asking: the answer must date from after the settle time, not just arrive then.
         let gone_for = gone_at.and_then(|at| Duration::try_from(now().duration_since(at)).ok());
-        let so_far = known.cloned().unwrap_or_else(|| match gone {
+        let still_true = known.filter(|reason| !(gone && reason.contains(OUT_OF_REACH)));
+        let so_far = still_true.cloned().unwrap_or_else(|| match gone {
             true => "it stopped before recording an outcome".to_owned(),
             false => {
                 let host = &doubt.latest.execution.host;
-                format!("it has recorded no outcome, and its process on {host} is out of reach")
+                format!("it has recorded no outcome, and its process on {host} {OUT_OF_REACH}")
             }
         });
         let (found, settle) = self.gather(doubt, helpers, may_write && gone)?;

@@ -9,6 +9,8 @@ mod maintenance;
 mod old_journals;
 mod process_tree;
 mod run;
+#[path = "../common/store.rs"]
+mod store;
 mod support;
 mod terminal;
 mod transcripts;

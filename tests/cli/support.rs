@@ -24,7 +24,7 @@ impl Shell {
     }
 
     pub(crate) fn journal_path(&self) -> PathBuf {
-        self.home.join(".local/state/action-journal")
+        crate::store::journal_at(&self.home.join(".local/state/action-journal"))
     }
 
     pub(crate) fn program(&self, program: &str) -> Command {
@@ -40,6 +40,9 @@ impl Shell {
             .env("HOME", &self.home)
             .env("USER", "ops")
             .env("TZ", "UTC");
+        if !self.journal_path().is_absolute() {
+            command.env("ACTION_JOURNAL", self.journal_path());
+        }
         command.current_dir(&self.cwd).stdin(Stdio::null());
         command
     }

@@ -9,6 +9,8 @@ mod identity;
 mod interruptions;
 mod model;
 mod previews;
+#[path = "../common/store.rs"]
+mod store;
 mod tree;
 mod turns;
 mod undo;

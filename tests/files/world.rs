@@ -31,7 +31,12 @@ impl World {
         let top = dir.path().canonicalize().unwrap();
         let root = top.join("ws");
         plant(&root, tree);
-        Self { journal: Journal::open(top.join("journal")).unwrap(), root, top, _dir: dir }
+        Self {
+            journal: Journal::open(crate::store::journal_at(&top.join("journal"))).unwrap(),
+            root,
+            top,
+            _dir: dir,
+        }
     }
 
     pub(crate) fn path(&self, path: &str) -> PathBuf {
@@ -74,7 +79,7 @@ impl World {
     }
 
     pub(crate) fn inspector(&self) -> Inspector {
-        Inspector::open(self.journal.path()).unwrap()
+        Inspector::of(&self.journal).unwrap()
     }
 
     /// What `verify` finds, with paths relative to the root.

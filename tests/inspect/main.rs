@@ -11,6 +11,8 @@ mod output;
 mod scene;
 mod search;
 mod secrets;
+#[path = "../common/store.rs"]
+mod store;
 #[allow(dead_code)]
 #[path = "../cli/support.rs"]
 mod support;

@@ -9,6 +9,8 @@ mod repair;
 mod results;
 mod secrets;
 mod storage;
+#[path = "../common/store.rs"]
+mod store;
 mod support;
 #[cfg(feature = "tokio")]
 mod tokio;

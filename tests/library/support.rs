@@ -23,7 +23,7 @@ impl World {
     }
 
     pub(crate) fn path(&self) -> PathBuf {
-        self.dir.join("journal")
+        crate::store::journal_at(&self.dir.join("journal"))
     }
 
     pub(crate) fn open(&self) -> Journal {

@@ -4,6 +4,8 @@ mod browser;
 #[allow(dead_code)]
 #[path = "../inspect/scene.rs"]
 mod scene;
+#[path = "../common/store.rs"]
+mod store;
 #[allow(dead_code)]
 #[path = "../cli/support.rs"]
 mod support;

@@ -5,6 +5,8 @@
 mod approvals;
 mod boundaries;
 mod grants;
+#[path = "../common/store.rs"]
+mod store;
 mod support;
 #[cfg(feature = "tokio")]
 mod tokio;

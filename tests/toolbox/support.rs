@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 
 pub(crate) const PATIENT: Duration = Duration::from_secs(120);
 
+use crate::store::journal_at;
+
 pub(crate) struct World {
     _dir: tempfile::TempDir,
     pub(crate) root: PathBuf,
@@ -24,7 +26,12 @@ impl World {
         let dir = tempfile::tempdir().unwrap();
         let root = dir.path().canonicalize().unwrap().join("ws");
         fs::create_dir(&root).unwrap();
-        Self { state: dir.path().join("journal"), root, _dir: dir, asked: Arc::default() }
+        Self {
+            state: journal_at(&dir.path().join("journal")),
+            root,
+            _dir: dir,
+            asked: Arc::default(),
+        }
     }
 
     pub(crate) fn journal(&self) -> Journal {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::network::Network;
 use crate::worker::{Answer, Job};
 use crate::world::{VARIABLE, World};
 
@@ -16,6 +17,7 @@ pub(crate) struct Crew<'a> {
     pipe: PipeWriter,
     answers: Receiver<(u64, Answer)>,
     hired: u64,
+    pub(crate) network: Option<Network>,
 }
 
 /// Dropping it kills it.
@@ -32,13 +34,14 @@ impl<'a> Crew<'a> {
             let mut lines = BufReader::new(lines).lines();
             lines.try_for_each(|line| sender.send(serde_json::from_str(&line.unwrap()).unwrap()))
         });
-        Self { world, pipe, answers, hired: 0 }
+        Self { world, pipe, answers, hired: 0, network: Network::is_used().then(Network::new) }
     }
 
     pub(crate) fn hire(&mut self) -> Worker {
         self.hired += 1;
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.arg(self.hired.to_string()).env(VARIABLE, &self.world.0);
+        self.network.iter().for_each(|network| network.connect(&mut command));
         command.stdin(Stdio::piped()).stdout(self.pipe.try_clone().unwrap());
         Worker { name: self.hired, child: command.spawn().unwrap() }
     }

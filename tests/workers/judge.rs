@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::time::Instant;
 
+use crate::network::Network;
 use crate::worker::{Answer, PRUNE_AFTER};
 use crate::world::{Kind, World, id, paths};
 
@@ -54,9 +55,10 @@ impl<'a> Judge<'a> {
     }
 
     pub(crate) fn hear(&mut self, Call { number, was_done }: Call, answer: &Answer) {
-        let (id, kind) = (id(number), Kind::of(number));
+        let id = id(number);
         let is_replay = matches!(answer, Answer::Done { replayed: true, .. });
-        assert!(is_replay || !was_done, "the outcome of {id} is lost: {answer:?}");
+        let is_unanswered = matches!(answer, Answer::CutOff);
+        assert!(is_replay || is_unanswered || !was_done, "the outcome of {id} is lost: {answer:?}");
         match answer {
             Answer::Done { replayed, receipt } => {
                 self.check_happened_once(number);
@@ -72,18 +74,23 @@ impl<'a> Judge<'a> {
             // Any other false `failed` is followed by a retry, and shows as a repeated effect.
             Answer::Failed(why) => assert_eq!(why, "declined", "{id} is falsely failed"),
             Answer::Unknown { reason, .. } => {
-                // The change time of an append can outlast its bytes.
-                let lacks_evidence =
-                    kind == Kind::Untraceable || kind == Kind::Append && self.has_lost_power;
-                assert!(
-                    lacks_evidence,
-                    "{id} needs a person, although there is evidence: {reason}"
-                );
-                self.tally.needed_a_person.insert(number);
+                if self.lacks_evidence(number) {
+                    self.tally.needed_a_person.insert(number);
+                } else {
+                    // Then it is for the executor's own machine to settle.
+                    let is_elsewhere = Network::is_used();
+                    assert!(is_elsewhere, "{id} needs a person, despite evidence: {reason}");
+                }
             }
-            Answer::InProgress => {}
+            Answer::InProgress | Answer::CutOff => {}
             Answer::Pruned(_) | Answer::Finished | Answer::Trouble(_) => panic!("{id}: {answer:?}"),
         }
+    }
+
+    pub(crate) fn lacks_evidence(&self, number: u64) -> bool {
+        // The change time of an append can outlast its bytes.
+        let kind = Kind::of(number);
+        kind == Kind::Untraceable || kind == Kind::Append && self.has_lost_power
     }
 
     pub(crate) fn check_happened_once(&self, number: u64) {

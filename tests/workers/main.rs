@@ -1,6 +1,9 @@
 //! Sixteen real processes work on overlapping IDs, and are killed and paused at random. Effects are
 //! counted in the world: in a bank that is no part of the journal, and in the files.
 //!
+//! Under `scripts/with-postgres` they are on two machines, which share the files. Their connections are
+//! cut too, and the server is restarted.
+//!
 //! | Variable | Meaning | Default |
 //! |---|---|--:|
 //! | `WORKERS_KILLS` | How many workers to kill | 100 |
@@ -11,8 +14,14 @@ mod crew;
 #[cfg(target_os = "linux")]
 mod image;
 mod judge;
+mod network;
 #[path = "../../src/simulation/random.rs"]
 mod random;
+#[allow(dead_code)]
+#[path = "../common/relay.rs"]
+mod relay;
+#[path = "../common/store.rs"]
+mod store;
 mod supervisor;
 mod worker;
 mod world;

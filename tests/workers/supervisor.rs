@@ -74,7 +74,13 @@ impl<'a> Supervisor<'a> {
 
     /// Lets the workers finish in peace, and has them repeat every operation once more.
     pub(crate) fn finish(mut self) -> Tally {
+        if let Some(network) = &mut self.crew.network {
+            network.await_server();
+            println!("tally network cuts={} restarts={}", network.cuts, network.restarts);
+        }
+        let limit = self.judge.tally.answers + 10_000;
         while !self.unfinished.is_empty() {
+            assert!(self.judge.tally.answers < limit, "never settled: {:?}", self.unfinished);
             self.keep_busy();
         }
         self.workers.clear();
@@ -108,10 +114,12 @@ impl<'a> Supervisor<'a> {
         match (call, &answer) {
             (Some(call), _) => self.judge.hear(call, &answer),
             (None, Answer::Pruned(tombstones)) => self.judge.tally.tombstones += tombstones,
-            (None, _) => assert!(matches!(answer, Answer::Finished), "{answer:?}"),
+            (None, _) => assert!(matches!(answer, Answer::Finished | Answer::CutOff), "{answer:?}"),
         }
         let job = match (call.map(|call| call.number), answer) {
-            (Some(number), Answer::Unknown { attempt, .. }) => Job::Resolve { number, attempt },
+            (Some(number), Answer::Unknown { attempt, .. }) if self.is_for_a_person(number) => {
+                Job::Resolve { number, attempt }
+            }
             (Some(number), Answer::Done { .. }) => {
                 self.unfinished.remove(&number);
                 self.any_job()
@@ -119,6 +127,13 @@ impl<'a> Supervisor<'a> {
             _ => self.any_job(),
         };
         self.assign(name, job);
+    }
+
+    /// With several machines `unknown` may be said of a live executor, and a person waits for that.
+    fn is_for_a_person(&self, number: u64) -> bool {
+        let calls = self.workers.iter().filter_map(|worker| *self.jobs.get(&worker.name)?);
+        let may_be_running = self.crew.network.is_some() && { calls }.any(|c| c.number == number);
+        self.judge.lacks_evidence(number) && !may_be_running
     }
 
     /// Wakes the paused workers when their time is up, since the others may be waiting for them.
@@ -159,6 +174,9 @@ impl<'a> Supervisor<'a> {
     }
 
     fn strike(&mut self) {
+        if let Some(network) = &mut self.crew.network {
+            network.strike(&mut self.random, self.judge.tally.kills);
+        }
         let victim = self.random.below(self.workers.len());
         if self.random.one_in(2) {
             let pause = Duration::from_micros(self.random.below(30_000) as u64);

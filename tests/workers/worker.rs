@@ -4,11 +4,12 @@ use std::io::Write as _;
 use std::time::Duration;
 
 use action_journal::{
-    EffectError, ErrorKind, FileEffect, Journal, Operation, Outcome, Reconciler, Resolution,
+    EffectError, Error, ErrorKind, FileEffect, Journal, Operation, Outcome, Reconciler, Resolution,
     Result, Verdict,
 };
 use serde::{Deserialize, Serialize};
 
+use crate::network::Network;
 use crate::world::{ANCHOR, Kind, World, id, paths, text};
 
 pub(crate) const PRUNE_AFTER: Duration = Duration::from_millis(300);
@@ -42,6 +43,7 @@ pub(crate) enum Answer {
         reason: String,
     },
     InProgress,
+    CutOff,
     Pruned(u64),
     /// There is nothing to tell.
     Finished,
@@ -61,35 +63,56 @@ pub(crate) fn serve(world: &World) {
     }
 }
 
+fn name() -> u64 {
+    std::env::args().nth(1).unwrap().parse().unwrap()
+}
+
 /// All workers share one pipe, which keeps a short write whole.
 fn say(answer: &Answer) {
-    let name: u64 = std::env::args().nth(1).unwrap().parse().unwrap();
-    let line = serde_json::to_string(&(name, answer)).unwrap() + "\n";
+    let line = serde_json::to_string(&(name(), answer)).unwrap() + "\n";
     std::io::stdout().write_all(line.as_bytes()).unwrap();
 }
 
 fn work(world: &World) -> Result<()> {
     let mut journal = open(world)?;
     for line in std::io::stdin().lines() {
-        let mut answer = Answer::Finished;
-        match serde_json::from_str(&line.unwrap()).unwrap() {
-            Job::Call { number, waits } => answer = call(world, &journal, number, waits)?,
-            Job::Resolve { number, attempt } => resolve(world, &journal, number, attempt)?,
-            Job::Recover => drop(journal.recover()?),
-            Job::Prune => match journal.prune(PRUNE_AFTER) {
-                Ok(pruned) => answer = Answer::Pruned(pruned.operations()),
-                Err(error) if error.kind() == ErrorKind::Busy => {}
-                Err(error) => return Err(error),
-            },
-            Job::Reopen => journal = open(world)?,
-        }
-        say(&answer);
+        say(&match do_job(world, &mut journal, serde_json::from_str(&line.unwrap()).unwrap()) {
+            Err(error) if is_cut_off(&error) => Answer::CutOff,
+            answer => answer?,
+        });
     }
     Ok(())
 }
 
+fn do_job(world: &World, journal: &mut Journal, job: Job) -> Result<Answer> {
+    match job {
+        Job::Call { number, waits } => return call(world, journal, number, waits),
+        Job::Resolve { number, attempt } => resolve(world, journal, number, attempt)?,
+        Job::Recover => drop(journal.recover()?),
+        Job::Prune => match journal.prune(PRUNE_AFTER) {
+            Err(error) if error.kind() == ErrorKind::Busy => {}
+            pruned => return Ok(Answer::Pruned(pruned?.operations())),
+        },
+        Job::Reopen => *journal = open(world)?,
+    }
+    Ok(Answer::Finished)
+}
+
+/// It has lost the server, or with it a lock. That excuses nothing once an effect has run.
+fn is_cut_off(error: &Error) -> bool {
+    Network::is_used()
+        && matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::InProgress)
+        && !error.effect_may_have_run()
+}
+
 fn open(world: &World) -> Result<Journal> {
-    let (journal, bank) = (Journal::open(world.journal())?, World(world.0.clone()));
+    let journal = loop {
+        match Journal::open(world.journal_from(name() % 2)) {
+            Err(error) if is_cut_off(&error) => std::thread::sleep(Duration::from_millis(100)),
+            journal => break journal?,
+        }
+    };
+    let bank = World(world.0.clone());
     let reconciler = Reconciler::new(Duration::ZERO, move |inquiry| {
         let receipt = bank.receipts(inquiry.args()?.as_u64().unwrap()).pop();
         Ok(receipt.map_or(Verdict::NotApplied, Verdict::Applied))

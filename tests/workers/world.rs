@@ -77,7 +77,16 @@ impl World {
     }
 
     pub(crate) fn journal(&self) -> PathBuf {
-        self.disk().join("journal")
+        crate::store::journal_at(&self.disk().join("journal"))
+    }
+
+    /// What makes a machine is its kernel locks, so another folder for them is another machine.
+    pub(crate) fn journal_from(&self, machine: u64) -> PathBuf {
+        if !crate::network::Network::is_used() {
+            return self.journal();
+        }
+        let (url, root) = (self.journal(), self.root());
+        format!("{}/{machine}&shared_root={}", url.display(), root.display()).into()
     }
 
     pub(crate) fn root(&self) -> PathBuf {

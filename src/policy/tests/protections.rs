@@ -24,7 +24,9 @@ fn no_rule_opens_the_journal_or_a_policy_file() {
 
 #[test]
 fn no_command_answers_for_a_person() {
-    for verb in ["approve", "deny", "cancel", "resume", "resolve", "grant", "repair", "prune"] {
+    for verb in
+        ["approve", "deny", "cancel", "resume", "resolve", "grant", "repair", "prune", "import"]
+    {
         assert_lines(&anything(), Deny, &[&format!("journal {verb} x")]);
     }
     #[rustfmt::skip]

@@ -1,0 +1,160 @@
+//! Finding the server, logging in, and recognizing the schema.
+
+use std::net::TcpListener;
+
+use action_journal::{ErrorKind, Journal};
+
+use crate::shell::Shell;
+use crate::support::{World, is_fresh, is_replay, op};
+
+const PASSWORD: &str = "hunter2";
+
+/// The world's URL, for a new user who may make a schema.
+fn url_of_new_user(world: &World, password_in_url: &str) -> String {
+    let user = world.schema();
+    let set_up = format!(
+        "SET password_encryption = 'scram-sha-256'; CREATE USER {user} PASSWORD '{PASSWORD}@/';
+         CREATE SCHEMA {user} AUTHORIZATION {user}; ALTER USER {user} SET synchronous_commit = off"
+    );
+    world.sql().batch_execute(&set_up).unwrap();
+    format!("postgres://{user}{password_in_url}@{}", world.url().split_once('@').unwrap().1)
+}
+
+#[track_caller]
+fn assert_refused(url: &str, why: &str) {
+    let shell = Shell::new();
+    for flags in ["", "--json"] {
+        let ran = shell.journal(&format!("--journal '{url}' {flags} run --id a -- touch effect"));
+        let said = ran.text() + &ran.stderr;
+        assert!(ran.code != 0 && said.contains(why) && !said.contains(PASSWORD), "{url}: {said}");
+    }
+    assert_eq!(std::fs::read_dir(&shell.cwd).unwrap().count(), 0, "{url}");
+}
+
+#[test]
+fn each_way_of_failing_to_connect_is_named_and_shows_no_password() {
+    let wrong = url_of_new_user(&World::new(), ":hunter2");
+    assert_refused(&wrong, "password authentication failed");
+
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = silent.local_addr().unwrap();
+    let url = format!("postgres://app:hunter2@{address}/shop?connect_timeout=1");
+    assert_refused(&url, "cannot reach");
+    assert_refused(
+        &format!("postgres://{address}/shop?user=app&password=hunter2&connect_timeout=1"),
+        "cannot reach",
+    );
+    assert_refused(&format!("postgres://app:x@hunter2@{address}/shop"), "%40");
+    assert_refused(&format!("postgres://app:hunter2/x@{address}/shop"), "%2F");
+    assert_refused(&format!("postgres:/app:hunter2@{address}/shop"), "malformed");
+    assert_refused("host=127.0.0.1 dbname=shop password=hunter2", "postgres://");
+    assert_refused(&format!("{url}&shema=x"), "`shema`");
+    assert_refused(&format!("{url}&schema=x;drop"), "a-z");
+}
+
+#[test]
+fn password_comes_from_the_url_or_the_environment_and_is_never_shown() {
+    let (world, shell) = (World::new(), Shell::new());
+    let url = url_of_new_user(&world, ":hunter2%40%2F");
+    let lines = ["run --id a -- false", "inspect", "inspect a", "recover", "inspect b", "verify"];
+    for line in lines.iter().flat_map(|line| [line.to_string(), format!("--json {line}")]) {
+        let ran = shell.journal(&format!("--journal '{url}' {line}"));
+        assert!(!format!("{}{}", ran.text(), ran.stderr).contains(PASSWORD), "{line}: {ran:?}");
+    }
+    assert!(!format!("{:?}", Journal::open(&url).unwrap()).contains(PASSWORD));
+
+    let line = format!("--journal '{}' inspect a", url.replace(":hunter2%40%2F", ""));
+    assert!(shell.command(&line).env("PGPASSWORD", "hunter2@/").output().unwrap().status.success());
+    assert!(shell.journal(&line).stderr.contains("password"));
+}
+
+#[test]
+fn commits_are_synchronous_whatever_the_default() {
+    let world = World::new();
+    let journal = Journal::open(url_of_new_user(&world, ":hunter2%40%2F")).unwrap();
+    let spy = "ALTER TABLE entries ADD spy text DEFAULT current_setting('synchronous_commit')";
+    world.sql().batch_execute(spy).unwrap();
+    assert!(is_fresh(&world.run(&journal, op("a"))));
+    let seen = world.sql().query_one("SELECT array_agg(spy) FROM entries", &[]).unwrap();
+    assert_eq!(seen.get::<_, Vec<&str>>(0), ["on", "on"]);
+}
+
+#[test]
+fn tls_is_used_and_the_certificate_is_checked_as_asked() {
+    let (world, dir) = (World::new(), std::env::var("TEST_POSTGRES_DIR").unwrap());
+    let with = |tls: &str| world.url().replace("sslmode=disable", tls);
+    let name = world.schema();
+    let journal = Journal::open(with(&format!("application_name={name}"))).unwrap();
+    assert!(is_fresh(&world.run(&journal, op("a"))));
+    let is_encrypted =
+        "SELECT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = $1";
+    assert!(world.sql().query_one(is_encrypted, &[&name]).unwrap().get::<_, bool>(0));
+
+    let full = with(&format!("sslmode=verify-full&sslrootcert={dir}/server.crt"));
+    let by_name = full.replace("127.0.0.1", "localhost");
+    for url in [with("sslmode=require"), full.replace("-full", "-ca"), by_name] {
+        assert!(is_replay(&world.run(&Journal::open(url).unwrap(), op("a"))));
+    }
+    assert_refused(&full, "certificate");
+    assert_refused(&with("sslmode=verify-full").replace("127.0.0.1", "localhost"), "certificate");
+}
+
+#[test]
+fn many_first_users_make_one_journal() {
+    let (world, start) = (World::new(), std::sync::Barrier::new(16));
+    let created = std::thread::scope(|scope| {
+        let user = || {
+            start.wait();
+            let journal = world.open();
+            assert!(is_fresh(&world.run(&journal, op("a"))));
+            journal.was_created()
+        };
+        let users: Vec<_> = (0..16).map(|_| scope.spawn(user)).collect();
+        users.into_iter().map(|user| usize::from(user.join().unwrap())).sum::<usize>()
+    });
+    assert_eq!((created, world.effects().len()), (1, 1));
+}
+
+#[test]
+fn schema_that_is_newer_incomplete_or_foreign_is_refused() {
+    for (change, kind) in [
+        ("UPDATE journal SET version = 2", ErrorKind::NewerFormat),
+        ("DROP TABLE operations", ErrorKind::Damaged),
+        ("ALTER TABLE journal RENAME TO orders", ErrorKind::NotAJournal),
+    ] {
+        let world = World::new();
+        world.open();
+        world.sql().batch_execute(change).unwrap();
+        assert_eq!(Journal::open(world.url()).unwrap_err().kind(), kind, "{change}");
+    }
+}
+
+#[test]
+fn handle_does_not_carry_on_in_a_journal_that_has_replaced_its_own() {
+    let world = World::new();
+    let (journal, relay) = world.open_by_relay();
+    assert!(is_fresh(&world.run(&journal, op("a"))));
+    world.sql().batch_execute(&format!("DROP SCHEMA {} CASCADE", world.schema())).unwrap();
+    world.open();
+    for _ in 0..2 {
+        journal.run(op("a"), |_| world.act("a")).unwrap_err();
+        relay.cut(|| true);
+    }
+    assert_eq!(world.effects(), ["a"]);
+}
+
+#[tokio::test]
+async fn blocking_calls_are_safe_inside_a_runtime() {
+    let world = World::new();
+    assert!(is_fresh(&world.run(&world.open(), op("a"))));
+    assert_eq!(world.story("a"), "intent authorized executing done");
+}
+
+#[test]
+fn backup_and_repair_point_to_the_servers_own_tools() {
+    let shell = Shell::new();
+    shell.journal("run --id a -- true").exits(0);
+    shell.journal("backup copy").exits(2).says("pg_dump");
+    shell.journal("repair").exits(2).says("pg_amcheck");
+    assert!(!shell.cwd.join("copy").exists());
+}

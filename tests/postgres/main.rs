@@ -1,0 +1,19 @@
+//! What only a journal in PostgreSQL has to cope with. `scripts/test-postgres` runs it.
+
+mod connecting;
+mod cuts;
+mod machines;
+mod moving;
+mod reading;
+#[allow(dead_code)]
+#[path = "../common/relay.rs"]
+mod relay;
+mod server;
+#[allow(dead_code)]
+#[path = "../cli/support.rs"]
+mod shell;
+#[path = "../common/store.rs"]
+mod store;
+#[allow(dead_code)]
+#[path = "../library/support.rs"]
+mod support;
