@@ -8,7 +8,7 @@ use super::gate::Bounds;
 use super::ledger::Ledger;
 use super::running::Running;
 use super::{Journal, Outcome};
-use crate::error::{Error, Result, with_causes};
+use crate::error::{Error, ErrorKind, Result, with_causes};
 use crate::operation::{
     Authority, Claim, Event, Execution, Grounds, Host, Judgement, Payload, Source, State, Witness,
 };
@@ -117,7 +117,11 @@ impl Admitted {
 
     pub(super) fn record(&mut self, events: Vec<Event>, how: Commit) -> Result<()> {
         self.pending.extend(events);
-        self.ledger.record(std::mem::take(&mut self.pending), how)
+        let recorded = self.ledger.record(std::mem::take(&mut self.pending), how);
+        if recorded.as_ref().is_err_and(|error| error.kind() == ErrorKind::InProgress) {
+            self.ledger.remove_unused_stages()?;
+        }
+        recorded
     }
 
     fn execution(&self, witness: Option<Witness>) -> Execution {

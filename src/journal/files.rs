@@ -296,6 +296,7 @@ impl Journal {
                     let hint = "check the disk, then repeat the call with the same ID";
                     return Err(Error::new(ErrorKind::Io, message, hint));
                 }
+                Progress::Unknown { .. } if ledger.may_be_cut_off()? => return Ok(None),
                 Progress::Unknown { .. } => in_doubt.push(ledger),
             }
         }

@@ -191,6 +191,14 @@ impl Ledger {
         Ok(progress)
     }
 
+    /// Whether an attempt may be going on, on a machine that has lost the server and its locks.
+    pub(super) fn may_be_cut_off(&self) -> Result<bool> {
+        match self.standing().doubt().filter(|_| self.store().spans_machines()) {
+            Some(doubt) => Ok(liveness(self.store(), doubt)? == Liveness::CannotTell),
+            None => Ok(false),
+        }
+    }
+
     /// Observes and decides. Returns the event to record, if there is anything new to say.
     fn assess(&self, helpers: &Helpers<'_>, may_write: bool) -> Result<(Option<Event>, Progress)> {
         let standing = self.standing();
@@ -293,7 +301,10 @@ impl Ledger {
                     return Ok((Found::OnlyOn(host), Duration::ZERO));
                 }
                 let witness: FileWitness = self.store().get(witness)?;
-                let evidence = witness.recover(&self.journal.0.disk, may_finish);
+                // The server's lock can be lost, so only a kernel's keeps two from finishing it.
+                let is_alone = !self.store().spans_machines()
+                    || doubt.latest.execution.locks == self.store().lock_set();
+                let evidence = witness.recover(&self.journal.0.disk, may_finish && is_alone);
                 Ok((Found::Evidence(evidence), Duration::ZERO))
             }
             Some(Witness::Command(checks)) => {

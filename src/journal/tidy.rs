@@ -1,7 +1,7 @@
 //! Cleaning up after an attempt that is settled, or that never started.
 
 use super::ledger::Ledger;
-use crate::effects::files::{Leftovers, tidy};
+use crate::effects::files::{Leftovers, Stages, tidy};
 use crate::error::Result;
 use crate::operation::{Event, State};
 use crate::store::Commit;
@@ -28,9 +28,18 @@ impl Ledger {
         let witness =
             stages.witness.as_ref().map(|witness| self.store().get(witness)).transpose()?;
         let (names, applied) = (self.store().get(&stages.names)?, standing.state() == State::Done);
+        // A caller that is only cut off can start with them, until something is recorded over it.
+        let may_be_used = self.store().spans_machines() && standing.state() == State::Authorized;
         let Leftovers { kept, stuck } = match (self.store().elsewhere(standing), effort) {
-            (None, _) => tidy(&self.journal.0.disk, &names, witness.as_ref(), applied),
-            (Some(_), Effort::TryAgainLater) => return Ok(()),
+            (None, _) if !may_be_used => {
+                tidy(&self.journal.0.disk, &names, witness.as_ref(), applied)
+            }
+            (_, Effort::TryAgainLater) => return Ok(()),
+            (None, Effort::LastTry) => {
+                self.record(vec![Event::Cleaned { left: Vec::new() }], Commit::Written)?;
+                tidy(&self.journal.0.disk, &names, None, false);
+                return Ok(());
+            }
             (Some(host), Effort::LastTry) => Leftovers::on(&host, &names),
         };
 
@@ -49,6 +58,23 @@ impl Ledger {
         let left = kept.into_iter().chain(stuck).take(MOST_LISTED).collect();
         // If a power cut loses this, the next recovery finds nothing to remove.
         self.record(vec![Event::Cleaned { left }], Commit::Written)
+    }
+
+    /// For a caller whose operation was taken over before its effect began. It may have made its
+    /// stages after the other had looked for them.
+    pub(super) fn remove_unused_stages(&self) -> Result<()> {
+        let ours = self.standing.as_ref().and_then(|standing| standing.stages.as_ref());
+        let Some(ours) = ours.filter(|stages| stages.witness.is_none()) else { return Ok(()) };
+        // If its `executing` did go in, they are the evidence that nothing was applied.
+        let on_record = self.store().standing(&self.id)?.0.and_then(|standing| standing.stages);
+        let in_use = on_record.filter(|stages| stages.witness.is_some());
+        let names: Stages = self.store().get(&ours.names)?;
+        if in_use.map(|stages| self.store().get(&stages.names)).transpose()?.as_ref()
+            != Some(&names)
+        {
+            tidy(&self.journal.0.disk, &names, None, false);
+        }
+        Ok(())
     }
 
     /// For when an outcome is durable and waiting to be reported. Recovery can tidy later.

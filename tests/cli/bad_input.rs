@@ -76,7 +76,7 @@ fn folder_that_is_no_journal_is_left_untouched() {
 }
 
 #[test]
-fn newer_format_is_refused_and_left_untouched() {
+fn newer_format_is_refused_and_left_untouched_in_a_folder() {
     let shell = Shell::new();
     shell.journal("run --id a -- true").exits(0);
     let segment = shell.journal_path().join("log/0000000001.log");
@@ -89,7 +89,7 @@ fn newer_format_is_refused_and_left_untouched() {
 }
 
 #[test]
-fn journal_without_permission_starts_no_effect() {
+fn journal_without_permission_starts_no_effect_in_a_folder() {
     let shell = Shell::new();
     shell.journal("run --id a -- true").exits(0);
     let binary = shell.home.join("journal");
@@ -110,7 +110,7 @@ fn journal_without_permission_starts_no_effect() {
 
 /// A limit on the size of files stands in for a full disk: it lets no new segment be written.
 #[test]
-fn full_disk_starts_no_effect_that_it_cannot_record() {
+fn full_disk_starts_no_effect_that_it_cannot_record_in_a_folder() {
     let shell = Shell::new();
     let limited = |kib: u32, line: &str| -> Ran {
         let script = format!("trap '' XFSZ; ulimit -f {kib}; journal {line}");

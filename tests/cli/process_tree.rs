@@ -47,8 +47,7 @@ fn orphan_keeps_the_operation_in_progress_by_its_lock_or_by_its_group() {
         let line =
             format!("run --id a --done-if 'test -e effects' --retry-if true -- bash -c '{script}'");
         let (mut run, _) = shell.start(&line);
-        let log = shell.journal_path().join("log/0000000001.log");
-        eventually(|| std::fs::read_to_string(&log).unwrap().contains("\"spawned\""));
+        eventually(|| crate::store::stored(&shell.journal_path()).contains("\"spawned\""));
         run.kill().unwrap();
         run.wait().unwrap();
 

@@ -14,6 +14,7 @@ fn transcript(lines: &[&str]) -> String {
 macro_rules! assert_transcript {
     ($lines:expr) => {
         insta::with_settings!({ omit_expression => true, filters => [
+            (r"postgres://\S+&locks=", ""),
             (r"\d{4}-\d\d-\d\d[ T][\d:.]+(Z| UTC)?", "[time]"),
             (r"process \d+ on [\w.-]+", "process [pid] on [host]"),
             (r" +\+[\d.]+m?s ", "  [+time] "),

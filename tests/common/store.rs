@@ -1,5 +1,6 @@
 //! Chooses the store under test, so that one suite holds for both. See `scripts/test-postgres`.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 /// The journal in `folder`, or one in PostgreSQL that keeps this machine's locks there.
@@ -7,4 +8,22 @@ pub(crate) fn journal_at(folder: &Path) -> PathBuf {
     let Ok(server) = std::env::var("TEST_POSTGRES") else { return folder.to_owned() };
     let schema = blake3::hash(folder.as_os_str().as_encoded_bytes()).to_hex();
     format!("{server}?sslmode=disable&schema=t{schema:.16}&locks={}", folder.display()).into()
+}
+
+/// All that a journal has stored, as text, read without the library.
+#[allow(dead_code)]
+pub(crate) fn stored(journal: &Path) -> String {
+    if let Some((_, rest)) = journal.to_string_lossy().split_once("&schema=") {
+        let (schema, server) = (&rest[..17], std::env::var("TEST_POSTGRES").unwrap());
+        let all = format!(
+            "SELECT convert_to(body, 'UTF8') FROM {schema}.entries
+             UNION ALL SELECT bytes FROM {schema}.blobs"
+        );
+        let rows = postgres::Client::connect(&server, postgres::NoTls).unwrap().query(&all, &[]);
+        return rows.unwrap().iter().map(|row| String::from_utf8_lossy(row.get(0))).collect();
+    }
+    match fs::read_dir(journal) {
+        Ok(entries) => entries.map(|entry| stored(&entry.unwrap().path())).collect(),
+        Err(_) => String::from_utf8_lossy(&fs::read(journal).unwrap()).into_owned(),
+    }
 }

@@ -82,7 +82,7 @@ fn killed_after_publishing(start: &[&str], tool: &str, path: &str) -> World {
 }
 
 #[test]
-fn file_taken_from_outbox_is_not_written_again() {
+fn file_taken_from_outbox_is_not_written_again_in_a_folder() {
     let world = killed_after_publishing(&["outbox/"], "create_file", "outbox/mail");
     fs::remove_file(world.path("outbox/mail")).unwrap();
     let repeat = world.operation("cut", FileEffect::create_file("outbox/mail", "agent"));
@@ -92,7 +92,7 @@ fn file_taken_from_outbox_is_not_written_again() {
 }
 
 #[test]
-fn write_that_a_person_built_on_after_a_crash_is_not_made_again() {
+fn write_that_a_person_built_on_after_a_crash_is_not_made_again_in_a_folder() {
     let world = killed_after_publishing(&["a=old"], "write_file", "a");
     world.save("new", "person");
     fs::rename(world.path("new"), world.path("a")).unwrap();
@@ -101,7 +101,7 @@ fn write_that_a_person_built_on_after_a_crash_is_not_made_again() {
 }
 
 #[test]
-fn interrupted_create_is_settled_before_the_next_operation_takes_its_file() {
+fn interrupted_create_is_settled_before_the_next_operation_takes_its_file_in_a_folder() {
     let world = killed_after_publishing(&[], "create_file", "a");
     world.apply("next", FileEffect::delete_file("a"));
     world.apply("cut", FileEffect::create_file("a", "agent"));
@@ -181,7 +181,7 @@ fn append_that_fills_the_disk_is_taken_back() {
 }
 
 #[test]
-fn full_disk_leaves_a_file_wholly_old_or_wholly_new_and_the_journal_agrees() {
+fn full_disk_leaves_a_file_wholly_old_or_wholly_new_and_the_journal_agrees_in_a_folder() {
     let mut seen = std::collections::BTreeSet::new();
     // A short file lets the journal's records reach the limit. A long one reaches it first.
     for (limit, bytes) in limits().flat_map(|limit| [(limit, 1), (limit, 4000)]) {

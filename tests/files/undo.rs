@@ -84,7 +84,7 @@ fn undo_keeps_a_folder_that_others_use_and_a_mode_set_since() {
 }
 
 #[test]
-fn damaged_copy_is_never_restored() {
+fn damaged_copy_is_never_restored_in_a_folder() {
     let world = World::with(&["a=old"]);
     world.apply("write", FileEffect::write_file("a", "new"));
     fs::write(world.journal.path().join("blobs").join(blake3("old")), "odd").unwrap();

@@ -59,7 +59,7 @@ fn one_operation_is_followed_through_later_ones() {
 }
 
 #[test]
-fn file_whose_create_was_cancelled_or_denied_is_found() {
+fn file_whose_create_was_cancelled_or_denied_is_found_in_a_folder() {
     let world = World::with(&[]);
     cancel(&world, "1", FileEffect::create_file("a", "1"));
     assert_refused(world.run("2", FileEffect::create_file("journal.toml", "")), "denied", "");
@@ -96,7 +96,7 @@ fn folder_above_the_root_need_not_be_listable() {
 }
 
 #[test]
-fn broken_chain_is_not_passed() {
+fn broken_chain_is_not_passed_in_a_folder() {
     let world = World::with(&[]);
     world.apply("first", FileEffect::create_file("a", "1"));
     world.apply("second", FileEffect::create_file("b", "2"));

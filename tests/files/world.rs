@@ -11,6 +11,7 @@ use action_journal::{
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::store::journal_at;
 use crate::tree::{Tree, plant, survey, tree};
 
 pub(crate) struct World {
@@ -32,7 +33,7 @@ impl World {
         let root = top.join("ws");
         plant(&root, tree);
         Self {
-            journal: Journal::open(crate::store::journal_at(&top.join("journal"))).unwrap(),
+            journal: Journal::open(journal_at(&top.join("journal"))).unwrap(),
             root,
             top,
             _dir: dir,
@@ -93,7 +94,9 @@ impl World {
 
     pub(crate) fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_journal"));
-        command.env("ACTION_JOURNAL", self.journal.path()).env("XDG_CONFIG_HOME", &self.top);
+        command
+            .env("ACTION_JOURNAL", journal_at(&self.top.join("journal")))
+            .env("XDG_CONFIG_HOME", &self.top);
         command.current_dir(&self.root).args(args);
         command
     }

@@ -34,7 +34,7 @@ fn diagnosis(shell: &Shell) -> String {
 }
 
 #[test]
-fn files_tell_where_a_process_died_and_looking_at_them_changes_nothing() {
+fn files_tell_where_a_process_died_and_looking_at_them_changes_nothing_in_a_folder() {
     for (published, at_first, after_recovery) in [
         (0, "died before the effect", "died before the effect"),
         (1, "stopped halfway", "died in the middle of the effect"),

@@ -33,7 +33,7 @@ fn on_record(shell: &Shell) -> Vec<Value> {
 }
 
 #[test]
-fn unmasked_export_has_every_entry_exactly_and_every_blob_before_its_entry() {
+fn unmasked_export_has_every_entry_exactly_and_every_blob_before_its_entry_in_a_folder() {
     let shell = varied();
     let (mut entries, mut blobs, mut partial) = (Vec::new(), HashMap::new(), Vec::new());
     for line in shell.lines("export --unmasked") {
@@ -62,7 +62,7 @@ fn unmasked_export_has_every_entry_exactly_and_every_blob_before_its_entry() {
 }
 
 #[test]
-fn masked_export_needs_no_blob_and_marks_just_the_entries_that_it_changed() {
+fn masked_export_needs_no_blob_and_marks_just_the_entries_that_it_changed_in_a_folder() {
     let shell = varied();
     shell.journal(r#"call --id env create_file '{"path": "e", "content": "TOKEN=abc"}'"#).exits(0);
     let lines = shell.lines("export");
@@ -82,7 +82,7 @@ fn masked_export_needs_no_blob_and_marks_just_the_entries_that_it_changed() {
 }
 
 #[test]
-fn last_line_vouches_for_the_rest_and_is_missing_if_anything_is() {
+fn last_line_vouches_for_the_rest_and_is_missing_if_anything_is_in_a_folder() {
     let shell = varied();
     let text = shell.journal("export").exits(0).text();
     let (lines, body) = (json_lines(&text), &text[..=text.trim_end().rfind('\n').unwrap()]);

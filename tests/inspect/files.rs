@@ -104,7 +104,7 @@ fn suspects_are_the_commands_in_between_and_one_that_names_the_file_is_never_cro
 }
 
 #[test]
-fn effect_in_doubt_is_not_taken_for_an_outside_change() {
+fn effect_in_doubt_is_not_taken_for_an_outside_change_in_a_folder() {
     let shell = Shell::new();
     apply(&shell, "make", FileEffect::create_file("f", "1"));
     apply(&shell, "cut", FileEffect::append_file("f", "2"));

@@ -15,7 +15,7 @@ use crate::support::{BINARY, Ran, Shell};
 const SURVEY: &str = "cd; find . -type f -exec cksum {} + | sort; ls -lRi";
 
 #[test]
-fn no_view_changes_a_byte_or_runs_a_check_straight_after_a_crash() {
+fn no_view_changes_a_byte_or_runs_a_check_straight_after_a_crash_in_a_folder() {
     let shell = Shell::after(&A_BAD_NIGHT.replace("test -e deployed", "touch checked"));
     // The crash also tore the last record.
     let log = fs::read(shell.first_segment()).unwrap();
@@ -32,7 +32,7 @@ fn no_view_changes_a_byte_or_runs_a_check_straight_after_a_crash() {
 }
 
 #[test]
-fn every_view_works_on_a_read_only_copy_without_the_files_or_the_locks() {
+fn every_view_works_on_a_read_only_copy_without_the_files_or_the_locks_in_a_folder() {
     let (original, shell) = (Shell::after(A_BAD_NIGHT), Shell::new());
     let (from, conf) = (original.journal_path(), original.cwd.join("app.conf"));
     let copy = format!("cp -R {} copy; rm -r copy/locks; chmod -R a=rX copy", from.display());
@@ -56,7 +56,7 @@ fn every_view_works_on_a_read_only_copy_without_the_files_or_the_locks() {
 }
 
 #[test]
-fn every_view_of_a_damaged_journal_shows_the_rest_and_says_where_the_damage_is() {
+fn every_view_of_a_damaged_journal_shows_the_rest_and_says_where_the_damage_is_in_a_folder() {
     let shell = Shell::after(A_BAD_NIGHT);
     let log = fs::read_to_string(shell.first_segment()).unwrap();
     shell.zero(log.find(r#""op":"tweak""#).unwrap(), 100);
@@ -120,7 +120,7 @@ fn indexed() -> Shell {
 
 /// The look-ups would fail if they read any of what is zeroed here.
 #[test]
-fn overview_and_look_up_do_not_read_the_rest_of_history() {
+fn overview_and_look_up_do_not_read_the_rest_of_history_in_a_folder() {
     let shell = indexed();
     shell.zero(8192, 4096);
 
@@ -130,7 +130,7 @@ fn overview_and_look_up_do_not_read_the_rest_of_history() {
 }
 
 #[test]
-fn damage_that_verify_has_found_stops_new_effects_and_shows_in_the_overview() {
+fn damage_that_verify_has_found_stops_new_effects_and_shows_in_the_overview_in_a_folder() {
     let shell = indexed();
     shell.zero(8192, 4096);
     shell.journal("verify").exits(8);
@@ -154,7 +154,7 @@ fn lost_outcome_is_not_told_as_a_crash_and_a_repair_keeps_what_is_needed_to_ask_
 }
 
 #[test]
-fn junk_in_the_index_prints_no_panic() {
+fn junk_in_the_index_prints_no_panic_in_a_folder() {
     let shell = indexed();
     let path = shell.journal_path().join("index.redb");
     let sound = fs::read(&path).unwrap();

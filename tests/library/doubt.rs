@@ -191,7 +191,7 @@ fn wrong_failed_can_be_corrected_and_a_retried_resolve_spares_a_later_attempt() 
 }
 
 #[test]
-fn lost_blob_costs_its_own_content_and_nothing_else() {
+fn lost_blob_costs_its_own_content_and_nothing_else_in_a_folder() {
     let world = World::new();
     let journal = world.open();
     let large = "x".repeat(100_000);

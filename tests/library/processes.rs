@@ -63,7 +63,7 @@ fn killed_worker_is_known_dead_at_once_but_runs_again_only_on_evidence() {
 }
 
 #[test]
-fn deleting_the_locks_does_not_make_a_live_executor_look_dead() {
+fn deleting_the_locks_does_not_make_a_live_executor_look_dead_in_a_folder() {
     if let Some(world) = World::as_worker() {
         return pause_before_the_effect(&world);
     }

@@ -11,12 +11,14 @@ use action_journal::{
 use crate::support::{World, files_under, is_fresh, is_replay, op};
 
 fn size(world: &World) -> u64 {
-    files_under(&world.path()).iter().map(|path| fs::metadata(path).unwrap().len()).sum()
+    match world.path() {
+        url if !url.is_absolute() => crate::store::stored(&url).len() as u64,
+        dir => files_under(&dir).iter().map(|path| fs::metadata(path).unwrap().len()).sum(),
+    }
 }
 
 fn holds(world: &World, text: &str) -> bool {
-    let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned();
-    files_under(&world.path()).into_iter().any(|path| read(path).contains(text))
+    crate::store::stored(&world.path()).contains(text)
 }
 
 fn run_large(world: &World, journal: &Journal, id: &str) -> Outcome<String> {
@@ -40,7 +42,9 @@ fn size_falls_the_unknown_stays_and_an_old_id_does_not_run_again() {
     assert_eq!(journal.prune(Duration::ZERO).unwrap().operations(), 0);
 
     let reopened = || {
-        fs::remove_file(world.path().join("index.redb")).unwrap();
+        if world.path().is_absolute() {
+            fs::remove_file(world.path().join("index.redb")).unwrap();
+        }
         world.open()
     };
     for journal in [journal, world.open(), reopened()] {

@@ -6,13 +6,10 @@ use std::sync::{Arc, Mutex};
 use action_journal::{Command, Operation};
 use serde_json::json;
 
-use crate::support::{World, files_under};
+use crate::support::World;
 
 fn journal_bytes(world: &World) -> String {
-    files_under(&world.path())
-        .iter()
-        .map(|path| String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned())
-        .collect()
+    crate::store::stored(&world.path())
 }
 
 #[derive(Clone, Default)]

@@ -63,7 +63,7 @@ fn many_waiters_do_not_starve_the_executor() {
 
 /// The append lock is released by the runtime's only thread, so a call that blocked it would fail.
 #[tokio::test]
-async fn runtime_thread_is_free_while_the_journal_is_held_up() {
+async fn runtime_thread_is_free_while_the_journal_is_held_up_in_a_folder() {
     let world = World::new();
     let journal = world.open();
     let append_lock = std::fs::File::open(world.path().join("log")).unwrap();

@@ -106,7 +106,7 @@ fn many_first_users_make_one_journal() {
         let user = || {
             start.wait();
             let journal = world.open();
-            assert!(is_fresh(&world.run(&journal, op("a"))));
+            assert_ne!(world.run(&journal, op("a")).name(), "unknown");
             journal.was_created()
         };
         let users: Vec<_> = (0..16).map(|_| scope.spawn(user)).collect();
@@ -137,8 +137,8 @@ fn handle_does_not_carry_on_in_a_journal_that_has_replaced_its_own() {
     world.sql().batch_execute(&format!("DROP SCHEMA {} CASCADE", world.schema())).unwrap();
     world.open();
     for _ in 0..2 {
-        journal.run(op("a"), |_| world.act("a")).unwrap_err();
         relay.cut(|| true);
+        journal.run(op("a"), |_| world.act("a")).unwrap_err();
     }
     assert_eq!(world.effects(), ["a"]);
 }

@@ -81,7 +81,7 @@ fn late_result_overrules_a_person_who_forced_a_failure() {
     let stranger = world.open_elsewhere();
     let outcome = journal.run(op("a"), |_| {
         relay.set_down(true);
-        world.retry_once_unlocked(&stranger, "a");
+        assert_eq!(world.retry_once_unlocked(&stranger, "a").name(), "unknown");
         stranger.resolve("a", Resolution::failed("nothing there").force()).unwrap();
         relay.set_down(false);
         world.act("a")

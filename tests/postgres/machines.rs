@@ -2,13 +2,14 @@
 
 use action_journal::{Journal, Operation};
 
+use crate::relay::Relay;
 use crate::shell::{AWAIT_GO, Shell, eventually};
 use crate::support::{World, is_fresh, op, pause};
 
 /// A worker dies after `executing` and before its effect.
 fn with_dead_executor(operation: fn() -> Operation) -> Option<World> {
     if let Some(world) = World::as_worker() {
-        world.open().run(operation(), |_| Ok(pause())).unwrap();
+        _ = world.open().run(operation(), |_| Ok(pause())).unwrap();
         return None;
     }
     let world = World::new();
@@ -65,7 +66,8 @@ fn check_of_a_command_counts_only_where_it_ran_or_in_a_shared_root() {
 fn files_of_another_machine_are_neither_verified_nor_undone() {
     let (world, shell) = (World::new(), Shell::new());
     let create = action_journal::FileEffect::create_file("notes", "text");
-    world.open().run_files(Operation::files("a", &shell.cwd, create).unwrap()).unwrap();
+    let create = Operation::files("a", &shell.cwd, create).unwrap();
+    assert!(is_fresh(&world.open().run_files(create).unwrap()));
     let paths = |journal| action_journal::Inspector::of(journal).unwrap().verify().unwrap().paths();
     let (own, stranger) = (world.open(), world.open_elsewhere());
     assert_eq!((paths(&own), paths(&stranger)), (1, 0));
@@ -94,4 +96,52 @@ fn more_effects_run_at_once_than_there_are_connections() {
         }
     });
     assert_eq!(world.effects().len(), 8);
+}
+
+#[test]
+fn caller_that_was_taken_over_while_staging_shares_no_stage_and_leaves_none() {
+    let (world, shell) = (World::new(), Shell::new());
+    let (relay, sharing) = (Relay::new(), format!("&shared_root={}", shell.cwd.display()));
+    let journal = Journal::open(relay.reroute(&world.url()) + &sharing).unwrap();
+    let stranger = Journal::open(world.url_from_elsewhere() + &sharing).unwrap();
+    let create = || {
+        let effect = action_journal::FileEffect::create_file("notes", "text");
+        Operation::files("a", &shell.cwd, effect).unwrap()
+    };
+    let files = || Vec::from_iter(shell.cwd.read_dir().unwrap().map(|it| it.unwrap().path()));
+    // The first caller's `executing` sticks at this gate, and ends with its session.
+    let gate = r#"
+        CREATE FUNCTION wait() RETURNS trigger
+            AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END' LANGUAGE plpgsql;
+        CREATE TRIGGER wait AFTER INSERT ON entries
+            FOR EACH ROW WHEN (NEW.body LIKE '%"executing"%') EXECUTE FUNCTION wait();
+        SELECT pg_advisory_lock(1)"#;
+    let end_waiter = "SELECT pg_terminate_backend(pid, 60000) FROM pg_locks
+                      WHERE locktype = 'advisory' AND (classid, objid) = (0, 1) AND NOT granted";
+    let mut sql = world.sql();
+    sql.batch_execute(gate).unwrap();
+    std::thread::scope(|scope| {
+        let first = scope.spawn(|| journal.run_files(create()));
+        let waiter = end_waiter.replace("pg_terminate_backend(pid, 60000)", "");
+        eventually(|| !world.sql().query(&waiter, &[]).unwrap().is_empty());
+        let stage = files().pop().unwrap();
+        relay.set_down(true);
+        sql.batch_execute(&format!("{end_waiter}; SELECT pg_advisory_unlock(1)")).unwrap();
+        // Until the stranger has recorded that it takes over, the stage is not its to remove.
+        sql.batch_execute("ALTER TABLE entries ADD CONSTRAINT closed CHECK (false) NOT VALID")
+            .unwrap();
+        assert!(stranger.run_files(create()).is_err() && stage.exists());
+        sql.batch_execute("ALTER TABLE entries DROP CONSTRAINT closed").unwrap();
+        eventually(|| is_fresh(&stranger.run_files(create()).unwrap()));
+
+        let stored = crate::store::stored(&world.path());
+        let name = stage.file_name().unwrap().to_str().unwrap();
+        let naming = stored.split(r#""staging""#).filter(|rest| rest.contains(name));
+        assert_eq!(naming.count(), 1);
+        // As if it had been slower, and made its stage only now.
+        std::fs::write(&stage, "text").unwrap();
+        relay.set_down(false);
+        assert!(!first.join().unwrap().is_ok_and(|outcome| is_fresh(&outcome)));
+    });
+    assert_eq!(files(), [shell.cwd.join("notes")]);
 }

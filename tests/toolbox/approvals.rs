@@ -276,7 +276,7 @@ fn call_with_a_secret_is_not_resumed_from_its_masked_record() {
 }
 
 #[test]
-fn authorization_refers_to_a_stored_snapshot_of_the_settings() {
+fn authorization_refers_to_a_stored_snapshot_of_the_settings_in_a_folder() {
     let world = World::new();
     let policy = "model = 'model-7'\n[[rule]]\nid = 'small'\ndecision = 'allow'\ntool = 'transfer'";
     assert_eq!(outcome(&world.toolbox(policy), transfer(1)), "done");

@@ -65,7 +65,7 @@ fn unknown_tool_extra_field_and_wrong_type_are_invalid_before_anyone_is_asked() 
 }
 
 #[test]
-fn cancelled_by_the_approver_is_on_record_and_saves_nothing() {
+fn cancelled_by_the_approver_is_on_record_and_saves_nothing_in_a_folder() {
     let world = World::new();
     assert_eq!(outcome(&study(&world, Answer::cancel), valid()), "cancelled");
     assert_eq!(

@@ -188,9 +188,7 @@ fn context_is_lent_and_only_its_ids_are_stored() {
         json!(["s", "m", "c", "a", "u", true, 1])
     );
     assert_eq!(world.events("t")[0]["message_id"], "m");
-    assert!(
-        !std::fs::read_to_string(world.state.join("log/0000000001.log")).unwrap().contains("LENT")
-    );
+    assert!(!crate::store::stored(&world.state).contains("LENT"));
 }
 
 #[test]

@@ -71,6 +71,8 @@ impl<'a> Judge<'a> {
                 }
                 self.told_done.insert(number);
             }
+            // Two workers can plan a change to one file, if the first loses its lock in a cut.
+            Answer::Failed(why) if Network::is_used() && why.contains("by someone else") => {}
             // Any other false `failed` is followed by a retry, and shows as a repeated effect.
             Answer::Failed(why) => assert_eq!(why, "declined", "{id} is falsely failed"),
             Answer::Unknown { reason, .. } => {

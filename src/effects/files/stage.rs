@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::body::Sources;
 use super::object::{Attributes, Content, Identity, Object};
@@ -17,7 +18,7 @@ use crate::operation::{Digest, OperationId};
 use crate::store::Store;
 
 /// The temporary names of one attempt. They are on record before any of them exists.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stages {
     pub(super) root: String,
     pub(super) names: Vec<String>,
@@ -35,6 +36,9 @@ pub(super) struct Sketch<'a> {
 impl Stages {
     /// The same attempt always gets the same names. If a power cut takes the record that names
     /// them and leaves the files, the retry names them again and so removes them.
+    ///
+    /// Among several machines that record is durable, and the names are new each time: a caller
+    /// that is cut off may still be staging, or tidying, when another takes its place.
     pub(crate) fn name(
         root: &Root,
         plan: &Plan,
@@ -42,7 +46,8 @@ impl Stages {
         id: &OperationId,
         attempt: u32,
     ) -> Self {
-        let tag = Digest::of(format!("{} {attempt} {id}", store.journal_id()).as_bytes());
+        let salt = if store.spans_machines() { Uuid::now_v7() } else { store.journal_id() };
+        let tag = Digest::of(format!("{salt} {attempt} {id}").as_bytes());
         let dirs = match plan {
             Plan::Append { .. } => Vec::new(),
             Plan::Renames(slots) => {
