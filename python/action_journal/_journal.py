@@ -9,7 +9,6 @@ import os
 import sys
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import (
     Any,
     Literal,

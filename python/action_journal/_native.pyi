@@ -1,6 +1,5 @@
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import TypeAlias, final
 
 from ._context import Caller

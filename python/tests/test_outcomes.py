@@ -1,6 +1,6 @@
-from pathlib import Path
 import pickle
 from concurrent.futures import Future
+from pathlib import Path
 
 import pytest
 
