@@ -47,6 +47,7 @@ pub(crate) struct Layer {
     pub(super) tools: ListChange,
     pub(super) bypass_immune: ListChange,
     pub(super) rules: Vec<Rule>,
+    #[cfg_attr(not(feature = "mcp"), allow(dead_code))]
     pub(super) mcp: Option<Section>,
     /// A file that holds `[mcp]` and nothing else is none, so that it does not start the asking.
     pub(crate) is_policy: bool,
