@@ -6,6 +6,7 @@ The loop's own executor will not do: tools that block can fill it, and outcomes 
 import asyncio
 import contextvars
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -59,7 +60,9 @@ def record(work: Callable[[], T]) -> "asyncio.Future[T]":
 
 def leave(work: Callable[[], object]) -> None:
     """Has work done that may wait for a step, and that nobody waits for."""
-    _submit(_steps, work)
+    # A task can be destroyed while the interpreter ends, and starting a thread would then hang.
+    if not sys.is_finalizing():
+        _submit(_steps, work)
 
 
 def _submit(pool: ThreadPoolExecutor, work: Callable[[], T]) -> Future[T]:

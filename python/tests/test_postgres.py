@@ -42,7 +42,7 @@ def test_password_shows_nowhere(url):
         assert password not in f"{journal!r} {journal.path}"
     with pytest.raises(JournalError) as raised:
         Journal(url.replace(password, "wrong-" + password))
-    assert raised.value.kind == "unreachable"
+    assert raised.value.kind == "io"
     assert password not in f"{raised.value!r} {raised.value}"
 
 
