@@ -12,6 +12,7 @@ use crate::cli::exit::{Exit, Usage};
 use crate::cli::globals::Globals;
 use crate::cli::text::{counted, eprint_line, plain, print_json, print_line};
 use crate::import::Checked;
+use crate::store::without_password;
 
 const AFTER_HELP: &str = "\
 Stop the old journal's users first, and start the new one's only once this has succeeded. The whole export
@@ -57,7 +58,7 @@ impl Import {
                     let why =
                         other.map_or_else(|error| error.to_string(), |_| "it is a folder".into());
                     return Err(Usage {
-                        message: format!("cannot read {}: {why}", path.display()),
+                        message: format!("cannot read {}: {why}", without_password(path)),
                         hint,
                     }
                     .into());

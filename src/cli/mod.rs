@@ -90,9 +90,17 @@ enum Command {
     Mcp(mcp::Mcp),
 }
 
+/// An error quotes the argument that is out of place, which may be a URL with a password.
+fn parse(args: Vec<OsString>) -> Cli {
+    Cli::try_parse_from(&args).unwrap_or_else(|error| {
+        let shown = args.iter().map(|arg| crate::store::without_password(arg.as_ref()));
+        Cli::try_parse_from(shown).err().unwrap_or(error).exit()
+    })
+}
+
 /// Is the whole of a process's work, and returns its exit code. `args` start with the program's name.
 pub fn run_command_line(args: impl IntoIterator<Item = OsString>) -> u8 {
-    let Cli { globals, command } = Cli::parse_from(args);
+    let Cli { globals, command } = parse(args.into_iter().collect());
     warnings::show();
     let result = match command {
         Command::Run(run) => run.execute(&globals),

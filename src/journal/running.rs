@@ -87,11 +87,17 @@ impl Running {
             let is_small = result.is_none_or(|text| text.len() <= MAX_RESERVED_RESULT_BYTES);
             let how = if is_small { Commit::Outcome } else { Commit::Durable };
             let Err(error) = self.try_record(ending, how, is_stale) else { return Ok(()) };
+            let may_pass = match error.kind() {
+                ErrorKind::Busy | ErrorKind::Unreachable => true,
+                // A server holds no room back for outcomes.
+                ErrorKind::DiskFull => self.ledger.store().spans_machines(),
+                _ => false,
+            };
             match error.kind() {
                 ErrorKind::DiskFull if !is_small => {
                     ending.evidence.lose_result(&"the disk was full")
                 }
-                ErrorKind::Busy | ErrorKind::Unreachable if patience.pause() => {
+                _ if may_pass && patience.pause() => {
                     tracing::warn!(%error, "an outcome is waiting to be recorded")
                 }
                 ErrorKind::InProgress => is_stale = true,

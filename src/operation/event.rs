@@ -282,6 +282,13 @@ pub(crate) struct Host {
     pub(crate) locks: String,
 }
 
+impl Host {
+    /// Its lock file's token, if it was one of several machines that shared a journal.
+    pub(crate) fn token_among_several(&self) -> Option<&str> {
+        self.locks.split_once('@').map(|(token, _)| token)
+    }
+}
+
 /// What a built-in effect leaves for recovery.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -20,12 +20,14 @@ pub(crate) enum Location {
 impl Location {
     pub(crate) fn of(disk: &(dyn Disk + 'static), given: &Path) -> Result<Self> {
         let text = given.to_string_lossy();
-        // As a folder's name, it would be a new, empty journal that spells out a password.
-        if !text.starts_with(['/', '.']) && text.contains(' ') && text.contains("dbname=") {
-            let message = "the journal is given as a list of connection settings";
-            return Err(Error::invalid(message, "give them as postgres://USER@HOST/DATABASE"));
-        }
         match as_url(&text) {
+            // As a folder's name, it would be a new, empty journal that spells out a password.
+            None if looks_like_a_server(&text) && disk.open_dir(given).is_err() => {
+                Err(Error::invalid(
+                    "the journal looks like a server's address, in a form that is not known",
+                    "write it as postgres://USER@HOST/DATABASE, or start a folder's name with ./",
+                ))
+            }
             None => locate(disk, given).map(Self::Folder),
             #[cfg(feature = "postgres")]
             Some(url) => Address::parse(disk, url).map(|address| Self::Server(Box::new(address))),
@@ -95,6 +97,17 @@ pub(crate) fn without_password(given: &Path) -> String {
         Some(url) => super::postgres::without_password(url),
         _ => text.into_owned(),
     }
+}
+
+/// A URL with another scheme or with none, or libpq's list of settings.
+fn looks_like_a_server(text: &str) -> bool {
+    let (login, _) = text.split_once('@').unwrap_or_default();
+    let keys = ["host=", "port=", "user=", "password=", "dbname=", "service="];
+    let settings = text.split([' ', ';']).filter(|it| keys.iter().any(|key| it.starts_with(key)));
+    !text.starts_with(['/', '.'])
+        && (text.contains("://")
+            || login.contains(':') && !login.contains('/')
+            || settings.count() > 1)
 }
 
 fn as_url(text: &str) -> Option<&str> {

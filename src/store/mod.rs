@@ -99,8 +99,9 @@ pub(crate) trait Store: Debug + Send + Sync {
     }
 
     /// Whether `folder` is, from here, the one that `host` meant by it. `None` is any host.
-    fn sees(&self, _host: Option<&Host>, _folder: &str) -> bool {
-        true
+    fn sees(&self, host: Option<&Host>, _folder: &str) -> bool {
+        // What was imported from a server may have run on any of its machines.
+        host.and_then(Host::token_among_several).is_none()
     }
 
     /// Stores content durably. The caller holds the lock of `owner`, and until it lets go, pruning

@@ -59,6 +59,11 @@ impl Relay {
         self.cut(|| is_down);
     }
 
+    /// Until `set_down(false)`. The connections that exist go on.
+    pub(crate) fn refuse_new(&self) {
+        self.state.lock().unwrap().is_down = true;
+    }
+
     /// For the next request that holds `text`.
     pub(crate) fn set_trap(&self, text: &'static str, fate: Fate) {
         self.state.lock().unwrap().trap = Some((text, fate));

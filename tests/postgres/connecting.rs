@@ -4,7 +4,8 @@ use std::net::TcpListener;
 
 use action_journal::{ErrorKind, Journal};
 
-use crate::shell::Shell;
+use crate::relay::Relay;
+use crate::shell::{Shell, eventually};
 use crate::support::{World, is_fresh, is_replay, op};
 
 const PASSWORD: &str = "hunter2";
@@ -47,7 +48,13 @@ fn each_way_of_failing_to_connect_is_named_and_shows_no_password() {
     assert_refused(&format!("postgres://app:x@hunter2@{address}/shop"), "%40");
     assert_refused(&format!("postgres://app:hunter2/x@{address}/shop"), "%2F");
     assert_refused(&format!("postgres:/app:hunter2@{address}/shop"), "malformed");
-    assert_refused("host=127.0.0.1 dbname=shop password=hunter2", "postgres://");
+    for mistaken in [
+        format!("host=127.0.0.1 port={} password=hunter2", address.port()),
+        format!("app:hunter2@{address}/shop"),
+        format!("postgresql+psycopg://app:hunter2@{address}/shop"),
+    ] {
+        assert_refused(&mistaken, "postgres://");
+    }
     assert_refused(&format!("{url}&shema=x"), "`shema`");
     assert_refused(&format!("{url}&schema=x;drop"), "a-z");
 }
@@ -61,11 +68,48 @@ fn password_comes_from_the_url_or_the_environment_and_is_never_shown() {
         let ran = shell.journal(&format!("--journal '{url}' {line}"));
         assert!(!format!("{}{}", ran.text(), ran.stderr).contains(PASSWORD), "{line}: {ran:?}");
     }
+    for line in [format!("import '{url}'"), format!("export '{url}'"), format!("'{url}' inspect")] {
+        assert!(!shell.journal(&line).exits(2).stderr.contains(PASSWORD), "{line}");
+    }
     assert!(!format!("{:?}", Journal::open(&url).unwrap()).contains(PASSWORD));
 
     let line = format!("--journal '{}' inspect a", url.replace(":hunter2%40%2F", ""));
     assert!(shell.command(&line).env("PGPASSWORD", "hunter2@/").output().unwrap().status.success());
     assert!(shell.journal(&line).stderr.contains("password"));
+}
+
+#[test]
+fn outcome_waits_while_the_server_refuses_the_login() {
+    let (world, relay) = (World::new(), Relay::new());
+    let url = relay.reroute(&url_of_new_user(&world, ":hunter2%40%2F"));
+    let (journal, user) = (Journal::open(url).unwrap(), world.schema());
+    let alter = |how| world.sql().batch_execute(&format!("ALTER USER {user} {how}")).unwrap();
+    let log = std::env::var("TEST_POSTGRES_DIR").unwrap() + "/server.log";
+    let refusal = format!("role \"{user}\" is not permitted to log in");
+    let outcome = std::thread::scope(|scope| {
+        journal.run(op("a"), |_| {
+            alter("NOLOGIN");
+            relay.cut(|| true);
+            scope.spawn(|| {
+                eventually(|| std::fs::read_to_string(&log).unwrap().contains(&refusal));
+                alter("LOGIN");
+            });
+            world.act("a")
+        })
+    });
+    assert!(is_fresh(&outcome.unwrap()));
+}
+
+#[test]
+fn user_who_could_not_record_an_outcome_starts_no_effect() {
+    let world = World::new();
+    let (url, user) = (url_of_new_user(&world, ":hunter2%40%2F"), world.schema());
+    Journal::open(&url).unwrap();
+    for right in ["UPDATE ON operations", "INSERT ON blobs"] {
+        world.sql().batch_execute(&format!("REVOKE {right} FROM {user}")).unwrap();
+        assert_refused(&url, right);
+        world.sql().batch_execute(&format!("GRANT {right} TO {user}")).unwrap();
+    }
 }
 
 #[test]
@@ -96,6 +140,9 @@ fn tls_is_used_and_the_certificate_is_checked_as_asked() {
         assert!(is_replay(&world.run(&Journal::open(url).unwrap(), op("a"))));
     }
     assert_refused(&full, "certificate");
+    let line = format!("--journal '{}' inspect a", with(""));
+    let said = Shell::new().command(&line).env("PGSSLMODE", "verify-full").output().unwrap().stderr;
+    assert!(String::from_utf8_lossy(&said).contains("certificate"));
     assert_refused(&with("sslmode=verify-full").replace("127.0.0.1", "localhost"), "certificate");
 }
 

@@ -1,8 +1,9 @@
 //! Connections that end at the worst moment.
 
-use action_journal::{ErrorKind, Resolution};
+use action_journal::{ErrorKind, Journal, Resolution};
 
-use crate::relay::Fate;
+use crate::relay::{Fate, Relay};
+use crate::shell::eventually;
 use crate::support::{World, is_fresh, is_replay, op};
 
 #[test]
@@ -22,6 +23,37 @@ fn commit_goes_in_once_whether_the_request_or_the_reply_is_lost_or_it_arrives_la
             assert_eq!(world.effects(), ["a"]);
         }
     }
+}
+
+#[test]
+fn commit_whose_reply_was_lost_is_found_behind_later_records() {
+    let (world, relay) = (World::new(), Relay::new());
+    let journal = Journal::open(relay.reroute(&world.url())).unwrap();
+    relay.refuse_new();
+    relay.set_trap(r#""executing""#, Fate::ReplyLost);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            eventually(|| world.inspector().history("a").is_ok());
+            assert_eq!(world.retry_once_unlocked(&world.open_elsewhere(), "a").name(), "unknown");
+            relay.set_down(false);
+        });
+        assert!(is_fresh(&world.run(&journal, op("a"))));
+    });
+    assert_eq!(world.effects(), ["a"]);
+}
+
+#[test]
+fn outcome_waits_for_a_server_whose_disk_is_full() {
+    let world = World::new();
+    let journal = world.open();
+    let full_three_times = "
+        CREATE SEQUENCE tries;
+        CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS
+            $$ BEGIN IF nextval('tries') <= 3 THEN RAISE disk_full; END IF; RETURN NEW; END $$;
+        CREATE TRIGGER no_room BEFORE UPDATE ON operations FOR EACH ROW EXECUTE FUNCTION no_room()";
+    world.sql().batch_execute(full_three_times).unwrap();
+    assert!(is_fresh(&world.run(&journal, op("a"))));
+    assert_eq!(world.story("a"), "intent authorized executing done");
 }
 
 #[test]

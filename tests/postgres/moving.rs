@@ -36,6 +36,17 @@ fn every_id_stays_protected_there_and_back() {
 }
 
 #[test]
+fn folder_does_not_judge_evidence_that_may_be_on_another_machine() {
+    let shell = Shell::new();
+    let run = "run --id a --retry-if 'test -e elsewhere' -- sh -c 'echo once >>effects; false'";
+    shell.journal(run).exits(6);
+    shell.sh("journal export --unmasked | journal --journal ~/new import").exits(0);
+    shell.write("elsewhere", "");
+    shell.journal(&format!("--journal ../new {run}")).exits(6).says("where it ran");
+    assert_eq!(shell.read("effects"), "once\n");
+}
+
+#[test]
 fn import_can_be_repeated_and_reports_an_id_that_ran_in_both() {
     let shell = with_folder();
     shell.sh("journal --journal ~/old export >export.jsonl").exits(0);

@@ -65,5 +65,6 @@ fn changed_or_missing_rows_stop_their_operation_and_no_other() {
         assert_eq!(world.inspector().verify().unwrap_err().kind(), ErrorKind::Damaged, "{change}");
         assert!(is_fresh(&world.run(&journal, op("b"))));
         assert_eq!(world.effects(), ["a", "b"]);
+        assert_eq!(journal.prune(std::time::Duration::ZERO).unwrap().operations(), 1, "{change}");
     }
 }

@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use tokio_postgres::Config;
 use tokio_postgres::config::Host;
 
@@ -53,7 +53,8 @@ impl Address {
             Parts::of(url).ok_or_else(|| Error::invalid("the journal's URL is malformed", FORM))?;
         let (mut tls, mut schema, mut locks) = (Tls::default(), "action_journal".to_owned(), None);
         let (mut passed_on, mut shared_roots, mut pool_size) = (Vec::new(), Vec::new(), 8);
-        for parameter in parts.parameters() {
+        let defaults = tls_parameters_from_environment();
+        for parameter in defaults.iter().map(String::as_str).chain(parts.parameters()) {
             let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
             let wrong = |what: &str| {
                 Error::invalid(format!("`{name}` in the journal's URL must be {what}"), FORM)
@@ -157,6 +158,16 @@ impl<'a> Parts<'a> {
     fn has_password_parameter(&self) -> bool {
         self.parameters().any(|parameter| parameter.starts_with("password="))
     }
+}
+
+/// To ignore these would be to check less than the user has asked for.
+fn tls_parameters_from_environment() -> Vec<String> {
+    let parameter = |name: &str| {
+        let value = std::env::var(format!("PG{}", name.to_uppercase())).ok()?;
+        let value = utf8_percent_encode(&value, NON_ALPHANUMERIC).to_string();
+        (!value.is_empty()).then(|| format!("{name}={value}"))
+    };
+    ["sslmode", "sslrootcert", "sslcert", "sslkey"].into_iter().filter_map(parameter).collect()
 }
 
 fn client_config(url: &str) -> Result<Config> {

@@ -35,7 +35,10 @@ const NOTE: &str = "
     WHERE NOT $5 OR NOT EXISTS (SELECT FROM entries WHERE op = $1 AND is_note AND hash = $2)";
 
 /// It writes, because a commit can be seen although its wait for a standby was cut short.
-const CONFIRM: &str = "UPDATE operations SET hash = hash WHERE id = $1 AND hash = $2 RETURNING id";
+const CONFIRM: &str = "
+    UPDATE operations SET hash = hash
+    WHERE id = $1 AND EXISTS (SELECT FROM entries WHERE op = $1 AND NOT is_note AND hash = $2)
+    RETURNING id";
 
 pub(super) struct Append<'a> {
     entry: &'a Entry,

@@ -113,7 +113,7 @@ impl Locks {
     /// Whether it is this machine, though it may have been rebooted since.
     pub(super) fn is_here(&self, host: &Host) -> bool {
         // An attempt that was imported from a folder has only the name to go by.
-        let token = host.locks.split_once('@').map(|(token, _)| token);
+        let token = host.token_among_several();
         host.name == self.host && token.is_none_or(|token| token == self.kernel.token)
     }
 

@@ -18,7 +18,7 @@ use super::connection::{Connection, Parameters};
 use super::fault::Fault;
 use super::schema;
 use crate::disk::ForkGuard;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::store::local::Mode;
 use crate::wait::{Patience, lock};
 
@@ -116,6 +116,11 @@ impl Pool {
             // Whoever has taken one meanwhile keeps it. Each append checks for what they did.
             state.locks = try_each(&mut connection, &Vec::from_iter(state.locks.iter().copied()))?;
             Ok(connection)
+        });
+        // A server that has let us in before may do so again, and an outcome may be waiting.
+        let connected = connected.map_err(|fault| match fault {
+            Fault::Refused { kind: ErrorKind::Io, why, .. } => Fault::Lost(why),
+            other => other,
         });
         connected.inspect_err(|fault| state.failure = Some((Instant::now(), fault.clone())))
     }

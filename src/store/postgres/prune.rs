@@ -12,7 +12,7 @@ use tokio_postgres::Row;
 use super::fault::Fault;
 use super::pool::Pool;
 use super::{chain, locks};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::operation::{Entry, Event, OperationId, Tombstone};
 use crate::store::{Freed, standing_of};
 
@@ -94,10 +94,14 @@ fn prune_page(
     let rows = pool.query(PAGE, &[&after])?;
     let (mut due, mut tombstones) = (Vec::new(), Vec::new());
     for rows in rows.chunk_by(|a, b| a.try_get::<_, &str>(1).ok() == b.try_get(1).ok()) {
-        match fate(rows, cutoff)? {
-            Fate::Stay => {}
-            Fate::Bury(burial) => due.push(burial),
-            Fate::Buried(id) => tombstones.push(id),
+        match fate(rows, cutoff) {
+            Ok(Fate::Stay) => {}
+            Ok(Fate::Bury(burial)) => due.push(burial),
+            Ok(Fate::Buried(id)) => tombstones.push(id),
+            Err(Fault::Journal(error)) if error.kind() == ErrorKind::Damaged => {
+                tracing::warn!(%error, "an operation is left as it is")
+            }
+            Err(fault) => return Err(fault),
         }
     }
     tombstones.extend(bury(pool, &due, freed)?);

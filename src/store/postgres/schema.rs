@@ -19,6 +19,13 @@ const CONTENTS: &str = "
            has_schema_privilege(s.oid, 'USAGE')
     FROM pg_namespace s WHERE nspname = $1";
 
+/// Of the rights that recording an outcome takes, those that the user lacks.
+const LACKING: &str = "
+    SELECT verb || ' ON ' || name
+    FROM (VALUES ('INSERT', 'operations'), ('UPDATE', 'operations'), ('INSERT', 'entries'),
+                 ('INSERT', 'blobs'), ('UPDATE', 'blobs'), ('SELECT', 'blobs')) AS needed (verb, name)
+    WHERE NOT has_table_privilege(name, verb)";
+
 enum Found {
     NoSchema,
     Empty,
@@ -32,7 +39,8 @@ pub(super) fn open(
     mode: Mode,
 ) -> Result<(Uuid, bool), Fault> {
     match (look(connection, address)?, mode) {
-        (Found::Journal(id), _) => Ok((id, false)),
+        (Found::Journal(id), Mode::ReadOnly) => Ok((id, false)),
+        (Found::Journal(id), _) => check_rights(connection).map(|()| (id, false)),
         (Found::NoSchema | Found::Empty, Mode::Create) => create(connection, address),
         (Found::NoSchema | Found::Empty, _) => Err(Fault::Journal(Error::new(
             ErrorKind::NoJournal,
@@ -53,6 +61,17 @@ pub(super) fn check_same(connection: &mut Connection, journal: Uuid) -> Result<(
         why,
         hint: "find out where the first one went",
     })
+}
+
+fn check_rights(connection: &mut Connection) -> Result<(), Fault> {
+    let rows = connection.query(LACKING, &[])?;
+    let lacking = rows.iter().map(|row| row.try_get(0)).collect::<Result<Vec<&str>, _>>()?;
+    if lacking.is_empty() {
+        return Ok(());
+    }
+    let why = format!("the user lacks {}", lacking.join(", "));
+    let hint = "grant SELECT, INSERT and UPDATE on all tables in the schema, or use its owner";
+    Err(Fault::Refused { kind: ErrorKind::Io, why, hint })
 }
 
 /// If it fails, the connection is dropped, and the lock with it.
