@@ -3,6 +3,7 @@
 //! Locks are taken in this order: an operation's, its files', this handle's mutex, the append lock.
 
 mod appends;
+mod background;
 mod backup;
 mod blobs;
 mod census;

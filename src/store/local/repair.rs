@@ -102,6 +102,7 @@ impl<'a> Wreck<'a> {
             moved.extend(moved_changes(&row, &intact).map(|place| (place.segment, place)));
             let lost = lost_changes(&row, &intact);
             listed.extend((!lost.is_empty()).then_some((row.id, lost)));
+            Ok(())
         };
         if index.is_none_or(|index| index.visit_rows(indexed.place.seq, note_losses).is_err()) {
             survey.gaps.iter_mut().for_each(|gap| gap.blind = true);

@@ -1,7 +1,9 @@
 //! Decides when the index is written, and writes it out of the callers' way.
 
-use std::thread::JoinHandle;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::background::Background;
 use super::index::{Indexer, Sieve};
 use super::log::Seq;
 use super::view::View;
@@ -23,7 +25,9 @@ pub(super) struct Upkeep {
     schedule: Schedule,
     /// How far the last update was to go, whether or not it did.
     tried: Seq,
-    running: Option<JoinHandle<Updated>>,
+    background: Background<Updated>,
+    /// Tells an update that no sieve is wanted any more.
+    is_closing: Arc<AtomicBool>,
 }
 
 /// What an update brings back: a sieve, if one was wanted and could be made.
@@ -31,30 +35,32 @@ type Updated = Result<Option<(Sieve, Seq)>>;
 
 impl Upkeep {
     pub(super) fn new(indexer: Indexer, schedule: Schedule) -> Self {
-        Self { indexer, schedule, tried: Seq::default(), running: None }
+        let (background, is_closing) = (Background::new(), Arc::default());
+        Self { indexer, schedule, tried: Seq::default(), background, is_closing }
     }
 
     /// Collects an update that has finished, and starts one if it is due.
     pub(super) fn tick(&mut self, view: &mut View, durable: Seq) -> Result<()> {
-        if self.running.as_ref().is_some_and(JoinHandle::is_finished) {
-            self.collect(view)?;
+        if let Some(updated) = self.background.collect() {
+            self.finish(view, updated)?;
         }
         let behind = durable.0.saturating_sub(view.indexed.max(self.tried).0);
-        if self.running.is_some() || behind < self.schedule.while_open {
+        if self.background.is_busy() || behind < self.schedule.while_open {
             return Ok(());
         }
         self.tried = durable;
         let (indexer, anew) = (self.indexer.clone(), std::mem::take(&mut view.index_is_unsound));
-        let wants_sieve = view.wants_sieve();
+        let (wants_sieve, is_closing) = (view.wants_sieve(), self.is_closing.clone());
         let update = move || {
             indexer.update(durable, anew)?;
-            Ok(wants_sieve.then(|| Sieve::of_index(&*indexer.home.dir, indexer.journal)).flatten())
+            let (home, is_wanted) = (&*indexer.home.dir, || !is_closing.load(Relaxed));
+            Ok(wants_sieve.then(|| Sieve::of_index(home, indexer.journal, is_wanted)).flatten())
         };
         if !self.schedule.in_background {
             return self.finish(view, update());
         }
         // If no thread can be had, the index stays behind until the next time.
-        self.running = std::thread::Builder::new().name("journal-index".into()).spawn(update).ok();
+        self.background.start(update);
         Ok(())
     }
 
@@ -63,20 +69,16 @@ impl Upkeep {
     }
 
     pub(super) fn close(&mut self, view: &mut View, durable: Seq) -> Result<()> {
-        self.collect(view)?;
+        self.is_closing.store(true, Relaxed);
+        if let Some(updated) = self.background.finish() {
+            self.finish(view, updated)?;
+        }
         if view.index_is_unsound
             || durable.0.saturating_sub(view.indexed.0) >= self.schedule.on_close
         {
             self.indexer.update(durable, view.index_is_unsound)?;
         }
         Ok(())
-    }
-
-    fn collect(&mut self, view: &mut View) -> Result<()> {
-        match self.running.take().map(JoinHandle::join) {
-            Some(Ok(updated)) => self.finish(view, updated),
-            Some(Err(_)) | None => Ok(()),
-        }
     }
 
     fn finish(&self, view: &mut View, updated: Updated) -> Result<()> {

@@ -109,7 +109,11 @@ impl Index {
     }
 
     /// Shows `visit` each row, and then fails unless they were all that there are up to `through`.
-    pub(super) fn visit_rows(&self, through: Seq, mut visit: impl FnMut(Row)) -> Result<(), Fault> {
+    pub(super) fn visit_rows(
+        &self,
+        through: Seq,
+        mut visit: impl FnMut(Row) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
         guarded(|| {
             let (transaction, mut found, mut last) = (self.0.begin_read()?, 0, None);
             for row in transaction.open_table(OPERATIONS)?.iter()? {
@@ -120,7 +124,7 @@ impl Index {
                 }
                 let row: Row = codec::decode(key.value(), value.value())?;
                 found += row.changes.len() as u64;
-                visit(row);
+                visit(row)?;
             }
             match found == counts::in_all(&transaction.open_table(COUNTS)?, through)? {
                 true => Ok(()),

@@ -8,14 +8,14 @@ use std::fmt;
 use fastbloom::BloomFilter;
 use uuid::Uuid;
 
-use super::Index;
+use super::{Fault, Index, Row};
 use crate::disk::Dir;
 use crate::operation::OperationId;
 use crate::store::local::log::Seq;
 
 /// When it is full, about one new ID in a hundred is looked up in vain.
 const BITS_PER_ID: usize = 10;
-/// Bounds its memory to 10 MiB, and the scan that a closing handle may have to wait for.
+/// Bounds its memory to 10 MiB.
 const MOST_IDS: u64 = 4 << 20;
 
 pub(crate) struct Sieve {
@@ -24,8 +24,13 @@ pub(crate) struct Sieve {
 }
 
 impl Sieve {
-    /// With the last record that it covers. `None` if the index is unsound, changing or too large.
-    pub(crate) fn of_index(home: &dyn Dir, journal: Uuid) -> Option<(Self, Seq)> {
+    /// With the last record that it covers. `None` if the index is unsound, changing or too large,
+    /// or if the sieve stops being wanted.
+    pub(crate) fn of_index(
+        home: &dyn Dir,
+        journal: Uuid,
+        is_wanted: impl Fn() -> bool,
+    ) -> Option<(Self, Seq)> {
         let (index, checkpoint) = Index::open(home, journal).ok()??;
         let ids: u64 = checkpoint.census.counts.values().sum();
         if ids > MOST_IDS {
@@ -35,7 +40,11 @@ impl Sieve {
         let (room, through) = (2 * ids.max(64) as usize, checkpoint.last.place.seq);
         let filter = BloomFilter::with_num_bits(room * BITS_PER_ID).expected_items(room);
         let mut sieve = Self { filter, room };
-        index.visit_rows(through, |row| sieve.add(&row.id)).ok()?;
+        let add = |row: Row| {
+            sieve.add(&row.id);
+            is_wanted().then_some(()).ok_or_else(|| Fault::Unavailable("it was closed".to_owned()))
+        };
+        index.visit_rows(through, add).ok()?;
         Some((sieve, through))
     }
 
