@@ -4,17 +4,19 @@ The loop's own executor will not do: tools that block can fill it, and outcomes 
 """
 
 import asyncio
+import contextlib
 import contextvars
+import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_WAITERS: contextvars.ContextVar[Sequence[asyncio.Future[Any]]] = contextvars.ContextVar("waiters")
+_WAITER: contextvars.ContextVar[asyncio.Future[Any]] = contextvars.ContextVar("waiter")
 
 # A step can wait in an approver or a reconciler, so outcomes have threads of their own.
 _steps: ThreadPoolExecutor
@@ -32,16 +34,18 @@ os.register_at_fork(after_in_child=_make_pools)
 
 
 def step(work: Callable[[], T]) -> "asyncio.Future[T]":
-    waiters: list[asyncio.Future[T]] = []
+    """The work is left undone if whoever awaits it is cancelled before it starts."""
+    waiter: asyncio.Future[T] = asyncio.get_running_loop().create_future()
     context = contextvars.copy_context()
-    context.run(_WAITERS.set, waiters)
-    waiters.append(asyncio.wrap_future(_submit(_steps, lambda: context.run(work))))
-    return waiters[0]
+    context.run(_WAITER.set, waiter)
+    _submit(_steps, lambda: waiter.cancelled() or context.run(_fulfil, waiter, work))
+    return waiter
 
 
 def caller_has_left() -> bool:
     """Inside a step."""
-    return any(waiter.cancelled() for waiter in _WAITERS.get(()))
+    waiter = _WAITER.get(None)
+    return waiter is not None and waiter.cancelled()
 
 
 def main_has_returned() -> bool:
@@ -55,7 +59,9 @@ def main_has_returned() -> bool:
 
 def record(work: Callable[[], T]) -> "asyncio.Future[T]":
     """The work is done even if whoever awaits it is cancelled."""
-    return asyncio.shield(asyncio.wrap_future(_submit(_outcomes, work)))
+    waiter: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+    _submit(_outcomes, lambda: _fulfil(waiter, work))
+    return waiter
 
 
 def leave(work: Callable[[], object]) -> None:
@@ -65,19 +71,26 @@ def leave(work: Callable[[], object]) -> None:
         _submit(_steps, work)
 
 
-def _submit(pool: ThreadPoolExecutor, work: Callable[[], T]) -> Future[T]:
+def _submit(pool: ThreadPoolExecutor, work: Callable[[], object]) -> None:
+    claim = threading.Lock()
+
+    def once() -> None:
+        """A pool that fails to start a thread has queued the work all the same."""
+        if claim.acquire(blocking=False):
+            work()
+
     try:
-        return pool.submit(work)
+        pool.submit(once)
     except RuntimeError:
         # No pool takes work once the main thread has returned, though other threads' loops run on.
-        future: Future[T] = Future()
-        threading.Thread(target=_fulfil, args=(future, work)).start()
-        return future
+        threading.Thread(target=once).start()
 
 
-def _fulfil(future: Future[T], work: Callable[[], T]) -> None:
-    if future.set_running_or_notify_cancel():
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
+def _fulfil(waiter: "asyncio.Future[T]", work: Callable[[], T]) -> None:
+    """The pool's own future will not do, since the work may run outside the pool."""
+    try:
+        settle = functools.partial(waiter.set_result, work())
+    except BaseException as error:
+        settle = functools.partial(waiter.set_exception, error)
+    with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody waits.
+        waiter.get_loop().call_soon_threadsafe(lambda: waiter.cancelled() or settle())

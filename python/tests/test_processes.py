@@ -1,4 +1,5 @@
 import signal
+import subprocess
 
 import pytest
 
@@ -174,6 +175,36 @@ def test_loop_on_another_thread_records_outcomes_after_the_main_one_has_returned
         threading.Thread(target=asyncio.run, args=[main()]).start()
     """)
     assert process.wait(60) == 0
+    assert [operation.state for operation in journal.operations()] == ["done", "done"]
+
+
+@pytest.mark.parametrize("pool", ["journal-step", "journal-outcome"])
+def test_pool_that_cannot_start_a_thread_does_no_work_twice(program, journal, world, pool):
+    process = program(
+        f"""
+        import threading
+
+        start = threading.Thread.start
+
+        def fail_once(thread):
+            if not thread.name.startswith({pool!r}):
+                return start(thread)
+            threading.Thread.start = start
+            raise RuntimeError("can't start new thread")
+
+        threading.Thread.start = fail_once
+
+        @journal.tool(id="a:{{n}}")
+        async def pay(n):
+            act(str(n))
+
+        for n in 1, 2:
+            asyncio.run(pay(n))
+        """,
+        stderr=subprocess.PIPE,
+    )
+    assert process.communicate(timeout=60) == ("", "")
+    assert world.effects == ["1", "2"]
     assert [operation.state for operation in journal.operations()] == ["done", "done"]
 
 
