@@ -27,7 +27,8 @@ impl LocalStore {
         Version(since): Version,
         how: Commit,
     ) -> Appended {
-        let json = serde_json::to_string(entry).expect("an entry is JSON");
+        let mut json = Vec::with_capacity(1000);
+        serde_json::to_writer(&mut json, entry).expect("an entry is JSON");
         let body = Body::new(json, how == Commit::Outcome)?;
         let append = Append { body, gist: Gist::of(entry), unchanged_since: Seq(since as u64) };
         match how {
@@ -81,7 +82,8 @@ fn write_some(
     let (mut bodies, mut changing) = (Vec::new(), HashSet::new());
     for Append { body, gist, unchanged_since } in appends {
         if gist.state.is_some()
-            && (!changing.insert(&gist.op) || view.changed_since(&gist.op, *unchanged_since)?)
+            && ((appends.len() > 1 && !changing.insert(&gist.op))
+                || view.changed_since(&gist.op, *unchanged_since)?)
         {
             break;
         }

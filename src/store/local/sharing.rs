@@ -44,8 +44,11 @@ impl LocalStore {
     #[cfg_attr(test, track_caller)]
     pub(super) fn make_durable_in_company(&self, seq: Seq) -> Result<()> {
         let Habit { has_company, sync_time, .. } = *lock(&self.sharing.0);
+        if let (false, Some(commit)) = (has_company, &self.commit) {
+            return commit.wait_for_own(seq);
+        }
         let mut turn = None;
-        for _ in 0..if has_company { MOST_PAUSES } else { 0 } {
+        for _ in 0..MOST_PAUSES {
             let is_covered = self.mark.seq() >= seq;
             if !is_covered {
                 turn = self.locks.try_become(Role::Syncer).ok().flatten();

@@ -7,6 +7,7 @@
 //! has. Its root says how far the index goes.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::RangeInclusive;
 
 use redb::{ReadableTable, Table, TableDefinition};
@@ -82,9 +83,11 @@ pub(super) fn add(
     }
     for (key, count) in records {
         for (id, child) in path(key) {
-            let mut node = nodes.remove(&id).map_or_else(|| read(table, id), Ok)?;
+            let node = match nodes.entry(id) {
+                Entry::Occupied(node) => node.into_mut(),
+                Entry::Vacant(place) => place.insert(read(table, id)?),
+            };
             node.children[child] += count as u64;
-            nodes.insert(id, node);
         }
     }
     for (id, node) in nodes {

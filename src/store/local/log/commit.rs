@@ -25,6 +25,8 @@ struct Progress {
     seen: VecDeque<Bookmark>,
     /// Only one sync runs at a time: of two on one file, the kernel tells just one of a failure.
     syncing: bool,
+    /// Whether a thread waits for that sync. Waking nobody would cost a system call.
+    is_awaited: bool,
     failure: Option<Error>,
 }
 
@@ -48,7 +50,8 @@ impl Progress {
 impl GroupCommit {
     pub(super) fn new(mark: Arc<Mark>, last: Bookmark, segment: Arc<Segment>) -> Self {
         let (written, durable, seen) = ((last, segment), Seq::default(), [last].into());
-        let progress = Progress { written, durable, seen, syncing: false, failure: None };
+        let progress =
+            Progress { written, durable, seen, syncing: false, is_awaited: false, failure: None };
         Self { mark, progress: Mutex::new(progress), synced: Condvar::new() }
     }
 
@@ -77,10 +80,16 @@ impl GroupCommit {
     /// Returns once record `seq`, which has been noted as written, is durable.
     #[cfg_attr(test, track_caller)]
     pub(crate) fn wait_for(&self, seq: Seq) -> Result<()> {
-        let mut progress = self.wait_for_turn(|progress| progress.durable >= seq)?;
-        if progress.durable < seq {
-            progress.believe(self.mark.read());
+        if self.durable()? < seq {
+            self.note_mark(self.mark.read());
         }
+        self.wait_for_own(seq)
+    }
+
+    /// Like [`wait_for`](Self::wait_for), without asking whether another process has synced it.
+    #[cfg_attr(test, track_caller)]
+    pub(crate) fn wait_for_own(&self, seq: Seq) -> Result<()> {
+        let progress = self.wait_for_turn(|progress| progress.durable >= seq)?;
         if progress.durable >= seq { Ok(()) } else { self.lead(progress) }
     }
 
@@ -94,7 +103,11 @@ impl GroupCommit {
         &self,
         served: impl Fn(&Progress) -> bool,
     ) -> Result<MutexGuard<'_, Progress>> {
-        let progress = self.synced.wait_while(lock(&self.progress), |p| p.syncing && !served(p));
+        let progress = self.synced.wait_while(lock(&self.progress), |progress| {
+            let must_wait = progress.syncing && !served(progress);
+            progress.is_awaited |= must_wait;
+            must_wait
+        });
         let progress = progress.expect("nothing panics under this lock");
         progress.failure.clone().map_or(Ok(progress), Err)
     }
@@ -113,8 +126,11 @@ impl GroupCommit {
             Ok(()) => progress.advance(last.place.seq),
             Err(failure) => progress.failure = Some(failure.clone()),
         }
+        let is_awaited = std::mem::take(&mut progress.is_awaited);
         drop(progress);
-        self.synced.notify_all();
+        if is_awaited {
+            self.synced.notify_all();
+        }
         result
     }
 

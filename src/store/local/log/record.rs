@@ -9,9 +9,7 @@
 //! written. JSON holds no raw NUL or newline, so zeros always mean "never written", and a reader
 //! can find the next record after damage without trusting a length.
 
-use std::io::Write as _;
-
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use uuid::Uuid;
 
 use crate::operation::{Claim, OperationId, State};
@@ -33,8 +31,8 @@ const SUFFIX_BYTES: usize = HASH_KEY.len() + 32 + END.len();
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Seq(pub(crate) u64);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct ChainHash(#[serde(with = "hex")] [u8; 16]);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub(crate) struct ChainHash(#[serde(deserialize_with = "hex::deserialize")] [u8; 16]);
 
 /// Where a record lies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,6 +102,13 @@ impl ChainHash {
     }
 }
 
+/// The mark is written after every sync, and `hex`'s own serializer would be a quarter of that work.
+impl Serialize for ChainHash {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(str::from_utf8(&self.digits()).expect("digits are text"))
+    }
+}
+
 impl Head {
     /// The `prev` of the record that follows.
     pub(crate) fn link(&self) -> ChainHash {
@@ -131,9 +136,9 @@ impl Place {
 
 /// Adds `body`, a JSON object with at least one field, to `lines` as the record that follows `prev`
 /// in its segment.
-pub(super) fn append(lines: &mut Vec<u8>, prev: &Bookmark, durable: Seq, body: &str) -> Bookmark {
+pub(super) fn append(lines: &mut Vec<u8>, prev: &Bookmark, durable: Seq, body: &[u8]) -> Bookmark {
     let (start, seq) = (lines.len(), prev.place.seq.next());
-    let hash = frame(lines, (seq, durable, prev.hash), &body.as_bytes()[1..body.len() - 1]);
+    let hash = frame(lines, (seq, durable, prev.hash), &body[1..body.len() - 1]);
     let (offset, len) = (prev.place.end(), (lines.len() - start) as u32);
     Bookmark { place: Place { seq, offset, len, ..prev.place }, hash }
 }
@@ -141,7 +146,7 @@ pub(super) fn append(lines: &mut Vec<u8>, prev: &Bookmark, durable: Seq, body: &
 /// Like [`append`], for a line by itself.
 pub(super) fn encode(prev: &Bookmark, durable: Seq, body: &str) -> Vec<u8> {
     let mut line = Vec::with_capacity(body.len() + FRAME_BYTES);
-    append(&mut line, prev, durable, body);
+    append(&mut line, prev, durable, body.as_bytes());
     line
 }
 
@@ -152,9 +157,12 @@ pub(super) fn frame(
     fields: &[u8],
 ) -> ChainHash {
     let start = lines.len();
-    write!(lines, r#"{START}{seq},"durable":{durable},"prev":""#)
-        .expect("a vector takes any bytes");
-    [&prev.digits(), &b"\","[..], fields].iter().for_each(|part| lines.extend_from_slice(part));
+    for (key, number) in [(START, seq), (",\"durable\":", durable)] {
+        lines.extend_from_slice(key.as_bytes());
+        lines.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    }
+    let rest: [&[u8]; _] = [b",\"prev\":\"", &prev.digits(), b"\",", fields];
+    rest.iter().for_each(|part| lines.extend_from_slice(part));
     let hash = hash(&lines[start..]);
     [HASH_KEY, &hash.digits(), END].iter().for_each(|part| lines.extend_from_slice(part));
     hash

@@ -45,12 +45,12 @@ pub(crate) struct Writer {
 /// The fields of a record that is yet to be written, as a JSON object.
 #[derive(Debug)]
 pub(crate) struct Body {
-    json: String,
+    json: Vec<u8>,
     may_use_reserve: bool,
 }
 
 impl Body {
-    pub(crate) fn new(json: String, may_use_reserve: bool) -> Result<Self> {
+    pub(crate) fn new(json: Vec<u8>, may_use_reserve: bool) -> Result<Self> {
         if json.len() + FRAME_BYTES > MAX_RECORD_BYTES {
             let message = format!("a record of {} bytes is too large for the log", json.len());
             return Err(Error::invalid(message, "split the work into several operations"));
@@ -244,7 +244,7 @@ impl Writer {
             &mut line,
             &reader.last,
             durable,
-            &json!({ "next": header.number + 1 }).to_string(),
+            json!({ "next": header.number + 1 }).to_string().as_bytes(),
         );
         reader.segments.create(header.journal, &seal, durable, bytes)?;
         reader.segment.write(last.end(), &line)?;
