@@ -90,6 +90,7 @@ mod cli;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cli::run_command_line;
+    pub use crate::disk::ForkGuard;
     pub use crate::journal::{Begun, Next, Pending};
     pub use crate::operation::template::Template;
 }

@@ -5,6 +5,7 @@
 //! stop the whole journal. So a child closes them, which unlike unlocking leaves the parent's hold.
 
 #![allow(unsafe_code)]
+#![cfg_attr(not(feature = "cli"), expect(unreachable_pub))]
 
 use std::cell::Cell;
 use std::io;
@@ -23,10 +24,12 @@ thread_local! {
 
 /// Tells whether the running process is still the one that made this value.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct ForkGuard(u64);
+pub struct ForkGuard(u64);
 
 impl ForkGuard {
-    pub(crate) fn new() -> Self {
+    /// Belongs to the running process.
+    #[allow(clippy::new_without_default)] // Its value depends on when it is made.
+    pub fn new() -> Self {
         static HANDLERS: Once = Once::new();
         HANDLERS.call_once(|| {
             // SAFETY: the handlers live as long as the program, and the one that runs in the child
@@ -38,7 +41,8 @@ impl ForkGuard {
         Self(FORKS.load(Ordering::Relaxed))
     }
 
-    pub(crate) fn is_in_child(self) -> bool {
+    /// Unlike comparing process IDs, this makes no system call.
+    pub fn is_in_child(self) -> bool {
         self.0 != FORKS.load(Ordering::Relaxed)
     }
 }

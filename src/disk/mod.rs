@@ -19,7 +19,8 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
-pub(crate) use fork::ForkGuard;
+#[cfg_attr(not(feature = "cli"), expect(unreachable_pub))]
+pub use fork::ForkGuard;
 pub(crate) use resolve::resolve;
 pub(crate) use system::SystemDisk;
 #[cfg(any(target_os = "linux", feature = "postgres"))]

@@ -2,23 +2,26 @@
 
 use std::error::Error as StdError;
 use std::fmt;
+use std::sync::OnceLock;
 
 use crate::effects::{AbortSignal, Evidence};
 use crate::error::with_causes;
+use crate::operation::{Fingerprint, OperationId};
 
 /// What an effect is told about the attempt that it is running in.
 #[derive(Clone, Debug)]
 pub struct Attempt {
-    pub(super) id: String,
+    pub(super) id: OperationId,
     pub(super) number: u32,
-    pub(super) idempotency_key: String,
+    pub(super) fingerprint: Fingerprint,
+    pub(super) idempotency_key: OnceLock<String>,
     pub(super) abort: AbortSignal,
 }
 
 impl Attempt {
     /// The operation ID.
     pub fn operation_id(&self) -> &str {
-        &self.id
+        self.id.as_str()
     }
 
     /// Which attempt this is under its ID, counting from 1.
@@ -29,7 +32,7 @@ impl Attempt {
     /// A key to send to a provider: 32 hexadecimal digits, made from the ID and the fingerprint
     /// alone, and so the same for every attempt.
     pub fn idempotency_key(&self) -> &str {
-        &self.idempotency_key
+        self.idempotency_key.get_or_init(|| self.fingerprint.idempotency_key(&self.id))
     }
 
     /// Whether the caller has withdrawn the call. If the effect can still stop cleanly, it should

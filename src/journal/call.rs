@@ -1,5 +1,6 @@
 //! From a call to either an answer or the right to start an attempt.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
@@ -24,14 +25,14 @@ pub(super) struct Call {
     pub(super) fingerprint: Fingerprint,
     pub(super) proposal: Proposal,
     pub(super) tool: String,
-    pub(super) args: Value,
+    pub(super) args: Arc<Value>,
     pub(super) patience: Patience,
     /// The token of the question that this call has begun to wait on.
     pub(super) awaiting: Option<String>,
     /// Whether it has been tried as a new operation, without looking.
     pub(super) was_presumed_new: bool,
     /// Set if masking changes the arguments.
-    masked_args: Option<Value>,
+    masked_args: Option<Arc<Value>>,
     scope: Value,
 }
 
@@ -59,15 +60,18 @@ impl Call {
     ) -> Result<Box<Self>> {
         request.context.check()?;
         let fingerprint = Fingerprint::new(&tool, &args, &scope);
-        let hidden = (masking == Masking::On).then(|| request.secrets.mask_args(&args));
+        let masked_args = match masking {
+            Masking::On => request.secrets.mask_args_if_needed(&args).map(Arc::new),
+            Masking::Off => None,
+        };
         Ok(Box::new(Self {
             journal: journal.clone(),
             patience: Patience::new(request.wait),
-            masked_args: hidden.filter(|hidden| *hidden != args),
+            masked_args,
             awaiting: None,
             was_presumed_new: false,
             proposal,
-            args,
+            args: args.into(),
             request,
             fingerprint,
             tool,
@@ -209,7 +213,7 @@ impl Call {
         }))
     }
 
-    pub(super) fn stored_args(&self) -> &Value {
+    pub(super) fn stored_args(&self) -> &Arc<Value> {
         self.masked_args.as_ref().unwrap_or(&self.args)
     }
 

@@ -1,5 +1,6 @@
 //! An attempt under way, up to its recorded outcome.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -53,9 +54,10 @@ impl Running {
     pub(super) fn new(ledger: Ledger, call: Call, attempt_id: Uuid) -> Self {
         let (id, standing) = (&ledger.id, ledger.standing());
         let attempt = Attempt {
-            id: id.as_str().to_owned(),
+            id: id.clone(),
             number: standing.attempts,
-            idempotency_key: call.fingerprint.idempotency_key(id),
+            fingerprint: call.fingerprint,
+            idempotency_key: OnceLock::new(),
             abort: call.request.abort,
         };
         let (revision, secrets) = (standing.revision, call.request.secrets);
@@ -68,8 +70,7 @@ impl Running {
         mut ending: Ending<T>,
     ) -> Result<Outcome<T>> {
         let result = ending.evidence.result.clone().filter(|text| Outcome::<T>::would_quote(text));
-        self.record(&mut ending).map_err(Error::after_effect)?;
-        self.ledger.tidy_if_possible();
+        self.conclude(&mut ending)?;
         let (ledger, standing) = (&self.ledger, self.ledger.standing());
         match (ending.value, standing.state()) {
             (Some(value), State::Done) => {
@@ -78,6 +79,13 @@ impl Running {
             }
             _ => ledger.outcome().map_err(Error::after_effect),
         }
+    }
+
+    /// Makes the outcome durable.
+    pub(super) fn conclude<T>(&mut self, ending: &mut Ending<T>) -> Result<()> {
+        self.record(ending).map_err(Error::after_effect)?;
+        self.ledger.tidy_if_possible();
+        Ok(())
     }
 
     fn record<T>(&mut self, ending: &mut Ending<T>) -> Result<()> {
@@ -176,13 +184,13 @@ impl Ledger {
                 None
             }
         };
-        let reason = secrets.reason(&evidence.reason);
+        let reason = || secrets.reason(&evidence.reason);
         Ok(match evidence.finding {
             Finding::Applied => {
-                Event::Done { by, result, reason: Some(reason).filter(|r| !r.is_empty()) }
+                Event::Done { by, result, reason: (!evidence.reason.is_empty()).then(reason) }
             }
-            Finding::NotApplied => Event::Failed { by, reason, output: result },
-            Finding::Unknown => Event::Unknown { by, reason, output: result, gone },
+            Finding::NotApplied => Event::Failed { by, reason: reason(), output: result },
+            Finding::Unknown => Event::Unknown { by, reason: reason(), output: result, gone },
         })
     }
 }

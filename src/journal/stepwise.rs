@@ -7,8 +7,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::call::{Call, Step};
+#[cfg(feature = "cli")]
+use super::running::Ending;
 use super::running::Running;
 use super::{Attempt, EffectError, Journal, Operation, Outcome};
+#[cfg(feature = "cli")]
+use crate::effects::Evidence;
 use crate::error::Result;
 #[cfg(feature = "cli")]
 use crate::operation::template::{Filled, Template};
@@ -105,5 +109,15 @@ impl Begun {
         result: std::result::Result<T, EffectError>,
     ) -> Result<Outcome<T>> {
         self.0.finish_custom(result)
+    }
+
+    /// Like [`finish`](Self::finish) with a result, for a caller who needs no message about it.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Journal::run`].
+    #[cfg(feature = "cli")]
+    pub fn succeed(mut self, result: &impl Serialize) -> Result<()> {
+        self.0.conclude(&mut Ending::new(Evidence::applied("").with_result(result), Some(())))
     }
 }

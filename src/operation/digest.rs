@@ -1,6 +1,7 @@
 //! The hashes that stand for content, for a call, and for a path.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -36,7 +37,7 @@ impl fmt::Display for Digest {
 /// What makes two calls the same call: the scheme's version, a colon, and a hash.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(crate) struct Fingerprint(String);
+pub(crate) struct Fingerprint(Arc<str>);
 
 impl Fingerprint {
     /// `scope` is what the arguments are relative to, such as the root. It is `null` for most tools.
@@ -46,12 +47,12 @@ impl Fingerprint {
             json::write_canonical(part, &mut text).expect("a vector takes any bytes");
             text.push(b'\n');
         }
-        Self(format!("1:{}", Digest::of(&text)))
+        Self(["1:", &blake3::hash(&text).to_hex()].concat().into())
     }
 
     /// Stands in for one that damage has destroyed.
     pub(super) fn lost() -> Self {
-        Self("lost".to_owned())
+        Self("lost".into())
     }
 
     pub(crate) fn is_lost(&self) -> bool {

@@ -1,6 +1,8 @@
 //! What is recorded about an operation. These types are the lasting format: `docs/format.md`
 //! describes them, and a field may be added but never renamed or given a new meaning.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -314,7 +316,7 @@ pub(crate) struct ProcessGroup {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Payload {
-    Json(#[serde(deserialize_with = "super::literal::deserialize")] Value),
+    Json(#[serde(deserialize_with = "super::literal::deserialize")] Arc<Value>),
     Blob(Digest),
 }
 

@@ -1,6 +1,7 @@
 //! Operation IDs and the other names that a caller chooses.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +13,7 @@ const SESSION_MARK: char = '\u{1f}';
 /// The caller's name for one business fact.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(crate) struct OperationId(String);
+pub(crate) struct OperationId(Arc<str>);
 
 impl OperationId {
     pub(crate) fn new(id: &str) -> Result<Self> {
@@ -25,17 +26,17 @@ impl OperationId {
             let message = format!("the operation ID {id:?} begins or ends with white space");
             return Err(Error::invalid(message, "remove the white space"));
         }
-        Ok(Self(id.to_owned()))
+        Ok(Self(id.into()))
     }
 
     /// The key under which a session's grants are recorded. No caller can name it.
     pub(crate) fn of_session(session: &str) -> Result<Self> {
-        check_name("session", session).map(|()| Self(format!("{SESSION_MARK}{session}")))
+        check_name("session", session).map(|()| Self(format!("{SESSION_MARK}{session}").into()))
     }
 
     /// The key under which repairs are recorded.
     pub(crate) fn of_repairs() -> Self {
-        Self("\u{1e}repairs".to_owned())
+        Self("\u{1e}repairs".into())
     }
 
     /// The session, if this is such a key.

@@ -1,6 +1,7 @@
 //! JSON that means one thing: strict reading, and the canonical form that is fingerprinted.
 
-use std::collections::HashSet;
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use serde::Serialize;
@@ -48,23 +49,33 @@ pub(crate) fn to_text<T: Serialize + ?Sized>(value: &T) -> Result<String> {
             "use finite numbers, and maps whose keys are strings",
         ),
     };
-    let mut text = Bounded(Vec::with_capacity(256));
-    serde_json::to_writer(&mut text, value).map_err(unfit)?;
-    let text = String::from_utf8(text.0).expect("serde_json writes UTF-8");
+    let mut text = Vec::with_capacity(256);
+    serde_json::to_writer(Bounded { out: &mut text, room: MAX_BYTES }, value).map_err(unfit)?;
+    let text = String::from_utf8(text).expect("serde_json writes UTF-8");
     if text.contains("null") {
         finite::check(value).map_err(unfit)?;
     }
     Ok(text)
 }
 
-struct Bounded(Vec<u8>);
+/// Whether `value` can be written in so many bytes.
+pub(crate) fn fits(value: &Value, bytes: usize) -> bool {
+    serde_json::to_writer(Bounded { out: io::sink(), room: bytes }, value).is_ok()
+}
 
-impl Write for Bounded {
+struct Bounded<W> {
+    out: W,
+    room: usize,
+}
+
+impl<W: Write> Write for Bounded<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > MAX_BYTES {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        self.0.write(bytes)
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.room = self.room.checked_sub(bytes.len()).ok_or(io::ErrorKind::FileTooLarge)?;
+        self.out.write_all(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -83,7 +94,7 @@ fn too_large() -> Error {
 /// Syntax is left to serde_json, so anything malformed is passed over here.
 fn check_tokens(text: &str) -> Result<()> {
     let bytes = text.as_bytes();
-    let mut keys_by_depth: Vec<HashSet<String>> = Vec::new();
+    let mut keys_by_depth: Vec<BTreeSet<Cow<str>>> = Vec::new();
     let mut last_string = "";
     let mut at = 0;
     while let Some(&byte) = bytes.get(at) {
@@ -94,21 +105,19 @@ fn check_tokens(text: &str) -> Result<()> {
                 let message = format!("the arguments are nested more than {MAX_DEPTH} levels deep");
                 return Err(Error::invalid(message, "flatten them"));
             }
-            b'{' | b'[' => keys_by_depth.push(HashSet::new()),
+            b'{' | b'[' => keys_by_depth.push(BTreeSet::new()),
             b'}' | b']' => drop(keys_by_depth.pop()),
             b'"' => {
                 at = end_of_string(bytes, at);
                 last_string = &text[start..at];
             }
             b':' => {
-                let key = serde_json::from_str::<String>(std::mem::take(&mut last_string));
-                if let Some(key) =
-                    key.as_ref().ok().filter(|key| MAGIC_KEYS.contains(&key.as_str()))
-                {
+                let key = unquoted(std::mem::take(&mut last_string));
+                if let Some(key) = key.as_deref().filter(|key| MAGIC_KEYS.contains(key)) {
                     let message = format!("the arguments have the reserved key {key:?}");
                     return Err(Error::invalid(message, "give the field another name"));
                 }
-                if let (Ok(key), Some(keys)) = (key, keys_by_depth.last_mut())
+                if let (Some(key), Some(keys)) = (key, keys_by_depth.last_mut())
                     && let Some(key) = keys.replace(key)
                 {
                     let message = format!("the arguments have the key {key:?} twice");
@@ -123,6 +132,13 @@ fn check_tokens(text: &str) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn unquoted(literal: &str) -> Option<Cow<'_, str>> {
+    match literal.strip_prefix('"')?.strip_suffix('"')? {
+        text if text.contains('\\') => serde_json::from_str(literal).ok().map(Cow::Owned),
+        text => Some(Cow::Borrowed(text)),
+    }
 }
 
 /// The offset after the closing quote of the string that `at` is inside.

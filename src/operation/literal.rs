@@ -4,19 +4,20 @@
 //! a record that already holds one must stay readable.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-pub(super) fn deserialize<'de, D: Deserializer<'de>>(json: D) -> Result<Value, D::Error> {
-    json.deserialize_any(Reader)
+pub(super) fn deserialize<'de, D: Deserializer<'de>>(json: D) -> Result<Arc<Value>, D::Error> {
+    json.deserialize_any(Reader).map(Arc::new)
 }
 
 struct Literal(Value);
 
 impl<'de> Deserialize<'de> for Literal {
     fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
-        deserialize(json).map(Self)
+        json.deserialize_any(Reader).map(Self)
     }
 }
 

@@ -224,7 +224,7 @@ pub(super) mod tests {
             "intent" | "revise" => Event::Intent(Intent {
                 tool: "t".into(),
                 fingerprint: fingerprint((word == "revise").into()),
-                args: Payload::Json(Value::Null),
+                args: Payload::Json(Value::Null.into()),
                 masked: false,
                 scope: Value::Null,
             }),

@@ -48,6 +48,15 @@ impl Secrets {
         masked
     }
 
+    /// Like [`mask_args`](Self::mask_args), but `None` if that changes nothing. The usual arguments,
+    /// which hold no secret, are not copied.
+    pub(crate) fn mask_args_if_needed(&mut self, args: &Value) -> Option<Value> {
+        if self.fields.is_empty() && self.values.is_empty() && !looks_secret(args) {
+            return None;
+        }
+        Some(self.mask_args(args)).filter(|masked| masked != args)
+    }
+
     pub(crate) fn is_any_known(&self) -> bool {
         !self.values.is_empty()
     }
@@ -87,12 +96,8 @@ impl Secrets {
             Value::Null | Value::Bool(_) | Value::Number(_) => {}
             Value::String(text) => self.mask_string(text),
             Value::Array(items) => {
-                let is_pair = items.len() == 2;
                 for index in (0..items.len()).rev() {
-                    let before = index.checked_sub(1).and_then(|before| items[before].as_str());
-                    let start =
-                        items[index].as_str().and_then(|item| secret_start(before, item, is_pair));
-                    match (start, &mut items[index]) {
+                    match (secret_start_in(items, index), &mut items[index]) {
                         (Some(start), Value::String(item)) => {
                             self.remember(&item.as_bytes()[start..]);
                             item.replace_range(start.., MASK);
@@ -159,6 +164,25 @@ impl std::fmt::Debug for Secrets {
     }
 }
 
+/// Whether anything in `value` is a secret by its name, its shape or its place in a list.
+fn looks_secret(value: &Value) -> bool {
+    let has_shape = |text: &str| !spans_by_shape(text.as_bytes()).is_empty();
+    match value {
+        Value::Null | Value::Bool(_) | Value::Number(_) => false,
+        Value::String(text) => has_shape(text),
+        Value::Array(items) => (0..items.len())
+            .any(|index| secret_start_in(items, index).is_some() || looks_secret(&items[index])),
+        Value::Object(fields) => fields
+            .iter()
+            .any(|(name, item)| is_secret_name(name) || has_shape(name) || looks_secret(item)),
+    }
+}
+
+fn secret_start_in(items: &[Value], index: usize) -> Option<usize> {
+    let before = index.checked_sub(1).and_then(|before| items[before].as_str());
+    secret_start(before, items[index].as_str()?, items.len() == 2)
+}
+
 /// Masks what is a secret by its name or shape.
 pub(crate) fn mask_json(value: &Value) -> Value {
     Secrets::default().mask_args(value)
@@ -194,9 +218,37 @@ pub(crate) fn holds_mask(text: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
+
+    fn arguments() -> impl Strategy<Value = Value> {
+        let text = "plain|pin|9876|-u|me:abc|--token|DB_PASS=abcd|api_Key|x://u:hunter2@h";
+        let leaf = prop_oneof![Just(json!(null)), Just(json!(9876)), text.prop_map(Value::from)];
+        leaf.prop_recursive(3, 8, 3, move |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+                prop::collection::vec((text, inner), 0..3).prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    proptest! {
+        #[test]
+        fn arguments_are_left_alone_only_if_masking_would_find_nothing(
+            earlier in prop::option::of(arguments()),
+            declared in prop::option::weighted(0.2, "pin|/0"),
+            args in arguments(),
+        ) {
+            let mut always = Secrets { fields: declared.into_iter().collect(), ..Secrets::default() };
+            earlier.iter().for_each(|earlier| drop(always.mask_args(earlier)));
+            let mut if_needed = always.clone();
+            let masked = if_needed.mask_args_if_needed(&args);
+            prop_assert_eq!(masked.as_ref().unwrap_or(&args), &always.mask_args(&args));
+            prop_assert_eq!(if_needed.values, always.values);
+        }
+    }
 
     #[test]
     fn secrets_in_text_are_masked_and_the_rest_is_kept() {

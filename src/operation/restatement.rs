@@ -100,7 +100,8 @@ impl Salvage {
         if self.may_be_revised {
             intent.fingerprint = Fingerprint::lost();
         }
-        let args_are_gone = intent.masked && matches!(intent.args, Payload::Json(Value::Null));
+        let args_are_gone =
+            intent.masked && matches!(&intent.args, Payload::Json(args) if args.is_null());
         Standing { args_are_gone, ..self.carried.standing(intent, phase) }
     }
 }
@@ -131,7 +132,7 @@ fn done(result: Option<Payload>, reason: String) -> Phase {
 
 /// It counts as masked, so that nothing executes it.
 fn without_args(tool: &str, fingerprint: Fingerprint) -> Intent {
-    let (tool, args) = (tool.to_owned(), Payload::Json(Value::Null));
+    let (tool, args) = (tool.to_owned(), Payload::Json(Value::Null.into()));
     Intent { tool, fingerprint, args, masked: true, scope: Value::Null }
 }
 

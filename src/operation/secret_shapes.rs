@@ -123,14 +123,21 @@ pub(super) fn secret_start(before: Option<&str>, item: &str, is_pair: bool) -> O
 }
 
 pub(super) fn is_secret_name(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    let letters: String = name.chars().filter(char::is_ascii_alphanumeric).collect();
-    name.ends_with("_pass") || SECRET_ENDINGS.iter().any(|ending| letters.ends_with(ending))
+    let backwards = name.bytes().rev().map(|byte| byte.to_ascii_lowercase());
+    let letters = backwards.clone().filter(u8::is_ascii_alphanumeric);
+    ends_in(backwards, "_pass") || SECRET_ENDINGS.iter().any(|word| ends_in(letters.clone(), word))
+}
+
+fn ends_in(mut backwards: impl Iterator<Item = u8>, ending: &str) -> bool {
+    ending.bytes().rev().all(|byte| backwards.next() == Some(byte))
 }
 
 pub(super) fn spans_by_shape(bytes: &[u8]) -> Vec<(usize, usize)> {
     let ((cues, shape_of), mut is_cued) = (&*CUES, SHAPES.each_ref().map(|_| false));
     cues.find_overlapping_iter(bytes).for_each(|cue| is_cued[shape_of[cue.pattern()]] = true);
+    if !is_cued.contains(&true) {
+        return Vec::new();
+    }
     let shapes = SHAPES.iter().zip(is_cued).filter_map(|(shape, is_cued)| is_cued.then_some(shape));
     let matches = shapes.flat_map(|shape| shape.pattern.captures_iter(bytes));
     let secrets = matches.filter_map(|groups| groups.iter().flatten().last());

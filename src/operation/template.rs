@@ -1,5 +1,7 @@
 //! Operation IDs from templates, such as `refund:{order_id}`.
 
+use std::borrow::Cow;
+
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -63,24 +65,25 @@ impl Template {
         let given = |value: &Option<String>, what: &str| {
             let message = || format!("{tool} is named by its {what}, and the call has none");
             let lacking = || Error::invalid(message(), format!("set `{what}` on the call"));
-            value.clone().ok_or_else(lacking)
+            value.clone().map(Cow::Owned).ok_or_else(lacking)
         };
-        let mut id = String::new();
+        let mut id = String::with_capacity(64);
         for piece in &self.0 {
             id += &match piece {
-                Piece::Text(text) => text.clone(),
+                Piece::Text(text) => text.into(),
                 Piece::Session => given(&context.session, "session")?,
                 Piece::Message => given(&context.message_id, "message_id")?,
                 Piece::User => given(&context.user, "user")?,
                 Piece::Agent => given(&context.agent, "agent")?,
                 Piece::HashOfArgs => Fingerprint::new(tool, args, &Value::Null)
-                    .idempotency_key(&OperationId::new(tool)?),
-                Piece::New => new().to_string(),
+                    .idempotency_key(&OperationId::new(tool)?)
+                    .into(),
+                Piece::New => new().to_string().into(),
                 Piece::Argument(name) => match argument(args, name) {
                     // With a stray space, a retry would be another operation.
-                    Value::String(text) if !text.is_empty() && text.trim() == text => text.clone(),
-                    Value::Number(number) => json::canonical_number(number),
-                    Value::Bool(flag) => flag.to_string(),
+                    Value::String(text) if !text.is_empty() && text.trim() == text => text.into(),
+                    Value::Number(number) => json::canonical_number(number).into(),
+                    Value::Bool(flag) => flag.to_string().into(),
                     _ => {
                         let rule = "must be a number, or text without white space around it";
                         return Ok(Err(format!("{name:?} {rule}")));

@@ -13,6 +13,7 @@ use std::fmt::Debug;
 use std::io::{self, Read};
 use std::os::fd::BorrowedFd;
 use std::path::Path;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -217,7 +218,7 @@ impl dyn Store {
     }
 
     /// Stores arguments, which were checked when they came in.
-    pub(crate) fn put_args(&self, owner: &OperationId, args: &Value) -> Result<Payload> {
+    pub(crate) fn put_args(&self, owner: &OperationId, args: &Arc<Value>) -> Result<Payload> {
         match fits_inline(args) {
             true => Ok(Payload::Json(args.clone())),
             false => self.put(owner, args),
@@ -228,7 +229,7 @@ impl dyn Store {
     pub(crate) fn put_json(&self, owner: &OperationId, text: &str) -> Result<Payload> {
         // What is too deep or too exact for a `Value` would make the whole record unreadable.
         match (text.len() <= MAX_INLINE_BYTES).then(|| json::parse(text)) {
-            Some(Ok(value)) => Ok(Payload::Json(value)),
+            Some(Ok(value)) => Ok(Payload::Json(value.into())),
             Some(Err(_)) | None => self.put_blob(owner, &mut text.as_bytes()).map(Payload::Blob),
         }
     }
@@ -244,7 +245,7 @@ impl dyn Store {
         payload: &Payload,
     ) -> Result<serde_json::Result<T>> {
         let digest = match payload {
-            Payload::Json(value) => return Ok(T::deserialize(value)),
+            Payload::Json(value) => return Ok(T::deserialize(&**value)),
             Payload::Blob(digest) => *digest,
         };
         let mut text = Vec::new();
@@ -275,7 +276,7 @@ pub(crate) fn unreadable(blob: Digest, cause: io::Error) -> Error {
 }
 
 pub(crate) fn fits_inline(value: &Value) -> bool {
-    serde_json::to_writer(&mut [0; MAX_INLINE_BYTES][..], value).is_ok()
+    json::fits(value, MAX_INLINE_BYTES)
 }
 
 pub(crate) fn standing_of(id: &OperationId, entries: &[Entry]) -> Result<Option<Standing>> {
