@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING
 from uuid import UUID
 
 from ._errors import Invalid
+from ._native import plain_json
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -29,7 +30,7 @@ _TEXT = (UUID, PurePath, IPv4Address, IPv4Network, IPv6Address, IPv6Network)
 
 def encode(tool: str, arguments: Mapping[str, object]) -> str:
     try:
-        return _to_json(arguments)
+        return plain_json(arguments) or _to_json(arguments)
     except (TypeError, ValueError, RecursionError):
         for name, value in arguments.items():
             _blame(tool, name, value)

@@ -86,7 +86,7 @@ class Journal:
         self._approver = approver
         self._tools: dict[str, Tool | None] = {}
         handle = _native.Handle(os.path.expanduser(path), create, allow_network_fs)
-        self._opened = os.getpid(), handle
+        self._opened = handle
         self.path = handle.path
         """The folder's absolute path, or the URL without its password."""
         self.was_created = handle.was_created
@@ -345,12 +345,10 @@ class Journal:
         return read(list[Recovered], self._handle().recover(hooks))
 
     def _handle(self) -> _native.Handle:
-        pid, handle = self._opened
-        if pid != os.getpid():
+        if self._opened.is_inherited:
             # The fork closed the parent's locks here. If two threads both open, either will do.
-            handle = handle.open_again()
-            self._opened = os.getpid(), handle
-        return handle
+            self._opened = self._opened.open_again()
+        return self._opened
 
 
 def _with_base64(args: Mapping[str, object]) -> dict[str, object]:

@@ -8,8 +8,11 @@ from types import NoneType, SimpleNamespace
 from typing import Any
 
 from ._errors import AlreadyDone, describe, outcome_error
+from ._native import plain_json
 
 _HIDDEN_SECRET = '"**********"'
+
+_JSON_TYPES = (str, int, float, bool, NoneType, list, dict)
 
 
 class Results:
@@ -36,11 +39,13 @@ class Results:
         except (PydanticUserError, NameError) as error:
             raise TypeError(f"the return type of {tool} cannot be stored: {error}") from None
         self._tool = tool
+        self._kept_as_they_are = _kept_as_they_are(self._type)
 
     def encode(self, value: object) -> tuple[str, bool]:
         """The JSON and `True`, or why there is none. The effect has happened, so nothing raises."""
         try:
-            return self._dump(value), True
+            plain = type(value) in self._kept_as_they_are and plain_json(value)
+            return plain or self._dump(value), True
         except Exception as error:
             why = describe(error)
             logging.getLogger("action_journal").warning(
@@ -76,6 +81,12 @@ class Results:
 
     def _load(self, text: str) -> Any:
         return self._adapter.validate_json(f"[{text}]", by_alias=False, by_name=True)[0]
+
+
+def _kept_as_they_are(annotation: object) -> list[type]:
+    """The types whose plain values the annotation builds again from JSON, and has no check for."""
+    spelled_out: dict[type, object] = {list: list[Any], dict: dict[str, Any]}
+    return [kind for kind in _JSON_TYPES if annotation in (Any, kind, spelled_out.get(kind, kind))]
 
 
 def _return_type(tool: str, function: Callable[..., object], scope: Mapping[str, Any]) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 from . import _arguments, _hooks, _native
 from ._context import CALLER
 from ._errors import NotApplied, describe, outcome_error
+from ._parameters import Parameters
 from ._results import Results
 
 # Frameworks raise these to pause a run, and must get them back as they are.
@@ -45,7 +46,7 @@ class Tool:
     ) -> None:
         self.function, self.options, self._scope = function, options, scope
         self.name = options.name or _name_of(function)
-        self._signature = inspect.signature(function)
+        self._parameters = Parameters(self.name, inspect.signature(function), options.ignore)
         template = options.id if isinstance(options.id, str) else None
         self._native = _native.Tool(
             self.name,
@@ -55,8 +56,6 @@ class Tool:
             options.wait,
             options.idempotent_for,
         )
-        parameters = self._signature.parameters.values()
-        self._keywords = next((it.name for it in parameters if it.kind is it.VAR_KEYWORD), None)
         self._check_names(template)
 
     @functools.cached_property
@@ -75,12 +74,7 @@ class Tool:
     ) -> tuple[_native.Call, Callable[[], Any]]:
         """The call, and its effect."""
         options, caller = self.options, CALLER.get()
-        try:
-            bound = self._signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise TypeError(f"{self.name}(): {error}") from None
-        bound.apply_defaults()
-        arguments = self._by_name(bound)
+        arguments = self._parameters.bind(args, kwargs)
         id = None if isinstance(options.id, str) else self._id_from(options.id, arguments)
         for name in options.ignore:
             call_id = getattr(arguments.pop(name, None), "tool_call_id", None)
@@ -118,17 +112,13 @@ class Tool:
             or not _CONTROL_FLOW.isdisjoint(kinds)
         )
 
-    def _by_name(self, bound: inspect.BoundArguments) -> dict[str, Any]:
-        arguments = dict(bound.arguments)
-        if self._keywords is not None and self._keywords not in self.options.ignore:
-            keywords = arguments.pop(self._keywords)
-            if both := arguments.keys() & keywords.keys():
-                raise TypeError(f"{self.name}() has two arguments named {min(both)!r}")
-            arguments.update(keywords)
-        return arguments
+    @functools.cached_property
+    def _wanted_for_id(self) -> Mapping[str, inspect.Parameter]:
+        id = self.options.id
+        return inspect.signature(id).parameters if callable(id) else {}
 
     def _id_from(self, make_id: Callable[..., str], arguments: dict[str, Any]) -> str:
-        wanted = inspect.signature(make_id).parameters
+        wanted = self._wanted_for_id
         takes_all = any(it.kind is it.VAR_KEYWORD for it in wanted.values())
         id = make_id(**{name: it for name, it in arguments.items() if takes_all or name in wanted})
         if not isinstance(id, str):
@@ -136,7 +126,7 @@ class Tool:
         return id
 
     def _check_names(self, template: str | None) -> None:
-        parameters, ignore = self._signature.parameters, self.options.ignore
+        parameters, ignore = self._parameters.names, self.options.ignore
         kept = [name for name in parameters if name not in ignore]
         listing = f"its parameters are: {', '.join(parameters) or 'none'}"
         if template is not None and "{" not in template and kept:
@@ -152,13 +142,15 @@ class Tool:
                     "give a function as the id"
                 )
         if callable(self.options.id):
-            wanted = inspect.signature(self.options.id).parameters.values()
+            wanted = self._wanted_for_id.values()
             required = (it for it in wanted if it.default is it.empty)
             named = [it.name for it in required if it.kind is not it.VAR_KEYWORD]
         of_id = "ID function" if template is None else "ID template"
         for what, names in (of_id, named), ("ignore list", ignore):
             for name in names:
-                if name not in parameters and not (self._keywords and name.isidentifier()):
+                if name not in parameters and not (
+                    self._parameters.keywords and name.isidentifier()
+                ):
                     raise ValueError(
                         f"the {what} of {self.name} names {name!r}, which is no parameter; "
                         + listing

@@ -4,7 +4,7 @@
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use action_journal::internal::{Begun, Next, Pending, Template};
+use action_journal::internal::{Begun, ForkGuard, Next, Pending, Template};
 use action_journal::{Attempt, EffectError, Error, Journal, Operation, Outcome};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -105,7 +105,7 @@ pub(crate) struct Call {
     stage: Mutex<Stage>,
     attempt: OnceLock<Attempt>,
     hooks: Hooks,
-    pid: u32,
+    fork: ForkGuard,
 }
 
 #[pymethods]
@@ -130,7 +130,7 @@ impl Call {
             pending.map_or_else(|why| Ok(Err(why)), |pending| pending.map(Ok))
         };
         let stage = Mutex::new(Stage::Proposed(Box::new(proposal)));
-        Ok(Self { stage, attempt: OnceLock::new(), hooks, pid: std::process::id() })
+        Ok(Self { stage, attempt: OnceLock::new(), hooks, fork: ForkGuard::new() })
     }
 
     /// Returns the seconds to wait before the next step, or the answer, or `None` if the function
@@ -178,13 +178,25 @@ impl Call {
 
     /// `text` is the result as JSON, or if that is not `stored`, why not.
     fn succeed(&self, py: Python<'_>, text: String, stored: bool) -> PyResult<()> {
-        let result = move || Ok(Stored::new(if stored { Ok(text) } else { Err(text) }));
-        self.finish(py, result).map(drop)
+        self.finish(py, |stage| match stage {
+            Stage::Running(begun) => {
+                begun.succeed(&Stored::new(if stored { Ok(text) } else { Err(text) }))
+            }
+            _ => unreachable!("only a function that was entered returns, and only once"),
+        })
     }
 
     fn fail(&self, py: Python<'_>, reason: String, not_applied: bool) -> PyResult<Answer> {
-        let error = if not_applied { EffectError::not_applied(reason) } else { reason.into() };
-        self.finish(py, || Err(error)).map(|outcome| answer(&outcome))
+        let outcome: Outcome<Stored> = self.finish(py, |stage| match stage {
+            Stage::Running(begun) if !not_applied => begun.finish(Err(reason.into())),
+            Stage::Running(begun) | Stage::Ready(begun) => {
+                begun.finish(Err(EffectError::not_applied(reason)))
+            }
+            Stage::Proposed(_) | Stage::Pending(_) | Stage::Over => {
+                unreachable!("an attempt is finished once")
+            }
+        })?;
+        Ok(answer(&outcome))
     }
 
     /// Ends a call whose function has not been entered. It does nothing to any other.
@@ -203,7 +215,7 @@ impl Call {
     fn close(&self, py: Python<'_>) -> PyResult<()> {
         self.withdraw(py)?;
         self.advance(py, |stage| match stage {
-            Stage::Running(begun) if self.pid == std::process::id() => {
+            Stage::Running(begun) if !self.fork.is_in_child() => {
                 begun.finish::<()>(Err("it was interrupted".into())).map(|_| (Stage::Over, ()))
             }
             _ => Ok((Stage::Over, ())),
@@ -212,25 +224,16 @@ impl Call {
 }
 
 impl Call {
-    fn finish(
+    fn finish<T: Send>(
         &self,
         py: Python<'_>,
-        result: impl FnOnce() -> Result<Stored, EffectError> + Send,
-    ) -> PyResult<Outcome<Stored>> {
-        if self.pid != std::process::id() {
+        record: impl FnOnce(Stage) -> Result<T, Error> + Send,
+    ) -> PyResult<T> {
+        if self.fork.is_in_child() {
             let message = "a process that was forked inside a tool has returned from it";
             return Err(stale(message, "end the child with `os._exit`", true));
         }
-        self.advance(py, |stage| match stage {
-            Stage::Running(begun) => Ok((Stage::Over, begun.finish(result())?)),
-            Stage::Ready(begun) => {
-                let why = result().err().map(|error| error.to_string()).unwrap_or_default();
-                Ok((Stage::Over, begun.finish(Err(EffectError::not_applied(why)))?))
-            }
-            Stage::Proposed(_) | Stage::Pending(_) | Stage::Over => {
-                unreachable!("an attempt is finished once")
-            }
-        })
+        self.advance(py, |stage| Ok((Stage::Over, record(stage)?)))
     }
 
     /// After an error the call is over.

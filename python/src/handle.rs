@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
+use action_journal::internal::ForkGuard;
 use action_journal::{Answer, Grant, Journal, OpenOptions, Operation, Resolution};
 use pyo3::prelude::*;
 use serde_json::json;
@@ -22,6 +23,7 @@ pub(crate) struct Handle {
     /// Unlike `path`, it has the password.
     source: PathBuf,
     allow_network_fs: bool,
+    fork: ForkGuard,
     #[pyo3(get)]
     path: OsString,
     #[pyo3(get)]
@@ -51,7 +53,14 @@ impl Handle {
         // A folder must still be found once the working directory has changed.
         let source = if journal.path().is_absolute() { journal.path().to_owned() } else { path };
         let (path, was_created) = (journal.path().into(), journal.was_created());
-        Ok(Self { journal: Mutex::new(Some(journal)), source, allow_network_fs, path, was_created })
+        let (journal, fork) = (Mutex::new(Some(journal)), ForkGuard::new());
+        Ok(Self { journal, source, allow_network_fs, fork, path, was_created })
+    }
+
+    /// Whether it came here through a fork.
+    #[getter]
+    fn is_inherited(&self) -> bool {
+        self.fork.is_in_child()
     }
 
     fn open_again(&self, py: Python<'_>) -> PyResult<Self> {

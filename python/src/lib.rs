@@ -7,6 +7,7 @@ mod call;
 mod convert;
 mod handle;
 mod hooks;
+mod plain;
 mod queries;
 mod terms;
 mod warnings;
@@ -25,6 +26,8 @@ mod _native {
     use crate::handle::Handle;
     #[pymodule_export]
     use crate::hooks::Inquiry;
+    #[pymodule_export]
+    use crate::plain::plain_json;
     #[pymodule_export]
     use crate::terms::Policy;
 
