@@ -11,6 +11,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TypeAlias
@@ -59,6 +60,15 @@ def decorator(folder: Path) -> Turn:
     return lambda: len([tool(order, 5000, "EUR", REASON) for order in new_orders(10_000)])
 
 
+def threads(folder: Path, count: int) -> Turn:
+    tool, pool = Journal(folder).tool(id="{order}")(refund), ThreadPoolExecutor(count)
+
+    def caller(calls: int) -> int:
+        return len([tool(order, 5000, "EUR", REASON) for order in new_orders(calls)])
+
+    return lambda: sum(pool.map(caller, [16_384 // count] * count))
+
+
 def tasks(folder: Path, count: int) -> Turn:
     tool = Journal(folder).tool(id="{order}")(refund_async)
 
@@ -95,6 +105,7 @@ def dbos(folder: Path, journal_mode: str) -> Turn:
 CONTENDERS: dict[str, Callable[[Path], Turn]] = {
     "The floor": floor,
     "A decorated `def`": decorator,
+    "… in 8 threads": lambda folder: threads(folder, 8),
     "A decorated `async def`": lambda folder: tasks(folder, 1),
     "… in 64 tasks": lambda folder: tasks(folder, 64),
     "DBOS on SQLite, as it comes": lambda folder: dbos(folder, "DELETE"),
