@@ -42,20 +42,23 @@ impl Policy {
     }
 }
 
-/// The Python class `Caller`, which is a tuple.
+/// The Python class `Caller`.
 #[derive(FromPyObject)]
-pub(crate) struct Caller(Name, Name, Name, Name, Name);
-
-type Name = Option<String>;
+pub(crate) struct Caller {
+    session: Option<String>,
+    agent: Option<String>,
+    user: Option<String>,
+    call_id: Option<String>,
+    message_id: Option<String>,
+}
 
 impl Caller {
     pub(crate) fn sign<K>(self, operation: Operation<K>) -> Operation<K> {
-        let Self(session, agent, user, call_id, message_id) = self;
-        let operation = session.into_iter().fold(operation, Operation::session);
-        let operation = agent.into_iter().fold(operation, Operation::agent);
-        let operation = user.into_iter().fold(operation, Operation::user);
-        let operation = call_id.into_iter().fold(operation, Operation::call_id);
-        message_id.into_iter().fold(operation, Operation::message_id)
+        let operation = self.session.into_iter().fold(operation, Operation::session);
+        let operation = self.agent.into_iter().fold(operation, Operation::agent);
+        let operation = self.user.into_iter().fold(operation, Operation::user);
+        let operation = self.call_id.into_iter().fold(operation, Operation::call_id);
+        self.message_id.into_iter().fold(operation, Operation::message_id)
     }
 }
 

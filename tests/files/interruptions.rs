@@ -11,6 +11,7 @@ use action_journal::{FileEffect, Outcome, State};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde_json::{Value, json};
 
+use crate::store::await_release;
 use crate::world::{World, assert_refused, done};
 
 /// Longer than any file of the journal's, so that a limit just above it hits the append alone.
@@ -51,6 +52,7 @@ fn append_cut_after(written: u64, then: AtLimit) -> (World, ExitStatus) {
     let args = json!({"path": "log", "content": LINE});
     let status = call_within(&world, LOG_BYTES + written, then, "append_file", args);
     assert_eq!(status.signal(), (then == AtLimit::Die).then_some(libc::SIGXFSZ));
+    await_release(&world.inspector(), "cut");
     (world, status)
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use action_journal::{ErrorKind, Reconciler, Resolution, State, Verdict};
 use rustix::process::Signal;
 
+use crate::store::await_release;
 use crate::support::{PATIENT, World, is_fresh, is_replay, op, pause};
 
 fn finds_nothing() -> Reconciler {
@@ -53,6 +54,7 @@ fn killed_worker_is_known_dead_at_once_but_runs_again_only_on_evidence() {
     let mut worker = world.spawn_worker();
     worker.await_pause();
     drop(worker);
+    await_release(&world.inspector(), "a");
 
     let summary = world.inspector().history("a").unwrap().summary().clone();
     assert_eq!((summary.state(), summary.is_running()), (State::Executing, false));
@@ -133,6 +135,7 @@ fn forked_child_neither_keeps_the_locks_of_its_dead_parent_nor_uses_its_handle()
     worker.await_pause();
     let keeps_the_child_alive = worker.child.stdin.take();
     drop(worker);
+    await_release(&world.inspector(), "a");
 
     assert_eq!(world.run(&world.open(), op("a")).name(), "unknown");
     assert_eq!(world.effects(), ["refused"]);
