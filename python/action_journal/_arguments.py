@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING
 from uuid import UUID
 
 from ._errors import Invalid
+from ._loading import LOADING
 from ._native import plain_json
 
 if TYPE_CHECKING:
@@ -35,6 +36,11 @@ def encode(tool: str, arguments: Mapping[str, object]) -> str:
         for name, value in arguments.items():
             _blame(tool, name, value)
         raise
+
+
+def are_unchanged(tool: str, arguments: Mapping[str, object], text: str) -> bool:
+    """`text` is what they were encoded as. The two encoders spell some values differently."""
+    return encode(tool, arguments) == text or _to_json(arguments) == _to_json(json.loads(text))
 
 
 def _blame(tool: str, name: str, value: object) -> None:
@@ -92,16 +98,17 @@ def fields_of_model(model: "BaseModel") -> dict[str, object]:
 
 def _of_pydantic(value: object) -> object:
     if "pydantic" in sys.modules:
-        import pydantic
+        with LOADING:
+            from pydantic import AnyUrl, BaseModel, RootModel, Secret, SecretBytes, SecretStr
 
         match value:
-            case pydantic.RootModel():
+            case RootModel():
                 return value.root
-            case pydantic.BaseModel():
+            case BaseModel():
                 return fields_of_model(value)
-            case pydantic.SecretStr() | pydantic.SecretBytes() | pydantic.Secret():
+            case SecretStr() | SecretBytes() | Secret():
                 return {"secret": value.get_secret_value()}  # The journal masks it by this name.
-            case pydantic.AnyUrl():
+            case AnyUrl():
                 return str(value)
     raise TypeError(f"it holds a {type(value).__qualname__}")
 

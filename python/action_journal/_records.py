@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
 
+from ._loading import LOADING
+
 T = TypeVar("T")
 
 
@@ -99,6 +101,7 @@ def read(kind: type[T], text: str) -> T:
 
 @functools.cache
 def _adapter(kind: Any) -> Any:
-    from pydantic import TypeAdapter  # Slow to import, and the command does not need it.
+    with LOADING:
+        from pydantic import TypeAdapter  # Slow to import, and the command does not need it.
 
-    return TypeAdapter(kind)
+        return TypeAdapter(kind)

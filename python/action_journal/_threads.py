@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import contextvars
 import functools
+import logging
 import os
 import sys
 import threading
@@ -38,7 +39,16 @@ def step(work: Callable[[], T]) -> "asyncio.Future[T]":
     waiter: asyncio.Future[T] = asyncio.get_running_loop().create_future()
     context = contextvars.copy_context()
     context.run(_WAITER.set, waiter)
-    _submit(_steps, lambda: waiter.cancelled() or context.run(_fulfil, waiter, work))
+
+    def run() -> None:
+        if not waiter.cancelled():
+            context.run(_fulfil, waiter, work)
+
+    try:
+        _submit(_steps, _at_most_once(run))
+    except RuntimeError:
+        waiter.cancel()  # No thread can start, and the pool must not run it once one can.
+        raise
     return waiter
 
 
@@ -60,37 +70,49 @@ def main_has_returned() -> bool:
 def record(work: Callable[[], T]) -> "asyncio.Future[T]":
     """The work is done even if whoever awaits it is cancelled."""
     waiter: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-    _submit(_outcomes, lambda: _fulfil(waiter, work))
+    run = _at_most_once(lambda: _fulfil(waiter, work))
+    try:
+        _submit(_outcomes, run)
+    except RuntimeError:
+        run()  # No thread can start, and a blocked loop is better than a lost outcome.
     return waiter
 
 
 def leave(work: Callable[[], object]) -> None:
     """Has work done that may wait for a step, and that nobody waits for."""
+
+    def run() -> None:
+        try:
+            work()
+        except Exception as error:
+            logging.getLogger("action_journal").warning(
+                "a call failed after its caller left: %s", error
+            )
+
     # A task can be destroyed while the interpreter ends, and starting a thread would then hang.
     if not sys.is_finalizing():
-        _submit(_steps, work)
+        _submit(_steps, _at_most_once(run))
 
 
-def _submit(pool: ThreadPoolExecutor, work: Callable[[], object]) -> None:
-    claim = threading.Lock()
-
-    def once() -> None:
-        """A pool that fails to start a thread has queued the work all the same."""
-        if claim.acquire(blocking=False):
-            work()
-
+def _submit(pool: ThreadPoolExecutor, work: Callable[[], None]) -> None:
+    """A pool that fails to start a thread has queued the work, so it may be called twice."""
     try:
-        pool.submit(once)
+        pool.submit(work)
     except RuntimeError:
         # No pool takes work once the main thread has returned, though other threads' loops run on.
-        threading.Thread(target=once).start()
+        threading.Thread(target=work).start()
+
+
+def _at_most_once(work: Callable[[], None]) -> Callable[[], None]:
+    claim = threading.Lock()
+    return lambda: work() if claim.acquire(blocking=False) else None
 
 
 def _fulfil(waiter: "asyncio.Future[T]", work: Callable[[], T]) -> None:
-    """The pool's own future will not do, since the work may run outside the pool."""
+    """Does the work, and hands its end to `waiter` on that one's loop."""
     try:
         settle = functools.partial(waiter.set_result, work())
     except BaseException as error:
         settle = functools.partial(waiter.set_exception, error)
     with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody waits.
-        waiter.get_loop().call_soon_threadsafe(lambda: waiter.cancelled() or settle())
+        waiter.get_loop().call_soon_threadsafe(lambda: None if waiter.cancelled() else settle())

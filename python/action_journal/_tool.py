@@ -9,6 +9,7 @@ from typing import Any
 from . import _arguments, _hooks, _native
 from ._context import CALLER
 from ._errors import NotApplied, describe, outcome_error
+from ._loading import LOADING
 from ._parameters import Parameters
 from ._results import Results
 
@@ -56,12 +57,19 @@ class Tool:
             options.wait,
             options.idempotent_for,
         )
+        self._wanted_for_id: Mapping[str, inspect.Parameter] = (
+            inspect.signature(options.id).parameters if callable(options.id) else {}
+        )
+        self._results: Results | None = None
         self._check_names(template)
 
-    @functools.cached_property
+    @property
     def results(self) -> Results:
         """Made at the first call, when the names in the annotation have been defined."""
-        return Results(self.name, self.function, self._scope)
+        if self._results is None:
+            with LOADING:
+                self._results = self._results or Results(self.name, self.function, self._scope)
+        return self._results
 
     def reconciler(self, loop: _hooks.Loop) -> "_native._Reconcile | None":
         if (hook := self.options.reconciler) is None:
@@ -86,7 +94,7 @@ class Tool:
 
         def effect() -> Any:
             # Another thread or task may have changed them while the call waited.
-            if _arguments.encode(self.name, arguments) != text:
+            if not _arguments.are_unchanged(self.name, arguments, text):
                 raise NotApplied("its arguments were changed after the call was made")
             call.enter()
             return self.function(*args, **kwargs)
@@ -111,11 +119,6 @@ class Tool:
             or isinstance(error, self.options.reraise)
             or not _CONTROL_FLOW.isdisjoint(kinds)
         )
-
-    @functools.cached_property
-    def _wanted_for_id(self) -> Mapping[str, inspect.Parameter]:
-        id = self.options.id
-        return inspect.signature(id).parameters if callable(id) else {}
 
     def _id_from(self, make_id: Callable[..., str], arguments: dict[str, Any]) -> str:
         wanted = self._wanted_for_id

@@ -111,6 +111,36 @@ def test_forked_workers_share_the_handle_from_before_the_fork(program, world):
     assert len(world.effects) == len(set(world.effects)) == 42
 
 
+@pytest.mark.parametrize("first", ["pay(0)", "journal.operations()"])
+@pytest.mark.parametrize("warm_up", ["", "pay(-1, '')"])
+def test_child_forked_while_another_thread_makes_the_first_call_can_call(
+    program, world, warm_up, first
+):
+    process = program(f"""
+        import threading
+
+        @journal.tool(id="pay:{{n}}")
+        def pay(n, note="sk- private key :// cookie token"):  # Each cues a pattern.
+            act(str(n))
+
+        {warm_up}
+        thread, children = threading.Thread(target=lambda: {first}), []
+        thread.start()
+        while not children or (thread.is_alive() and len(children) < 12):
+            time.sleep(0.001)
+            children.append(os.fork())
+            if children[-1] == 0:
+                signal.alarm(60)
+                pay(len(children))
+                journal.operations()
+                os._exit(0)
+        print(len(children), *set(os.waitpid(child, 0)[1] for child in children))
+    """)
+    children, *statuses = process.communicate(timeout=120)[0].split()
+    assert statuses == ["0"]
+    assert sorted(n for n in map(int, world.effects) if n > 0) == [*range(1, int(children) + 1)]
+
+
 def test_child_forked_inside_a_tool_neither_records_its_outcome_nor_keeps_its_lock(program, pay):
     parent = program("""
         @journal.tool(id="pay:{n}")
@@ -206,6 +236,24 @@ def test_pool_that_cannot_start_a_thread_does_no_work_twice(program, journal, wo
     assert process.communicate(timeout=60) == ("", "")
     assert world.effects == ["1", "2"]
     assert [operation.state for operation in journal.operations()] == ["done", "done"]
+
+
+def test_outcome_is_recorded_even_if_no_thread_can_start(program, journal):
+    process = program("""
+        import threading
+
+        def fail(thread):
+            raise RuntimeError("can't start new thread")
+
+        @journal.tool(id="pay:{n}")
+        async def pay(n):
+            threading.Thread.start = fail
+            return "paid"
+
+        print(asyncio.run(pay(1)))
+    """)
+    assert process.communicate(timeout=60)[0] == "paid\n"
+    assert [operation.state for operation in journal.operations()] == ["done"]
 
 
 def test_async_reconciler_serves_a_def_that_is_called_inside_a_loop(program):

@@ -1,8 +1,7 @@
 //! What a secret looks like, and what it is called.
 
-use std::sync::LazyLock;
-
 use aho_corasick::AhoCorasick;
+use once_cell::race::OnceBox;
 use regex::bytes::{Regex, RegexBuilder};
 
 /// A name that ends in one of these, case and punctuation aside, holds a secret.
@@ -30,12 +29,22 @@ struct Shape {
     /// Pieces, one of which every match contains in some case. Compiling a pattern costs more than
     /// a whole operation, so it is put off until some text could match.
     cues: &'static [&'static str],
-    pattern: LazyLock<Regex>,
+    pattern: &'static str,
+    compiled: OnceBox<Regex>,
+}
+
+impl Shape {
+    fn regex(&self) -> &Regex {
+        self.compiled.get_or_init(|| {
+            let regex = RegexBuilder::new(self.pattern).unicode(false).build();
+            Box::new(regex.expect("the patterns are tested"))
+        })
+    }
 }
 
 macro_rules! shape {
     ($cues:expr, $($pattern:expr),+) => {
-        Shape { cues: $cues, pattern: LazyLock::new(|| compile(concat!($($pattern),+))) }
+        Shape { cues: $cues, pattern: concat!($($pattern),+), compiled: OnceBox::new() }
     };
 }
 
@@ -94,16 +103,15 @@ static SHAPES: [Shape; 5] = [
 ];
 
 /// Finds the cues of all shapes in one pass. The list has the shape of each.
-static CUES: LazyLock<(AhoCorasick, Vec<usize>)> = LazyLock::new(|| {
-    let numbered = SHAPES.iter().enumerate();
-    let (cues, shapes): (Vec<&str>, _) =
-        numbered.flat_map(|(n, shape)| shape.cues.iter().map(move |&cue| (cue, n))).unzip();
-    let finder = AhoCorasick::builder().ascii_case_insensitive(true).build(cues);
-    (finder.expect("the cues are few and short"), shapes)
-});
-
-fn compile(pattern: &str) -> Regex {
-    RegexBuilder::new(pattern).unicode(false).build().expect("the patterns are tested")
+fn cues() -> &'static (AhoCorasick, Vec<usize>) {
+    static CUES: OnceBox<(AhoCorasick, Vec<usize>)> = OnceBox::new();
+    CUES.get_or_init(|| {
+        let numbered = SHAPES.iter().enumerate();
+        let (cues, shapes): (Vec<&str>, _) =
+            numbered.flat_map(|(n, shape)| shape.cues.iter().map(move |&cue| (cue, n))).unzip();
+        let finder = AhoCorasick::builder().ascii_case_insensitive(true).build(cues);
+        Box::new((finder.expect("the cues are few and short"), shapes))
+    })
 }
 
 /// Where a secret starts that runs to the end of one item of a command line, or of a pair such as
@@ -133,13 +141,13 @@ fn ends_in(mut backwards: impl Iterator<Item = u8>, ending: &str) -> bool {
 }
 
 pub(super) fn spans_by_shape(bytes: &[u8]) -> Vec<(usize, usize)> {
-    let ((cues, shape_of), mut is_cued) = (&*CUES, SHAPES.each_ref().map(|_| false));
+    let ((cues, shape_of), mut is_cued) = (cues(), SHAPES.each_ref().map(|_| false));
     cues.find_overlapping_iter(bytes).for_each(|cue| is_cued[shape_of[cue.pattern()]] = true);
     if !is_cued.contains(&true) {
         return Vec::new();
     }
     let shapes = SHAPES.iter().zip(is_cued).filter_map(|(shape, is_cued)| is_cued.then_some(shape));
-    let matches = shapes.flat_map(|shape| shape.pattern.captures_iter(bytes));
+    let matches = shapes.flat_map(|shape| shape.regex().captures_iter(bytes));
     let secrets = matches.filter_map(|groups| groups.iter().flatten().last());
     let spans = secrets
         .map(|secret| (secret.start(), secret.start() + before_shell_code(secret.as_bytes())));

@@ -21,9 +21,10 @@ mod tests;
 
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
+use once_cell::race::OnceBox;
 use serde::{Serialize, Serializer};
 
 pub(crate) use decision::Basis;
@@ -69,7 +70,7 @@ struct Shared {
     overrides: Overrides,
     files: Vec<PathBuf>,
     settings: Settings,
-    snapshot: OnceLock<String>,
+    snapshot: OnceBox<String>,
 }
 
 impl Policy {
@@ -163,7 +164,9 @@ impl Policy {
 
     /// The effective settings and rules as JSON. The same layers always give the same text.
     pub(crate) fn snapshot(&self) -> &str {
-        self.0.snapshot.get_or_init(|| serde_json::to_string(self).expect("a policy is JSON"))
+        self.0
+            .snapshot
+            .get_or_init(|| Box::new(serde_json::to_string(self).expect("a policy is JSON")))
     }
 
     /// The policy files that were loaded, and those that would be if they existed.
@@ -178,7 +181,7 @@ impl Policy {
 
     fn assemble(layers: Vec<Arc<Layer>>, overrides: Overrides, files: Vec<PathBuf>) -> Self {
         let settings = Settings::merge(&layers, &overrides);
-        Self(Arc::new(Shared { layers, overrides, files, settings, snapshot: OnceLock::new() }))
+        Self(Arc::new(Shared { layers, overrides, files, settings, snapshot: OnceBox::new() }))
     }
 }
 

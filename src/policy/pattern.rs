@@ -1,8 +1,7 @@
 //! Globs over text and over paths.
 
-use std::sync::OnceLock;
-
 use globset::{Glob, GlobBuilder, GlobMatcher};
+use once_cell::race::OnceBox;
 
 use crate::error::{Error, Result};
 
@@ -31,7 +30,7 @@ enum Shape {
     /// The literal start, then anything.
     Prefix,
     /// Compiling costs more than a decision, so it is put off until some text has the literal start.
-    Glob(Box<(Glob, OnceLock<GlobMatcher>)>),
+    Glob(Box<(Glob, OnceBox<GlobMatcher>)>),
 }
 
 impl Pattern {
@@ -70,7 +69,9 @@ impl Pattern {
             && match &self.shape {
                 Shape::Literal => text.len() == self.literal,
                 Shape::Prefix => true,
-                Shape::Glob(glob) => glob.1.get_or_init(|| glob.0.compile_matcher()).is_match(text),
+                Shape::Glob(glob) => {
+                    glob.1.get_or_init(|| Box::new(glob.0.compile_matcher())).is_match(text)
+                }
             }
     }
 
@@ -136,7 +137,7 @@ impl Pattern {
                         "put `\\` before a `*`, `?`, `[` or `{` that stands for itself",
                     )
                 })?;
-                Shape::Glob(Box::new((glob, OnceLock::new())))
+                Shape::Glob(Box::new((glob, OnceBox::new())))
             }
         };
         let last = text.as_bytes()[..literal].last().copied().unwrap_or_default();

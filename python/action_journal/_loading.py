@@ -1,0 +1,14 @@
+"""Keeps a fork out of the work that is put off until it is first needed.
+
+Pydantic is slow to import. A child that was forked while another thread imported it would wait for
+that thread, which it does not have.
+"""
+
+import os
+import threading
+
+LOADING = threading.RLock()
+
+os.register_at_fork(
+    before=LOADING.acquire, after_in_parent=LOADING.release, after_in_child=LOADING.release
+)
