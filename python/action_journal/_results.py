@@ -84,7 +84,7 @@ class Results:
 
 
 def _kept_as_they_are(annotation: object) -> list[type]:
-    """The types whose plain values the annotation builds again from JSON, and has no check for."""
+    """The types whose plain values need no reading back, since the annotation changes none."""
     spelled_out: dict[type, object] = {list: list[Any], dict: dict[str, Any]}
     return [kind for kind in _JSON_TYPES if annotation in (Any, kind, spelled_out.get(kind, kind))]
 

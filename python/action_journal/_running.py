@@ -7,7 +7,7 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from types import AsyncGeneratorType, GeneratorType, NoneType
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any, TypeAlias
 
 from . import _native, _threads
@@ -19,7 +19,6 @@ Opener: TypeAlias = Callable[[], _native.Handle]
 Ending: TypeAlias = tuple[Any, BaseException | None]
 
 _UNFINISHED = (GeneratorType, AsyncGeneratorType, Future, map, filter)
-_USUAL = (dict, str, NoneType, int, bool, list)
 
 # A loop holds its tasks only weakly.
 _ATTEMPTS: set["asyncio.Task[Ending]"] = set()
@@ -131,8 +130,6 @@ def _report_unheard(attempt: "asyncio.Task[Ending]") -> None:
 
 
 def _checked(value: object) -> object:
-    if type(value) in _USUAL:
-        return value
     if isinstance(value, NotApplied):
         raise value
     if isinstance(value, _UNFINISHED) or inspect.isawaitable(value):

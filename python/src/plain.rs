@@ -10,6 +10,12 @@ use serde::ser::{Error, Serialize, SerializeMap as _, Serializer};
 /// Below every reader's limit. It also ends a cycle.
 const MAX_DEPTH: usize = 32;
 
+/// Python spells some values at another length, which must not decide whether they are too large.
+const MAX_BYTES: usize = 1 << 20;
+
+/// Python keeps the UTF-8 of a string for as long as the string lives.
+const MAX_CHARS: usize = 16 << 10;
+
 /// From here on, the journal judges a float by its digits, so they must be Python's.
 const FIRST_SPARSE_FLOAT: f64 = (1_u64 << 53) as f64;
 
@@ -18,7 +24,7 @@ const FIRST_SPARSE_FLOAT: f64 = (1_u64 << 53) as f64;
 #[pyo3(signature = (value, /))]
 pub(crate) fn plain_json<'py>(value: &Bound<'py, PyAny>) -> Option<Bound<'py, PyString>> {
     let text = serde_json::to_string(&Plain { value: value.clone(), depth: 0 }).ok()?;
-    Some(PyString::new(value.py(), &text))
+    (text.len() <= MAX_BYTES).then(|| PyString::new(value.py(), &text))
 }
 
 /// No Python code runs while it is written, so nothing can change it meanwhile.
@@ -59,7 +65,8 @@ impl Serialize for Plain<'_> {
     }
 }
 
-/// `None` for a string with a surrogate, too.
+/// `None` too for a string that is long, or has a surrogate.
 fn as_text<'a>(value: &'a Bound<'_, PyAny>) -> Option<&'a str> {
-    value.cast_exact::<PyString>().ok()?.to_str().ok()
+    let text = value.cast_exact::<PyString>().ok()?;
+    (text.len().ok()? <= MAX_CHARS).then(|| text.to_str().ok())?
 }

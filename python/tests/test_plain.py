@@ -4,12 +4,13 @@ import enum
 import inspect
 import itertools
 import json
+import sys
 from typing import Annotated, Any
 
 import pytest
 from pydantic import Field
 
-from action_journal import AlreadyDone, Invalid
+from action_journal import AlreadyDone, Invalid, Journal, Policy, calling
 
 
 class Size(enum.IntEnum):
@@ -41,6 +42,34 @@ def test_argument_past_a_limit_is_invalid(journal, world, value):
     with pytest.raises(Invalid):
         journal.tool(id="keep:{$args}", name="keep")(lambda items: world.act())([value])
     assert world.effects == []
+
+
+def test_limit_on_size_counts_escaped_text_and_the_callers_string_does_not_grow(journal):
+    text = "é" * 12_000_000
+    size = sys.getsizeof(text)
+    for value in text, ["é" * 1000] * 12_000:
+        with pytest.raises(Invalid, match="64 MiB"):
+            journal.tool(id="keep:{n}", name="keep")(lambda n, value: None)(1, value)
+    assert sys.getsizeof(text) == size
+
+
+@pytest.mark.parametrize("item", ["é", 1e-7])
+def test_list_that_becomes_a_tuple_during_the_wait_is_no_change(world, item):
+    order = {"items": [item]}
+
+    def approve(question):
+        order["items"] = (item,)
+        return True
+
+    with Journal("journal", policy=Policy(), approver=approve) as journal:
+        journal.tool(id="ship:{n}", name="ship")(lambda n, order: world.act())(1, order)
+    assert order == {"items": (item,)}
+    assert len(world.effects) == 1
+
+
+def test_caller_of_the_wrong_type_is_named(journal):
+    with pytest.raises(TypeError, match="user"), calling(user=5):
+        journal.tool(id="pay:{n}", name="pay")(lambda n: None)(1)
 
 
 @pytest.mark.parametrize("value", VALUES, ids=lambda it: ascii(it)[:20])

@@ -9,7 +9,7 @@ use crate::error::with_causes;
 use crate::operation::{Fingerprint, OperationId};
 
 /// What an effect is told about the attempt that it is running in.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Attempt {
     pub(super) id: OperationId,
     pub(super) number: u32,
@@ -39,6 +39,17 @@ impl Attempt {
     /// return [`EffectError::not_applied`].
     pub fn is_aborted(&self) -> bool {
         self.abort.is_aborted()
+    }
+}
+
+impl fmt::Debug for Attempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Attempt")
+            .field("id", &self.operation_id())
+            .field("number", &self.number)
+            .field("idempotency_key", &self.idempotency_key())
+            .field("abort", &self.abort)
+            .finish()
     }
 }
 

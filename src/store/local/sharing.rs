@@ -44,8 +44,9 @@ impl LocalStore {
     #[cfg_attr(test, track_caller)]
     pub(super) fn make_durable_in_company(&self, seq: Seq) -> Result<()> {
         let Habit { has_company, sync_time, .. } = *lock(&self.sharing.0);
-        if let (false, Some(commit)) = (has_company, &self.commit) {
-            return commit.wait_for_own(seq);
+        let Some(commit) = &self.commit else { return Ok(()) };
+        if !has_company {
+            return commit.wait_without_mark(seq);
         }
         let mut turn = None;
         for _ in 0..MOST_PAUSES {
@@ -60,7 +61,7 @@ impl LocalStore {
             std::thread::sleep(sync_time.min(LONGEST_PAUSE));
         }
         let start = Instant::now();
-        self.make_durable(seq)?;
+        commit.wait_for(seq)?;
         if turn.is_some() {
             lock(&self.sharing.0).sync_time = (3 * sync_time + start.elapsed()) / 4;
         }

@@ -83,12 +83,12 @@ impl GroupCommit {
         if self.durable()? < seq {
             self.note_mark(self.mark.read());
         }
-        self.wait_for_own(seq)
+        self.wait_without_mark(seq)
     }
 
-    /// Like [`wait_for`](Self::wait_for), without asking whether another process has synced it.
+    /// Like [`wait_for`](Self::wait_for), for a record that no other process is likely to sync.
     #[cfg_attr(test, track_caller)]
-    pub(crate) fn wait_for_own(&self, seq: Seq) -> Result<()> {
+    pub(crate) fn wait_without_mark(&self, seq: Seq) -> Result<()> {
         let progress = self.wait_for_turn(|progress| progress.durable >= seq)?;
         if progress.durable >= seq { Ok(()) } else { self.lead(progress) }
     }
