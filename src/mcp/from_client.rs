@@ -124,10 +124,8 @@ impl Proxy {
         if !self.board.expect(key, Route::Desk(desk.number)) {
             return Err((INVALID_REQUEST, ID_IN_USE.into()));
         }
-        let started = std::thread::Builder::new().spawn(move || call::attend(proxy, desk, *call));
-        started
-            .map(drop)
-            .map_err(|error| (INTERNAL_ERROR, format!("there is no thread for it: {error}")))
+        let started = self.crew.start(move || call::attend(proxy, desk, *call));
+        started.map_err(|error| (INTERNAL_ERROR, format!("there is no thread for it: {error}")))
     }
 
     fn refuse(&self, Envelope { id, is_reply }: Envelope, (code, why): Refusal) {

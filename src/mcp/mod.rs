@@ -7,6 +7,7 @@ mod answers;
 mod approval;
 mod call;
 mod catalog;
+mod crew;
 mod envelope;
 mod exchange;
 mod from_client;
@@ -24,6 +25,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use self::catalog::Catalog;
+use self::crew::Crew;
 use self::lines::{Lines, Outlet};
 use self::switchboard::{Event, Switchboard};
 use crate::journal::Journal;
@@ -61,6 +63,7 @@ struct Proxy {
     server: Outlet,
     board: Switchboard,
     catalog: Catalog,
+    crew: Crew,
 }
 
 /// Returns once the server or its output has ended, and what became of each call is on record.
@@ -76,6 +79,7 @@ pub(crate) fn serve(
         server: Outlet::new(server.1),
         board: Switchboard::new(),
         catalog: Catalog::default(),
+        crew: Crew::default(),
     });
     // These threads may wait for a line for ever, and must not keep the journal from closing.
     let weak = Arc::downgrade(&proxy);
