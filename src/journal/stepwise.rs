@@ -1,6 +1,8 @@
 //! A call that is taken a step at a time, by a caller who does its own waiting and runs the effect
 //! where it likes: a task, an interpreter or another process.
 
+#![cfg_attr(not(feature = "cli"), expect(unreachable_pub))]
+
 use std::time::Instant;
 
 use serde::Serialize;
