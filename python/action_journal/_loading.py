@@ -4,6 +4,8 @@ Pydantic is slow to import. A child that was forked while another thread importe
 that thread, which it does not have.
 """
 
+# A fork takes the lock of the later import first, and whoever holds ours may need logging's.
+import logging  # noqa: F401
 import os
 import threading
 
