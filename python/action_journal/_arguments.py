@@ -7,6 +7,7 @@ order that differs from one process to the next.
 
 import base64
 import dataclasses
+import functools
 import json
 import sys
 from collections import deque
@@ -96,10 +97,16 @@ def fields_of_model(model: "BaseModel") -> dict[str, object]:
     return fields | (model.model_extra or {})
 
 
+@functools.cache
+def _load_pydantic() -> None:
+    with LOADING:
+        from pydantic import AnyUrl, BaseModel, RootModel, Secret  # noqa: F401
+
+
 def _of_pydantic(value: object) -> object:
     if "pydantic" in sys.modules:
-        with LOADING:
-            from pydantic import AnyUrl, BaseModel, RootModel, Secret, SecretBytes, SecretStr
+        _load_pydantic()
+        from pydantic import AnyUrl, BaseModel, RootModel, Secret, SecretBytes, SecretStr
 
         match value:
             case RootModel():

@@ -4,7 +4,8 @@ Pydantic is slow to import. A child that was forked while another thread importe
 that thread, which it does not have.
 """
 
-# A fork takes the lock of the later import first, and whoever holds ours may need logging's.
+# A fork takes the lock of the later import first, and whoever holds ours may need these two's.
+import concurrent.futures.thread  # noqa: F401
 import logging  # noqa: F401
 import os
 import threading

@@ -38,6 +38,9 @@ class Results:
             self._adapter.rebuild(_types_namespace=scope)
         except (PydanticUserError, NameError) as error:
             raise TypeError(f"the return type of {tool} cannot be stored: {error}") from None
+        # Pydantic's core sets itself up at its first use, which a fork must not interrupt either.
+        anything: TypeAdapter[tuple[Any]] = TypeAdapter(tuple[Any])
+        anything.validate_json(anything.dump_json(((0, ""),)))
         self._tool = tool
         self._kept_as_they_are = _kept_as_they_are(self._type)
 

@@ -1,10 +1,12 @@
 //! Outcomes, results, errors and times, as they cross to Python.
 
 use std::error::Error as _;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use action_journal::{Error, ErrorKind, Outcome};
-use pyo3::exceptions::PyValueError;
+use pyo3::conversion::FromPyObjectOwned;
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::panic::PanicException;
 use pyo3::prelude::*;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use serde_json::json;
@@ -13,6 +15,32 @@ use serde_json::value::RawValue;
 use crate::warnings;
 
 pyo3::import_exception!(action_journal._errors, JournalError);
+
+/// Leaves PyO3 nothing to set up for these conversions while another thread may fork.
+pub(crate) fn use_each_once(py: Python<'_>) -> PyResult<()> {
+    py.import("action_journal._errors")?; // Else Ctrl-C during that import would be a panic.
+    py.get_type::<JournalError>();
+    py.get_type::<PanicException>();
+    UNIX_EPOCH.into_pyobject(py)?.extract::<SystemTime>().map(drop)
+}
+
+/// The value of the keyword `name`, which an error names.
+pub(crate) fn named<'py, T: FromPyObjectOwned<'py>>(
+    name: &str,
+    value: &Bound<'py, PyAny>,
+) -> PyResult<T> {
+    value.extract::<T>().map_err(|cause| {
+        let cause: PyErr = cause.into();
+        PyTypeError::new_err(format!("{name} is not valid: {}", cause.value(value.py())))
+    })
+}
+
+pub(crate) fn keyword<'py, T: FromPyObjectOwned<'py>>(
+    keywords: &Bound<'py, PyAny>,
+    name: &str,
+) -> PyResult<T> {
+    named(name, &keywords.get_item(name)?)
+}
 
 /// An outcome's particulars, and the result if there is one.
 pub(crate) type Answer = (String, Option<String>);

@@ -6,15 +6,14 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use action_journal::internal::ForkGuard;
-use action_journal::{Answer, Grant, Journal, OpenOptions, Operation, Resolution};
+use action_journal::{Answer, Journal, OpenOptions, Operation, Resolution};
 use pyo3::prelude::*;
 use serde_json::json;
 
-use crate::convert::{self, detached, duration, stale, to_json};
+use crate::convert::{self, detached, stale, to_json};
 use crate::hooks::{Hooks, Reconcile};
-use crate::queries::{self, Filter};
 use crate::terms::{Caller, Policy, Terms};
-use crate::{built_in, warnings};
+use crate::{built_in, grant, queries, warnings};
 
 #[pyclass(frozen, module = "action_journal._native")]
 pub(crate) struct Handle {
@@ -28,19 +27,6 @@ pub(crate) struct Handle {
     path: OsString,
     #[pyo3(get)]
     was_created: bool,
-}
-
-/// The keywords of `Journal.grant`.
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-struct GrantTerms {
-    tool: Option<String>,
-    user: Option<String>,
-    args: HashMap<String, String>,
-    path: Option<(PathBuf, String)>,
-    max_uses: Option<u32>,
-    lasts: Option<f64>,
-    granted_by: Option<String>,
 }
 
 #[pymethods]
@@ -155,15 +141,8 @@ impl Handle {
         self.with(py, |journal| Ok(to_json(&journal.pending_questions()?)))
     }
 
-    fn grant(&self, py: Python<'_>, session: String, terms: GrantTerms) -> PyResult<String> {
-        let grant = terms.tool.into_iter().fold(Grant::new(session), Grant::tool);
-        let grant = terms.user.into_iter().fold(grant, Grant::user);
-        let grant = terms.args.into_iter().fold(grant, |grant, (at, glob)| grant.arg(at, glob));
-        let grant =
-            terms.path.into_iter().fold(grant, |grant, (root, glob)| grant.path(root, glob));
-        let grant = terms.max_uses.into_iter().fold(grant, Grant::max_uses);
-        let grant = terms.lasts.map(duration).transpose()?.into_iter().fold(grant, Grant::lasts);
-        let grant = terms.granted_by.into_iter().fold(grant, Grant::granted_by);
+    fn grant(&self, py: Python<'_>, session: String, terms: &Bound<'_, PyAny>) -> PyResult<String> {
+        let grant = grant::from_keywords(session, terms)?;
         self.with(py, |journal| journal.add_grant(grant))
     }
 
@@ -171,8 +150,8 @@ impl Handle {
         self.with(py, |journal| journal.revoke_grant(session, id))
     }
 
-    fn operations(&self, py: Python<'_>, filter: Filter) -> PyResult<String> {
-        let query = filter.into_query()?;
+    fn operations(&self, py: Python<'_>, filter: &Bound<'_, PyAny>) -> PyResult<String> {
+        let query = queries::from_keywords(filter)?;
         self.with(py, |journal| queries::operations(journal, &query))
     }
 

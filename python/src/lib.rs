@@ -1,10 +1,15 @@
 //! The native part of the Python package. Structured values cross as JSON text.
 //!
 //! The GIL is released around everything that can touch the disk or wait for a lock.
+//!
+//! PyO3 sets some things up at their first use, under a lock that a fork in another thread leaves held
+//! in the child. So nothing here uses `intern!` or derives `FromPyObject` for named fields, and the
+//! conversions that need setting up are used once at import.
 
 mod built_in;
 mod call;
 mod convert;
+mod grant;
 mod handle;
 mod hooks;
 mod plain;
@@ -30,6 +35,11 @@ mod _native {
     use crate::plain::plain_json;
     #[pymodule_export]
     use crate::terms::Policy;
+
+    #[pymodule_init]
+    fn set_up(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::convert::use_each_once(module.py())
+    }
 
     #[pyfunction]
     fn run_command_line(py: Python<'_>, args: Vec<OsString>) -> u8 {

@@ -7,36 +7,23 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use serde_json::from_value;
 
-use crate::convert::to_json;
+use crate::convert::{keyword, to_json};
 
 /// The keywords of `Journal.operations`.
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-pub(crate) struct Filter {
-    states: Vec<String>,
-    tool: Option<String>,
-    session: Option<String>,
-    agent: Option<String>,
-    user: Option<String>,
-    since: Option<SystemTime>,
-    until: Option<SystemTime>,
-    containing: Option<String>,
-    duplicates: bool,
-}
+pub(crate) fn from_keywords(filter: &Bound<'_, PyAny>) -> PyResult<Query> {
+    let text = |name| keyword::<Option<String>>(filter, name);
+    let time = |name| keyword::<Option<SystemTime>>(filter, name);
+    let states: Vec<String> = keyword(filter, "states")?;
 
-impl Filter {
-    pub(crate) fn into_query(self) -> PyResult<Query> {
-        let query =
-            self.states.iter().try_fold(Query::new(), |query, name| in_state(query, name))?;
-        let query = self.tool.into_iter().fold(query, Query::tool);
-        let query = self.session.into_iter().fold(query, Query::session);
-        let query = self.agent.into_iter().fold(query, Query::agent);
-        let query = self.user.into_iter().fold(query, Query::user);
-        let query = self.since.into_iter().fold(query, Query::since);
-        let query = self.until.into_iter().fold(query, Query::until);
-        let query = self.containing.into_iter().fold(query, Query::containing);
-        Ok(if self.duplicates { query.duplicates() } else { query })
-    }
+    let query = states.iter().try_fold(Query::new(), |query, name| in_state(query, name))?;
+    let query = text("tool")?.into_iter().fold(query, Query::tool);
+    let query = text("session")?.into_iter().fold(query, Query::session);
+    let query = text("agent")?.into_iter().fold(query, Query::agent);
+    let query = text("user")?.into_iter().fold(query, Query::user);
+    let query = time("since")?.into_iter().fold(query, Query::since);
+    let query = time("until")?.into_iter().fold(query, Query::until);
+    let query = text("containing")?.into_iter().fold(query, Query::containing);
+    Ok(if keyword(filter, "duplicates")? { query.duplicates() } else { query })
 }
 
 fn in_state(query: Query, name: &str) -> PyResult<Query> {

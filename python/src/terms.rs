@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use action_journal::Operation;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
-use crate::convert::{detached, duration};
+use crate::convert::{detached, duration, named};
 
 #[pyclass(frozen, module = "action_journal._native")]
 pub(crate) struct Policy(action_journal::Policy);
@@ -42,14 +43,29 @@ impl Policy {
     }
 }
 
-/// The Python class `Caller`.
-#[derive(FromPyObject)]
+/// The named tuple `Caller`.
 pub(crate) struct Caller {
     session: Option<String>,
     agent: Option<String>,
     user: Option<String>,
     call_id: Option<String>,
     message_id: Option<String>,
+}
+
+impl FromPyObject<'_, '_> for Caller {
+    type Error = PyErr;
+
+    fn extract(caller: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let caller = caller.cast::<PyTuple>()?;
+        let part = |at, name| named(name, &caller.get_item(at)?);
+        Ok(Self {
+            session: part(0, "session")?,
+            agent: part(1, "agent")?,
+            user: part(2, "user")?,
+            call_id: part(3, "call_id")?,
+            message_id: part(4, "message_id")?,
+        })
+    }
 }
 
 impl Caller {

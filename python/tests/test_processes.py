@@ -1,5 +1,6 @@
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -139,6 +140,120 @@ def test_child_forked_while_another_thread_makes_the_first_call_can_call(
     children, *statuses = process.communicate(timeout=120)[0].split()
     assert statuses == ["0"]
     assert sorted(n for n in map(int, world.effects) if n > 0) == [*range(1, int(children) + 1)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs both threads on one core")
+@pytest.mark.parametrize(
+    "use",
+    [
+        "pay(n)",
+        "with suppress(JournalError): journal.history('nothing')",
+        "journal.operations(since=datetime.now())",
+        "journal.grant('chat', tool='pay')",
+        "journal.call('create_dir', {'path': f'd{n}'}, id=f'dir:{n}')",
+    ],
+)
+def test_child_forked_whenever_a_first_use_lets_go_of_the_gil_can_do_the_same(program, use):
+    process = program(f"""
+        import ctypes, pydantic.type_adapter, threading
+        from contextlib import suppress
+        from datetime import datetime
+
+        @journal.tool(id="pay:{{n}}")
+        def pay(n):
+            return n, "paid"
+
+        def use(n):
+            {use}
+
+        def give_way():
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+            use(0)
+
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        sys.setswitchinterval(1)
+        sleep_with_the_gil = ctypes.PyDLL(None).usleep
+        (turn, give_turn), children = os.pipe(), 0
+        thread = threading.Thread(target=give_way)
+        thread.start()
+        while not children or (thread.is_alive() and children < 100):
+            sleep_with_the_gil(2000)
+            children += 1
+            if os.fork() == 0:
+                os.close(give_turn)
+                os.read(turn, 1)
+                signal.alarm(60)
+                use(children)
+                os._exit(0)
+            time.sleep(0.0001)
+        for _ in range(children):
+            os.write(give_turn, b".")
+            assert os.wait()[1] == 0
+    """)
+    assert process.wait(120) == 0
+
+
+@pytest.mark.parametrize("needs_a_lock", ["logging.getLogger('new')", "pool.submit(int)"])
+def test_fork_during_the_first_call_holds_no_lock_that_it_needs(program, world, needs_a_lock):
+    process = program(f"""
+        import logging, threading
+        from concurrent.futures import ThreadPoolExecutor
+        from pydantic_core import core_schema
+
+        class Receipt:
+            @classmethod
+            def __get_pydantic_core_schema__(cls, source, handler):
+                loading.set()
+                time.sleep(0.3)
+                {needs_a_lock}
+                return core_schema.any_schema()
+
+        @journal.tool(id="pay:{{n}}")
+        def pay(n) -> Receipt:
+            act()
+
+        loading, pool = threading.Event(), ThreadPoolExecutor()
+        thread = threading.Thread(target=pay, args=[0])
+        thread.start()
+        loading.wait()
+        os.fork() or os._exit(0)
+        thread.join()
+    """)
+    assert (process.wait(30), len(world.effects)) == (0, 1)
+
+
+def test_call_with_a_model_does_not_wait_for_another_tool_to_load(program, world):
+    process = program("""
+        import threading
+        from pydantic import BaseModel
+        from pydantic_core import core_schema
+
+        class Order(BaseModel):
+            number: int
+
+        class Receipt:
+            @classmethod
+            def __get_pydantic_core_schema__(cls, source, handler):
+                loading.set()
+                paid.wait()
+                return core_schema.any_schema()
+
+        @journal.tool(id="pay:{n}")
+        def pay(n, order):
+            act()
+
+        @journal.tool(id="slow:{n}")
+        def slow(n) -> Receipt:
+            act()
+
+        loading, paid = threading.Event(), threading.Event()
+        pay(0, Order(number=0))
+        threading.Thread(target=slow, args=[0]).start()
+        loading.wait()
+        pay(1, Order(number=1))
+        paid.set()
+    """)
+    assert (process.wait(30), len(world.effects)) == (0, 3)
 
 
 def test_child_forked_inside_a_tool_neither_records_its_outcome_nor_keeps_its_lock(program, pay):
