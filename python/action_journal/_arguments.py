@@ -7,7 +7,6 @@ order that differs from one process to the next.
 
 import base64
 import dataclasses
-import functools
 import json
 import sys
 from collections import deque
@@ -21,7 +20,7 @@ from typing import TYPE_CHECKING
 from uuid import UUID
 
 from ._errors import Invalid
-from ._loading import LOADING
+from ._loading import load_pydantic
 from ._native import plain_json
 
 if TYPE_CHECKING:
@@ -97,15 +96,9 @@ def fields_of_model(model: "BaseModel") -> dict[str, object]:
     return fields | (model.model_extra or {})
 
 
-@functools.cache
-def _load_pydantic() -> None:
-    with LOADING:
-        from pydantic import AnyUrl, BaseModel, RootModel, Secret  # noqa: F401
-
-
 def _of_pydantic(value: object) -> object:
     if "pydantic" in sys.modules:
-        _load_pydantic()
+        load_pydantic()
         from pydantic import AnyUrl, BaseModel, RootModel, Secret, SecretBytes, SecretStr
 
         match value:

@@ -291,7 +291,8 @@ class Journal:
     ) -> str:
         """Answers a session's questions in advance, and returns the grant's ID.
 
-        `tool` and `path` are globs, and `args` maps JSON pointers to globs.
+        `tool` is required. It and `path` are globs, and `args` maps JSON pointers to globs. Without
+        a `user`, the grant covers only calls that name none.
         """
         terms = {
             "tool": tool,

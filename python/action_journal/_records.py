@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
 
-from ._loading import LOADING
+from ._loading import LOADING, load_pydantic
 
 T = TypeVar("T")
 
@@ -101,6 +101,7 @@ def read(kind: type[T], text: str) -> T:
 
 @functools.cache
 def _adapter(kind: Any) -> Any:
+    load_pydantic()
     with LOADING:
         from pydantic import TypeAdapter  # Slow to import, and the command does not need it.
 

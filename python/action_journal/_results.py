@@ -8,6 +8,7 @@ from types import NoneType, SimpleNamespace
 from typing import Any
 
 from ._errors import AlreadyDone, describe, outcome_error
+from ._loading import load_pydantic
 from ._native import plain_json
 
 _HIDDEN_SECRET = '"**********"'
@@ -20,6 +21,7 @@ class Results:
         self, tool: str, function: Callable[..., object], scope: Mapping[str, Any]
     ) -> None:
         """`scope` has the local names that the annotation may use."""
+        load_pydantic()
         from pydantic import ConfigDict, PydanticUserError, TypeAdapter  # Slow to import.
 
         from . import _likeness
@@ -38,9 +40,6 @@ class Results:
             self._adapter.rebuild(_types_namespace=scope)
         except (PydanticUserError, NameError) as error:
             raise TypeError(f"the return type of {tool} cannot be stored: {error}") from None
-        # Pydantic's core sets itself up at its first use, which a fork must not interrupt either.
-        anything: TypeAdapter[tuple[Any]] = TypeAdapter(tuple[Any])
-        anything.validate_json(anything.dump_json(((0, ""),)))
         self._tool = tool
         self._kept_as_they_are = _kept_as_they_are(self._type)
 

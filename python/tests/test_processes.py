@@ -148,35 +148,40 @@ def test_child_forked_while_another_thread_makes_the_first_call_can_call(
     [
         "pay(n)",
         "with suppress(JournalError): journal.history('nothing')",
-        "journal.operations(since=datetime.now())",
+        "journal.operations(until=datetime.now())",
+        "journal.history('pay:-1')",
+        "with suppress(Conflict): pay(-1, 'another note')",
         "journal.grant('chat', tool='pay')",
         "journal.call('create_dir', {'path': f'd{n}'}, id=f'dir:{n}')",
     ],
 )
-def test_child_forked_whenever_a_first_use_lets_go_of_the_gil_can_do_the_same(program, use):
+def test_child_forked_whenever_a_first_use_lets_go_of_the_gil_can_do_the_same(
+    program, journal, use
+):
+    journal.tool(id="pay:{n}", name="pay")(lambda n, note: None)(-1, "")
     process = program(f"""
-        import ctypes, pydantic.type_adapter, threading
+        import ctypes, pydantic.type_adapter
+        from concurrent.futures import ThreadPoolExecutor
         from contextlib import suppress
         from datetime import datetime
 
         @journal.tool(id="pay:{{n}}")
-        def pay(n):
+        def pay(n, note=""):
             return n, "paid"
 
         def use(n):
             {use}
 
         def give_way():
-            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+            os.nice(19)
             use(0)
 
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         sys.setswitchinterval(1)
         sleep_with_the_gil = ctypes.PyDLL(None).usleep
         (turn, give_turn), children = os.pipe(), 0
-        thread = threading.Thread(target=give_way)
-        thread.start()
-        while not children or (thread.is_alive() and children < 100):
+        first = ThreadPoolExecutor().submit(give_way)
+        while not children or (not first.done() and children < 100):
             sleep_with_the_gil(2000)
             children += 1
             if os.fork() == 0:
@@ -186,6 +191,7 @@ def test_child_forked_whenever_a_first_use_lets_go_of_the_gil_can_do_the_same(pr
                 use(children)
                 os._exit(0)
             time.sleep(0.0001)
+        first.result()
         for _ in range(children):
             os.write(give_turn, b".")
             assert os.wait()[1] == 0
