@@ -5,6 +5,7 @@ mod bytes;
 mod consent;
 mod difference;
 mod digest;
+pub(crate) mod environment;
 mod event;
 mod finite;
 mod gap;
