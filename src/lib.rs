@@ -5,14 +5,12 @@
 //! gets the stored result. If a crash or an error leaves the outcome in doubt, the journal looks
 //! for evidence, and without any it says [`Outcome::Unknown`] rather than guess.
 //!
-//! ```
+//! ```no_run
 //! use action_journal::{Journal, Operation, Outcome};
 //! use serde_json::json;
-//! # let dir = tempfile::tempdir()?;
-//! # let path = dir.path().join("journal");
 //! # fn refund(_key: &str, _cents: u32) -> std::io::Result<String> { Ok("re_1".into()) }
 //!
-//! let journal = Journal::open(path)?;
+//! let journal = Journal::open_default()?;
 //! let operation = Operation::new("refund:order-17", "refund", &json!({"cents": 5000}))?;
 //! match journal.run(operation, |attempt| Ok(refund(attempt.idempotency_key(), 5000)?))? {
 //!     Outcome::Done(done) => println!("{:?}, replayed: {}", done.value(), done.replayed()),
@@ -20,6 +18,9 @@
 //! }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! [`Journal::open_default`] opens the journal that the `journal` command uses, whichever folder the
+//! program is started in. [`Journal::open`] opens the one at a path or a URL.
 //!
 //! | To | Use |
 //! |---|---|

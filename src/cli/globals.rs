@@ -58,11 +58,7 @@ pub(crate) struct Globals {
 
 impl Globals {
     pub(crate) fn journal_path(&self) -> Result<PathBuf> {
-        let variable = std::env::var_os("ACTION_JOURNAL").filter(|value| !value.is_empty());
-        let default = crate::disk::state_home().map(|path| path.join("action-journal"));
-        let message = "there is no home folder to keep the journal in".to_owned();
-        let path = self.journal.clone().or(variable.map(PathBuf::from)).or(default);
-        Ok(path.ok_or(Usage { message, hint: "name one with `--journal DIR` or ACTION_JOURNAL" })?)
+        Ok(self.journal.clone().map_or_else(Journal::default_location, Ok)?)
     }
 
     pub(crate) fn root(&self) -> PathBuf {

@@ -22,11 +22,9 @@ use std::path::{Path, PathBuf};
 #[cfg_attr(not(feature = "cli"), expect(unreachable_pub))]
 pub use fork::ForkGuard;
 pub(crate) use resolve::resolve;
-pub(crate) use system::SystemDisk;
 #[cfg(any(target_os = "linux", feature = "postgres"))]
 pub(crate) use system::boot_id;
-#[cfg(any(feature = "cli", feature = "postgres"))]
-pub(crate) use system::state_home;
+pub(crate) use system::{SystemDisk, state_home};
 
 pub(crate) trait Disk: Debug + Send + Sync {
     /// Opens a directory by absolute path, following links.

@@ -52,7 +52,6 @@ impl Disk for SystemDisk {
 }
 
 /// Where this user's programs keep their state.
-#[cfg(any(feature = "cli", feature = "postgres"))]
 pub(crate) fn state_home() -> Option<PathBuf> {
     let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
     let usual = std::env::home_dir().map(|home| home.join(".local/state"));

@@ -1,13 +1,57 @@
 //! Opening a journal.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Journal, Shared};
-use crate::disk::{Disk, SystemDisk};
-use crate::error::Result;
+use crate::disk::{Disk, SystemDisk, state_home};
+use crate::error::{Error, Result};
 use crate::store::Location;
 use crate::store::local::{Mode, Settings};
+
+impl Journal {
+    /// Opens the journal that the `journal` command uses by default, creating it if there is none.
+    ///
+    /// The program then finds the same journal whichever folder it is started in, and
+    /// `journal inspect` shows its operations without a flag. Every program of this user that opens
+    /// the default journal shares its IDs, so an ID should name its business fact in full.
+    ///
+    /// # Errors
+    ///
+    /// As for [`default_location`](Self::default_location) and [`open`](Self::open).
+    pub fn open_default() -> Result<Self> {
+        Self::open(Self::default_location()?)
+    }
+
+    /// Where the default journal is. It is the first of these that is set:
+    ///
+    /// 1. `$ACTION_JOURNAL`, which names a folder or a `postgres://` URL;
+    /// 2. `$XDG_STATE_HOME/action-journal`;
+    /// 3. `~/.local/state/action-journal`.
+    ///
+    /// Pass it to [`OpenOptions::open`] or [`Inspector::open`](crate::Inspector::open). A URL is
+    /// returned with its password, so print [`path`](Self::path) instead.
+    ///
+    /// ```
+    /// let location = action_journal::Journal::default_location()?;
+    /// # assert!(!location.as_os_str().is_empty());
+    /// # Ok::<(), action_journal::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If neither variable is set and the user has no home folder.
+    pub fn default_location() -> Result<PathBuf> {
+        let named = std::env::var_os("ACTION_JOURNAL").filter(|value| !value.is_empty());
+        let usual = || state_home().map(|home| home.join("action-journal"));
+        named.map(PathBuf::from).or_else(usual).ok_or_else(|| {
+            Error::invalid(
+                "there is no home folder to keep the journal in",
+                "name a journal with ACTION_JOURNAL, or on the command line with `--journal DIR`",
+            )
+        })
+    }
+}
 
 /// How to open a [`Journal`].
 ///

@@ -209,3 +209,28 @@ fn record_of_an_unknown_kind_is_a_newer_format_and_is_not_passed_over() {
     overwrite(segment, text.len(), line.as_bytes());
     assert_eq!(Journal::open(world.path()).unwrap_err().kind(), ErrorKind::NewerFormat);
 }
+
+#[test]
+fn default_journal_is_the_same_from_every_folder() {
+    if let Some(world) = World::as_worker() {
+        return drop(world.run(&Journal::open_default().unwrap(), op("a")));
+    }
+    let world = World::new();
+    let at = |name: &str| world.dir.join(name).into_os_string();
+    let cases = [
+        (at("named"), at("state"), "named"),
+        ("".into(), at("state"), "state/action-journal"),
+        ("".into(), "relative".into(), "home/.local/state/action-journal"),
+    ];
+    for (done, (named, state, expected)) in cases.into_iter().enumerate() {
+        for folder in [tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap()] {
+            let mut worker = std::process::Command::new(std::env::current_exe().unwrap());
+            worker.args([std::thread::current().name().unwrap(), "--exact"]).current_dir(&folder);
+            worker.env("WORKER_OF", &world.dir).env("HOME", at("home"));
+            worker.env("ACTION_JOURNAL", &named).env("XDG_STATE_HOME", &state);
+            assert!(worker.output().unwrap().status.success());
+        }
+        assert_eq!(world.effects().len(), done + 1);
+        assert!(action_journal::Inspector::open(at(expected)).unwrap().history("a").is_ok());
+    }
+}
