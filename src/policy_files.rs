@@ -164,8 +164,8 @@ mod tests {
         let machine = Machine::new();
         assert!(machine.load(None).unwrap().is_none());
         for (file, mode) in [
-            ("etc/action-journal/journal.toml", Mode::Plan),
-            ("repo/journal.toml", Mode::Bypass),
+            ("etc/action-journal/journal.toml", Mode::Bypass),
+            ("repo/journal.toml", Mode::Plan),
             ("repo/sub/journal.toml", Mode::DontAsk),
             ("config/action-journal/journal.toml", Mode::AcceptEdits),
         ] {

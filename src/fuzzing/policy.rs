@@ -98,5 +98,6 @@ fn decide(policy: &Policy, line: &str) -> Decision {
         steps: Vec::new(),
         offered: None,
         resolve: &|path| Some(path.to_owned()),
+        is_link: &|_| false,
     })
 }

@@ -112,6 +112,7 @@ impl Case<'_> {
         checks: Option<&Checks>,
     ) -> Decision {
         let (request, resolve) = (&self.request, |path: &Path| self.disk.real_path(path).ok());
+        let is_link = |path: &Path| matches!(self.disk.read_link(path), Ok(Some(_)));
         let subject = |tool, access, args, paths: &Vec<String>| Subject {
             tool,
             access,
@@ -125,6 +126,7 @@ impl Case<'_> {
             steps: Vec::new(),
             offered: request.gate.offered.as_deref(),
             resolve: &resolve,
+            is_link: &is_link,
         };
         let (access, commands) = match &self.proposal {
             Proposal::Custom if request.about.read_only => (Access::ReadOnly, Vec::new()),
@@ -153,12 +155,13 @@ impl Case<'_> {
             steps: steps.collect(),
             ..subject(self.tool, access, self.args, paths)
         };
-        // Whoever denied `keys/**` meant it, even if `keys` is a link.
+        // Whoever denied `keys/**` meant it, even if `keys` is a link. Likewise, `.envrc` is a
+        // start-up file wherever it leads.
         let spelled = parts.through_links.iter().map(|(tool, path)| {
             policy.decide(&subject(tool, access, self.args, &vec![path.clone()]))
         });
         let stricter = |best: Decision, other: Decision| {
-            if other.basis() == Basis::Rule && other.permission() > best.permission() {
+            if other.basis() != Basis::Settings && other.permission() > best.permission() {
                 other
             } else {
                 best

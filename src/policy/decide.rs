@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::command::Spellings;
-use super::layer::Origin;
+use super::layer::{Origin, Source};
 use super::protection::Protection;
 use super::rule::{Object, Part};
 use super::shell::{Action, Role, Script, Word};
@@ -24,6 +24,22 @@ struct Hearing<'a> {
 impl Policy {
     /// Allow, ask or deny, before grants and `dont_ask` have their say.
     pub(crate) fn decide(&self, call: &Subject<'_>) -> Decision {
+        let decision = self.decide_by_precedence(call);
+        let Some(others) = &self.0.without_project else { return decision };
+        let theirs = others.decide_by_precedence(call);
+        // A project may answer a question that is asked only because nobody has chosen a mode.
+        let is_binding = theirs.permission() == Permission::Deny
+            || theirs.basis() != Basis::Settings
+            || others.0.settings.mode_binds_project;
+        if !is_binding || theirs.permission() <= decision.permission() {
+            return decision.hiding_a_deny(theirs.may_hide_a_deny());
+        }
+        let of_project = overruled(&decision).filter(|it| it.source() == Source::Project.name());
+        let beaten: Vec<_> = of_project.chain(theirs.beaten().iter().cloned()).collect();
+        theirs.beating(beaten.into_iter())
+    }
+
+    fn decide_by_precedence(&self, call: &Subject<'_>) -> Decision {
         let decision = self.hear(call, 0, None);
         // Only a batch's steps are the caller's choice. A custom tool's are its own affair.
         let steps = if call.tool == FILE_BATCH { &call.steps[..] } else { &[] };

@@ -81,6 +81,14 @@ impl Decision {
         Self::new(Permission::Deny, Basis::Protection, &Origin::BUILT_IN, reason).finish()
     }
 
+    /// A question that the mode would not have asked, had the path not been a start-up file. Unlike
+    /// a protection's other questions it hides no deny, so a grant can answer it.
+    pub(super) fn about_startup_file(name: &str) -> Self {
+        let reason = format!("no rule matches, and {name} can make another program run code");
+        let ask = Self::new(Permission::Ask, Basis::Protection, &Origin::BUILT_IN, reason);
+        Self { may_hide_a_deny: false, ..ask }
+    }
+
     /// Allow, ask or deny.
     pub fn permission(&self) -> Permission {
         self.decision

@@ -41,6 +41,7 @@ pub(super) struct Origin {
 
 #[derive(Debug)]
 pub(crate) struct Layer {
+    pub(super) source: Source,
     pub(super) mode: Option<Setting<Mode>>,
     pub(super) model: Option<Setting<String>>,
     pub(super) approval_expires: Option<Setting<Duration>>,
@@ -123,6 +124,7 @@ impl Layer {
         let rules = written.rule.iter().zip(1..).map(|(rule, n)| reader.rule(rule, n, &mut ids));
         let has_other_keys = || text.parse::<toml::Table>().is_ok_and(|keys| keys.len() > 1);
         Ok(Self {
+            source,
             is_policy: written.mcp.is_none() || has_other_keys(),
             mode: reader.setting(&written.mode, |mode| Ok(*mode))?,
             model: reader.setting(&written.model, |model| Ok(model.clone()))?,

@@ -2,13 +2,14 @@
 
 use std::cmp::Ordering;
 
+use super::layer::Source;
 use super::rule::Rule;
 use super::subject::{COMMAND, DELETE_FILE, FILE_BATCH, WRITE_FILE};
 use super::{Pattern, Policy};
 
 pub(super) fn warnings(policy: &Policy) -> Vec<String> {
     let rules: Vec<&Rule> = policy.rules().collect();
-    let mut warnings = Vec::new();
+    let mut warnings = policy.0.settings.ignored.clone();
     for (n, rule) in rules.iter().enumerate() {
         let mut others = rules.iter().enumerate();
         let winner = others.find(|(m, other)| beats(other, rule, *m < n) && covers(other, rule));
@@ -38,6 +39,12 @@ fn oddity(policy: &Policy, rule: &Rule) -> Option<String> {
         (Some(FILE_BATCH), _) if !rule.restricts() => {
             Some("allows no step: each step of a batch is judged as its own tool".to_owned())
         }
+        _ if rule.origin.source == Source::Project
+            && !rule.restricts()
+            && policy.0.settings.mode_binds_project =>
+        {
+            Some("allows nothing that the mode asks about: the user or the system has set a mode, and a project cannot loosen it".to_owned())
+        }
         (_, Some(most)) if rule.restricts() => Some(format!(
             "stops calls with up to {most} paths, and not larger ones: put max_paths on an allow"
         )),
@@ -47,7 +54,17 @@ fn oddity(policy: &Policy, rule: &Rule) -> Option<String> {
 
 /// Whether `rule` wins over `other` where both match.
 fn beats(rule: &Rule, other: &Rule, is_earlier: bool) -> bool {
+    let [is_projects, is_other_projects] =
+        [rule, other].map(|it| it.origin.source == Source::Project);
     match rule.origin.source.cmp(&other.origin.source) {
+        Ordering::Less | Ordering::Greater if is_projects && rule.permission < other.permission => {
+            false
+        }
+        Ordering::Less | Ordering::Greater
+            if is_other_projects && other.permission < rule.permission =>
+        {
+            true
+        }
         Ordering::Less => !other.locked,
         // A lock has an effect even where another rule of its source is the one named.
         Ordering::Equal if other.locked && !rule.locked => false,

@@ -15,6 +15,7 @@ mod protection;
 mod rule;
 mod settings;
 mod shell;
+mod startup_files;
 mod subject;
 #[cfg(test)]
 mod tests;
@@ -42,7 +43,8 @@ use settings::{Overrides, Settings};
 /// Says which tool calls are allowed, which need a person's approval, and which are denied.
 ///
 /// A policy is made of layers from four sources, nearest first: session, user, project and system.
-/// It never changes, and clones are cheap. It serializes as its effective settings and rules, each
+/// The project's layer comes with a clone, so it never loosens what another layer says.
+/// A policy never changes, and clones are cheap. It serializes as its effective settings and rules, each
 /// with where it came from. It judges what a call says, and is no sandbox.
 ///
 /// ```
@@ -70,6 +72,9 @@ struct Shared {
     overrides: Overrides,
     files: Vec<PathBuf>,
     settings: Settings,
+    /// The same policy without the project's layers, if it has those and others too. A project may
+    /// tighten what that policy says, and may not loosen it.
+    without_project: Option<Policy>,
     snapshot: OnceBox<String>,
 }
 
@@ -181,7 +186,13 @@ impl Policy {
 
     fn assemble(layers: Vec<Arc<Layer>>, overrides: Overrides, files: Vec<PathBuf>) -> Self {
         let settings = Settings::merge(&layers, &overrides);
-        Self(Arc::new(Shared { layers, overrides, files, settings, snapshot: OnceBox::new() }))
+        let (project, others): (Vec<_>, Vec<_>) =
+            (layers.iter().filter(|it| it.is_policy).cloned())
+                .partition(|layer| layer.source == Source::Project);
+        let without_project = (!project.is_empty() && !others.is_empty())
+            .then(|| Self::assemble(others, overrides.clone(), files.clone()));
+        let snapshot = OnceBox::new();
+        Self(Arc::new(Shared { layers, overrides, files, settings, without_project, snapshot }))
     }
 }
 

@@ -2,8 +2,8 @@
 
 use super::layer::Source;
 use super::rule::{Fit, Object, Part, Rule};
-use super::subject::DELETE_FILE;
-use super::{Access, Basis, Decision, Mode, Permission, Policy};
+use super::subject::{COMMAND, DELETE_FILE};
+use super::{Access, Basis, Decision, Mode, Permission, Policy, startup_files};
 
 type Fitting<'a> = (&'a Rule, Fit);
 
@@ -69,6 +69,17 @@ impl Policy {
                 (Ask, format!("{} needs approval", part.tool))
             }
         };
+        // Changing a start-up file is as good as running a command, so it is asked about as one is.
+        let asks_about_commands =
+            mode.value != Mode::Bypass || self.0.settings.bypass_immune.find(COMMAND).is_some();
+        if let Object::Path { absolute, .. } = part.object
+            && permission == Allow
+            && part.access != Access::ReadOnly
+            && asks_about_commands
+            && let Some(name) = startup_files::find(part.call, absolute)
+        {
+            return Decision::about_startup_file(&name);
+        }
         let reason = format!("no rule matches, and {why}");
         Decision::new(permission, Basis::Settings, &mode.origin, reason)
     }

@@ -30,6 +30,8 @@ pub(crate) struct Subject<'a> {
     pub(crate) offered: Option<&'a [String]>,
     /// The real path of an absolute path, which need not exist.
     pub(crate) resolve: &'a dyn Fn(&Path) -> Option<PathBuf>,
+    /// Whether an absolute path names a symbolic link.
+    pub(crate) is_link: &'a dyn Fn(&Path) -> bool,
 }
 
 /// What a tool can do.

@@ -1,5 +1,8 @@
 //! `journal policy`, as a person uses it. The commands that it judges are never run.
 
+mod projects;
+mod startup_files;
+
 use std::fs;
 use std::process::Command;
 

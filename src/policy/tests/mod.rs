@@ -64,6 +64,7 @@ fn call<'a>(tool: &'a str, paths: &[&str]) -> Subject<'a> {
         steps: Vec::new(),
         offered: None,
         resolve: &resolve,
+        is_link: &|_| false,
     }
 }
 

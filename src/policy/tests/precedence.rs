@@ -120,3 +120,46 @@ fn tools_list_beats_every_rule_and_reaches_into_a_batch() {
         Deny
     );
 }
+
+#[test]
+fn project_never_loosens_what_the_user_or_the_system_wrote() {
+    #[rustfmt::skip]
+    let texts = [
+        "mode = 'default'", "mode = 'plan'", "mode = 'dont_ask'", "mode = 'accept_edits'",
+        "mode = 'bypass'", "mode = 'bypass'\nbypass_immune = []",
+        "mode = 'bypass'\nbypass_immune = ['edit_file']", "mode = 'default'\ntools = ['*_file']",
+        "mode = 'default'\ntools = ['*']", "mode = 'default'\ntools_add = ['refund']",
+        "mode = 'default'\napproval_expires = '1h'", "mode = 'default'\napproval_expires = '9h'",
+        "mode = 'default'\nrule = [{decision = 'allow', locked = true}]",
+        "mode = 'accept_edits'\nrule = [{decision = 'allow', tool = 'tidy_files'}]",
+        "mode = 'dont_ask'\nrule = [{decision = 'ask', tool = 'search'}]",
+        "mode = 'default'\nrule = [{decision = 'ask', locked = true}]",
+        "mode = 'bypass'\nrule = [{decision = 'deny', tool = 'refund'}]",
+    ];
+    let answers = |policy: &Policy| {
+        let tidy = Subject { steps: vec![call("delete_file", &["a"])], ..call("tidy_files", &[]) };
+        let calls =
+            ["search", "edit_file", "delete_file", "command", "refund"].map(|it| call(it, &[]));
+        let answer = |call: Subject<'_>| policy.unanswered(policy.decide(&call)).permission();
+        calls.into_iter().chain([tidy]).map(answer).collect::<Vec<_>>()
+    };
+    for (own, project) in texts.iter().flat_map(|own| texts.map(|project| (*own, project))) {
+        for source in [Source::User, Source::System] {
+            let mut layers = [(source, own), (Source::Project, project)];
+            layers.sort();
+            let (alone, both) = (layered(&[(source, own)]), layered(&layers));
+            let is_as_strict = answers(&both).iter().zip(answers(&alone)).all(|(a, b)| *a >= b);
+            assert!(is_as_strict, "{layers:?}");
+            assert!(alone.offers("refund") || !both.offers("refund"), "{layers:?}");
+            assert!(both.approval_lifetime() <= alone.approval_lifetime(), "{layers:?}");
+        }
+    }
+}
+
+#[test]
+fn grant_cannot_answer_a_projects_ask_that_may_hide_the_users_deny() {
+    let user = rules(&[("deny", "command = 'git clean *'")]);
+    let project = rules(&[("ask", "locked = true")]);
+    let policy = layered(&[(Source::User, &user), (Source::Project, &project)]);
+    assert!(shell(&policy, "git $VERB").may_hide_a_deny());
+}
