@@ -17,7 +17,7 @@ pub(super) enum Model<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Verdict {
     Accept,
-    /// It has a large number, which may be refused, but must not be changed.
+    /// It has a large or a long number, which may be refused, but must not be changed.
     Either,
     Refuse,
 }
@@ -79,9 +79,12 @@ impl<'a> Model<'a> {
 
 fn verdict_on_number(literal: &str) -> Verdict {
     let is_64_bit = literal.parse::<i64>().is_ok() || literal.parse::<u64>().is_ok();
+    let mantissa = literal.split(['e', 'E']).next().unwrap_or(literal).replace(['-', '.'], "");
+    let digits = mantissa.trim_matches('0').len();
     match float(literal).abs() {
-        size if is_64_bit || size < 2_f64.powi(53) => Verdict::Accept,
-        f64::INFINITY => Verdict::Refuse,
+        _ if is_64_bit || digits == 0 => Verdict::Accept,
+        size if digits <= 15 && size.is_normal() && size < 2_f64.powi(53) => Verdict::Accept,
+        size if digits > 17 || size == 0.0 || size.is_infinite() => Verdict::Refuse,
         _ => Verdict::Either,
     }
 }

@@ -187,7 +187,7 @@ impl<'a, W: Write> Export<'a, W> {
         let read = self.store.open_blob(digest).and_then(|mut blob| {
             blob.read_to_string(&mut text).map_err(|cause| unreadable(digest, cause))
         });
-        match self.or_note(read).map(|_| json::parse(&text)) {
+        match self.or_note(read).map(|_| json::parse_lossless(&text)) {
             Some(Ok(value)) => (value, true),
             Some(Err(_)) => match serde_json::from_str(&text) {
                 Ok(value) => (masked(&value).to_string().into(), false),

@@ -6,7 +6,7 @@ use super::Question;
 use crate::effects::command::CommandOutput;
 use crate::error::{ErrorKind, Result};
 use crate::operation::{
-    Difference, OperationId, Payload, Phase, Secrets, Source, Standing, mask_json,
+    Difference, OperationId, Payload, Phase, Secrets, Source, Standing, json, mask_json,
 };
 use crate::store::Store;
 
@@ -160,7 +160,7 @@ impl<T> Outcome<T> {
         value: T,
         result: Option<&str>,
     ) -> Self {
-        let result = result.and_then(|text| serde_json::from_str(text).ok());
+        let result = result.and_then(|text| json::parse_lossless(text).ok());
         let message = done_message(id, false) + &quote(result.as_ref());
         let report =
             Report::new(id, standing.attempts, message, standing.reason().unwrap_or_default());

@@ -16,17 +16,30 @@ const MAX_DEPTH: usize = 64;
 /// From here on, not every integer has a 64-bit float of its own.
 const FIRST_SPARSE_FLOAT: f64 = 9_007_199_254_740_992.0;
 
+/// This many significant digits tell any 64-bit float from every other.
+const MAX_FLOAT_DIGITS: usize = 17;
+
 /// With some of serde_json's features, which any crate in the program can turn on, an object that
 /// starts with one of these is read as some other value.
 const MAGIC_KEYS: [&str; 2] = ["$serde_json::private::RawValue", "$serde_json::private::Number"];
 
 /// Reads JSON text, refusing whatever a [`Value`] would hold as something else.
 pub(crate) fn parse(text: &str) -> Result<Value> {
+    parse_with(text, is_held_exactly)
+}
+
+/// Like [`parse`], for JSON that is given back later, such as a result. It also refuses a number
+/// that would come back with other digits, as `0.10000000000000001` would come back as `0.1`.
+pub(crate) fn parse_lossless(text: &str) -> Result<Value> {
+    parse_with(text, keeps_its_digits)
+}
+
+fn parse_with(text: &str, is_held: fn(&str) -> bool) -> Result<Value> {
     if text.len() > MAX_BYTES {
         return Err(too_large());
     }
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    check_tokens(text)?;
+    check_tokens(text, is_held)?;
     serde_json::from_str(text).map_err(|cause| {
         Error::invalid(
             format!("the arguments are not valid JSON: {cause}"),
@@ -90,9 +103,9 @@ fn too_large() -> Error {
     )
 }
 
-/// Finds what serde_json accepts and then loses: a repeated key, or digits of a large integer.
+/// Finds what serde_json accepts and then loses: a repeated key, or digits of a number.
 /// Syntax is left to serde_json, so anything malformed is passed over here.
-fn check_tokens(text: &str) -> Result<()> {
+fn check_tokens(text: &str, is_held: fn(&str) -> bool) -> Result<()> {
     let bytes = text.as_bytes();
     let mut keys_by_depth: Vec<BTreeSet<Cow<str>>> = Vec::new();
     let mut last_string = "";
@@ -126,7 +139,7 @@ fn check_tokens(text: &str) -> Result<()> {
             }
             b'-' | b'0'..=b'9' => {
                 at += bytes[at..].iter().take_while(|b| b"+-.eE0123456789".contains(b)).count();
-                check_number(&text[start..at])?;
+                check_number(&text[start..at], is_held)?;
             }
             _ => {}
         }
@@ -153,20 +166,64 @@ fn end_of_string(bytes: &[u8], mut at: usize) -> usize {
     bytes.len()
 }
 
-fn check_number(literal: &str) -> Result<()> {
-    if literal.parse::<i64>().is_ok() || literal.parse::<u64>().is_ok() {
-        return Ok(());
-    }
-    let Ok(float) = literal.parse::<f64>() else { return Ok(()) };
-    let written_as_float = literal.contains(['.', 'e', 'E']);
-    let keeps_its_digits = || significant_digits(literal) == significant_digits(&float.to_string());
-    if written_as_float && (float.abs() < FIRST_SPARSE_FLOAT || keeps_its_digits()) {
+fn check_number(literal: &str, is_held: fn(&str) -> bool) -> Result<()> {
+    if is_held(literal) {
         return Ok(());
     }
     Err(Error::invalid(
         format!("the number {literal:.40} cannot be held exactly"),
         "pass it as a string",
     ))
+}
+
+/// Whether a [`Value`] holds the number that is written as `literal`, so that its fingerprint
+/// stands for that number. Text that is no number gives `true`, and is left to the JSON reader.
+///
+/// That is so for a 64-bit integer, and for a 64-bit float as a program prints it: with the fewest
+/// digits, or rounded to at most 17. So `0.10000000000000001` is held, since that is how C prints
+/// `0.1`. `0.10000000000000000001` is not.
+pub(crate) fn is_held_exactly(literal: &str) -> bool {
+    keeps_its_digits(literal)
+        || literal.parse().is_ok_and(|float: f64| {
+            float.abs() < FIRST_SPARSE_FLOAT && is_rounding_of(&significant_digits(literal), float)
+        })
+}
+
+/// Whether a [`Value`] that is read from `literal` is written with the same significant digits.
+fn keeps_its_digits(literal: &str) -> bool {
+    if literal.parse::<i64>().is_ok() || literal.parse::<u64>().is_ok() {
+        return true;
+    }
+    let Ok(float) = literal.parse::<f64>() else { return true };
+    if !literal.contains(['.', 'e', 'E']) {
+        return false;
+    }
+    // A normal float keeps any 15 digits.
+    if float.is_normal() && literal.len() <= f64::DIGITS as usize {
+        return true;
+    }
+    let digits = significant_digits(literal);
+    Number::from_f64(float).is_some_and(|number| {
+        digits == significant_digits(&number.to_string())
+            || digits == significant_digits(&format!("{float:e}"))
+    })
+}
+
+/// Whether rounding `float` to as many digits as `digits` has gives those digits.
+fn is_rounding_of(digits: &str, float: f64) -> bool {
+    let (count, rounded) = (digits.len(), |count: usize| {
+        significant_digits(&format!("{float:.decimals$e}", decimals = count - 1))
+    });
+    // Languages differ in which way they round a value that lies exactly halfway.
+    let is_halfway = || {
+        let exact = rounded(2 * MAX_FLOAT_DIGITS);
+        let below = exact.strip_suffix('5').filter(|below| below.len() == count);
+        let below = below.and_then(|below| below.parse::<u64>().ok());
+        below
+            .zip(digits.parse().ok())
+            .is_some_and(|(below, given)| [below, below + 1].contains(&given))
+    };
+    (1..=MAX_FLOAT_DIGITS).contains(&count) && (rounded(count) == digits || is_halfway())
 }
 
 fn significant_digits(literal: &str) -> String {
@@ -240,6 +297,21 @@ mod tests {
     }
 
     #[test]
+    fn floats_as_other_languages_print_them_have_the_fingerprint_of_that_float() {
+        for (text, shortest) in [
+            ("0.10000000000000001", "0.1"),
+            ("0.1000000000000000000000", "0.1"),
+            ("0.30000000000000004", "0.30000000000000004"),
+            ("4.9E-324", "5e-324"),
+            ("1e+21", "1e21"),
+            ("1125899906842624.2", "1125899906842624.3"),
+            ("0.0e-999", "0"),
+        ] {
+            assert_eq!(canonical(text), canonical(shortest));
+        }
+    }
+
+    #[test]
     fn what_would_be_misread_is_refused() {
         let deep = format!("{}{}", "[".repeat(65), "]".repeat(65));
         for (text, cause) in [
@@ -248,6 +320,13 @@ mod tests {
             ("[-9223372036854775809]", "exactly"),
             ("9007199254740993.0", "exactly"),
             ("1e999", "exactly"),
+            ("1e-400", "exactly"),
+            ("3e-324", "exactly"),
+            ("0.10000000000000000001", "exactly"),
+            ("0.100000000000000006", "exactly"),
+            ("0.30000000000000003", "exactly"),
+            ("1.0000000000000001", "exactly"),
+            ("9007199254740991.4", "exactly"),
             (r#"[{"$serde_json::private::RawValue":"1"}]"#, "reserved"),
             (&deep, "64 levels"),
             (r#"{"a":"\é"#, "not valid JSON"),
@@ -274,6 +353,13 @@ mod tests {
         ) {
             let value = serde_json::json!({ key: [text, integer, float] });
             prop_assert_eq!(parse(&value.to_string()).unwrap(), value);
+        }
+
+        #[test]
+        fn any_float_printed_with_17_digits_is_held(float in -9e15..9e15, scale in -300..1) {
+            let float: f64 = float * 10_f64.powi(scale);
+            let (text, written) = (format!("{float:.16e}"), Value::from(float).to_string());
+            prop_assert_eq!(parse(&text).unwrap(), parse_lossless(&written).unwrap());
         }
 
         #[test]

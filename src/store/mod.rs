@@ -228,7 +228,7 @@ impl dyn Store {
     /// Stores JSON text so that it reads back exactly.
     pub(crate) fn put_json(&self, owner: &OperationId, text: &str) -> Result<Payload> {
         // What is too deep or too exact for a `Value` would make the whole record unreadable.
-        match (text.len() <= MAX_INLINE_BYTES).then(|| json::parse(text)) {
+        match (text.len() <= MAX_INLINE_BYTES).then(|| json::parse_lossless(text)) {
             Some(Ok(value)) => Ok(Payload::Json(value.into())),
             Some(Err(_)) | None => self.put_blob(owner, &mut text.as_bytes()).map(Payload::Blob),
         }

@@ -6,6 +6,7 @@ use std::fmt::Debug;
 use action_journal::{Operation, Outcome};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::support::{World, is_replay, op};
@@ -67,4 +68,31 @@ fn arguments_at_the_limits_are_stored_and_compared() {
         assert_eq!(world.inspector().history(id).unwrap().args(), &args);
     }
     assert_eq!(world.effects(), ["deep", "large"]);
+}
+
+#[test]
+fn numbers_that_a_float_would_round_are_refused_and_printed_floats_are_not() {
+    let world = World::new();
+    let journal = world.open();
+    let pay = |id: &str, amount: &str| {
+        let operation = Operation::from_json(id, "pay", &format!(r#"{{"amount": {amount}}}"#));
+        operation.map_or("refused", |operation| world.run(&journal, operation).name())
+    };
+    for amount in ["0.10000000000000000001", "0.10000000000000000002", "1e-400"] {
+        assert_eq!(pay("a", amount), "refused", "{amount}");
+    }
+    for amount in ["0.1", "0.30000000000000004", "0.10000000000000001", "1e21"] {
+        assert_eq!([pay(amount, amount), pay(amount, amount)], ["done"; 2]);
+    }
+    assert_eq!(world.effects().len(), 4);
+}
+
+#[test]
+fn numbers_in_a_result_keep_every_digit() {
+    for number in ["0.10000000000000000001", "0.10000000000000001", "1e-400"] {
+        let raw = RawValue::from_string(format!("[{number}]")).unwrap();
+        assert_eq!(replayed(&raw).unwrap().get(), raw.get());
+        let fresh = World::new().open().run(op("a"), |_| Ok(raw.clone())).unwrap();
+        assert!(!fresh.message().contains("Result") || fresh.message().contains(number));
+    }
 }

@@ -340,3 +340,17 @@ fn caller_whose_question_is_replaced_stops_waiting_and_does_not_ask_again() {
     });
     assert_eq!(world.journal().question(ID).unwrap().user(), Some("bob"));
 }
+
+#[test]
+fn amounts_that_differ_beyond_a_floats_digits_are_invalid_and_nobody_is_asked() {
+    let world = World::new();
+    let schema = json!({"type": "object", "properties": {"amount": {"type": "number"}}});
+    let pay = Tool::new("pay", "", schema, |args: Value, _| Ok(args));
+    let toolbox = world.toolbox("").register(pay).unwrap();
+    let toolbox = toolbox.approver(world.approver(Answer::approve));
+    for amount in ["0.10000000000000000001", "0.10000000000000000002"] {
+        let call = action_journal::ModelCall::new("pay", format!(r#"{{"amount": {amount}}}"#));
+        assert_eq!(outcome(&toolbox, call.id("pay:1")), "invalid");
+    }
+    assert_eq!(world.asked(), 0);
+}
