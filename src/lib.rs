@@ -92,7 +92,7 @@ mod cli;
 pub mod internal {
     pub use crate::cli::run_command_line;
     pub use crate::disk::ForkGuard;
-    pub use crate::journal::{Begun, Next, Pending};
+    pub use crate::journal::{Begun, Next, Pending, ToolIdentity};
     pub use crate::operation::template::Template;
 }
 

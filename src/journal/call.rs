@@ -133,9 +133,10 @@ impl Call {
                 // Whatever its arguments, an intent that was abandoned or has expired gives way.
                 || matches!(standing.state(), State::Intent | State::Authorized))
         {
-            let Request { reconciler, secrets, abort, .. } = &self.request;
+            let Request { reconciler, declaration, secrets, abort, .. } = &self.request;
             let helpers = Helpers {
                 reconciler: reconciler.as_ref(),
+                declaration: *declaration,
                 checks: &|stored| self.permitted_checks(stored),
                 args: Some(&self.args),
                 secrets,
@@ -210,6 +211,7 @@ impl Call {
             args: self.journal.store().put_args(&self.request.id, self.stored_args())?,
             masked: self.masked_args.is_some(),
             scope: self.scope.clone(),
+            declaration: self.request.declaration,
         }))
     }
 

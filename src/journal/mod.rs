@@ -23,6 +23,7 @@ mod prune;
 mod question;
 mod reconciler;
 mod recover;
+mod registry;
 mod repair;
 mod request;
 mod resolve;
@@ -36,7 +37,7 @@ mod tokio;
 mod tools;
 mod undo;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -55,6 +56,9 @@ pub use question::Question;
 pub(crate) use question::Shown;
 pub use reconciler::{Inquiry, Reconciler, Verdict};
 pub use recover::Recovered;
+#[cfg(any(feature = "cli", feature = "toolbox"))]
+#[cfg_attr(not(feature = "cli"), expect(unreachable_pub))]
+pub use registry::ToolIdentity;
 pub use repair::{Loss, Repaired};
 #[cfg(any(feature = "mcp", feature = "toolbox"))]
 pub(crate) use request::Request;
@@ -107,7 +111,7 @@ struct Shared {
     location: Location,
     created: bool,
     host_and_pid: (String, u32),
-    reconcilers: Mutex<HashMap<String, Reconciler>>,
+    reconcilers: Mutex<registry::Registry>,
     /// The snapshots of settings that this handle has made durable.
     settings: Mutex<HashSet<Digest>>,
 }
@@ -140,7 +144,7 @@ impl Journal {
     /// Sets the reconciler for calls of `tool` that bring none, and for [`recover`](Self::recover).
     /// See [`Reconciler`] for an example.
     pub fn register_reconciler(&self, tool: impl Into<String>, reconciler: Reconciler) {
-        let replaced = lock(&self.0.reconcilers).insert(tool.into(), reconciler);
+        let replaced = lock(&self.0.reconcilers).by_name.insert(tool.into(), reconciler);
         drop(replaced); // The caller's code, so not under our lock.
     }
 

@@ -87,6 +87,10 @@ impl Reconciler {
         Self { settle, ask: Arc::new(ask) }
     }
 
+    pub(super) fn is_clone_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.ask, &other.ask)
+    }
+
     pub(super) fn ask(&self, inquiry: &Inquiry) -> Evidence {
         catch_unwind(AssertUnwindSafe(|| (self.ask)(inquiry)))
             .unwrap_or_else(|panic| failure(&EffectError::from_panic(&*panic)))

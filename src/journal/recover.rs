@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::ledger::{Ledger, now};
+use super::registry::Choice;
 use super::tidy::Effort;
 use super::{Inquiry, Journal, Reconciler};
 use crate::effects::command::Checks;
@@ -13,8 +14,8 @@ use crate::effects::files::FileWitness;
 use crate::effects::{AbortSignal, Evidence, liveness};
 use crate::error::Result;
 use crate::operation::{
-    Conclusion, Doubt, Event, Finding, Liveness, OperationId, Phase, Secrets, Source, Standing,
-    State, Witness, conclude,
+    Conclusion, Declaration, Doubt, Event, Finding, Liveness, OperationId, Phase, Secrets, Source,
+    Standing, State, Witness, conclude,
 };
 use crate::store::Commit;
 use crate::wait::lock;
@@ -141,6 +142,7 @@ impl Journal {
 /// What a repeated call brings to the recovery of its own operation.
 pub(super) struct Helpers<'a> {
     pub(super) reconciler: Option<&'a Reconciler>,
+    pub(super) declaration: Option<Declaration>,
     /// Turns a command's stored checks into those to run.
     pub(super) checks: &'a dyn Fn(Checks) -> Checks,
     /// Unmasked. The fingerprint shows that they are the ones on record.
@@ -153,6 +155,7 @@ impl Helpers<'_> {
     pub(super) fn none<T>(work: impl FnOnce(&Helpers<'_>) -> T) -> T {
         work(&Helpers {
             reconciler: None,
+            declaration: None,
             checks: &|stored| stored,
             args: None,
             secrets: &Secrets::default(),
@@ -178,6 +181,8 @@ enum Found {
     NoSource,
     /// There is a source, on the machine of this name.
     OnlyOn(String),
+    /// There is a reconciler for this name, but it may be another tool's.
+    OwnerUnknown,
 }
 
 impl Ledger {
@@ -246,13 +251,17 @@ impl Ledger {
             }
         });
         let (found, settle) = self.gather(doubt, helpers, may_write && gone)?;
+        let unknown_and = |more: &str| Evidence::unknown(so_far.replace(more, "") + more);
         let mut evidence = match found {
             Found::Evidence(evidence) => evidence,
-            Found::NoSource => Evidence::unknown(so_far),
+            Found::NoSource => Evidence::unknown(&so_far),
             Found::OnlyOn(host) => {
-                let more = format!("; its evidence counts only on {host}, where it ran");
-                Evidence::unknown(so_far.trim_end_matches(&more).to_owned() + &more)
+                unknown_and(&format!("; its evidence counts only on {host}, where it ran"))
             }
+            Found::OwnerUnknown => unknown_and(
+                "; the reconciler here may belong to another tool of the same name, so repeat the \
+                 call to have its own reconciler asked",
+            ),
         };
         let settles_in = settle.saturating_sub(gone_for.unwrap_or_default());
 
@@ -280,6 +289,15 @@ impl Ledger {
         let event = (!says_nothing_new)
             .then(|| self.verdict(&mut evidence, Source::Recovery, gone, helpers.secrets));
         Ok((event.transpose()?, progress))
+    }
+
+    fn choose_reconciler(&self, helpers: &Helpers<'_>) -> Choice {
+        let (registry, intent) = (lock(&self.journal.0.reconcilers), &self.standing().intent);
+        // Only a repeated call brings arguments.
+        match helpers.args {
+            Some(_) => registry.for_repeat(intent, helpers.reconciler, helpers.declaration),
+            None => registry.for_recovery(&self.id, intent),
+        }
     }
 
     /// With the settle time of the evidence's source.
@@ -316,9 +334,10 @@ impl Ledger {
                 Ok((evidence.map_or(Found::NoSource, Found::Evidence), checks.settle()))
             }
             None => {
-                let registered = || lock(&self.journal.0.reconcilers).get(&intent.tool).cloned();
-                let Some(reconciler) = helpers.reconciler.cloned().or_else(registered) else {
-                    return Ok((Found::NoSource, Duration::ZERO));
+                let reconciler = match self.choose_reconciler(helpers) {
+                    Choice::Ask(reconciler) => reconciler,
+                    Choice::NoReconciler => return Ok((Found::NoSource, Duration::ZERO)),
+                    Choice::OwnerUnknown => return Ok((Found::OwnerUnknown, Duration::ZERO)),
                 };
                 let inquiry = Inquiry {
                     id: self.id.as_str().to_owned(),

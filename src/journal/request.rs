@@ -11,7 +11,7 @@ use super::proposal::About;
 use super::{Approver, Reconciler};
 use crate::effects::AbortSignal;
 use crate::error::Result;
-use crate::operation::{Context, OperationId, Repeat, Secrets, check_name, json};
+use crate::operation::{Context, Declaration, OperationId, Repeat, Secrets, check_name, json};
 use crate::policy::Policy;
 use crate::wait::millis;
 
@@ -60,6 +60,7 @@ pub(crate) struct Request {
     pub(crate) secrets: Secrets,
     pub(crate) repeat: Repeat,
     pub(crate) reconciler: Option<Reconciler>,
+    pub(crate) declaration: Option<Declaration>,
     pub(crate) gate: Gate,
     pub(crate) about: About,
 }
@@ -81,7 +82,7 @@ impl Operation {
     }
 
     /// Like [`new`](Self::new), for arguments that are JSON text, as a model sends them. Parsing
-    /// the text first would hide a repeated key or a rounded integer.
+    /// the text first would hide a repeated key or a rounded number.
     ///
     /// # Errors
     ///
@@ -214,6 +215,7 @@ impl Request {
             secrets: Secrets::default(),
             repeat: Repeat::Never,
             reconciler: None,
+            declaration: None,
             gate: Gate::default(),
             about: About::default(),
         })

@@ -9,8 +9,8 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::{
-    Asked, Claim, Difference, Digest, Fingerprint, Gap, GrantEvent, Judgement, OperationId,
-    Salvage, State, Tombstone, check_name,
+    Asked, Claim, Declaration, Difference, Digest, Fingerprint, Gap, GrantEvent, Judgement,
+    OperationId, Salvage, State, Tombstone, check_name,
 };
 use crate::error::Result;
 
@@ -246,6 +246,9 @@ pub(crate) struct Intent {
     pub(crate) masked: bool,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub(crate) scope: Value,
+    /// Set for a toolbox's tool or a Python function.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) declaration: Option<Declaration>,
 }
 
 /// The start of an attempt.

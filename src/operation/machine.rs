@@ -227,6 +227,7 @@ pub(super) mod tests {
                 args: Payload::Json(Value::Null.into()),
                 masked: false,
                 scope: Value::Null,
+                declaration: None,
             }),
             "invalid" => Event::Invalid { reason },
             "denied" => Event::Denied { by: Authority::Protection, reason, grounds },

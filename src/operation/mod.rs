@@ -3,6 +3,7 @@
 mod admission;
 mod bytes;
 mod consent;
+mod declaration;
 mod difference;
 mod digest;
 pub(crate) mod environment;
@@ -25,6 +26,7 @@ mod verdict;
 pub(crate) use admission::{Admission, Repeat, admit};
 pub(crate) use bytes::Bytes;
 pub(crate) use consent::{Asked, Consent, GrantEvent, Judgement, Terms};
+pub(crate) use declaration::Declaration;
 pub use difference::Difference;
 pub(crate) use difference::{differences, shortened};
 pub(crate) use digest::{Claim, Digest, Fingerprint};

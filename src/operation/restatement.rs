@@ -133,7 +133,7 @@ fn done(result: Option<Payload>, reason: String) -> Phase {
 /// It counts as masked, so that nothing executes it.
 fn without_args(tool: &str, fingerprint: Fingerprint) -> Intent {
     let (tool, args) = (tool.to_owned(), Payload::Json(Value::Null.into()));
-    Intent { tool, fingerprint, args, masked: true, scope: Value::Null }
+    Intent { tool, fingerprint, args, masked: true, scope: Value::Null, declaration: None }
 }
 
 fn some_time<S: serde::Serializer>(at: &Option<Timestamp>, to: S) -> Result<S::Ok, S::Error> {

@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use once_cell::race::OnceBox;
 use serde_json::Value;
 
 pub use self::call::ModelCall;
@@ -23,8 +24,11 @@ use self::tool::{Effect, Execute};
 pub use self::tool::{Prepared, Tool, ToolDefinition};
 use crate::effects::files::FileEffect;
 use crate::error::{Error, ErrorKind, Result};
-use crate::journal::{Approver, Journal, Operation, Outcome, Request, StoredCall, ToolCall};
+use crate::journal::{
+    Approver, Journal, Operation, Outcome, Reconciler, Request, StoredCall, ToolCall, ToolIdentity,
+};
 use crate::operation::check_name;
+use crate::operation::json::write_canonical;
 use crate::operation::template::Template;
 use crate::policy::Policy;
 
@@ -70,6 +74,8 @@ struct Registered {
     tool: Tool,
     schema: schema::Schema,
     template: Option<Template>,
+    identity: ToolIdentity,
+    reconciler: Option<Reconciler>,
 }
 
 /// A call that is ready for the journal.
@@ -88,7 +94,8 @@ impl Toolbox {
         Self { journal, policy, root, approver: None, output_limit: DEFAULT_OUTPUT_LIMIT, tools }
     }
 
-    /// Adds a tool. Its reconciler, if it has one, is registered with the journal too.
+    /// Adds a tool. Its reconciler, if it has one, is asked about this tool's calls and no others:
+    /// when a call is repeated, and by [`Journal::recover`].
     ///
     /// # Errors
     ///
@@ -109,11 +116,10 @@ impl Toolbox {
             .map(|text| naming::template(text, &tool))
             .transpose()
             .map_err(refuse)?;
-        if let Some(reconciler) = tool.reconciler_in_effect() {
-            self.journal.register_reconciler(&tool.name, reconciler);
-        }
-        Arc::make_mut(&mut self.tools)
-            .insert(tool.name.clone(), Arc::new(Registered { tool, schema, template }));
+        let (identity, reconciler) = identify(&tool);
+        identity.register(&self.journal, reconciler.as_ref());
+        let one = Registered { tool, schema, template, identity, reconciler };
+        Arc::make_mut(&mut self.tools).insert(one.tool.name.clone(), Arc::new(one));
         Ok(self)
     }
 
@@ -279,6 +285,8 @@ impl Toolbox {
             }
             Effect::Own { execute, .. } => {
                 let context = ToolContext::new(self.journal.clone(), &request, call);
+                request.declaration = Some(one.identity.declaration);
+                request.reconciler.clone_from(&one.reconciler);
                 let execute = tool.with_read_back(execute.clone());
                 Job::Own(
                     Operation::of_custom(request, name, args.clone()),
@@ -296,4 +304,22 @@ impl Toolbox {
             }
         })
     }
+}
+
+/// What tells `tool` from others of its name, and the reconciler for its calls.
+fn identify(tool: &Tool) -> (ToolIdentity, Option<Reconciler>) {
+    // Every read-only tool gets the same reconciler, so that two of them are not ambiguous.
+    static CHANGED_NOTHING: OnceBox<Option<Reconciler>> = OnceBox::new();
+    if tool.read_only {
+        let identity = ToolIdentity::new(&tool.name, Some(&format!("{}:{{$new}}", tool.name)), "");
+        return (
+            identity,
+            CHANGED_NOTHING.get_or_init(|| tool.reconciler_in_effect().into()).clone(),
+        );
+    }
+    let (definition, mut details) = (ToolDefinition::new(tool, &tool.schema), Vec::new());
+    write_canonical(&serde_json::json!(definition), &mut details)
+        .expect("a vector takes any bytes");
+    let details = String::from_utf8_lossy(&details);
+    (ToolIdentity::new(&tool.name, tool.id.as_deref(), &details), tool.reconciler_in_effect())
 }

@@ -5,6 +5,7 @@
 mod approvals;
 mod boundaries;
 mod grants;
+mod namesakes;
 #[path = "../common/store.rs"]
 mod store;
 mod support;
