@@ -1,16 +1,17 @@
 //! Checks the log's chain, and then the disk against the log.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use serde::Serialize;
 
-use super::Inspector;
+use super::{Inspector, is_obsolete};
 use crate::effects::files::{ChangeKind, Expected, FileEffect, FileWitness, Found, Root};
 use crate::error::{ErrorKind, Result};
 use crate::journal::Shown;
-use crate::operation::{Event, Intent, OperationId, Payload, State};
+use crate::operation::{Entry, Event, Intent, OperationId, Payload, State};
+use crate::store::Cursor;
 
 /// What [`Inspector::verify`] found.
 #[derive(Clone, Debug, Serialize)]
@@ -56,11 +57,38 @@ struct Belief {
 #[derive(Default)]
 struct Beliefs(BTreeMap<PathBuf, Belief>);
 
+/// The operations that are unfinished at some point of the log.
+#[derive(Default)]
+struct Unfinished {
+    /// Each proposal, with what a person was shown of it.
+    intents: HashMap<OperationId, (Intent, Option<Payload>)>,
+    started: HashMap<OperationId, FileWitness>,
+}
+
+/// The paths that operations have set out to change since the log was read.
+///
+/// The disk is looked at after the log is read, so it can show the work of a later operation. That
+/// operation's `executing` was written before it changed anything, so reading on from where we
+/// stopped, after the look, is sure to find it.
+#[derive(Default)]
+pub(super) struct LaterChanges {
+    paths: HashSet<PathBuf>,
+    /// Set if a prune has taken the list of some operation's paths.
+    may_be_anywhere: bool,
+}
+
+impl LaterChanges {
+    /// A folder that is moved or deleted takes the paths below it along.
+    pub(super) fn may_explain(&self, path: &Path) -> bool {
+        self.may_be_anywhere || path.ancestors().any(|path| self.paths.contains(path))
+    }
+}
+
 impl Inspector {
     /// Checks every record of the log, and then every path that a file effect has changed, allowing
     /// for later operations on it. It also looks for files whose creation was denied or cancelled.
-    /// Paths that an unsettled operation may have changed are passed over, and so are those on
-    /// other machines. Nothing is run again.
+    /// Paths that an unsettled operation may have changed are passed over. So are those that an
+    /// operation changes during the check, and those on other machines. Nothing is run again.
     ///
     /// If the log is damaged, it leaves a flag in the journal's folder, so that no
     /// [`Journal`](crate::Journal) opens on it before a repair.
@@ -96,11 +124,23 @@ impl Inspector {
         self.verify_paths_of(Some(&id))
     }
 
+    /// Opens a journal on a simulated disk.
+    #[cfg(test)]
+    pub(crate) fn on(
+        disk: std::sync::Arc<dyn crate::disk::Disk>,
+        path: &Path,
+        settings: crate::store::local::Settings,
+    ) -> Result<Self> {
+        use crate::store::local::{LocalStore, Mode, Settings};
+        let store = LocalStore::open(&*disk, path, &Settings { mode: Mode::ReadOnly, ..settings })?;
+        Ok(Self { store: Box::new(store), disk })
+    }
+
     fn verify_paths_of(&self, only: Option<&OperationId>) -> Result<Verification> {
         self.store.check_beyond_scan()?;
         let mut verification = Verification { paths: 0, mismatches: Vec::new() };
-        for (path, Belief { expected, last, .. }) in
-            self.beliefs(only)?.0.into_iter().filter(|(_, b)| b.wanted)
+        let (beliefs, read) = self.beliefs(only)?;
+        for (path, Belief { expected, last, .. }) in beliefs.0.into_iter().filter(|(_, b)| b.wanted)
         {
             verification.paths += 1;
             let (kind, what) = match self.check(&expected, &path) {
@@ -121,7 +161,33 @@ impl Inspector {
             let message = format!("{} {what}", path.display());
             verification.mismatches.push(Mismatch { path, kind, id: last, message });
         }
+        if let found @ 1.. = verification.mismatches.len() {
+            let later = self.changes_after(read)?;
+            verification.mismatches.retain(|mismatch| !later.may_explain(&mismatch.path));
+            verification.paths -= (found - verification.mismatches.len()) as u64;
+        }
         Ok(verification)
+    }
+
+    /// For use after looking at the disk. `read` is how far the log had been read before that.
+    pub(super) fn changes_after(&self, read: Cursor) -> Result<LaterChanges> {
+        let mut later = LaterChanges::default();
+        for item in self.store.scan(read) {
+            let (_, entry) = item?;
+            later.may_be_anywhere |= entry.is_restatement();
+            for event in &entry.events {
+                let Event::Executing(execution) = event else { continue };
+                match FileWitness::of(&*self.store, execution.witness.as_ref()) {
+                    Ok(Some(witness)) => later
+                        .paths
+                        .extend(witness.paths().map(|path| Path::new(&witness.root).join(path))),
+                    Ok(None) => {}
+                    Err(_) if is_obsolete(&*self.store, &entry) => later.may_be_anywhere = true,
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(later)
     }
 
     /// `path` was free of links, so a link that has appeared on the way is a change.
@@ -135,69 +201,85 @@ impl Inspector {
         expected.check(&folder, &rest.to_string_lossy())
     }
 
-    fn beliefs(&self, only: Option<&OperationId>) -> Result<Beliefs> {
-        let (mut beliefs, mut intents, mut started) =
-            (Beliefs::default(), HashMap::new(), HashMap::new());
-        for entry in self.store.entries() {
-            let entry = entry.inspect_err(|error| {
+    /// Returns too how far the log was read.
+    fn beliefs(&self, only: Option<&OperationId>) -> Result<(Beliefs, Cursor)> {
+        let (mut beliefs, mut unfinished) = (Beliefs::default(), Unfinished::default());
+        let mut read = Cursor::default();
+        for item in self.store.scan(read) {
+            let (cursor, entry) = item.inspect_err(|error| {
                 if error.kind() == ErrorKind::Damaged {
                     self.store.raise_suspicion();
                 }
             })?;
-            let (id, wanted) = (&entry.op, only.is_none_or(|only| *only == entry.op));
-            for event in entry.events {
-                match event {
-                    Event::Intent(intent) => drop(intents.insert(id.clone(), (intent, None))),
-                    Event::Asked(asked) => {
-                        intents
-                            .entry(id.clone())
-                            .and_modify(|(_, shown)| *shown = Some(asked.shown));
-                    }
-                    Event::Denied { .. } | Event::Cancelled { .. } => {
-                        for (path, expected) in
-                            intents.get(id).map_or(Ok(Vec::new()), |(intent, shown)| {
-                                self.refused_by(intent, shown.as_ref())
-                            })?
-                        {
-                            beliefs.refuse(path, expected, id, wanted);
-                        }
-                    }
-                    Event::Executing(execution) => {
-                        let witness = FileWitness::of(&*self.store, execution.witness.as_ref())?;
-                        let is_here =
-                            |it: &FileWitness| self.store.sees(Some(&execution.host()), &it.root);
-                        started.extend(witness.filter(is_here).map(|it| (id.clone(), it)));
-                    }
-                    // Others may have changed its paths since, so the order of `done` tells nothing.
-                    Event::Superseded { .. } | Event::Salvaged(_) => {
-                        started.remove(id).into_iter().for_each(|w| beliefs.forget(&w))
-                    }
-                    Event::Done { result, .. } => match started.remove(id) {
-                        Some(witness) if witness.is_unplaced(result.as_ref()) => {
-                            beliefs.forget(&witness)
-                        }
-                        Some(witness) => {
-                            let witness = witness.corrected_by(&*self.store, result.as_ref())?;
-                            beliefs.apply(&witness, id, wanted);
-                        }
-                        None => {}
-                    },
-                    Event::Failed { .. } => drop(started.remove(id)),
-                    // It may have changed any path. Earlier beliefs are those of a prune cut short.
-                    Event::Pruned(_) => {
-                        started.remove(id);
-                        beliefs.0.clear();
-                    }
-                    _ => {}
-                }
-            }
-            if entry.state.is_some_and(|state| !matches!(state, State::Intent | State::Authorized))
-            {
-                intents.remove(id);
+            read = cursor;
+            match self.learn(&entry, only, &mut beliefs, &mut unfinished) {
+                // A prune has taken its blob since the entry was read, which is no damage.
+                Err(_) if is_obsolete(&*self.store, &entry) => beliefs.0.clear(),
+                other => other?,
             }
         }
-        started.values().for_each(|witness| beliefs.forget(witness));
-        Ok(beliefs)
+        unfinished.started.values().for_each(|witness| beliefs.forget(witness));
+        Ok((beliefs, read))
+    }
+
+    fn learn(
+        &self,
+        entry: &Entry,
+        only: Option<&OperationId>,
+        beliefs: &mut Beliefs,
+        Unfinished { intents, started }: &mut Unfinished,
+    ) -> Result<()> {
+        let (id, wanted) = (&entry.op, only.is_none_or(|only| *only == entry.op));
+        for event in &entry.events {
+            match event {
+                Event::Intent(intent) => drop(intents.insert(id.clone(), (intent.clone(), None))),
+                Event::Asked(asked) => {
+                    intents
+                        .entry(id.clone())
+                        .and_modify(|(_, shown)| *shown = Some(asked.shown.clone()));
+                }
+                Event::Denied { .. } | Event::Cancelled { .. } => {
+                    for (path, expected) in
+                        intents.get(id).map_or(Ok(Vec::new()), |(intent, shown)| {
+                            self.refused_by(intent, shown.as_ref())
+                        })?
+                    {
+                        beliefs.refuse(path, expected, id, wanted);
+                    }
+                }
+                Event::Executing(execution) => {
+                    let witness = FileWitness::of(&*self.store, execution.witness.as_ref())?;
+                    let is_here =
+                        |it: &FileWitness| self.store.sees(Some(&execution.host()), &it.root);
+                    started.extend(witness.filter(is_here).map(|it| (id.clone(), it)));
+                }
+                // Others may have changed its paths since, so the order of `done` tells nothing.
+                Event::Superseded { .. } | Event::Salvaged(_) => {
+                    started.remove(id).into_iter().for_each(|w| beliefs.forget(&w))
+                }
+                Event::Done { result, .. } => match started.remove(id) {
+                    Some(witness) if witness.is_unplaced(result.as_ref()) => {
+                        beliefs.forget(&witness)
+                    }
+                    Some(witness) => {
+                        let witness = witness.corrected_by(&*self.store, result.as_ref())?;
+                        beliefs.apply(&witness, id, wanted);
+                    }
+                    None => {}
+                },
+                Event::Failed { .. } => drop(started.remove(id)),
+                // It may have changed any path. Earlier beliefs are those of a prune cut short.
+                Event::Pruned(_) => {
+                    started.remove(id);
+                    beliefs.0.clear();
+                }
+                _ => {}
+            }
+        }
+        if entry.state.is_some_and(|state| !matches!(state, State::Intent | State::Authorized)) {
+            intents.remove(id);
+        }
+        Ok(())
     }
 
     /// The files that a refused call would have made.

@@ -1,9 +1,12 @@
 //! Runs two processes at once. One is paused at each of its system calls in turn while the other
 //! runs, and then they take turns at random.
 
+use std::path::Path;
+use std::sync::Arc;
+
 use super::backup::back_up;
-use super::caller::{Answer, Caller, Luck};
-use super::disk::Fault;
+use super::caller::{Answer, Caller, JOURNAL, Luck, ROOT};
+use super::disk::{Fault, Process};
 use super::effort::{seed, stride, tries};
 use super::oracle::Claim;
 use super::random::Random;
@@ -11,7 +14,8 @@ use super::tally::Tally;
 use super::task::Task;
 use super::trial::any_crash;
 use super::world::World;
-use crate::{ErrorKind, Result};
+use crate::store::local::Settings;
+use crate::{Error, ErrorKind, Inspector, Query, Result};
 
 /// What a runner does, between opening the journal and closing it.
 #[derive(Clone, Debug)]
@@ -20,6 +24,8 @@ pub(super) enum Errand {
     Recover,
     Prune,
     BackUp,
+    /// Fails if `verify`, or the story of the files, speaks of a change from outside.
+    Inspect,
 }
 
 impl Errand {
@@ -39,9 +45,21 @@ impl Errand {
                 open().and_then(|it| it.journal.prune_before(world.past.cutoff).map(|_| None))
             }
             Self::BackUp => back_up(&process, world.settings).map(|()| None),
+            Self::Inspect => inspect(&process, world.settings).map(|()| None),
         };
         process.is_alive().then_some(result)
     }
+}
+
+fn inspect(process: &Process, settings: Settings) -> Result<()> {
+    let inspector = Inspector::on(Arc::new(process.clone()), Path::new(JOURNAL), settings)?;
+    let mut alarms =
+        Vec::from_iter(inspector.verify()?.mismatches().iter().map(|it| it.to_string()));
+    let story = inspector.file_history(ROOT, &Query::new())?;
+    let changes = story.events().iter().filter_map(|event| event.outside_change());
+    alarms.extend(changes.map(|change| format!("{change:?}")));
+    alarms.extend(story.damage().map(ToString::to_string));
+    alarms.pop().map_or(Ok(()), |alarm| Err(Error::invalid(alarm, "this is a false alarm")))
 }
 
 impl World {

@@ -5,7 +5,7 @@ use super::race::{Errand, race_every_way};
 use super::tally::Tally;
 use super::task::Payment::Traceable;
 use super::task::{Job, Step, Task};
-use super::workloads::{IN_A_BLOB, PAY, of_length, singles, with_journal};
+use super::workloads::{IN_A_BLOB, PAY, aged, of_length, singles, with_journal};
 use super::world::{World, settings};
 
 #[test]
@@ -67,5 +67,17 @@ fn two_processes_can_create_the_journal_or_write_its_index_at_once() {
     let errands = [1, 2].map(|id| Errand::Call(Task::new(id, PAY)));
     race_every_way(&World::new(true, settings(None)), &errands, &[], 5, &mut tally);
     race_every_way(&with_journal(true, Some(3)), &errands, &[], 97, &mut tally);
+    tally.finish(20);
+}
+
+#[test]
+fn reader_takes_no_change_by_a_writer_or_a_prune_for_one_from_outside() {
+    let (mut tally, mut start) = (Tally::default(), with_journal(true, None));
+    start.live(false, &[Task::files(1, &[Step::Append("a")]), Task::files(2, &[Step::Write("b")])]);
+    for step in [Step::Append("a"), Step::Move("b", "moved")] {
+        let errands = [Errand::Inspect, Errand::Call(Task::files(3, &[step]))];
+        race_every_way(&start, &errands, &[], 3, &mut tally);
+    }
+    race_every_way(&aged(None), &[Errand::Inspect, Errand::Prune], &[], 97, &mut tally);
     tally.finish(20);
 }

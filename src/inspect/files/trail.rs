@@ -28,6 +28,8 @@ pub(super) struct Trail<'a> {
     known: HashMap<PathBuf, Known>,
     commands: Commands,
     events: Vec<FileEvent>,
+    /// How far the second pass has read the log.
+    cursor: Cursor,
     pub(super) pruned_until: Option<Timestamp>,
 }
 
@@ -42,6 +44,7 @@ impl<'a> Trail<'a> {
             known,
             commands,
             events,
+            cursor: Cursor::default(),
             pruned_until: None,
         }
     }
@@ -68,6 +71,7 @@ impl<'a> Trail<'a> {
         let (mut steps, mut lineage, mut last) = (Steps::default(), Lineage::default(), 0);
         for item in store.scan(Cursor::default()) {
             let step = item.and_then(|(cursor, entry)| {
+                self.cursor = cursor;
                 let before = std::mem::replace(&mut last, cursor.position());
                 if entry.is_restatement() || gaps.iter().any(|gap| gap.lies_between(before, last)) {
                     self.known.clear();
@@ -228,12 +232,21 @@ impl<'a> Trail<'a> {
     pub(super) fn finish(mut self) -> Vec<FileEvent> {
         let mut known: Vec<_> = std::mem::take(&mut self.known).into_iter().collect();
         known.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        let inspector = self.inspector;
+        let mut differing = Vec::new();
         for (path, known) in known {
-            let inspector = self.inspector;
             if let Some(kind) = inspector.mismatch(&known.expected, &path) {
-                let found = || inspector.read_file(&path);
-                self.note_outside_change(path.clone(), &known, kind, None, found);
+                differing.push((path, known, kind));
             }
+        }
+        if !differing.is_empty() {
+            // If the log is damaged, the second pass has said so.
+            let later = inspector.changes_after(self.cursor).unwrap_or_default();
+            differing.retain(|(path, ..)| !later.may_explain(path));
+        }
+        for (path, known, kind) in differing {
+            let found = || inspector.read_file(&path);
+            self.note_outside_change(path.clone(), &known, kind, None, found);
         }
         self.events
     }

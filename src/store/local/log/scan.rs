@@ -25,9 +25,11 @@ impl Reader {
         mark: &Mark,
         visit: impl FnOnce(Record<'_>),
     ) -> Result<bool> {
-        // Caught in mid-copy, another process's append can look like anything. Damage stays.
+        // Caught in mid-copy, another process's append can look like anything. Damage stays,
+        // so it is believed only if a look that begins after the wait still finds it. One look can
+        // outlast the whole wait on a busy machine.
         let patience = Patience::new(Duration::from_millis(50));
-        let mut verdict = None;
+        let (mut verdict, mut is_last_look) = (None, false);
         loop {
             if let Some(record) = self.next()? {
                 visit(record);
@@ -35,9 +37,11 @@ impl Reader {
             }
             match verdict {
                 Some(Ok(_)) => return Ok(false),
-                Some(Err(error)) if !patience.pause() => return Err(error),
-                Some(Err(_)) | None => verdict = Some(tail::examine(self, mark.seq())),
+                Some(Err(error)) if is_last_look => return Err(error),
+                Some(Err(_)) => is_last_look = !patience.pause(),
+                None => {}
             }
+            verdict = Some(tail::examine(self, mark.seq()));
         }
     }
 

@@ -88,7 +88,10 @@ fn written_part(reader: &Reader, offset: u32) -> Result<Vec<u8>> {
             len = (start - offset) as usize + last + 1;
         }
     }
-    reader.segment.read(offset, len)
+    // A writer may have cut the tail since it was measured.
+    let mut rest = reader.segment.read(offset, len)?;
+    rest.truncate(rest.iter().rposition(|&byte| byte != 0).map_or(0, |at| at + 1));
+    Ok(rest)
 }
 
 /// Every segment up to the current one must exist. One more may, if a crash came between making
