@@ -51,7 +51,7 @@ pub enum ErrorKind {
     NewerFormat,
     /// Part of the journal is missing or altered.
     Damaged,
-    /// A repair may have to forget operations, and was not told to accept that.
+    /// A repair or a restored backup may forget operations, and nobody has accepted that.
     LossNotAccepted,
     /// The disk or the quota is full.
     DiskFull,

@@ -110,6 +110,7 @@ pub(crate) fn raised(error: &Error) -> PyErr {
         ErrorKind::NotAJournal => "not_a_journal",
         ErrorKind::NewerFormat => "newer_format",
         ErrorKind::Damaged => "damaged",
+        ErrorKind::LossNotAccepted => "loss_not_accepted",
         ErrorKind::DiskFull => "disk_full",
         ErrorKind::Busy => "busy",
         ErrorKind::Unreachable => "unreachable",

@@ -12,7 +12,8 @@ use crate::cli::text::{plain, print_json, print_line};
 
 const AFTER_HELP: &str = "\
 The copy is a journal itself: give it to --journal, or put it in the journal's place. It knows nothing
-of what happened after it was taken, so after a restore those operations would run again.
+of what happened after it was taken, so those operations could run again. It therefore answers
+replays, but starts no new effect until a person runs `journal repair --accept-loss` on it.
 
 Examples:
   journal backup /backups/journal-$(date +%F)

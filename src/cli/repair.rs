@@ -13,11 +13,14 @@ Stop the programs that use the journal first. The damaged files are kept. What i
 done, and every other operation that the damage could have changed becomes unknown. It exits 6 if
 there are such, and 8, having changed nothing, if it needs --accept-loss.
 
+A restored backup starts no new effect until `repair --accept-loss` is run on it. That revokes every
+grant, and the programs that use the journal need not stop for it.
+
 Examples:
   journal repair
   journal repair --accept-loss";
 
-/// Make a damaged journal usable again
+/// Make a damaged or restored journal usable again
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct Repair {
@@ -53,10 +56,17 @@ pub(crate) fn describe(gap: &Gap) -> String {
 }
 
 fn report(repaired: &Repaired) -> Vec<String> {
-    if !repaired.was_damaged() {
+    let headlines = [
+        (repaired.was_damaged(), "The journal is repaired."),
+        (
+            repaired.was_restored(),
+            "The backup is now a working journal, and new effects may start.",
+        ),
+    ];
+    let mut lines = Vec::from_iter(headlines.iter().filter(|it| it.0).map(|it| it.1.to_owned()));
+    if lines.is_empty() {
         return vec!["The journal is sound, and nothing was changed.".to_owned()];
     }
-    let mut lines = vec!["The journal is repaired.".to_owned()];
     lines.extend(repaired.gaps().iter().map(describe));
     lines.extend(
         repaired.kept().iter().map(|path| format!("Kept the damaged file as {}", path.display())),

@@ -8,6 +8,9 @@
 //! simulation can leave out the sync of each caller in turn.
 
 pub(crate) mod fork;
+mod holder;
+mod mounts;
+mod owner;
 mod resolve;
 mod system;
 
@@ -21,6 +24,8 @@ use std::path::{Path, PathBuf};
 
 #[cfg_attr(not(feature = "cli"), expect(unreachable_pub))]
 pub use fork::ForkGuard;
+pub(crate) use holder::LockHolder;
+pub(crate) use owner::UNOWNED_PREFIX;
 pub(crate) use resolve::resolve;
 #[cfg(any(target_os = "linux", feature = "postgres"))]
 pub(crate) use system::boot_id;
@@ -75,8 +80,12 @@ pub(crate) trait Dir: Any + Debug + Send + Sync {
     #[cfg_attr(test, track_caller)]
     fn sync(&self) -> io::Result<()>;
 
-    /// Whether this is on a network file system.
-    fn is_remote(&self) -> io::Result<bool>;
+    /// The name of the file system, if it is one whose locks may not hold between two mounts.
+    fn shared_file_system(&self) -> io::Result<Option<&'static str>>;
+
+    /// If this process is root, whatever it creates through this handle, or through one opened
+    /// from it, will belong to this directory's owner.
+    fn keep_owner(&mut self) -> io::Result<()>;
 }
 
 /// An open file. Its locks belong to it, not to the thread or process, and end when it closes.
@@ -107,6 +116,9 @@ pub(crate) trait File: Debug + Send + Sync {
 
     fn stat(&self) -> io::Result<Stat>;
 
+    /// Whether an absolute path leads to this very file, following links. `None` if it leads nowhere.
+    fn is_at(&self, path: &Path) -> io::Result<Option<bool>>;
+
     fn set_mode(&self, mode: u32) -> io::Result<()>;
 
     fn set_owner(&self, uid: u32, gid: u32) -> io::Result<()>;
@@ -123,6 +135,9 @@ pub(crate) trait File: Debug + Send + Sync {
 
     /// Whether another open file holds any lock on `range`. Asking disturbs no one.
     fn is_locked(&self, range: Range<u64>) -> io::Result<bool>;
+
+    /// The process that holds [`Lock::Whole`], if the system can say.
+    fn lock_holder(&self) -> Option<LockHolder>;
 
     /// The descriptor, for a child process to inherit.
     fn descriptor(&self) -> io::Result<BorrowedFd<'_>>;

@@ -9,18 +9,23 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::UNIX_EPOCH;
 
 use rustix::fs::{self as sys, AtFlags, Mode, OFlags, RenameFlags, XattrFlags};
 use rustix::io::Errno;
 
-use super::{Access, Dir, Disk, File, ForkGuard, Kind, Lock, Rename, Stat, fork, if_present};
+use super::owner::Owner;
+use super::{
+    Access, Dir, Disk, File, ForkGuard, Kind, Lock, LockHolder, Rename, Stat, fork, if_present,
+    mounts,
+};
 
 #[derive(Debug)]
 pub(crate) struct SystemDisk;
 
 #[derive(Debug)]
-struct SystemDir(std::fs::File);
+struct SystemDir(std::fs::File, Option<Owner>);
 
 #[derive(Debug)]
 struct SystemFile {
@@ -28,12 +33,14 @@ struct SystemFile {
     file: Option<std::fs::File>,
     /// Set if a forked child closes the file.
     fork: Option<ForkGuard>,
+    /// The device and the inode, once they have been asked for.
+    identity: OnceLock<(u64, u64)>,
 }
 
 impl Disk for SystemDisk {
     fn open_dir(&self, path: &Path) -> io::Result<Box<dyn Dir>> {
         let fd = sys::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-        Ok(Box::new(SystemDir(fd.into())))
+        Ok(Box::new(SystemDir(fd.into(), None)))
     }
 
     fn read_link(&self, path: &Path) -> io::Result<Option<PathBuf>> {
@@ -82,25 +89,36 @@ impl SystemDir {
 
 impl Dir for SystemDir {
     fn open_dir(&self, name: &str) -> io::Result<Box<dyn Dir>> {
-        Ok(Box::new(Self(self.open_with(name, OFlags::DIRECTORY | OFlags::NOFOLLOW, 0)?)))
+        Ok(Box::new(Self(self.open_with(name, OFlags::DIRECTORY | OFlags::NOFOLLOW, 0)?, self.1)))
     }
 
     fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn File>> {
-        Ok(Box::new(SystemFile { file: Some(self.open_existing(name, access)?), fork: None }))
+        Ok(SystemFile::boxed(self.open_existing(name, access)?, None))
     }
 
     fn open_for_locks(&self, name: &str, access: Access) -> io::Result<Box<dyn File>> {
         let (file, guard) = fork::open(|| self.open_existing(name, access))?;
-        Ok(Box::new(SystemFile { file: Some(file), fork: Some(guard) }))
+        Ok(SystemFile::boxed(file, Some(guard)))
     }
 
     fn create(&self, name: &str, mode: u32) -> io::Result<Box<dyn File>> {
-        let file = self.open_with(name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL, mode)?;
-        Ok(Box::new(SystemFile { file: Some(file), fork: None }))
+        let create =
+            |name: &str| self.open_with(name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL, mode);
+        let file = match self.1 {
+            Some(owner) => owner.create(&self.0, name, create)?,
+            None => create(name)?,
+        };
+        Ok(SystemFile::boxed(file, None))
     }
 
     fn create_dir(&self, name: &str, mode: u32) -> io::Result<()> {
-        Ok(sys::mkdirat(&self.0, name, Mode::from_raw_mode(mode as _))?)
+        let create = |name: &str| sys::mkdirat(&self.0, name, Mode::from_raw_mode(mode as _));
+        let Some(owner) = self.1 else { return Ok(create(name)?) };
+        let create_and_open = |name: &str| {
+            create(name)?;
+            self.open_with(name, OFlags::DIRECTORY | OFlags::NOFOLLOW, 0)
+        };
+        owner.create(&self.0, name, create_and_open).map(drop)
     }
 
     fn create_link(&self, name: &str, target: &Path) -> io::Result<()> {
@@ -130,7 +148,8 @@ impl Dir for SystemDir {
     }
 
     fn rename(&self, name: &str, to: &dyn Dir, new_name: &str, how: Rename) -> io::Result<()> {
-        let Self(to) = (to as &dyn Any).downcast_ref().expect("both directories are on one disk");
+        let Self(to, _) =
+            (to as &dyn Any).downcast_ref().expect("both directories are on one disk");
         let flags = match how {
             Rename::Replace => return Ok(sys::renameat(&self.0, name, to, new_name)?),
             Rename::NoReplace => RenameFlags::NOREPLACE,
@@ -157,30 +176,21 @@ impl Dir for SystemDir {
         self.0.sync_all()
     }
 
-    #[cfg(target_os = "linux")]
-    fn is_remote(&self) -> io::Result<bool> {
-        // From statfs(2) and linux/magic.h: NFS, SMB, CIFS, SMB2, Coda, AFS, kAFS, 9P, Ceph.
-        const REMOTE: [u32; 9] = [
-            0x6969,
-            0x517b,
-            0xff53_4d42,
-            0xfe53_4d42,
-            0x7375_7245,
-            0x5346_414f,
-            0x6b41_4653,
-            0x0102_1997,
-            0x00c3_6400,
-        ];
-        Ok(REMOTE.contains(&(sys::fstatfs(&self.0)?.f_type as u32)))
+    fn shared_file_system(&self) -> io::Result<Option<&'static str>> {
+        Ok(mounts::name_if_shared(&sys::fstatfs(&self.0)?))
     }
 
-    #[cfg(target_os = "macos")]
-    fn is_remote(&self) -> io::Result<bool> {
-        Ok(sys::fstatfs(&self.0)?.f_flags & libc::MNT_LOCAL as u32 == 0)
+    fn keep_owner(&mut self) -> io::Result<()> {
+        self.1 = Owner::to_keep(&self.0)?;
+        Ok(())
     }
 }
 
 impl SystemFile {
+    fn boxed(file: std::fs::File, fork: Option<ForkGuard>) -> Box<dyn File> {
+        Box::new(Self { file: Some(file), fork, identity: OnceLock::new() })
+    }
+
     fn get(&self) -> io::Result<&std::fs::File> {
         let file = self.file.as_ref().filter(|_| !self.fork.is_some_and(ForkGuard::is_in_child));
         file.ok_or_else(|| io::Error::other("the file was closed when the process forked"))
@@ -244,6 +254,20 @@ impl File for SystemFile {
         stat(self.get()?)
     }
 
+    fn is_at(&self, path: &Path) -> io::Result<Option<bool>> {
+        let ours = match self.identity.get() {
+            Some(known) => *known,
+            None => {
+                let metadata = self.get()?.metadata()?;
+                *self.identity.get_or_init(|| (metadata.dev(), metadata.ino()))
+            }
+        };
+        match identity_at(path) {
+            Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
+            found => Ok(Some(found? == ours)),
+        }
+    }
+
     fn set_mode(&self, mode: u32) -> io::Result<()> {
         self.get()?.set_permissions(std::fs::Permissions::from_mode(mode))
     }
@@ -303,6 +327,10 @@ impl File for SystemFile {
         Ok(found != libc::F_UNLCK as i16)
     }
 
+    fn lock_holder(&self) -> Option<LockHolder> {
+        LockHolder::of(&self.get().ok()?.metadata().ok()?)
+    }
+
     fn descriptor(&self) -> io::Result<BorrowedFd<'_>> {
         Ok(self.get()?.as_fd())
     }
@@ -314,6 +342,19 @@ impl Drop for SystemFile {
             fork::close(file, guard);
         }
     }
+}
+
+/// The device and the inode at a path.
+fn identity_at(path: &Path) -> Result<(u64, u64), Errno> {
+    // This asks for no times. Once they have been read, Linux updates them at the very next write.
+    #[cfg(target_os = "linux")]
+    match sys::statx(sys::CWD, path, AtFlags::empty(), sys::StatxFlags::INO) {
+        Err(Errno::NOSYS) => {}
+        found => {
+            return found.map(|it| (sys::makedev(it.stx_dev_major, it.stx_dev_minor), it.stx_ino));
+        }
+    }
+    sys::stat(path).map(|found| (found.st_dev as _, found.st_ino as _))
 }
 
 fn stat(file: &std::fs::File) -> io::Result<Stat> {

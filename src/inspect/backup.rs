@@ -10,8 +10,9 @@ impl Inspector {
     /// Makes `dir`, which must be missing or empty, a durable copy of the journal as it was at one
     /// moment. Writers go on meanwhile. Nothing is masked: the copy is a journal itself.
     ///
-    /// A copy knows nothing of what happened after it was taken. If it is put in the journal's
-    /// place, each operation since then runs again when it is repeated.
+    /// A copy knows nothing of what happened after it was taken, so those operations could run
+    /// again. It therefore answers replays, but starts no new effect until that loss is accepted
+    /// with [`OpenOptions::repair`](crate::OpenOptions::repair).
     ///
     /// ```
     /// use action_journal::{Inspector, Journal, Operation};

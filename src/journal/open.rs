@@ -83,7 +83,8 @@ impl OpenOptions {
     }
 
     /// Whether to accept a journal on a network file system, where a lock can be lost while its
-    /// holder lives and an operation can then run twice. The default is `false`.
+    /// holder lives and an operation can then run twice. FUSE, virtiofs and the shared folders of
+    /// virtual machines count as such. The default is `false`.
     pub fn allow_network_fs(mut self, allow: bool) -> Self {
         self.settings.allow_remote = allow;
         self

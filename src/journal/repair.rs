@@ -27,9 +27,14 @@ pub enum Loss {
 pub struct Repaired(Findings);
 
 impl Repaired {
-    /// `false` if there was nothing to repair.
+    /// `false` if no record was missing or altered.
     pub fn was_damaged(&self) -> bool {
         self.0.was_damaged
+    }
+
+    /// Whether the journal was a backup, whose loss is now accepted.
+    pub fn was_restored(&self) -> bool {
+        self.0.was_restored
     }
 
     /// Where records were lost.
@@ -64,6 +69,9 @@ impl OpenOptions {
     /// It keeps the damaged files, salvages what the log and the index still hold, and records each
     /// gap for good. What is known to be `done` stays so. Every other operation that a gap could
     /// have changed becomes `unknown`, until a person resolves it. If it is cut short, run it again.
+    ///
+    /// With [`Loss::Accept`], it also lets a restored [backup](crate::Inspector::backup) start new
+    /// effects. That revokes every grant, and programs may keep the journal open meanwhile.
     ///
     /// ```
     /// use action_journal::{ErrorKind, Journal, Loss, OpenOptions, Operation};

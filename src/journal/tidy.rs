@@ -14,6 +14,8 @@ const MOST_LISTED: usize = 8;
 pub(super) enum Effort {
     /// The operation stays open, so that recovery comes back to it.
     TryAgainLater,
+    /// The same, and an answer is waiting, so a process that holds up the log is not waited for.
+    IfPossible,
     /// A new attempt is about to name temporary files of its own.
     LastTry,
 }
@@ -34,7 +36,7 @@ impl Ledger {
             (None, _) if !may_be_used => {
                 tidy(&self.journal.0.disk, &names, witness.as_ref(), applied)
             }
-            (_, Effort::TryAgainLater) => return Ok(()),
+            (_, Effort::TryAgainLater | Effort::IfPossible) => return Ok(()),
             (None, Effort::LastTry) => {
                 self.record(vec![Event::Cleaned { left: Vec::new() }], Commit::Written)?;
                 tidy(&self.journal.0.disk, &names, None, false);
@@ -45,7 +47,7 @@ impl Ledger {
 
         let id = self.id.as_str();
         stuck.iter().for_each(|path| tracing::warn!(id, path, "cannot remove a temporary file"));
-        if !stuck.is_empty() && effort == Effort::TryAgainLater {
+        if !stuck.is_empty() && effort != Effort::LastTry {
             return Ok(());
         }
         kept.iter().for_each(|path| {
@@ -57,7 +59,8 @@ impl Ledger {
         });
         let left = kept.into_iter().chain(stuck).take(MOST_LISTED).collect();
         // If a power cut loses this, the next recovery finds nothing to remove.
-        self.record(vec![Event::Cleaned { left }], Commit::Written)
+        let how = if effort == Effort::IfPossible { Commit::Optional } else { Commit::Written };
+        self.record(vec![Event::Cleaned { left }], how)
     }
 
     /// For a caller whose operation was taken over before its effect began. It may have made its
@@ -79,7 +82,7 @@ impl Ledger {
 
     /// For when an outcome is durable and waiting to be reported. Recovery can tidy later.
     pub(super) fn tidy_if_possible(&mut self) {
-        if let Err(error) = self.tidy(Effort::TryAgainLater) {
+        if let Err(error) = self.tidy(Effort::IfPossible) {
             tracing::debug!(id = self.id.as_str(), %error, "tidying is left to recovery");
         }
     }

@@ -47,6 +47,9 @@ impl World {
             Err(_) if !is_made && machine.tree(&format!("{BACKUP}/log")).is_empty() => return,
             Err(error) => self.fail(format_args!("the backup does not open: {error}")),
         };
+        if machine.read(&format!("{BACKUP}/log/backup")).is_none() {
+            self.fail("nothing marks the backup as one");
+        }
         let done = self.past.oracle.told_done.iter().map(|id| &self.past.tasks[id]);
         for task in done.filter(|task| !matches!(task.job, Job::Undo(_))) {
             match caller.call(task, Luck::Good) {

@@ -44,7 +44,8 @@ const SEARCHES: &[Search] = &[
 const MARKER: &str = "#[cfg_attr(test, track_caller)]";
 
 /// The simulation, and what is not above the seam.
-const NOT_SEARCHED: [&str; 3] = ["src/simulation", "src/disk/system.rs", "src/cli"];
+const NOT_SEARCHED: [&str; 4] =
+    ["src/simulation", "src/disk/owner.rs", "src/disk/system.rs", "src/cli"];
 
 #[test]
 fn every_sync_is_needed() {

@@ -7,12 +7,16 @@ use super::local::{LocalStore, Settings, locate};
 #[cfg(feature = "postgres")]
 use super::postgres::{Address, PostgresStore};
 use crate::disk::Disk;
-use crate::error::{Error, Result};
+use crate::error::{Error, IoContext as _, Result};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Location {
-    /// An absolute path without links.
-    Folder(PathBuf),
+    Folder {
+        /// Absolute, and without links.
+        path: PathBuf,
+        /// Absolute, and otherwise as the caller spelt it.
+        given: PathBuf,
+    },
     #[cfg(feature = "postgres")]
     Server(Box<Address>),
 }
@@ -28,7 +32,10 @@ impl Location {
                     "write it as postgres://USER@HOST/DATABASE, or start a folder's name with ./",
                 ))
             }
-            None => locate(disk, given).map(Self::Folder),
+            None => Ok(Self::Folder {
+                path: locate(disk, given)?,
+                given: std::path::absolute(given).doing("resolve", given)?,
+            }),
             #[cfg(feature = "postgres")]
             Some(url) => Address::parse(disk, url).map(|address| Self::Server(Box::new(address))),
             #[cfg(not(feature = "postgres"))]
@@ -42,7 +49,7 @@ impl Location {
     /// What may be printed.
     pub(crate) fn shown(&self) -> &Path {
         match self {
-            Self::Folder(path) => path,
+            Self::Folder { path, .. } => path,
             #[cfg(feature = "postgres")]
             Self::Server(address) => Path::new(&address.shown),
         }
@@ -51,7 +58,7 @@ impl Location {
     /// The part of the journal that is on this machine, which no tool may touch.
     pub(crate) fn folder(&self) -> &Path {
         match self {
-            Self::Folder(path) => path,
+            Self::Folder { path, .. } => path,
             #[cfg(feature = "postgres")]
             Self::Server(address) => &address.locks,
         }
@@ -64,8 +71,9 @@ impl Location {
         settings: &Settings,
     ) -> Result<(Box<dyn Store>, bool)> {
         match self {
-            Self::Folder(path) => {
-                let store = LocalStore::open(disk, path, settings)?;
+            Self::Folder { path, given } => {
+                let mut store = LocalStore::open(disk, path, settings)?;
+                store.watch_path(given);
                 let was_created = store.was_created();
                 Ok((Box::new(store), was_created))
             }
@@ -77,7 +85,7 @@ impl Location {
 
     pub(crate) fn folder_to_repair(&self) -> Result<&Path> {
         match self {
-            Self::Folder(path) => Ok(path),
+            Self::Folder { path, .. } => Ok(path),
             #[cfg(feature = "postgres")]
             Self::Server(_) => Err(Error::invalid(
                 "a journal in PostgreSQL is repaired with PostgreSQL's own tools",

@@ -47,6 +47,8 @@ pub(crate) trait Store: Debug + Send + Sync {
     /// Appends `entry`, unless its operation's state has changed since `unchanged_since`, in
     /// which case it returns `None`. A note goes in regardless.
     ///
+    /// A store that may not know all that has run refuses an entry that leads to an effect.
+    ///
     /// After an error the entry may or may not be on record.
     fn append(
         &self,
@@ -181,6 +183,10 @@ pub(crate) enum Commit {
     Durable,
     /// Durable, and may use the room that is held back for outcomes on a full disk.
     Outcome,
+    /// For what an answer can do without. It fails with [`Busy`](crate::ErrorKind::Busy) as soon as
+    /// another process is seen to hold up the log. If it goes in, a note is durable, and any
+    /// other entry is only written.
+    Optional,
 }
 
 #[derive(Clone, Copy, Debug)]

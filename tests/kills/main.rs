@@ -11,6 +11,7 @@ mod cases;
 mod effort;
 mod errors;
 mod kills;
+mod mounts;
 mod pauses;
 mod pruning;
 mod scene;

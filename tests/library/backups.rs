@@ -4,7 +4,9 @@ use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use action_journal::{ErrorKind, Operation, Outcome, Query, State};
+use action_journal::{
+    ErrorKind, FileEffect, Grant, Loss, OpenOptions, Operation, Outcome, Query, State,
+};
 
 use crate::support::{World, is_fresh, is_replay, op};
 
@@ -80,9 +82,61 @@ fn head_holds_as_the_log_grows_and_not_for_an_older_or_rewritten_one() {
     assert!(world.inspector().has_head(&noted).unwrap());
 
     assert!(!copy.inspector().has_head(&noted).unwrap());
+    OpenOptions::new().repair(copy.path(), Loss::Accept).unwrap();
     assert!(is_fresh(&copy.run(&copy.open(), op("b"))));
     assert!(!copy.inspector().has_head(&noted).unwrap());
     journal.prune(Duration::ZERO).unwrap();
     assert!(!world.inspector().has_head(&noted).unwrap());
     assert!(fs::exists(copy.path().join(".gitignore")).unwrap());
+}
+
+/// A journal that did `before` and `after`, and was then replaced by a copy taken between them.
+fn restored(prepare: impl FnOnce(&World)) -> World {
+    let world = World::new();
+    assert!(is_fresh(&world.run(&world.open(), op("before"))));
+    prepare(&world);
+    world.inspector().backup(world.dir.join("copy")).unwrap();
+    assert!(is_fresh(&world.run(&world.open(), op("after"))));
+    fs::remove_dir_all(world.path()).unwrap();
+    fs::rename(world.dir.join("copy"), world.path()).unwrap();
+    world
+}
+
+#[test]
+fn restored_copy_replays_but_starts_no_effect_until_the_loss_is_accepted() {
+    let (world, root) = (restored(|_| {}), tempfile::tempdir().unwrap());
+    let journal = world.open();
+    assert!(is_replay(&world.run(&journal, op("before"))));
+    assert_eq!(
+        world.run(&journal, Operation::new("before", "tool", &1).unwrap()).name(),
+        "conflict"
+    );
+    let save = Operation::files("save", root.path(), FileEffect::create_file("a", "")).unwrap();
+    for error in [
+        journal.run(op("after"), |_| world.act("after")).unwrap_err(),
+        journal.run_files(save).unwrap_err(),
+        OpenOptions::new().repair(world.path(), Loss::Refuse).unwrap_err(),
+    ] {
+        assert_eq!(error.kind(), ErrorKind::LossNotAccepted);
+        assert!(
+            error.hint().contains("repair --accept-loss") && error.hint().contains("Loss::Accept")
+        );
+    }
+    assert_eq!((world.effects().len(), fs::read_dir(&root).unwrap().count()), (2, 0));
+
+    // The program need not stop while a person accepts.
+    OpenOptions::new().repair(world.path(), Loss::Accept).unwrap();
+    assert!(is_fresh(&world.run(&journal, op("new"))));
+    assert!(is_fresh(&world.run(&world.open(), op("newer"))));
+    assert!(matches!(world.inspector().gaps().unwrap()[..], [gap] if gap.is_blind()));
+}
+
+#[test]
+fn restored_copy_does_not_bring_back_a_grant() {
+    let world =
+        restored(|world| drop(world.open().add_grant(Grant::new("chat").tool("tool")).unwrap()));
+    let repaired = OpenOptions::new().repair(world.path(), Loss::Accept).unwrap();
+    assert_eq!(repaired.revoked_grants().len(), 1);
+    let asks = op("new").session("chat").policy(&action_journal::Policy::new());
+    assert_eq!(world.run(&world.open(), asks).name(), "awaiting_approval");
 }

@@ -231,6 +231,7 @@ fn log_of_another_history_under_the_same_index_is_noticed() {
     let (world, other) = (World::new(), World::new());
     run_all(&world, 0..1);
     world.inspector().backup(other.path()).unwrap();
+    repair(&other, Loss::Accept).unwrap();
     run_all(&world, 1..300);
     run_all(&other, 300..700);
     for segment in segments(&other) {

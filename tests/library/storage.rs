@@ -1,10 +1,11 @@
 //! The journal's files on a real disk: growth, the index, tears and damage.
 
 use std::fs;
-use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::path::PathBuf;
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, chown, symlink};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use action_journal::{ErrorKind, Journal, Query};
+use action_journal::{ErrorKind, Journal, Loss, OpenOptions, Operation, Query};
 use serde_json::Value;
 
 use crate::support::{World, files_under, is_fresh, is_replay, op};
@@ -233,4 +234,86 @@ fn default_journal_is_the_same_from_every_folder() {
         assert_eq!(world.effects().len(), done + 1);
         assert!(action_journal::Inspector::open(at(expected)).unwrap().history("a").is_ok());
     }
+}
+
+#[test]
+fn handle_whose_journal_is_moved_aside_records_its_outcome_and_starts_nothing_more() {
+    // What is moved: a folder above the journal, the journal, and all that it holds.
+    let cases: [&[&str]; 3] = [&["state"], &["state/j"], &["state/j/log", "state/j/durable"]];
+    for moved in cases {
+        let world = World::new();
+        let (path, aside) =
+            (world.dir.join("state/j"), |name: &str| name.replace('/', "-") + ".old");
+        let old = Journal::open(&path).unwrap();
+        let outcome = old.run(op("running"), |_| {
+            for name in moved {
+                fs::rename(world.dir.join(name), world.dir.join(aside(name)))?;
+            }
+            Ok("a long result".repeat(5000))
+        });
+        assert!(is_fresh(&outcome.unwrap()));
+        assert!(is_replay(&world.run(&old, op("running"))));
+
+        let refusal = || old.run(op("a"), |_| world.act("by the old handle")).unwrap_err();
+        assert_eq!(refusal().kind(), ErrorKind::StaleHandle);
+        assert!(is_fresh(&world.run(&Journal::open(&path).unwrap(), op("a"))));
+        assert!(refusal().to_string().contains("was moved or replaced"));
+        assert_eq!(world.effects(), ["a"]);
+    }
+}
+
+#[test]
+fn handle_stops_when_the_link_that_it_was_opened_by_leads_to_another_journal() {
+    let world = World::new();
+    let link = world.dir.join("current");
+    symlink("first", &link).unwrap();
+    let old = Journal::open(&link).unwrap();
+    fs::remove_file(&link).unwrap();
+    assert!(is_fresh(&world.run(&old, op("while there is no other journal"))));
+
+    symlink("second", &link).unwrap();
+    assert!(is_fresh(&world.run(&Journal::open(&link).unwrap(), op("a"))));
+    assert_eq!(old.run(op("a"), |_| world.act("a")).unwrap_err().kind(), ErrorKind::StaleHandle);
+    assert_eq!(world.effects().len(), 2);
+}
+
+fn tree(path: &Path) -> Vec<PathBuf> {
+    let below = fs::read_dir(path).into_iter().flatten();
+    below.flat_map(|entry| tree(&entry.unwrap().path())).chain([path.to_owned()]).collect()
+}
+
+#[test]
+fn whatever_root_makes_in_a_users_journal_belongs_to_that_user() {
+    if !rustix::process::geteuid().is_root() {
+        return eprintln!("skipped: only root can work in another user's journal");
+    }
+    let (world, user) = (with_operations(1), (4321, 8765));
+    tree(&world.path()).iter().for_each(|it| chown(it, Some(user.0), Some(user.1)).unwrap());
+    let check = |made: &str| {
+        assert!(world.path().join(made).exists(), "{made}");
+        for path in tree(&world.path()) {
+            let found = fs::metadata(&path).unwrap();
+            assert_eq!((found.uid(), found.gid()), user, "{}", path.display());
+        }
+    };
+    let last = || segments(&world).pop().unwrap();
+    fs::remove_dir_all(world.path().join("locks")).unwrap();
+    fs::remove_file(world.path().join("durable")).unwrap();
+    overwrite(&last(), end_of(&last()), b"{\"seq");
+
+    let journal = world.open();
+    check("log/torn");
+    let large = Operation::new("large", "tool", &"x".repeat(20_000)).unwrap();
+    assert!(is_fresh(&world.run(&journal, large)));
+    assert!((0..300).all(|n| is_fresh(&world.run(&journal, op(&n.to_string())))));
+    drop(journal);
+    check("index.redb");
+    world.open().prune(Duration::ZERO).unwrap();
+    check("log/0000000003.log");
+
+    overwrite(&segments(&world)[0], 2000, b"#");
+    assert_eq!(world.inspector().verify().unwrap_err().kind(), ErrorKind::Damaged);
+    check("suspect");
+    OpenOptions::new().repair(world.path(), Loss::Accept).unwrap();
+    check("log/damaged");
 }

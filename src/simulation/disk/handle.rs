@@ -14,7 +14,7 @@ use super::kernel::{Fault, Io, Kernel};
 use super::omission::omits_caller;
 use super::volume::NodeId;
 use super::{Fate, Process, SECTOR};
-use crate::disk::{Access, Dir, Disk, File, Kind, Lock, Rename, Stat, if_present};
+use crate::disk::{Access, Dir, Disk, File, Kind, Lock, LockHolder, Rename, Stat, if_present};
 
 #[derive(Debug)]
 struct Handle {
@@ -197,8 +197,12 @@ impl Dir for Handle {
         })
     }
 
-    fn is_remote(&self) -> io::Result<bool> {
-        self.io(Io::Read, |_| Ok(false))
+    fn shared_file_system(&self) -> io::Result<Option<&'static str>> {
+        self.io(Io::Read, |_| Ok(None))
+    }
+
+    fn keep_owner(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -239,6 +243,13 @@ impl File for Handle {
 
     fn stat(&self) -> io::Result<Stat> {
         self.io(Io::Read, |kernel| Ok(kernel.volume.stat(self.node)))
+    }
+
+    fn is_at(&self, path: &Path) -> io::Result<Option<bool>> {
+        self.io(Io::Read, |kernel| {
+            let found = if_present(kernel.volume.walk(&path.to_string_lossy()))?;
+            Ok(found.map(|node| node == self.node))
+        })
     }
 
     fn set_mode(&self, mode: u32) -> io::Result<()> {
@@ -283,6 +294,10 @@ impl File for Handle {
             self.process.machine.turns().refuse();
         }
         Ok(is_locked)
+    }
+
+    fn lock_holder(&self) -> Option<LockHolder> {
+        None
     }
 
     fn descriptor(&self) -> io::Result<BorrowedFd<'_>> {

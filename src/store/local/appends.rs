@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
-use super::LocalStore;
 use super::log::{Body, Seq, Turn, Writer};
 use super::recent::Gist;
 use super::view::View;
+use super::{LocalStore, Wait};
 use crate::error::Result;
-use crate::operation::Entry;
+use crate::operation::{Entry, Event};
 use crate::store::{Commit, Version};
 
 #[derive(Debug)]
@@ -15,6 +15,7 @@ pub(super) struct Append {
     body: Body,
     gist: Gist,
     unchanged_since: Seq,
+    leads_to_effect: bool,
 }
 
 /// `None` if the entry's operation had changed.
@@ -30,17 +31,24 @@ impl LocalStore {
         let mut json = Vec::with_capacity(1000);
         serde_json::to_writer(&mut json, entry).expect("an entry is JSON");
         let body = Body::new(json, how == Commit::Outcome)?;
-        let append = Append { body, gist: Gist::of(entry), unchanged_since: Seq(since as u64) };
-        match how {
-            Commit::Written => self.write_all(&[append]).remove(0),
-            Commit::Durable | Commit::Outcome => {
-                self.queue.submit(append, |all| self.commit_all(&all))
+        let leads_to_effect = entry.events.iter().any(|event| {
+            matches!(event, Event::Intent(_) | Event::Staging { .. } | Event::Executing(_))
+        });
+        let (gist, unchanged_since) = (Gist::of(entry), Seq(since as u64));
+        let append = Append { body, gist, unchanged_since, leads_to_effect };
+        match (how, entry.state) {
+            (Commit::Written, _) => self.write_all(&[append], Wait::UpToLimit).remove(0),
+            (Commit::Optional, Some(_)) => self.write_all(&[append], Wait::UnlessHeldUp).remove(0),
+            // It stays out of the queue, whose leader may be waiting for a stopped process.
+            (Commit::Optional, None) => self.commit_all(&[append], Wait::UnlessHeldUp).remove(0),
+            (Commit::Durable | Commit::Outcome, _) => {
+                self.queue.submit(append, |all| self.commit_all(&all, Wait::UpToLimit))
             }
         }
     }
 
-    fn commit_all(&self, appends: &[Append]) -> Vec<Appended> {
-        let mut results = self.write_all(appends);
+    fn commit_all(&self, appends: &[Append], wait: Wait) -> Vec<Appended> {
+        let mut results = self.write_all(appends, wait);
         if let Some(&last) = results.iter().flatten().flatten().max()
             && let Err(error) = self.make_durable_in_company(last)
         {
@@ -52,14 +60,16 @@ impl LocalStore {
         results
     }
 
-    fn write_all(&self, appends: &[Append]) -> Vec<Appended> {
+    fn write_all(&self, appends: &[Append], wait: Wait) -> Vec<Appended> {
         if self.sharing.has_company() {
             self.read_ahead(); // So that less is left to read while the others wait for the lock.
         }
         let mut results = Vec::with_capacity(appends.len());
         // Each write has a turn of its own, in which what a failed one has torn is cut.
         while let rest @ [_, ..] = &appends[results.len()..] {
-            match self.in_turn(|view, writer, turn| write_some(view, writer, turn, rest)) {
+            match self
+                .in_turn(wait, |view, writer, turn| write_some(self, view, writer, turn, rest))
+            {
                 Ok(some) => results.extend(some),
                 Err(error) => results.resize(appends.len(), Err(error)),
             }
@@ -74,13 +84,22 @@ impl LocalStore {
 
 /// Deals with the first of `appends`, and with as many more as can share its write.
 fn write_some(
+    store: &LocalStore,
     view: &mut View,
     writer: &mut Writer,
     turn: &Turn,
     appends: &[Append],
 ) -> Result<Vec<Appended>> {
     let (mut bodies, mut changing) = (Vec::new(), HashSet::new());
-    for Append { body, gist, unchanged_since } in appends {
+    let mut is_checked = false;
+    for Append { body, gist, unchanged_since, leads_to_effect } in appends {
+        if *leads_to_effect && !is_checked {
+            match store.check_not_replaced(&view.reader, writer) {
+                Ok(()) => is_checked = true,
+                Err(refusal) if bodies.is_empty() => return Ok(vec![Err(refusal)]),
+                Err(_) => break,
+            }
+        }
         if gist.state.is_some()
             && ((appends.len() > 1 && !changing.insert(&gist.op))
                 || view.changed_since(&gist.op, *unchanged_since)?)

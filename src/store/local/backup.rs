@@ -9,6 +9,7 @@ use std::path::Path;
 
 use super::home::{self, BLOBS, LOG, MARK};
 use super::log::{Bookmark, Mark, Reader};
+use super::replaced::BACKUP_MARKER;
 use super::{LocalStore, blobs};
 use crate::disk::{self, Access, Dir, Disk, FileReader, Rename};
 use crate::error::{Error, IoContext, Result};
@@ -52,7 +53,7 @@ pub(super) fn back_up(store: &LocalStore, disk: &dyn Disk, to: &Path) -> Result<
 
 /// Returns the folder, and the one for its log.
 fn prepare(disk: &dyn Disk, to: &Path) -> Result<(Box<dyn Dir>, Box<dyn Dir>)> {
-    let copy = home::create_dirs(disk, to).doing("create", to)?;
+    let mut copy = home::create_dirs(disk, to).doing("create", to)?;
     if let Some(name) = copy.list().doing("list", to)?.iter().find(|name| *name != "lost+found") {
         let message = format!("{} is not empty: it holds {name:?}", to.display());
         return Err(Error::invalid(
@@ -61,10 +62,13 @@ fn prepare(disk: &dyn Disk, to: &Path) -> Result<(Box<dyn Dir>, Box<dyn Dir>)> {
         ));
     }
     let log = (|| {
+        copy.keep_owner()?;
         copy.open(".", Access::Read)?.set_mode(0o700)?;
         copy.create_dir(UNFINISHED, 0o700)?;
         copy.create_dir(BLOBS, 0o700)?;
-        copy.open_dir(UNFINISHED)
+        let log = copy.open_dir(UNFINISHED)?;
+        // It becomes durable with the first segment.
+        log.create(BACKUP_MARKER, 0o600).map(|_| log)
     })();
     Ok((copy, log.doing("write to", to)?))
 }

@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::log::{Bookmark, LOCK_LIMIT, Mark, Segments, Seq, Turn, number_of};
+use super::log::{Bookmark, Mark, Segments, Seq, Turn, number_of};
 use super::{Mode, Settings, index};
 use crate::disk::{self, Access, Dir, Disk, Rename, if_present, unless_present};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::store::locks::{self, LOCKS};
-use crate::wait::Patience;
 
 pub(super) const BLOBS: &str = "blobs";
 pub(super) const LOG: &str = "log";
@@ -52,7 +51,7 @@ pub(crate) fn locate(disk: &(dyn Disk + 'static), given: &Path) -> Result<PathBu
 
 impl Home {
     pub(super) fn open(disk: &dyn Disk, path: &Path, settings: &Settings) -> Result<Self> {
-        let dir = match disk.open_dir(path) {
+        let mut dir = match disk.open_dir(path) {
             Ok(dir) => dir,
             Err(error) => match (error.kind(), settings.mode) {
                 (io::ErrorKind::NotFound, Mode::Create) => {
@@ -65,16 +64,22 @@ impl Home {
                 _ => return Err(Error::io("open", path, error)),
             },
         };
+        dir.keep_owner().doing("examine", path)?;
         let mut home = Self { dir, path: path.to_owned(), created: false };
         let writable = settings.mode != Mode::ReadOnly;
-        if writable && !settings.allow_remote && home.dir.is_remote().doing("examine", path)? {
+        if writable
+            && !settings.allow_remote
+            && let Some(name) = home.dir.shared_file_system().doing("examine", path)?
+        {
             return Err(Error::new(
                 ErrorKind::NotAJournal,
                 format!(
-                    "{} is on a network file system, whose locks and syncs may not hold",
+                    "{} is on {name}, which counts as a network file system: its locks and syncs \
+                     may not hold, so an operation could run twice",
                     path.display()
                 ),
-                "keep the journal on a local disk, or accept the risk with `--allow-network-fs`",
+                "keep the journal on a local disk (in a container, a named volume) or in PostgreSQL, \
+                 or accept the risk with `--allow-network-fs` (in code, `allow_network_fs`)",
             ));
         }
         if !home.has_log(settings.mode)? && settings.mode != Mode::Create {
@@ -111,7 +116,9 @@ impl Home {
                 log.display()
             )));
         }
-        match names.iter().find(|name| !BEFORE_THE_LOG.contains(&name.as_str())) {
+        let is_ours =
+            |name: &str| BEFORE_THE_LOG.contains(&name) || name.starts_with(disk::UNOWNED_PREFIX);
+        match names.iter().find(|name| !is_ours(name)) {
             Some(name) => {
                 Err(not_a_journal(&self.path, &format!("is not a journal, and holds {name:?}")))
             }
@@ -128,7 +135,7 @@ impl Home {
         if has(MARK)? && has(BLOBS)? && locks::exist(&*self.dir).doing("examine", path)? {
             return Ok(());
         }
-        let _turn = Turn::take(lock.clone(), &Patience::new(LOCK_LIMIT), path)?;
+        let _turn = Turn::take(&lock, settings.lock_limit, path)?;
         self.created = !self.has_log(settings.mode)?;
         if self.created {
             lock.set_mode(0o700).doing("restrict access to", path)?;

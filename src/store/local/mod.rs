@@ -14,6 +14,7 @@ mod prune;
 mod queue;
 mod recent;
 mod repair;
+mod replaced;
 mod sharing;
 mod sweep;
 #[cfg(test)]
@@ -23,8 +24,10 @@ mod view;
 
 use std::collections::BTreeSet;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use uuid::Uuid;
@@ -37,7 +40,7 @@ pub(crate) use self::home::locate;
 use self::index::{Checkpoint, Index, Indexer};
 pub(super) use self::log::Bookmark;
 pub(crate) use self::log::Sizes;
-use self::log::{GroupCommit, LOCK_LIMIT, Mark, Place, Scan, Segments, Seq, Turn, Writer};
+use self::log::{GroupCommit, LOCK_LIMIT, Mark, Place, Reader, Scan, Segments, Seq, Turn, Writer};
 use self::queue::Queue;
 pub(crate) use self::repair::{Findings, repair};
 use self::sharing::Sharing;
@@ -65,6 +68,8 @@ pub(crate) enum Mode {
 pub(crate) struct Settings {
     pub(crate) mode: Mode,
     pub(crate) allow_remote: bool,
+    /// How long an append waits for another process.
+    pub(crate) lock_limit: Duration,
     pub(crate) sizes: Sizes,
     pub(crate) schedule: Schedule,
 }
@@ -74,6 +79,7 @@ impl Settings {
         Self {
             mode,
             allow_remote: false,
+            lock_limit: LOCK_LIMIT,
             sizes: Sizes { first_segment: 256 << 10, largest_segment: 4 << 20, reserve: 64 << 10 },
             schedule: Schedule { while_open: 8192, on_close: 512, in_background: true },
         }
@@ -95,9 +101,22 @@ pub(crate) struct LocalStore {
     state: Mutex<Option<State>>,
     /// Damage, once met, stops this handle for good.
     damage: OnceLock<Error>,
+    /// Set while this is known as a backup whose loss nobody has accepted.
+    is_backup: AtomicBool,
+    /// The path that the caller gave, if it leads through a link.
+    given_path: Option<PathBuf>,
+    lock_limit: Duration,
     fork: ForkGuard,
     /// Keeps a repair from changing the log under this handle.
     _writer: Option<Unlocking>,
+}
+
+/// How long to wait for the append lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Wait {
+    UpToLimit,
+    /// Only while the lock is passing from one process to another.
+    UnlessHeldUp,
 }
 
 #[derive(Debug)]
@@ -126,6 +145,9 @@ impl LocalStore {
             sharing: Sharing::default(),
             state: Mutex::new(None),
             damage: OnceLock::new(),
+            is_backup: (writable && replaced::is_backup(&home)?).into(),
+            given_path: None,
+            lock_limit: settings.lock_limit,
             fork: ForkGuard::new(),
             _writer,
             locks,
@@ -141,6 +163,11 @@ impl LocalStore {
 
     pub(crate) fn was_created(&self) -> bool {
         self.home.created
+    }
+
+    /// Has new effects stop if `path` comes to lead to another journal.
+    pub(crate) fn watch_path(&mut self, path: &Path) {
+        self.given_path = (path != self.home.path).then(|| path.to_owned());
     }
 
     fn start_writing(&mut self, settings: &Settings) -> Result<()> {
@@ -166,8 +193,11 @@ impl LocalStore {
         let mut writer = Writer::new(&view.reader, self.mark.clone(), settings.sizes)?;
         let View { reader, recent, .. } = &mut view;
         writer.catch_up(reader, |record| recent.add_record(record))?;
-        let patience = Patience::new(LOCK_LIMIT);
-        drop(writer.take_turn(reader, &patience, true, |record| recent.add_record(record))?);
+        // The holder of the lock may be stopped, and a replay need not wait for it. So the end of the
+        // log is then only checked for damage, and the first append cuts whatever is torn.
+        if writer.try_turn(reader, |record| recent.add_record(record))?.is_none() {
+            Reader::after(self.segments.clone(), reader.last())?.visit_next(&self.mark, |_| {})?;
+        }
 
         self.commit = Some(writer.commit.clone());
         let writing = Some((writer, Upkeep::new(indexer, settings.schedule)));
@@ -243,18 +273,30 @@ impl LocalStore {
     }
 
     /// Runs `work` under the append lock, on a view that has every record.
+    ///
+    /// It pauses outside this handle's mutex, so that other threads can go on reading meanwhile.
     fn in_turn<T>(
         &self,
-        work: impl FnOnce(&mut View, &mut Writer, &Turn) -> Result<T>,
+        wait: Wait,
+        mut work: impl FnMut(&mut View, &mut Writer, &Turn) -> Result<T>,
     ) -> Result<T> {
-        let patience = Patience::new(LOCK_LIMIT);
-        self.with_writer(|view, writer, upkeep| {
-            upkeep.tick(view, writer.commit.durable()?)?;
-            let View { reader, recent, .. } = view;
-            let turn =
-                writer.take_turn(reader, &patience, false, |record| recent.add_record(record))?;
-            work(view, writer, &turn)
-        })
+        let patience = Patience::new(self.lock_limit);
+        loop {
+            let done = self.with_writer(|view, writer, upkeep| {
+                upkeep.tick(view, writer.commit.durable()?)?;
+                let View { reader, recent, .. } = view;
+                if let Some(turn) = writer.try_turn(reader, |record| recent.add_record(record))? {
+                    return work(view, writer, &turn).map(Some);
+                }
+                let gives_up =
+                    patience.left().is_zero() || wait == Wait::UnlessHeldUp && writer.is_held_up();
+                if gives_up { Err(writer.busy(reader)) } else { Ok(None) }
+            })?;
+            if let Some(done) = done {
+                return Ok(done);
+            }
+            patience.pause();
+        }
     }
 
     /// An operation's records from its last restatement on, oldest first, and the end of the log.
@@ -278,9 +320,11 @@ impl LocalStore {
 
     /// Seals a segment, unless it has filled up meanwhile. Returns by how much the log grew.
     fn seal(&self, segment: u32) -> Result<u32> {
-        self.in_turn(|view, writer, turn| match view.reader.last().place.segment == segment {
-            true => writer.seal(turn, &mut view.reader),
-            false => Ok(0),
+        self.in_turn(Wait::UpToLimit, |view, writer, turn| {
+            match view.reader.last().place.segment == segment {
+                true => writer.seal(turn, &mut view.reader),
+                false => Ok(0),
+            }
         })
     }
 

@@ -17,7 +17,7 @@ use super::home::{Home, MARK};
 use super::index::{Index, Row};
 use super::log::{Bookmark, Place, Reader, Segments, Survey, identify};
 use super::recent::Recent;
-use super::{LocalStore, Mode, Settings, blobs};
+use super::{LocalStore, Mode, Settings, blobs, replaced};
 use crate::disk::{Access, Disk};
 use crate::error::{Error, ErrorKind, IoContext, Result, unless_damaged};
 use crate::operation::triage::{self, Losses, LostChange, Survivor};
@@ -29,6 +29,7 @@ use crate::store::{Detail, Store as _};
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Findings {
     pub(crate) was_damaged: bool,
+    pub(crate) was_restored: bool,
     pub(crate) gaps: Vec<Gap>,
     pub(crate) unknown: Vec<String>,
     pub(crate) done: Vec<String>,
@@ -45,23 +46,45 @@ pub(crate) fn repair(
 ) -> Result<Findings> {
     let open = || LocalStore::open(disk, path, &Settings { mode: Mode::Existing, ..*settings });
     // What a crash alone leaves, in the log or in the index, is no damage, and opening deals with it.
-    unless_damaged(open())?;
+    let opens = unless_damaged(open())?.is_some();
     let home = Home::open(disk, path, &Settings { mode: Mode::Repair, ..*settings })?;
     let locks = Arc::new(Locks::open(Some(&*home.dir), &home.path, Access::ReadWrite)?);
-    let Some(alone) = locks.try_become(Role::Writer)? else {
-        let message = "the journal cannot be repaired while a program has it open for writing";
-        return Err(Error::new(
-            ErrorKind::Busy,
-            message,
-            "stop the programs that use it, and try again",
-        ));
+    let is_backup = replaced::is_backup(&home)?;
+    if is_backup && !accept_loss {
+        return Err(replaced::loss_not_accepted(path));
+    }
+    let mut findings = match locks.try_become(Role::Writer)? {
+        Some(_alone) => {
+            let _not_being_copied = locks.exclude_backups()?;
+            Wreck::examine(&home, settings)?.mend(accept_loss, now)?
+        }
+        // Accepting a backup's loss only appends, so the programs that wait for it need not stop.
+        None if is_backup && opens => Findings::default(),
+        None => {
+            let message = "the journal cannot be repaired while a program has it open for writing";
+            let hint = "stop the programs that use it, and try again";
+            return Err(Error::new(ErrorKind::Busy, message, hint));
+        }
     };
-    let not_being_copied = locks.exclude_backups()?;
-    let findings = Wreck::examine(&home, settings)?.mend(accept_loss, now)?;
-    drop((alone, not_being_copied));
     // Proves that it opens, and moves the mark past the restatements.
-    open()?.load(&OperationId::of_repairs(), Detail::State)?;
+    let store = open()?;
+    store.load(&OperationId::of_repairs(), Detail::State)?;
+    if is_backup {
+        store.accept_loss(now, &mut findings)?;
+    }
     Ok(findings)
+}
+
+/// The entry that ends some grants of a session, if there are any.
+pub(super) fn revocations(
+    session: &OperationId,
+    now: Timestamp,
+    grants: Vec<String>,
+) -> Option<Entry> {
+    let events =
+        Vec::from_iter(grants.into_iter().map(|grant| Event::Grant(GrantEvent::Revoked { grant })));
+    (!events.is_empty())
+        .then(|| Entry::plain(session.clone(), now, Some(State::Authorized), events))
 }
 
 struct Wreck<'a> {
@@ -171,12 +194,7 @@ impl<'a> Wreck<'a> {
         if id.is_internal() {
             let grants = triage::doubtful_grants(&survivors, losses);
             findings.revoked_grants.extend_from_slice(&grants);
-            let events: Vec<_> = grants
-                .into_iter()
-                .map(|grant| Event::Grant(GrantEvent::Revoked { grant }))
-                .collect();
-            return Ok((!events.is_empty())
-                .then(|| Entry::plain(id.clone(), now, Some(State::Authorized), events)));
+            return Ok(revocations(id, now, grants));
         }
         match triage::untouched(&survivors, losses) {
             Some(standing) if !standing.is_open() || self.has_its_blobs(&survivors)? => {

@@ -68,3 +68,17 @@ fn repair_does_not_rewrite_what_a_backup_is_copying() {
     let refusal = repair(&SystemDisk, dir.path(), &settings, true, Timestamp::UNIX_EPOCH);
     assert_eq!(refusal.unwrap_err().kind(), ErrorKind::Busy);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn append_that_gives_up_names_the_holder_of_the_lock() {
+    let dir = tempfile::tempdir().unwrap();
+    let settings = Settings { lock_limit: Duration::ZERO, ..Settings::new(Mode::Create) };
+    let store = LocalStore::open(&SystemDisk, dir.path(), &settings).unwrap();
+    let log = std::fs::File::open(dir.path().join("log")).unwrap();
+    log.lock().unwrap();
+    let entry = Entry::plain(id(1), Timestamp::UNIX_EPOCH, Some(State::Done), Vec::new());
+    let error = store.append(&entry, Version::ANY, Commit::Durable).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Busy);
+    assert!(error.to_string().starts_with(&format!("process {} (", std::process::id())), "{error}");
+}

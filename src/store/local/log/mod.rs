@@ -10,6 +10,7 @@ mod scan;
 mod segment;
 mod survey;
 mod tail;
+mod turn;
 mod writer;
 
 pub(super) use commit::GroupCommit;
@@ -21,5 +22,6 @@ pub(super) use record::{Head, Place, Seq};
 pub(super) use scan::Scan;
 pub(super) use segment::{Segments, number_of};
 pub(super) use survey::{Survey, identify};
+pub(super) use turn::{LOCK_LIMIT, Turn};
 pub(crate) use writer::Sizes;
-pub(super) use writer::{Body, LOCK_LIMIT, Turn, Writer};
+pub(super) use writer::{Body, Writer};

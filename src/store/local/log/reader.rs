@@ -109,6 +109,11 @@ impl Reader {
         self.last
     }
 
+    /// Whether the present segment is still found under the path that it was opened by.
+    pub(crate) fn is_in_place(&self) -> std::io::Result<bool> {
+        Ok(self.segment.file.is_at(&self.segment.path)? == Some(true))
+    }
+
     pub(crate) fn is_at_seal(&self) -> bool {
         self.sealed_for.is_some()
     }

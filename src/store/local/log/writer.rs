@@ -3,23 +3,28 @@
 //! An append takes the lock, reads what others added, writes, and releases the lock. The sync
 //! comes after, outside the lock, and is shared.
 
+use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
 use super::commit::GroupCommit;
 use super::mark::Mark;
 use super::reader::{Reader, Record};
-use super::record::{self, Bookmark, FRAME_BYTES, MAX_RECORD_BYTES, Place};
+use super::record::{self, Bookmark, FRAME_BYTES, MAX_RECORD_BYTES, Place, Seq};
 use super::segment::name_of;
 use super::tail::{self, CUTTING, Tail};
-use crate::disk::{Access, File, Lock};
+use super::turn::{self, Turn};
+use crate::disk::{Access, File};
 use crate::error::{Error, ErrorKind, IoContext, Result};
-use crate::wait::Patience;
 
-/// Appends take microseconds, so a process that holds the lock this long is stopped or stuck.
-pub(crate) const LOCK_LIMIT: Duration = Duration::from_secs(30);
+/// How long the log may stand still behind the lock before its holder counts as stuck. Making a
+/// segment on a busy disk can take much of this.
+const STUCK_AFTER: Duration = Duration::from_secs(2);
+
+/// The same, for a holder that the system says is stopped.
+const STOPPED_AFTER: Duration = Duration::from_millis(50);
 
 /// Enough for the seal, and for a successor's header.
 const SEAL_BYTES: u32 = 512;
@@ -40,6 +45,10 @@ pub(crate) struct Writer {
     sizes: Sizes,
     /// The segment in which this handle has rewritten what was not yet durable.
     adopted: u32,
+    /// Whether this handle has looked at all that lies past the end of the log.
+    has_examined_tail: bool,
+    /// How far the log was durable when this handle began to wait for the lock, and when that was.
+    waiting: Option<(Seq, Instant)>,
 }
 
 /// The fields of a record that is yet to be written, as a JSON object.
@@ -63,41 +72,19 @@ impl Body {
     }
 }
 
-/// The append lock.
-#[must_use]
-pub(crate) struct Turn(Arc<dyn File>);
-
-impl Turn {
-    pub(crate) fn take(
-        lock: Arc<dyn File>,
-        patience: &Patience,
-        path: &std::path::Path,
-    ) -> Result<Self> {
-        if patience.until(|| lock.try_lock(&Lock::Whole)).doing("lock", path)? {
-            return Ok(Self(lock));
-        }
-        Err(Error::new(
-            ErrorKind::Busy,
-            format!("another process has held {} locked for {LOCK_LIMIT:?}", path.display()),
-            "find the stopped or stuck process that has it open, and continue or end it",
-        ))
-    }
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        if let Err(error) = self.0.unlock(&Lock::Whole) {
-            tracing::warn!(%error, "the append lock is held until the journal is closed");
-        }
-    }
-}
-
 impl Writer {
     pub(crate) fn new(reader: &Reader, mark: Arc<Mark>, sizes: Sizes) -> Result<Self> {
         let segments = &reader.segments;
         let lock = segments.dir.open_for_locks(".", Access::Read).doing("open", &segments.path)?;
         let commit = GroupCommit::new(mark, reader.last, reader.segment.clone());
-        Ok(Self { commit: Arc::new(commit), lock: lock.into(), sizes, adopted: 0 })
+        Ok(Self {
+            commit: Arc::new(commit),
+            lock: lock.into(),
+            sizes,
+            adopted: 0,
+            has_examined_tail: false,
+            waiting: None,
+        })
     }
 
     /// Reads the records that others have added. They may be in the page cache alone.
@@ -140,28 +127,53 @@ impl Writer {
         Ok(())
     }
 
-    /// Takes the append lock, catches up, and makes sure that the log ends cleanly.
+    /// Takes the append lock, catches up, and makes sure that the log ends cleanly. Returns `None`
+    /// at once if another process has the lock.
     ///
-    /// A power cut can leave pieces anywhere past the end, so a new handle looks `thoroughly`.
-    /// After that only a kill can tear the log, and that shows in the very next byte.
-    pub(crate) fn take_turn(
+    /// A power cut can leave pieces anywhere past the end, so a handle's first turn looks at all of
+    /// it. After that only a kill can tear the log, and that shows in the very next byte.
+    pub(crate) fn try_turn(
         &mut self,
         reader: &mut Reader,
-        patience: &Patience,
-        thoroughly: bool,
         visit: impl FnMut(Record<'_>),
-    ) -> Result<Turn> {
+    ) -> Result<Option<Turn>> {
         self.commit.durable()?;
-        let turn = Turn::take(self.lock.clone(), patience, &reader.segments.path)?;
+        let Some(turn) = Turn::try_take(&self.lock, &reader.segments.path)? else {
+            return Ok(None);
+        };
+        self.waiting = None;
         let marked = self.commit.mark.read();
         self.catch_up(reader, visit)?;
-        if (thoroughly || marked.place.seq > reader.last.place.seq || !reader.stopped_at_zero())
+        if (!self.has_examined_tail
+            || marked.place.seq > reader.last.place.seq
+            || !reader.stopped_at_zero())
             && let Tail::Torn(bytes) = tail::examine(reader, marked.place.seq)?
         {
             self.cut(reader, &bytes)?;
         }
+        self.has_examined_tail = true;
         self.commit.note_mark(marked);
-        Ok(turn)
+        Ok(Some(turn))
+    }
+
+    /// For use after a turn was refused. Whether one process is keeping the lock, as opposed to many
+    /// taking turns with it.
+    pub(crate) fn is_held_up(&mut self) -> bool {
+        let durable = self.commit.mark.seq();
+        self.waiting.take_if(|(seen, _)| *seen != durable);
+        let waited = self.waiting.get_or_insert((durable, Instant::now())).1.elapsed();
+        waited >= STUCK_AFTER
+            || waited >= STOPPED_AFTER && self.lock.lock_holder().is_some_and(|it| it.is_stopped)
+    }
+
+    /// The error that names the holder of the lock.
+    pub(crate) fn busy(&self, reader: &Reader) -> Error {
+        turn::busy(&*self.lock, &reader.segments.path)
+    }
+
+    /// Whether `path` leads to the folder of this log. `None` if it leads nowhere.
+    pub(crate) fn is_at(&self, path: &Path) -> std::io::Result<Option<bool>> {
+        self.lock.is_at(path)
     }
 
     fn cut(&self, reader: &Reader, torn: &[u8]) -> Result<()> {
