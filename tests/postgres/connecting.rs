@@ -205,3 +205,33 @@ fn backup_and_repair_point_to_the_servers_own_tools() {
     shell.journal("repair").exits(2).says("pg_amcheck");
     assert!(!shell.cwd.join("copy").exists());
 }
+
+#[test]
+fn server_that_does_not_sync_starts_no_effect_unless_that_is_allowed() {
+    // The other tests need their server as it is, so this one starts its own.
+    let script = r#"
+        "$TEST_POSTGRES_DIR/ctl" restart --options '-c fsync=off'
+        journal --journal "$TEST_POSTGRES" run --id a -- touch refused
+        journal --journal "$TEST_POSTGRES?allow_fsync_off=true" run --id a -- touch allowed
+        journal --journal "$TEST_POSTGRES" inspect a"#;
+    let shell = Shell::new();
+    let mut server = shell.program(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/with-postgres"));
+    let ran = crate::shell::Ran::from(server.args(["sh", "-c", script]).output().unwrap());
+    assert!(!shell.cwd.join("refused").exists() && shell.cwd.join("allowed").exists(), "{ran:?}");
+    ran.exits(0).says("`fsync` off");
+}
+
+#[test]
+fn locks_that_root_makes_in_a_users_folder_belong_to_that_user() {
+    use std::os::unix::fs::{MetadataExt as _, chown};
+    if !rustix::process::geteuid().is_root() {
+        return eprintln!("skipped: only root can work in another user's folder");
+    }
+    let world = World::new();
+    let locks = world.dir.join("journal");
+    std::fs::create_dir(&locks).unwrap();
+    chown(&locks, Some(4321), Some(4321)).unwrap();
+    drop(world.open());
+    let file = crate::support::files_under(&locks).pop().unwrap();
+    assert!(file.ancestors().take(3).all(|path| path.metadata().unwrap().uid() == 4321));
+}

@@ -4,6 +4,7 @@ mod connecting;
 mod cuts;
 mod machines;
 mod moving;
+mod poolers;
 mod reading;
 #[allow(dead_code)]
 #[path = "../common/relay.rs"]

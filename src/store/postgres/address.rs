@@ -45,6 +45,7 @@ pub(crate) struct Address {
     pub(super) schema: String,
     pub(super) shared_roots: Vec<PathBuf>,
     pub(super) pool_size: usize,
+    pub(super) allows_fsync_off: bool,
 }
 
 impl Address {
@@ -53,6 +54,7 @@ impl Address {
             Parts::of(url).ok_or_else(|| Error::invalid("the journal's URL is malformed", FORM))?;
         let (mut tls, mut schema, mut locks) = (Tls::default(), "action_journal".to_owned(), None);
         let (mut passed_on, mut shared_roots, mut pool_size) = (Vec::new(), Vec::new(), 8);
+        let mut allows_fsync_off = false;
         let defaults = tls_parameters_from_environment();
         for parameter in defaults.iter().map(String::as_str).chain(parts.parameters()) {
             let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
@@ -76,6 +78,9 @@ impl Address {
                 "pool_size" => {
                     let size = value.parse().ok().filter(|size| (1..=1024).contains(size));
                     pool_size = size.ok_or_else(|| wrong("a number from 1 to 1024"))?;
+                }
+                "allow_fsync_off" => {
+                    allows_fsync_off = value.parse().map_err(|_| wrong("true or false"))?
                 }
                 "sslmode" => tls
                     .set_mode(&value)
@@ -103,6 +108,7 @@ impl Address {
             schema,
             shared_roots,
             pool_size,
+            allows_fsync_off,
         })
     }
 
@@ -198,7 +204,7 @@ fn default_locks(disk: &(dyn Disk + 'static)) -> Result<PathBuf> {
 fn unknown_parameter(name: &str, may_be_secret: bool) -> Error {
     let what =
         if may_be_secret { "a parameter".to_owned() } else { format!("the parameter `{name}`") };
-    let known = "schema, locks, shared_root, pool_size, sslmode, sslrootcert, sslcert, sslkey";
+    let known = "schema, locks, shared_root, pool_size, allow_fsync_off, sslmode, sslrootcert, sslcert, sslkey";
     let hint = format!("it takes {known}, {}", PASSED_ON.join(", "));
     Error::invalid(format!("the journal's URL has {what}, which is not known"), hint)
 }

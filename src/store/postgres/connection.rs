@@ -13,6 +13,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::address::Address;
 use super::fault::Fault;
+use super::pooler;
 use super::socket::Socket;
 use crate::error::ErrorKind;
 use crate::wait::Patience;
@@ -21,10 +22,14 @@ use crate::wait::Patience;
 const STATEMENT_LIMIT: Duration = Duration::from_secs(30);
 
 /// Whatever the server's or the role's defaults are. A setting that this version lacks is skipped.
+///
+/// It changes nothing unless it runs in the server process `$2`. A pooler may have chosen another,
+/// and the settings would then reach its other clients.
 const SET_UP: &str = "
     SELECT pg_is_in_recovery() OR current_setting('transaction_read_only')::boolean,
            current_setting('server_encoding') IN ('UTF8', 'SQL_ASCII'),
            current_setting('fsync')::boolean,
+           pg_backend_pid(),
            count(set_config(name, value, false))
     FROM (VALUES
         ('search_path', quote_ident($1)),
@@ -40,21 +45,21 @@ const SET_UP: &str = "
         -- A statement is planned once, and by index even if the tables were small then.
         ('plan_cache_mode', 'force_generic_plan'), ('enable_seqscan', 'off'), ('jit', 'off')
     ) AS wanted (name, value)
-    WHERE current_setting(name, true) IS NOT NULL";
+    WHERE current_setting(name, true) IS NOT NULL AND pg_backend_pid() = $2";
 
 pub(super) type Parameters<'a> = [&'a (dyn ToSql + Sync)];
 
 /// The fields are dropped in this order, so that the last can say goodbye.
 pub(super) struct Connection {
-    client: Client,
+    pub(super) client: Client,
     statements: HashMap<&'static str, Statement>,
-    traffic: Traffic,
+    pub(super) traffic: Traffic,
     /// Whether the server syncs what it commits.
     pub(super) syncs: bool,
 }
 
 /// The half of the client that reads and writes.
-struct Traffic {
+pub(super) struct Traffic {
     socket: Socket,
     work: Pin<Box<dyn Future<Output = Result<(), tokio_postgres::Error>> + Send>>,
 }
@@ -64,7 +69,7 @@ impl Connection {
     pub(super) fn open(address: &Address, tls: &MakeRustlsConnect) -> Result<Self, Fault> {
         let mut failure = None;
         for (host, port) in address.servers() {
-            match Self::open_at(address, host, port, tls.clone()) {
+            match Self::open_at(address, host, port, tls) {
                 Err(lost @ Fault::Lost(_)) => failure = Some(lost),
                 other => return other,
             }
@@ -76,21 +81,23 @@ impl Connection {
         address: &Address,
         host: &Host,
         port: u16,
-        mut tls: MakeRustlsConnect,
+        tls: &MakeRustlsConnect,
     ) -> Result<Self, Fault> {
-        let (patience, mut config) = (Patience::new(address.timeout()), address.config.clone());
-        let (name, demand) = match host {
-            Host::Tcp(name) => (name.as_str(), address.tls.demand()),
-            Host::Unix(_) => ("", SslMode::Disable),
+        let patience = Patience::new(address.timeout());
+        let log_in = || Self::log_in(address, (host, port), tls.clone(), &patience);
+        let mut connection = log_in()?;
+        let set_up = |Self { client, traffic, .. }: &mut Self, process: i32| {
+            let parameters = [(&address.schema as _, Type::TEXT), (&process as _, Type::INT4)];
+            traffic.carry(&patience, client.query_typed_one(SET_UP, &parameters))
         };
-        let Ok(tls) = MakeTlsConnect::<Socket>::make_tls_connect(&mut tls, name);
-        let socket = Socket::connect(host, port, &patience)?;
-        let mut logging_in = pin!(config.ssl_mode(demand).connect_raw(socket.clone(), tls));
-        let (client, work) = socket.drive(&patience, |cx| logging_in.as_mut().poll(cx))??;
-        let mut traffic = Traffic { socket, work: Box::pin(work) };
-
-        let parameters = [(&address.schema as _, Type::TEXT)];
-        let found = traffic.carry(&patience, client.query_typed_one(SET_UP, &parameters))?;
+        let announced = pooler::announced_process(&connection.client);
+        let mut found = set_up(&mut connection, announced)?;
+        let process: i32 = found.try_get(3)?;
+        if process != announced {
+            pooler::check_keeps_session(&mut connection, process, log_in()?, &patience)?;
+            found = set_up(&mut connection, process)?;
+            pooler::require(found.try_get::<_, i32>(3)? == process)?;
+        }
         if found.try_get(0)? {
             // Its locks would exclude nobody.
             return Err(Fault::Lost("it is a standby, or read-only".to_owned()));
@@ -100,7 +107,28 @@ impl Connection {
             let (why, hint) = ("its encoding is not UTF-8".to_owned(), "use a database that is");
             return Err(Fault::Refused { kind: ErrorKind::NotAJournal, why, hint });
         }
-        Ok(Self { client, statements: HashMap::new(), traffic, syncs: found.try_get(2)? })
+        connection.syncs = found.try_get(2)?;
+        Ok(connection)
+    }
+
+    /// Sends no statement.
+    fn log_in(
+        address: &Address,
+        (host, port): (&Host, u16),
+        mut tls: MakeRustlsConnect,
+        patience: &Patience,
+    ) -> Result<Self, Fault> {
+        let mut config = address.config.clone();
+        let (name, demand) = match host {
+            Host::Tcp(name) => (name.as_str(), address.tls.demand()),
+            Host::Unix(_) => ("", SslMode::Disable),
+        };
+        let Ok(tls) = MakeTlsConnect::<Socket>::make_tls_connect(&mut tls, name);
+        let socket = Socket::connect(host, port, patience)?;
+        let mut logging_in = pin!(config.ssl_mode(demand).connect_raw(socket.clone(), tls));
+        let (client, work) = socket.drive(patience, |cx| logging_in.as_mut().poll(cx))??;
+        let traffic = Traffic { socket, work: Box::pin(work) };
+        Ok(Self { client, statements: HashMap::new(), traffic, syncs: false })
     }
 
     /// Runs one statement as a transaction of its own, and returns once that has committed.
@@ -133,7 +161,7 @@ impl Connection {
 }
 
 impl Traffic {
-    fn carry<T>(
+    pub(super) fn carry<T>(
         &mut self,
         patience: &Patience,
         request: impl Future<Output = Result<T, tokio_postgres::Error>>,

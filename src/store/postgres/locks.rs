@@ -48,13 +48,19 @@ pub(super) struct Holder {
 
 impl Locks {
     pub(super) fn open(disk: &dyn Disk, pool: Arc<Pool>, settings: &Settings) -> Result<Arc<Self>> {
-        let path = pool.address.locks.join(pool.journal.to_string());
+        let name = pool.journal.to_string();
+        let path = pool.address.locks.join(&name);
         let (dir, access) = match settings.mode {
             Mode::ReadOnly => {
                 (if_present(disk.open_dir(&path)).doing("open", &path)?, Access::Read)
             }
             _ => {
-                let dir = create_dirs(disk, &path).and_then(|dir| set_up(&*dir).map(|()| dir));
+                let dir = create_dirs(disk, &pool.address.locks).and_then(|mut above| {
+                    above.keep_owner()?;
+                    unless_present(above.create_dir(&name, 0o700))?;
+                    let dir = above.open_dir(&name)?;
+                    set_up(&*dir).map(|()| dir)
+                });
                 let hint = "name a folder for this machine's locks with `locks=` in the URL";
                 (
                     Some(dir.doing("create", &path).map_err(|error| error.with_hint(hint))?),

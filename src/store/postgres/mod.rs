@@ -11,6 +11,7 @@ mod connection;
 mod fault;
 mod locks;
 mod pool;
+mod pooler;
 mod prune;
 mod scan;
 mod schema;

@@ -71,12 +71,15 @@ impl Pool {
         let (tls, error) =
             (address.tls.connector()?, |fault: Fault| fault.into_error(&address.shown));
         let mut connection = Connection::open(address, &tls).map_err(error)?;
-        let (journal, was_created) = schema::open(&mut connection, address, mode).map_err(error)?;
-        if !connection.syncs && mode != Mode::ReadOnly {
-            tracing::warn!(
-                "the server has `fsync` off, so its crash can make operations run again"
-            );
+        if !connection.syncs && mode != Mode::ReadOnly && !address.allows_fsync_off {
+            return Err(error(Fault::Refused {
+                kind: ErrorKind::NotAJournal,
+                why: "the server has `fsync` off, so after a power cut operations could run again"
+                    .to_owned(),
+                hint: "turn `fsync` on, or for a test server add `allow_fsync_off=true` to the URL",
+            }));
         }
+        let (journal, was_created) = schema::open(&mut connection, address, mode).map_err(error)?;
         let slots: Vec<_> = std::iter::repeat_with(Slot::default).take(address.pool_size).collect();
         lock(&slots[0].state).connection = Some(connection);
         let (address, fork) = (address.clone(), ForkGuard::new());
