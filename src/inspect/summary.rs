@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::{Inspector, system_time};
 use crate::effects::liveness;
 use crate::error::Result;
+use crate::journal::now;
 use crate::operation::{
-    Authority, Entry, Event, Fingerprint, Liveness, OperationId, Salvage, State, Tombstone,
+    Authority, Entry, Event, Fingerprint, Liveness, Moment, OperationId, Salvage, State, Tombstone,
 };
 use crate::store::LockName;
 
@@ -63,7 +64,7 @@ pub enum Status {
 struct Asking {
     lifetime: Duration,
     /// When it was asked, or once it is approved, when that was.
-    since: Timestamp,
+    since: Moment,
     approved: bool,
 }
 
@@ -129,7 +130,7 @@ impl Inspector {
         }
         summary.token.take_if(|_| !matches!(summary.state, State::Intent | State::Authorized));
         let question = summary.question.map(|Asking { lifetime, since, approved }| {
-            (approved, since.checked_add(lifetime).ok().is_none_or(|end| Timestamp::now() < end))
+            (approved, now().is_within(lifetime, since))
         });
         summary.status = Status::of(summary.state, summary.running, question);
         summary
@@ -262,11 +263,13 @@ impl Summary {
             match event {
                 Event::Asked(asked) => {
                     let lifetime = Duration::from_millis(asked.lifetime_ms);
-                    self.question = Some(Asking { lifetime, since: entry.at, approved: false });
+                    self.question =
+                        Some(Asking { lifetime, since: entry.moment(), approved: false });
                     self.token = Some(asked.token.clone());
                 }
                 Event::Authorized { by: Authority::Person, .. } => {
-                    let approved = |asking| Asking { since: entry.at, approved: true, ..asking };
+                    let approved =
+                        |asking| Asking { since: entry.moment(), approved: true, ..asking };
                     self.question = self.question.map(approved);
                 }
                 Event::Executing(execution) => self.attempts = execution.attempt,

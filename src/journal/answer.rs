@@ -128,7 +128,7 @@ impl Answer {
         }
     }
 
-    fn event(self) -> Event {
+    fn event(&self) -> Event {
         let said = |verb: &str| match &self.reason {
             Some(reason) => Secrets::default().reason(&format!("a person {verb}: {reason}")),
             None => format!("a person {verb}"),
@@ -170,7 +170,8 @@ impl fmt::Debug for Approver {
 }
 
 impl Journal {
-    /// Records a person's answer, durably. See [`Answer`] for an example.
+    /// Records a person's answer, durably, even while another caller holds the operation. See
+    /// [`Answer`] for an example.
     ///
     /// # Errors
     ///
@@ -179,18 +180,20 @@ impl Journal {
     pub fn answer(&self, id: impl AsRef<str>, answer: Answer) -> Result<()> {
         let id = OperationId::new(id.as_ref())?;
         check_name("way of answering", &answer.how)?;
-        let Some(mut ledger) = Ledger::open_soon(self, &id)? else {
-            answer.check(&id, &self.store().standing(&id)?.0.ok_or_else(|| id.not_found())?)?;
-            return Err(Error::new(
-                ErrorKind::InProgress,
-                format!("another caller is at work on {id}"),
-                "try again",
-            ));
-        };
-        answer.check(&id, ledger.standing.as_ref().ok_or_else(|| id.not_found())?)?;
-        ledger.context.user.clone_from(&answer.user);
-        ledger.context.check()?;
-        ledger.record(vec![answer.event()], Commit::Durable)
+        loop {
+            let mut ledger = match Ledger::open_soon(self, &id)? {
+                Some(ledger) => ledger,
+                None => Ledger::open_without_lock(self, &id)?,
+            };
+            answer.check(&id, ledger.standing.as_ref().ok_or_else(|| id.not_found())?)?;
+            ledger.context.user.clone_from(&answer.user);
+            ledger.context.check()?;
+            match ledger.record(vec![answer.event()], Commit::Durable) {
+                // The holder has just recorded something, so the answer is checked against that.
+                Err(error) if error.kind() == ErrorKind::InProgress => {}
+                recorded => return recorded,
+            }
+        }
     }
 
     /// Waits until an operation's question is answered or expires, or `limit` has passed. Returns

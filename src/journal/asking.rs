@@ -93,8 +93,7 @@ impl Call {
         };
         match self.journal.answer(question.id(), answer.token(question.token())) {
             // Somebody else has answered first, and the record shows what they said.
-            Err(error) if matches!(error.kind(), ErrorKind::WrongState | ErrorKind::InProgress) => {
-            }
+            Err(error) if error.kind() == ErrorKind::WrongState => {}
             other => other?,
         }
         Ok(Step::Wait(self, Instant::now()))

@@ -189,7 +189,7 @@ impl Journal {
         grant.check()?;
         let Grant { session, mut terms, roots, lasts, granted_by } = grant;
         terms.root = roots.first().map(|root| self.folder_name(root)).transpose()?;
-        terms.expires_at = lasts.map(|time| now().checked_add(time).unwrap_or(Timestamp::MAX));
+        terms.expires_at = lasts.map(|time| now().wall.checked_add(time).unwrap_or(Timestamp::MAX));
         let id = format!("g-{}", &Uuid::now_v7().simple().to_string()[22..]);
         let context = Context { user: granted_by, ..Context::default() };
         context.check()?;
@@ -245,11 +245,13 @@ impl Journal {
 
     fn revoke(&self, session: &str, which: impl Fn(&str) -> bool) -> Result<usize> {
         let mut book = Book::lock(self, session)?;
-        let ids: Vec<_> = book.in_force().map(|status| status.id).filter(|id| which(id)).collect();
+        let in_force = book.in_force().filter(|status| which(&status.id)).count();
+        // An expired grant is revoked too, since it would come back if the clock were set back.
+        let ids: Vec<_> = book.unrevoked().filter(|id| which(id)).map(str::to_owned).collect();
         for some in ids.chunks(1000) {
             let events = some.iter().map(|id| GrantEvent::Revoked { grant: id.clone() }).collect();
             book.record(events, Context::default(), Commit::Outcome)?;
         }
-        Ok(ids.len())
+        Ok(in_force)
     }
 }

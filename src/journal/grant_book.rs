@@ -13,7 +13,7 @@ use super::proposal::Parts;
 use super::{GrantStatus, Journal};
 use crate::error::{Error, ErrorKind, Result};
 use crate::operation::{
-    Context, Digest, Entry, Event, GrantEvent, OperationId, State, Terms, check_name,
+    Context, Digest, Entry, Event, GrantEvent, Moment, OperationId, State, Terms, check_name,
 };
 use crate::policy::Pattern;
 use crate::store::{Commit, Detail, Held, LockName, Version};
@@ -25,6 +25,7 @@ pub(super) struct Book<'a> {
     journal: &'a Journal,
     key: OperationId,
     accounts: Vec<Account>,
+    expired: Vec<Account>,
     version: Version,
     _lock: Option<Box<dyn Held>>,
 }
@@ -32,8 +33,18 @@ pub(super) struct Book<'a> {
 struct Account {
     id: String,
     terms: Terms,
+    added_at: Moment,
     uses: usize,
     paths: HashSet<Digest>,
+}
+
+impl Account {
+    fn is_current(&self, now: Moment) -> bool {
+        self.terms.expires_at.is_none_or(|end| {
+            let lifetime = Duration::try_from(end.duration_since(self.added_at.wall));
+            now.is_within(lifetime.unwrap_or_default(), self.added_at)
+        })
+    }
 }
 
 impl<'a> Book<'a> {
@@ -41,12 +52,17 @@ impl<'a> Book<'a> {
         let key = OperationId::of_session(session)?;
         let (entries, version) = journal.store().load(&key, Detail::State)?;
         let mut accounts: Vec<Account> = Vec::new();
-        for event in entries.into_iter().flat_map(|entry| entry.events) {
+        let events = entries.into_iter().flat_map(|entry| {
+            let at = entry.moment();
+            entry.events.into_iter().map(move |event| (event, at))
+        });
+        for (event, at) in events {
             match event {
                 Event::Grant(GrantEvent::Added { grant, terms }) => {
                     accounts.push(Account {
                         id: grant,
                         terms: *terms,
+                        added_at: at,
                         uses: 0,
                         paths: HashSet::new(),
                     });
@@ -67,8 +83,9 @@ impl<'a> Book<'a> {
                 }
             }
         }
-        accounts.retain(|account| account.terms.expires_at.is_none_or(|end| now() < end));
-        Ok(Self { journal, key, accounts, version, _lock: None })
+        let now = now();
+        let (accounts, expired) = accounts.into_iter().partition(|account| account.is_current(now));
+        Ok(Self { journal, key, accounts, expired, version, _lock: None })
     }
 
     pub(super) fn lock(journal: &'a Journal, session: &str) -> Result<Self> {
@@ -90,16 +107,22 @@ impl<'a> Book<'a> {
         how: Commit,
     ) -> Result<()> {
         let (op, events) = (self.key.clone(), events.into_iter().map(Event::Grant).collect());
-        let entry = Entry { context, ..Entry::plain(op, now(), Some(State::Authorized), events) };
+        let Moment { wall, uptime } = self.journal.moment_to_record();
+        let entry =
+            Entry { context, uptime, ..Entry::plain(op, wall, Some(State::Authorized), events) };
         self.version = self.journal.store().append(&entry, self.version, how)?.ok_or_else(busy)?;
         Ok(())
+    }
+
+    pub(super) fn unrevoked(&self) -> impl Iterator<Item = &str> {
+        self.accounts.iter().chain(&self.expired).map(|account| account.id.as_str())
     }
 
     pub(super) fn in_force(&self) -> impl Iterator<Item = GrantStatus> {
         let left =
             |most: Option<u32>, used: usize| most.map(|most| most.saturating_sub(used as u32));
         let statuses =
-            self.accounts.iter().map(move |Account { id, terms, uses, paths }| GrantStatus {
+            self.accounts.iter().map(move |Account { id, terms, uses, paths, .. }| GrantStatus {
                 id: id.clone(),
                 session: self.key.session().unwrap_or_default().to_owned(),
                 terms: terms.clone(),
@@ -124,7 +147,7 @@ impl Admitted {
         let within =
             |most: Option<u32>, count: usize| most.is_none_or(|most| count <= most as usize);
 
-        for Account { id, terms, uses, paths: used } in &book.accounts {
+        for Account { id, terms, uses, paths: used, .. } in &book.accounts {
             let new_paths =
                 paths.iter().filter(|path| terms.max_paths.is_some() && !used.contains(path));
             let new_paths: Vec<_> = new_paths.copied().collect();

@@ -10,7 +10,7 @@ use super::ledger::Ledger;
 use super::running::Running;
 use super::{Attempt, Begun, EffectError, Journal, Outcome};
 use crate::error::{Error, ErrorKind, Result};
-use crate::operation::{Finding, OperationId, Secrets};
+use crate::operation::{Finding, Intent, OperationId, Secrets};
 use crate::wait::Patience;
 
 /// How long an answer waits for whoever is looking into its operation.
@@ -21,17 +21,17 @@ const LOCK_LIMIT: Duration = Duration::from_secs(60 * 60);
 pub(crate) struct Late {
     id: OperationId,
     attempt: Attempt,
-    revision: u32,
+    intent: Intent,
     secrets: Secrets,
 }
 
 impl Begun {
     pub(crate) fn give_up(self, why: &str) -> Result<(Outcome<()>, Late)> {
-        let Running { ledger, attempt, revision, secrets, .. } = &*self.0;
+        let Running { ledger, attempt, intent, secrets, .. } = &*self.0;
         let late = Late {
             id: ledger.id.clone(),
             attempt: attempt.clone(),
-            revision: *revision,
+            intent: intent.clone(),
             secrets: secrets.clone(),
         };
         Ok((self.finish(Err(why.into()))?, late))
@@ -45,7 +45,7 @@ impl Late {
         journal: &Journal,
         result: std::result::Result<T, EffectError>,
     ) -> Result<()> {
-        let (Self { id, attempt, revision, secrets }, patience) = (self, Patience::new(LOCK_LIMIT));
+        let (Self { id, attempt, intent, secrets }, patience) = (self, Patience::new(LOCK_LIMIT));
         let ledger = loop {
             match Ledger::try_open(journal, &id)? {
                 Some(ledger) => break ledger,
@@ -56,7 +56,7 @@ impl Late {
                 }
             }
         };
-        let running = Running { ledger, attempt, attempt_id: Uuid::nil(), revision, secrets };
+        let mut running = Running { ledger, attempt, attempt_id: Uuid::nil(), intent, secrets };
         let finding = result.as_ref().map_or_else(|it| it.evidence().finding, |_| Finding::Applied);
         match running.still_has_a_say(finding) {
             true => running.finish_custom(result).map(drop),

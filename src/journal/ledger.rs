@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
+pub(super) use super::clock::now;
 use super::{Journal, Outcome};
 use crate::error::{Error, ErrorKind, Result};
-use crate::operation::{Context, Entry, Event, OperationId, Standing, apply};
+use crate::operation::{Context, Entry, Event, Moment, OperationId, Standing, Uptime, apply};
 use crate::store::{Commit, Held, LockName, Store, Version};
 use crate::wait::Patience;
 
@@ -24,15 +24,32 @@ pub(super) struct Ledger {
     pub(super) context: Context,
 }
 
+/// Stands in for the lock of a ledger that was opened without one.
+#[derive(Debug)]
+struct NoLock;
+
+impl Held for NoLock {}
+
 impl Ledger {
     /// `None` if someone else holds the operation.
     pub(super) fn try_open(journal: &Journal, id: &OperationId) -> Result<Option<Self>> {
         let Some(lock) = journal.store().try_lock(&[LockName::Operation(id)])? else {
             return Ok(None);
         };
+        Self::load(journal, id, lock).map(Some)
+    }
+
+    /// For a person's word, which must not wait on a holder that is slow or stopped. The store
+    /// appends only to an operation that is unchanged, so either this ledger's record or the
+    /// holder's next one is refused. It must not be used to start or to look into an attempt.
+    pub(super) fn open_without_lock(journal: &Journal, id: &OperationId) -> Result<Self> {
+        Self::load(journal, id, Box::new(NoLock))
+    }
+
+    fn load(journal: &Journal, id: &OperationId, lock: Box<dyn Held>) -> Result<Self> {
         let (standing, version) = journal.store().standing(id)?;
         let (journal, id, context) = (journal.clone(), id.clone(), Context::default());
-        Ok(Some(Self { _lock: lock, journal, id, standing, version, context }))
+        Ok(Self { _lock: lock, journal, id, standing, version, context })
     }
 
     /// Durably records an operation's first events. `None` if it is not new, or is held.
@@ -42,7 +59,7 @@ impl Ledger {
         context: &Context,
         events: Vec<Event>,
     ) -> Result<Option<Self>> {
-        let (entry, standing) = extend(id, None, context, events);
+        let (entry, standing) = extend(journal, id, None, context, events);
         Ok(journal.store().lock_and_begin(&entry)?.map(|(lock, version)| {
             trace(id, &standing);
             let (journal, id, context) = (journal.clone(), entry.op, Context::default());
@@ -80,12 +97,12 @@ impl Ledger {
     }
 
     /// Fails with [`ErrorKind::InProgress`] if someone has changed the operation despite our lock,
-    /// as can happen once the lock file has been deleted or a connection lost.
+    /// as a person's word can, and anyone once the lock file is deleted or a connection lost.
     pub(super) fn record(&mut self, events: Vec<Event>, how: Commit) -> Result<()> {
-        let (entry, standing) = extend(&self.id, self.standing.clone(), &self.context, events);
+        let (entry, standing) =
+            extend(&self.journal, &self.id, self.standing.clone(), &self.context, events);
         let Some(version) = self.store().append(&entry, self.version, how)? else {
-            let message =
-                format!("{} was changed by another process that did not see our lock", self.id);
+            let message = format!("{} was changed by someone else during this call", self.id);
             return Err(Error::new(
                 ErrorKind::InProgress,
                 message,
@@ -100,20 +117,29 @@ impl Ledger {
     }
 }
 
+impl Journal {
+    pub(super) fn moment_to_record(&self) -> Moment {
+        let (now, shared) = (now(), self.store().spans_machines());
+        Moment { uptime: now.uptime.map(|uptime| Uptime { shared, ..uptime }), ..now }
+    }
+}
+
 /// The entry that adds `events` to an operation, and where they leave it.
 fn extend(
+    journal: &Journal,
     id: &OperationId,
     before: Option<Standing>,
     context: &Context,
     events: Vec<Event>,
 ) -> (Entry, Standing) {
-    let at = now();
+    let at = journal.moment_to_record();
     let apply =
         |standing, event| Some(apply(standing, event, at).expect("we propose only legal events"));
     let standing = events.iter().fold(before, apply).expect("there is an event");
     let entry = Entry {
         op: id.clone(),
-        at,
+        at: at.wall,
+        uptime: at.uptime.filter(|_| standing.is_open()),
         state: Some(standing.state()),
         open: standing.is_open(),
         claims: standing.claims().to_vec(),
@@ -136,8 +162,10 @@ pub(super) fn note(
     event: Event,
 ) -> Result<()> {
     debug_assert!(event.is_note());
-    let entry =
-        Entry { context: context.clone(), ..Entry::plain(id.clone(), now(), None, vec![event]) };
+    let entry = Entry {
+        context: context.clone(),
+        ..Entry::plain(id.clone(), now().wall, None, vec![event])
+    };
     match journal.store().append(&entry, Version::ANY, Commit::Durable) {
         // The answer that goes with the note is on record already, and must not be withheld.
         Err(error) if error.kind() == ErrorKind::DiskFull => {
@@ -146,8 +174,4 @@ pub(super) fn note(
         }
         other => other.map(drop),
     }
-}
-
-pub(super) fn now() -> Timestamp {
-    Timestamp::from_microsecond(Timestamp::now().as_microsecond()).expect("now is in range")
 }

@@ -6,6 +6,7 @@ mod asking;
 mod at_once;
 mod attempt;
 mod call;
+mod clock;
 mod commands;
 mod custom;
 mod explain;
@@ -45,6 +46,7 @@ use std::sync::{Arc, Mutex};
 pub(crate) use self::tokio::blocking;
 pub use answer::{Answer, Approver};
 pub use attempt::{Attempt, EffectError};
+pub(crate) use clock::now;
 pub use files::Files;
 pub use grant::{Grant, GrantStatus};
 #[cfg(feature = "mcp")]

@@ -62,7 +62,7 @@ impl Journal {
     /// [`ErrorKind::Busy`](crate::ErrorKind::Busy) if another prune or a backup is under way, and
     /// if the journal is damaged or cannot be written. It needs up to 5 MiB of free space to start.
     pub fn prune(&self, older_than: Duration) -> Result<Pruned> {
-        self.prune_before(now().checked_sub(older_than).unwrap_or(Timestamp::MIN))
+        self.prune_before(now().wall.checked_sub(older_than).unwrap_or(Timestamp::MIN))
     }
 
     pub(crate) fn prune_before(&self, cutoff: Timestamp) -> Result<Pruned> {

@@ -12,10 +12,10 @@ use super::{Inquiry, Journal, Reconciler};
 use crate::effects::command::Checks;
 use crate::effects::files::FileWitness;
 use crate::effects::{AbortSignal, Evidence, liveness};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::operation::{
     Conclusion, Declaration, Doubt, Event, Finding, Liveness, OperationId, Phase, Secrets, Source,
-    Standing, State, Witness, conclude,
+    Standing, State, Witness, applied_late, conclude,
 };
 use crate::store::Commit;
 use crate::wait::lock;
@@ -187,9 +187,17 @@ enum Found {
 
 impl Ledger {
     pub(super) fn recover(&mut self, helpers: &Helpers<'_>) -> Result<Progress> {
-        let (event, progress) = self.assess(helpers, true)?;
-        if let Some(event) = event {
-            self.record(vec![event], Commit::Outcome)?;
+        let (event, mut progress) = self.assess(helpers, true)?;
+        if let Some(Err(error)) = event.map(|event| self.record(vec![event], Commit::Outcome)) {
+            // A person may have settled it while the evidence was gathered. Their word stands.
+            if error.kind() != ErrorKind::InProgress {
+                return Err(error);
+            }
+            self.reload()?;
+            if !matches!(self.standing().state(), State::Done | State::Failed) {
+                return Err(error);
+            }
+            progress = Progress::Settled;
         }
         self.store().discard_partial_blob(&self.id)?;
         self.tidy(Effort::TryAgainLater)?;
@@ -214,7 +222,7 @@ impl Ledger {
             Phase::Intent | Phase::Authorized => {
                 let consent = &standing.consent;
                 let reason = match (
-                    consent.expires_at().is_some_and(|end| end <= now()),
+                    consent.question.is_some() && !consent.is_current(now()),
                     consent.approved_at,
                 ) {
                     (true, Some(_)) => "its approval expired",
@@ -226,8 +234,8 @@ impl Ledger {
                     Progress::Settled,
                 ));
             }
-            Phase::Executing(doubt) => (doubt, None, None),
-            Phase::Unknown { doubt, reason, gone_at } => (doubt, Some(reason), *gone_at),
+            Phase::Executing(doubt) => (doubt, None, &[][..]),
+            Phase::Unknown { doubt, reason, gone_at } => (doubt, Some(reason), &gone_at[..]),
             Phase::Lost { .. } => return Ok((None, Progress::Unknown { settles_in: None })),
             Phase::Done { .. }
             | Phase::Failed { .. }
@@ -241,7 +249,8 @@ impl Ledger {
         }
         let gone = liveness == Liveness::Gone;
         // Taken before asking: the answer must date from after the settle time, not just arrive then.
-        let gone_for = gone_at.and_then(|at| Duration::try_from(now().duration_since(at)).ok());
+        let now = now();
+        let gone_for = gone_at.iter().map(|&then| now.at_least_since(then)).max();
         let still_true = known.filter(|reason| !(gone && reason.contains(OUT_OF_REACH)));
         let so_far = still_true.cloned().unwrap_or_else(|| match gone {
             true => "it stopped before recording an outcome".to_owned(),
@@ -263,6 +272,12 @@ impl Ledger {
                  call to have its own reconciler asked",
             ),
         };
+        if let Some(attempt) =
+            doubt.applied_late.filter(|_| evidence.finding == Finding::NotApplied)
+        {
+            evidence =
+                Evidence::unknown(format!("{}, but {}", evidence.reason, applied_late(attempt)));
+        }
         let settles_in = settle.saturating_sub(gone_for.unwrap_or_default());
 
         let unknown = |why: &str| Evidence::unknown(format!("{}, but {why}", evidence.reason));
@@ -282,9 +297,12 @@ impl Ledger {
             Conclusion::Unknown if evidence.disk_failed => progress = Progress::DiskFailed,
             Conclusion::Unknown => {}
         }
+        // After a reboot or on another machine, the settle time needs a start on this clock.
+        let has_start =
+            gone_at.iter().any(|&then| settles_in.is_zero() || now.can_measure_from(then));
         let says_nothing_new = evidence.finding == Finding::Unknown
             && known == Some(&helpers.secrets.reason(&evidence.reason))
-            && (gone_at.is_some() || !gone);
+            && (has_start || !gone);
         evidence.result.take_if(|_| !may_write);
         let event = (!says_nothing_new)
             .then(|| self.verdict(&mut evidence, Source::Recovery, gone, helpers.secrets));
@@ -296,7 +314,7 @@ impl Ledger {
         // Only a repeated call brings arguments.
         match helpers.args {
             Some(_) => registry.for_repeat(intent, helpers.reconciler, helpers.declaration),
-            None => registry.for_recovery(&self.id, intent),
+            None => registry.for_recovery(&self.id, self.standing()),
         }
     }
 

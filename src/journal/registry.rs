@@ -8,7 +8,7 @@
 use std::collections::HashMap;
 
 use super::{Journal, Operation, Reconciler};
-use crate::operation::{Declaration, Intent, OperationId};
+use crate::operation::{Declaration, Intent, OperationId, Standing};
 use crate::wait::lock;
 
 /// What tells a toolbox's tool, or a Python function, from others of the same name.
@@ -95,7 +95,14 @@ impl Registry {
     }
 
     /// Chooses for [`Journal::recover`], which has only the record to go by.
-    pub(super) fn for_recovery(&self, id: &OperationId, intent: &Intent) -> Choice {
+    pub(super) fn for_recovery(&self, id: &OperationId, standing: &Standing) -> Choice {
+        let intent = &standing.intent;
+        // Every writer that records an uptime also records a tool's declaration. Without either,
+        // only the ID can show which tool made the call.
+        let has_uptime = standing.first_attempt_at.is_some_and(|at| at.uptime.is_some());
+        if intent.declaration.is_none() && has_uptime {
+            return self.or_by_name(None, &intent.tool);
+        }
         let tools = self.named(&intent.tool);
         let may_own = |tool: &&RegisteredTool| match intent.declaration {
             Some(declaration) => tool.identity.declaration == declaration,
@@ -104,10 +111,6 @@ impl Registry {
         let has_reconciler = |tool: &RegisteredTool| tool.is_ambiguous || tool.reconciler.is_some();
         let owners: Vec<_> = tools.iter().filter(may_own).collect();
         match owners[..] {
-            // A record with no declaration may be of a plain operation, which is judged by name.
-            _ if intent.declaration.is_none() && self.by_name.contains_key(&intent.tool) => {
-                self.or_by_name(None, &intent.tool)
-            }
             [tool] if !tool.is_ambiguous => self.or_by_name(tool.reconciler.as_ref(), &intent.tool),
             [_, ..] if owners.iter().copied().any(has_reconciler) => Choice::OwnerUnknown,
             _ => match self.or_by_name(None, &intent.tool) {

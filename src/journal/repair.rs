@@ -97,6 +97,6 @@ impl OpenOptions {
     pub fn repair(&self, path: impl AsRef<Path>, loss: Loss) -> Result<Repaired> {
         let location = Location::of(&*self.disk, path.as_ref())?;
         let path = location.folder_to_repair()?;
-        repair(&*self.disk, path, &self.settings, loss == Loss::Accept, now()).map(Repaired)
+        repair(&*self.disk, path, &self.settings, loss == Loss::Accept, now().wall).map(Repaired)
     }
 }

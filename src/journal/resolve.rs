@@ -1,12 +1,24 @@
 //! A person's word on an operation that nothing else can settle.
 
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
+
 use super::Journal;
 use super::ledger::Ledger;
 use super::recover::Helpers;
+use super::running::withdraw_retry;
 use crate::effects::liveness;
 use crate::error::{Error, ErrorKind, Result};
-use crate::operation::{Event, Liveness, OperationId, Secrets, Source, State, Witness};
+use crate::operation::{
+    Event, Execution, Liveness, OperationId, Phase, Secrets, Source, State, Witness,
+};
 use crate::store::Commit;
+use crate::wait::Patience;
+
+/// How long a resolution waits for a caller who is looking into an interrupted attempt.
+const HOLDER_LIMIT: Duration = Duration::from_secs(60);
 
 /// What a person has found out about an `unknown` operation, for [`Journal::resolve`].
 #[derive(Clone, Debug)]
@@ -52,7 +64,7 @@ impl Resolution {
 
 impl Journal {
     /// Settles an `unknown` or interrupted operation on a person's word. Saying the same thing
-    /// twice is no error.
+    /// twice is no error. A caller who is only looking into the operation does not keep it out.
     ///
     /// ```
     /// use action_journal::{Journal, Operation, Outcome, Resolution};
@@ -73,18 +85,67 @@ impl Journal {
     /// [`ErrorKind::WrongState`] if it is settled the other way; [`ErrorKind::InvalidInput`] if
     /// the reason is blank; and the journal's own troubles.
     pub fn resolve(&self, id: impl AsRef<str>, resolution: Resolution) -> Result<()> {
-        let Resolution { state, reason, user, attempt, force } = resolution;
         let id = OperationId::new(id.as_ref())?;
-        if reason.trim().is_empty() {
+        if resolution.reason.trim().is_empty() {
             return Err(Error::invalid(
                 "the reason is empty",
                 "say how you know, for whoever looks at this later",
             ));
         }
-        let Some(mut ledger) = Ledger::try_open(self, &id)? else {
+        // A `failed` is about the attempts so far, and never about one that starts while we wait.
+        let attempts = self.store().standing(&id)?.0.map(|standing| standing.attempts);
+        let attempt = resolution.attempt.or(attempts.filter(|_| resolution.state == State::Failed));
+        let resolution = Resolution { attempt, ..resolution };
+        let patience = Patience::new(HOLDER_LIMIT);
+        loop {
+            let ledger = match Ledger::open_soon(self, &id)? {
+                Some(ledger) => Some(ledger),
+                None => self.open_past_holder(&id, &patience)?,
+            };
+            let Some(mut ledger) = ledger else { continue };
+            let Some(events) = self.events_for(&mut ledger, &resolution)? else { return Ok(()) };
+            ledger.context.user.clone_from(&resolution.user);
+            ledger.context.check()?;
+            match ledger.record(events, Commit::Outcome) {
+                Err(error) if error.kind() == ErrorKind::InProgress => continue,
+                recorded => recorded?,
+            }
+            ledger.tidy_if_possible();
+            return Ok(());
+        }
+    }
+
+    /// Decides what to do about a caller who goes on holding the operation. `None` means wait.
+    fn open_past_holder(&self, id: &OperationId, patience: &Patience) -> Result<Option<Ledger>> {
+        let ledger = Ledger::open_without_lock(self, id)?;
+        let Some(standing) = &ledger.standing else { return Err(id.not_found()) };
+        let is_executor = match &standing.phase {
+            Phase::Executing(doubt) => self.may_be_alive(&doubt.latest.execution),
+            // The holder is no executor, and has no files to move, so it can only be looking.
+            _ if standing.stages.is_none() => return Ok(Some(ledger)),
+            _ => false,
+        };
+        if is_executor || patience.left().is_zero() {
             let hint = "wait for it to finish, or end its process; `journal inspect` names it";
             return Err(Error::new(ErrorKind::InProgress, format!("{id} is running"), hint));
-        };
+        }
+        Ok(None)
+    }
+
+    /// Process IDs are reused, so this decides only whether the lock is worth waiting for.
+    fn may_be_alive(&self, execution: &Execution) -> bool {
+        let pid = execution.pid.try_into().ok().and_then(Pid::from_raw);
+        execution.host != self.0.host_and_pid.0
+            || pid.is_none_or(|pid| test_kill_process(pid) != Err(Errno::SRCH))
+    }
+
+    /// `None` if the record says so already.
+    fn events_for(
+        &self,
+        ledger: &mut Ledger,
+        resolution: &Resolution,
+    ) -> Result<Option<Vec<Event>>> {
+        let (id, &Resolution { state, attempt, force, .. }) = (ledger.id.clone(), resolution);
         let standing = ledger.standing.as_ref().ok_or_else(|| id.not_found())?;
         if let Some(number) = attempt.filter(|&number| number != standing.attempts) {
             let message =
@@ -102,8 +163,13 @@ impl Journal {
                 Helpers::none(|helpers| ledger.recover(helpers))?;
             }
         }
-        let reason = Secrets::default().reason(&reason);
-        let event = match (ledger.standing().state(), state) {
+        let (standing, reason) = (ledger.standing(), Secrets::default().reason(&resolution.reason));
+        // A retry that has not started leaves these arguments on record as failed.
+        let has_failed = standing.first_attempt_at.is_some()
+            && !matches!(standing.state(), State::Executing | State::Unknown | State::Done);
+        let present =
+            if has_failed && state == State::Done { State::Failed } else { standing.state() };
+        let event = match (present, state) {
             (State::Failed, State::Done) if !force => {
                 let hint = "if it did take effect, add `--force`, so that it is not run again";
                 return Err(Error::new(
@@ -118,7 +184,7 @@ impl Journal {
             (State::Executing | State::Unknown, _) => {
                 Event::Failed { by: Source::Person, reason, output: None }
             }
-            (present, wanted) if present == wanted => return Ok(()),
+            (present, wanted) if present == wanted => return Ok(None),
             (present, _) => {
                 let why =
                     ledger.standing().reason().map(|why| format!(" ({why})")).unwrap_or_default();
@@ -130,11 +196,7 @@ impl Journal {
                 ));
             }
         };
-        ledger.context.user = user;
-        ledger.context.check()?;
-        ledger.record(vec![event], Commit::Outcome)?;
-        ledger.tidy_if_possible();
-        Ok(())
+        Ok(Some(withdraw_retry(standing).into_iter().chain([event]).collect()))
     }
 }
 

@@ -11,7 +11,7 @@ use super::ledger::{Ledger, note};
 use super::{Attempt, Outcome};
 use crate::effects::Evidence;
 use crate::error::{Error, ErrorKind, Result, with_causes};
-use crate::operation::{Event, Finding, Phase, Secrets, Source, State};
+use crate::operation::{Event, Finding, Intent, Phase, Secrets, Source, Standing, State};
 use crate::store::Commit;
 use crate::wait::Patience;
 
@@ -28,7 +28,8 @@ pub(super) struct Running {
     pub(super) ledger: Ledger,
     pub(super) attempt: Attempt,
     pub(super) attempt_id: Uuid,
-    pub(super) revision: u32,
+    /// What this attempt runs. Others may revise the operation if they take it for failed.
+    pub(super) intent: Intent,
     pub(super) secrets: Secrets,
 }
 
@@ -60,8 +61,8 @@ impl Running {
             idempotency_key: OnceLock::new(),
             abort: call.request.abort,
         };
-        let (revision, secrets) = (standing.revision, call.request.secrets);
-        Self { ledger, attempt, attempt_id, revision, secrets }
+        let (intent, secrets) = (standing.intent.clone(), call.request.secrets);
+        Self { ledger, attempt, attempt_id, intent, secrets }
     }
 
     /// Makes the outcome durable, and then gives up the lock.
@@ -123,9 +124,10 @@ impl Running {
                 return self.record_too_late(evidence.finding);
             }
         }
-        let mut events =
-            vec![self.ledger.verdict(evidence, Source::Effect, *gone, &self.secrets)?];
         let standing = self.ledger.standing();
+        let mut events = Vec::from_iter(withdraw_retry(standing));
+        events.extend(self.is_revised().then(|| Event::Intent(self.intent.clone())));
+        events.push(self.ledger.verdict(evidence, Source::Effect, *gone, &self.secrets)?);
         let has_stages = standing.stages.is_some() && standing.attempts == self.attempt.number;
         events.extend((*clean && has_stages).then(|| Event::Cleaned { left: Vec::new() }));
         self.ledger.record(events, how)
@@ -135,22 +137,36 @@ impl Running {
     /// always does, or the effect would be run again.
     pub(super) fn still_has_a_say(&self, finding: Finding) -> bool {
         let standing = self.ledger.standing();
-        let is_proof = finding == Finding::Applied && standing.revision == self.revision;
-        match standing.doubt() {
-            Some(_) => is_proof || standing.attempts == self.attempt.number,
-            None => is_proof && standing.state() == State::Failed,
+        let applied = finding == Finding::Applied;
+        match standing.state() {
+            State::Done => false,
+            State::Executing | State::Unknown => {
+                let is_latest = standing.attempts == self.attempt.number;
+                standing.doubt().is_some() && (is_latest || (applied && !self.is_revised()))
+            }
+            // Another revision's temporary files must be removed before ours can take its place.
+            _ => applied && !(self.is_revised() && standing.stages.is_some()),
         }
     }
 
+    fn is_revised(&self) -> bool {
+        self.ledger.standing().intent.fingerprint != self.intent.fingerprint
+    }
+
     /// Others have settled this attempt. If they agree with it, nothing is wrong.
-    pub(super) fn record_too_late(&self, finding: Finding) -> Result<()> {
+    pub(super) fn record_too_late(&mut self, finding: Finding) -> Result<()> {
         let outcome = match finding {
             Finding::Applied => State::Done,
             Finding::NotApplied => State::Failed,
             Finding::Unknown => State::Unknown,
         };
-        let (ledger, attempt) = (&self.ledger, self.attempt.number);
-        note(&ledger.journal, &ledger.id, &ledger.context, Event::Late { attempt, outcome })?;
+        let (ledger, attempt) = (&mut self.ledger, self.attempt.number);
+        let event = Event::Late { attempt, outcome };
+        if outcome == State::Done && ledger.standing().doubt().is_some() {
+            ledger.record(vec![event], Commit::Outcome)?;
+        } else {
+            note(&ledger.journal, &ledger.id, &ledger.context, event)?;
+        }
         match (&ledger.standing().phase, finding) {
             (Phase::Done { .. }, _) | (_, Finding::NotApplied) => Ok(()),
             _ => Err(Error::new(
@@ -163,6 +179,14 @@ impl Running {
             )),
         }
     }
+}
+
+/// The event that withdraws a retry which has not started, because an earlier attempt applied.
+pub(super) fn withdraw_retry(standing: &Standing) -> Option<Event> {
+    matches!(standing.state(), State::Intent | State::Authorized).then(|| Event::Cancelled {
+        reason: "an earlier attempt turned out to have applied".to_owned(),
+        how: None,
+    })
 }
 
 impl Ledger {

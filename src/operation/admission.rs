@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Fingerprint, Phase, Standing, State};
+use super::{Fingerprint, Moment, Phase, Standing, State};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Admission {
@@ -46,7 +45,7 @@ pub(crate) enum Repeat {
 }
 
 impl Repeat {
-    pub(crate) fn is_safe(self, standing: &Standing, now: Timestamp) -> bool {
+    pub(crate) fn is_safe(self, standing: &Standing, now: Moment) -> bool {
         match self {
             // Nobody knows what was attempted, or whether it is still running.
             _ if matches!(standing.phase, Phase::Lost { .. }) => false,
@@ -55,7 +54,7 @@ impl Repeat {
             // If the clock has gone back past the first attempt, its age is anyone's guess.
             Self::WithinMs(window) => standing
                 .first_attempt_at
-                .and_then(|first| Duration::try_from(now.duration_since(first)).ok())
+                .and_then(|first| now.at_most_since(first))
                 .is_some_and(|age| age < Duration::from_millis(window)),
         }
     }
@@ -90,8 +89,9 @@ mod tests {
     fn a_window_closes_and_distrusts_a_clock_that_went_back() {
         let standing = after("intent authorized executing unknown");
         let window = Repeat::WithinMs(60_000);
-        let safe = [-1, 0, 59, 60]
-            .map(|second| window.is_safe(&standing, Timestamp::from_second(second).unwrap()));
+        let safe = [-1, 0, 59, 60].map(|second| {
+            window.is_safe(&standing, jiff::Timestamp::from_second(second).unwrap().into())
+        });
         assert_eq!(safe, [false, true, true, false]);
     }
 }

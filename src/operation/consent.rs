@@ -1,12 +1,13 @@
 //! What people have said about an operation, and the grants that say it for them in advance.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Authority, Digest, Event, OperationId, Payload};
+use super::{Authority, Digest, Event, Moment, OperationId, Payload};
 
 /// How a call was judged.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +39,8 @@ pub(crate) struct Consent {
     pub(crate) question: Option<(Asked, Timestamp)>,
     /// When a person approved that question.
     pub(crate) approved_at: Option<Timestamp>,
+    /// What the lifetime counts from: the question, or once there is one, its approval.
+    pub(super) since: Option<Moment>,
     /// Whether a person has denied a call under this ID. Until one approves, no rule or grant can.
     pub(crate) denied: bool,
     /// Whether that call is the present intent.
@@ -45,34 +48,39 @@ pub(crate) struct Consent {
 }
 
 impl Consent {
-    pub(super) fn note(&mut self, event: &Event, at: Timestamp) {
+    pub(super) fn note(&mut self, event: &Event, at: Moment) {
         match event {
             Event::Intent(_) => {
                 *self = Self { questions: self.questions, denied: self.denied, ..Self::default() }
             }
             Event::Asked(asked) => {
                 self.questions += 1;
-                self.question = Some((asked.clone(), at));
+                (self.question, self.since) = (Some((asked.clone(), at.wall)), Some(at));
             }
             Event::Authorized { by: Authority::Person, .. } => {
-                (self.approved_at, self.denied, self.denied_this) = (Some(at), false, false);
+                (self.approved_at, self.denied, self.denied_this) = (Some(at.wall), false, false);
+                self.since = Some(at);
             }
             Event::Denied { by: Authority::Person, .. } => {
                 (self.approved_at, self.denied, self.denied_this) = (None, true, true);
             }
+            // A late success leaves a person nothing to reconsider.
+            Event::Done { .. } => self.denied_this = false,
             _ => {}
         }
     }
 
     /// When the question, or once it is approved the approval, runs out.
     pub(crate) fn expires_at(&self) -> Option<Timestamp> {
-        let (asked, asked_at) = self.question.as_ref()?;
-        let lifetime = std::time::Duration::from_millis(asked.lifetime_ms);
-        Some(self.approved_at.unwrap_or(*asked_at).checked_add(lifetime).unwrap_or(Timestamp::MAX))
+        Some(self.since?.wall.checked_add(self.lifetime()?).unwrap_or(Timestamp::MAX))
     }
 
-    pub(crate) fn is_current(&self, now: Timestamp) -> bool {
-        self.expires_at().is_some_and(|end| now < end)
+    pub(crate) fn is_current(&self, now: Moment) -> bool {
+        self.lifetime().zip(self.since).is_some_and(|(time, since)| now.is_within(time, since))
+    }
+
+    fn lifetime(&self) -> Option<Duration> {
+        self.question.as_ref().map(|(asked, _)| Duration::from_millis(asked.lifetime_ms))
     }
 
     pub(crate) fn is_about(&self, binding: Digest) -> bool {

@@ -9,8 +9,8 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::{
-    Asked, Claim, Declaration, Difference, Digest, Fingerprint, Gap, GrantEvent, Judgement,
-    OperationId, Salvage, State, Tombstone, check_name,
+    Asked, Claim, Declaration, Difference, Digest, Fingerprint, Gap, GrantEvent, Judgement, Moment,
+    OperationId, Salvage, State, Tombstone, Uptime, check_name,
 };
 use crate::error::Result;
 
@@ -20,6 +20,9 @@ pub(crate) struct Entry {
     pub(crate) op: OperationId,
     #[serde(serialize_with = "with_six_decimals")]
     pub(crate) at: Timestamp,
+    /// Set on the entries that a settle time, a repeat window or an expiry may count from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) uptime: Option<Uptime>,
     /// The state after these events. A note, which changes nothing, has none.
     ///
     /// This and the next two follow from the events. They are spelled out so that a store can
@@ -45,7 +48,12 @@ impl Entry {
         state: Option<State>,
         events: Vec<Event>,
     ) -> Self {
-        Self { op, at, state, open: false, claims: Vec::new(), context: Context::default(), events }
+        let (claims, context) = Default::default();
+        Self { op, at, uptime: None, state, open: false, claims, context, events }
+    }
+
+    pub(crate) fn moment(&self) -> Moment {
+        Moment { wall: self.at, uptime: self.uptime }
     }
 
     /// Whether it stands in for all its operation's earlier entries, which may be gone.
@@ -164,7 +172,8 @@ pub(crate) enum Event {
         fingerprint: Fingerprint,
         differences: Vec<Difference>,
     },
-    /// An attempt ended after a person had settled it by force.
+    /// An attempt ended after others had settled it. This is a note, unless the attempt applied
+    /// and another revision is in doubt. Then it keeps that doubt from ending in `failed`.
     Late {
         attempt: u32,
         outcome: State,

@@ -1,9 +1,7 @@
 //! The state machine. A live call and a reader of the log go through the same [`apply`].
 
-use jiff::Timestamp;
-
 use super::standing::{Doubt, Phase, Stages, Standing, State};
-use super::{Authority, Consent, Entry, Event, Source, Witness};
+use super::{Authority, Consent, Entry, Event, Moment, Source, Witness};
 
 #[derive(Debug, thiserror::Error)]
 #[error("an event that cannot follow the state {}", .from.map_or("none", State::name))]
@@ -15,14 +13,15 @@ pub(crate) struct IllegalTransition {
 pub(crate) fn replay(entries: &[Entry]) -> Result<Option<Standing>, IllegalTransition> {
     // What comes before a restatement may be a part of the story, and make no sense.
     let entries = &entries[entries.iter().rposition(Entry::is_restatement).unwrap_or(0)..];
-    let mut events = entries.iter().flat_map(|entry| entry.events.iter().map(|e| (e, entry.at)));
+    let changes = entries.iter().filter(|entry| entry.state.is_some());
+    let mut events = changes.flat_map(|entry| entry.events.iter().map(|e| (e, entry.moment())));
     events.try_fold(None, |standing, (event, at)| apply(standing, event, at).map(Some))
 }
 
 pub(crate) fn apply(
     standing: Option<Standing>,
     event: &Event,
-    at: Timestamp,
+    at: Moment,
 ) -> Result<Standing, IllegalTransition> {
     let illegal = IllegalTransition { from: standing.as_ref().map(Standing::state) };
     match event {
@@ -53,7 +52,7 @@ pub(crate) fn apply(
 }
 
 /// Updates everything but the phase. Returns `false` if the event does not fit.
-fn keep_accounts(standing: &mut Standing, event: &Event, at: Timestamp) -> bool {
+fn keep_accounts(standing: &mut Standing, event: &Event, at: Moment) -> bool {
     match event {
         Event::Intent(intent) => {
             if intent.fingerprint != standing.intent.fingerprint {
@@ -88,12 +87,16 @@ fn keep_accounts(standing: &mut Standing, event: &Event, at: Timestamp) -> bool 
         Event::Authorized { by, .. } | Event::Denied { by, .. } => {
             *by != Authority::Person || standing.consent.question.is_some()
         }
+        // Only an attempt can have applied, although damage may have taken its record.
+        Event::Done { .. } => {
+            standing.attempts > 0
+                || matches!(standing.phase, Phase::Lost { .. } | Phase::Failed { .. })
+        }
         Event::Pruned(_) | Event::Salvaged(_) | Event::Grant(_) | Event::Repaired { .. } => false,
         Event::Invalid { .. }
         | Event::Asked(_)
         | Event::Cancelled { .. }
         | Event::Spawned(_)
-        | Event::Done { .. }
         | Event::Failed { .. }
         | Event::Unknown { .. }
         | Event::Superseded { .. }
@@ -104,9 +107,10 @@ fn keep_accounts(standing: &mut Standing, event: &Event, at: Timestamp) -> bool 
 }
 
 /// Every legal transition. What is not listed is illegal.
-fn next_phase(phase: Phase, event: &Event, at: Timestamp) -> Option<Phase> {
+fn next_phase(phase: Phase, event: &Event, at: Moment) -> Option<Phase> {
     use {Event as E, Phase as P};
-    let gone_before = if let P::Unknown { gone_at, .. } = phase { gone_at } else { None };
+    let mut gone_at =
+        if let P::Unknown { gone_at, .. } = &phase { gone_at.clone() } else { Vec::new() };
     Some(match (phase, event) {
         (
             P::Failed { .. } | P::Denied { .. } | P::Invalid { .. } | P::Cancelled { .. },
@@ -130,11 +134,12 @@ fn next_phase(phase: Phase, event: &Event, at: Timestamp) -> Option<Phase> {
         (P::Authorized, E::Executing(new)) if !new.repeat => {
             P::Executing(Doubt::new(Vec::new(), new))
         }
-        (P::Unknown { doubt: Doubt { mut earlier, latest }, .. }, E::Executing(new))
-            if new.repeat =>
-        {
+        (
+            P::Unknown { doubt: Doubt { mut earlier, latest, applied_late }, .. },
+            E::Executing(new),
+        ) if new.repeat => {
             earlier.push(*latest);
-            P::Executing(Doubt::new(earlier, new))
+            P::Executing(Doubt { applied_late, ..Doubt::new(earlier, new) })
         }
         (P::Executing(mut doubt), E::Spawned(group)) => {
             doubt.latest.group = Some(group.clone());
@@ -145,9 +150,14 @@ fn next_phase(phase: Phase, event: &Event, at: Timestamp) -> Option<Phase> {
             let witness = doubt.latest.execution.witness;
             P::Done { by: *by, result: result.clone(), reason: reason.clone(), witness }
         }
-        // An attempt that was taken for gone can still say that it applied.
+        // An attempt that was taken for failed can still turn out to have applied, whatever has
+        // become of its retry.
         (
-            P::Failed { .. },
+            P::Intent
+            | P::Failed { .. }
+            | P::Denied { .. }
+            | P::Invalid { .. }
+            | P::Cancelled { .. },
             E::Done { by: by @ (Source::Person | Source::Effect), result, reason },
         )
         | (P::Lost { .. }, E::Done { by: by @ Source::Person, result, reason }) => {
@@ -157,11 +167,11 @@ fn next_phase(phase: Phase, event: &Event, at: Timestamp) -> Option<Phase> {
         (
             P::Executing(mut doubt) | P::Unknown { mut doubt, .. },
             E::Failed { by: Source::Effect, reason, .. },
-        ) if !doubt.earlier.is_empty() => {
+        ) if !doubt.earlier.is_empty() || doubt.applied_late.is_some() => {
             doubt.note_gone(Source::Effect);
             let reason =
                 format!("the repeat failed ({reason}), but an earlier attempt may have applied");
-            P::Unknown { doubt, reason, gone_at: Some(at) }
+            P::Unknown { doubt, reason, gone_at: vec![at] }
         }
         (P::Executing(_) | P::Unknown { .. }, E::Failed { reason, output, .. })
         | (P::Lost { .. }, E::Failed { by: Source::Person, reason, output }) => {
@@ -175,20 +185,31 @@ fn next_phase(phase: Phase, event: &Event, at: Timestamp) -> Option<Phase> {
                 doubt.note_gone(*by);
             }
             doubt.latest.output = output.clone().or(doubt.latest.output);
-            P::Unknown {
-                doubt,
-                reason: reason.clone(),
-                gone_at: gone_before.or(gone.then_some(at)),
+            if *gone && !gone_at.iter().any(|&then| at.can_measure_from(then)) {
+                gone_at.push(at);
             }
+            P::Unknown { doubt, reason: reason.clone(), gone_at }
         }
         (P::Unknown { mut doubt, reason, gone_at }, E::Superseded { .. }) => {
             doubt.latest.superseded = true;
             P::Unknown { doubt, reason, gone_at }
         }
+        (
+            P::Executing(mut doubt) | P::Unknown { mut doubt, .. },
+            E::Late { attempt, outcome: State::Done },
+        ) => {
+            doubt.applied_late = Some(*attempt);
+            P::Unknown { doubt, reason: applied_late(*attempt), gone_at }
+        }
 
         (phase, E::Cleaned { .. } | E::Replayed | E::Conflict { .. } | E::Late { .. }) => phase,
         _ => return None,
     })
+}
+
+/// Why an operation stays `unknown` although its latest attempt may have done nothing.
+pub(crate) fn applied_late(attempt: u32) -> String {
+    format!("attempt {attempt}, with other arguments, was taken for failed and then applied")
 }
 
 #[cfg(test)]
@@ -253,7 +274,7 @@ pub(super) mod tests {
 
     fn step(standing: Option<Standing>, word: &str) -> Result<Standing, IllegalTransition> {
         let attempt = standing.as_ref().map_or(0, |standing| standing.attempts) + 1;
-        apply(standing, &event(word, attempt), Timestamp::UNIX_EPOCH)
+        apply(standing, &event(word, attempt), jiff::Timestamp::UNIX_EPOCH.into())
     }
 
     pub(in crate::operation) fn after(story: &str) -> Standing {
@@ -284,6 +305,7 @@ pub(super) mod tests {
             let says_maybe =
                 matches!(next.state(), State::Executing | State::Unknown | State::Done);
             assert_eq!(says_maybe, maybe_applied > 0, "{story}");
+            assert!(next.attempts > 0 || !says_maybe, "{story}");
             *seen += 1;
             walk(Some(next), maybe_applied, &story, seen);
         }
@@ -308,6 +330,7 @@ pub(super) mod tests {
         let again = after("intent authorized executing failed intent");
         assert_eq!((again.revision, again.first_attempt_at.is_some()), (1, true));
         let revised = after("intent authorized executing failed revise");
-        assert_eq!((revised.revision, revised.attempts, revised.first_attempt_at), (2, 1, None));
+        assert_eq!((revised.revision, revised.attempts), (2, 1));
+        assert!(revised.first_attempt_at.is_none());
     }
 }

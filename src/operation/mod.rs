@@ -15,6 +15,7 @@ pub(crate) mod json;
 mod literal;
 mod machine;
 mod mask;
+mod moment;
 mod restatement;
 mod secret_shapes;
 mod standing;
@@ -36,8 +37,9 @@ pub(crate) use event::{
 };
 pub use gap::Gap;
 pub(crate) use id::{OperationId, check_name};
-pub(crate) use machine::{apply, replay};
+pub(crate) use machine::{applied_late, apply, replay};
 pub(crate) use mask::{Secrets, holds_mask, mask_json, mask_lines, mask_text};
+pub(crate) use moment::{Moment, Uptime};
 pub(crate) use restatement::{Salvage, Tombstone};
 pub use standing::State;
 pub(crate) use standing::{Doubt, Phase, Standing};

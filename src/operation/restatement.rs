@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::event::is_default;
-use super::{Consent, Fingerprint, Intent, Payload, Phase, Source, Standing, State};
+use super::{
+    Consent, Fingerprint, Intent, Moment, Payload, Phase, Source, Standing, State, Uptime,
+};
 
 const PRUNED: &str = "its details were pruned from the journal";
 const LOST: &str = "records of it were lost to damage in the journal";
@@ -49,6 +51,8 @@ pub(crate) struct Carried {
     pub(crate) attempts: u32,
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "some_time")]
     pub(crate) first_attempt_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) first_attempt_uptime: Option<Uptime>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) questions: u32,
     /// Whether a person has denied a call under this ID, and none has approved one since.
@@ -63,10 +67,12 @@ impl Tombstone {
             return None;
         }
         let (Intent { tool, fingerprint, .. }, state) = (standing.intent.clone(), standing.state());
+        let first_attempt = standing.first_attempt_at.filter(|_| state != State::Done);
         let carried = Carried {
             revised: standing.revision - 1,
             attempts: standing.attempts,
-            first_attempt_at: standing.first_attempt_at.filter(|_| state != State::Done),
+            first_attempt_at: first_attempt.map(|at| at.wall),
+            first_attempt_uptime: first_attempt.and_then(|at| at.uptime),
             questions: standing.consent.questions,
             denied: standing.consent.denied,
         };
@@ -113,7 +119,9 @@ impl Carried {
             args_are_gone: false,
             revision: self.revised.saturating_add(1),
             attempts: self.attempts,
-            first_attempt_at: self.first_attempt_at,
+            first_attempt_at: self
+                .first_attempt_at
+                .map(|wall| Moment { wall, uptime: self.first_attempt_uptime }),
             phase,
             stages: None,
             host: None,

@@ -2,11 +2,10 @@
 
 use std::fmt;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Asked, Claim, Consent, Execution, Host, Intent, Payload, ProcessGroup, Source, Witness,
+    Asked, Claim, Consent, Execution, Host, Intent, Moment, Payload, ProcessGroup, Source, Witness,
 };
 
 /// Where an operation stands.
@@ -75,7 +74,7 @@ pub(crate) struct Standing {
     pub(crate) revision: u32,
     pub(crate) attempts: u32,
     /// When this revision's idempotency key was first used.
-    pub(crate) first_attempt_at: Option<Timestamp>,
+    pub(crate) first_attempt_at: Option<Moment>,
     pub(crate) phase: Phase,
     pub(crate) stages: Option<Stages>,
     /// Where this revision last staged files, or began a built-in effect.
@@ -92,7 +91,8 @@ pub(crate) enum Phase {
     Unknown {
         doubt: Doubt,
         reason: String,
-        gone_at: Option<Timestamp>,
+        /// When the executor was first known to be gone, by each boot that has recorded so.
+        gone_at: Vec<Moment>,
     },
     /// Unknown, because damage took records that may have been about it. Only a person can settle it.
     Lost {
@@ -124,6 +124,8 @@ pub(crate) enum Phase {
 pub(crate) struct Doubt {
     pub(crate) earlier: Vec<AttemptInDoubt>,
     pub(crate) latest: Box<AttemptInDoubt>,
+    /// An attempt with other arguments that was taken for failed, and then said that it applied.
+    pub(crate) applied_late: Option<u32>,
 }
 
 #[derive(Clone, Debug)]
@@ -189,7 +191,7 @@ impl Standing {
     }
 
     /// Whether it is waiting for a person's answer, or has their approval and has not run yet.
-    pub(crate) fn is_with_a_person(&self, now: Timestamp) -> bool {
+    pub(crate) fn is_with_a_person(&self, now: Moment) -> bool {
         self.consent.is_current(now)
             && match self.phase {
                 Phase::Intent => true,
@@ -198,7 +200,7 @@ impl Standing {
             }
     }
 
-    pub(crate) fn open_question(&self, now: Timestamp) -> Option<&Asked> {
+    pub(crate) fn open_question(&self, now: Moment) -> Option<&Asked> {
         let is_open = matches!(self.phase, Phase::Intent) && self.consent.is_current(now);
         self.consent.question.as_ref().filter(|_| is_open).map(|(asked, _)| asked)
     }
@@ -221,7 +223,7 @@ impl Doubt {
         let execution = execution.clone();
         let latest =
             AttemptInDoubt { execution, group: None, output: None, superseded: false, gone: false };
-        Self { earlier, latest: Box::new(latest) }
+        Self { earlier, latest: Box::new(latest), applied_late: None }
     }
 
     /// Notes that the attempts that `by` speaks for can no longer act.

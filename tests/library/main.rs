@@ -3,6 +3,7 @@
 mod backups;
 mod doubt;
 mod field_cases;
+mod late;
 mod processes;
 mod pruning;
 mod repair;

@@ -1,9 +1,10 @@
 //! Several callers of one operation, timeouts and aborts.
 
-use std::sync::{Barrier, mpsc};
+use std::io::{self, Write};
+use std::sync::{Arc, Barrier, Mutex, mpsc};
 use std::time::Duration;
 
-use action_journal::{AbortSignal, EffectError};
+use action_journal::{AbortSignal, Answer, EffectError, Policy, Reconciler, Resolution, Verdict};
 
 use crate::support::{PATIENT, World, is_fresh, is_replay, op};
 
@@ -100,4 +101,58 @@ fn forwarded_signal_reaches_every_command_that_shares_it() {
         abort.forward(libc::SIGTERM);
         assert_eq!(callers.map(|caller| caller.join().unwrap()), ["unknown"; 3]);
     });
+}
+
+/// Stops a thread at its first log message. The journal writes one while it holds an operation.
+struct Stall(mpsc::Sender<()>, Arc<Mutex<mpsc::Receiver<()>>>);
+
+impl Write for Stall {
+    fn write(&mut self, text: &[u8]) -> io::Result<usize> {
+        let _ = self.0.send(());
+        let _ = self.1.lock().unwrap().recv();
+        Ok(text.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn answer_is_recorded_while_another_caller_holds_the_operation() {
+    for (answer, end, effects) in [(Answer::approve(), "done", 1), (Answer::deny(), "denied", 0)] {
+        let world = World::new();
+        let journal = world.open();
+        let asks = |user: &str| op("a").policy(&Policy::new()).user(user);
+        std::thread::scope(|scope| {
+            let ((stalls, has_stalled), (release, released)) = (mpsc::channel(), mpsc::channel());
+            let released = Arc::new(Mutex::new(released));
+            let log = tracing_subscriber::fmt()
+                .with_writer(move || Stall(stalls.clone(), released.clone()));
+            scope.spawn(|| {
+                tracing::subscriber::with_default(log.finish(), || world.run(&journal, asks("ann")))
+            });
+            has_stalled.recv().unwrap();
+            world.open().answer("a", answer).unwrap();
+            drop(release);
+        });
+        assert_eq!(
+            (world.run(&journal, asks("ann")).name(), world.effects().len()),
+            (end, effects)
+        );
+    }
+}
+
+#[test]
+fn persons_word_is_recorded_while_a_reconciler_looks_and_outranks_what_it_finds() {
+    let world = World::new();
+    let journal = world.open();
+    world.run_into_doubt(&journal, op("a"));
+    let other = world.open();
+    let slow = Reconciler::new(Duration::ZERO, move |_| {
+        other.resolve("a", Resolution::done("it is on the statement"))?;
+        Ok(Verdict::<()>::NotApplied)
+    });
+    assert!(is_replay(&world.run(&journal, op("a").reconciler(slow))));
+    assert_eq!(world.effects(), ["a"]);
 }
