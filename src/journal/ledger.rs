@@ -162,14 +162,21 @@ pub(super) fn note(
     event: Event,
 ) -> Result<()> {
     debug_assert!(event.is_note());
+    // A late outcome is worth waiting for. The note of a repeated call is not.
+    let is_optional = matches!(event, Event::Replayed | Event::Conflict { .. });
+    let how = if is_optional { Commit::Optional } else { Commit::Durable };
     let entry = Entry {
         context: context.clone(),
         ..Entry::plain(id.clone(), now().wall, None, vec![event])
     };
-    match journal.store().append(&entry, Version::ANY, Commit::Durable) {
+    match journal.store().append(&entry, Version::ANY, how) {
         // The answer that goes with the note is on record already, and must not be withheld.
         Err(error) if error.kind() == ErrorKind::DiskFull => {
             tracing::warn!(id = id.as_str(), "the disk is full, so this call is not recorded");
+            Ok(())
+        }
+        Err(error) if error.kind() == ErrorKind::Busy && is_optional => {
+            tracing::warn!(id = id.as_str(), "this call is not recorded, because {error}");
             Ok(())
         }
         other => other.map(drop),

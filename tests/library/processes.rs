@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use action_journal::{ErrorKind, Reconciler, Resolution, State, Verdict};
+use action_journal::{ErrorKind, Operation, Reconciler, Resolution, State, Verdict};
 use rustix::process::Signal;
 
 use crate::store::await_release;
@@ -140,4 +140,35 @@ fn forked_child_neither_keeps_the_locks_of_its_dead_parent_nor_uses_its_handle()
     assert_eq!(world.run(&world.open(), op("a")).name(), "unknown");
     assert_eq!(world.effects(), ["refused"]);
     drop(keeps_the_child_alive);
+}
+
+#[test]
+fn replay_is_answered_while_a_stopped_process_holds_the_append_lock_in_a_folder() {
+    if let Some(world) = World::as_worker() {
+        let log = std::fs::File::open(world.path().join("log")).unwrap();
+        log.lock().unwrap();
+        return pause();
+    }
+    let world = World::new();
+    assert!(is_fresh(&world.run(&world.open(), op("a"))));
+    let mut worker = world.spawn_worker();
+    worker.await_pause();
+    worker.signal(Signal::STOP);
+
+    let journal = world.open();
+    std::thread::scope(|scope| {
+        let new_call = scope.spawn(|| world.run(&journal, op("b")));
+        for _ in 0..20 {
+            assert!(is_replay(&world.run(&journal, op("a"))));
+            let other = Operation::new("a", "tool", "other arguments").unwrap();
+            assert_eq!(world.run(&journal, other).name(), "conflict");
+        }
+        assert!(!new_call.is_finished());
+        worker.signal(Signal::CONT);
+        worker.finish();
+        assert!(is_fresh(&new_call.join().unwrap()));
+    });
+    assert!(is_replay(&world.run(&journal, op("a"))));
+    assert!(world.story("a").ends_with("replayed"));
+    assert_eq!(world.effects(), ["a", "b"]);
 }
