@@ -105,7 +105,7 @@ pub mod fuzzing;
 
 pub use effects::AbortSignal;
 pub use effects::command::{Command, CommandOutput};
-pub use effects::files::{ChangeKind, FileChange, FileChanges, FileEffect, Preview};
+pub use effects::files::{ChangeKind, FileChange, FileChanges, FileEffect, Preview, SessionUndo};
 pub use error::{Error, ErrorKind, Result};
 pub use import::Imported;
 pub use inspect::{

@@ -1,24 +1,28 @@
 //! `journal undo`
 
-use crate::{Operation, Outcome, Undone};
+use crate::{Operation, Outcome, SessionUndo, Undone};
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 
 use crate::cli::exit::{Exit, Usage};
 use crate::cli::globals::Globals;
-use crate::cli::outcome;
 use crate::cli::text::{eprint_line, plain, print_json, print_line, print_table};
+use crate::cli::{outcome, signals};
 
 const AFTER_HELP: &str = "\
 An undo is an operation of its own, with the ID `undo:ID`, and can be undone in turn. It leaves alone
-any file that has changed since. With --session it goes on past what it cannot undo, lists that, and
-exits 1.
+any file that has changed since.
+
+Without an ID it undoes the operations of --session, or only those of --agent or --user in it. If any
+of their changes to files cannot be undone, it shows the plan, changes nothing and exits 1. With an
+ID, those three flags say who is undoing it.
 
 Examples:
   journal undo patch:17
   journal undo undo:patch:17
-  journal undo --session run-812";
+  journal undo --session run-812
+  journal undo --session run-812 --agent reviewer --keep-going";
 
 /// Take back the file changes of an operation, or of a whole session
 #[derive(Args)]
@@ -26,17 +30,17 @@ Examples:
 pub(crate) struct Undo {
     /// The operation. Without it, every operation of --session, the latest first
     id: Option<String>,
+
+    /// Undo the rest of the session even if some changes to files cannot be undone
+    #[arg(long, conflicts_with = "id")]
+    keep_going: bool,
 }
 
 impl Undo {
     pub(crate) fn execute(self, globals: &Globals) -> Result<Exit> {
-        if globals.names_a_policy() {
-            let message = "an undo is a person's, and is not judged by a policy".to_owned();
-            return Err(Usage { message, hint: "leave out `--mode` and `--policy`" }.into());
-        }
         match (&self.id, &globals.session) {
             (Some(id), _) => outcome::or_json_error(globals, id, undo_one(globals, id)),
-            (None, Some(session)) => undo_session(globals, session),
+            (None, Some(session)) => undo_session(globals, session, self.keep_going),
             (None, None) => {
                 let hint = "use `journal undo ID` or `journal undo --session NAME`";
                 Err(Usage { message: "nothing is named to undo".to_owned(), hint }.into())
@@ -46,12 +50,16 @@ impl Undo {
 }
 
 fn undo_one(globals: &Globals, id: &str) -> Result<Exit> {
-    let outcome = globals.open()?.undo(globals.with_caller(Operation::undo(id)?, None))?;
+    let (undo, journal) = (globals.with_caller(Operation::undo(id)?, None), globals.open()?);
+    let outcome = journal.undo(undo.abort_on(&signals::forwarded()?))?;
     outcome::finish(globals, &outcome, |done| print_line(plain(done.message())))
 }
 
-fn undo_session(globals: &Globals, session: &str) -> Result<Exit> {
-    let all = globals.open()?.undo_session(session)?;
+fn undo_session(globals: &Globals, session: &str, keep_going: bool) -> Result<Exit> {
+    let options = globals.agent.iter().fold(SessionUndo::new(session), SessionUndo::agent);
+    let options = globals.user.iter().fold(options, SessionUndo::user);
+    let options = if keep_going { options.keep_going() } else { options };
+    let all = globals.open()?.undo_session_with(options.abort_on(&signals::forwarded()?))?;
     if globals.json {
         for one in &all {
             let mut object = match one.outcome() {
@@ -61,6 +69,10 @@ fn undo_session(globals: &Globals, session: &str) -> Result<Exit> {
                 }
             };
             (object["undoes"], object["tool"]) = (one.id().into(), one.tool().into());
+            object["paths"] = one.paths().into();
+            if one.is_held_back() {
+                object["outcome"] = "held_back".into();
+            }
             print_json(&object)?;
         }
     } else {
@@ -68,6 +80,12 @@ fn undo_session(globals: &Globals, session: &str) -> Result<Exit> {
     }
     if all.is_empty() {
         eprint_line("journal: nothing that ran in this session took effect");
+    }
+    if all.iter().any(Undone::is_held_back) {
+        eprint_line("error: not all of the session can be undone, so the rest was held back");
+        eprint_line(
+            "hint: `--keep-going` undoes the rest, and leaves a mixture of old and new files",
+        );
     }
     let exits: Vec<_> =
         all.iter().map(|one| one.outcome().map_or(Exit::Failed, Exit::of)).collect();
@@ -80,6 +98,9 @@ fn undo_session(globals: &Globals, session: &str) -> Result<Exit> {
 
 fn row(one: &Undone) -> [String; 4] {
     let (verdict, detail) = match one.outcome() {
+        _ if one.is_held_back() => {
+            ("held back", format!("would restore {}", one.paths().join(", ")))
+        }
         Ok(Outcome::Done(done)) => {
             let changes =
                 done.value().into_iter().flat_map(|value| value.changes()).map(ToString::to_string);

@@ -48,6 +48,7 @@ mod crashes;
 mod damage;
 mod failures;
 mod histories;
+mod plain_renames;
 mod pruning;
 mod races;
 mod repairs;

@@ -113,16 +113,88 @@ fn session_undo_is_no_wider_than_the_session() {
     assert_eq!(world.cli(&["--session", "1", "run", "--id", "command", "--", "true"]).0, 0);
     world.save("c", "person");
 
-    let (code, printed) = world.cli(&["--json", "undo", "--session", "1"]);
-    let rows: Vec<Value> = printed.lines().map(|row| serde_json::from_str(row).unwrap()).collect();
-    let verdicts: Vec<_> = rows
-        .iter()
-        .map(|row| ["undoes", "outcome"].map(|key| row[key].as_str().unwrap()))
-        .collect();
-    assert_eq!(verdicts, [["command", "not_undoable"], ["c", "failed"], ["a", "done"]]);
-    assert!(rows[1]["message"].as_str().unwrap().contains("changed since"));
-    assert_eq!(code, 1);
-    world.assert_holds(&["a=old", "b=new", "c=person"]);
+    for (flags, last, a) in [(&[][..], "held_back", "a=new"), (&["--keep-going"], "done", "a=old")]
+    {
+        let (code, printed) = world.cli(&[&["--json", "undo", "--session", "1"], flags].concat());
+        let rows: Vec<Value> =
+            printed.lines().map(|row| serde_json::from_str(row).unwrap()).collect();
+        let verdicts: Vec<_> = rows
+            .iter()
+            .map(|row| ["undoes", "outcome"].map(|key| row[key].as_str().unwrap()))
+            .collect();
+        assert_eq!(verdicts, [["command", "not_undoable"], ["c", "failed"], ["a", last]]);
+        assert!(rows[1]["message"].as_str().unwrap().contains("changed since"));
+        assert_eq!(code, 1);
+        world.assert_holds(&[a, "b=new", "c=person"]);
+    }
+}
+
+/// Each undo in this session depends on what the one before it would leave.
+fn session_of_dependent_changes() -> World {
+    let world = World::with(&["first=old", "log=1", "sub/", "sub/n=old"]);
+    let effects = [
+        FileEffect::write_file("first", "new"),
+        FileEffect::append_file("log", "2"),
+        FileEffect::append_file("log", "3"),
+        FileEffect::edit_file("log", "2", "two"),
+        FileEffect::create_file("d/a", "one"),
+        FileEffect::move_file("d/a", "b"),
+        FileEffect::write_file("sub/n", "outer"),
+        FileEffect::delete_file("log"),
+    ];
+    for (number, effect) in effects.into_iter().enumerate() {
+        run_in(&world, "s", &number.to_string(), effect);
+    }
+    let inner = Operation::files("inner", world.path("sub"), FileEffect::write_file("n", "inner"));
+    done(world.journal.run_files(inner.unwrap().session("s")).unwrap());
+    world
+}
+
+#[test]
+fn session_undo_changes_nothing_whichever_file_a_person_has_changed() {
+    for path in ["first", "log", "b", "d/a", "sub/n"] {
+        let world = session_of_dependent_changes();
+        world.save(path, "person");
+        let before = survey(&world.root);
+        let plan = world.journal.undo_session("s").unwrap();
+        assert_eq!((plan.len(), survey(&world.root)), (9, before), "{path}");
+        // Nothing was undone and then put back, either.
+        assert!(world.inspector().history("undo:inner").is_err(), "{path}");
+    }
+}
+
+#[test]
+fn session_undo_plans_each_step_on_what_the_steps_before_would_leave() {
+    let world = session_of_dependent_changes();
+    done(world.undo("inner"));
+    assert_eq!(world.cli(&["undo", "--session", "s"]).0, 0);
+    world.assert_holds(&["first=old", "log=1", "sub/", "sub/n=old"]);
+    assert_eq!(world.cli(&["undo", "--session", "undo:s"]).0, 0);
+    world.assert_holds(&["b=one", "d/", "first=new", "sub/", "sub/n=outer"]);
+}
+
+#[test]
+fn session_undo_changes_nothing_if_a_copy_is_damaged_in_a_folder() {
+    let world = World::with(&["a=old", "b=older"]);
+    run_in(&world, "s", "a", FileEffect::write_file("a", "new"));
+    run_in(&world, "s", "b", FileEffect::write_file("b", "new"));
+    fs::write(world.journal.path().join("blobs").join(blake3("old")), "odd").unwrap();
+    assert_eq!(world.cli(&["undo", "--session", "s"]).0, 1);
+    world.assert_holds(&["a=new", "b=new"]);
+}
+
+#[test]
+fn session_undo_takes_only_the_agent_or_the_user_that_is_named() {
+    for flag in ["--agent", "--user"] {
+        let world = World::with(&[]);
+        for name in ["a", "b"] {
+            let create = world.operation(name, FileEffect::create_file(name, "1"));
+            done(world.journal.run_files(create.session("s").agent(name).user(name)).unwrap());
+        }
+        assert_eq!(world.cli(&["undo", "--session", "s", flag, "nobody"]).0, 2);
+        assert_eq!(world.cli(&["undo", "--session", "s", flag, "a"]).0, 0);
+        world.assert_holds(&["b=1"]);
+    }
 }
 
 #[test]

@@ -11,7 +11,7 @@ fn fail_each_point(error: &str, when: &str) {
             let output = scene.fail(point, error, when);
             let is_done = scene.recover();
             let agrees = match output.status.code() {
-                Some(0) => is_done,
+                Some(0 | 9) => is_done,
                 Some(1) => !is_done,
                 code => matches!(code, Some(6 | 8)),
             };
@@ -47,4 +47,24 @@ fn temporary_file_that_cannot_be_removed_is_named_and_the_outcome_stands() {
         assert_eq!(found, tree(expected), "{}", scene.story());
     }
     assert!(strays > 0);
+}
+
+/// No plan can foresee these.
+#[test]
+fn session_undo_that_is_refused_or_interrupted_halfway_puts_back_what_it_has_undone() {
+    let case = cases::patch();
+    for fault in ["error=EACCES", "signal=INT"] {
+        let scene = Scene::new(&case);
+        for name in ["a", "b", "c"] {
+            let args = format!(r#"{{"from": "{name}", "to": "{name}2"}}"#);
+            scene.succeed(&["--session", "s", "call", "--id", name, "move_file", &args]);
+        }
+        let (before, undo) = (survey(&scene.root), ["undo", "--session", "s"]);
+        let inject = format!("inject=renameat2:{fault}:when=2");
+        let (output, _) = scene.trace(&["-e", "trace=renameat2", "-e", &inject], &undo);
+        assert!(!output.status.success(), "{output:?}");
+        assert_eq!(survey(&scene.root), before, "{fault}");
+        scene.succeed(&undo);
+        assert_eq!(survey(&scene.root), tree(cases::START), "{fault}");
+    }
 }

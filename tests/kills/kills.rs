@@ -54,8 +54,9 @@ fn recovery_that_is_killed_is_finished_by_the_next() {
     }
 }
 
+/// The first rename of all only tries whether the file system can exchange two names.
 fn half_a_patch(case: &Case, renames_made: usize) -> Scene<'_> {
-    killed(case, &Point { call: "renameat2".to_owned(), nth: renames_made + 1 })
+    killed(case, &Point { call: "renameat2".to_owned(), nth: renames_made + 2 })
 }
 
 #[test]

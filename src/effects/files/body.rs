@@ -18,8 +18,8 @@ pub(super) struct Body(Vec<(Origin, Range<u64>)>);
 enum Origin {
     Memory(Arc<[u8]>),
     File(String),
-    /// Only ever used whole.
-    Blob(Digest),
+    /// With its whole length.
+    Blob(Digest, u64),
 }
 
 /// Where pieces are read from. Only an undo needs the store.
@@ -39,7 +39,7 @@ impl Body {
     }
 
     pub(super) fn of_blob(digest: Digest, len: u64) -> Self {
-        Self(vec![(Origin::Blob(digest), 0..len)])
+        Self(vec![(Origin::Blob(digest, len), 0..len)])
     }
 
     pub(super) fn len(&self) -> u64 {
@@ -123,11 +123,15 @@ impl Read for BodyReader<'_> {
                     self.sources.root.open_file(path, Access::Read)?,
                     range.clone(),
                 )),
-                Origin::Blob(digest) => {
+                Origin::Blob(digest, len) => {
                     let store = self.sources.store.ok_or(io::ErrorKind::Unsupported)?;
-                    store
+                    let mut blob = store
                         .open_blob(*digest)
-                        .map_err(|error| io::Error::other(with_causes(&error)))?
+                        .map_err(|error| io::Error::other(with_causes(&error)))?;
+                    io::copy(&mut blob.by_ref().take(range.start), &mut io::sink())?;
+                    // A blob is checked against its hash only by a read that meets its end.
+                    let limit = if range.end == *len { u64::MAX } else { range.end - range.start };
+                    Box::new(blob.take(limit))
                 }
             };
         }

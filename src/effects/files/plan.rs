@@ -11,6 +11,7 @@ use super::witness::FileWitness;
 use super::{OrFail, Refusal, Root, Step, fail};
 use crate::disk::{Access, Kind};
 use crate::operation::{Bytes, Claim, Digest};
+use crate::store::Store;
 
 /// A record lists a claim for each path, and records are bounded.
 const MAX_PATHS: usize = 2500;
@@ -65,6 +66,8 @@ pub(super) struct Planner<'a> {
     pub(super) root: &'a Root,
     pub(super) journal: &'a Path,
     pub(super) slots: Slots,
+    /// For playing one undo after another, which reads the copies that the earlier ones restore.
+    pub(super) store: Option<&'a dyn Store>,
 }
 
 impl Slot {
@@ -79,7 +82,7 @@ impl Slot {
 
 impl Plan {
     pub(crate) fn new(root: &Root, journal: &Path, work: &Work) -> Result<Self, Refusal> {
-        let mut planner = Planner { root, journal, slots: Slots::new() };
+        let mut planner = Planner { root, journal, slots: Slots::new(), store: None };
         match work {
             Work::Undo(witness) => planner.undo(witness)?,
             Work::Steps(steps) => {
@@ -235,6 +238,20 @@ impl Planner<'_> {
         })
     }
 
+    /// Whether `path` holds `content`, once the steps so far have been played.
+    pub(super) fn holds(&mut self, path: &str, content: &Content) -> Result<bool, Refusal> {
+        Ok(match (self.slot(path)?.after.clone(), content) {
+            (Some(Item::New { make: Make::File(body), .. }), Content::File { blake3, bytes }) => {
+                body.len() == *bytes && self.hash(path)? == *blake3
+            }
+            (Some(Item::New { make: Make::Link(found), .. }), Content::Link { target }) => {
+                found == *target
+            }
+            (Some(Item::New { make: Make::Dir, .. }), Content::Dir) => true,
+            _ => self.original(path).is_some_and(|(_, found)| found == content),
+        })
+    }
+
     fn edit(&mut self, path: &str, old: &[u8], new: &[u8]) -> Result<(), Refusal> {
         let body = self.body(path)?;
         let find = |needle: &[u8]| body.find(self.sources(), needle).or_fail("read", path);
@@ -324,7 +341,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn sources(&self) -> Sources<'_> {
-        Sources { root: self.root, store: None }
+        Sources { root: self.root, store: self.store }
     }
 
     pub(super) fn take(&mut self, path: &str) -> Result<Item, Refusal> {

@@ -1,9 +1,12 @@
 //! Carries objects along their routes: forward if it can, and back if it cannot.
 //!
 //! No rename overwrites anything. A name is either free, or traded with the stage, so whatever
-//! was displaced can be checked afterwards and put back.
+//! was displaced can be checked afterwards and put back. A file system may ignore the flags that
+//! ask for this, so each rename first checks that its new name is free or taken, as it should be.
 
 use std::io;
+
+use rustix::io::Errno;
 
 use super::Root;
 use super::object::{Attributes, Content, Object, Sight};
@@ -108,6 +111,9 @@ impl<'a> Run<'a> {
                 self.made[leg.route] += 1;
                 // Somebody may have saved between the check and the rename. We now hold their file.
                 match (&route.replaces, &route.to) {
+                    // The exchange was a plain rename after all. The old file was checked just
+                    // before it, and the journal has a copy.
+                    (Some(_), _) if matches!(self.root.stat(leg.from), Ok(None)) => {}
                     (Some(old), _) => self.check(old, leg.from, leg.to)?,
                     (None, None) if !self.is_empty_or_no_folder(route, leg.to) => {
                         return Err(Stop::Blocked(format!("{:?} is no longer empty", leg.from)));
@@ -179,10 +185,16 @@ impl<'a> Run<'a> {
         let ((from_dir, from), (to_dir, to)) =
             located.map_err(|error| Stop::Blocked(explain(&error)))?;
         let how = if route.replaces.is_some() { Rename::Exchange } else { Rename::NoReplace };
+        let is_taken = to_dir.stat(to).map_err(|error| Stop::Blocked(explain(&error)))?.is_some();
+        match (how, is_taken) {
+            (Rename::NoReplace, true) => return Err(Stop::Blocked(explain(&Errno::EXIST.into()))),
+            (Rename::Exchange, false) => return Err(Stop::Blocked(explain(&Errno::NOENT.into()))),
+            _ => {}
+        }
         from_dir.rename(from, &*to_dir, to, how).map_err(|error| {
             // POSIX: a rename that fails for any other reason has left both names alone.
-            match rustix::io::Errno::from_io_error(&error) {
-                Some(rustix::io::Errno::IO) => Stop::Unsure(explain(&error)),
+            match Errno::from_io_error(&error) {
+                Some(Errno::IO) => Stop::Unsure(explain(&error)),
                 _ => Stop::Blocked(explain(&error)),
             }
         })

@@ -1,6 +1,7 @@
 //! Turns a plan into durable stages and a witness. No path of the user's changes yet.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::io;
 use std::path::Path;
 
@@ -12,7 +13,7 @@ use super::object::{Attributes, Content, Identity, Object};
 use super::plan::{Item, Make, Plan, Slots};
 use super::root::{STAGE_PREFIX, STAGE_SUFFIX, ancestors, join};
 use super::witness::{FileWitness, Method, Route};
-use super::{OrFail, Refusal, Root, append, fail, tidy};
+use super::{OrFail, Refusal, Root, append, exchange, fail, tidy};
 use crate::disk::{self, Access, FileReader};
 use crate::operation::{Digest, OperationId};
 use crate::store::Store;
@@ -51,7 +52,10 @@ impl Stages {
         let dirs = match plan {
             Plan::Append { .. } => Vec::new(),
             Plan::Renames(slots) => {
-                sketch(slots).iter().filter_map(|route| route.via_dir).collect()
+                // A second name for each replaced file comes after all the first names.
+                let routes = sketch(slots);
+                let replacing = routes.iter().filter(|route| route.replaces.is_some());
+                routes.iter().chain(replacing).filter_map(|route| route.via_dir).collect()
             }
         };
         let name = |(dir, n)| join(dir, &format!("{STAGE_PREFIX}{tag:.20}-{n}{STAGE_SUFFIX}"));
@@ -129,9 +133,21 @@ struct Stager<'a> {
 
 impl Stager<'_> {
     fn routes(&self, slots: &Slots, stages: &Stages) -> Result<Vec<Route>, Refusal> {
-        let (mut names, mut routes) = (stages.names.iter(), Vec::new());
-        for Sketch { from, to, replaces, via_dir } in sketch(slots) {
+        let sketches = sketch(slots);
+        let mut names = stages.names.iter();
+        let mut second_names =
+            names.clone().skip(sketches.iter().flat_map(|it| it.via_dir).count());
+        let (mut can_exchange, mut routes) = (BTreeMap::new(), Vec::new());
+        for Sketch { from, to, replaces, via_dir } in sketches {
             let via = via_dir.and_then(|_| names.next());
+            let mut aside = replaces.and_then(|_| second_names.next()).cloned();
+            if let (Some(stage), Some(second), Some((path, _))) = (via, &aside, to) {
+                if let Entry::Vacant(untried) = can_exchange.entry(via_dir) {
+                    let found = exchange::is_reliable(self.root, stage, second);
+                    untried.insert(found.or_fail("write", path)?);
+                }
+                aside.take_if(|_| can_exchange[&via_dir]);
+            }
             let original =
                 from.and_then(|from| slots[from].before.as_ref().map(|object| (from, object)));
             let mut object = match (original, to, via) {
@@ -149,7 +165,7 @@ impl Stager<'_> {
                 object.attributes.take_if(|new| old.is_none_or(|old| old == new));
             }
             let [from, to] = [from, to].map(|path| path.map(str::to_owned));
-            routes.push(Route { object, from, via: via.cloned(), to, replaces });
+            routes.push(Route { object, from, via: via.cloned(), to, replaces, aside });
         }
         let made = routes
             .iter()

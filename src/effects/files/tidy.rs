@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::object::Object;
-use super::witness::{FileWitness, Method, Route};
+use super::witness::{FileWitness, Method, Route, as_travelled};
 use super::{Root, Stages};
 use crate::disk::{Disk, Kind, if_present};
 
@@ -41,8 +41,8 @@ pub(crate) fn tidy(
         Err(_) => return all_stuck(),
     };
     let routes = match witness {
-        Some(FileWitness { method: Method::Routes(routes), .. }) => &routes[..],
-        _ => &[],
+        Some(FileWitness { method: Method::Routes(routes), .. }) => as_travelled(routes),
+        _ => Vec::new(),
     };
     let mut left = Leftovers::default();
     for name in &stages.names {

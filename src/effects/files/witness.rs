@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::change::{ChangeKind, FileChange, FileChanges};
 use super::object::{Content, Identity, Object};
+use super::root::join;
 use super::{Root, append, renames};
 use crate::disk::Disk;
 use crate::effects::Evidence;
@@ -55,9 +56,28 @@ pub(super) struct Route {
     pub(super) via: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) to: Option<String>,
-    /// The file at `to`. The two trade names, so it ends up at `via`.
+    /// The file at `to`. The two trade names, so it ends up at `via`, unless it goes `aside`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) replaces: Option<Object>,
+    /// Where the replaced file is moved first, on a file system that cannot exchange two names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) aside: Option<String>,
+}
+
+/// The routes as they are carried out. A file that goes aside travels as a deleted one does, and
+/// its replacement as a new one does.
+pub(super) fn as_travelled(routes: &[Route]) -> Vec<Route> {
+    let mut travelled = Vec::new();
+    for mut route in routes.iter().cloned() {
+        if let Some(aside) = route.aside.take()
+            && let Some(object) = route.replaces.take()
+        {
+            let (from, via) = (route.to.clone(), Some(aside));
+            travelled.push(Route { object, from, via, to: None, replaces: None, aside: None });
+        }
+        travelled.push(route);
+    }
+    travelled
 }
 
 impl Route {
@@ -76,7 +96,7 @@ impl FileWitness {
     pub(crate) fn apply(&mut self, root: &Root) -> (Evidence, Option<FileChanges>) {
         let evidence = match &mut self.method {
             Method::Append(append) => append::apply(root, append),
-            Method::Routes(routes) => renames::apply(root, routes),
+            Method::Routes(routes) => renames::apply(root, &as_travelled(routes)),
         };
         self.with_changes(evidence)
     }
@@ -86,7 +106,7 @@ impl FileWitness {
     pub(crate) fn recover(&self, disk: &Arc<dyn Disk>, may_finish: bool) -> Evidence {
         let evidence = Root::open(disk, &self.root).and_then(|root| match &self.method {
             Method::Append(append) => append::recover(&root, append, may_finish),
-            Method::Routes(routes) => renames::recover(&root, routes, may_finish),
+            Method::Routes(routes) => renames::recover(&root, &as_travelled(routes), may_finish),
         });
         let unreadable = |error: std::io::Error| Evidence {
             disk_failed: matches!(error.raw_os_error(), Some(libc::EIO | libc::ENOSPC)),
@@ -125,6 +145,20 @@ impl FileWitness {
             append.offset = offset.unwrap_or(append.offset);
         }
         Ok(self)
+    }
+
+    /// The same witness, with its paths relative to `root`, which is its own root or one above it.
+    pub(super) fn seen_from(&self, root: &str) -> Self {
+        let below = self.root.strip_prefix(root).unwrap_or_default().trim_start_matches('/');
+        let mut method = self.method.clone();
+        let paths: Vec<&mut String> = match &mut method {
+            Method::Append(append) => vec![&mut append.path],
+            Method::Routes(routes) => {
+                routes.iter_mut().flat_map(|it| [&mut it.from, &mut it.to]).flatten().collect()
+            }
+        };
+        paths.into_iter().for_each(|path| *path = join(below, path));
+        Self { root: root.to_owned(), method }
     }
 
     /// Whether applying it leaves anything under a temporary name.

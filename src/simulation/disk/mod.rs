@@ -119,6 +119,10 @@ impl Machine {
         volume.node(volume.walk(dir).unwrap()).reuses_inodes = true;
     }
 
+    pub(super) fn ignore_rename_flags(&self) {
+        self.kernel().volume.ignores_rename_flags = true;
+    }
+
     pub(super) fn sync_names_in(&self, dir: &str) {
         let volume = &mut self.kernel().volume;
         volume.sync_dir(volume.walk(dir).unwrap());

@@ -21,6 +21,8 @@ pub(super) struct Volume {
     pub(super) nodes: BTreeMap<NodeId, Node>,
     unsynced: Vec<Change>,
     birth_times: bool,
+    /// Whether it takes every rename for a plain one, as some mounts of containers do.
+    pub(super) ignores_rename_flags: bool,
     made: usize,
     clock: i64,
 }
@@ -87,7 +89,14 @@ impl Node {
 impl Volume {
     pub(super) fn new(birth_times: bool) -> Self {
         let nodes = [(ROOT, Node::new(Kind::Dir, 2, 0o755, 1))].into();
-        Self { nodes, unsynced: Vec::new(), birth_times, made: 0, clock: 1 }
+        Self {
+            nodes,
+            unsynced: Vec::new(),
+            birth_times,
+            ignores_rename_flags: false,
+            made: 0,
+            clock: 1,
+        }
     }
 
     pub(super) fn node(&mut self, id: NodeId) -> &mut Node {
@@ -176,6 +185,7 @@ impl Volume {
         to: (NodeId, &str),
         how: Rename,
     ) -> io::Result<()> {
+        let how = if self.ignores_rename_flags { Rename::Replace } else { how };
         let moved = self.find(from.0, from.1)?;
         let (left_behind, unlinked) = match (how, self.find(to.0, to.1).ok()) {
             (Rename::Exchange, None) => return Err(Errno::NOENT.into()),
