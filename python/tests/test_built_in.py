@@ -64,7 +64,7 @@ def test_command_tells_usage_and_hands_ctrl_c_to_its_program(command):
     ) as process:
         assert process.stdout.readline() == "ready\n"
         process.send_signal(signal.SIGINT)
-        assert (process.stdout.read(), process.wait()) == ("caught\n", 0)
+        assert (process.stdout.read(), process.wait()) == ("caught\n", -signal.SIGINT)
 
 
 def test_torn_record_is_logged(journal, caplog):

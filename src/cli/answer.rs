@@ -6,7 +6,7 @@ use clap::Args;
 use serde_json::json;
 
 use crate::cli::exit::Exit;
-use crate::cli::globals::{Globals, login_name};
+use crate::cli::globals::Globals;
 use crate::cli::prompt;
 use crate::cli::text::{eprint_line, plain, print_json, print_line};
 
@@ -95,7 +95,7 @@ impl Reply {
         state: &str,
         verb: &str,
     ) -> Result<Exit> {
-        let answer = self.token.iter().fold(answer.user(login_name()), Answer::token);
+        let answer = self.token.iter().fold(answer.user(globals.user()), Answer::token);
         journal.answer(&self.id, self.reason.iter().fold(answer, Answer::reason))?;
         let message = format!("\"{}\" is {verb}.", self.id);
         match globals.json {

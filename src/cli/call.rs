@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{ErrorKind, Inspector, Operation, Outcome, Permission, State, ToolCall};
+use crate::{
+    CommandOutput, ErrorKind, Inspector, Journal, Operation, Outcome, Permission, State, ToolCall,
+};
 use anyhow::Result;
 use clap::Args;
 use serde::Deserialize as _;
@@ -10,9 +12,7 @@ use serde_json::{Value, json};
 
 use crate::cli::exit::{Exit, Usage};
 use crate::cli::globals::{Globals, duration, read_stdin};
-use crate::cli::text::{
-    eprint_bytes, eprint_line, plain, plain_lines, print_bytes, print_json, print_line,
-};
+use crate::cli::text::{eprint_line, plain, plain_lines, print_bytes, print_json, print_line};
 use crate::cli::{outcome, run};
 
 const AFTER_HELP: &str = r#"Tools:
@@ -75,26 +75,28 @@ impl Call {
             return preview(globals, &operation);
         }
         let (journal, operation) = globals.govern(operation)?;
-        print_outcome(globals, &self.tool, &journal.run_tool(operation)?)
+        print_outcome(globals, &journal, &self.tool, journal.run_tool(operation)?)
     }
 }
 
 pub(crate) fn print_outcome(
     globals: &Globals,
+    journal: &Journal,
     tool: &str,
-    outcome: &Outcome<Value>,
+    outcome: Outcome<Value>,
 ) -> Result<Exit> {
-    if let Some(output) = outcome.report().command_output().filter(|_| !globals.json) {
-        eprint_bytes(output.stderr());
-        print_bytes(output.stdout())?;
+    if tool == "command" {
+        outcome
+            .report()
+            .command_output()
+            .filter(|_| !globals.json)
+            .map_or(Ok(()), run::print_output)?;
+        let outcome = outcome.map(|result| {
+            CommandOutput::deserialize(result).expect("the result was made from such an output")
+        });
+        return run::print_outcome(globals, journal, &outcome, false);
     }
-    outcome::finish(globals, outcome, |done| {
-        if tool == "command" {
-            return run::print_stored(
-                done,
-                done.value().map(<_>::deserialize).transpose()?.as_ref(),
-            );
-        }
+    outcome::finish(globals, &outcome, |done| {
         if done.replayed() {
             eprint_line("journal: replay: this is the stored result");
         }

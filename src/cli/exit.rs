@@ -2,7 +2,7 @@
 
 use crate::{Error, ErrorKind, Outcome};
 
-use crate::cli::text::{eprint_line, plain};
+use crate::cli::text::{eprint_line, lost_output, plain};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
@@ -15,6 +15,7 @@ pub(crate) enum Exit {
     Unknown = 6,
     Conflict = 7,
     Unusable = 8,
+    OutputLost = 9,
 }
 
 /// Input that the command line itself turns down.
@@ -37,6 +38,18 @@ impl Exit {
             Outcome::Conflict(_) => Self::Conflict,
             Outcome::Unknown(_) => Self::Unknown,
         }
+    }
+
+    /// Tells of lost output, which is never exit 0. Any other code says more, so it stays.
+    pub(crate) fn after_output(self, only_prints: bool) -> Self {
+        let Some(why) = lost_output() else { return self };
+        if self != Self::Done || only_prints {
+            eprint_line(format_args!("error: {why}"));
+            return if self == Self::Done { Self::Unusable } else { self };
+        }
+        eprint_line(format_args!("error: the work is done, but its output is incomplete\n  {why}"));
+        eprint_line("hint: do not do the work again; `journal inspect` shows what is on record");
+        Self::OutputLost
     }
 
     pub(crate) fn of_error(error: &anyhow::Error) -> Self {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 
-use crate::cli::exit::{Exit, Usage};
+use crate::cli::exit::Exit;
 use crate::cli::globals::Globals;
 use crate::cli::text::{Stdout, reader_is_gone};
 
@@ -26,11 +26,6 @@ pub(crate) struct Export {
 
 impl Export {
     pub(crate) fn execute(self, globals: &Globals) -> Result<Exit> {
-        if globals.session.is_some() || globals.agent.is_some() {
-            let message = "an export holds the whole journal, so that no ID is lost".to_owned();
-            let hint = "`journal inspect --json` takes --session and --agent";
-            return Err(Usage { message, hint }.into());
-        }
         let inspector = globals.inspector()?;
         let written = match self.unmasked {
             true => inspector.export_unmasked(Stdout),

@@ -1,4 +1,4 @@
-//! The flags that every subcommand takes, and the inputs that several do.
+//! The global flags, and the inputs that several subcommands take.
 
 use std::io::Read as _;
 use std::path::{Path, PathBuf};
@@ -39,11 +39,11 @@ pub(crate) struct Globals {
     #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) session: Option<String>,
 
-    /// The agent that is calling; for `inspect`, the one to select
+    /// The agent that is calling; for `inspect` and `undo`, the one to select
     #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) agent: Option<String>,
 
-    /// The user on whose behalf the call is made [default: $USER]; for `inspect`, the one to select
+    /// The user who calls or answers [default: $USER]; for `inspect` and `undo`, the one to select
     #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) user: Option<String>,
 
@@ -87,10 +87,6 @@ impl Globals {
             Some(mode) => Some(policy.unwrap_or_default().with_mode(mode)),
             None => policy,
         })
-    }
-
-    pub(crate) fn names_a_policy(&self) -> bool {
-        self.policy.is_some() || self.mode.is_some()
     }
 
     pub(crate) fn user(&self) -> String {

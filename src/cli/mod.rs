@@ -6,9 +6,11 @@ mod call;
 mod completions;
 mod exit;
 mod export;
+mod flags;
 mod globals;
 mod grant;
 mod import;
+mod input;
 mod inspect;
 #[cfg(feature = "mcp")]
 mod mcp;
@@ -31,9 +33,12 @@ mod verify;
 mod warnings;
 
 use std::ffi::OsString;
+use std::io;
 
-use clap::{CommandFactory as _, Parser, Subcommand};
+use clap::{ArgMatches, Args as _, CommandFactory as _, FromArgMatches as _, Parser, Subcommand};
 
+use crate::cli::exit::Exit;
+use crate::cli::flags::Invocation;
 use crate::cli::globals::Globals;
 
 const AFTER_HELP: &str = "\
@@ -47,7 +52,7 @@ Exit codes:
   1  failed, and had no effect         6  unknown: it may have happened
   2  usage, invalid, or no such ID     7  conflict: the ID has other arguments
   3  denied or cancelled               8  the journal cannot be used
-  4  awaiting approval";
+  4  awaiting approval                 9  done, but its output is lost or cut";
 
 /// Run each side effect once, through crashes and retries.
 #[derive(Parser)]
@@ -91,16 +96,37 @@ enum Command {
 }
 
 /// An error quotes the argument that is out of place, which may be a URL with a password.
-fn parse(args: Vec<OsString>) -> Cli {
-    Cli::try_parse_from(&args).unwrap_or_else(|error| {
+fn parse(args: Vec<OsString>) -> Result<(Cli, ArgMatches), clap::Error> {
+    let matches = Cli::command().try_get_matches_from(&args).map_err(|error| {
         let shown = args.iter().map(|arg| crate::store::without_password(arg.as_ref()));
-        Cli::try_parse_from(shown).err().unwrap_or(error).exit()
-    })
+        flags::with_exact_help(Cli::command()).try_get_matches_from(shown).err().unwrap_or(error)
+    })?;
+    Ok((Cli::from_arg_matches(&matches)?, matches))
+}
+
+/// Prints a usage error, the help or the version.
+fn print_instead(message: &clap::Error) -> Exit {
+    let printed = message.print();
+    if message.use_stderr() {
+        return Exit::Usage;
+    }
+    if let Some(error) = printed.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        text::note_lost_output(format_args!("cannot write to standard output: {error}"));
+    }
+    Exit::Done.after_output(true)
 }
 
 /// Is the whole of a process's work, and returns its exit code. `args` start with the program's name.
+/// If a signal has asked the process to end, it does not return.
 pub fn run_command_line(args: impl IntoIterator<Item = OsString>) -> u8 {
-    let Cli { globals, command } = parse(args.into_iter().collect());
+    let (Cli { globals, command }, matches) = match parse(args.into_iter().collect()) {
+        Ok(parsed) => parsed,
+        Err(message) => return print_instead(&message) as u8,
+    };
+    let invocation = Invocation::of(&matches);
+    if let Err(usage) = invocation.check_flags(&Globals::augment_args(clap::Command::new(""))) {
+        return exit::report(&usage.into()) as u8;
+    }
     warnings::show();
     let result = match command {
         Command::Run(run) => run.execute(&globals),
@@ -129,5 +155,6 @@ pub fn run_command_line(args: impl IntoIterator<Item = OsString>) -> u8 {
         },
     };
     progress::clear();
-    result.unwrap_or_else(|error| exit::report(&error)) as u8
+    let exit = result.unwrap_or_else(|error| exit::report(&error));
+    signals::die_or(exit.after_output(invocation.only_prints()) as u8)
 }

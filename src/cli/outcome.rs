@@ -1,6 +1,6 @@
 //! Prints what became of a call.
 
-use crate::{Error, Outcome};
+use crate::{Difference, Error, Outcome};
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::cli::exit::Exit;
 use crate::cli::globals::Globals;
 use crate::cli::prompt;
-use crate::cli::text::{eprint_line, plain, print_json};
+use crate::cli::text::{eprint_line, note_lost_output, plain, print_json, quoted};
 
 /// With `--json`, prints the outcome. Otherwise `print_done` tells of success, and standard error of
 /// anything else.
@@ -22,9 +22,9 @@ pub(crate) fn finish<T: Serialize>(
         Outcome::Done(done) => print_done(done),
         _ => Ok(()),
     };
-    // The exit code must tell what happened to the effect, whatever happened to the output.
+    // An error would hide what became of the effect.
     if let Err(error) = printed {
-        eprint_line(format_args!("warning: {error:#}"));
+        note_lost_output(format_args!("{error:#}"));
     }
     explain(globals, outcome);
     Ok(Exit::of(outcome))
@@ -73,6 +73,8 @@ pub(crate) fn or_json_error(globals: &Globals, id: &str, result: Result<Exit>) -
 fn explain<T>(globals: &Globals, outcome: &Outcome<T>) {
     let report = outcome.report();
     let (id, reason) = (plain(report.id()), plain(report.reason()));
+    let variables: Vec<&str> =
+        report.differences().iter().filter_map(Difference::variable).collect();
     match outcome {
         Outcome::Done(_) => {}
         Outcome::Unknown(_) => {
@@ -99,6 +101,16 @@ fn explain<T>(globals: &Globals, outcome: &Outcome<T>) {
                 "hint: nothing was changed; `{}` shows who decided",
                 globals.suggest("inspect", report.id(), "", "")
             ));
+        }
+        Outcome::Conflict(_) if !variables.is_empty() => {
+            eprint_line(format_args!("error: \"{id}\" was approved in another environment"));
+            for difference in report.differences() {
+                eprint_line(format_args!("  {}", plain(&difference.to_string())));
+            }
+            let accept = format!("--accept-env {}", quoted(&variables.join(",")));
+            eprint_line("hint: nothing ran; set these variables as they were, or use one of:");
+            eprint_line(format_args!("  {}", globals.suggest("resume", report.id(), "", &accept)));
+            eprint_line(format_args!("  {}", globals.suggest("cancel", report.id(), "", "")));
         }
         Outcome::Conflict(_) => {
             eprint_line(format_args!("error: \"{id}\" was already called with other arguments"));

@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 use serde_json::json;
 
 use crate::cli::exit::Exit;
-use crate::cli::globals::{Globals, login_name};
+use crate::cli::globals::Globals;
 use crate::cli::text::{plain, print_json, print_line};
 
 const AFTER_HELP: &str = "\
@@ -52,7 +52,7 @@ impl Resolve {
             Verdict::Failed => (Resolution::failed(self.reason), "failed", "will run it again"),
         };
         let resolution =
-            self.attempt.into_iter().fold(resolution.user(login_name()), Resolution::attempt);
+            self.attempt.into_iter().fold(resolution.user(globals.user()), Resolution::attempt);
         globals
             .open()?
             .resolve(&self.id, if self.force { resolution.force() } else { resolution })?;

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use crate::{Command, CommandOutput, Done, Operation};
+use crate::{Command, CommandOutput, Done, Journal, Operation, Outcome};
 use anyhow::Result;
 use clap::Args;
 
 use crate::cli::exit::Exit;
 use crate::cli::globals::{Globals, duration, read_stdin};
-use crate::cli::outcome;
-use crate::cli::text::{eprint_bytes, eprint_line, plain, print_bytes};
+use crate::cli::text::{
+    eprint_line, eprint_output, note_lost_output, plain, print_bytes, reader_is_gone,
+};
+use crate::cli::{input, outcome};
 
 const AFTER_HELP: &str = "\
 Exit 0 from the program means done, and a repeat prints its stored output. Any other ending means
@@ -60,7 +62,7 @@ pub(crate) struct Run {
     #[arg(long, value_name = "CMD")]
     retry_if: Option<String>,
 
-    /// Believe --retry-if only this long after the program was found gone [default: 0]
+    /// Believe --retry-if only this long after the program was found gone [default: 1m]
     #[arg(long, value_name = "T", value_parser = duration)]
     settle: Option<Duration>,
 
@@ -93,23 +95,54 @@ impl Run {
         };
         let (journal, operation) = globals.govern(operation)?;
         let outcome = journal.run_command(operation)?;
-        outcome::finish(globals, &outcome, |done| match done.replayed() {
-            true => print_stored(done, done.value()),
-            false => Ok(()),
-        })
+        let exit = print_outcome(globals, &journal, &outcome, !globals.json)?;
+        if let Outcome::Done(done) = &outcome
+            && done.replayed()
+            && done.value().is_some_and(|output| output.read_all_input)
+        {
+            input::discard();
+        }
+        Ok(exit)
     }
 }
 
-/// Prints a command's output as it was, byte for byte.
-pub(crate) fn print_stored<T>(done: &Done<T>, output: Option<&CommandOutput>) -> Result<()> {
-    if done.replayed() {
-        eprint_line(format_args!("journal: replay: {}", plain(done.message())));
+/// Prints a command's output as it was, byte for byte, and notes it if some of that is missing.
+/// `streams` says that a command that has just run has passed its output on already.
+pub(crate) fn print_outcome(
+    globals: &Globals,
+    journal: &Journal,
+    outcome: &Outcome<CommandOutput>,
+    streams: bool,
+) -> Result<Exit> {
+    let was_streamed = |done: &Done<_>| streams && !done.replayed();
+    let exit = outcome::finish(globals, outcome, |done| {
+        if done.replayed() {
+            eprint_line(format_args!("journal: replay: {}", plain(done.message())));
+        }
+        done.value().filter(|_| !was_streamed(done)).map_or(Ok(()), print_output)
+    })?;
+    let Outcome::Done(done) = outcome else { return Ok(exit) };
+    match done.value() {
+        Some(output) if was_streamed(done) => {
+            if let Some(error) = output.stream_error() {
+                note_lost_output(format_args!("cannot pass the output on: {error}"));
+            }
+        }
+        // A reader that has closed its pipe, as `head` does, has not missed the rest.
+        Some(output) if reader_is_gone() && !output.is_stderr_truncated() => {}
+        Some(output) if output.is_truncated() => {
+            note_lost_output("only the first 16 MiB of each stream were stored");
+        }
+        None if journal.has_lost_result(outcome.report().id())? => {
+            note_lost_output("the journal does not have the output");
+        }
+        Some(_) | None => {}
     }
-    let Some(output) = output else { return Ok(()) };
-    eprint_bytes(output.stderr());
-    if output.is_truncated() {
-        eprint_line("journal: the output is cut, since only its first 16 MiB were stored");
-    }
+    Ok(exit)
+}
+
+pub(crate) fn print_output(output: &CommandOutput) -> Result<()> {
+    eprint_output(output.stderr());
     print_bytes(output.stdout())
 }
 

@@ -1,29 +1,38 @@
 //! Printing. Stored text stays text, and a closed pipe is no error.
+//!
+//! Any other failure to print is noted here and reported at the end, so that it cannot hide what
+//! became of an effect.
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::os::fd::AsFd as _;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
+use rustix::io::Errno;
 
 use crate::cli::progress;
 pub(crate) use crate::cli::table::print_table;
+use crate::effects::command::write_whole;
 
 static READER_IS_GONE: AtomicBool = AtomicBool::new(false);
 
-/// Standard output. Unlike [`print_bytes`], it fails on a closed pipe, so that long work stops.
+/// The first reason for which some output was lost.
+static LOSS: OnceLock<String> = OnceLock::new();
+
+/// Standard output. Unlike [`print_bytes`], it returns its errors, so that long work stops.
 pub(crate) struct Stdout;
 
 impl Write for Stdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         progress::make_way_for_output();
-        let mut stdout = io::stdout().lock();
-        let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
-        if written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        write_whole(io::stdout().as_fd(), bytes).inspect_err(|&error| {
             READER_IS_GONE.store(true, Ordering::Relaxed);
-        }
-        written.map(|()| bytes.len())
+            note_failed_write("standard output", error);
+        })?;
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -31,15 +40,40 @@ impl Write for Stdout {
     }
 }
 
-/// Whether a write to standard output has met a closed pipe.
+/// Whether a write to standard output has failed, so that there is no use in printing more.
 pub(crate) fn reader_is_gone() -> bool {
     READER_IS_GONE.load(Ordering::Relaxed)
 }
 
+/// Notes that the caller has not got all of the output that it should have.
+pub(crate) fn note_lost_output(why: impl Display) {
+    LOSS.get_or_init(|| why.to_string());
+}
+
+/// Why some output was lost, if any was.
+pub(crate) fn lost_output() -> Option<&'static str> {
+    LOSS.get().map(String::as_str)
+}
+
+fn note_failed_write(stream: &str, error: Errno) {
+    if error != Errno::PIPE {
+        note_lost_output(format_args!("cannot write to {stream}: {error}"));
+    }
+}
+
 pub(crate) fn print_bytes(bytes: &[u8]) -> Result<()> {
-    match Stdout.write_all(bytes) {
-        Err(_) if reader_is_gone() => Ok(()),
-        other => other.context("cannot write to standard output"),
+    // Nothing is printed after a failure, so what did get through has no hole in it.
+    if !reader_is_gone() {
+        let _ = Stdout.write_all(bytes);
+    }
+    Ok(())
+}
+
+/// Prints what a command wrote to standard error. Unlike our own messages, it is part of the result.
+pub(crate) fn eprint_output(bytes: &[u8]) {
+    progress::clear();
+    if let Err(error) = write_whole(io::stderr().as_fd(), bytes) {
+        note_failed_write("standard error", error);
     }
 }
 
@@ -61,7 +95,7 @@ pub(crate) fn to_json(value: &impl serde::Serialize) -> Result<String> {
 /// If standard error fails, there is nowhere left to say so.
 pub(crate) fn eprint_bytes(bytes: &[u8]) {
     progress::clear();
-    let _ = io::stderr().write_all(bytes);
+    let _ = write_whole(io::stderr().as_fd(), bytes);
 }
 
 pub(crate) fn eprint_line(line: impl Display) {

@@ -30,6 +30,8 @@ struct Shared {
     ends_the_tree: AtomicBool,
     /// The Unix signals so far. Each running command keeps its own place in the list.
     signals: Mutex<Vec<i32>>,
+    /// What a terminal sent to a command in place of this process, to which it belongs.
+    from_terminal: Mutex<Option<i32>>,
 }
 
 impl AbortSignal {
@@ -45,7 +47,7 @@ impl AbortSignal {
     }
 
     /// Withdraws the call because the program received the Unix signal `number`. A running
-    /// command is sent that same signal, and may act on it as it likes. It takes a lock, so call it
+    /// command is sent that same signal, and is `unknown` whichever exit code it answers with. It takes a lock, so call it
     /// from a thread and not from a signal handler.
     pub fn forward(&self, number: i32) {
         self.0.aborted.store(true, Ordering::SeqCst);
@@ -55,6 +57,19 @@ impl AbortSignal {
     /// Whether the call has been withdrawn.
     pub fn is_aborted(&self) -> bool {
         self.0.aborted.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn note_signal_from_terminal(&self, number: i32) {
+        // A signal that we passed on ourselves has reached the command's group in the same way.
+        if !lock(&self.0.signals).contains(&number) {
+            *lock(&self.0.from_terminal) = Some(number);
+        }
+    }
+
+    /// The signal, such as Ctrl-C's, that went to a command only because it had our terminal.
+    #[cfg(feature = "cli")]
+    pub(crate) fn signal_from_terminal(&self) -> Option<i32> {
+        *lock(&self.0.from_terminal)
     }
 
     pub(super) fn wants_tree_ended(&self) -> bool {

@@ -31,6 +31,8 @@ pub(super) fn mask_strings(value: &mut Value) {
     each_string(value, "", &|name, text| match name {
         // IDs are never masked, and these others are ours.
         "op" | "event" | "by" | "tool" | "fingerprint" | "attempt_id" | "locks" | "blake3" => {}
+        // With it, a reader could try out guesses at the value of an environment variable.
+        "environment_key" => *text = "[masked]".to_owned(),
         _ if is_encoded(name) => mask_encoded(text),
         _ => *text = mask_text(text),
     });

@@ -4,12 +4,15 @@ use std::path::Path;
 
 use serde_json::json;
 
+use super::admitted::Admitted;
 use super::call::{Call, Masking};
-use super::ledger::Ledger;
+use super::ledger::{Ledger, note};
 use super::proposal::Proposal;
+use super::question::Shown;
 use super::request::Request;
 use super::running::{Ending, Running};
 use super::{Journal, Operation, Outcome};
+use crate::effects::command::environment::changes_since;
 use crate::effects::command::{Checks, Command, CommandOutput, Echoes, Input, Launch};
 use crate::effects::{AbortSignal, Evidence, liveness};
 use crate::error::{Error, Result};
@@ -17,6 +20,9 @@ use crate::operation::{Digest, Event, Liveness, Witness, json};
 use crate::store::Commit;
 
 pub(super) const TOOL: &str = "command";
+
+/// Keeps the record of a conflict small. The caller is told of every variable.
+const MOST_RECORDED_VARIABLES: usize = 16;
 
 impl Operation<Command> {
     /// An operation for [`Journal::run_command`]. See [`Command`] for an example.
@@ -78,7 +84,10 @@ impl Journal {
         let call = Call::new(self, request, (TOOL.into(), args, scope), Masking::On, proposal)?;
         let started = match call.admit()? {
             Ok(admitted) => {
-                let checks = command.checks.for_storage(&admitted.call.request.secrets);
+                if let Some(conflict) = admitted.conflict_of_environments(&command)? {
+                    return Ok(conflict);
+                }
+                let checks = command.checks.for_attempt(&admitted.call.request.secrets);
                 let witness = Witness::Command(self.store().put(&admitted.ledger.id, &checks)?);
                 admitted.start(Some(witness))?
             }
@@ -89,12 +98,46 @@ impl Journal {
                 let (abort, mut echoes) = (running.attempt.abort.clone(), Echoes::default());
                 let ending = running.execute(&command, Path::new(&cwd), &mut echoes);
                 let outcome = running.finish(ending);
-                echoes.finish(&abort);
-                outcome?
+                let stream_error = echoes.finish(&abort);
+                outcome?.map(|output| output.with_stream_error(stream_error))
             }
             Err(outcome) => outcome,
         };
         Ok(outcome.summed_up(|_| String::new()))
+    }
+
+    /// Whether a `done` operation that has no result to replay did have one, which was lost. One
+    /// that a person or a check settled never had any, and a prune takes it on purpose.
+    #[cfg(feature = "cli")]
+    pub(crate) fn has_lost_result(&self, id: &str) -> Result<bool> {
+        use crate::operation::{OperationId, Phase, Source};
+        Ok(self.store().standing(&OperationId::new(id)?)?.0.is_some_and(|standing| {
+            matches!(standing.phase, Phase::Done { by: Source::Effect, .. })
+                && !standing.args_are_gone
+        }))
+    }
+}
+
+impl Admitted {
+    /// Refuses a command that would run on a person's approval in another environment than the one
+    /// in which it was proposed. The approval stays, for a caller that has the right environment.
+    fn conflict_of_environments<T>(&self, command: &Command) -> Result<Option<Outcome<T>>> {
+        // A pending event is a new intent or a new authorization, on which the call then rests.
+        let approved = (self.ledger.standing.as_ref())
+            .filter(|standing| self.pending.is_empty() && standing.consent.approved_at.is_some());
+        let Some(standing) = approved else { return Ok(None) };
+        let Some((asked, _)) = &standing.consent.question else { return Ok(None) };
+        let shown: Shown = self.ledger.store().get(&asked.shown)?;
+        let counts = |name: &str| !command.accepted_variables.iter().any(|it| it == name);
+        let differences = shown.environment.map(|then| changes_since(&then, counts));
+        let Some(differences) = differences.filter(|found| !found.is_empty()) else {
+            return Ok(None);
+        };
+        let Call { journal, request, fingerprint, .. } = &*self.call;
+        let recorded = differences.iter().take(MOST_RECORDED_VARIABLES).cloned().collect();
+        let event = Event::Conflict { fingerprint: fingerprint.clone(), differences: recorded };
+        note(journal, &request.id, &request.context, event)?;
+        Ok(Some(Outcome::conflict(&request.id, standing, differences)))
     }
 }
 

@@ -10,7 +10,7 @@ use super::files::open_root;
 use super::question::Shown;
 use super::request::Request;
 use crate::disk::Disk;
-use crate::effects::command::{Checks, Command, Input};
+use crate::effects::command::{Checks, Command, Input, environment};
 use crate::effects::files::{Plan, Preview, Refusal, Root, Step, Work};
 use crate::operation::Digest;
 use crate::operation::json::write_canonical;
@@ -242,6 +242,7 @@ impl Call {
             Proposal::Custom => {}
             Proposal::Command(command, _) => {
                 shown.checks = Some(command.checks.for_storage(secrets));
+                shown.environment = Some(environment::record(|_| true));
                 shown.has_input = command.input.is_waiting();
                 shown.timeout_ms = command.timeout.map(millis);
                 if let Input::Bytes(input) = &command.input {

@@ -12,6 +12,7 @@ use super::ledger::now;
 use crate::effects::command::Checks;
 use crate::effects::files::StartingPoint;
 use crate::error::{Error, ErrorKind, Result};
+use crate::operation::environment::Environment;
 use crate::operation::{Context, OperationId, Repeat, Standing, mask_json};
 use crate::store::Store;
 
@@ -34,6 +35,9 @@ pub(crate) struct Shown {
     pub(super) checks: Option<Checks>,
     pub(super) has_input: bool,
     pub(super) timeout_ms: Option<u64>,
+    /// For a command, the environment in which it was proposed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) environment: Option<Environment>,
 }
 
 /// A call that is put to a person, with all that they need to see. Secrets are masked.

@@ -27,7 +27,8 @@ impl Journal {
     /// [`run_tool`](Self::run_tool). `policy` is today's, which may have come to deny it.
     ///
     /// It runs only on that approval. Otherwise its outcome is the one on record, and no new
-    /// question is asked for what was denied, was cancelled or has failed.
+    /// question is asked for what was denied, was cancelled or has failed. A command is a
+    /// `Conflict` if this process's environment is not the one in which it was proposed.
     ///
     /// ```
     /// use action_journal::{Answer, FileEffect, Journal, Operation, Policy};

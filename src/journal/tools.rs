@@ -36,7 +36,7 @@ pub struct ToolCall {
     pub(super) call: Custom,
     previewed: Option<Preview>,
     /// For a command that is resumed, the options that it was approved with.
-    options: Option<Command>,
+    options: Option<Box<Command>>,
 }
 
 pub(super) enum Understood {
@@ -71,7 +71,12 @@ impl Operation<ToolCall> {
     ) -> Self {
         Self {
             request,
-            kind: ToolCall { root, call: Custom { tool, args }, previewed: None, options },
+            kind: ToolCall {
+                root,
+                call: Custom { tool, args },
+                previewed: None,
+                options: options.map(Box::new),
+            },
         }
     }
 
@@ -95,6 +100,15 @@ impl Operation<ToolCall> {
     /// Like the `as_previewed` of an `Operation<Files>`. A command is then `Invalid`.
     pub fn as_previewed(mut self, preview: Preview) -> Self {
         self.kind.previewed = Some(preview);
+        self
+    }
+
+    /// Lets a command from [`Journal::resumption`] run although the environment variable `name` is
+    /// not as it was when the command was proposed. Use it on a person's word, as for a renewed token.
+    pub fn accept_variable(mut self, name: impl Into<String>) -> Self {
+        if let Some(options) = &mut self.kind.options {
+            options.accepted_variables.push(name.into());
+        }
         self
     }
 
@@ -129,7 +143,7 @@ impl Operation<ToolCall> {
                 request,
                 kind: Command {
                     argv: argv.into_iter().map(str::to_owned).collect(),
-                    ..options.clone().unwrap_or_else(|| Command::new([""; 0]))
+                    ..options.as_deref().cloned().unwrap_or_else(|| Command::new([""; 0]))
                 }
                 .current_dir(root),
             })),

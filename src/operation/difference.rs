@@ -24,7 +24,7 @@ pub struct Difference {
 
 impl Difference {
     /// The path to the field, such as `items[2].amount`. Besides arguments it can be `tool`,
-    /// `root`, `cwd` or `stdin`.
+    /// `root`, `cwd`, `stdin`, or an environment variable such as `$TARGET`.
     pub fn field(&self) -> &str {
         &self.field
     }
@@ -33,6 +33,25 @@ impl Difference {
     pub(crate) fn in_a_secret() -> Self {
         let [field, then, now] = ["a masked secret", "one value", "another"].map(str::to_owned);
         Self { field, then, now }
+    }
+
+    /// For an environment variable, whose values are never shown.
+    pub(crate) fn in_variable(name: &str, was_set: bool, is_set: bool) -> Self {
+        let [then, now] = match (was_set, is_set) {
+            (true, true) => ["one value", "another"],
+            (true, false) => ["set", "unset"],
+            (false, _) => ["unset", "set"],
+        };
+        Self { field: format!("${name}"), then: then.to_owned(), now: now.to_owned() }
+    }
+
+    /// The name of the environment variable, if this is about one. An argument's name can start
+    /// with `$` too, but its values are shown as JSON.
+    #[cfg(feature = "cli")]
+    pub(crate) fn variable(&self) -> Option<&str> {
+        self.field
+            .strip_prefix('$')
+            .filter(|_| ["one value", "set", "unset"].contains(&&*self.then))
     }
 
     /// For a fingerprint that differs, when the arguments are no longer on record.

@@ -1,4 +1,13 @@
-//! Which environment variables can change what a program does.
+//! Which environment variables can change what a program does, and a record of them that holds
+//! no value.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt as _;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Difference, Digest};
 
 /// Variables that differ at every start, or from one terminal or login to the next.
 ///
@@ -49,12 +58,48 @@ const INCIDENTAL: &[&str] = &[
 
 /// Whether the variable `name` differs at every start, or from terminal to terminal, without
 /// changing what a program does. Two environments that differ only in such variables are the same.
-#[allow(dead_code)]
 pub(crate) fn is_incidental(name: &str) -> bool {
     INCIDENTAL.iter().any(|pattern| match pattern.strip_suffix('*') {
         Some(prefix) => name.starts_with(prefix),
         None => name == *pattern,
     })
+}
+
+/// Some variables, each as a hash of its value. Part of the lasting format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Environment {
+    /// Random text that goes into each hash. A masked export leaves it out, so that the export's
+    /// reader cannot try out guesses at a short value.
+    environment_key: String,
+    hashes: BTreeMap<String, String>,
+}
+
+/// Variables with their values, by name.
+pub(crate) type Variables = BTreeMap<String, OsString>;
+
+impl Environment {
+    pub(crate) fn new(key: String, variables: &Variables) -> Self {
+        let hash = |(name, value): (&String, &OsString)| {
+            let text = [key.as_bytes(), name.as_bytes(), value.as_bytes()].join(&0);
+            (name.clone(), format!("{:.32}", Digest::of(&text)))
+        };
+        Self { hashes: variables.iter().map(hash).collect(), environment_key: key }
+    }
+
+    /// The variables that have been set, unset or changed since, of those for which `counts` holds.
+    pub(crate) fn differences(
+        &self,
+        now: &Variables,
+        counts: impl Fn(&str) -> bool,
+    ) -> Vec<Difference> {
+        let (then, now) = (&self.hashes, Self::new(self.environment_key.clone(), now).hashes);
+        let names: BTreeSet<&String> = then.keys().chain(now.keys()).collect();
+        let differ = |name: &&String| counts(name) && then.get(*name) != now.get(*name);
+        let describe = |name: &String| {
+            Difference::in_variable(name, then.contains_key(name), now.contains_key(name))
+        };
+        names.into_iter().filter(differ).map(describe).collect()
+    }
 }
 
 #[cfg(test)]

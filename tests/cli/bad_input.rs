@@ -126,7 +126,10 @@ fn full_disk_starts_no_effect_that_it_cannot_record_in_a_folder() {
     limited(256, &line(0)).exits(0).says("replay");
 
     shell.journal("recover").exits(0).says("nothing to recover");
-    (0..=done).for_each(|n| drop(shell.journal(&line(n)).exits(0)));
+    for ran in (0..=done).map(|n| shell.journal(&line(n))) {
+        // The last outcome to fit may have had no room for its output.
+        assert!(matches!((ran.code, ran.stdout.len()), (0, 6000) | (9, 0)), "{}", ran.stderr);
+    }
     assert_eq!(shell.read("effects").lines().count(), done + 1);
 }
 

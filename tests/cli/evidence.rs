@@ -106,3 +106,28 @@ fn idempotent_repeat_gets_the_same_key() {
         shell.journal("inspect a --json").json()["idempotency_key"].as_str().unwrap().to_owned();
     assert_eq!(shell.read("keys"), format!("{key}\n").repeat(3));
 }
+
+/// The request is still on its way when the sender is ended, and the check finds nothing yet.
+#[test]
+fn request_that_lands_after_the_timeout_is_not_sent_again_by_default() {
+    let shell = Shell::new();
+    let checks = "--done-if 'test -e landed' --retry-if 'test ! -e landed'";
+    let line = format!("run --id a --timeout 1s {checks} -- sh -c 'echo x >> sent; sleep 30'");
+    shell.journal(&line).exits(6).says("timeout");
+    shell.journal(&line).exits(6).says("settle time of 60s");
+    shell.journal("recover").exits(6);
+    shell.write("landed", "");
+    shell.journal(&line).exits(0);
+    assert_eq!(shell.read("sent"), "x\n");
+}
+
+#[test]
+fn settle_time_of_zero_is_kept_with_the_attempt_and_can_come_with_the_repeat() {
+    for (first, second) in [("--settle 0", ""), ("", "--settle 0")] {
+        let shell = Shell::new();
+        shell.journal(&format!("run --id a --retry-if true {first} {FLAKY}")).exits(6);
+        shell.write("ok", "");
+        shell.journal(&format!("run --id a {second} {FLAKY}")).exits(0);
+        assert_eq!(shell.read("effects"), "x\nx\n");
+    }
+}

@@ -4,9 +4,12 @@
 
 mod approvals;
 mod bad_input;
+mod environment;
 mod evidence;
+mod global_flags;
 mod maintenance;
 mod old_journals;
+mod output;
 mod process_tree;
 mod run;
 #[path = "../common/store.rs"]

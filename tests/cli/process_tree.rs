@@ -1,5 +1,7 @@
 //! Timeouts, signals, and processes that outlive `journal run`.
 
+use std::os::unix::process::ExitStatusExt;
+
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::{AWAIT_GO, Shell, eventually};
@@ -84,14 +86,38 @@ fn exit_0_is_done_at_once_and_a_server_left_running_lives_on() {
 }
 
 #[test]
-fn signal_is_forwarded_and_the_outcome_recorded() {
+fn signal_is_forwarded_and_the_outcome_recorded_and_then_the_process_dies_of_it() {
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT] {
+        let (shell, number) = (Shell::new(), signal.as_raw());
+        let (mut run, _) = shell.start(&format!(
+            "run --id a -- sh -c 'ulimit -c 0; trap \"touch got; exit 9\" {number}; echo ready; {AWAIT_GO}'"
+        ));
+        kill_process(Pid::from_child(&run), signal).unwrap();
+        assert_eq!(run.wait().unwrap().signal(), Some(number));
+        assert!(shell.cwd.join("got").exists());
+        assert_eq!(shell.journal("inspect a --json").json()["result"]["exit_code"], 9);
+    }
+}
+
+#[test]
+fn call_and_resume_and_a_waiting_call_die_of_the_signal_too() {
     let shell = Shell::new();
-    let (mut run, _) = shell.start(&format!(
-        "run --id a -- sh -c 'trap \"echo TERM > got; exit 9\" TERM; echo ready; {AWAIT_GO}'"
-    ));
-    kill_process(Pid::from_child(&run), Signal::TERM).unwrap();
-    assert_eq!((run.wait().unwrap().code(), shell.read("got").as_str()), (Some(6), "TERM\n"));
-    assert_eq!(shell.journal("inspect a --json").json()["result"]["exit_code"], 9);
+    let argv = r#"'{"argv": ["sh", "-c", "kill -INT $PPID; exec sleep 30"]}'"#;
+    shell.journal(&format!("--mode default call --id b command {argv}")).exits(4);
+    shell.journal("approve b").exits(0);
+    for (id, line) in [("a", format!("call --id a command {argv}")), ("b", "resume b".to_owned())] {
+        assert_eq!(shell.command(&line).output().unwrap().status.signal(), Some(libc::SIGINT));
+        assert_eq!(shell.journal(&format!("inspect {id} --json")).json()["state"], "unknown");
+    }
+
+    let mut waiting = shell
+        .command("--mode default run --id c --wait 2m -- true")
+        .stderr(std::process::Stdio::null())
+        .spawn()
+        .unwrap();
+    eventually(|| shell.journal("inspect c").code == 0);
+    kill_process(Pid::from_child(&waiting), Signal::INT).unwrap();
+    assert_eq!(waiting.wait().unwrap().signal(), Some(libc::SIGINT));
 }
 
 #[test]
@@ -101,13 +127,16 @@ fn hang_up_that_nohup_ignores_stays_ignored() {
 }
 
 #[test]
-fn listed_exit_code_in_answer_to_a_signal_is_not_failed() {
-    let shell = Shell::new();
-    let (mut run, _) = shell.start(&format!(
-        "run --id a --failed-on 1 -- sh -c 'trap \"exit 1\" TERM; echo ready; {AWAIT_GO}'"
-    ));
-    kill_process(Pid::from_child(&run), Signal::TERM).unwrap();
-    assert_eq!(run.wait().unwrap().code(), Some(6));
+fn exit_code_in_answer_to_a_signal_is_neither_failed_nor_done() {
+    for code in [0, 1] {
+        let shell = Shell::new();
+        let (mut run, _) = shell.start(&format!(
+            "run --id a --failed-on 1 -- sh -c 'trap \"exit {code}\" TERM; echo ready; {AWAIT_GO}'"
+        ));
+        kill_process(Pid::from_child(&run), Signal::TERM).unwrap();
+        run.wait().unwrap();
+        assert_eq!(shell.journal("inspect a --json").json()["state"], "unknown");
+    }
 }
 
 #[test]
@@ -116,7 +145,7 @@ fn stalled_reader_holds_up_neither_the_outcome_nor_a_timeout_nor_a_signal() {
     let (mut run, _) = shell.start("run --id a -- sh -c 'yes | head -c 100000'");
     eventually(|| shell.journal("inspect a --json").json()["state"] == "done");
     kill_process(Pid::from_child(&run), Signal::TERM).unwrap();
-    assert_eq!(run.wait().unwrap().code(), Some(0));
+    assert_eq!(run.wait().unwrap().signal(), Some(libc::SIGTERM));
 
     let (mut run, _) = shell.start("run --id b --timeout 200ms -- yes");
     assert_eq!(run.wait().unwrap().code(), Some(6));

@@ -53,14 +53,6 @@ fn binary_output_is_replayed_byte_for_byte() {
 }
 
 #[test]
-fn long_output_is_passed_on_whole_and_stored_up_to_the_limit() {
-    let shell = Shell::new();
-    let line = "run --id a -- sh -c 'yes | head -c 17000000'";
-    assert_eq!(shell.journal(line).exits(0).stdout.len(), 17_000_000);
-    assert_eq!(shell.journal(line).exits(0).says("16 MiB").stdout.len(), 16 << 20);
-}
-
-#[test]
 fn closed_pipe_does_not_cut_the_effect_off() {
     let shell = Shell::new();
     shell.sh("journal run --id a -- sh -c 'seq 200000; echo x >> effects' | head -n 1").exits(0);

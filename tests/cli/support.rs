@@ -77,6 +77,10 @@ impl Shell {
         self.program("sh").args(["-c", script]).output().unwrap().into()
     }
 
+    pub(crate) fn bash(&self, script: &str) -> Ran {
+        self.program("bash").args(["-c", script]).output().unwrap().into()
+    }
+
     /// Starts the binary, and returns once it has printed a line.
     pub(crate) fn start(&self, line: &str) -> (Child, String) {
         let mut child =

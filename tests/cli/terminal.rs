@@ -43,8 +43,42 @@ fn ctrl_c_ends_the_command_and_is_recorded() {
     session.send_line("ready").unwrap();
     session.exp_string("ready").unwrap();
     session.send_control('c').unwrap();
-    expect_exit(&mut session, 6);
+    expect_exit(&mut session, 130);
     assert_eq!(shell.journal("inspect a --json").json()["result"]["signal"], 2);
+}
+
+/// The program has the terminal, so the signal reaches neither `journal` nor the script by itself.
+#[test]
+fn ctrl_c_stops_the_loop_of_a_script_however_the_program_takes_it() {
+    for (interpreter, trap, rest) in [
+        ("bash", "", ""),
+        ("sh", "", ""),
+        ("bash", "trap 'exit 1' INT", ""),
+        ("bash", "trap 'exit 0' INT", ""),
+        ("bash", "", "| cat"),
+    ] {
+        let shell = Shell::new();
+        shell.write("step", &format!("{trap}\necho x >> effects; read a; echo got $a; read b"));
+        let run = format!("journal run --id $n --failed-on 1 -- sh step {rest}");
+        shell.write("loop", &format!("for n in 1 2; do {run}; done; touch finished"));
+        let mut session = interactive(&shell);
+        session.send_line(&format!("{interpreter} loop")).unwrap();
+        session.send_line("one").unwrap();
+        session.exp_string("got one").unwrap();
+        session.send_control('c').unwrap();
+        expect_exit(&mut session, 130);
+        assert_eq!(shell.read("effects"), "x\n");
+        assert_eq!(shell.journal("inspect 1 --json").json()["state"], "unknown", "{trap}");
+    }
+}
+
+#[test]
+fn program_that_interrupts_itself_at_a_terminal_does_not_stop_the_script() {
+    let shell = Shell::new();
+    shell.write("script", "journal run --id a -- sh -c 'kill -INT $$'; exit $(($? + 10))");
+    let mut session = interactive(&shell);
+    session.send_line("bash script").unwrap();
+    expect_exit(&mut session, 16);
 }
 
 #[test]

@@ -58,7 +58,7 @@ fn checks_tell_where_a_command_died_and_an_error_is_no_death() {
         ("touch x; kill -9 $PPID", "Its process died after the effect: --done-if exited 0."),
         ("touch x; exit 1", "The effect applied, recovery found: --done-if exited 0."),
     ] {
-        let checks = "--done-if 'test -e x' --retry-if true";
+        let checks = "--done-if 'test -e x' --retry-if true --settle 0";
         let shell = Shell::after(&format!("journal run --id cut {checks} -- sh -c '{script}'"));
         assert!(diagnosis(&shell).contains("may have applied"), "{}", diagnosis(&shell));
         shell.journal("recover").exits(0);

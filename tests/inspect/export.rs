@@ -70,6 +70,8 @@ fn masked_export_needs_no_blob_and_marks_just_the_entries_that_it_changed_in_a_f
     assert_eq!(exported.len(), recorded.len());
 
     let differing = exported.iter().zip(&recorded).filter(|(ours, theirs)| ours != theirs);
+    // A question about a command loses the key of its environment's hashes.
+    let differing = differing.filter(|(ours, _)| !ours.to_string().contains("environment_key"));
     let [(large, _), (env, before)] = differing.collect::<Vec<_>>()[..] else { panic!() };
     assert_eq!(large["events"][0]["result"]["json"], "x".repeat(100_000));
     assert_eq!((&large["masked"], &env["masked"]), (&Value::Null, &json!(true)));

@@ -6,12 +6,18 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::environment::{changes_since, record};
 use super::{CommandOutput, Echoes, Input, Launch};
 use crate::effects::{AbortSignal, Evidence};
 use crate::operation::Secrets;
+use crate::operation::environment::Environment;
 
 /// A check that has not answered by then proves nothing.
 const CHECK_LIMIT: Duration = Duration::from_secs(60);
+
+/// A request can outlive its sender, so "it did not apply" is not believed sooner unless the caller
+/// says so. This holds for every attempt that was stored without a settle time.
+const DEFAULT_SETTLE_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Checks {
@@ -26,6 +32,9 @@ pub(crate) struct Checks {
     /// Whether masking changed a line. Then neither is run: `retry_if` may rely on `done_if`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) masked: bool,
+    /// The variables that the lines name, as the attempt had them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    environment: Option<Environment>,
 }
 
 impl Checks {
@@ -34,6 +43,22 @@ impl Checks {
         let (done_if, retry_if) = (mask(&self.done_if), mask(&self.retry_if));
         let masked = (&done_if, &retry_if) != (&self.done_if, &self.retry_if);
         Self { done_if, retry_if, masked, ..self.clone() }
+    }
+
+    /// What is stored with an attempt. A line such as `! curl $URL` asks about something else in
+    /// another environment, so the variables that the lines name are recorded too.
+    pub(crate) fn for_attempt(&self, secrets: &Secrets) -> Self {
+        let has_variables = self.lines().any(|line| line.contains('$'));
+        let environment = has_variables.then(|| record(|name| self.names_variable(name)));
+        Self { environment, ..self.for_storage(secrets) }
+    }
+
+    /// Whether a line holds `$name` or `${name`.
+    fn names_variable(&self, name: &str) -> bool {
+        self.lines().flat_map(|line| line.split('$').skip(1)).any(|rest| {
+            let is_end = |c: char| !c.is_ascii_alphanumeric() && c != '_';
+            rest.trim_start_matches('{').split(is_end).next() == Some(name)
+        })
     }
 
     /// The stored checks, overridden by those that a repeated call brings.
@@ -52,6 +77,7 @@ impl Checks {
             retry_if: given.retry_if.clone().or(self.retry_if),
             settle_ms: given.settle_ms.or(self.settle_ms),
             masked: self.masked && !all_given,
+            environment: self.environment.filter(|_| !all_given),
         }
     }
 
@@ -75,13 +101,12 @@ impl Checks {
     }
 
     pub(crate) fn settle(&self) -> Duration {
-        Duration::from_millis(self.settle_ms.unwrap_or(0))
+        self.settle_ms.map_or(DEFAULT_SETTLE_TIME, Duration::from_millis)
     }
 
     pub(crate) fn means_failed(&self, output: &CommandOutput) -> bool {
-        output
-            .exit_code()
-            .is_some_and(|code| self.failed_on.iter().any(|&listed| i32::from(listed) == code))
+        let is_listed = |code| self.failed_on.iter().any(|&listed| i32::from(listed) == code);
+        !output.was_interrupted() && output.exit_code().is_some_and(is_listed)
     }
 
     /// Runs the lines, if there are any.
@@ -95,6 +120,16 @@ impl Checks {
             let why =
                 "its checks hold a secret, so they were not stored; repeat the call with them";
             return Some(Evidence::unknown(why));
+        }
+        let changes = (self.environment.iter())
+            .flat_map(|then| changes_since(then, |name| self.names_variable(name)));
+        let changes: Vec<String> = changes.map(|change| change.to_string()).collect();
+        if !changes.is_empty() {
+            return Some(Evidence::unknown(format!(
+                "its checks were not run, because they use variables that differ here ({}); \
+                 set those as they were, or repeat the call with its checks",
+                changes.join("; ")
+            )));
         }
         let lines = [
             (&self.done_if, "--done-if", Evidence::applied as fn(String) -> Evidence),
@@ -119,7 +154,10 @@ impl Checks {
                     return Some(evidence(format!("{flag} exited 0")));
                 }
                 // Cut short or not found, `--done-if` has not said no, and `--retry-if` may count on that.
-                Ok(output) if matches!(output.exit_code(), None | Some(126 | 127)) => {
+                Ok(output)
+                    if output.was_interrupted()
+                        || matches!(output.exit_code(), None | Some(126 | 127)) =>
+                {
                     return Some(Evidence::unknown(format!("{flag} {}", output.ending())));
                 }
                 Ok(output) => silent.push(format!("{flag} {}", output.ending())),

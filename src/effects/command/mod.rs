@@ -2,6 +2,7 @@
 
 mod checks;
 mod echo;
+pub(crate) mod environment;
 mod output;
 mod supervise;
 mod terminal;
@@ -12,6 +13,8 @@ use std::time::Duration;
 
 pub(crate) use checks::Checks;
 pub(crate) use echo::Echoes;
+#[cfg(feature = "cli")]
+pub(crate) use echo::write_whole;
 pub use output::CommandOutput;
 pub(crate) use supervise::{Input, Launch};
 pub(crate) use tree::Tree;
@@ -23,7 +26,8 @@ use crate::wait::millis;
 /// Exit status 0 makes the operation `done`. Any other ending makes it `unknown`, because a
 /// program that fails may have done part of its work, unless [`failed_on`](Self::failed_on) says
 /// otherwise. The arguments, the working folder and the input given to [`stdin`](Self::stdin) are
-/// fingerprinted; the environment and the other options are not.
+/// fingerprinted; the environment and the other options are not. A person's approval, though, holds
+/// only in the environment in which it was asked for.
 ///
 /// ```
 /// use action_journal::{Command, Journal, Operation, Outcome};
@@ -46,6 +50,8 @@ pub struct Command {
     pub(crate) echo: bool,
     pub(crate) timeout: Option<Duration>,
     pub(crate) checks: Checks,
+    /// The variables that may differ from those that a person approved it with.
+    pub(crate) accepted_variables: Vec<String>,
 }
 
 impl Command {
@@ -58,6 +64,7 @@ impl Command {
             echo: false,
             timeout: None,
             checks: Checks::default(),
+            accepted_variables: Vec::new(),
         }
     }
 
@@ -79,7 +86,8 @@ impl Command {
         self
     }
 
-    /// Also passes the program's output on to this process's own, as it comes.
+    /// Also passes the program's output on to this process's own, as it comes. If that fails,
+    /// [`CommandOutput::stream_error`] says why.
     pub fn stream_output(mut self) -> Self {
         self.echo = true;
         self
@@ -111,7 +119,8 @@ impl Command {
     }
 
     /// How long after the program is found gone before [`retry_if`](Self::retry_if) is believed.
-    /// A request can outlive its sender. The default is no time at all.
+    /// A request can outlive its sender. The default is a minute. For a program whose whole
+    /// effect ends with its processes, [`Duration::ZERO`] is safe.
     pub fn settle(mut self, time: Duration) -> Self {
         self.checks.settle_ms = Some(millis(time));
         self

@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt as _;
 use std::process::Stdio;
 
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::operation::{Bytes, Secrets};
@@ -24,6 +25,14 @@ pub struct CommandOutput {
     pub(super) stdout: Bytes,
     pub(super) stderr: Bytes,
     pub(super) truncated: bool,
+    /// Whether the pipe that it inherited as its input came to its end while it ran.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) read_all_input: bool,
+    /// The signal that it was sent by its caller or by the terminal, whatever it then did.
+    #[serde(skip)]
+    pub(super) interrupted_by: Option<i32>,
+    #[serde(skip)]
+    stream_error: Option<Errno>,
 }
 
 impl CommandOutput {
@@ -57,9 +66,30 @@ impl CommandOutput {
         self.truncated
     }
 
-    /// A program that is told to stop may exit 0 with its work half done.
+    /// Why [`stream_output`](crate::Command::stream_output) could not pass all of the output on,
+    /// if it could not. A reader that closed its pipe wanted no more, so that is no error.
+    pub fn stream_error(&self) -> Option<io::Error> {
+        self.stream_error.map(io::Error::from)
+    }
+
+    pub(crate) fn with_stream_error(self, stream_error: Option<Errno>) -> Self {
+        Self { stream_error, ..self }
+    }
+
+    /// Whether standard error may be the stream that was longer than what is kept.
+    #[cfg(feature = "cli")]
+    pub(crate) fn is_stderr_truncated(&self) -> bool {
+        self.truncated && self.stderr.0.len() == MAX_KEPT_BYTES
+    }
+
+    /// The exit code of a program that was told to stop tells how it took the signal, and not how
+    /// far it had got. Many exit 0 with their work half done.
+    pub(super) fn was_interrupted(&self) -> bool {
+        self.timed_out || self.signal.is_some() || self.interrupted_by.is_some()
+    }
+
     pub(crate) fn succeeded(&self) -> bool {
-        self.exit_code == Some(0) && !self.timed_out && self.signal.is_none()
+        self.exit_code == Some(0) && !self.was_interrupted()
     }
 
     /// Completes a sentence that starts with the command.
@@ -67,7 +97,10 @@ impl CommandOutput {
         match (self.timed_out, self.signal, self.exit_code) {
             (true, ..) => "ran past its timeout and was ended".to_owned(),
             (false, Some(signal), _) => format!("was ended by signal {signal}"),
-            (false, None, Some(code)) => format!("exited {code}"),
+            (false, None, Some(code)) => match self.interrupted_by {
+                Some(signal) => format!("exited {code} after it was sent signal {signal}"),
+                None => format!("exited {code}"),
+            },
             (false, None, None) => "ended, but its exit status was lost".to_owned(),
         }
     }

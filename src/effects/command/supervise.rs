@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, waitpid};
 use uuid::Uuid;
@@ -44,6 +45,16 @@ impl Input {
             }
         }
     }
+
+    /// Whether it is this process's own input, and that is empty with nobody left to write to it.
+    fn has_ended(&self) -> bool {
+        let stdin = io::stdin();
+        let mut watched = [PollFd::new(&stdin, PollFlags::IN)];
+        matches!(self, Self::Inherit)
+            && poll(&mut watched, Some(&Timespec::default())).is_ok()
+            && watched[0].revents().contains(PollFlags::HUP)
+            && rustix::io::ioctl_fionread(&stdin) == Ok(0)
+    }
 }
 
 pub(crate) struct Launch<'a> {
@@ -65,6 +76,7 @@ pub(crate) struct Child {
     terminal: Option<Terminal>,
     stop: (io::PipeReader, io::PipeWriter),
     input: Input,
+    input_had_ended: bool,
     echo: bool,
     deadline: Option<Instant>,
 }
@@ -102,7 +114,7 @@ impl Launch<'_> {
                 });
             }
         }
-        let stop = io::pipe()?;
+        let (stop, input_had_ended) = (io::pipe()?, self.input.has_ended());
         let process = command.spawn()?;
         let tree = Tree::led_by(process.id(), self.attempt);
         let terminal =
@@ -114,6 +126,7 @@ impl Launch<'_> {
             terminal,
             stop,
             input: self.input.clone(),
+            input_had_ended,
             echo: self.echo,
             deadline,
         })
@@ -146,7 +159,7 @@ impl Child {
                 pump(pipe, stop, |bytes| out.iter().for_each(|out| out.pass_on(bytes, has_ended)))
             }
         };
-        std::thread::scope(|scope| {
+        let mut output = std::thread::scope(|scope| {
             let stdout = scope.spawn(drain(stdout.into(), to_stdout));
             let stderr = scope.spawn(drain(stderr.into(), to_stderr));
             let (sender, statuses) = mpsc::channel();
@@ -160,7 +173,13 @@ impl Child {
             (output.stdout, output.stderr, output.truncated) =
                 (stdout.0, stderr.0, stdout.1 || stderr.1);
             output
-        })
+        });
+        output.read_all_input = !self.input_had_ended && self.input.has_ended();
+        if let Some(signal) = self.terminal.and_then(|terminal| terminal.take_back(output.signal)) {
+            output.interrupted_by = Some(signal);
+            abort.note_signal_from_terminal(signal);
+        }
+        output
     }
 }
 
@@ -214,11 +233,11 @@ impl Watch<'_> {
                 Err(mpsc::RecvTimeoutError::Disconnected) => return output,
                 Err(mpsc::RecvTimeoutError::Timeout) if ended => {}
                 Err(mpsc::RecvTimeoutError::Timeout) => {
-                    self.abort
-                        .signals_after(&mut forwarded)
-                        .into_iter()
-                        .filter_map(Signal::from_named_raw)
-                        .for_each(|s| self.tree.signal_group(s));
+                    let signals = self.abort.signals_after(&mut forwarded);
+                    for signal in signals.into_iter().filter_map(Signal::from_named_raw) {
+                        output.interrupted_by = Some(signal.as_raw());
+                        self.tree.signal_group(signal);
+                    }
                     output.timed_out =
                         self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
                     ended = output.timed_out || self.abort.wants_tree_ended();

@@ -1,0 +1,100 @@
+//! Each global flag either counts for a subcommand, or is refused by it.
+
+use crate::support::Shell;
+
+/// Each subcommand, with the global flags that count for it. `journal` stands for
+/// `--allow-network-fs` too, since that goes with the journal's place.
+const COUNTS: &[(&str, &str)] = &[
+    ("run --id a true", "journal root policy mode session agent user json"),
+    ("call --id a create_dir {}", "journal root policy mode session agent user json"),
+    #[cfg(feature = "mcp")]
+    ("mcp true", "journal root policy mode session agent user"),
+    ("resume a", "journal policy mode json"),
+    ("inspect", "journal session agent user json"),
+    ("inspect --path p", "journal root session agent user json"),
+    ("recover", "journal json"),
+    ("resolve a done --reason r", "journal user json"),
+    ("approve a", "journal user json"),
+    ("deny a", "journal user json"),
+    ("cancel a", "journal user json"),
+    ("grant add --tool t", "journal session user json"),
+    ("grant add --tool t --path p --no-user", "journal root session json"),
+    ("grant list", "journal session json"),
+    ("grant revoke g", "journal session json"),
+    ("policy show", "root policy mode json"),
+    ("policy check", "root policy mode json"),
+    ("policy explain t {}", "journal root policy mode agent user json"),
+    ("undo a", "journal session agent user json"),
+    ("verify", "journal json"),
+    ("export", "journal json"),
+    ("import missing", "journal json"),
+    ("prune --older-than 1d", "journal json"),
+    ("backup copy", "journal json"),
+    ("repair", "journal json"),
+    ("completions bash", ""),
+];
+
+/// Each global flag, with a value that lets a subcommand end soon.
+const FLAGS: &[&str] = &[
+    "--journal=/dev/null/j",
+    "--root=.",
+    "--policy=missing.toml",
+    "--mode=plan",
+    "--session=s",
+    "--agent=a",
+    "--user=u",
+    "--json",
+    "--allow-network-fs",
+];
+
+#[test]
+fn every_global_flag_counts_or_is_refused_for_every_subcommand() {
+    let shell = Shell::new();
+    for (line, counts) in COUNTS {
+        let help = shell.journal(&format!("help {}", subcommand_of(line))).exits(0).text();
+        for flag in FLAGS {
+            let name = flag.split('=').next().unwrap();
+            let listed_as = name[2..].replace("allow-network-fs", "journal");
+            let counts = counts.split(' ').any(|word| word == listed_as);
+            // With no usable journal, a subcommand that accepts the flag does no work.
+            let ran = shell.sh(&format!("ACTION_JOURNAL=/dev/null/j journal {flag} {line}"));
+            let is_refused = ran.code == 2 && ran.stderr.contains(&format!("does not take {name}"));
+            assert_eq!(is_refused, !counts, "journal {flag} {line}: {}", ran.stderr);
+            assert!(!counts || help.contains(name), "{line}: {help}");
+        }
+    }
+
+    // The table has every subcommand and every flag.
+    let help = shell.journal("--help").text();
+    let listed = |heading: &str| -> Vec<String> {
+        let section = help.split_once(heading).unwrap().1.split("\n\n").next().unwrap();
+        let entries = section.lines().filter(|line| !line.starts_with("       "));
+        entries.filter_map(|line| line.split_whitespace().next().map(str::to_owned)).collect()
+    };
+    for name in listed("Commands:").iter().filter(|name| *name != "help") {
+        assert!(COUNTS.iter().any(|(line, _)| line.starts_with(name)), "{name} has no row");
+    }
+    assert_eq!(listed("Global options:").len(), FLAGS.len(), "{help}");
+    assert!(!shell.journal("recover --help").text().contains("--agent"));
+}
+
+fn subcommand_of(line: &str) -> String {
+    let words = if line.starts_with("grant") || line.starts_with("policy") { 2 } else { 1 };
+    line.split(' ').take(words).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn user_is_on_record_as_the_person_who_answered() {
+    let shell = Shell::new();
+    for (id, call, answer) in [
+        ("a", "--mode default", "approve a"),
+        ("b", "--mode default", "deny b"),
+        ("c", "--mode default", "cancel c"),
+        ("d", "", "resolve d done --reason checked"),
+    ] {
+        shell.journal(&format!("{call} run --id {id} -- false"));
+        shell.journal(&format!("{answer} --user maria")).exits(0);
+        let story = shell.journal(&format!("inspect {id} --json")).json();
+        assert_eq!(story["events"].as_array().unwrap().last().unwrap()["user"], "maria");
+    }
+}
