@@ -21,8 +21,8 @@ class Site:
         (self.path / "journal.toml").write_text(text)
 
     def command(self, *args):
-        places = ["--journal", str(self.path / "journal"), "--root", str(self.path)]
-        return [PROGRAM, *places, *args]
+        root = ["--root", str(self.path)] if "mcp" in args else []
+        return [PROGRAM, "--journal", str(self.path / "journal"), *root, *args]
 
     def run(self, *args):
         return subprocess.run(self.command(*args), env=self.env, capture_output=True, text=True)
