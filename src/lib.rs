@@ -114,7 +114,7 @@ pub use inspect::{
     Update, Verification,
 };
 pub use journal::{
-    Answer, Approver, Attempt, Custom, Done, EffectError, Files, Grant, GrantStatus, Inquiry,
+    Answer, Approver, Attempt, Custom, Done, EffectError, Files, Grant, GrantStatus, Held, Inquiry,
     Journal, Loss, OpenOptions, Operation, Outcome, Pruned, Question, Reconciler, Recovered,
     Repaired, Report, Resolution, ToolCall, Undo, Undone, Verdict,
 };

@@ -36,7 +36,7 @@ impl Exit {
             Outcome::AwaitingApproval(_) => Self::AwaitingApproval,
             Outcome::InProgress(_) => Self::InProgress,
             Outcome::Conflict(_) => Self::Conflict,
-            Outcome::Unknown(_) => Self::Unknown,
+            Outcome::Unknown(_) | Outcome::Held(_) => Self::Unknown,
         }
     }
 

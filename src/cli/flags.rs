@@ -13,9 +13,9 @@ fn counted_by(subcommand: &str) -> &'static [&'static str] {
             &["journal", "root", "policy", "mode", "session", "agent", "user", "json"]
         }
         "mcp" => &["journal", "root", "policy", "mode", "session", "agent", "user"],
-        "resume" => &["journal", "policy", "mode", "json"],
+        "resume" => &["journal", "root", "policy", "mode", "json"],
         "inspect" => &["journal", "root", "session", "agent", "user", "json"],
-        "undo" => &["journal", "session", "agent", "user", "json"],
+        "undo" => &["journal", "root", "session", "agent", "user", "json"],
         "resolve" | "approve" | "deny" | "cancel" => &["journal", "user", "json"],
         "grant" | "grant add" => &["journal", "root", "session", "user", "json"],
         "grant list" | "grant revoke" => &["journal", "session", "json"],
@@ -32,6 +32,19 @@ fn counts(subcommand: &str, flag: &str) -> bool {
     // It says how to open the journal, so it goes wherever the journal can be named.
     let flag = if flag == "allow_network_fs" { "journal" } else { flag };
     counted_by(subcommand).contains(&flag)
+}
+
+/// Whether `flag` only describes the workspace, and cannot mislead here. An alias or a wrapper gives
+/// such flags to every subcommand.
+fn is_harmless(subcommand: &str, flag: &str) -> bool {
+    match flag {
+        "journal" | "allow_network_fs" | "policy" => true,
+        // It could seem to narrow what is deleted or granted.
+        "root" => !matches!(subcommand, "prune" | "grant add"),
+        // `--mode plan` could seem to ask for a dry run.
+        "mode" => !matches!(subcommand, "prune" | "undo"),
+        _ => false,
+    }
 }
 
 /// The subcommand that was given, and its arguments.
@@ -75,10 +88,10 @@ impl<'a> Invocation<'a> {
     /// The end of the sentence that refuses `flag`, or `None` if it counts.
     fn why_not(&self, flag: &str) -> Option<&'static str> {
         match (self.subcommand.as_str(), flag) {
-            ("inspect" | "grant add", "root") if !self.has("path") => Some(" without --path"),
+            ("grant add", "root") if !self.has("path") => Some(" without --path"),
             ("grant add", "user") if self.has("no_user") => Some(" together with --no-user"),
-            (subcommand, _) if counts(subcommand, flag) => None,
-            (_, "policy" | "mode") => Some(", since it is not judged by a policy"),
+            (subcommand, _) if counts(subcommand, flag) || is_harmless(subcommand, flag) => None,
+            (_, "mode") => Some(", since it is not judged by a policy"),
             ("resume", _) => Some(", since it runs the call as it was stored"),
             ("export", _) => Some(", since an export holds the whole journal"),
             _ => Some(", which would have no effect on it"),

@@ -61,6 +61,23 @@ impl Globals {
         Ok(self.journal.clone().map_or_else(Journal::default_location, Ok)?)
     }
 
+    /// For work on stored operations, which have their own roots: `--root` must not name another.
+    pub(crate) fn check_root(&self, id: &str, its_root: Option<&str>) -> Result<()> {
+        match self.root.as_ref().zip(its_root) {
+            Some((given, root))
+                if given.canonicalize().ok().as_deref() != Some(Path::new(root)) =>
+            {
+                let message = format!("{id:?} works in {root:?}, and not in the --root {given:?}");
+                Err(Usage { message, hint: "leave the flag out, or give that root" }.into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn has_root(&self) -> bool {
+        self.root.is_some()
+    }
+
     pub(crate) fn root(&self) -> PathBuf {
         self.root.clone().unwrap_or_else(|| ".".into())
     }

@@ -2,19 +2,22 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt as _;
-use std::os::unix::process::ExitStatusExt as _;
 use std::path::Path;
-use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use clap::Args;
+use jiff::Timestamp;
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+use serde_json::json;
 
 use super::exit::Usage;
 use super::globals::{Globals, duration};
+use super::mcp_server::Server;
 use super::signals;
+use crate::effects::command::identity_of;
+use crate::journal::environment;
 use crate::mcp::{Options, serve};
 use crate::operation::{Context, Digest, OperationId};
 
@@ -46,6 +49,8 @@ pub(crate) struct Mcp {
 impl Mcp {
     /// Returns the exit code.
     pub(crate) fn execute(self, globals: &Globals) -> Result<u8> {
+        let (started_at, client) =
+            (Timestamp::now(), identity_of(std::os::unix::process::parent_id()));
         let name = self.name.clone().unwrap_or_else(|| self.name_from_command());
         OperationId::new(&name).map_err(|_| Usage {
             message: format!("{name:?} cannot be the server's name"),
@@ -56,23 +61,24 @@ impl Mcp {
         caller.check()?;
         let (policy, settings) = (globals.policy()?, globals.policy_files()?.mcp_settings(&name));
         let journal = globals.open_or_create()?;
+        let folder = std::env::current_dir().unwrap_or_default();
+        let command = Vec::from_iter(self.server.iter().map(|word| word.to_string_lossy()));
+        let setup = json!([command, environment(), folder.to_string_lossy()]);
 
         let mut signals = signals::caught()?;
-        let mut command = Command::new(&self.server[0]);
-        command.args(&self.server[1..]).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut server = command.spawn().map_err(|error| Usage {
+        let mut server = Server::start(&self.server).map_err(|error| Usage {
             message: format!("cannot start {}: {error}", self.server[0].display()),
             hint: "give the program's full path; a client may pass only a short PATH",
         })?;
         // The server's end is then what ends the proxy, with each outcome on record.
-        let pid = Pid::from_child(&server);
+        let pid = Pid::from_child(&server.process);
         std::thread::spawn(move || {
             for signal in signals.forever().filter_map(Signal::from_named_raw) {
                 let _ = kill_process(pid, signal); // It may have ended already.
             }
         });
         let (output, input) =
-            server.stdout.take().zip(server.stdin.take()).expect("they are piped");
+            server.process.stdout.take().zip(server.process.stdin.take()).expect("they are piped");
         let (is_named, approve_command) = (self.name.is_some(), globals.suggest_bare("approve"));
         // It is left unreaped, so that its ID stays its own while signals are passed on.
         let ended = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
@@ -85,14 +91,16 @@ impl Mcp {
                 policy,
                 settings,
                 caller,
+                setup,
+                client,
+                started_at,
                 wait: self.wait,
             },
             (Box::new(std::io::stdin()), Box::new(std::io::stdout())),
             (Box::new(output), Box::new(input)),
             move || _ = retry_on_intr(|| waitid(WaitId::Pid(pid), ended)),
         );
-        let status = server.wait().context("cannot wait for the server")?;
-        Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+        server.wait().context("cannot wait for the server")
     }
 
     fn name_from_command(&self) -> String {

@@ -14,6 +14,8 @@ mod input;
 mod inspect;
 #[cfg(feature = "mcp")]
 mod mcp;
+#[cfg(feature = "mcp")]
+mod mcp_server;
 mod outcome;
 mod paint;
 mod policy;

@@ -44,6 +44,7 @@ impl Resume {
     fn resume(&self, globals: &Globals) -> Result<Exit> {
         let journal = globals.open()?;
         let question = journal.question(&self.id)?;
+        globals.check_root(&self.id, question.root())?;
         let policy =
             globals.policy_at(Path::new(question.root().unwrap_or(".")), question.policy_file())?;
         let operation =

@@ -1,6 +1,6 @@
 //! `journal undo`
 
-use crate::{Operation, Outcome, SessionUndo, Undone};
+use crate::{Inspector, Operation, Outcome, Query, SessionUndo, Undone};
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
@@ -51,15 +51,29 @@ impl Undo {
 
 fn undo_one(globals: &Globals, id: &str) -> Result<Exit> {
     let (undo, journal) = (globals.with_caller(Operation::undo(id)?, None), globals.open()?);
+    if globals.has_root() {
+        check_root(globals, &Inspector::of(&journal)?, id)?;
+    }
     let outcome = journal.undo(undo.abort_on(&signals::forwarded()?))?;
     outcome::finish(globals, &outcome, |done| print_line(plain(done.message())))
+}
+
+fn check_root(globals: &Globals, inspector: &Inspector, id: &str) -> Result<()> {
+    globals.check_root(id, inspector.history(id)?.scope()["root"].as_str())
 }
 
 fn undo_session(globals: &Globals, session: &str, keep_going: bool) -> Result<Exit> {
     let options = globals.agent.iter().fold(SessionUndo::new(session), SessionUndo::agent);
     let options = globals.user.iter().fold(options, SessionUndo::user);
     let options = if keep_going { options.keep_going() } else { options };
-    let all = globals.open()?.undo_session_with(options.abort_on(&signals::forwarded()?))?;
+    let journal = globals.open()?;
+    if globals.has_root() {
+        let inspector = Inspector::of(&journal)?;
+        for summary in inspector.operations(&Query::new().session(session)) {
+            check_root(globals, &inspector, summary?.id())?;
+        }
+    }
+    let all = journal.undo_session_with(options.abort_on(&signals::forwarded()?))?;
     if globals.json {
         for one in &all {
             let mut object = match one.outcome() {

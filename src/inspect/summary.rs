@@ -35,6 +35,9 @@ pub struct Summary {
     pub(super) fingerprint: Option<Fingerprint>,
     #[serde(skip)]
     question: Option<Asking>,
+    /// Whether nobody needs to learn what became of it, should that be in doubt.
+    #[serde(skip)]
+    is_history: bool,
 }
 
 /// What an operation is waiting for. Its [`State`] is what the log says; this also goes by the
@@ -99,7 +102,8 @@ impl Status {
     pub(super) fn occurs_in(self, state: State) -> bool {
         let questions = [None, Some((true, true)), Some((true, false))];
         let occurs = |running| questions.iter().any(|&q| Self::of(state, running, q) == self);
-        occurs(false) || occurs(true)
+        let may_be_history = matches!(state, State::Executing | State::Unknown);
+        occurs(false) || occurs(true) || (self == Self::Settled && may_be_history)
     }
 }
 
@@ -125,7 +129,7 @@ pub(super) fn call_in(entry: &Entry) -> Option<(&str, &Fingerprint)> {
 impl Inspector {
     /// Completes a summary with what the clock and the kernel say.
     pub(super) fn with_status(&self, mut summary: Summary) -> Summary {
-        if !Status::Settled.occurs_in(summary.state) {
+        if Status::of(summary.state, false, None) != Status::Settled {
             summary.running = self.is_running(&summary).unwrap_or(false);
         }
         summary.token.take_if(|_| !matches!(summary.state, State::Intent | State::Authorized));
@@ -133,6 +137,9 @@ impl Inspector {
             (approved, now().is_within(lifetime, since))
         });
         summary.status = Status::of(summary.state, summary.running, question);
+        if summary.is_history && matches!(summary.status, Status::Unknown | Status::Interrupted) {
+            summary.status = Status::Settled;
+        }
         summary
     }
 
@@ -243,12 +250,14 @@ impl Summary {
             updated_at: entry.at,
             fingerprint: None,
             question: None,
+            is_history: false,
         }
     }
 
     pub(super) fn add(&mut self, entry: &Entry) {
         if entry.is_restatement() {
-            *self = Self::starting_with(entry);
+            let is_history = matches!(entry.events[0], Event::Pruned(_));
+            *self = Self { is_history, ..Self::starting_with(entry) };
         }
         if let Some(state) = entry.state {
             (self.state, self.updated_at) = (state, entry.at);
@@ -261,6 +270,9 @@ impl Summary {
         }
         for event in &entry.events {
             match event {
+                Event::Intent(intent) => {
+                    self.is_history = intent.origin.is_some_and(|origin| origin.harmless)
+                }
                 Event::Asked(asked) => {
                     let lifetime = Duration::from_millis(asked.lifetime_ms);
                     self.question =
@@ -275,6 +287,7 @@ impl Summary {
                 Event::Executing(execution) => self.attempts = execution.attempt,
                 Event::Pruned(Tombstone { carried, .. })
                 | Event::Salvaged(Salvage { carried, .. }) => self.attempts = carried.attempts,
+                Event::Closed => self.is_history = true,
                 Event::Replayed => self.replays += 1,
                 Event::Conflict { .. } => self.conflicts += 1,
                 _ => {}

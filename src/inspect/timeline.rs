@@ -10,8 +10,8 @@ use super::masking::mask_strings;
 use super::summary::call_in;
 use super::system_time;
 use crate::operation::{
-    Asked, Authority, Context, Entry, Event, Execution, Grounds, Intent, Judgement, Salvage,
-    Source, Tombstone, mask_text,
+    Asked, Authority, CallerEvent, Context, Entry, Event, Execution, Grounds, Intent, Judgement,
+    Salvage, Source, Tombstone, mask_text,
 };
 use crate::policy::Decision;
 
@@ -137,6 +137,20 @@ fn describe(event: &Event, Count { revision, attempt }: Count) -> Option<Describ
             let text = format!("attempt {attempt} ended {outcome} after it had been settled");
             ("late", text, json!({ "attempt": attempt, "outcome": outcome }))
         }
+        Event::Caller(CallerEvent::GaveUp { .. }) => {
+            ("gave_up", "the client cancelled its request".to_owned(), Value::Null)
+        }
+        Event::Caller(CallerEvent::Held { .. }) => {
+            ("held", "a later call did not run, since it may be a retry".to_owned(), Value::Null)
+        }
+        Event::Caller(CallerEvent::Released { reason, repeatable_by, .. }) => {
+            let how = if repeatable_by.is_some() { "as often as it likes" } else { "once" };
+            let text = format!("the caller lets the held call run {how}: {reason}");
+            ("released", text, json!({ "reason": reason, "repeatable": repeatable_by.is_some() }))
+        }
+        Event::Closed => {
+            ("closed", "its caller has moved on, so it needs nobody".to_owned(), Value::Null)
+        }
         Event::Pruned(Tombstone { state, .. }) => {
             let text = format!("it was {state} by this time; all else about it has been pruned");
             ("pruned", text, json!({ "state": state }))
@@ -151,6 +165,7 @@ fn describe(event: &Event, Count { revision, attempt }: Count) -> Option<Describ
         Event::Staging { .. }
         | Event::Spawned(_)
         | Event::Cleaned { .. }
+        | Event::Caller(CallerEvent::Replied { .. } | CallerEvent::Began { .. })
         | Event::Grant(_)
         | Event::Repaired { .. } => {
             return None;

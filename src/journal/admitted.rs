@@ -5,14 +5,15 @@ use uuid::Uuid;
 
 use super::call::Call;
 use super::gate::Bounds;
-use super::ledger::Ledger;
+use super::ledger::{Ledger, now};
 use super::running::Running;
 use super::{Journal, Outcome};
 use crate::error::{Error, ErrorKind, Result, with_causes};
 use crate::operation::{
-    Authority, Claim, Event, Execution, Grounds, Host, Judgement, Payload, Source, State, Witness,
+    Authority, CallerEvent, Claim, Entry, Event, Execution, Grounds, Host, Judgement, OperationId,
+    Payload, Source, State, Witness,
 };
-use crate::store::Commit;
+use crate::store::{Commit, Version};
 
 #[must_use]
 pub(super) struct Admitted {
@@ -99,10 +100,22 @@ impl Admitted {
         }
         let execution = self.execution(witness);
         let attempt_id = execution.attempt_id;
-        if let Err(error) = self.record(vec![Event::Executing(execution)], Commit::Durable) {
+        let started = (self.note_write())
+            .and_then(|()| self.record(vec![Event::Executing(execution)], Commit::Durable));
+        if let Err(error) = started {
             return Err(self.give_up(error));
         }
         Ok(Ok(Running::new(self.ledger, *self.call, attempt_id)))
+    }
+
+    /// Tells the repeat rule that something may change. The sync of `executing` covers it.
+    fn note_write(&self) -> Result<()> {
+        let Some(scope) = self.call.request.about.writes_in else { return Ok(()) };
+        let began = CallerEvent::Began { op: self.ledger.id.clone(), tool: self.call.tool.clone() };
+        let at = now().wall;
+        let entry =
+            Entry::plain(OperationId::of_writes(scope, at), at, None, vec![Event::Caller(began)]);
+        self.ledger.store().append(&entry, Version::ANY, Commit::Written).map(drop)
     }
 
     /// Ends the call without an effect.

@@ -20,6 +20,7 @@ impl Call {
             && request.gate.policy.is_none()
             && !(request.gate.is_question || request.gate.resumes || request.abort.is_aborted())
             && request.about.invalid.is_none()
+            && request.about.writes_in.is_none()
             && fits_inline(self.stored_args());
         if is_plain {
             let (by, grounds) = (Authority::Caller, Grounds::default());

@@ -212,6 +212,7 @@ impl Call {
             masked: self.masked_args.is_some(),
             scope: self.scope.clone(),
             declaration: self.request.declaration,
+            origin: self.request.about.origin,
         }))
     }
 

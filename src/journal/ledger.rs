@@ -139,7 +139,7 @@ fn extend(
     let entry = Entry {
         op: id.clone(),
         at: at.wall,
-        uptime: at.uptime.filter(|_| standing.is_open()),
+        uptime: at.uptime.filter(|_| standing.is_open() || standing.intent.origin.is_some()),
         state: Some(standing.state()),
         open: standing.is_open(),
         claims: standing.claims().to_vec(),

@@ -26,6 +26,9 @@ mod reconciler;
 mod recover;
 mod registry;
 mod repair;
+#[cfg(any(feature = "mcp", feature = "toolbox"))]
+#[cfg_attr(not(feature = "mcp"), allow(dead_code))]
+mod repeats;
 mod request;
 mod resolve;
 mod resume;
@@ -52,7 +55,7 @@ pub use grant::{Grant, GrantStatus};
 #[cfg(feature = "mcp")]
 pub(crate) use late::Late;
 pub use open::OpenOptions;
-pub use outcome::{Done, Outcome, Report};
+pub use outcome::{Done, Held, Outcome, Report};
 pub use prune::Pruned;
 pub use question::Question;
 pub(crate) use question::Shown;
@@ -62,6 +65,10 @@ pub use recover::Recovered;
 #[cfg_attr(not(feature = "cli"), expect(unreachable_pub))]
 pub use registry::ToolIdentity;
 pub use repair::{Loss, Repaired};
+#[cfg(any(feature = "mcp", feature = "toolbox"))]
+pub(crate) use repeats::{
+    Delivery, Judged, Parties, Release, RepeatGuard, Traits, Turn, Unnamed, environment,
+};
 #[cfg(any(feature = "mcp", feature = "toolbox"))]
 pub(crate) use request::Request;
 pub use request::{Custom, Operation};

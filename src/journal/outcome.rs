@@ -54,6 +54,23 @@ pub enum Outcome<T> {
     Invalid(Report),
     /// The call was withdrawn before its effect began.
     Cancelled(Report),
+    /// The call has no business ID, and may be a blind retry of an earlier one. Nothing ran. The
+    /// message tells a model how to go on.
+    Held(Held<T>),
+}
+
+/// A call that was not run, because it may be a retry. Its [`Report`] is about the earlier call.
+#[derive(Clone, Debug)]
+pub struct Held<T> {
+    report: Report,
+    earlier_result: Option<T>,
+}
+
+impl<T> Held<T> {
+    /// The earlier call's result, if it succeeded and this caller may see it.
+    pub fn earlier_result(&self) -> Option<&T> {
+        self.earlier_result.as_ref()
+    }
 }
 
 /// An effect that applied.
@@ -78,7 +95,7 @@ pub struct Report {
 
 impl<T> Outcome<T> {
     /// `"done"`, `"failed"`, `"unknown"`, `"in_progress"`, `"awaiting_approval"`, `"conflict"`,
-    /// `"denied"`, `"invalid"` or `"cancelled"`.
+    /// `"denied"`, `"invalid"`, `"cancelled"` or `"held"`.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Done(_) => "done",
@@ -90,6 +107,7 @@ impl<T> Outcome<T> {
             Self::Denied(_) => "denied",
             Self::Invalid(_) => "invalid",
             Self::Cancelled(_) => "cancelled",
+            Self::Held(_) => "held",
         }
     }
 
@@ -102,6 +120,7 @@ impl<T> Outcome<T> {
     pub fn report(&self) -> &Report {
         match self {
             Self::Done(Done { report, .. })
+            | Self::Held(Held { report, .. })
             | Self::Failed(report)
             | Self::Unknown(report)
             | Self::InProgress(report)
@@ -126,6 +145,9 @@ impl<T> Outcome<T> {
             Self::Denied(report) => Outcome::Denied(report),
             Self::Invalid(report) => Outcome::Invalid(report),
             Self::Cancelled(report) => Outcome::Cancelled(report),
+            Self::Held(Held { report, earlier_result }) => {
+                Outcome::Held(Held { report, earlier_result: earlier_result.map(convert) })
+            }
         }
     }
 
@@ -173,6 +195,21 @@ impl<T> Outcome<T> {
              same thing done another way."
         );
         Self::InProgress(Report::new(id, attempts, message, why))
+    }
+
+    /// `earlier` is the outcome of the operation `id`, if the caller may see it.
+    #[cfg(any(feature = "mcp", feature = "toolbox"))]
+    pub(super) fn held(
+        id: &OperationId,
+        attempts: u32,
+        message: String,
+        reason: &str,
+        earlier: Option<Self>,
+    ) -> Self {
+        let output = earlier.as_ref().and_then(|earlier| earlier.report().output.clone());
+        let earlier_result = if let Some(Self::Done(done)) = earlier { done.value } else { None };
+        let report = Report { output, ..Report::new(id, attempts, message, reason) };
+        Self::Held(Held { report, earlier_result })
     }
 
     pub(super) fn failed(id: &OperationId, attempts: u32, reason: &str) -> Self {

@@ -40,7 +40,7 @@ use crate::operation::holds_mask;
 /// ```
 #[derive(Clone)]
 pub struct Reconciler {
-    pub(super) settle: Duration,
+    pub(crate) settle: Duration,
     ask: Arc<dyn Fn(&Inquiry) -> Evidence + Send + Sync>,
 }
 

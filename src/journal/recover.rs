@@ -123,7 +123,8 @@ impl Journal {
         let one = |id: &OperationId| match Ledger::try_open(self, id)? {
             Some(mut ledger) if ledger.standing().is_open() => {
                 let (standing, progress) = Helpers::none(|helpers| recover(&mut ledger, helpers))?;
-                Ok(Some(Recovered::new(id, &standing, progress == Progress::StillRunning)))
+                let recovered = Recovered::new(id, &standing, progress == Progress::StillRunning);
+                Ok((!standing.is_history()).then_some(recovered))
             }
             Some(_) => Ok(None),
             // Whoever holds an `unknown` operation is not running it, but looking into it as we would.
@@ -250,7 +251,7 @@ impl Ledger {
         let gone = liveness == Liveness::Gone;
         // Taken before asking: the answer must date from after the settle time, not just arrive then.
         let now = now();
-        let gone_for = gone_at.iter().map(|&then| now.at_least_since(then)).max();
+        let gone_for = standing.gone_for(now);
         let still_true = known.filter(|reason| !(gone && reason.contains(OUT_OF_REACH)));
         let so_far = still_true.cloned().unwrap_or_else(|| match gone {
             true => "it stopped before recording an outcome".to_owned(),

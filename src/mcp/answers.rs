@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 
 use super::call::{Call, Stored};
 use super::object::Object;
-use super::request::{REPEAT, ToolCall};
+use super::request::ToolCall;
+use super::stand_ins;
 use crate::error::{Error, ErrorKind, with_causes};
-use crate::journal::{Done, Outcome, Question};
+use crate::journal::{Done, Held, Outcome, Question};
 
 pub(super) const PARSE_ERROR: i64 = -32700;
 pub(super) const INVALID_REQUEST: i64 = -32600;
@@ -46,21 +47,16 @@ pub(super) fn reply(to: &ToolCall, mut result: Object) -> String {
     }
     let mut message = envelope(&to.id);
     message.set("result", &result);
-    message.to_line()
+    stand_ins::restore_non_finite(message.to_line())
 }
 
 pub(super) fn outcome(outcome: &Outcome<Stored>, call: &Call) -> Object {
-    let is_by_content = call.is_named_by_content();
     let (report, message) = (outcome.report(), outcome.message());
-    let mut result = match outcome {
-        Outcome::Done(done) => replay(done, is_by_content, call.claims.may_have_output_schema),
-        Outcome::InProgress(_) if is_by_content && call.request.repeat.is_some() => {
-            tool_error(&format!(
-                "{message} To get its outcome, call again later without \"{REPEAT}\". With that, it would run once more."
-            ))
-        }
+    let result = match outcome {
+        Outcome::Done(done) => replay(done, call.claims.may_have_output_schema),
+        Outcome::Held(held) => self::held(held, message),
         Outcome::InProgress(_) => tool_error(&format!(
-            "{message} The very same call, made again later, gets its outcome and does not run it twice."
+            "{message} Make the very same call again later, to learn what became of it."
         )),
         Outcome::AwaitingApproval(_) => {
             let (id, token) = (report.id(), report.question().map_or("", Question::token));
@@ -78,14 +74,48 @@ pub(super) fn outcome(outcome: &Outcome<Stored>, call: &Call) -> Object {
         | Outcome::Invalid(_)
         | Outcome::Cancelled(_) => tool_error(message),
     };
-    let replayed = matches!(outcome, Outcome::Done(_));
-    let about = json!({ "id": report.id(), "outcome": outcome.name(), "replayed": replayed });
+    marked(result, outcome, matches!(outcome, Outcome::Done(_)))
+}
+
+/// The answer of the release tool.
+pub(super) fn release(outcome: &Outcome<String>) -> Object {
+    let result = match outcome {
+        Outcome::Done(done) => {
+            let mut result = Object::default();
+            result.set("content", &[text(done.value().map_or("", String::as_str))]);
+            result
+        }
+        other => tool_error(&format!("Nothing was released: {}.", other.report().reason())),
+    };
+    marked(result, outcome, false)
+}
+
+fn marked<T>(mut result: Object, outcome: &Outcome<T>, replayed: bool) -> Object {
+    let (id, outcome) = (outcome.report().id(), outcome.name());
+    let about = json!({ "id": id, "outcome": outcome, "replayed": replayed });
     result.edit("_meta", |meta| meta.set(OUTCOME, &about));
     result
 }
 
-fn replay(done: &Done<Stored>, is_by_content: bool, needs_structure: bool) -> Object {
-    let stored = done.value().and_then(|raw| serde_json::from_str(raw.as_ref()?.get()).ok());
+fn stored(value: Option<&Stored>) -> Option<Object> {
+    serde_json::from_str(value?.as_ref()?.get()).ok()
+}
+
+/// An error, because clients drop the notes that come with a success.
+fn held(held: &Held<Stored>, message: &str) -> Object {
+    let Some(earlier) = stored(held.earlier_result()) else { return tool_error(message) };
+    let mut content: Vec<Box<RawValue>> = earlier.get("content").unwrap_or_default();
+    if let Some(structured) = earlier.raw("structuredContent").filter(|_| content.is_empty()) {
+        content.push(raw_text(structured.get()));
+    }
+    content.insert(0, raw_text(&format!("{message} The earlier call's result was:")));
+    let mut result = tool_error("");
+    result.set("content", &content);
+    result
+}
+
+fn replay(done: &Done<Stored>, needs_structure: bool) -> Object {
+    let stored = stored(done.value());
     let mut note = match &stored {
         Some(_) => {
             "Note: this was already done, and was not run again. This is the result from then."
@@ -93,11 +123,6 @@ fn replay(done: &Done<Stored>, is_by_content: bool, needs_structure: bool) -> Ob
         None => done.message(),
     }
     .to_owned();
-    if is_by_content {
-        note += &format!(
-            " If the user wants it done once more, call again with a new label in \"{REPEAT}\"."
-        );
-    }
     let mut result: Object = stored.unwrap_or_default();
     // Clients throw on a success that lacks what the schema promises, and the model sees nothing.
     let is_its_own = result.raw("content").is_some() && result.raw(LOOKED_UP).is_none();
@@ -108,7 +133,7 @@ fn replay(done: &Done<Stored>, is_by_content: bool, needs_structure: bool) -> Ob
             " It succeeded: this is marked as an error only because its own result is not at hand.";
     }
     let mut content: Vec<Box<RawValue>> = result.get("content").unwrap_or_default();
-    content.push(to_raw_value(&text(&note)).expect("it is JSON"));
+    content.push(raw_text(&note));
     result.set("content", &content);
     result
 }
@@ -152,4 +177,8 @@ fn tool_error(message: &str) -> Object {
 
 fn text(text: &str) -> Value {
     json!({ "type": "text", "text": text })
+}
+
+fn raw_text(words: &str) -> Box<RawValue> {
+    to_raw_value(&text(words)).expect("it is JSON")
 }

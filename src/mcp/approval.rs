@@ -25,8 +25,8 @@ pub(super) enum Sought {
     Answered,
     Unanswered,
     Withdrawn,
-    /// The client has been answered, and is to send the call again.
-    PutToClient,
+    /// The client is to get this result, and then send the call again.
+    PutToClient(Object),
 }
 
 /// How far this request has got with the client's dialog.
@@ -66,8 +66,7 @@ impl Call {
                 result.set("resultType", &"input_required");
                 result.set("inputRequests", &json!({ APPROVAL: request }));
                 result.set("requestState", &format!("{APPROVAL}{}", question.token()));
-                self.answer(result);
-                return Ok(Sought::PutToClient);
+                return Ok(Sought::PutToClient(result));
             }
             (Dialog::NotShown, Some(form)) => self.elicit(question, &form)?,
             _ => Value::Null,
@@ -138,9 +137,7 @@ impl Call {
         let answer = options.caller.user.iter().fold(answer, Answer::user);
         match options.journal.answer(question.id(), answer) {
             // Somebody else has answered first, and the record shows what they said.
-            Err(error) if matches!(error.kind(), ErrorKind::WrongState | ErrorKind::InProgress) => {
-                Ok(())
-            }
+            Err(error) if error.kind() == ErrorKind::WrongState => Ok(()),
             other => other,
         }
     }

@@ -6,15 +6,14 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::approval::Sought;
+use super::approval::{Dialog, Sought};
 use super::catalog::Claims;
-use super::naming::{self, Named, Series};
 use super::object::Object;
 use super::request::{ToolCall, refuse_twins};
 use super::switchboard::{Desk, Event};
-use super::{Proxy, answers};
+use super::{Proxy, answers, schema};
 use crate::error::{Error, Result};
-use crate::journal::{Next, Operation, Outcome, Pending, Request};
+use crate::journal::{Begun, Judged, Next, Operation, Outcome, Pending, Request, Turn, Unnamed};
 use crate::operation::{OperationId, Repeat, check_name};
 use crate::policy::mcp::Tool;
 use crate::wait::Patience;
@@ -41,9 +40,15 @@ pub(super) struct Call {
     pub(super) server_has_left: bool,
 }
 
+/// Which operation a call is.
+enum Name {
+    /// The client or a template has given it a business ID.
+    Business(OperationId),
+    ByRepeatRule(Turn),
+}
+
 pub(super) fn attend(proxy: Arc<Proxy>, desk: Desk, request: ToolCall) {
-    let tool = proxy.options.settings.tool(&request.tool);
-    let (claims, vouched) = proxy.claims_and_vouched(&request.tool, &request.era);
+    let (tool, claims, vouched) = proxy.describe(&request.tool, &request.era);
     let mut call = Call {
         is_cancelled: false,
         client_has_left: false,
@@ -63,100 +68,179 @@ pub(super) fn attend(proxy: Arc<Proxy>, desk: Desk, request: ToolCall) {
 
 impl Call {
     fn run(&mut self) -> Result<()> {
-        let patience = Patience::new(self.proxy.options.wait.unwrap_or(USUAL_WAIT));
         if self.proxy.options.policy.is_some() {
             refuse_twins(&self.request.args).map_err(|why| Error::invalid(why, "give only one"))?;
         }
-        let mut approval = self.take_approval();
-        let mut named = self.name()?;
-        loop {
-            // Nothing is recorded of a call that was withdrawn before its turn came.
-            self.pause(Duration::ZERO);
-            if self.is_cancelled || self.server_has_left {
-                self.answer(answers::not_run());
-                return Ok(());
+        let mut dialog = self.take_approval();
+        // A release that comes with its call is judged and recorded like one that comes alone.
+        if let Some(release) = self.request.release(self.proxy.guard.release_tool()) {
+            let call = self.switch_to(release);
+            let Some((begun, _)) = self.admit(&mut dialog)? else { return Ok(()) };
+            match self.release(begun)? {
+                Outcome::Done(_) => drop(self.switch_to(call)),
+                refusal => return Ok(self.answer(answers::release(&refusal))),
             }
-            let outcome = match self.pending(named.clone())?.step::<Stored>()? {
-                Next::Run(begun) => return self.forward(begun),
+        }
+        match self.admit(&mut dialog)? {
+            Some((begun, _)) if self.request.tool == self.proxy.guard.release_tool() => {
+                self.release(begun).map(|outcome| self.answer(answers::release(&outcome)))
+            }
+            Some((begun, turn)) => self.forward(begun, turn),
+            None => Ok(()),
+        }
+    }
+
+    /// Returns the request that it was about until now.
+    fn switch_to(&mut self, request: ToolCall) -> ToolCall {
+        (self.tool, self.claims, self.vouched) = self.proxy.describe(&request.tool, &request.era);
+        std::mem::replace(&mut self.request, request)
+    }
+
+    fn release(&self, begun: Begun) -> Result<Outcome<String>> {
+        let traits_of = |tool: &str| {
+            let (settings, claims, _) = self.proxy.describe(tool, &self.request.era);
+            self.proxy.traits(&settings, claims)
+        };
+        begun.finish(self.proxy.guard.release(&self.request.args, &traits_of))
+    }
+
+    /// `None` if the call has been answered, and is not to run.
+    fn admit(&mut self, dialog: &mut Dialog) -> Result<Option<(Begun, Option<Turn>)>> {
+        let patience = Patience::new(self.proxy.options.wait.unwrap_or(USUAL_WAIT));
+        let Some(name) = self.name(&patience)? else { return Ok(None) };
+        let answer = loop {
+            if self.is_withdrawn() {
+                break answers::not_run();
+            }
+            let outcome = match self.pending(&name)?.step::<Stored>()? {
+                Next::Run(begun) => return Ok(Some((begun, name.into_turn()))),
                 Next::Answer(outcome) => outcome,
                 Next::Wait(..) => unreachable!("it is given no time to wait"),
             };
-            let (is_by_content, pause) = (self.is_named_by_content(), patience.next_pause());
-            match (&outcome, pause) {
-                // An identical call has just taken this place in the series.
-                (Outcome::Done(_) | Outcome::InProgress(_), _) if self.is_always_forwarded() => {
-                    self.pause(pause.unwrap_or(Duration::from_millis(1)));
-                    named = self.name()?;
-                }
-                (Outcome::Conflict(_), _) if is_by_content && self.rename(&mut named)? => {}
+            match (&outcome, patience.next_pause()) {
                 (Outcome::InProgress(_), Some(pause)) => self.pause(pause),
                 (Outcome::AwaitingApproval(report), _) => {
                     let question = report.question().expect("it is awaiting an answer to one");
-                    match self.seek_approval(question, &mut approval, &patience)? {
+                    match self.seek_approval(question, dialog, &patience)? {
                         Sought::Answered => {}
-                        Sought::PutToClient => return Ok(()),
-                        Sought::Unanswered => break self.answer(self.told(&outcome)),
-                        Sought::Withdrawn => break self.answer(answers::withdrawn(question)),
+                        Sought::PutToClient(result) => break result,
+                        Sought::Unanswered => break self.told(&outcome),
+                        Sought::Withdrawn => break answers::withdrawn(question),
                     }
                 }
-                _ => break self.answer(self.told(&outcome)),
+                _ => break self.told(&outcome),
             }
-        }
-        Ok(())
+        };
+        drop(name);
+        self.answer(answer);
+        Ok(None)
     }
 
-    pub(super) fn is_named_by_content(&self) -> bool {
-        self.request.operation_id.is_none() && self.tool.id.is_none()
+    /// Nothing is recorded of a call that was withdrawn before its turn came.
+    fn is_withdrawn(&mut self) -> bool {
+        self.pause(Duration::ZERO);
+        self.is_cancelled || self.server_has_left
+    }
+
+    pub(super) fn has_business_id(&self) -> bool {
+        self.request.operation_id.is_some() || self.tool.id.is_some()
     }
 
     pub(super) fn is_always_forwarded(&self) -> bool {
-        self.is_named_by_content() && (self.claims.read_only || self.claims.idempotent)
+        !self.has_business_id() && (self.claims.read_only || self.claims.idempotent)
     }
 
-    fn is_safe_to_repeat(&self) -> bool {
-        self.is_always_forwarded() || self.vouched.read_only || self.vouched.idempotent
-    }
-
-    fn name(&self) -> Result<Named> {
-        let (ToolCall { tool, args, repeat, .. }, options) = (&self.request, &self.proxy.options);
-        // Otherwise what a staging server has done could be replayed as the live one's.
-        let scope =
-            || if options.is_named { json!({ "server": options.name }) } else { Value::Null };
+    /// `None` if the repeat rule has answered the call.
+    fn name(&mut self, patience: &Patience) -> Result<Option<Name>> {
+        let (ToolCall { tool, args, .. }, options) = (&self.request, &self.proxy.options);
         if let Some(id) = &self.request.operation_id {
-            return Ok((OperationId::new(id)?, scope()));
+            return Ok(Some(Name::Business(OperationId::new(id)?)));
         }
         if let Some(template) = &self.tool.id {
             let id = template.fill(tool, args, &options.caller, uuid::Uuid::now_v7)?;
             let id = id.map_err(|why| Error::invalid(why, "correct the arguments"))?;
-            return Ok((id, scope()));
+            return Ok(Some(Name::Business(id)));
         }
-        let series = Series::new(&options.journal, &options.name, tool, args)?;
-        if !self.is_always_forwarded() {
-            return series.once(options.settings.retry_window, repeat.as_ref());
+        // An approval has to find its call again, so only a call that needs none has a unique name.
+        if self.is_always_forwarded() {
+            let name = Name::ByRepeatRule(self.proxy.guard.unique_turn(tool)?);
+            if options.policy.is_none() || self.pending(&name)?.is_allowed_outright() {
+                return Ok(Some(name));
+            }
         }
-        let fresh = naming::fresh(&options.name, tool)?;
-        let is_allowed =
-            options.policy.is_none() || self.pending(fresh.clone())?.is_allowed_outright();
-        // An approval has to find its call again, so only a read that needs none has a new name.
-        if self.claims.read_only && is_allowed { Ok(fresh) } else { series.anew(is_allowed) }
+        Ok(self.take_turn(patience)?.map(Name::ByRepeatRule))
     }
 
-    /// Returns whether that gave another name.
-    fn rename(&self, named: &mut Named) -> Result<bool> {
-        let new = self.name()?;
-        Ok(std::mem::replace(named, new) != *named)
+    fn take_turn(&mut self, patience: &Patience) -> Result<Option<Turn>> {
+        let (proxy, request) = (self.proxy.clone(), self.journal_request()?);
+        let plain_args = (proxy.catalog.schema(&self.request.tool))
+            .map(|schema| schema::without_defaults(&schema, &self.request.args));
+        let answer = loop {
+            if self.is_withdrawn() {
+                break answers::not_run();
+            }
+            let ToolCall { tool, args, made_at, .. } = &self.request;
+            let (traits, plain_args) =
+                (proxy.traits(&self.tool, self.claims), plain_args.as_ref().unwrap_or(args));
+            let call =
+                Unnamed { tool, args, plain_args, traits, request: &request, made_at: *made_at };
+            let so_far = match proxy.guard.judge::<Stored>(&call)? {
+                Judged::Run(turn, recorded_args) => {
+                    recorded_args.into_iter().for_each(|args| self.request.respell(args));
+                    return Ok(Some(turn));
+                }
+                Judged::Answer(outcome, None) => break self.told(&outcome),
+                Judged::Answer(outcome, Some(turn)) => {
+                    self.waits_for(turn.id());
+                    if let Some(line) = self.reply(self.told(&outcome)) {
+                        self.deliver(line.as_bytes(), Some(turn), None);
+                    }
+                    return Ok(None);
+                }
+                Judged::Joining(id, outcome) => {
+                    self.waits_for(&id);
+                    outcome
+                }
+                Judged::Wait(outcome) => outcome,
+            };
+            match patience.next_pause() {
+                Some(pause) => self.pause(pause),
+                None => break self.told(&so_far),
+            }
+        };
+        self.answer(answer);
+        Ok(None)
     }
 
-    fn pending(&self, (id, scope): Named) -> Result<Pending> {
-        let mut request = self.proxy.request(&id, &self.tool)?;
+    /// All but its name.
+    fn journal_request(&self) -> Result<Request> {
+        let mut request = self.proxy.request(&self.tool)?;
         let call_id = self.request.id.as_str().map_or(self.request.id.to_string(), str::to_owned);
         request.context.call_id = Some(call_id).filter(|id| check_name("", id).is_ok());
-        (request.about.scope, request.about.read_only) = (scope, self.vouched.read_only);
-        request.repeat = if self.is_safe_to_repeat() { Repeat::Always } else { Repeat::Never };
+        request.about.read_only = self.vouched.read_only;
+        if !self.claims.read_only {
+            self.proxy.guard.watch(&mut request);
+        }
         request.reconciler = (self.tool.reconciler.clone())
             .map(|look_up| self.proxy.reconciler(look_up, self.request.era.clone()));
+        Ok(request)
+    }
+
+    fn pending(&self, name: &Name) -> Result<Pending> {
+        let (mut request, options) = (self.journal_request()?, &self.proxy.options);
+        match name {
+            Name::ByRepeatRule(turn) => turn.name(&mut request),
+            Name::Business(id) => {
+                let is_safe = self.vouched.read_only || self.vouched.idempotent;
+                request.id = id.clone();
+                request.repeat = if is_safe { Repeat::Always } else { Repeat::Never };
+                // Otherwise what a staging server has done could be replayed as the live one's.
+                request.about.scope =
+                    if options.is_named { json!({ "server": options.name }) } else { Value::Null };
+            }
+        }
         let (tool, args) = (self.request.tool.clone(), self.request.args.clone());
-        Pending::new(&self.proxy.options.journal, Operation::of_custom(request, tool, args))
+        Pending::new(&options.journal, Operation::of_custom(request, tool, args))
     }
 
     /// Waits up to `limit`, before the call has been forwarded.
@@ -183,16 +267,26 @@ impl Call {
 
     /// Answers in the server's place, unless the client wants no answer.
     pub(super) fn answer(&self, result: Object) {
+        self.reply(result).map(|line| self.proxy.client.send(line));
+    }
+
+    /// Frees the request's ID. `None` if the client wants no answer.
+    fn reply(&self, result: Object) -> Option<String> {
         let _ = self.desk.reroute(&self.request.id, None);
-        if !self.is_cancelled {
-            self.proxy.client.send(answers::reply(&self.request, result));
-        }
+        (!self.is_cancelled).then(|| answers::reply(&self.request, result))
+    }
+}
+
+impl Name {
+    fn into_turn(self) -> Option<Turn> {
+        if let Self::ByRepeatRule(turn) = self { Some(turn) } else { None }
     }
 }
 
 impl Proxy {
-    pub(super) fn request(&self, id: &OperationId, tool: &Tool) -> Result<Request> {
-        let mut request = Request::new(id.as_str())?;
+    /// A request that has yet to be given its ID.
+    pub(super) fn request(&self, tool: &Tool) -> Result<Request> {
+        let mut request = Request::new("unnamed")?;
         request.context = self.options.caller.clone();
         request.gate.policy.clone_from(&self.options.policy);
         tool.secrets.iter().for_each(|field| request.secrets.declare(field.clone()));

@@ -4,21 +4,23 @@
 
 use std::time::{Duration, Instant};
 
+use serde_json::Value;
+
 use super::call::{Call, Stored};
 use super::reply::{Blame, Meaning, Reply};
 use super::switchboard::{Event, Route, Sequel};
-use super::{Proxy, answers};
+use super::{Proxy, answers, schema};
 use crate::error::Result;
-use crate::journal::{Begun, EffectError, Late};
+use crate::journal::{Begun, EffectError, Late, Outcome, Turn};
 use crate::policy::mcp::Errors;
 
 /// How long a call stays in progress while the client is to come back for it.
 const SEQUEL_LIMIT: Duration = Duration::from_secs(15 * 60);
 
 /// How a reply is turned into an outcome.
-#[derive(Clone)]
 struct Reading {
     tool: String,
+    args: Value,
     is_read: bool,
     /// Not after a cancellation, which an error may be the answer to.
     errors_are_not_applied: bool,
@@ -44,13 +46,15 @@ enum Heard {
 struct Exchange<'a> {
     call: &'a mut Call,
     reading: Reading,
+    turn: Option<Turn>,
     /// Whether the server has a request of this call that it has not replied to.
     is_with_server: bool,
     give_up: Option<(Instant, &'static str)>,
 }
 
 impl Call {
-    pub(super) fn forward(&mut self, begun: Begun) -> Result<()> {
+    pub(super) fn forward(&mut self, begun: Begun, turn: Option<Turn>) -> Result<()> {
+        turn.iter().filter(|_| !self.is_always_forwarded()).for_each(|it| self.waits_for(it.id()));
         self.pause(Duration::ZERO);
         let server_requests = self.proxy.board.server_requests();
         if self.is_cancelled || self.server_has_left || !self.proxy.server.send(&self.request.line)
@@ -63,6 +67,7 @@ impl Call {
         }
         let reading = Reading {
             tool: self.request.tool.clone(),
+            args: self.request.args.clone(),
             errors_are_not_applied: self.tool.errors_mean == Errors::NotApplied,
             is_read: self.vouched.read_only
                 || (self.claims.read_only && self.is_always_forwarded()),
@@ -70,19 +75,27 @@ impl Call {
             keeps_result: !self.is_always_forwarded(),
             has_run: false,
         };
-        Exchange { call: self, reading, is_with_server: true, give_up: None }.conclude(begun)
+        Exchange { call: self, reading, turn, is_with_server: true, give_up: None }.conclude(begun)
     }
 }
 
 impl Exchange<'_> {
     fn conclude(mut self, begun: Begun) -> Result<()> {
         let heard = self.listen();
-        let Self { call, reading, is_with_server, .. } = self;
+        let Self { call, reading, turn, is_with_server, .. } = self;
         call.desk.expect_nothing();
         match heard {
             Heard::Ending(meaning, line) => {
-                drop(begun.finish(reading.result(&call.proxy, meaning))?);
-                call.proxy.client.send(line);
+                let error = match &meaning {
+                    Meaning::Error { text, .. } => Some(text.clone()),
+                    _ => None,
+                };
+                // A reply that could not be understood tells the caller nothing either.
+                let is_told = match begun.finish(reading.result(&call.proxy, meaning))? {
+                    Outcome::Done(_) => true,
+                    outcome => matches!(outcome, Outcome::Unknown(_)) && error.is_some(),
+                };
+                call.deliver(&line, turn.filter(|_| is_told), error.as_deref());
             }
             Heard::Silence(why) if !reading.keeps_result && call.claims.read_only => {
                 let outcome = begun.finish(Err(EffectError::not_applied(why)))?;
@@ -93,6 +106,7 @@ impl Exchange<'_> {
             }
             Heard::Silence(why) => {
                 let (outcome, late) = begun.give_up(why)?;
+                drop(turn);
                 let overdue = Route::Overdue(Box::new(Overdue { late, reading }));
                 if is_with_server {
                     match call.desk.reroute(&call.request.id, Some(overdue)) {
@@ -123,13 +137,13 @@ impl Exchange<'_> {
     }
 
     fn hear(&mut self, event: Event) -> Option<Heard> {
-        let (proxy, tool) = (self.call.proxy.clone(), &self.reading.tool);
+        let proxy = self.call.proxy.clone();
         match event {
-            Event::Reply(reply) => return self.hear_reply(reply.meaning(tool), reply),
+            Event::Reply(reply) => return self.hear_reply(reply.meaning(), reply),
             Event::TaskReply(reply, is_result) => {
                 let meaning = match is_result {
-                    true => Some(reply.meaning_as_result_of_task(tool)),
-                    false => reply.meaning_for_task(tool),
+                    true => Some(reply.meaning_as_result_of_task()),
+                    false => reply.meaning_for_task(),
                 };
                 match meaning {
                     Some(meaning) => return Some(Heard::Ending(meaning, reply.line)),
@@ -139,6 +153,7 @@ impl Exchange<'_> {
             Event::Continued(request) => {
                 (self.call.request, self.call.is_cancelled) = (*request, false);
                 (self.is_with_server, self.give_up) = (true, None);
+                self.turn.iter().for_each(|turn| self.call.waits_for(turn.id()));
                 proxy.server.send(&self.call.request.line);
             }
             // A server that never hears of it will reply in the end.
@@ -207,9 +222,11 @@ impl Reading {
             Meaning::Error { text, blame } => {
                 let has_run = self.has_run || proxy.board.server_requests() != self.server_requests;
                 let did_nothing = match blame {
-                    Blame::Request => self.errors_are_not_applied || !has_run,
-                    Blame::Tool => self.errors_are_not_applied,
                     Blame::Elsewhere => false,
+                    _ if self.errors_are_not_applied => true,
+                    Blame::Request => !has_run,
+                    Blame::PerhapsRequest => !has_run && self.is_ill_formed(proxy),
+                    Blame::Tool => false,
                 };
                 let reason = format!("the server answered: {text}");
                 match did_nothing || self.is_read {
@@ -223,11 +240,19 @@ impl Reading {
             Meaning::Unreadable => Err("the server's reply could not be understood".into()),
         }
     }
+
+    /// Whether the server's own list shows that it has no such tool, or forbids these arguments.
+    fn is_ill_formed(&self, proxy: &Proxy) -> bool {
+        match proxy.catalog.schema(&self.tool) {
+            Some(schema) => schema::forbids(&schema, &self.args),
+            None => proxy.catalog.lacks(&self.tool),
+        }
+    }
 }
 
 impl Overdue {
     pub(super) fn settle(self, proxy: &Proxy, reply: &Reply) {
-        let result = self.reading.result(proxy, reply.meaning(&self.reading.tool));
+        let result = self.reading.result(proxy, reply.meaning());
         match self.late.finish(&proxy.options.journal, result) {
             Ok(()) => drop(proxy.client.send(&reply.line)),
             Err(error) => tracing::warn!(%error, hint = error.hint(), "a reply came too late"),

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::answers::{self, INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR};
 use super::envelope::Envelope;
@@ -14,10 +16,12 @@ use super::{Proxy, call};
 
 type Refusal = (i64, String);
 
+const CANCELLED: &str = "notifications/cancelled";
+
 const ID_IN_USE: &str = "its ID is that of a request that has had no reply yet";
 
 impl Proxy {
-    pub(super) fn hear_client(self: &Arc<Self>, line: Line) {
+    pub(super) fn hear_client(self: &Arc<Self>, line: Line, read_at: Timestamp) {
         let line = match line {
             Line::Whole(line) => line,
             Line::TooLong(envelope) => {
@@ -25,12 +29,12 @@ impl Proxy {
             }
         };
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
-        if let Err(refusal) = self.sort(line) {
+        if let Err(refusal) = self.sort(line, read_at) {
             self.refuse(Envelope::skim(line), refusal);
         }
     }
 
-    fn sort(self: &Arc<Self>, line: &[u8]) -> Result<(), Refusal> {
+    fn sort(self: &Arc<Self>, line: &[u8], read_at: Timestamp) -> Result<(), Refusal> {
         let unreadable = |why: &dyn std::fmt::Display| (PARSE_ERROR, why.to_string());
         let text = str::from_utf8(line).map_err(|error| unreadable(&error))?;
         let text = text.trim_matches([' ', '\t', '\r', '\n']);
@@ -44,15 +48,21 @@ impl Proxy {
         }
         if text.starts_with('[') {
             let batch = serde_json::from_str(text).map_err(|error| unreadable(&error))?;
-            return self.sort_batch(batch, line);
+            return self.sort_batch(batch, line, read_at);
         }
         let members = serde_json::from_str(text).map_err(|error| unreadable(&error))?;
         let message = Message::new(members).map_err(|why| (INVALID_REQUEST, why))?;
-        match (message.method.as_deref(), Key::of(&message.id)) {
-            (Some(CALL), Some(key)) => return self.start_call(key, message, line),
+        let key = Key::of(&message.id);
+        // The client is free to use an ID again, once it has had its reply.
+        let new_request =
+            key.as_ref().filter(|key| message.method.is_some() && !self.board.has(key));
+        new_request.map(|key| self.receipts.take(key));
+        match (message.method.as_deref(), key) {
+            (Some(CALL), Some(key)) => return self.start_call(key, message, line, read_at),
             (Some(CALL), None) => return Err((INVALID_REQUEST, "a call needs an ID".into())),
-            (Some("notifications/cancelled"), _) => {
+            (Some(CANCELLED), _) => {
                 let key = Key::of(&message.params().get("requestId").unwrap_or_default());
+                key.iter().for_each(|key| self.note_cancellation(key));
                 self.board.cancel(key, line.to_vec()).map(|line| self.server.send(line));
                 return Ok(());
             }
@@ -85,15 +95,39 @@ impl Proxy {
         self.board.expect(key, route).then_some(()).ok_or((INVALID_REQUEST, ID_IN_USE.into()))
     }
 
-    fn sort_batch(&self, batch: Vec<Object>, line: &[u8]) -> Result<(), Refusal> {
-        let batch: Result<Vec<_>, _> = batch.into_iter().map(Message::new).collect();
-        let batch = batch.map_err(|why| (INVALID_REQUEST, why))?;
+    fn sort_batch(
+        self: &Arc<Self>,
+        parts: Vec<&RawValue>,
+        line: &[u8],
+        read_at: Timestamp,
+    ) -> Result<(), Refusal> {
+        let (mut batch, mut rest) = (Vec::new(), Vec::new());
+        for part in &parts {
+            let members: Object = serde_json::from_str(part.get())
+                .map_err(|error| (PARSE_ERROR, error.to_string()))?;
+            let message = Message::new(members).map_err(|why| (INVALID_REQUEST, why))?;
+            // What concerns the proxy is handled as if it had come alone.
+            match message.method.as_deref() {
+                Some(CANCELLED) => self.sort(part.get().as_bytes(), read_at)?,
+                None if self.board.is_own(&message.id) => {
+                    self.sort(part.get().as_bytes(), read_at)?
+                }
+                _ => {
+                    batch.push(message);
+                    rest.push(part.get());
+                }
+            }
+        }
         let requests = batch.iter().filter(|message| message.method.is_some());
         let is_call = |message: &Message| message.method.as_deref() == Some(CALL);
         let is_in_use =
             |message: &Message| Key::of(&message.id).is_some_and(|it| self.board.has(&it));
         if !requests.clone().any(|message| is_call(message) || is_in_use(message)) {
-            self.server.send(line);
+            if rest.len() == parts.len() {
+                self.server.send(line);
+            } else if !rest.is_empty() {
+                self.server.send(format!("[{}]", rest.join(",")));
+            }
             return Ok(());
         }
         let why =
@@ -110,8 +144,14 @@ impl Proxy {
         key: Key,
         message: Message,
         line: &[u8],
+        read_at: Timestamp,
     ) -> Result<(), Refusal> {
-        let call = ToolCall::new(message, line.to_vec()).map_err(|why| (INVALID_PARAMS, why))?;
+        let call = ToolCall::new(message, line.to_vec(), read_at);
+        let mut call = call.map_err(|why| (INVALID_PARAMS, why))?;
+        // Some clients connect afresh for each call, so they decide on it before the proxy starts.
+        if self.board.note_call() == 0 {
+            call.made_at = self.options.started_at;
+        }
         let call = match call.is_continuation() {
             true => self.board.resume(&key, Box::new(call)),
             false => Some(Box::new(call)),

@@ -9,13 +9,16 @@ use super::lines::Line;
 use super::object::Object;
 use super::reply::Reply;
 use super::request::Key;
+use super::stand_ins;
 use super::switchboard::Route;
 
 impl Proxy {
     pub(super) fn hear_server(self: &Arc<Self>, line: Line) {
         let (line, members) = match line {
             Line::Whole(line) => {
-                let members = serde_json::from_slice::<Object>(&line).ok();
+                let members = serde_json::from_slice::<Object>(&line);
+                let leniently = |_| serde_json::from_slice(&stand_ins::for_non_finite(&line));
+                let members = members.or_else(leniently).ok();
                 (line, members)
             }
             Line::TooLong(envelope) => match self.stand_in_for(envelope) {

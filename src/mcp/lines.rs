@@ -1,7 +1,9 @@
 //! The stdio transport: one message a line.
 
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::sync::Mutex;
+
+use jiff::Timestamp;
 
 use super::envelope::Envelope;
 use crate::operation::json::MAX_BYTES;
@@ -14,9 +16,32 @@ pub(super) enum Line {
 }
 
 /// Ends with its input, or at an error.
-pub(super) struct Lines<R>(pub(super) R);
+pub(super) struct Lines<R>(BufReader<Timed<R>>);
 
-impl<R: BufRead> Iterator for Lines<R> {
+struct Timed<R> {
+    input: R,
+    read_at: Timestamp,
+}
+
+impl<R: Read> Read for Timed<R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        self.input.read(into).inspect(|_| self.read_at = Timestamp::now())
+    }
+}
+
+impl<R: Read> Lines<R> {
+    pub(super) fn new(input: R) -> Self {
+        Self(BufReader::new(Timed { input, read_at: Timestamp::now() }))
+    }
+
+    /// When the last line came. Lines that were sent together have the same time, however long the
+    /// first of them took to handle.
+    pub(super) fn read_at(&self) -> Timestamp {
+        self.0.get_ref().read_at
+    }
+}
+
+impl<R: Read> Iterator for Lines<R> {
     type Item = Line;
 
     fn next(&mut self) -> Option<Line> {
@@ -27,7 +52,7 @@ impl<R: BufRead> Iterator for Lines<R> {
         }
         // Some senders put the ID last, so all of it is read, though none of it is kept.
         let mut rest = RestOfLine { input: &mut self.0, has_ended: false };
-        let envelope = Envelope::skim(io::BufReader::new(line.chain(&mut rest)));
+        let envelope = Envelope::skim(BufReader::new(line.chain(&mut rest)));
         io::copy(&mut rest, &mut io::sink()).ok()?;
         Some(Line::TooLong(envelope))
     }
@@ -64,8 +89,18 @@ impl Outlet {
 
     /// Returns `false` only if none of it can have been sent.
     pub(super) fn send(&self, line: impl AsRef<[u8]>) -> bool {
-        let (mut outlet, line) = (lock(&self.0), line.as_ref());
-        let Some(output) = outlet.as_mut() else { return false };
+        self.write(line.as_ref()).is_some()
+    }
+
+    /// Returns `true` only if all of it was sent.
+    pub(super) fn deliver(&self, line: &[u8]) -> bool {
+        self.write(line) == Some(true)
+    }
+
+    /// `None` if it is closed, and otherwise whether the write succeeded.
+    fn write(&self, line: &[u8]) -> Option<bool> {
+        let mut outlet = lock(&self.0);
+        let output = outlet.as_mut()?;
         let sent = match line.ends_with(b"\n") {
             true => output.write_all(line),
             false => output.write_all(&[line, b"\n"].concat()),
@@ -73,7 +108,7 @@ impl Outlet {
         if sent.and_then(|()| output.flush()).is_err() {
             *outlet = None;
         }
-        true
+        Some(outlet.is_some())
     }
 
     pub(super) fn close(&self) {

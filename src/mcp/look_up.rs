@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::Proxy;
 use super::answers::LOOKED_UP;
 use super::object::Object;
 use super::reply::{Meaning, Reply};
 use super::request::{CALL, Era, Key};
 use super::switchboard::{Event, Route};
-use super::{Proxy, naming};
 use crate::journal::{EffectError, Next, Operation, Pending, Reconciler, Verdict};
 use crate::policy::mcp::LookUp;
 use crate::wait::Patience;
@@ -64,15 +64,15 @@ impl Proxy {
 
     /// Calls a read-only tool. It is judged and recorded like any other call.
     fn look_up(self: &Arc<Self>, tool: &str, args: Value, era: &Era) -> Result<Value, EffectError> {
-        let settings = self.options.settings.tool(tool);
-        let (claims, vouched) = self.claims_and_vouched(tool, era);
+        let (settings, claims, vouched) = self.describe(tool, era);
         if !claims.read_only {
             return Err(format!("{tool} is neither configured nor annotated as read-only").into());
         }
         let mut params = Object::default();
         params.set("name", &tool);
         params.set("arguments", &args);
-        let mut request = self.request(&naming::fresh(&self.options.name, tool)?.0, &settings)?;
+        let mut request = self.request(&settings)?;
+        self.guard.unique_turn(tool)?.name(&mut request);
         request.about.read_only = vouched.read_only;
         let operation = Operation::of_custom(request, tool.to_owned(), args);
         let pending = Some(Pending::new(&self.options.journal, operation)?);
@@ -81,7 +81,7 @@ impl Proxy {
             return Err(format!("the policy does not simply allow {tool}").into());
         };
         let reply = self.ask_server(era, CALL, params, LOOK_UP_LIMIT);
-        let result = match reply.map(|reply| reply.meaning(tool)) {
+        let result = match reply.map(|reply| reply.meaning()) {
             Some(Meaning::Result(result)) => Ok(result),
             Some(Meaning::Error { text, .. }) => Err(format!("{tool} answered: {text}")),
             Some(_) | None => Err(format!("{tool} gave no result")),

@@ -14,22 +14,28 @@ mod from_client;
 mod from_server;
 mod lines;
 mod look_up;
-mod naming;
 mod object;
+mod receipts;
 mod reply;
 mod request;
+mod schema;
+mod stand_ins;
 mod switchboard;
 
-use std::io::{BufReader, Read, Write};
+use std::io::{Read, Write};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
 
 use self::catalog::Catalog;
 use self::crew::Crew;
 use self::lines::{Lines, Outlet};
+use self::receipts::Receipts;
 use self::switchboard::{Event, Switchboard};
-use crate::journal::Journal;
-use crate::operation::Context;
+use crate::journal::{Journal, Parties, RepeatGuard};
+use crate::operation::{Context, Digest};
 use crate::policy::Policy;
 use crate::policy::mcp::Settings;
 
@@ -50,6 +56,11 @@ pub(crate) struct Options {
     pub(crate) policy: Option<Policy>,
     pub(crate) settings: Settings,
     pub(crate) caller: Context,
+    /// The server's command, environment and folder.
+    pub(crate) setup: Value,
+    /// Identifies the process that has started the proxy.
+    pub(crate) client: String,
+    pub(crate) started_at: Timestamp,
     /// How long a call waits for another caller or for an approval, if the user has said.
     pub(crate) wait: Option<Duration>,
 }
@@ -64,6 +75,8 @@ struct Proxy {
     board: Switchboard,
     catalog: Catalog,
     crew: Crew,
+    guard: RepeatGuard,
+    receipts: Receipts,
 }
 
 /// Returns once the server or its output has ended, and what became of each call is on record.
@@ -73,7 +86,17 @@ pub(crate) fn serve(
     server: Pipes,
     wait_for_server: impl FnOnce() + Send + 'static,
 ) {
+    let parties = Parties {
+        prefix: format!("mcp:{:.50}", options.name),
+        server: &options.name,
+        setup: options.setup.clone(),
+        caller: &options.caller,
+        client: &options.client,
+        release_tool: release_tool(&options.name),
+    };
     let proxy = Arc::new(Proxy {
+        guard: RepeatGuard::new(&options.journal, parties),
+        receipts: Receipts::default(),
         options,
         client: Outlet::new(client.1),
         server: Outlet::new(server.1),
@@ -84,9 +107,10 @@ pub(crate) fn serve(
     // These threads may wait for a line for ever, and must not keep the journal from closing.
     let weak = Arc::downgrade(&proxy);
     std::thread::spawn(move || {
-        for line in Lines(BufReader::new(client.0)) {
+        let mut lines = Lines::new(client.0);
+        while let Some(line) = lines.next() {
             let Some(proxy) = weak.upgrade() else { return };
-            proxy.hear_client(line);
+            proxy.hear_client(line, lines.read_at());
         }
         if let Some(proxy) = weak.upgrade() {
             proxy.board.hang_up(Event::ClientLeft);
@@ -97,7 +121,7 @@ pub(crate) fn serve(
     let (weak, (has_ended, ending)) = (Arc::downgrade(&proxy), mpsc::channel());
     let is_silent = has_ended.clone();
     std::thread::spawn(move || {
-        Lines(BufReader::new(server.0))
+        Lines::new(server.0)
             .try_for_each(|line| weak.upgrade().map(|proxy| proxy.hear_server(line)));
         is_silent.send(())
     });
@@ -110,4 +134,16 @@ pub(crate) fn serve(
     proxy.board.hang_up(Event::ServerLeft);
     proxy.board.wait_until_idle(Duration::MAX);
     proxy.server.close();
+}
+
+/// Model APIs allow 64 letters, digits, `_` and `-`, and clients put the server's name in front.
+fn release_tool(server: &str) -> String {
+    let is_allowed = |it: &char| it.is_ascii_alphanumeric() || "_-".contains(*it);
+    let allowed: String = server.chars().filter(is_allowed).collect();
+    match allowed == server && server.len() <= 16 {
+        true => format!("action_journal_release_{server}"),
+        false => {
+            format!("action_journal_release_{allowed:.9}_{:.6}", Digest::of(server.as_bytes()))
+        }
+    }
 }

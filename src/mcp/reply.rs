@@ -4,21 +4,24 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::object::Object;
+use super::stand_ins;
 
-const METHOD_NOT_FOUND: i64 = -32601;
-const INVALID_PARAMS: i64 = -32602;
-const UNSUPPORTED_VERSION: i64 = -32022;
+/// The protocol's codes for a request that was turned away: it needs a URL to be visited first, a
+/// capability of the client, or another version of the protocol.
+const REFUSAL_CODES: [i64; 3] = [-32042, -32021, -32022];
 
-/// How servers begin to say that they have not run the tool.
-const REFUSALS: [&str; 8] = [
+/// "Method not found" and "invalid params". A running tool can pass these on from another service.
+const COMPLAINT_CODES: [i64; 2] = [-32601, -32602];
+
+/// Words in which servers complain of a request.
+const COMPLAINTS: [&str; 7] = [
+    "valid",
+    "required",
+    "missing",
+    "deserialize",
     "unknown tool",
-    "tool not found",
-    "method not found",
-    "invalid param",
-    "invalid argument",
-    "input validation",
-    "missing required",
-    "failed to deserialize parameters",
+    "not found",
+    "unexpected keyword",
 ];
 
 /// How the SDKs say that what a tool has returned does not fit. By then it has run.
@@ -52,8 +55,10 @@ pub(super) enum Meaning {
 /// What an error is about.
 #[derive(Clone, Copy)]
 pub(super) enum Blame {
-    /// The server refused it.
+    /// The protocol says that the server refused it.
     Request,
+    /// It reads like a refusal. That proves nothing unless the request does break the tool's schema.
+    PerhapsRequest,
     Tool,
     /// The result, or the task, of a tool that may have succeeded.
     Elsewhere,
@@ -64,13 +69,13 @@ impl Reply {
         self.members.get("result")
     }
 
-    pub(super) fn meaning(&self, tool: &str) -> Meaning {
-        meaning(&self.members, tool)
+    pub(super) fn meaning(&self) -> Meaning {
+        meaning(&self.members)
     }
 
     /// As the reply to `tasks/result`, whose own errors cannot be told from the tool's.
-    pub(super) fn meaning_as_result_of_task(&self, tool: &str) -> Meaning {
-        match (self.meaning(tool), self.members.raw("error")) {
+    pub(super) fn meaning_as_result_of_task(&self) -> Meaning {
+        match (self.meaning(), self.members.raw("error")) {
             (Meaning::Error { text, .. }, Some(_)) => {
                 Meaning::Error { text, blame: Blame::Elsewhere }
             }
@@ -79,10 +84,10 @@ impl Reply {
     }
 
     /// As the reply to `tasks/get`. `None` while it tells nothing final.
-    pub(super) fn meaning_for_task(&self, tool: &str) -> Option<Meaning> {
+    pub(super) fn meaning_for_task(&self) -> Option<Meaning> {
         let task = self.result()?;
         match task.get::<String>("status")?.as_str() {
-            "completed" => task.raw("result").map(|_| meaning(&task, tool)),
+            "completed" => task.raw("result").map(|_| meaning(&task)),
             status @ ("failed" | "cancelled") => {
                 Some(Meaning::Error { text: format!("its task {status}"), blame: Blame::Elsewhere })
             }
@@ -91,10 +96,10 @@ impl Reply {
     }
 }
 
-fn meaning(message: &Object, tool: &str) -> Meaning {
-    if let Some(said) = message.get::<Value>("error") {
+fn meaning(message: &Object) -> Meaning {
+    if let Some(said) = message.raw("error").map(leniently) {
         let (code, text) = (&said["code"], said["message"].as_str().unwrap_or_default());
-        return error(format!("error {code}: {text}"), is_refusal_code(code.as_i64(), text, tool));
+        return error(format!("error {code}: {text}"), code.as_i64());
     }
     let Some((raw, result)) = message.raw("result").zip(message.get::<Object>("result")) else {
         return Meaning::Unreadable;
@@ -107,52 +112,30 @@ fn meaning(message: &Object, tool: &str) -> Meaning {
         }
         (None | Some("complete"), _, Ok(None | Some(false))) => Meaning::Result(raw.to_owned()),
         (None | Some("complete"), _, Ok(Some(true))) => {
-            let content: Vec<Value> = result.get("content").unwrap_or_default();
-            let texts: Vec<_> = content.iter().filter_map(|part| part["text"].as_str()).collect();
-            let text = texts.join("\n");
-            let is_refusal = is_refusal_text(&text, tool);
-            error(text, is_refusal)
+            let content = result.raw("content").map(leniently).unwrap_or_default();
+            let parts = content.as_array().into_iter().flatten();
+            error(Vec::from_iter(parts.filter_map(|part| part["text"].as_str())).join("\n"), None)
         }
         (Some(_), ..) | (None, _, Err(_)) => Meaning::Unreadable,
     }
 }
 
-/// A code alone shows nothing, since the SDKs pass up the errors that a running tool meets.
-fn is_refusal_code(code: Option<i64>, text: &str, tool: &str) -> bool {
-    let words = format!("{:.200}", text.trim_start_matches("MCP error -32602: ")).to_lowercase();
-    let says_so = REFUSALS.iter().any(|opening| words.starts_with(opening))
-        || words == format!("tool {tool} not found").to_lowercase();
-    match code {
-        Some(UNSUPPORTED_VERSION) => true,
-        Some(METHOD_NOT_FOUND | INVALID_PARAMS) => says_so,
-        _ => false,
-    }
+fn leniently(raw: &RawValue) -> Value {
+    let with_stand_ins = |_| serde_json::from_str(&stand_ins::for_exact_values(raw.get()));
+    serde_json::from_str(raw.get()).or_else(with_stand_ins).unwrap_or_default()
 }
 
-fn error(text: String, is_refusal: bool) -> Meaning {
+fn error(text: String, code: Option<i64>) -> Meaning {
     let opening = format!("{text:.200}").to_lowercase();
-    let blame = match (ABOUT_RESULT.iter().any(|words| opening.contains(words)), is_refusal) {
-        (true, _) => Blame::Elsewhere,
-        (false, true) => Blame::Request,
-        (false, false) => Blame::Tool,
+    let has_any = |phrases: &[&str]| phrases.iter().any(|words| opening.contains(words));
+    let blame = match code {
+        _ if has_any(&ABOUT_RESULT) => Blame::Elsewhere,
+        Some(code) if REFUSAL_CODES.contains(&code) => Blame::Request,
+        Some(code) if COMPLAINT_CODES.contains(&code) => Blame::PerhapsRequest,
+        _ if has_any(&COMPLAINTS) => Blame::PerhapsRequest,
+        _ => Blame::Tool,
     };
     Meaning::Error { text, blame }
-}
-
-/// The official SDKs turn their own refusals into tool errors, with these words.
-fn is_refusal_text(text: &str, tool: &str) -> bool {
-    let after = |opening: &str| text.strip_prefix(opening);
-    let typescript = after("MCP error -32602: ").is_some_and(|rest| {
-        rest.starts_with(&format!("Input validation error: Invalid arguments for tool {tool}:"))
-            || rest == format!("Tool {tool} not found")
-            || rest == format!("Tool {tool} disabled")
-    });
-    let python = after(&format!("Error executing tool {tool}: ")).is_some_and(|rest| {
-        let words: Vec<_> = rest.lines().next().unwrap_or_default().split(' ').collect();
-        matches!(words[..], [_, "validation", "error" | "errors", "for", model]
-            if model == format!("{tool}Arguments"))
-    });
-    typescript || python || after("Unknown tool: ") == Some(tool)
 }
 
 #[cfg(test)]
@@ -162,16 +145,17 @@ mod tests {
     use super::*;
 
     fn verdict(reply: Value) -> &'static str {
-        match meaning(&serde_json::from_str(&reply.to_string()).unwrap(), "pay") {
+        match meaning(&serde_json::from_str(&reply.to_string()).unwrap()) {
             Meaning::Result(_) => "done",
             Meaning::Error { blame: Blame::Request, .. } => "failed",
+            Meaning::Error { blame: Blame::PerhapsRequest, .. } => "depends on the schema",
             Meaning::Error { .. } | Meaning::Unreadable => "unknown",
             Meaning::InputRequired(_) | Meaning::Task(_) => "open",
         }
     }
 
     #[test]
-    fn only_a_refusal_of_this_very_call_is_a_failure() {
+    fn only_the_protocols_own_refusal_is_a_failure_by_itself() {
         let error = |code, message| json!({ "error": { "code": code, "message": message } });
         let said = |text| json!({ "result": { "isError": true, "content": [{ "text": text }] } });
         for (reply, expected) in [
@@ -183,15 +167,13 @@ mod tests {
             (json!({ "result": { "isError": "yes" } }), "unknown"),
             (json!({ "result": {}, "error": { "code": 1 } }), "unknown"),
             (json!({ "result": null }), "unknown"),
-            (error(-32602, "Unknown tool"), "failed"),
+            (error(-32042, "Sign in first"), "failed"),
+            (error(-32602, "Unknown tool"), "depends on the schema"),
             (error(-32602, "MCP error -32602: Invalid structured content for tool"), "unknown"),
             (error(-32603, "Internal error"), "unknown"),
-            (said("Unknown tool: pay"), "failed"),
-            (said("Unknown tool: notify"), "unknown"),
-            (said("MCP error -32602: Tool pay not found"), "failed"),
+            (said("Unknown tool: pay"), "depends on the schema"),
             (said("MCP error -32602: Output validation error: no"), "unknown"),
-            (said("Error executing tool pay: 1 validation error for payArguments\nn"), "failed"),
-            (said("Error executing tool pay: 1 validation error for Receipt\nn"), "unknown"),
+            (said("the bank answered 500"), "unknown"),
         ] {
             assert_eq!(verdict(reply.clone()), expected, "{reply}");
         }

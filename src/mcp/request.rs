@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::object::Object;
+use super::stand_ins;
 use crate::operation::{check_name, json};
 
 pub(super) const CALL: &str = "tools/call";
 
-/// The argument by which a model says that it means to repeat a call.
-pub(super) const REPEAT: &str = "action_journal_repeat";
-
+const RELEASE: &str = "action-journal/release";
 const OPERATION_ID: &str = "action-journal/operation-id";
 const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
 const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
@@ -83,13 +83,19 @@ pub(super) fn refuse_twins(args: &Value) -> Result<(), String> {
 }
 
 /// A `tools/call`.
+#[derive(Clone)]
 pub(super) struct ToolCall {
     pub(super) id: Value,
     pub(super) tool: String,
-    /// Without [`REPEAT`].
     pub(super) args: Value,
-    /// What the model has labelled a deliberate repeat with.
-    pub(super) repeat: Option<Value>,
+    /// Whether `args` has stand-ins for values that it cannot hold.
+    has_stand_ins: bool,
+    /// When it came.
+    pub(super) asked_at: Timestamp,
+    /// The earliest time at which the client may have decided on it.
+    pub(super) made_at: Timestamp,
+    /// The arguments of a release that is to come first.
+    release: Option<Value>,
     pub(super) operation_id: Option<String>,
     pub(super) era: Era,
     /// What the server is to get.
@@ -102,32 +108,52 @@ pub(super) struct ToolCall {
 pub(super) struct Era(Option<Object>);
 
 impl ToolCall {
-    pub(super) fn new(message: Message, line: Vec<u8>) -> Result<Self, String> {
+    pub(super) fn new(
+        message: Message,
+        line: Vec<u8>,
+        asked_at: Timestamp,
+    ) -> Result<Self, String> {
         let params: Object = message.members.try_get("params")?.ok_or("it has no params")?;
         refuse_lookalikes(params.keys(), &["name", "arguments", "_meta"])?;
         let tool: String = params.try_get("name")?.ok_or("it names no tool")?;
         check_name("tool name", &tool).map_err(|error| error.to_string())?;
-        let args = json::parse(params.raw("arguments").map_or("{}", |raw| raw.get()));
-        let mut args = args.map_err(|error| format!("{error}; {}", error.hint()))?;
-        let repeat = args.as_object_mut().ok_or("its arguments are not an object")?.remove(REPEAT);
+        let text = params.raw("arguments").map_or("{}", |raw| raw.get());
+        let exact = json::parse(text);
+        let has_stand_ins = exact.is_err();
+        let args = exact.or_else(|_| json::parse(&stand_ins::for_exact_values(text)));
+        let args = args.map_err(|error| format!("{error}; {}", error.hint()))?;
+        args.as_object().ok_or("its arguments are not an object")?;
         let meta: Object = params.try_get("_meta")?.unwrap_or_default();
-        let mut call = Self {
+        Ok(Self {
             operation_id: meta.try_get(OPERATION_ID)?,
+            release: meta.try_get(RELEASE)?,
             era: Era::of(&meta),
-            repeat: repeat.clone().filter(is_label),
             id: message.id,
+            made_at: asked_at,
+            asked_at,
+            has_stand_ins,
             tool,
             args,
             line,
             params,
-        };
-        if repeat.is_some() {
-            call.rewrite(|params| params.edit("arguments", |args| args.remove(REPEAT)));
-        }
-        Ok(call)
+        })
     }
 
-    /// Takes out of the line what was meant for the proxy.
+    /// The call of the release tool that its `_meta` stands for, if it has one.
+    pub(super) fn release(&self, tool: &str) -> Option<Self> {
+        let (args, tool) = (self.release.clone()?, tool.to_owned());
+        Some(Self { tool, args, operation_id: None, has_stand_ins: true, ..self.clone() })
+    }
+
+    /// Gives it another spelling of the same arguments, unless that might hold stand-ins.
+    pub(super) fn respell(&mut self, args: Value) {
+        if !self.has_stand_ins {
+            self.rewrite(|params| params.set("arguments", &args));
+            self.args = args;
+        }
+    }
+
+    /// Changes what the server is to get.
     pub(super) fn rewrite(&mut self, change: impl FnOnce(&mut Object)) {
         let mut message: Object = serde_json::from_slice(&self.line).expect("it was read before");
         change(&mut self.params);
@@ -142,18 +168,6 @@ impl ToolCall {
     /// Whether it answers an `input_required` result.
     pub(super) fn is_continuation(&self) -> bool {
         self.params.raw("requestState").or(self.params.raw("inputResponses")).is_some()
-    }
-}
-
-/// A model that must fill in every field uses the others to say "no".
-fn is_label(value: &Value) -> bool {
-    match value {
-        Value::String(text) => {
-            !["", "0", "false", "no", "none", "null"].contains(&&*text.trim().to_lowercase())
-        }
-        Value::Number(number) => number.as_f64() != Some(0.0),
-        Value::Bool(flag) => *flag,
-        Value::Null | Value::Array(_) | Value::Object(_) => false,
     }
 }
 

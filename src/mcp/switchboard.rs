@@ -65,6 +65,7 @@ struct State {
     sequels: Vec<(Sequel, u64)>,
     numbers: u64,
     server_requests: u64,
+    calls: u64,
     client_has_left: bool,
     server_has_left: bool,
     /// From `initialize`.
@@ -199,6 +200,13 @@ impl Switchboard {
 
     pub(super) fn note_server_request(&self) {
         self.state().server_requests += 1;
+    }
+
+    /// Returns how many calls the client had made before this one.
+    pub(super) fn note_call(&self) -> u64 {
+        let mut state = self.state();
+        state.calls += 1;
+        state.calls - 1
     }
 
     pub(super) fn client_capabilities(&self) -> Value {

@@ -9,8 +9,8 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::{
-    Asked, Claim, Declaration, Difference, Digest, Fingerprint, Gap, GrantEvent, Judgement, Moment,
-    OperationId, Salvage, State, Tombstone, Uptime, check_name,
+    Asked, CallerEvent, Claim, Declaration, Difference, Digest, Fingerprint, Gap, GrantEvent,
+    Judgement, Moment, OperationId, Origin, Salvage, State, Tombstone, Uptime, check_name,
 };
 use crate::error::Result;
 
@@ -178,6 +178,9 @@ pub(crate) enum Event {
         attempt: u32,
         outcome: State,
     },
+    Caller(CallerEvent),
+    /// It stays `unknown`, but its caller has moved on, so nobody needs it settled.
+    Closed,
     Pruned(Tombstone),
     Salvaged(Salvage),
     /// Belongs to a session, and to no operation.
@@ -205,7 +208,7 @@ pub(crate) struct Grounds {
 impl Event {
     /// A note is part of the story but not of the state, so it needs no lock.
     pub(crate) fn is_note(&self) -> bool {
-        matches!(self, Self::Replayed | Self::Conflict { .. } | Self::Late { .. })
+        matches!(self, Self::Replayed | Self::Caller(_) | Self::Conflict { .. } | Self::Late { .. })
     }
 
     pub(crate) fn payloads(&mut self) -> impl Iterator<Item = &mut Payload> {
@@ -258,6 +261,8 @@ pub(crate) struct Intent {
     /// Set for a toolbox's tool or a Python function.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) declaration: Option<Declaration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) origin: Option<Origin>,
 }
 
 /// The start of an attempt.

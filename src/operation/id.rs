@@ -9,6 +9,7 @@ use crate::error::{Error, ErrorKind, Result};
 
 const MAX_NAME_BYTES: usize = 512;
 const SESSION_MARK: char = '\u{1f}';
+const WRITES_MARK: char = '\u{1d}';
 
 /// The caller's name for one business fact.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -37,6 +38,16 @@ impl OperationId {
     /// The key under which repairs are recorded.
     pub(crate) fn of_repairs() -> Self {
         Self("\u{1e}repairs".into())
+    }
+
+    /// The key under which the writes that began in one scope and one hour are noted.
+    pub(crate) fn of_writes(scope: super::Tag, at: jiff::Timestamp) -> Self {
+        let hour = at.as_second() / 3600;
+        Self(format!("{WRITES_MARK}{}:{hour}", scope.to_hex()).into())
+    }
+
+    pub(crate) fn is_of_writes(&self) -> bool {
+        self.0.starts_with(WRITES_MARK)
     }
 
     /// The session, if this is such a key.

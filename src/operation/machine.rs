@@ -38,6 +38,7 @@ pub(crate) fn apply(
             attempts: 0,
             first_attempt_at: None,
             phase: Phase::Intent,
+            is_closed: false,
             stages: None,
             host: None,
             consent: Consent::default(),
@@ -61,7 +62,13 @@ fn keep_accounts(standing: &mut Standing, event: &Event, at: Moment) -> bool {
             }
             (standing.intent, standing.args_are_gone, standing.host) =
                 (intent.clone(), false, None);
+            standing.is_closed = false;
             standing.stages.is_none()
+        }
+        Event::Closed => {
+            let fits = standing.can_be_closed();
+            standing.is_closed = true;
+            fits
         }
         Event::Staging { stages, claims, host } => {
             standing.host.clone_from(host);
@@ -79,6 +86,7 @@ fn keep_accounts(standing: &mut Standing, event: &Event, at: Moment) -> bool {
             }
             standing.first_attempt_at.get_or_insert(at);
             standing.attempts += 1;
+            standing.is_closed = false;
             standing.attempts == execution.attempt
         }
         // While there is doubt, the stages are the evidence.
@@ -101,6 +109,7 @@ fn keep_accounts(standing: &mut Standing, event: &Event, at: Moment) -> bool {
         | Event::Unknown { .. }
         | Event::Superseded { .. }
         | Event::Replayed
+        | Event::Caller(_)
         | Event::Conflict { .. }
         | Event::Late { .. } => true,
     }
@@ -202,6 +211,7 @@ fn next_phase(phase: Phase, event: &Event, at: Moment) -> Option<Phase> {
             P::Unknown { doubt, reason: applied_late(*attempt), gone_at }
         }
 
+        (phase, E::Caller(_) | E::Closed) => phase,
         (phase, E::Cleaned { .. } | E::Replayed | E::Conflict { .. } | E::Late { .. }) => phase,
         _ => return None,
     })
@@ -249,6 +259,7 @@ pub(super) mod tests {
                 masked: false,
                 scope: Value::Null,
                 declaration: None,
+                origin: None,
             }),
             "invalid" => Event::Invalid { reason },
             "denied" => Event::Denied { by: Authority::Protection, reason, grounds },

@@ -2,6 +2,8 @@
 
 mod admission;
 mod bytes;
+#[cfg_attr(not(any(feature = "mcp", feature = "toolbox")), allow(dead_code))]
+mod caller;
 mod consent;
 mod declaration;
 mod difference;
@@ -16,7 +18,11 @@ mod literal;
 mod machine;
 mod mask;
 mod moment;
+#[cfg_attr(not(any(feature = "mcp", feature = "toolbox")), allow(dead_code))]
+pub(crate) mod repeat_rule;
 mod restatement;
+#[cfg(any(feature = "mcp", feature = "toolbox"))]
+pub(crate) mod rewording;
 mod secret_shapes;
 mod standing;
 #[cfg_attr(not(feature = "cli"), allow(dead_code, unreachable_pub))]
@@ -26,6 +32,9 @@ mod verdict;
 
 pub(crate) use admission::{Admission, Repeat, admit};
 pub(crate) use bytes::Bytes;
+#[cfg(any(feature = "mcp", feature = "toolbox"))]
+pub(crate) use caller::ErrorWording;
+pub(crate) use caller::{CallerEvent, Origin, Tag};
 pub(crate) use consent::{Asked, Consent, GrantEvent, Judgement, Terms};
 pub(crate) use declaration::Declaration;
 pub use difference::Difference;

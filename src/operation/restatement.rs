@@ -88,10 +88,16 @@ impl Tombstone {
             State::Denied => Phase::Denied { reason },
             State::Invalid => Phase::Invalid { reason },
             State::Cancelled => Phase::Cancelled { reason },
-            State::Intent | State::Authorized | State::Executing | State::Unknown => return None,
+            // It was history by then.
+            State::Unknown => Phase::Lost { reason },
+            State::Intent | State::Authorized | State::Executing => return None,
         };
         let intent = without_args(&self.tool, self.fingerprint.clone());
-        Some(Standing { args_are_gone: true, ..self.carried.standing(intent, phase) })
+        Some(Standing {
+            args_are_gone: true,
+            is_closed: true,
+            ..self.carried.standing(intent, phase)
+        })
     }
 }
 
@@ -123,6 +129,7 @@ impl Carried {
                 .first_attempt_at
                 .map(|wall| Moment { wall, uptime: self.first_attempt_uptime }),
             phase,
+            is_closed: false,
             stages: None,
             host: None,
             consent: Consent {
@@ -141,7 +148,15 @@ fn done(result: Option<Payload>, reason: String) -> Phase {
 /// It counts as masked, so that nothing executes it.
 fn without_args(tool: &str, fingerprint: Fingerprint) -> Intent {
     let (tool, args) = (tool.to_owned(), Payload::Json(Value::Null.into()));
-    Intent { tool, fingerprint, args, masked: true, scope: Value::Null, declaration: None }
+    Intent {
+        tool,
+        fingerprint,
+        args,
+        masked: true,
+        scope: Value::Null,
+        declaration: None,
+        origin: None,
+    }
 }
 
 fn some_time<S: serde::Serializer>(at: &Option<Timestamp>, to: S) -> Result<S::Ok, S::Error> {

@@ -1,6 +1,7 @@
 //! What the events so far say about one operation.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -76,6 +77,8 @@ pub(crate) struct Standing {
     /// When this revision's idempotency key was first used.
     pub(crate) first_attempt_at: Option<Moment>,
     pub(crate) phase: Phase,
+    /// Whether nobody needs it settled, should it be `unknown`.
+    pub(crate) is_closed: bool,
     pub(crate) stages: Option<Stages>,
     /// Where this revision last staged files, or began a built-in effect.
     pub(super) host: Option<Host>,
@@ -209,7 +212,24 @@ impl Standing {
     pub(crate) fn is_open(&self) -> bool {
         let unsettled =
             matches!(self.phase, Phase::Intent | Phase::Authorized | Phase::Lost { .. });
-        unsettled || self.doubt().is_some() || self.stages.is_some()
+        ((unsettled || self.doubt().is_some()) && !self.is_history()) || self.stages.is_some()
+    }
+
+    /// Whether it is `unknown`, and nobody needs to learn more.
+    pub(crate) fn is_history(&self) -> bool {
+        let is_harmless = self.intent.origin.is_some_and(|origin| origin.harmless);
+        self.state() == State::Unknown && (self.is_closed || is_harmless)
+    }
+
+    /// Temporary files are evidence, so an operation that has any stays open.
+    pub(crate) fn can_be_closed(&self) -> bool {
+        matches!(self.phase, Phase::Unknown { .. }) && !self.is_history() && self.stages.is_none()
+    }
+
+    /// For how long its executor has been known to be gone.
+    pub(crate) fn gone_for(&self, now: Moment) -> Option<Duration> {
+        let Phase::Unknown { gone_at, .. } = &self.phase else { return None };
+        gone_at.iter().map(|&then| now.at_least_since(then)).max()
     }
 
     pub(crate) fn claims(&self) -> &[Claim] {

@@ -10,9 +10,9 @@ use serde_json::{Map, Value};
 use super::argument::Argument;
 use super::layer::duration;
 use super::rule::Fit;
+use crate::operation::repeat_rule::RETRY_WINDOW;
 use crate::operation::template::{Template, argument};
 
-const RETRY_WINDOW: Duration = Duration::from_secs(10 * 60);
 const CANCEL_GRACE: Duration = Duration::from_secs(30);
 
 /// `[mcp]`, or `[mcp.servers.NAME]` inside it.
@@ -20,6 +20,8 @@ const CANCEL_GRACE: Duration = Duration::from_secs(30);
 #[serde(deny_unknown_fields)]
 pub(super) struct Section {
     retry_window: Option<Time>,
+    hold_repeats: Option<bool>,
+    settle: Option<Time>,
     cancel_grace: Option<Time>,
     forward_cancel: Option<bool>,
     trust_annotations: Option<bool>,
@@ -43,6 +45,8 @@ struct WrittenTool {
     id: Option<String>,
     read_only: Option<bool>,
     idempotent: Option<bool>,
+    hold_repeats: Option<bool>,
+    settle: Option<Time>,
     #[serde(default)]
     errors_mean: Errors,
     #[serde(default)]
@@ -69,8 +73,12 @@ struct WrittenLookUp {
 /// What the files say of one server. A nearer file overrides, and in a file the server's own section.
 #[derive(Debug)]
 pub(crate) struct Settings {
-    /// For how long after a call has finished an identical one is taken for its retry.
+    /// For how long after a call has finished an identical one may be its retry.
     pub(crate) retry_window: Duration,
+    /// Whether even a repeat of a success that the client has seen is held.
+    pub(crate) hold_repeats: bool,
+    /// How long a request can outlive the call that sent it.
+    pub(crate) settle: Option<Duration>,
     /// For how long a cancelled call stays in progress, before it is unknown.
     pub(crate) cancel_grace: Duration,
     pub(crate) forward_cancel: bool,
@@ -85,6 +93,9 @@ pub(crate) struct Tool {
     /// These two override the server's annotations.
     pub(crate) read_only: Option<bool>,
     pub(crate) idempotent: Option<bool>,
+    /// These two override the server's settings.
+    pub(crate) hold_repeats: Option<bool>,
+    pub(crate) settle: Option<Duration>,
     pub(crate) errors_mean: Errors,
     pub(crate) secrets: Vec<String>,
     pub(crate) reconciler: Option<Arc<LookUp>>,
@@ -120,6 +131,8 @@ impl Settings {
         let tools = sections.iter().rev().flat_map(|section| &section.tools);
         Self {
             retry_window: time(|it| it.retry_window).unwrap_or(RETRY_WINDOW),
+            hold_repeats: sections.iter().find_map(|it| it.hold_repeats).unwrap_or(false),
+            settle: time(|it| it.settle),
             cancel_grace: time(|it| it.cancel_grace).unwrap_or(CANCEL_GRACE),
             forward_cancel: sections.iter().find_map(|it| it.forward_cancel).unwrap_or(true),
             trust_annotations: sections.iter().find_map(|it| it.trust_annotations).unwrap_or(false),
@@ -181,14 +194,34 @@ impl TryFrom<WrittenTool> for Checked {
     type Error = String;
 
     fn try_from(written: WrittenTool) -> Result<Self, String> {
-        let WrittenTool { id, read_only, idempotent, errors_mean, secrets, reconciler } = written;
+        let WrittenTool {
+            id,
+            read_only,
+            idempotent,
+            hold_repeats,
+            settle,
+            errors_mean,
+            secrets,
+            reconciler,
+        } = written;
         if id.as_ref().is_some_and(|id| !id.contains('{')) {
             return Err("this `id` names no argument, so all calls would be one operation".into());
         }
         let id = id.map(|text| Template::new(&text, &secrets)).transpose();
         let (id, reconciler) =
             (id.map_err(|why| format!("the tool {why}"))?, reconciler.map(Arc::new));
-        Ok(Self(Arc::new(Tool { id, read_only, idempotent, errors_mean, secrets, reconciler })))
+        let of_reconciler = reconciler.as_ref().map(|it| it.settle).filter(|it| !it.is_zero());
+        let settle = settle.map(|time| time.0).or(of_reconciler);
+        Ok(Self(Arc::new(Tool {
+            id,
+            read_only,
+            idempotent,
+            hold_repeats,
+            settle,
+            errors_mean,
+            secrets,
+            reconciler,
+        })))
     }
 }
 

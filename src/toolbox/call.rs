@@ -24,6 +24,7 @@ pub struct ModelCall {
     offered: Option<Vec<String>>,
     wait: Duration,
     abort: AbortSignal,
+    pub(super) can_be_aborted: bool,
 }
 
 impl ModelCall {
@@ -39,6 +40,7 @@ impl ModelCall {
             offered: None,
             wait: Duration::ZERO,
             abort: AbortSignal::new(),
+            can_be_aborted: false,
         }
     }
 
@@ -103,9 +105,10 @@ impl ModelCall {
         self
     }
 
-    /// Lets `signal` withdraw this call.
+    /// Lets `signal` withdraw this call. Abort it whenever you stop waiting for the reply, so that
+    /// [`Tool::guard_retries`](crate::Tool::guard_retries) knows that the model has not seen it.
     pub fn abort_on(mut self, signal: &AbortSignal) -> Self {
-        self.abort = signal.clone();
+        (self.abort, self.can_be_aborted) = (signal.clone(), true);
         self
     }
 

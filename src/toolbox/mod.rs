@@ -4,6 +4,7 @@ mod built_in;
 mod call;
 mod context;
 mod naming;
+mod repeats;
 mod reply;
 mod schema;
 #[cfg(feature = "tokio")]
@@ -19,13 +20,15 @@ use serde_json::Value;
 
 pub use self::call::ModelCall;
 pub use self::context::{NotApproved, ToolContext};
+use self::repeats::{RELEASE_TOOL, Receipt};
 pub use self::reply::Reply;
 use self::tool::{Effect, Execute};
 pub use self::tool::{Prepared, Tool, ToolDefinition};
 use crate::effects::files::FileEffect;
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::{
-    Approver, Journal, Operation, Outcome, Reconciler, Request, StoredCall, ToolCall, ToolIdentity,
+    Approver, Journal, Operation, Outcome, Reconciler, RepeatGuard, Request, StoredCall, ToolCall,
+    ToolIdentity,
 };
 use crate::operation::check_name;
 use crate::operation::json::write_canonical;
@@ -85,6 +88,22 @@ enum Job {
     BuiltIn(Operation<ToolCall>),
     /// The journal is to record why it cannot run.
     Invalid(Operation),
+    Release(Operation, RepeatGuard, Value),
+    /// The repeat rule has answered it.
+    Answered(Outcome<Value>),
+}
+
+impl Registered {
+    /// Adds to a call's request what is declared about its tool.
+    fn declare(&self, request: &mut Request) {
+        self.tool.secrets.iter().for_each(|field| request.secrets.declare(field.clone()));
+        request.repeat = self.tool.repeat;
+        request.about.read_only = self.tool.read_only;
+        if matches!(self.tool.effect, Effect::Own { .. }) {
+            request.declaration = Some(self.identity.declaration);
+            request.reconciler.clone_from(&self.reconciler);
+        }
+    }
 }
 
 impl Toolbox {
@@ -118,6 +137,9 @@ impl Toolbox {
             .map_err(refuse)?;
         let (identity, reconciler) = identify(&tool);
         identity.register(&self.journal, reconciler.as_ref());
+        if tool.guards_retries && !self.tools.contains_key(RELEASE_TOOL) {
+            self = self.register(repeats::release_tool())?;
+        }
         let one = Registered { tool, schema, template, identity, reconciler };
         Arc::make_mut(&mut self.tools).insert(one.tool.name.clone(), Arc::new(one));
         Ok(self)
@@ -154,7 +176,10 @@ impl Toolbox {
     /// For the journal's own troubles, and for the host's mistakes: a call with no ID to a tool
     /// that declares none, or one that lacks the session or message ID that its tool needs.
     pub fn call(&self, call: ModelCall) -> Result<Reply> {
-        self.run(self.job(call)?)
+        let (job, receipt) = self.job(call)?;
+        let reply = self.run(job)?;
+        receipt.into_iter().for_each(|receipt| receipt.of(&reply)());
+        Ok(reply)
     }
 
     /// Runs the stored arguments of a call that a person has approved, under today's policy. If it
@@ -179,6 +204,8 @@ impl Toolbox {
             Job::Invalid(operation) => self
                 .journal
                 .run(operation, |_| unreachable!("an invalid call is never admitted"))?,
+            Job::Release(operation, guard, args) => self.release(operation, &guard, &args)?,
+            Job::Answered(outcome) => outcome,
         };
         Ok(self.reply(outcome))
     }
@@ -187,7 +214,7 @@ impl Toolbox {
         Reply::new(outcome, self.output_limit)
     }
 
-    fn job(&self, mut call: ModelCall) -> Result<Job> {
+    fn job(&self, mut call: ModelCall) -> Result<(Job, Option<Receipt>)> {
         let understood = self.understand(&call);
         let id = match (&understood, call.id.take()) {
             (Ok((one, _)), Some(id))
@@ -197,17 +224,21 @@ impl Toolbox {
             }
             (Ok((one, _)), _) if one.tool.read_only => naming::fresh(&call.tool),
             (_, Some(id)) => id,
+            (Ok((one, args)), None) if one.tool.guards_retries => {
+                return self.guarded_job(one, args.clone(), &call);
+            }
             (Ok((one, args)), None) => match naming::id_for(one, args, &call.context)? {
                 Ok(id) => id,
-                Err(why) => return self.invalid(&naming::fresh("invalid"), call, why),
+                Err(why) => return Ok((self.invalid(&naming::fresh("invalid"), call, why)?, None)),
             },
             // It must not take up the ID that the corrected call will need.
             (Err(_), None) => naming::fresh("invalid"),
         };
-        match understood {
+        let job = match understood {
             Ok((one, args)) => self.prepare(one, call.request(&id)?, args, &call),
             Err(why) => self.invalid(&id, call, why),
-        }
+        };
+        Ok((job?, None))
     }
 
     fn resumed_job(&self, id: &str) -> Result<Job> {
@@ -267,9 +298,10 @@ impl Toolbox {
     ) -> Result<Job> {
         let (tool, name) = (&one.tool, one.tool.name.clone());
         self.govern(&mut request);
-        tool.secrets.iter().for_each(|field| request.secrets.declare(field.clone()));
-        request.repeat = tool.repeat;
-        request.about.read_only = tool.read_only;
+        one.declare(&mut request);
+        if !tool.read_only && self.tools.contains_key(RELEASE_TOOL) {
+            self.guard(&request.context)?.watch(&mut request);
+        }
         match tool.prepare_call(&args) {
             Ok(Prepared { paths, destinations, preview }) => {
                 (request.about.destinations, request.about.preview) = (destinations, preview);
@@ -285,8 +317,6 @@ impl Toolbox {
             }
             Effect::Own { execute, .. } => {
                 let context = ToolContext::new(self.journal.clone(), &request, call);
-                request.declaration = Some(one.identity.declaration);
-                request.reconciler.clone_from(&one.reconciler);
                 let execute = tool.with_read_back(execute.clone());
                 Job::Own(
                     Operation::of_custom(request, name, args.clone()),
@@ -294,6 +324,10 @@ impl Toolbox {
                     Box::new(context),
                     args,
                 )
+            }
+            Effect::Release => {
+                let guard = self.guard(&request.context)?;
+                Job::Release(Operation::of_custom(request, name, args.clone()), guard, args)
             }
             Effect::Files(plan) => {
                 let effect = tool::guarded(|| plan(&args)).unwrap_or_else(|why| {

@@ -28,7 +28,7 @@ pub(super) fn id_for(
 ) -> Result<std::result::Result<String, String>> {
     let tool = &one.tool.name;
     let Some(template) = &one.template else {
-        let hint = "name the call, or give the tool `id`, `once_per_turn` or `always_new`";
+        let hint = "name the call, or give the tool `id`, `guard_retries`, `once_per_turn` or `always_new`";
         return Err(Error::invalid(
             format!("nothing says which calls of {tool} are the same operation"),
             hint,

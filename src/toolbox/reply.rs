@@ -19,6 +19,9 @@ impl Reply {
     pub(super) fn new(outcome: Outcome<Value>, limit: usize) -> Self {
         let result = match &outcome {
             Outcome::Done(done) => done.value().filter(|value| !value.is_null()).map(as_text),
+            Outcome::Held(held) if held.earlier_result().is_some_and(|it| !it.is_null()) => {
+                held.earlier_result().map(as_text)
+            }
             other => {
                 other.report().command_output().map(|output| serde_json::json!(output).to_string())
             }
@@ -30,6 +33,9 @@ impl Reply {
                 )
             }
             (Outcome::Done(_), Some(result)) => result,
+            (Outcome::Held(_), Some(result)) => {
+                format!("{} The earlier call's result was:\n{result}", outcome.message())
+            }
             (other, Some(output)) => format!("{}\n{output}", other.message()),
             (other, None) => other.message().to_owned(),
         };

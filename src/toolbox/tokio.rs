@@ -69,7 +69,15 @@ impl Toolbox {
     /// As for [`call`](Self::call).
     pub async fn call_async(&self, call: ModelCall) -> Result<Reply> {
         let toolbox = self.clone();
-        self.run_async(blocking(move || toolbox.job(call)).await?).await
+        let (job, receipt) = blocking(move || toolbox.job(call)).await?;
+        let reply = self.run_async(job).await?;
+        if let Some(mut receipt) = receipt {
+            // A host that stops waiting drops this future, and so never gets here. That is why
+            // nothing more is awaited.
+            receipt.host_cancels = true;
+            spawn_blocking(receipt.of(&reply));
+        }
+        Ok(reply)
     }
 
     /// [`resume`](Self::resume), without blocking the runtime.

@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::repeats::RELEASE_TOOL;
 use super::{ToolContext, built_in, naming};
 use crate::effects::files::FileEffect;
 use crate::journal::{EffectError, Reconciler, Verdict};
@@ -22,8 +23,8 @@ pub(super) type Executed = Result<Value, EffectError>;
 /// A tool for a [`Toolbox`](crate::Toolbox), which has an example.
 ///
 /// Unless the host names each call, a tool that changes anything must say which calls are the same
-/// operation: by [`id`](Self::id), [`once_per_turn`](Self::once_per_turn) or
-/// [`always_new`](Self::always_new).
+/// operation: by [`id`](Self::id), [`guard_retries`](Self::guard_retries),
+/// [`once_per_turn`](Self::once_per_turn) or [`always_new`](Self::always_new).
 #[derive(Clone)]
 #[must_use]
 pub struct Tool {
@@ -32,6 +33,9 @@ pub struct Tool {
     pub(super) schema: Value,
     pub(super) effect: Effect,
     pub(super) id: Option<String>,
+    pub(super) guards_retries: bool,
+    pub(super) holds_repeats: bool,
+    pub(super) is_closed_world: bool,
     pub(super) read_only: bool,
     pub(super) repeat: Repeat,
     pub(super) secrets: Vec<String>,
@@ -49,6 +53,8 @@ pub(super) enum Effect {
     },
     Files(Hook<FileEffect>),
     BuiltIn,
+    /// Releases a held call.
+    Release,
 }
 
 #[derive(Clone)]
@@ -131,13 +137,21 @@ impl Tool {
         Self::with_effect(name, description, schema, Effect::Own { execute, fits })
     }
 
-    fn with_effect(name: String, description: String, schema: Value, effect: Effect) -> Self {
+    pub(super) fn with_effect(
+        name: String,
+        description: String,
+        schema: Value,
+        effect: Effect,
+    ) -> Self {
         Self {
             name,
             description,
             schema,
             effect,
             id: None,
+            guards_retries: false,
+            holds_repeats: false,
+            is_closed_world: false,
             read_only: false,
             repeat: Repeat::Never,
             secrets: Vec::new(),
@@ -152,7 +166,49 @@ impl Tool {
     /// A name in braces is a required argument. `{$session}`, `{$message}`, `{$user}` and `{$agent}`
     /// come from the call, `{$args}` is a hash of all the arguments, and `{$new}` is never the same.
     pub fn id(mut self, template: impl Into<String>) -> Self {
-        self.id = Some(template.into());
+        (self.id, self.guards_retries) = (Some(template.into()), false);
+        self
+    }
+
+    /// For a tool that has no business ID, such as an edit or a test run. An identical call runs
+    /// again if the model has seen the first one succeed. If it may be a blind retry, it is
+    /// [held](crate::Outcome::Held).
+    ///
+    /// The toolbox then also offers the tool `action_journal_release`, with which the model can
+    /// let a held call run.
+    ///
+    /// ```
+    /// use action_journal::{Journal, Mode, ModelCall, Policy, Tool, Toolbox};
+    /// use serde_json::{Value, json};
+    /// # let dir = tempfile::tempdir()?;
+    /// # let journal = Journal::open(dir.path())?;
+    ///
+    /// let deploy = Tool::new("deploy", "Deploys.", json!({"type": "object"}), |_: Value, _| {
+    ///     Err::<(), _>("the cluster timed out".into())
+    /// });
+    /// let policy = Policy::new().with_mode(Mode::Bypass);
+    /// let toolbox = Toolbox::new(journal, policy, ".").register(deploy.guard_retries())?;
+    /// assert_eq!(toolbox.call(ModelCall::new("deploy", "{}"))?.outcome().name(), "unknown");
+    /// assert_eq!(toolbox.call(ModelCall::new("deploy", "{}"))?.outcome().name(), "held");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn guard_retries(mut self) -> Self {
+        (self.id, self.guards_retries) = (None, true);
+        self
+    }
+
+    /// Like [`guard_retries`](Self::guard_retries), but it also holds the repeat of a success that
+    /// the model has seen. Use it if your framework can run a whole step again.
+    pub fn hold_repeats(mut self) -> Self {
+        self.holds_repeats = true;
+        self.guard_retries()
+    }
+
+    /// Declares that it acts only on this machine, as a test run does. With
+    /// [`guard_retries`](Self::guard_retries), a call that failed or was slow may then be repeated
+    /// once another tool has changed something. The file tools need not say so.
+    pub fn closed_world(mut self) -> Self {
+        self.is_closed_world = true;
         self
     }
 
@@ -230,6 +286,8 @@ impl Tool {
             (Effect::BuiltIn, None) => "is not built in",
             // Rules and grants go by name.
             (Effect::Own { .. } | Effect::Files(_), Some(_)) => "has the name of a built-in tool",
+            (Effect::Release, _) => return Ok(()),
+            _ if self.name == RELEASE_TOOL => "has the name of a built-in tool",
             _ if !is_own
                 && (self.read_only || self.read_back.is_some() || self.reconciler.is_some()) =>
             {

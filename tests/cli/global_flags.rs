@@ -1,4 +1,5 @@
-//! Each global flag either counts for a subcommand, or is refused by it.
+//! Each global flag either counts for a subcommand, or is refused by it, unless it only describes
+//! the workspace and cannot mislead.
 
 use crate::support::Shell;
 
@@ -9,7 +10,7 @@ const COUNTS: &[(&str, &str)] = &[
     ("call --id a create_dir {}", "journal root policy mode session agent user json"),
     #[cfg(feature = "mcp")]
     ("mcp true", "journal root policy mode session agent user"),
-    ("resume a", "journal policy mode json"),
+    ("resume a", "journal root policy mode json"),
     ("inspect", "journal session agent user json"),
     ("inspect --path p", "journal root session agent user json"),
     ("recover", "journal json"),
@@ -24,7 +25,7 @@ const COUNTS: &[(&str, &str)] = &[
     ("policy show", "root policy mode json"),
     ("policy check", "root policy mode json"),
     ("policy explain t {}", "journal root policy mode agent user json"),
-    ("undo a", "journal session agent user json"),
+    ("undo a", "journal root session agent user json"),
     ("verify", "journal json"),
     ("export", "journal json"),
     ("import missing", "journal json"),
@@ -59,7 +60,15 @@ fn every_global_flag_counts_or_is_refused_for_every_subcommand() {
             // With no usable journal, a subcommand that accepts the flag does no work.
             let ran = shell.sh(&format!("ACTION_JOURNAL=/dev/null/j journal {flag} {line}"));
             let is_refused = ran.code == 2 && ran.stderr.contains(&format!("does not take {name}"));
-            assert_eq!(is_refused, !counts, "journal {flag} {line}: {}", ran.stderr);
+            let could_mislead = ["prune root", "grant add root", "prune mode", "undo mode"];
+            let is_harmless = ["journal", "root", "policy", "mode"].contains(&&*listed_as)
+                && !could_mislead.contains(&&*format!("{} {listed_as}", subcommand_of(line)));
+            assert_eq!(
+                is_refused,
+                !counts && !is_harmless,
+                "journal {flag} {line}: {}",
+                ran.stderr
+            );
             assert!(!counts || help.contains(name), "{line}: {help}");
         }
     }
@@ -97,4 +106,20 @@ fn user_is_on_record_as_the_person_who_answered() {
         let story = shell.journal(&format!("inspect {id} --json")).json();
         assert_eq!(story["events"].as_array().unwrap().last().unwrap()["user"], "maria");
     }
+}
+
+#[test]
+fn undo_and_resume_work_in_the_root_that_is_given_or_not_at_all() {
+    let shell = Shell::new();
+    shell.sh("mkdir here there").exits(0);
+    let call = r#"--root here --session s --mode default call --id a create_dir '{"path":"d"}'"#;
+    shell.journal(call).exits(4);
+    shell.journal("--root here approve a").exits(0);
+    shell.journal("--root there resume a").exits(2);
+    shell.journal("--root here resume a").exits(0);
+    shell.journal("--root there undo a").exits(2);
+    shell.journal("--root there undo --session s").exits(2);
+    shell.sh("test -d here/d").exits(0);
+    shell.journal("--root here undo a").exits(0);
+    shell.sh("test -d here/d").exits(1);
 }

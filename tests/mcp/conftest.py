@@ -21,7 +21,7 @@ class Site:
         (self.path / "journal.toml").write_text(text)
 
     def command(self, *args):
-        root = ["--root", str(self.path)] if "mcp" in args else []
+        root = [] if args[0] == "prune" else ["--root", str(self.path)]
         return [PROGRAM, "--journal", str(self.path / "journal"), *root, *args]
 
     def run(self, *args):
@@ -33,6 +33,10 @@ class Site:
 
     def states(self, tool):
         return [operation["state"] for operation in self.operations(tool)]
+
+    def needing_a_person(self):
+        lines = self.run("inspect", "--json").stdout.splitlines()
+        return [it["id"] for it in map(json.loads, lines) if it["status"] != "settled"]
 
     def until(self, condition):
         deadline = time.monotonic() + 60
@@ -56,7 +60,7 @@ def start(site):
     wires = []
 
     def start(*flags, **options):
-        wires.append(Wire(site, len(wires), flags, **options))
+        wires.append(Wire(site, flags, **options))
         return wires[-1]
 
     yield start

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from wire import TOOLS, outcome
+from wire import RELEASE, TOOLS, outcome, said, text
 
 CALL = b'{"jsonrpc":"2.0","id":7,"method":"tools/call","params":{"name":"pay","arguments":{}}}'
 
@@ -33,15 +33,6 @@ def test_call_and_its_reply_pass_byte_for_byte_too(start):
     reply = b'{"result": {"content": [], "n": 1.50}, "id": 7, "jsonrpc": "2.0"}\n'
     wire.server.write(reply)
     assert wire.client.line() == reply
-
-
-def test_list_of_tools_gains_the_repeat_argument_and_nothing_else(start):
-    wire = start()
-    wire.client.send(id=1, method="tools/list")
-    wire.server.send(id=wire.server.message()["id"], result={"tools": TOOLS, "ttlMs": 5})
-    listed = wire.client.message()["result"]
-    assert list(listed["tools"][0]["inputSchema"].pop("properties")) == ["action_journal_repeat"]
-    assert listed == {"tools": TOOLS, "ttlMs": 5}
 
 
 @pytest.mark.parametrize(
@@ -109,10 +100,63 @@ def test_oversized_message_is_refused_by_its_id_and_the_proxy_goes_on(site, star
 
     dropped = wire.served(reply={"result": {"content": [], "a": huge}})
     assert dropped["id"] == 1 and "64 MiB" in dropped["error"]["message"]
-    assert outcome(wire.held()) == "unknown"
+    assert outcome(wire.held()) == "held"
 
 
 def test_server_that_cannot_start_is_named(site):
     result = site.run("mcp", "--", "no-such-server")
     assert (result.returncode, result.stdout) == (2, "")
     assert "cannot start no-such-server" in result.stderr
+
+
+def test_schemas_pass_unchanged_and_the_last_page_gains_one_strict_tool(start):
+    wire, pages = start(), []
+    for page in {"tools": TOOLS[:2], "nextCursor": "2"}, {"tools": TOOLS[2:], "ttlMs": 5}:
+        wire.client.send(id=1, method="tools/list")
+        wire.server.send(id=wire.server.message()["id"], result=page)
+        pages.append((wire.client.message()["result"], page))
+    added = pages[1][0]["tools"].pop()
+    assert all(listed == page for listed, page in pages)
+    schema = added["inputSchema"]
+    assert added["name"] == RELEASE and schema["additionalProperties"] is False
+    assert sorted(schema["required"]) == sorted(schema["properties"])
+
+
+def test_list_with_nothing_that_could_be_held_gains_no_tool(start):
+    wire = start()
+    wire.client.send(id=1, method="tools/list")
+    wire.server.send(id=wire.server.message()["id"], result={"tools": TOOLS[2:]})
+    assert wire.client.message()["result"] == {"tools": TOOLS[2:]}
+
+
+@pytest.mark.parametrize(
+    ("value", "other"),
+    [
+        (b'"cut \\ud83d"', b'"cut \\ud83e"'),
+        (b"20000000000000000000", b"20000000000000000001"),
+        (b"0.10000000000000000001", b"0.10000000000000000002"),
+        (b"1e999", b"1e998"),
+    ],
+)
+def test_unusual_argument_reaches_the_server_and_is_told_from_its_neighbour(start, value, other):
+    wire = start()
+    calls = [CALL.replace(b"{}", b'{"a":%s}' % it) + b"\n" for it in (value, other)]
+    for call in calls:
+        wire.client.write(call)
+        assert wire.server.line() == call
+        wire.server.send(id=7, result={**text("no"), "isError": True})
+        assert outcome(wire.client.message()) is None
+    wire.client.write(calls[0])
+    assert outcome(wire.client.message()) == "held"
+
+
+def test_cancellation_inside_a_batch_counts(start):
+    wire = start()
+    id, ping = wire.forwarded(), {"jsonrpc": "2.0", "id": "p", "method": "ping"}
+    cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}}
+    wire.client.write(json.dumps([cancel, ping]).encode() + b"\n")
+    heard = [wire.server.message() for _ in range(2)]
+    assert cancel in heard and [ping] in heard
+    wire.server.send(id=id, result=text("paid late"))
+    wire.client.message()
+    assert said(wire.held()).startswith("paid late")

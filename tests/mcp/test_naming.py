@@ -1,9 +1,7 @@
 """Which calls are the same operation."""
 
 import pytest
-from wire import TOOLS, outcome, said, text
-
-REPEAT = "action_journal_repeat"
+from wire import TOOLS, error, outcome, said, text
 
 
 def named(id):
@@ -23,7 +21,7 @@ def test_template_holds_past_the_window_and_names_what_differs(site, start):
     site.configure('[mcp]\nretry_window = "0s"\n[mcp.tools.pay]\nid = "refund:{order}"')
     wire = start()
     wire.served("pay", {"order": "17", "cents": 5})
-    assert outcome(wire.held("pay", {"cents": 5.0, "order": "17", REPEAT: "again"})) == "done"
+    assert outcome(wire.held("pay", {"cents": 5.0, "order": "17"})) == "done"
     conflict = wire.held("pay", {"order": "17", "cents": 6})
     assert outcome(conflict) == "conflict" and "cents" in said(conflict)
     nameless = wire.held("pay", {"cents": 5})
@@ -46,41 +44,8 @@ def test_configuration_overrides_an_annotation_either_way(site, start):
     site.configure("[mcp.tools]\nput.idempotent = false\npay.idempotent = true")
     wire = start()
     for tool in "put", "pay", "pay":
-        wire.served(tool)
-    assert outcome(wire.held("put")) == "done"
-
-
-def test_identical_call_runs_again_after_the_window_unless_it_is_unsettled(site, start):
-    site.configure('[mcp]\nretry_window = "0s"')
-    wire = start()
-    wire.served()
-    wire.served(reply={"error": {"code": -32603, "message": "the bank hung up"}})
-    assert outcome(wire.held()) == "unknown"
-    assert site.states("pay") == ["done", "unknown"]
-
-
-def test_deliberate_repeat_is_stripped_and_waits_for_the_earlier_call(start):
-    wire = start("--wait", "0")
-    repeat = {"order": "17", REPEAT: "again"}
-    first = wire.call()
-    wire.server.message()
-    waiting = wire.held("pay", repeat)
-    assert outcome(waiting) == "in_progress" and f'without "{REPEAT}"' in said(waiting)
-    wire.server.send(id=first, result=text("paid"))
-    wire.client.message()
-
-    second = wire.call("pay", repeat)
-    assert wire.server.message()["params"]["arguments"] == {"order": "17"}
-    wire.server.send(id=second, error={"code": -32603, "message": "the bank hung up"})
-    wire.client.message()
-    assert outcome(wire.held("pay", {**repeat, REPEAT: "third time"})) == "unknown"
-
-
-@pytest.mark.parametrize("filler", ["", None, False, "false", 0, "No"])
-def test_filler_in_the_repeat_argument_asks_for_no_repeat(start, filler):
-    wire = start()
-    wire.served()
-    assert outcome(wire.held("pay", {"order": "17", REPEAT: filler})) == "done"
+        wire.served(tool, reply=error("no"))
+    assert outcome(wire.held("put")) == "held"
 
 
 def test_same_call_to_another_server_is_another_operation(site, start):
@@ -102,7 +67,8 @@ def test_tools_are_asked_for_again_after_the_server_has_failed_to_list_them(star
 
 
 def test_proxies_that_share_a_journal_forward_each_call_once(start):
-    wires, orders = [start("--wait", "60") for _ in range(3)], [str(n) for n in range(20)]
+    wires = [start("--wait", "60", new_client=True) for _ in range(3)]
+    orders = [str(n) for n in range(20)]
     for order in orders:
         for wire in wires:
             wire.call("pay", {"order": order})
@@ -114,6 +80,6 @@ def test_proxies_that_share_a_journal_forward_each_call_once(start):
             wire.server.send(id=request["id"], result=text(f"paid {paid[-1]}."))
     for wire in wires:
         for reply in (wire.client.message() for _ in orders):
-            assert said(reply).startswith(f"paid {orders[reply['id'] - 1]}.")
+            assert f"paid {orders[reply['id'] - 1]}." in said(reply)
         wire.assert_server_got_nothing()
     assert sorted(paid) == sorted(orders)

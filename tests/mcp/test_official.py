@@ -1,7 +1,9 @@
 """The official Python client, against the official filesystem server and a slow one."""
 
+import contextlib
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -48,45 +50,12 @@ def said(result):
     return " ".join(part.text for part in result.content)
 
 
-def edit_that_can_be_applied_twice(site):
-    plan = site.path / "plan.txt"
-    plan.write_text("start\n")
-    return plan, {"path": str(plan), "edits": [{"oldText": "start", "newText": "start\nstep"}]}
-
-
 async def time_out(site, client):
     (site.path / "hold").touch()
     async with anyio.create_task_group() as group:
         group.start_soon(client.call_tool, "refund", {"order": "17"})
         await anyio.to_thread.run_sync(site.until, lambda: refunds(site))
         group.cancel_scope.cancel()
-
-
-async def test_retried_edit_is_applied_once_across_a_restart_too(site):
-    plan, edit = edit_that_can_be_applied_twice(site)
-    async with filesystem(site) as client:
-        first = await client.call_tool("edit_file", edit)
-        second = await client.call_tool("edit_file", edit)
-    async with filesystem(site) as client:
-        third = await client.call_tool("edit_file", edit)
-
-    assert plan.read_text() == "start\nstep\n"
-    assert not first.is_error and "already done" not in said(first)
-    for retry in second, third:
-        assert not retry.is_error and "already done" in said(retry)
-        assert retry.structured_content == first.structured_content
-
-
-async def test_model_can_repeat_on_purpose_and_that_repeat_is_safe_to_retry(site):
-    plan, edit = edit_that_can_be_applied_twice(site)
-    async with filesystem(site) as client:
-        schemas = {tool.name: tool.input_schema for tool in (await client.list_tools()).tools}
-        assert "action_journal_repeat" in schemas["edit_file"]["properties"]
-        assert "action_journal_repeat" not in schemas["read_text_file"]["properties"]
-        await client.call_tool("edit_file", edit)
-        for _ in range(2):
-            await client.call_tool("edit_file", {**edit, "action_journal_repeat": "second time"})
-    assert plan.read_text() == "start\nstep\nstep\n"
 
 
 async def test_read_is_never_answered_from_the_journal(site):
@@ -117,15 +86,6 @@ async def test_denied_call_never_reaches_the_server(site):
     assert (site.path / "notes.txt").read_text() == "x"
 
 
-@pytest.mark.parametrize("server", [filesystem, bank])
-async def test_each_sdks_refusal_is_a_failure_and_not_a_doubt(site, server):
-    tool = "edit_file" if server is filesystem else "refund"
-    async with server(site) as client:
-        for name in tool, "no_such_tool":
-            assert (await client.call_tool(name, {"nonsense": 1})).is_error
-            assert site.states(name) == ["failed"]
-
-
 @both_eras
 async def test_timeout_then_retry_pays_once_and_gets_the_late_result(site, era):
     site.configure("[mcp]\nforward_cancel = false")
@@ -146,7 +106,7 @@ async def test_call_that_the_server_drops_on_cancellation_is_unknown_and_not_rep
     async with bank(site, "--wait", "60", era=era) as client:
         await time_out(site, client)
         retry = await client.call_tool("refund", {"order": "17"})
-    assert retry.is_error and retry.meta["action-journal/outcome"]["outcome"] == "unknown"
+    assert retry.is_error and retry.meta["action-journal/outcome"]["outcome"] == "held"
     assert refunds(site) == ["17"]
 
 
@@ -168,7 +128,7 @@ async def test_proxy_kill_then_retry_pays_once(site, era, configuration, state):
     async with bank(site, era=era) as client:
         retry = await client.call_tool("refund", {"order": "17"})
 
-    assert retry.meta["action-journal/outcome"]["outcome"] == state
+    assert retry.meta["action-journal/outcome"]["outcome"] == ("held", "done")[state == "done"]
     assert site.states("refund") == [state]
     assert refunds(site) == ["17"]
 
@@ -182,9 +142,7 @@ async def test_continuation_is_not_taken_for_a_duplicate(site):
 
     async with bank(site, elicitation_callback=answer) as client:
         first = await client.call_tool("refund_with_reason", {"order": "17"})
-        retry = await client.call_tool("refund_with_reason", {"order": "17"})
     assert said(first) == 'refunded 17: {"reason": "late"}'
-    assert said(first) in said(retry) and "already done" in said(retry)
     assert (asked, refunds(site)) == (["Why?"], ["17"])
 
 
@@ -212,3 +170,61 @@ async def test_approval_and_the_servers_own_question_follow_each_other(site):
         result = await client.call_tool("refund_with_reason", {"order": "17"})
     assert said(result) == 'refunded 17: {"reason": "late"}'
     assert refunds(site) == ["17"]
+
+
+TYPESCRIPT = """
+import { McpServer } from "@modelcontextprotocol/server";
+import { StdioServerTransport } from "@modelcontextprotocol/server/stdio";
+import { z } from "zod";
+const server = new McpServer({ name: "bank", version: "1" });
+const inputSchema = z.object({ path: z.string() });
+server.registerTool("edit_file", { inputSchema }, () => ({ content: [] }));
+await server.connect(new StdioServerTransport());
+"""
+FASTMCP = """
+from fastmcp import FastMCP
+server = FastMCP("bank")
+@server.tool
+def edit_file(path: str) -> str:
+    return path
+server.run(show_banner=False, log_level="CRITICAL")
+"""
+
+
+def typescript(site):
+    return connect(site, ["env", "-C", HERE, "node", "--input-type=module", "-e", TYPESCRIPT])
+
+
+def fastmcp(site):
+    return connect(site, [sys.executable, "-c", FASTMCP])
+
+
+@pytest.mark.parametrize("server", [filesystem, bank, typescript, fastmcp])
+async def test_each_sdks_refusal_is_a_failure_and_not_a_doubt(site, server):
+    tool = "refund" if server is bank else "edit_file"
+    async with server(site) as client:
+        for name in [tool, "no_such_tool"] * 2:
+            with contextlib.suppress(MCPError):
+                assert (await client.call_tool(name, {"nonsense": 1})).is_error
+    operations = site.operations(tool) + site.operations("no_such_tool")
+    assert [(it["state"], it["attempts"]) for it in operations] == [("failed", 2)] * 2
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+def test_server_and_its_children_end_with_the_proxy(site, ending):
+    stubborn = "trap '' TERM; echo $$ >child; exec sleep 600"
+    command = site.command("mcp", "--", "sh", "-c", 'sh -c "$1" & wait', "server", stubborn)
+    with subprocess.Popen(command, cwd=site.path, env=site.env, stdin=-1, stdout=-1) as proxy:
+        child = site.path / "child"
+        site.until(lambda: child.exists() and child.read_text())
+        proxy.send_signal(ending)
+
+        def is_running():
+            state = subprocess.run(["ps", "-o", "stat=", child.read_text().strip()], stdout=-1)
+            return state.stdout.strip()[:1] not in (b"", b"Z")
+
+        try:
+            site.until(lambda: not is_running())
+        finally:
+            if is_running():
+                os.kill(int(child.read_text()), signal.SIGKILL)

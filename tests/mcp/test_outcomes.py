@@ -3,10 +3,10 @@
 import signal
 
 import pytest
-from wire import outcome, said, text
+from wire import error, outcome, said, text
 
 BROKEN = {"error": {"code": -32603, "message": "the bank hung up"}}
-TOOL_ERROR = {"result": {**text("no funds"), "isError": True}}
+TOOL_ERROR = error("no funds")
 RECONCILER = """
 [mcp.tools.pay.reconciler]
 tool = "{tool}"
@@ -17,56 +17,42 @@ settle = "{settle}"
 """
 
 
-def forwarded(wire):
-    id = wire.call()
-    assert wire.server.message()["id"] == id
-    return id
-
-
 @pytest.mark.parametrize("reply", [BROKEN, TOOL_ERROR])
 def test_error_is_passed_on_and_leaves_doubt(start, reply):
     wire = start()
     assert wire.served(reply=reply) == {"jsonrpc": "2.0", "id": 1, **reply}
     retry = wire.held()
-    assert retry["result"]["isError"] and outcome(retry) == "unknown"
-
-
-def test_refusal_or_an_error_that_is_declared_harmless_lets_the_retry_run(site, start):
-    site.configure('[mcp.tools.ship]\nerrors_mean = "not_applied"')
-    wire = start()
-    wire.served("pay", reply={"error": {"code": -32602, "message": "Invalid params"}})
-    wire.served("ship", reply=TOOL_ERROR)
-    assert [said(wire.served(tool)) for tool in ("pay", "ship")] == ["paid", "paid"]
+    assert retry["result"]["isError"] and outcome(retry) == "held"
 
 
 @pytest.mark.parametrize("cancel_grace", ["0s", "1h"])
 def test_late_reply_settles_a_cancelled_call(site, start, cancel_grace):
     site.configure(f'[mcp]\ncancel_grace = "{cancel_grace}"')
     wire = start("--wait", "0")
-    id = forwarded(wire)
+    id = wire.forwarded()
     wire.cancel(id)
     assert wire.server.message()["params"] == {"requestId": id}
     if cancel_grace == "0s":
         site.until(lambda: site.states("pay") == ["unknown"])
-    assert outcome(wire.held()) == ("unknown" if cancel_grace == "0s" else "in_progress")
+    assert outcome(wire.held()) == ("held" if cancel_grace == "0s" else "in_progress")
 
     wire.server.send(id=id, result=text("paid late"))
     assert wire.client.message()["id"] == id
-    assert said(wire.held()).startswith("paid late")
+    assert "paid late" in said(wire.held())
 
 
 def test_servers_death_is_no_failure(site, start):
     wire = start()
-    forwarded(wire)
+    wire.forwarded()
     wire.server.close()
     assert outcome(wire.client.message()) == "unknown"
     assert wire.process.wait(60) == 0
-    assert outcome(start().held()) == "unknown"
+    assert outcome(start().held()) == "held"
 
 
 def test_reply_that_comes_after_the_client_has_left_is_recorded(site, start):
     wire = start()
-    id = forwarded(wire)
+    id = wire.forwarded()
     wire.client.close()
     assert wire.server.line() == b""
     wire.server.send(id=id, result=text("paid"))
@@ -77,7 +63,7 @@ def test_reply_that_comes_after_the_client_has_left_is_recorded(site, start):
 
 def test_signal_goes_to_the_server_and_the_doubt_is_recorded(site, start):
     wire = start()
-    forwarded(wire)
+    wire.forwarded()
     wire.process.send_signal(signal.SIGTERM)
     assert wire.server.line() == b""
     wire.server.close()
@@ -89,7 +75,7 @@ def test_outcome_that_the_client_has_seen_survives_a_kill(start):
     wire = start()
     wire.served()
     wire.kill()
-    assert said(start().held()).startswith("paid")
+    assert "paid" in said(start(new_client=True).held())
 
 
 def test_calls_run_side_by_side_and_each_gets_its_own_reply(site, start):
@@ -101,8 +87,7 @@ def test_calls_run_side_by_side_and_each_gets_its_own_reply(site, start):
     for id, order in ("1", "text"), (1, "number"):
         wire.server.send(id=id, result=text(order))
         assert wire.client.message()["id"] == id
-    wire.last_id = 1
-    assert said(wire.held("pay", {"order": "text"})).startswith("text")
+    assert said(start(new_client=True).held("pay", {"order": "text"})).endswith(" text")
 
 
 def test_task_handle_is_no_outcome(site, start):
@@ -112,7 +97,7 @@ def test_task_handle_is_no_outcome(site, start):
     wire.client.send(id="fetch", method="tasks/result", params={"taskId": "t"})
     wire.server.send(id=wire.server.message()["id"], result=text("paid at last"))
     assert said(wire.client.message()) == "paid at last"
-    assert said(wire.held()).startswith("paid at last")
+    assert "paid at last" in said(wire.held())
 
 
 def test_only_the_expected_continuation_gets_through_and_only_once(start):
@@ -121,7 +106,7 @@ def test_only_the_expected_continuation_gets_through_and_only_once(start):
     assert outcome(wire.held()) == "in_progress"
     assert outcome(wire.held(requestState="other")) == "in_progress"
     assert said(wire.served(requestState="s")) == "paid"
-    assert outcome(wire.held(requestState="s")) == "done"
+    assert outcome(wire.held(requestState="s")) == "held"
 
 
 @pytest.mark.parametrize(
@@ -129,14 +114,14 @@ def test_only_the_expected_continuation_gets_through_and_only_once(start):
     [
         ("found", "1h", "done"),
         ("absent", "0s", None),
-        ("absent", "1h", "unknown"),
-        ("down for maintenance", "0s", "unknown"),
+        ("absent", "1h", "held"),
+        ("down for maintenance", "0s", "held"),
     ],
 )
 def test_reconciler_decides_the_retry(site, start, found, settle, expected):
     site.configure(RECONCILER.format(tool="find", settle=settle))
     wire = start("--wait", "0")
-    forwarded(wire)
+    wire.forwarded()
     wire.kill()
 
     wire = start("--wait", "0")
@@ -156,7 +141,7 @@ def test_tool_that_may_write_is_not_used_as_a_reconciler(site, start):
     wire = start()
     wire.served(reply=BROKEN)
     retry = wire.held()
-    assert outcome(retry) == "unknown" and "read-only" in said(retry)
+    assert outcome(retry) == "held" and "read-only" in said(retry)
 
 
 def test_persons_word_settles_it(site, start):
@@ -167,59 +152,27 @@ def test_persons_word_settles_it(site, start):
     assert said(wire.served()) == "paid"
 
 
-@pytest.mark.parametrize(
-    "error",
-    [
-        {"code": -32600, "message": "Elicitation not supported"},
-        {"code": -32602, "message": "Invalid request parameters"},
-    ],
-)
-def test_code_that_a_tool_may_have_passed_up_is_no_refusal(start, error):
-    wire = start()
-    wire.served(reply={"error": error})
-    assert outcome(wire.held()) == "unknown"
-
-
-def test_refusal_proves_nothing_once_the_server_has_asked_the_client_something(start):
-    wire = start()
-    id = forwarded(wire)
-    wire.server.send(id="s", method="roots/list")
-    wire.server.send(id=id, error={"code": -32602, "message": "Invalid params"})
-    assert [wire.client.message()["id"] for _ in range(2)] == ["s", id]
-    assert outcome(wire.held()) == "unknown"
-
-
 @pytest.mark.parametrize("cause", ["cancelled", "output", "too long"])
 def test_only_the_tools_own_error_is_covered_by_its_configuration(site, start, cause):
     site.configure('[mcp.tools.pay]\nerrors_mean = "not_applied"')
     wire = start()
-    id = forwarded(wire)
+    id = wire.forwarded()
     if cause == "cancelled":
         wire.cancel(id)
         wire.server.message()
         wire.server.send(id=id, error={"code": 0, "message": "Request cancelled"})
     elif cause == "output":
-        error = text("MCP error -32602: Output validation error: no")
-        wire.server.send(id=id, result={**error, "isError": True})
+        wire.server.send(id=id, **error("MCP error -32602: Output validation error: no"))
     else:
         wire.server.send(id=id, result=text("x" * (64 << 20)))
     assert wire.client.message()["id"] == id
-    assert outcome(wire.held()) == "unknown"
-
-
-@pytest.mark.parametrize("flaw", [b"NaN", b'"\xff"'])
-def test_reply_that_is_not_json_is_passed_on_once_the_doubt_is_on_record(site, start, flaw):
-    wire = start()
-    line = b'{"jsonrpc":"2.0","id":%d,"result":{"content":[],"a":%s}}\n' % (forwarded(wire), flaw)
-    wire.server.write(line)
-    assert wire.client.line() == line
-    assert site.states("pay") == ["unknown"]
+    assert outcome(wire.held()) == "held"
 
 
 def test_late_success_overrules_a_failure(site, start):
     site.configure('[mcp]\ncancel_grace = "0s"')
     wire = start()
-    id = forwarded(wire)
+    id = wire.forwarded()
     wire.cancel(id)
     wire.server.message()
     site.until(lambda: site.states("pay") == ["unknown"])
@@ -227,12 +180,106 @@ def test_late_success_overrules_a_failure(site, start):
     site.until(lambda: site.run("resolve", operation, "failed", "--reason", "no").returncode == 0)
     wire.server.send(id=id, result=text("paid late"))
     wire.client.message()
-    assert said(wire.held()).startswith("paid late")
+    assert "paid late" in said(wire.held())
 
 
 def test_servers_end_is_noticed_although_its_child_keeps_its_output_open(start):
     wire = start()
-    forwarded(wire)
+    wire.forwarded()
     wire.process.terminate()
     assert outcome(wire.client.message()) == "unknown"
     assert wire.process.wait(60) == 128 + signal.SIGTERM
+
+
+STRICT = [{"name": "pay", "inputSchema": {"type": "object", "required": ["cents"]}}]
+
+
+def coded(code, message):
+    return {"error": {"code": code, "message": message}}
+
+
+@pytest.mark.parametrize(
+    ("tool", "reply"),
+    [
+        ("pay", coded(-32602, "Bad request")),
+        ("pay", error("1 validation error for call[pay]")),
+        ("ship", coded(-32602, "Unknown tool")),
+        ("ship", error("Unknown tool: ship")),
+    ],
+)
+def test_refusal_of_a_call_that_breaks_the_servers_schema_is_a_failure(site, start, tool, reply):
+    wire = start(tools=STRICT)
+    wire.served(tool, reply=reply)
+    assert site.states(tool) == ["failed"]
+    assert said(wire.served(tool)) == "paid"
+
+
+@pytest.mark.parametrize("code", [-32042, -32021, -32022])
+def test_code_that_only_the_protocol_gives_is_a_failure(site, start, code):
+    wire = start()
+    wire.served(reply=coded(code, "first do something else"))
+    assert site.states("pay") == ["failed"]
+    assert said(wire.served()) == "paid"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        coded(-32600, "Elicitation not supported"),
+        coded(-32601, "Method not found"),
+        coded(-32602, "Invalid params"),
+        coded(-32602, "Unknown tool: pay"),
+        error("Unknown tool: pay"),
+        error("MCP error -32602: Tool pay not found"),
+        error("Error executing tool pay: 1 validation error for payArguments"),
+    ],
+)
+def test_wording_or_a_code_that_a_tool_may_have_passed_on_proves_nothing(start, reply):
+    wire = start()
+    wire.served(reply=reply)
+    assert outcome(wire.held()) == "held"
+
+
+def test_server_that_overlooks_its_own_schema_is_not_taken_to_have_refused(start):
+    wire = start(tools=STRICT)
+    wire.served(reply=error("the bank answered 500"))
+    assert outcome(wire.held()) == "held"
+
+
+def test_refusal_proves_nothing_once_the_server_has_asked_the_client_something(start):
+    wire = start()
+    id = wire.forwarded()
+    wire.server.send(id="s", method="roots/list")
+    wire.server.send(id=id, **coded(-32021, "no such capability"))
+    assert [wire.client.message()["id"] for _ in range(2)] == ["s", id]
+    assert outcome(wire.held()) == "held"
+
+
+def test_error_that_is_declared_harmless_lets_the_retry_run(site, start):
+    site.configure('[mcp.tools.pay]\nerrors_mean = "not_applied"')
+    wire = start()
+    wire.served(reply=TOOL_ERROR)
+    assert said(wire.served()) == "paid"
+
+
+def test_reply_that_is_not_text_is_passed_on_once_the_doubt_is_on_record(site, start):
+    wire = start()
+    line = b'{"jsonrpc":"2.0","id":%d,"result":{"content":[],"a":"\xff"}}\n' % wire.forwarded()
+    wire.server.write(line)
+    assert wire.client.line() == line
+    assert site.states("pay") == ["unknown"]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [b"NaN", b"-Infinity", b'"\\ud83d"', b"20000000000000000001", b"0.10000000000000000001"],
+)
+def test_unusual_value_in_a_result_is_passed_on_and_replayed_exactly(site, start, value):
+    wire, named = start(), {"_meta": {"action-journal/operation-id": "pay:17"}}
+    line = b'{"jsonrpc":"2.0","id":%d,"result":{"content":[],"a":[%s,"NaN"]}}\n'
+    line %= (wire.forwarded(**named), value)
+    wire.server.write(line)
+    assert wire.client.line() == line
+    assert site.states("pay") == ["done"]
+    wire.call(**named)
+    assert b'"a":[%s,"NaN"]' % value in wire.client.line()

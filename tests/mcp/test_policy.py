@@ -4,7 +4,7 @@ import re
 import shlex
 
 import pytest
-from wire import outcome, said, text
+from wire import about, error, outcome, said, text
 
 
 def initialize_with_elicitation(wire):
@@ -41,7 +41,7 @@ def test_command_in_the_message_approves_one_call(site, start, tool):
 
     assert outcome(wire.held(tool, {"order": "18"})) == "awaiting_approval"
     assert said(wire.served(tool)) == "paid"
-    assert outcome(wire.held(tool)) == ("done" if tool == "pay" else "awaiting_approval")
+    assert outcome(wire.held(tool)) == "awaiting_approval"
 
 
 def test_harmless_call_in_doubt_is_asked_about_afresh(site, start):
@@ -159,3 +159,35 @@ def test_bad_configuration_is_named_and_starts_no_server(site, configuration, ca
     assert result.returncode == 2
     assert cause in result.stderr and "journal.toml" in result.stderr
     assert not (site.path / "started").exists()
+
+
+def test_persons_no_holds_for_that_client_and_another_is_asked_again(site, start):
+    site.configure('mode = "default"')
+    wire = start()
+    wire.held()
+    assert site.run("deny", site.operations("pay")[0]["id"], "--reason", "no").returncode == 0
+    assert outcome(wire.held()) == "denied"
+    assert outcome(start().held()) == "denied"
+    assert outcome(start(new_client=True).held()) == "awaiting_approval"
+    assert site.states("pay") == ["denied", "intent"]
+
+
+def test_release_needs_no_person_unless_a_rule_says_so(site, start):
+    allow = 'mode = "default"\n[[rule]]\ndecision = "allow"\ntool = "pay"\n'
+    site.configure(allow)
+    wire = start()
+    wire.served(reply=error("no"))
+    assert outcome(wire.release(wire.held())) == "done"
+    wire.served(reply=error("no"))
+
+    for decision, expected in ("deny", "denied"), ("ask", "awaiting_approval"):
+        site.configure(f'{allow}[[rule]]\ndecision = "{decision}"\ntool = "action_journal_*"')
+        wire = start()
+        held = wire.held()
+        meta = {"action-journal/release": {"id": about(held)["id"], "reason": "I mean it"}}
+        assert outcome(wire.held(_meta=meta)) == expected
+        refusal = wire.release(held)
+        assert (outcome(refusal), outcome(wire.held())) == (expected, "held")
+    assert site.run("approve", about(refusal)["id"]).returncode == 0
+    assert outcome(wire.release(held)) == "done"
+    assert said(wire.served()) == "paid"

@@ -7,11 +7,15 @@ import queue
 import subprocess
 import threading
 
+CLOSED = {"openWorldHint": False}
 TOOLS = [
+    {"name": "move", "inputSchema": {"type": "object"}, "annotations": CLOSED},
     {"name": "pay", "inputSchema": {"type": "object"}},
     {"name": "put", "inputSchema": {"type": "object"}, "annotations": {"idempotentHint": True}},
     {"name": "find", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}},
 ]
+
+RELEASE = "action_journal_release_bank"
 
 # Copies between the proxy and two named pipes.
 RELAY = 'cat <"$1" & exec cat >"$2"'
@@ -25,9 +29,17 @@ def said(reply):
     return " ".join(part["text"] for part in reply["result"]["content"])
 
 
+def error(words):
+    return {"result": {**text(words), "isError": True}}
+
+
+def about(reply):
+    return reply["result"].get("_meta", {}).get("action-journal/outcome", {})
+
+
 def outcome(reply):
     """What the proxy says in the server's place, or None for the server's own reply."""
-    return reply["result"].get("_meta", {}).get("action-journal/outcome", {}).get("outcome")
+    return about(reply).get("outcome")
 
 
 class End:
@@ -61,17 +73,22 @@ class End:
 
 
 class Wire:
-    def __init__(self, site, number, flags, name="bank", tools=TOOLS):
-        replies, requests = site.path / f"replies-{number}", site.path / f"requests-{number}"
+    def __init__(self, site, flags, name="bank", tools=TOOLS, env=(), cwd=None, new_client=False):
+        # Every server gets the same command line, so that their calls are in one scope.
+        replies, requests = site.path / "replies", site.path / "requests"
         os.mkfifo(replies)
         os.mkfifo(requests)
         server = ["sh", "-c", RELAY, "relay", replies, requests]
         command = site.command("mcp", "--name", name, *flags, "--", *server)
+        if new_client:
+            command = ["sh", "-c", '"$@"; exit', "client", *command]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self.process = subprocess.Popen(command, env=site.env, **pipes)
+        self.process = subprocess.Popen(command, env=site.env | dict(env), cwd=cwd, **pipes)
         self.tools, self.last_id = tools, 0
         self.client = End(self.process.stdout, self.process.stdin)
         self.server = End(requests.open("rb"), replies.open("wb"), self.answer_listing)
+        replies.unlink()
+        requests.unlink()
 
     def answer_listing(self, line):
         is_the_proxys = b'"id":"action-journal/' in line and b'"tools/list"' in line
@@ -87,8 +104,7 @@ class Wire:
 
     def served(self, *args, reply=None, **params):
         """Makes a call that must reach the server, and returns what the client gets."""
-        id = self.call(*args, **params)
-        assert self.server.message()["id"] == id
+        id = self.forwarded(*args, **params)
         self.server.send(id=id, **(reply or {"result": text("paid")}))
         return self.client.message()
 
@@ -99,6 +115,23 @@ class Wire:
         assert reply["id"] == id
         self.assert_server_got_nothing()
         return reply
+
+    def forwarded(self, *args, **params):
+        """Makes a call that must reach the server, and leaves it unanswered."""
+        id = self.call(*args, **params)
+        assert self.server.message()["id"] == id
+        return id
+
+    def abandoned(self, *args, **params):
+        """Makes a call that the client cancels, and that the server finishes all the same."""
+        id = self.forwarded(*args, **params)
+        self.cancel(id)
+        assert self.server.message()["method"] == "notifications/cancelled"
+        self.server.send(id=id, result=text("paid late"))
+        assert self.client.message()["id"] == id
+
+    def release(self, held, **more):
+        return self.held(RELEASE, {"id": about(held)["id"], "reason": "I have looked", **more})
 
     def cancel(self, id):
         self.client.send(method="notifications/cancelled", params={"requestId": id})

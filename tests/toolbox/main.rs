@@ -6,6 +6,7 @@ mod approvals;
 mod boundaries;
 mod grants;
 mod namesakes;
+mod repeats;
 #[path = "../common/store.rs"]
 mod store;
 mod support;

@@ -18,6 +18,8 @@ pub(crate) use echo::write_whole;
 pub use output::CommandOutput;
 pub(crate) use supervise::{Input, Launch};
 pub(crate) use tree::Tree;
+#[cfg(any(feature = "mcp", feature = "toolbox"))]
+pub(crate) use tree::identity_of;
 
 use crate::wait::millis;
 

@@ -79,6 +79,16 @@ impl Tree {
     }
 }
 
+/// Text that stands for the process `pid`, and for no earlier or later one with the same ID.
+#[cfg(any(feature = "mcp", feature = "toolbox"))]
+pub(crate) fn identity_of(pid: u32) -> String {
+    match pid {
+        // A parent outside this container has no ID here, so it cannot be recognized again.
+        0 => Uuid::now_v7().to_string(),
+        pid => serde_json::json!(system::describe(pid)).to_string(),
+    }
+}
+
 #[cfg(target_os = "linux")]
 mod system {
     use std::collections::HashSet;

@@ -66,6 +66,10 @@ fn compact(store: &LocalStore, number: u32, cutoff: Timestamp) -> Result<Option<
         let seq = record.place.seq;
         let Some(id) = &record.head.op else { continue };
         let entry: Entry = record.parse()?;
+        if id.is_of_writes() && entry.at <= cutoff {
+            dropped += 1;
+            continue;
+        }
         if id.is_internal() || entry.at > cutoff || matches!(entry.events[..], [Event::Pruned(_)]) {
             draft.keep(&record);
             continue;

@@ -60,6 +60,14 @@ const SWEEP: &str = "
     )
     SELECT NULL, count(digest), coalesce(sum(bytes), 0) FROM freed";
 
+/// The notes of writes that have begun, whose keys start with U+001D.
+const FORGET_WRITES: &str = "
+    WITH notes AS (
+        DELETE FROM entries WHERE op > chr(29) AND op < chr(30) AND is_note AND at <= $1
+        RETURNING octet_length(body) AS bytes
+    )
+    SELECT NULL, 0::bigint, coalesce(sum(bytes), 0) FROM notes";
+
 struct Burial {
     id: OperationId,
     old: Vec<u8>,
@@ -81,7 +89,15 @@ pub(super) fn prune(pool: &Arc<Pool>, cutoff: Timestamp) -> Result<Freed> {
         after = last;
     }
     pool.lease().run(|session| count(&session.connection.query_one(SWEEP, &[])?, &mut freed))?;
+    let cutoff = system_time(cutoff);
+    pool.lease().run(|session| {
+        count(&session.connection.query_one(FORGET_WRITES, &[&cutoff])?, &mut freed)
+    })?;
     Ok(freed)
+}
+
+fn system_time(at: Timestamp) -> SystemTime {
+    SystemTime::try_from(at.max(Timestamp::UNIX_EPOCH)).unwrap_or(SystemTime::UNIX_EPOCH)
 }
 
 /// Returns the last ID that it looked at.
@@ -105,8 +121,7 @@ fn prune_page(
         }
     }
     tombstones.extend(bury(pool, &due, freed)?);
-    let cutoff =
-        SystemTime::try_from(cutoff.max(Timestamp::UNIX_EPOCH)).unwrap_or(SystemTime::UNIX_EPOCH);
+    let cutoff = system_time(cutoff);
     pool.query(TIDY, &[&tombstones, &cutoff])?.iter().try_for_each(|row| count(row, freed))?;
     Ok(rows.last().map(|row| row.try_get(1)).transpose()?)
 }
