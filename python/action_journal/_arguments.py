@@ -38,6 +38,27 @@ def encode(tool: str, arguments: Mapping[str, object]) -> str:
         raise
 
 
+def encode_ignored(arguments: Mapping[str, object]) -> str:
+    """The ignored arguments that could be or hold a secret, such as a key or a dict of headers.
+
+    They are not stored. The journal reads them only to mask an error or a result that repeats one.
+    """
+
+    def simple(value: object) -> object:
+        if type(value).__module__.startswith("pydantic") and hasattr(value, "get_secret_value"):
+            return {"secret": simple(value.get_secret_value())}
+        if isinstance(value, str):
+            return value.encode(errors="backslashreplace").decode()
+        return value if isinstance(value, (bytes, int)) else None
+
+    def flat(value: object) -> object:
+        if isinstance(value, dict):
+            return {key: simple(it) for key, it in list(value.items()) if isinstance(key, str)}
+        return simple(value)
+
+    return _to_json({name: flat(value) for name, value in arguments.items()})
+
+
 def are_unchanged(tool: str, arguments: Mapping[str, object], text: str) -> bool:
     """`text` is what they were encoded as. The two encoders spell some values differently."""
     return encode(tool, arguments) == text or _to_json(arguments) == _to_json(json.loads(text))

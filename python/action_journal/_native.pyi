@@ -48,6 +48,7 @@ class Call:
         tool: Tool,
         id: str | None,
         args: str,
+        ignored: str | None,
         caller: Caller,
         reconcile: _Reconcile | None,
         approve: _Approve | None,

@@ -33,6 +33,7 @@ class Results:
             val_json_bytes="base64",
             ser_json_inf_nan="constants",
             arbitrary_types_allowed=True,
+            hide_input_in_errors=True,  # They are logged, and a result may hold a secret.
         )
         try:
             # In a tuple, since a model on its own takes no configuration.

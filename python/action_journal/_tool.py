@@ -84,13 +84,15 @@ class Tool:
         options, caller = self.options, CALLER.get()
         arguments = self._parameters.bind(args, kwargs)
         id = None if isinstance(options.id, str) else self._id_from(options.id, arguments)
-        for name in options.ignore:
-            call_id = getattr(arguments.pop(name, None), "tool_call_id", None)
+        ignored = {name: arguments.pop(name, None) for name in options.ignore}
+        for value in ignored.values():
+            call_id = getattr(value, "tool_call_id", None)
             if isinstance(call_id, str) and call_id.isprintable() and 0 < len(call_id) <= 128:
                 caller = caller._replace(call_id=call_id)
         text = _arguments.encode(self.name, arguments)
         approve = options.approver and functools.partial(_hooks.approve, options.approver, loop)
-        call = _native.Call(self._native, id, text, caller, self.reconciler(loop), approve)
+        others = _arguments.encode_ignored(ignored) if ignored else None
+        call = _native.Call(self._native, id, text, others, caller, self.reconciler(loop), approve)
 
         def effect() -> Any:
             # Another thread or task may have changed them while the call waited.

@@ -115,6 +115,7 @@ impl Call {
         tool: Py<Tool>,
         id: Option<String>,
         args: String,
+        ignored: Option<String>,
         caller: Caller,
         reconcile: Option<Reconcile>,
         approve: Option<Py<PyAny>>,
@@ -125,7 +126,8 @@ impl Call {
         let proposal = move |journal: &Journal| {
             let pending = tool.get().operation(id.as_deref(), &args, caller)?.map(|operation| {
                 let operation = reconciler.into_iter().fold(operation, Operation::reconciler);
-                Pending::new(journal, approver.into_iter().fold(operation, Operation::approver))
+                let operation = approver.into_iter().fold(operation, Operation::approver);
+                Pending::with_ignored(journal, operation, ignored.as_deref())
             });
             pending.map_or_else(|why| Ok(Err(why)), |pending| pending.map(Ok))
         };

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::cli::exit::{Exit, Usage};
 use crate::cli::globals::{Globals, duration, login_name};
 use crate::cli::text::{counted, eprint_line, print_json, print_line, print_table};
+use crate::operation::mask_globs;
 
 const AFTER_HELP: &str = "\
 A grant answers the policy's questions for one --user in one --session. It never lifts a deny.
@@ -109,7 +110,7 @@ impl Add {
 fn list(globals: &Globals) -> Result<()> {
     let grants = globals.open()?.grants(globals.session.as_deref())?;
     if globals.json {
-        return grants.iter().try_for_each(print_json);
+        return grants.iter().try_for_each(|grant| print_json(&masked(grant)));
     }
     if grants.is_empty() {
         eprint_line("journal: no grant is in force");
@@ -119,8 +120,14 @@ fn list(globals: &Globals) -> Result<()> {
     print_table(&[header].into_iter().chain(grants.iter().map(row)).collect::<Vec<_>>())
 }
 
+fn masked(grant: &GrantStatus) -> Value {
+    let mut fields = json!(grant);
+    mask_globs(&mut fields["args"]);
+    fields
+}
+
 fn row(grant: &GrantStatus) -> [String; 4] {
-    let fields = json!(grant);
+    let fields = masked(grant);
     let is_set = |value: &Value| ![json!(null), json!([]), json!({})].contains(value);
     let names =
         ["tools", "root", "paths", "args", "destinations", "uses_left", "paths_left", "expires_at"];

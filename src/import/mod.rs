@@ -54,6 +54,9 @@ impl Journal {
     /// [`export_unmasked`](crate::Inspector::export_unmasked) wrote, so that none of them runs again
     /// here. Grants are left behind. Calling it again finishes the work, or adds what is new.
     ///
+    /// A masked export leaves out the fingerprint of a call that held a secret or was pruned. Any
+    /// later call under such an ID is a [conflict](crate::Outcome::Conflict), if the call is done.
+    ///
     /// Until it has returned, an ID may not be protected yet, so start no other caller before then.
     ///
     /// ```
@@ -73,7 +76,7 @@ impl Journal {
     /// # Errors
     ///
     /// [`ErrorKind::InvalidInput`], with nothing written, if the export is incomplete or altered, or
-    /// has masked a part of an unsettled operation. And the journal's own troubles.
+    /// has masked a part of an ID or of an unsettled operation. And the journal's own troubles.
     pub fn import(&self, export: impl Read + Seek) -> Result<Imported> {
         Checked::new(export)?.import_into(self)
     }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::lines::{Line, Lines, unfit};
 use crate::error::{Error, Result};
-use crate::operation::{Digest, Entry, OperationId, State};
+use crate::operation::{Digest, Entry, OperationId, PSEUDONYM_START, State};
 
 #[derive(Default)]
 pub(super) struct Survey {
@@ -72,6 +72,15 @@ impl Survey {
 
     fn add(&mut self, entry: &Entry, offset: u64, is_masked: bool) -> Result<()> {
         let Some(change) = change(entry).filter(|_| !entry.op.is_internal()) else { return Ok(()) };
+        if is_masked && entry.op.as_str().contains(PSEUDONYM_START) {
+            return Err(Error::invalid(
+                format!(
+                    "the export has masked a hash in the ID {}, so it cannot keep that operation from running again",
+                    entry.op
+                ),
+                "export with `--unmasked`",
+            ));
+        }
         let story = self.stories.entry(OperationId::new(entry.op.as_str())?).or_default();
         if story.changes.is_empty() || entry.is_restatement() {
             *story = Story { offset, changes: Vec::with_capacity(2), ..Story::default() };

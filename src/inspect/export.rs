@@ -9,11 +9,15 @@ use jiff::Timestamp;
 use serde::{Deserialize as _, Serialize};
 use serde_json::{Value, json};
 
-use super::masking::{mask_strings, masked};
+use super::masking::{args_in, mask_strings, result_in};
+use super::pseudonyms::Pseudonyms;
 use super::{Inspector, is_obsolete};
 use crate::effects::files::{Content, FileWitness};
 use crate::error::{Error, IoContext as _, Result};
-use crate::operation::{Bytes, Digest, Entry, Event, Salvage, json, mask_text};
+use crate::operation::{
+    Bytes, Context, Digest, Entry, Event, GrantEvent, Hidden, MASK, OperationId, Salvage,
+    Tombstone, json, mask_globs, mask_json, mask_stored, mask_text,
+};
 use crate::store::{Store, unreadable};
 
 pub(crate) const FORMAT: u32 = 1;
@@ -22,21 +26,30 @@ const CHUNK_BYTES: u64 = 48 << 10;
 /// Remembering every blob would take memory in proportion to history.
 const REMEMBERED_BLOBS: usize = 50_000;
 
-/// Where an event holds a payload, and whether that is the caller's JSON rather than ours.
-const PAYLOADS: [(&str, bool); 8] = [
-    ("/args", true),
-    ("/intent/args", true),
-    ("/result", true),
-    ("/output", true),
-    ("/shown", false),
-    ("/stages", false),
-    ("/witness/files", false),
-    ("/witness/command", false),
+/// Where an event holds a payload.
+const PAYLOADS: [(&str, Whose); 8] = [
+    ("/args", Whose::Arguments),
+    ("/intent/args", Whose::Arguments),
+    ("/result", Whose::Result),
+    ("/output", Whose::Result),
+    ("/shown", Whose::Ours),
+    ("/stages", Whose::Ours),
+    ("/witness/files", Whose::Ours),
+    ("/witness/command", Whose::Ours),
 ];
+
+/// Whether a payload is the caller's JSON, in which a field's name can mark a secret.
+#[derive(Clone, Copy)]
+enum Whose {
+    Arguments,
+    Result,
+    Ours,
+}
 
 impl Inspector {
     /// Writes every entry of the log as a line of JSON, with secrets masked. Arguments and
-    /// results stand in their entries however large they are. Undo copies are left out.
+    /// results stand in their entries however large they are. Undo copies are left out, and
+    /// each hash against which a secret could be guessed is replaced by a pseudonym.
     ///
     /// The first line names the format. The last is written only if nothing is missing.
     ///
@@ -106,17 +119,22 @@ impl<'a, W: Write> Export<'a, W> {
     }
 
     fn write_all(&mut self) -> io::Result<()> {
-        let (journal, at, masked) = (self.store.journal_id(), Timestamp::now(), self.masked);
+        let (at, masked) = (Timestamp::now(), self.masked);
+        let mut pseudonyms = masked.then(|| Pseudonyms::of(self.store));
+        // The journal's own UUID is the key of the pseudonyms, and of the tokens of its questions.
+        let journal = pseudonyms.as_ref().map_or(self.store.journal_id(), Pseudonyms::of_journal);
         let header = json!({ "format": FORMAT, "journal": journal, "at": at, "masked": masked });
         self.write(&json!({ "export": header }))?;
 
         let mut entries = 0_u64;
         for entry in self.store.entries() {
-            let Some(mut entry) = self.or_note(entry) else { continue };
+            let Some(entry) = self.or_note(entry) else { continue };
             let earlier_trouble = self.trouble.take();
-            if masked {
-                let masked = self.mask(&mut entry);
-                self.write(&Line { entry: &entry, masked })?;
+            if let Some(pseudonyms) = &mut pseudonyms {
+                pseudonyms.learn(&entry);
+                let mut shown = entry.clone();
+                let masked = self.mask(&mut shown, pseudonyms);
+                self.write(&Line { entry: &shown, masked })?;
             } else {
                 self.blobs_of(&entry).into_iter().try_for_each(|blob| self.write_blob(blob))?;
                 self.write(&entry)?;
@@ -143,43 +161,87 @@ impl<'a, W: Write> Export<'a, W> {
         result.map_err(|error| _ = self.trouble.get_or_insert(error)).ok()
     }
 
-    /// Returns whether anything was masked. It works on the JSON, so that a field that is added later is masked too.
-    fn mask(&mut self, entry: &mut Entry) -> bool {
+    /// Returns whether anything was masked.
+    fn mask(&mut self, entry: &mut Entry, pseudonyms: &Pseudonyms<'_>) -> bool {
         let mut is_masked = false;
         for event in &mut entry.events {
-            let mut value = serde_json::to_value(&*event).expect("an event is JSON");
-            let mut take = |(pointer, _)| value.pointer_mut(pointer).map(Value::take);
-            let payloads = PAYLOADS.map(&mut take);
-            let mut changed = changes(&mut value, mask_strings);
-            let mut moved = false;
-            for ((pointer, is_callers), payload) in PAYLOADS.into_iter().zip(payloads) {
-                let Some((slot, payload)) = value.pointer_mut(pointer).zip(payload) else {
-                    continue;
-                };
-                moved |= payload.get("blob").is_some();
-                let (mut inner, is_exact) = self.inline(payload);
-                changed |= !is_exact;
-                changed |= match is_callers {
-                    true => changes(&mut inner, |inner| *inner = masked(inner)),
-                    false => changes(&mut inner, mask_strings),
-                };
-                *slot = Value::from_iter([("json", inner)]);
-            }
-            if changed || moved {
-                *event = Event::deserialize(value).expect("masking changes only free text");
-            }
-            if let Event::Intent(intent) | Event::Salvaged(Salvage { intent: Some(intent), .. }) =
-                event
-            {
-                intent.masked |= changed;
-            }
-            is_masked |= changed;
+            is_masked |= self.mask_event(event, &entry.op, pseudonyms);
         }
+        let id = match entry.op.session() {
+            Some(session) => entry.op.as_str().replace(session, &mask_text(session)),
+            None => pseudonyms.replace_in_text(entry.op.as_str()),
+        };
+        let mut context = json!(entry.context.masked());
+        pseudonyms.replace_within(&mut context);
+        let context = Context::deserialize(context).expect("masking changes only free text");
+        is_masked |= id != entry.op.as_str() || context != entry.context;
+        entry.op = OperationId::deserialize(Value::from(id)).expect("an ID is any text");
+        entry.context = context;
         is_masked
     }
 
-    /// A payload's JSON, and whether it is exact. What a `Value` cannot hold comes as its text.
-    fn inline(&mut self, mut payload: Value) -> (Value, bool) {
+    /// It works on the JSON, so that a field that is added later is masked too.
+    fn mask_event(
+        &mut self,
+        event: &mut Event,
+        id: &OperationId,
+        pseudonyms: &Pseudonyms<'_>,
+    ) -> bool {
+        let mut value = serde_json::to_value(&*event).expect("an event is JSON");
+        let mut take = |(pointer, _)| value.pointer_mut(pointer).map(Value::take);
+        let payloads = PAYLOADS.map(&mut take);
+        let mut changed = changes(&mut value, mask_strings);
+        let mut moved = false;
+        for ((pointer, whose), payload) in PAYLOADS.into_iter().zip(payloads) {
+            let Some((slot, payload)) = value.pointer_mut(pointer).zip(payload) else { continue };
+            moved |= payload.get("blob").is_some();
+            let stored = match whose {
+                Whose::Arguments => args_in(event),
+                Whose::Result => result_in(event),
+                Whose::Ours => None,
+            };
+            let hidden = stored.map_or(Hidden::NONE, |(_, hidden)| hidden);
+            let (mut inner, is_exact) = self.inline(payload, hidden);
+            changed |= !is_exact;
+            changed |= changes(&mut inner, |inner| match whose {
+                Whose::Ours => mask_own_payload(inner, pseudonyms.writes_a_secret(id)),
+                Whose::Arguments | Whose::Result if is_exact => *inner = mask_stored(inner, hidden),
+                Whose::Arguments | Whose::Result => {}
+            });
+            *slot = Value::from_iter([("json", inner)]);
+        }
+        match event {
+            // Their arguments are not on record, so nothing shows that they held no secret.
+            Event::Pruned(Tombstone { fingerprint, .. }) | Event::Conflict { fingerprint, .. } => {
+                value["fingerprint"] = pseudonyms.of_fingerprint(fingerprint).into();
+                changed = true;
+            }
+            Event::Grant(GrantEvent::Added { .. }) => {
+                changed |= changes(&mut value["terms"]["args"], mask_globs);
+            }
+            _ => {}
+        }
+        changed |= pseudonyms.replace_within(&mut value);
+        if changed || moved {
+            *event = Event::deserialize(value).expect("masking changes only free text");
+        }
+        // The recorded positions are those of the text before it was masked.
+        match event {
+            Event::Done { hidden, .. } | Event::Salvaged(Salvage { hidden, .. }) => {
+                *hidden = Hidden::default();
+            }
+            _ => {}
+        }
+        if let Event::Intent(intent) | Event::Salvaged(Salvage { intent: Some(intent), .. }) = event
+        {
+            intent.masked |= changed;
+            intent.hidden.forget_positions();
+        }
+        changed
+    }
+
+    /// A payload's JSON, and whether it is exact. What a `Value` cannot hold comes as masked text.
+    fn inline(&mut self, mut payload: Value, hidden: &Hidden) -> (Value, bool) {
         let Ok(digest) = Digest::deserialize(&payload["blob"]) else {
             return (payload["json"].take(), true);
         };
@@ -190,8 +252,8 @@ impl<'a, W: Write> Export<'a, W> {
         match self.or_note(read).map(|_| json::parse_lossless(&text)) {
             Some(Ok(value)) => (value, true),
             Some(Err(_)) => match serde_json::from_str(&text) {
-                Ok(value) => (masked(&value).to_string().into(), false),
-                Err(_) => (mask_text(&text).into(), false),
+                Ok(value) => (mask_stored(&value, hidden).to_string().into(), false),
+                Err(_) => (mask_stored(&text.into(), hidden), false),
             },
             None => (Value::Null, false),
         }
@@ -263,6 +325,18 @@ pub(crate) fn undo_copies(store: &(dyn Store + 'static), entry: &Entry) -> Resul
         }
     }
     Ok(copies)
+}
+
+/// The content of an append is the one part of our own payloads that comes from the caller's file.
+fn mask_own_payload(payload: &mut Value, writes_a_secret: bool) {
+    let append = payload.get_mut("append").map(Value::take);
+    mask_strings(payload);
+    if let Some(mut append) = append.as_ref().map(mask_json) {
+        if writes_a_secret {
+            append["content"] = MASK.into();
+        }
+        payload["append"] = append;
+    }
 }
 
 fn changes(value: &mut Value, change: impl FnOnce(&mut Value)) -> bool {

@@ -4,13 +4,13 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::diagnosis::Diagnosis;
-use super::masking::shown;
+use super::masking::{Stored, result_in, shown};
 use super::timeline::timeline;
 use super::{Inspector, PathCheck, Status, Summary, TimelineEvent, is_obsolete};
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::Question;
 use crate::operation::{
-    Entry, Event, Execution, Intent, OperationId, Payload, State, Witness, replay,
+    Entry, Event, Execution, Hidden, Intent, OperationId, Payload, State, Witness, replay,
 };
 use crate::store::Detail;
 
@@ -100,19 +100,22 @@ impl Inspector {
         let awaiting = standing.filter(|standing| standing.state() == State::Intent);
         let question = awaiting.and_then(|it| Question::on_record(&*self.store, id, &it).ok());
         let (intent, result) = latest(entries);
-        let mut read = |payload: Option<&Payload>| {
-            let value = self.unless_pruned(entries, shown(&*self.store, payload?));
+        let mut read = |stored: Option<Stored<'_>>| {
+            let value = self.unless_pruned(entries, shown(&*self.store, stored?));
             value.map_err(|error| _ = damage.get_or_insert(error)).ok()
         };
-        let checks = read(checks_in(entries)).unwrap_or_default();
+        let checks =
+            read(checks_in(entries).map(|checks| (checks, Hidden::NONE))).unwrap_or_default();
         let check = |name| checks[name].as_str().map(str::to_owned);
         History {
             done_if: check("done_if"),
             retry_if: check("retry_if"),
-            idempotency_key: summary.fingerprint.as_ref().map(|it| it.idempotency_key(id)),
+            idempotency_key: (summary.fingerprint.as_ref())
+                .filter(|it| !it.is_pseudonym())
+                .map(|it| it.idempotency_key(id)),
             diagnosis: text,
             recoverable,
-            args: read(intent.map(|intent| &intent.args)).unwrap_or_default(),
+            args: read(intent.map(|intent| (&intent.args, &intent.hidden))).unwrap_or_default(),
             scope: intent.map(|intent| intent.scope.clone()).unwrap_or_default(),
             result: read(result).unwrap_or_default(),
             files: Vec::new(),
@@ -125,16 +128,14 @@ impl Inspector {
 }
 
 /// The last intent, and the result or output that has come of it.
-fn latest(entries: &[Entry]) -> (Option<&Intent>, Option<&Payload>) {
+fn latest(entries: &[Entry]) -> (Option<&Intent>, Option<Stored<'_>>) {
     entries.iter().flat_map(|entry| &entry.events).fold((None, None), |(intent, so_far), event| {
         match event {
             Event::Intent(intent) => (Some(intent), None),
             Event::Pruned(_) => (None, None),
-            Event::Salvaged(salvage) => (salvage.intent.as_ref(), salvage.result.as_ref()),
-            Event::Done { result, .. } => (intent, result.as_ref()),
-            Event::Failed { output, .. } | Event::Unknown { output, .. } => {
-                (intent, output.as_ref().or(so_far))
-            }
+            Event::Salvaged(salvage) => (salvage.intent.as_ref(), result_in(event)),
+            Event::Done { .. } => (intent, result_in(event)),
+            Event::Failed { .. } | Event::Unknown { .. } => (intent, result_in(event).or(so_far)),
             _ => (intent, so_far),
         }
     })

@@ -3,27 +3,43 @@
 use serde_json::Value;
 
 use crate::error::{ErrorKind, Result};
-use crate::operation::{Bytes, Payload, Secrets, mask_json, mask_text};
+use crate::operation::{
+    Bytes, Event, Hidden, Payload, Salvage, Secrets, is_encoded, mask_stored, mask_text,
+};
 use crate::store::Store;
 
-/// Reads a caller's JSON, such as arguments or a result, and masks it.
-pub(super) fn shown(store: &(dyn Store + 'static), payload: &Payload) -> Result<Value> {
-    match store.get_value(payload) {
-        Ok(value) => Ok(masked(&value)),
-        Err(error) if error.kind() == ErrorKind::NewerFormat => Ok("[too deep to show]".into()),
-        Err(error) => Err(error),
+/// A caller's JSON, such as arguments or a result, with the positions that a view must hide.
+pub(super) type Stored<'a> = (&'a Payload, &'a Hidden);
+
+pub(super) fn args_in(event: &Event) -> Option<Stored<'_>> {
+    match event {
+        Event::Intent(intent) | Event::Salvaged(Salvage { intent: Some(intent), .. }) => {
+            Some((&intent.args, &intent.hidden))
+        }
+        _ => None,
     }
 }
 
-/// Masks a caller's JSON, by name and by shape.
-pub(super) fn masked(value: &Value) -> Value {
-    let mut value = mask_json(value);
-    each_string(&mut value, "", &|name, text| {
-        if is_encoded(name) {
-            mask_encoded(text);
+/// An event's result, or the output of a command that did not succeed.
+pub(super) fn result_in(event: &Event) -> Option<Stored<'_>> {
+    match event {
+        Event::Done { result, hidden, .. } | Event::Salvaged(Salvage { result, hidden, .. }) => {
+            Some((result.as_ref()?, hidden))
         }
-    });
-    value
+        Event::Failed { output, .. } | Event::Unknown { output, .. } => {
+            Some((output.as_ref()?, Hidden::NONE))
+        }
+        _ => None,
+    }
+}
+
+/// Reads a caller's JSON, and masks it.
+pub(super) fn shown(store: &(dyn Store + 'static), (payload, hidden): Stored<'_>) -> Result<Value> {
+    match store.get_value(payload) {
+        Ok(value) => Ok(mask_stored(&value, hidden)),
+        Err(error) if error.kind() == ErrorKind::NewerFormat => Ok("[too deep to show]".into()),
+        Err(error) => Err(error),
+    }
 }
 
 /// Masks our own JSON, by shape alone: a question's `token` is no secret.
@@ -36,11 +52,6 @@ pub(super) fn mask_strings(value: &mut Value) {
         _ if is_encoded(name) => mask_encoded(text),
         _ => *text = mask_text(text),
     });
-}
-
-/// Whether a field of this name holds bytes in Base64.
-pub(super) fn is_encoded(name: &str) -> bool {
-    name.ends_with("base64")
 }
 
 /// One stray byte turns a command's whole output into Base64, and that hides nothing.

@@ -11,6 +11,7 @@ mod listing;
 mod masking;
 mod overview;
 mod page;
+mod pseudonyms;
 mod query;
 mod search;
 mod similar;

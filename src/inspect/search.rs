@@ -4,10 +4,10 @@
 
 use serde_json::Value;
 
-use super::masking::{is_encoded, masked};
+use super::masking::{Stored, args_in, result_in};
 use super::summary::call_in;
 use crate::error::{ErrorKind, Result};
-use crate::operation::{Context, Entry, Event, Payload, Salvage, mask_text};
+use crate::operation::{Context, Entry, Event, is_encoded, mask_stored, mask_text};
 use crate::store::Store;
 
 #[derive(Clone, Debug)]
@@ -34,17 +34,18 @@ impl Needle {
                 || self.is_in_hash(fingerprint.as_str())
                 || self.is_in_hash(&fingerprint.idempotency_key(&entry.op))
         });
-        if is_in_call || self.is_in_text(entry.op.as_str()) || callers.any(|c| self.is_in_text(c)) {
+        if is_in_call
+            || self.is_in_text(entry.op.as_str())
+            || callers.any(|it| self.is_in_masked(it))
+        {
             return Ok(true);
         }
         for event in &entry.events {
-            let (reason, payloads) = searched_in(event);
-            let is_in_reason = |reason| self.is_in_text(&mask_text(reason));
-            if reason.is_some_and(is_in_reason) {
+            if reason_in(event).is_some_and(|reason| self.is_in_masked(reason)) {
                 return Ok(true);
             }
-            for payload in payloads.into_iter().flatten() {
-                if self.is_in_payload(store, payload)? {
+            for stored in args_in(event).into_iter().chain(result_in(event)) {
+                if self.is_in_payload(store, stored)? {
                     return Ok(true);
                 }
             }
@@ -52,7 +53,15 @@ impl Needle {
         Ok(false)
     }
 
-    fn is_in_payload(&self, store: &(dyn Store + 'static), payload: &Payload) -> Result<bool> {
+    fn is_in_masked(&self, text: &str) -> bool {
+        (self.may_match_a_mask || self.is_in_text(text)) && self.is_in_text(&mask_text(text))
+    }
+
+    fn is_in_payload(
+        &self,
+        store: &(dyn Store + 'static),
+        (payload, hidden): Stored<'_>,
+    ) -> Result<bool> {
         let value = match store.get_value(payload) {
             Err(error) if error.kind() == ErrorKind::NewerFormat => return Ok(false), // Too deep.
             other => other?,
@@ -60,7 +69,7 @@ impl Needle {
         if !self.may_match_a_mask && !self.is_in_value(&value) {
             return Ok(false);
         }
-        let value = masked(&value);
+        let value = mask_stored(&value, hidden);
         Ok(self.is_in_value(&value) || (self.may_be_json && self.is_in_json(&value)))
     }
 
@@ -103,22 +112,15 @@ impl Needle {
     }
 }
 
-/// An event's reason, and the arguments and the result in it.
-fn searched_in(event: &Event) -> (Option<&str>, [Option<&Payload>; 2]) {
+fn reason_in(event: &Event) -> Option<&str> {
     match event {
-        Event::Intent(intent) => (None, [Some(&intent.args), None]),
-        Event::Salvaged(Salvage { intent, result, .. }) => {
-            (None, [intent.as_ref().map(|intent| &intent.args), result.as_ref()])
-        }
-        Event::Done { reason, result, .. } => (reason.as_deref(), [None, result.as_ref()]),
-        Event::Failed { reason, output, .. } | Event::Unknown { reason, output, .. } => {
-            (Some(reason), [None, output.as_ref()])
-        }
-        Event::Invalid { reason }
+        Event::Done { reason, .. } | Event::Authorized { reason, .. } => reason.as_deref(),
+        Event::Failed { reason, .. }
+        | Event::Unknown { reason, .. }
+        | Event::Invalid { reason }
         | Event::Denied { reason, .. }
-        | Event::Cancelled { reason, .. } => (Some(reason), [None; 2]),
-        Event::Authorized { reason, .. } => (reason.as_deref(), [None; 2]),
-        _ => (None, [None; 2]),
+        | Event::Cancelled { reason, .. } => Some(reason),
+        _ => None,
     }
 }
 

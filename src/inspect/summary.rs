@@ -11,7 +11,8 @@ use crate::effects::liveness;
 use crate::error::Result;
 use crate::journal::now;
 use crate::operation::{
-    Authority, Entry, Event, Fingerprint, Liveness, Moment, OperationId, Salvage, State, Tombstone,
+    Authority, Context, Entry, Event, Fingerprint, Liveness, Moment, OperationId, Salvage, State,
+    Tombstone,
 };
 use crate::store::LockName;
 
@@ -264,8 +265,8 @@ impl Summary {
         }
         if let Some((tool, fingerprint)) = call_in(entry) {
             (self.tool, self.fingerprint) = (tool.to_owned(), Some(fingerprint.clone()));
-            (self.session, self.agent) =
-                (entry.context.session.clone(), entry.context.agent.clone());
+            let Context { session, agent, .. } = entry.context.masked();
+            (self.session, self.agent) = (session, agent);
             (self.token, self.question) = (None, None);
         }
         for event in &entry.events {

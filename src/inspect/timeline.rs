@@ -40,7 +40,7 @@ pub(super) fn timeline(entries: &[Entry]) -> Vec<TimelineEvent> {
     let (mut count, mut fingerprint) = (Count::default(), None);
     for entry in entries {
         // The caller is named once, on the event that their call began with.
-        let mut context = entry.context.clone();
+        let mut context = entry.context.masked();
         for event in &entry.events {
             match event {
                 Event::Intent(Intent { fingerprint: new, .. }) => {

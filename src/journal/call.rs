@@ -7,15 +7,17 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::admitted::Admitted;
+use super::files::open_root;
 use super::gate::Occasion;
 use super::ledger::{Ledger, note, now};
 use super::proposal::Proposal;
 use super::recover::{Helpers, Progress};
 use super::request::Request;
 use super::{Journal, Outcome};
+use crate::effects::files::{Work, secrets_in_steps};
 use crate::error::{ErrorKind, Result};
 use crate::operation::{
-    Admission, Difference, Event, Fingerprint, Intent, Standing, State, admit, differences,
+    Admission, Difference, Event, Fingerprint, Hidden, Intent, Standing, State, admit, differences,
 };
 use crate::wait::Patience;
 
@@ -62,7 +64,10 @@ impl Call {
         let fingerprint = Fingerprint::new(&tool, &args, &scope);
         let masked_args = match masking {
             Masking::On => request.secrets.mask_args_if_needed(&args).map(Arc::new),
-            Masking::Off => None,
+            Masking::Off => {
+                request.secrets.remember_declared(&args);
+                None
+            }
         };
         Ok(Box::new(Self {
             journal: journal.clone(),
@@ -210,10 +215,20 @@ impl Call {
             fingerprint: self.fingerprint.clone(),
             args: self.journal.store().put_args(&self.request.id, self.stored_args())?,
             masked: self.masked_args.is_some(),
+            hidden: self.hidden_in_args(),
             scope: self.scope.clone(),
             declaration: self.request.declaration,
             origin: self.request.about.origin,
         }))
+    }
+
+    /// What views must hide of a file effect's arguments, besides what has a name or a shape.
+    fn hidden_in_args(&self) -> Hidden {
+        let Proposal::Files(work, root) = &self.proposal else { return Hidden::default() };
+        let Work::Steps(steps) = &**work else { return Hidden::default() };
+        let root = || open_root(&self.journal.0.disk, root).ok();
+        let (folder, secrets) = (self.journal.location().folder(), &self.request.secrets);
+        secrets_in_steps(root, folder, steps, self.stored_args(), secrets)
     }
 
     pub(super) fn stored_args(&self) -> &Arc<Value> {
@@ -231,15 +246,19 @@ impl Call {
 
     fn differences_in_args(&self, standing: &Standing) -> Result<Vec<Difference>> {
         let (then, gone) = (&standing.intent, vec![Difference::in_what_is_gone()]);
-        let args_then = match self.journal.store().get_value(&then.args) {
+        let mut args_then = match self.journal.store().get_value(&then.args) {
             _ if standing.args_are_gone => return Ok(gone),
             Err(error) if error.kind() == ErrorKind::Damaged => return Ok(gone),
-            other => other?,
+            other => other?.into_owned(),
         };
+        let mut args_now = Value::clone(self.stored_args());
+        then.hidden.apply(&mut args_then);
+        self.hidden_in_args().apply(&mut args_now);
         // Masked alike, so that a secret declared by only one of the two calls is not shown.
         let (mut secrets, mut found) = (self.request.secrets.clone(), Vec::new());
+        secrets.remember_masked_in(&args_then, &args_now);
         let (args_then, args_now) =
-            (secrets.mask_args(&args_then), secrets.mask_args(self.stored_args()));
+            (secrets.mask_for_view(&args_then), secrets.mask_for_view(&args_now));
         differences("", Some(&args_then), Some(&args_now), &mut found);
         differences("", Some(&then.scope), Some(&self.scope), &mut found);
         found.extend(found.is_empty().then(Difference::in_a_secret));
@@ -255,6 +274,9 @@ impl Call {
             Some(&self.tool.as_str().into()),
             &mut found,
         );
+        if found.is_empty() && then.fingerprint.is_pseudonym() {
+            found.push(Difference::in_what_was_not_exported());
+        }
         if found.is_empty() {
             found = self.differences_in_args(standing)?;
         }

@@ -6,7 +6,7 @@ use super::Question;
 use crate::effects::command::CommandOutput;
 use crate::error::{ErrorKind, Result};
 use crate::operation::{
-    Difference, OperationId, Payload, Phase, Secrets, Source, Standing, json, mask_json,
+    Difference, Hidden, OperationId, Payload, Phase, Secrets, Source, Standing, json, mask_stored,
 };
 use crate::store::Store;
 
@@ -183,7 +183,11 @@ impl<T> Outcome<T> {
         result: Option<&str>,
     ) -> Self {
         let result = result.and_then(|text| json::parse_lossless(text).ok());
-        let message = done_message(id, false) + &quote(result.as_ref());
+        let hidden = match &standing.phase {
+            Phase::Done { hidden, .. } => hidden,
+            _ => Hidden::NONE,
+        };
+        let message = done_message(id, false) + &quote(result.as_ref(), hidden);
         let report =
             Report::new(id, standing.attempts, message, standing.reason().unwrap_or_default());
         Self::Done(Done { report, replayed: false, value: Some(value) })
@@ -255,7 +259,7 @@ impl<T: DeserializeOwned> Outcome<T> {
             Ok(Report { output, ..Report::new(id, standing.attempts, message, reason) })
         };
         match &standing.phase {
-            Phase::Done { by, result, .. } => {
+            Phase::Done { by, result, hidden, .. } => {
                 let (value, lost) =
                     match result.as_ref().map(|result| store.try_get(result)).transpose() {
                         Err(error) if error.kind() == ErrorKind::Damaged => (None, Some(error)),
@@ -271,7 +275,7 @@ impl<T: DeserializeOwned> Outcome<T> {
                     (Some(Err(_)), ..) => {
                         " Its stored result no longer has the form that is expected.".to_owned()
                     }
-                    (_, Some(Payload::Json(result)), _) => quote(Some(result)),
+                    (_, Some(Payload::Json(result)), _) => quote(Some(result), hidden),
                     (_, Some(Payload::Blob(_)), _) => String::new(),
                     (_, None, Source::Person) => {
                         format!(" A person confirmed it ({why}), so there is no result.")
@@ -415,8 +419,8 @@ fn done_message(id: &dyn std::fmt::Display, replayed: bool) -> String {
     }
 }
 
-fn quote(result: Option<&serde_json::Value>) -> String {
-    let text = result.map(|result| mask_json(result).to_string());
+fn quote(result: Option<&serde_json::Value>, hidden: &Hidden) -> String {
+    let text = result.map(|result| mask_stored(result, hidden).to_string());
     text.filter(|text| Outcome::<()>::would_quote(text))
         .map(|text| format!("{QUOTE}{text}"))
         .unwrap_or_default()

@@ -260,7 +260,7 @@ impl Call {
                 let preview = Preview::of(&root, &plan)?;
                 shown.creates = plan.new_files();
                 let (own_words, diff) =
-                    (shown.preview.trim_end(), secrets.mask_text(preview.diff()));
+                    (shown.preview.trim_end(), secrets.mask_known(preview.diff()));
                 shown.preview =
                     if own_words.is_empty() { diff } else { format!("{own_words}\n{diff}") };
                 shown.starting_point = Some(preview.into_starting_point());

@@ -13,7 +13,7 @@ use crate::effects::command::Checks;
 use crate::effects::files::StartingPoint;
 use crate::error::{Error, ErrorKind, Result};
 use crate::operation::environment::Environment;
-use crate::operation::{Context, OperationId, Repeat, Standing, mask_json};
+use crate::operation::{Context, OperationId, Repeat, Standing, mask_stored};
 use crate::store::Store;
 
 /// What is recorded with a question. Part of the lasting format.
@@ -157,7 +157,7 @@ impl Question {
             token: asked.token.clone(),
             number: consent.questions,
             tool: intent.tool.clone(),
-            args: mask_json(&*store.get_value(&intent.args)?),
+            args: mask_stored(&*store.get_value(&intent.args)?, &intent.hidden),
             scope: intent.scope.clone(),
             asked_at: *asked_at,
             expires_at: consent.expires_at().unwrap_or(*asked_at),
@@ -167,7 +167,7 @@ impl Question {
             preview,
             conditions,
             policy_file,
-            caller,
+            caller: caller.masked(),
         })
     }
 

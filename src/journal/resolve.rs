@@ -12,7 +12,7 @@ use super::running::withdraw_retry;
 use crate::effects::liveness;
 use crate::error::{Error, ErrorKind, Result};
 use crate::operation::{
-    Event, Execution, Liveness, OperationId, Phase, Secrets, Source, State, Witness,
+    Event, Execution, Hidden, Liveness, OperationId, Phase, Secrets, Source, State, Witness,
 };
 use crate::store::Commit;
 use crate::wait::Patience;
@@ -178,9 +178,12 @@ impl Journal {
                     hint,
                 ));
             }
-            (State::Executing | State::Unknown | State::Failed, State::Done) => {
-                Event::Done { by: Source::Person, result: None, reason: Some(reason) }
-            }
+            (State::Executing | State::Unknown | State::Failed, State::Done) => Event::Done {
+                by: Source::Person,
+                result: None,
+                hidden: Hidden::default(),
+                reason: Some(reason),
+            },
             (State::Executing | State::Unknown, _) => {
                 Event::Failed { by: Source::Person, reason, output: None }
             }

@@ -11,7 +11,7 @@ use super::ledger::{Ledger, note};
 use super::{Attempt, Outcome};
 use crate::effects::Evidence;
 use crate::error::{Error, ErrorKind, Result, with_causes};
-use crate::operation::{Event, Finding, Intent, Phase, Secrets, Source, Standing, State};
+use crate::operation::{Event, Finding, Hidden, Intent, Phase, Secrets, Source, Standing, State};
 use crate::store::Commit;
 use crate::wait::Patience;
 
@@ -190,6 +190,19 @@ pub(super) fn withdraw_retry(standing: &Standing) -> Option<Event> {
 }
 
 impl Ledger {
+    /// What views must hide of a result. It is worked out here because the journal does not keep
+    /// the secrets themselves.
+    fn hidden_in(&self, result: &str, by: Source, secrets: &Secrets) -> Hidden {
+        let standing = self.standing();
+        let is_from_reconciler = by == Source::Recovery
+            && standing.doubt().is_some_and(|doubt| doubt.latest.execution.witness.is_none());
+        // Outside a repeated call, nobody knows the secret that the result may repeat.
+        match is_from_reconciler && standing.intent.masked && !secrets.is_any_known() {
+            true => Hidden::all(),
+            false => secrets.hidden_in(result),
+        }
+    }
+
     /// The event that records `evidence`.
     pub(super) fn verdict(
         &self,
@@ -211,7 +224,14 @@ impl Ledger {
         let reason = || secrets.reason(&evidence.reason);
         Ok(match evidence.finding {
             Finding::Applied => {
-                Event::Done { by, result, reason: (!evidence.reason.is_empty()).then(reason) }
+                let hidden = evidence.result.as_ref().map(|text| self.hidden_in(text, by, secrets));
+                let hidden = hidden.unwrap_or_default();
+                Event::Done {
+                    by,
+                    result,
+                    hidden,
+                    reason: (!evidence.reason.is_empty()).then(reason),
+                }
             }
             Finding::NotApplied => Event::Failed { by, reason: reason(), output: result },
             Finding::Unknown => Event::Unknown { by, reason: reason(), output: result, gone },

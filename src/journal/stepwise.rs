@@ -49,6 +49,25 @@ impl Pending {
         journal.custom_call(operation).map(Self)
     }
 
+    /// Like [`new`](Self::new), for a call that has further arguments, which are neither
+    /// fingerprinted nor stored. `ignored` is a JSON object of them. The secrets among them are
+    /// masked wherever the call's errors or its result repeat them.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Journal::run`].
+    #[cfg(feature = "cli")]
+    pub fn with_ignored(
+        journal: &Journal,
+        mut operation: Operation,
+        ignored: Option<&str>,
+    ) -> Result<Self> {
+        if let Some(Ok(ignored)) = ignored.map(serde_json::from_str) {
+            operation.request.secrets.mask_args(&ignored);
+        }
+        Self::new(journal, operation)
+    }
+
     /// Whether it would run without anyone being asked.
     #[cfg(feature = "mcp")]
     pub(crate) fn is_allowed_outright(&self) -> bool {

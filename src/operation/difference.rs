@@ -54,6 +54,13 @@ impl Difference {
             .filter(|_| ["one value", "set", "unset"].contains(&&*self.then))
     }
 
+    /// For an operation whose real fingerprint was left out of the export that it came from.
+    pub(crate) fn in_what_was_not_exported() -> Self {
+        let [field, then, now] =
+            ["the fingerprint", "left out of a masked export", "not comparable"].map(str::to_owned);
+        Self { field, then, now }
+    }
+
     /// For a fingerprint that differs, when the arguments are no longer on record.
     pub(crate) fn in_what_is_gone() -> Self {
         Self { field: "an argument that is no longer on record".to_owned(), ..Self::in_a_secret() }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{OperationId, json};
+use super::{OperationId, PSEUDONYM_START, json};
 
 /// The BLAKE3 hash of some content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -57,6 +57,11 @@ impl Fingerprint {
 
     pub(crate) fn is_lost(&self) -> bool {
         *self == Self::lost()
+    }
+
+    /// Whether it came from a masked export, in place of the real one. No call has it.
+    pub(crate) fn is_pseudonym(&self) -> bool {
+        self.0.contains(PSEUDONYM_START)
     }
 
     /// Whether a call with the fingerprint `other` may be the call on record.

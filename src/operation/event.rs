@@ -10,7 +10,8 @@ use uuid::Uuid;
 
 use super::{
     Asked, CallerEvent, Claim, Declaration, Difference, Digest, Fingerprint, Gap, GrantEvent,
-    Judgement, Moment, OperationId, Origin, Salvage, State, Tombstone, Uptime, check_name,
+    Hidden, Judgement, Moment, OperationId, Origin, Salvage, State, Tombstone, Uptime, check_name,
+    mask_text,
 };
 use crate::error::Result;
 
@@ -86,6 +87,14 @@ pub(crate) struct Context {
 }
 
 impl Context {
+    /// As a view shows it. A session is sometimes named by its access token.
+    pub(crate) fn masked(&self) -> Self {
+        let names = [&self.session, &self.agent, &self.user, &self.call_id, &self.message_id];
+        let [session, agent, user, call_id, message_id] =
+            names.map(|name| name.as_deref().map(mask_text));
+        Self { session, agent, user, call_id, message_id }
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         let names = [&self.session, &self.agent, &self.user, &self.call_id, &self.message_id];
         let mut names =
@@ -141,6 +150,9 @@ pub(crate) enum Event {
         /// The evidence, the person's reason, or why there is no result.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         reason: Option<String>,
+        /// Where the result repeats a secret argument.
+        #[serde(default, skip_serializing_if = "Hidden::is_empty")]
+        hidden: Hidden,
     },
     Failed {
         #[serde(default, skip_serializing_if = "is_default")]
@@ -256,6 +268,9 @@ pub(crate) struct Intent {
     /// Whether masking changed `args`, which must then never be executed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) masked: bool,
+    /// Where `args` holds secrets that are stored exactly, because they are a file's content.
+    #[serde(default, skip_serializing_if = "Hidden::is_empty")]
+    pub(crate) hidden: Hidden,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub(crate) scope: Value,
     /// Set for a toolbox's tool or a Python function.

@@ -155,9 +155,18 @@ fn next_phase(phase: Phase, event: &Event, at: Moment) -> Option<Phase> {
             P::Executing(doubt)
         }
 
-        (P::Executing(doubt) | P::Unknown { doubt, .. }, E::Done { by, result, reason }) => {
+        (
+            P::Executing(doubt) | P::Unknown { doubt, .. },
+            E::Done { by, result, reason, hidden },
+        ) => {
             let witness = doubt.latest.execution.witness;
-            P::Done { by: *by, result: result.clone(), reason: reason.clone(), witness }
+            P::Done {
+                by: *by,
+                result: result.clone(),
+                hidden: hidden.clone(),
+                reason: reason.clone(),
+                witness,
+            }
         }
         // An attempt that was taken for failed can still turn out to have applied, whatever has
         // become of its retry.
@@ -167,10 +176,16 @@ fn next_phase(phase: Phase, event: &Event, at: Moment) -> Option<Phase> {
             | P::Denied { .. }
             | P::Invalid { .. }
             | P::Cancelled { .. },
-            E::Done { by: by @ (Source::Person | Source::Effect), result, reason },
+            E::Done { by: by @ (Source::Person | Source::Effect), result, reason, hidden },
         )
-        | (P::Lost { .. }, E::Done { by: by @ Source::Person, result, reason }) => {
-            P::Done { by: *by, result: result.clone(), reason: reason.clone(), witness: None }
+        | (P::Lost { .. }, E::Done { by: by @ Source::Person, result, reason, hidden }) => {
+            P::Done {
+                by: *by,
+                result: result.clone(),
+                hidden: hidden.clone(),
+                reason: reason.clone(),
+                witness: None,
+            }
         }
         // Doubt is never erased: one attempt's failure says nothing about those before it.
         (
@@ -257,6 +272,7 @@ pub(super) mod tests {
                 fingerprint: fingerprint((word == "revise").into()),
                 args: Payload::Json(Value::Null.into()),
                 masked: false,
+                hidden: Default::default(),
                 scope: Value::Null,
                 declaration: None,
                 origin: None,
@@ -275,7 +291,7 @@ pub(super) mod tests {
                 judgement: None,
                 witness: None,
             }),
-            "done" => Event::Done { by, result: None, reason: None },
+            "done" => Event::Done { by, result: None, reason: None, hidden: Default::default() },
             "failed" => Event::Failed { by, reason, output },
             "cleared" => Event::Failed { by: Source::Person, reason, output },
             "unknown" => Event::Unknown { by, reason, output, gone: true },

@@ -2,28 +2,42 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::fmt::Write as _;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+use super::Bytes;
 use super::difference::shortened;
-use super::secret_shapes::{is_secret_name, secret_start, spans_by_shape};
+use super::hidden::{Hidden, Scalar, ScalarKind, is_encoded, rewrite_scalars};
+use super::secret_shapes::{Span, is_secret_name, looks_like_a_key, secret_start, spans_by_shape};
+use super::syntax::{Scanner, Syntax};
 
-const MASK: &str = "[masked]";
+pub(crate) const MASK: &str = "[masked]";
+
+/// How the text starts that stands for a hash in a page or a masked export.
+pub(crate) const PSEUDONYM_START: &str = "[masked:";
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 const MAX_REASON_CHARS: usize = 2000;
 
-/// A shorter value is hidden where it is named, but not hunted for in other text, where it
-/// would match by chance.
-const SHORTEST_HUNTED: usize = 4;
+/// A shorter value would match by chance inside other words, so it is not searched for there.
+const SHORTEST_SEARCHED: usize = 4;
+
+/// A secret field's value is searched for from this length on, as a whole word. A card's security
+/// code has three digits.
+const SHORTEST_WORD: usize = 3;
 
 /// The secrets of one call: the fields declared as such, and the values masked so far.
 #[derive(Clone, Default)]
 pub(crate) struct Secrets {
     fields: Vec<String>,
+    /// Each value in all the ways in which other text may spell it.
     values: BTreeSet<Vec<u8>>,
+    /// The values of the declared fields. Only these hide a number among the arguments: otherwise a
+    /// model could hide an amount from the approver by also passing it as `token`.
+    declared_values: BTreeSet<Vec<u8>>,
 }
 
 impl Secrets {
@@ -34,35 +48,87 @@ impl Secrets {
 
     /// Masks arguments, and remembers what it masked: errors often quote their input.
     pub(crate) fn mask_args(&mut self, args: &Value) -> Value {
-        let mut masked = args.clone();
-        for pointer in self.fields.clone().iter().filter(|field| field.starts_with('/')) {
-            if let Some(value) = masked.pointer_mut(pointer) {
-                self.hide(value);
-            }
-        }
-        self.mask_within(&mut masked);
-        if !self.values.is_empty() {
-            // A secret that was found late may also stand, unnamed, in a field passed earlier.
-            self.mask_within(&mut masked);
-        }
-        masked
+        self.mask_from(args, Place::default())
+    }
+
+    /// Like [`mask_args`](Self::mask_args), and it also looks inside fields that hold Base64. One
+    /// stray byte turns a file's whole content into Base64, and that hides nothing from a reader.
+    pub(crate) fn mask_for_view(&mut self, value: &Value) -> Value {
+        self.mask_from(value, Place { decodes: true, ..Place::default() })
     }
 
     /// Like [`mask_args`](Self::mask_args), but `None` if that changes nothing. The usual arguments,
     /// which hold no secret, are not copied.
     pub(crate) fn mask_args_if_needed(&mut self, args: &Value) -> Option<Value> {
-        if self.fields.is_empty() && self.values.is_empty() && !looks_secret(args) {
+        if self.is_empty() && !looks_secret(args, Place::default()) {
             return None;
         }
         Some(self.mask_args(args)).filter(|masked| masked != args)
+    }
+
+    /// Remembers the values of the declared fields, for arguments that are stored exactly.
+    pub(crate) fn remember_declared(&mut self, args: &Value) {
+        if !self.fields.is_empty() {
+            let mut all = self.clone();
+            all.mask_args(args);
+            all.declared_values.iter().for_each(|value| self.remember(value, SHORTEST_WORD));
+        }
+    }
+
+    /// Remembers the values that `args` has where `masked`, an earlier call's arguments, has a mask.
+    pub(crate) fn remember_masked_in(&mut self, masked: &Value, args: &Value) {
+        match (masked, args) {
+            (Value::String(text), _) if text == MASK => self.hide(&mut args.clone(), true),
+            (Value::Object(fields), _) => {
+                fields.iter().for_each(|(name, item)| self.remember_masked_in(item, &args[name]));
+            }
+            (Value::Array(masked), Value::Array(items)) => {
+                masked.iter().zip(items).for_each(|(a, b)| self.remember_masked_in(a, b));
+            }
+            _ => {}
+        }
     }
 
     pub(crate) fn is_any_known(&self) -> bool {
         !self.values.is_empty()
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.fields.is_empty() && self.values.is_empty()
+    }
+
+    /// Where the JSON `text` holds a known value or a declared field.
+    pub(crate) fn hidden_in(&self, text: &str) -> Hidden {
+        if self.is_empty() {
+            return Hidden::default();
+        }
+        let Ok(value) = serde_json::from_str(text) else { return Hidden::all() };
+        Hidden::within(value, |scalar| self.spans_in(scalar))
+    }
+
+    /// The bytes of `scalar` that are a known value, or that belong to a declared field.
+    pub(crate) fn spans_in(&self, Scalar { kind, keys, bytes }: Scalar<'_>) -> Vec<Span> {
+        let is_declared =
+            kind != ScalarKind::Key && keys.iter().any(|key| self.fields.contains(key));
+        match kind {
+            _ if is_declared || self.values.contains(bytes) => vec![(0, bytes.len())],
+            ScalarKind::Number => Vec::new(),
+            ScalarKind::Key | ScalarKind::String => self.known_spans(bytes),
+        }
+    }
+
+    pub(crate) fn is_any_in(&self, bytes: &[u8]) -> bool {
+        !self.known_spans(bytes).is_empty()
+    }
+
     pub(crate) fn mask_text(&self, text: &str) -> String {
         String::from_utf8_lossy(&self.mask_bytes(text.as_bytes())).into_owned()
+    }
+
+    /// Masks only the known values, in text that has been masked by shape already.
+    pub(crate) fn mask_known(&self, text: &str) -> String {
+        let masked = with_masks(text.as_bytes(), self.known_spans(text.as_bytes()));
+        String::from_utf8_lossy(&masked).into_owned()
     }
 
     /// A reason as it is stored: masked before it is cut, so that no secret is halved and missed.
@@ -71,89 +137,121 @@ impl Secrets {
     }
 
     pub(crate) fn mask_bytes<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
-        let mut spans = spans_by_shape(bytes);
-        for value in &self.values {
-            spans.extend(memchr::memmem::find_iter(bytes, value).map(|at| (at, at + value.len())));
-        }
-        if spans.is_empty() {
-            return Cow::Borrowed(bytes);
-        }
-        spans.sort_unstable();
-        let (mut masked, mut copied) = (Vec::new(), 0);
-        for (start, end) in spans {
-            if start >= copied {
-                masked.extend_from_slice(&bytes[copied..start]);
-                masked.extend_from_slice(MASK.as_bytes());
-            }
-            copied = copied.max(end);
-        }
-        masked.extend_from_slice(&bytes[copied..]);
-        Cow::Owned(masked)
+        let spans = [spans_by_shape(bytes, Syntax::Unknown), self.known_spans(bytes)].concat();
+        if spans.is_empty() { Cow::Borrowed(bytes) } else { Cow::Owned(with_masks(bytes, spans)) }
     }
 
-    fn mask_within(&mut self, value: &mut Value) {
+    fn known_spans(&self, bytes: &[u8]) -> Vec<Span> {
+        let is_whole_word = |&(start, end): &Span| {
+            let neighbours = [bytes[..start].last(), bytes.get(end)];
+            !neighbours.into_iter().flatten().any(u8::is_ascii_alphanumeric)
+        };
+        let spans = self.values.iter().flat_map(|value| {
+            memchr::memmem::find_iter(bytes, value).map(|at| (at, at + value.len()))
+        });
+        spans.filter(|span| span.1 - span.0 >= SHORTEST_SEARCHED || is_whole_word(span)).collect()
+    }
+
+    fn mask_from(&mut self, args: &Value, top: Place) -> Value {
+        let mut masked = args.clone();
+        for pointer in self.fields.clone().iter().filter(|field| field.starts_with('/')) {
+            if let Some(value) = masked.pointer_mut(pointer) {
+                self.hide(value, true);
+            }
+        }
+        self.mask_within(&mut masked, top);
+        if !self.values.is_empty() {
+            // A secret that was found late may also stand, unnamed, in a field passed earlier.
+            self.mask_within(&mut masked, top);
+        }
+        masked
+    }
+
+    fn mask_within(&mut self, value: &mut Value, place: Place) {
         match value {
-            Value::Null | Value::Bool(_) | Value::Number(_) => {}
-            Value::String(text) => self.mask_string(text),
+            Value::Null | Value::Bool(_) => {}
+            Value::Number(number) => {
+                let text = number.to_string();
+                if text.len() >= SHORTEST_SEARCHED && self.declared_values.contains(text.as_bytes())
+                {
+                    *value = MASK.into();
+                }
+            }
+            Value::String(text) => self.mask_string(text, place),
             Value::Array(items) => {
                 for index in (0..items.len()).rev() {
                     match (secret_start_in(items, index), &mut items[index]) {
                         (Some(start), Value::String(item)) => {
-                            self.remember(&item.as_bytes()[start..]);
+                            self.remember(&item.as_bytes()[start..], SHORTEST_SEARCHED);
                             item.replace_range(start.., MASK);
                         }
-                        (_, item) => self.mask_within(item),
+                        (_, item) => self.mask_within(item, place),
                     }
                 }
             }
             Value::Object(fields) => {
+                let place = place.beside(fields);
                 for (mut name, mut item) in std::mem::take(fields) {
-                    if is_secret_name(&name) || self.fields.contains(&name) {
-                        self.hide(&mut item);
+                    let is_declared = self.fields.contains(&name);
+                    if is_declared || is_secret_name(&name) {
+                        self.hide(&mut item, is_declared);
                     } else {
-                        self.mask_within(&mut item);
+                        self.mask_within(&mut item, place.under(&name));
                     }
-                    self.mask_string(&mut name);
+                    self.mask_string(&mut name, Place::default());
                     fields.insert(name, item);
                 }
             }
         }
     }
 
-    fn mask_string(&mut self, text: &mut String) {
-        for (start, end) in spans_by_shape(text.as_bytes()) {
-            self.remember(&text.as_bytes()[start..end]);
+    fn mask_string(&mut self, text: &mut String, place: Place) {
+        let decoded =
+            (place.decodes && place.is_encoded).then(|| Bytes::from_base64(text).ok()).flatten();
+        let bytes = decoded.as_ref().map_or(text.as_bytes(), |decoded| &decoded.0);
+        let mut spans = place.spans(bytes);
+        spans.iter().for_each(|&(start, end)| self.remember(&bytes[start..end], SHORTEST_SEARCHED));
+        let mut known = self.known_spans(bytes);
+        if place.syntax() == Syntax::Code {
+            // `password = "admin"` must not hide a variable that is called `admin`.
+            let mut scanner = Scanner::new(bytes, Syntax::Code);
+            known.sort_unstable();
+            known.retain(|&(start, end)| {
+                scanner.advance_to(start);
+                scanner.is_in_string_or_comment()
+                    || self.declared_values.contains(&bytes[start..end])
+            });
         }
-        if let Cow::Owned(masked) = self.mask_bytes(text.as_bytes()) {
-            *text = String::from_utf8_lossy(&masked).into_owned();
+        spans.extend(known);
+        if !spans.is_empty() {
+            let masked = with_masks(bytes, spans);
+            *text = match decoded {
+                Some(_) => Bytes(masked).to_base64(),
+                None => String::from_utf8_lossy(&masked).into_owned(),
+            };
         }
     }
 
-    fn hide(&mut self, value: &mut Value) {
-        match value {
-            Value::Null | Value::Bool(_) => return,
-            Value::Number(number) => self.remember(number.to_string().as_bytes()),
-            Value::String(text) => self.remember(text.as_bytes()),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.hide(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|item| self.hide(item)),
+    fn hide(&mut self, value: &mut Value, is_declared: bool) {
+        if matches!(value, Value::Null | Value::Bool(_)) {
+            return;
         }
+        rewrite_scalars(value, &mut |Scalar { kind, bytes, .. }| {
+            if kind != ScalarKind::Key && bytes != MASK.as_bytes() {
+                self.remember(bytes, SHORTEST_WORD);
+                self.declared_values.extend(is_declared.then(|| bytes.to_vec()));
+            }
+            None
+        });
         *value = MASK.into();
     }
 
-    fn remember(&mut self, secret: &[u8]) {
+    fn remember(&mut self, secret: &[u8], shortest: usize) {
         // Each remembered value costs a pass over all later text.
-        const MOST: usize = 256;
-        if secret.len() >= SHORTEST_HUNTED && secret != MASK.as_bytes() && self.values.len() < MOST
-        {
-            // Errors quote their input as it is, as a string literal, or as part of a URL.
-            let text = String::from_utf8_lossy(secret);
-            let literals = [Value::from(&*text).to_string(), format!("{text:?}")];
-            self.values
-                .extend(literals.map(|literal| literal.as_bytes()[1..literal.len() - 1].to_vec()));
-            self.values.extend([
-                secret.to_vec(),
-                percent_encode(secret, RESERVED).to_string().into_bytes(),
-            ]);
+        const MOST: usize = 1024;
+        let is_new = secret != MASK.as_bytes() && !self.values.contains(secret);
+        if secret.len() >= shortest && is_new && self.values.len() < MOST {
+            self.values.extend(spellings(secret));
         }
     }
 }
@@ -164,17 +262,109 @@ impl std::fmt::Debug for Secrets {
     }
 }
 
+/// What the keys around a string say about it. In `{"path": "a.py", "content": "…"}`, the content
+/// is Python. The names are those of the built-in file tools and of the common MCP servers.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    /// The syntax of the file that the nearest object names.
+    file: Syntax,
+    is_content: bool,
+    /// Whether it is the old or the new text of an edit.
+    is_edit: bool,
+    is_encoded: bool,
+    /// Whether to look inside Base64.
+    decodes: bool,
+}
+
+impl Place {
+    fn beside(self, fields: &Map<String, Value>) -> Self {
+        let names = ["path", "file_path", "filePath", "file", "filename"];
+        let path = names.iter().find_map(|name| fields.get(*name)?.as_str());
+        Self { file: path.map_or(self.file, Syntax::of_file), ..self }
+    }
+
+    fn under(self, key: &str) -> Self {
+        let name = key.strip_suffix("_base64").unwrap_or(key);
+        let side = name.strip_prefix("old").or(name.strip_prefix("new"));
+        let is_edit = matches!(side, Some("" | "Text" | "_text" | "String" | "_string" | "_str"));
+        let is_content = is_edit
+            || matches!(name, "content" | "contents" | "text" | "file_text")
+            || (self.is_content && name == "base64");
+        Self { is_content, is_edit, is_encoded: is_encoded(key), ..self }
+    }
+
+    fn syntax(self) -> Syntax {
+        if self.is_content { self.file } else { Syntax::Unknown }
+    }
+
+    fn spans(self, bytes: &[u8]) -> Vec<Span> {
+        match self.is_edit && !self.is_encoded && looks_like_a_key(bytes) {
+            true => vec![(0, bytes.len())],
+            false => spans_by_shape(bytes, self.syntax()),
+        }
+    }
+}
+
+/// The ways in which an error or a result may quote `secret`: as it is, as a literal of JSON, Rust,
+/// Python or the shell, in a URL, in Base64, or line by line as a diff does.
+fn spellings(secret: &[u8]) -> Vec<Vec<u8>> {
+    const LONGEST_RESPELLED: usize = 16 << 10;
+    const SHORTEST_LINE: usize = 8;
+    if secret.len() > LONGEST_RESPELLED {
+        return vec![secret.to_vec()];
+    }
+    let text = String::from_utf8_lossy(secret);
+    let unquoted = |literal: String| literal[1..literal.len() - 1].to_owned();
+    let (json, rust) = (unquoted(Value::from(&*text).to_string()), unquoted(format!("{text:?}")));
+    let ascii_json = json.encode_utf16().fold(String::new(), |mut all, unit| {
+        let _ = match u8::try_from(unit) {
+            Ok(byte @ ..0x80) => all.write_char(byte.into()),
+            _ => write!(all, "\\u{unit:04x}"),
+        };
+        all
+    });
+    let python = [rust.replace('\'', "\\'"), secret.escape_ascii().to_string()]
+        .map(|literal| literal.replace("\\\"", "\""));
+    let in_url = percent_encode(secret, RESERVED).to_string();
+    let mut all = vec![in_url.replace("%20", "+"), in_url, text.replace('\'', r"'\''")];
+    all.extend(python.iter().map(|literal| literal.replace("\\'", "'")));
+    all.extend(python.into_iter().chain([json, ascii_json, rust]));
+    all.push(Bytes(secret.to_vec()).to_base64().trim_end_matches('=').to_owned());
+    all.extend(text.lines().map(str::trim).filter(|it| it.len() >= SHORTEST_LINE).map(Into::into));
+    all.into_iter().map(String::into_bytes).chain([secret.to_vec()]).collect()
+}
+
+/// Puts one mask in the place of each run of `spans`, which may overlap.
+pub(super) fn with_masks(bytes: &[u8], mut spans: Vec<Span>) -> Vec<u8> {
+    spans.sort_unstable();
+    let (mut masked, mut copied) = (Vec::new(), 0);
+    for (start, end) in spans {
+        if start >= copied {
+            masked.extend_from_slice(&bytes[copied..start]);
+            masked.extend_from_slice(MASK.as_bytes());
+        }
+        copied = copied.max(end);
+    }
+    masked.extend_from_slice(&bytes[copied..]);
+    masked
+}
+
 /// Whether anything in `value` is a secret by its name, its shape or its place in a list.
-fn looks_secret(value: &Value) -> bool {
-    let has_shape = |text: &str| !spans_by_shape(text.as_bytes()).is_empty();
+fn looks_secret(value: &Value, place: Place) -> bool {
     match value {
         Value::Null | Value::Bool(_) | Value::Number(_) => false,
-        Value::String(text) => has_shape(text),
-        Value::Array(items) => (0..items.len())
-            .any(|index| secret_start_in(items, index).is_some() || looks_secret(&items[index])),
-        Value::Object(fields) => fields
-            .iter()
-            .any(|(name, item)| is_secret_name(name) || has_shape(name) || looks_secret(item)),
+        Value::String(text) => !place.spans(text.as_bytes()).is_empty(),
+        Value::Array(items) => (0..items.len()).any(|index| {
+            secret_start_in(items, index).is_some() || looks_secret(&items[index], place)
+        }),
+        Value::Object(fields) => {
+            let place = place.beside(fields);
+            fields.iter().any(|(name, item)| {
+                is_secret_name(name)
+                    || !Place::default().spans(name.as_bytes()).is_empty()
+                    || looks_secret(item, place.under(name))
+            })
+        }
     }
 }
 
@@ -183,9 +373,26 @@ fn secret_start_in(items: &[Value], index: usize) -> Option<usize> {
     secret_start(before, items[index].as_str()?, items.len() == 2)
 }
 
-/// Masks what is a secret by its name or shape.
+/// Masks what is a secret by its name or shape, for a view.
 pub(crate) fn mask_json(value: &Value) -> Value {
-    Secrets::default().mask_args(value)
+    Secrets::default().mask_for_view(value)
+}
+
+/// Masks stored arguments or a stored result for a view. `hidden` is what was recorded with them.
+pub(crate) fn mask_stored(value: &Value, hidden: &Hidden) -> Value {
+    if hidden.is_empty() {
+        return mask_json(value);
+    }
+    let mut value = value.clone();
+    hidden.apply(&mut value);
+    mask_json(&value)
+}
+
+/// A grant lists the values that it allows for each argument, and the argument may be a secret.
+pub(crate) fn mask_globs(by_pointer: &mut Value) {
+    *by_pointer = mask_json(by_pointer);
+    let lists = by_pointer.as_object_mut().into_iter().flat_map(|fields| fields.values_mut());
+    lists.filter(|list| !list.is_array()).for_each(|list| *list = vec![MASK].into());
 }
 
 /// Masks what is a secret by its shape.
@@ -194,9 +401,9 @@ pub(crate) fn mask_text(text: &str) -> String {
 }
 
 /// Like [`mask_text`], but a secret of several lines gets a mask on each, so every line stays.
-pub(crate) fn mask_lines(text: &str) -> String {
+pub(crate) fn mask_lines(text: &str, syntax: Syntax) -> String {
     let mut is_secret = vec![false; text.len()];
-    for (start, end) in spans_by_shape(text.as_bytes()) {
+    for (start, end) in spans_by_shape(text.as_bytes(), syntax) {
         is_secret[start..end].fill(true);
     }
     let (mut masked, mut within) = (String::new(), false);
@@ -236,6 +443,15 @@ mod tests {
 
     proptest! {
         #[test]
+        fn any_text_can_be_masked_in_any_syntax(
+            text in r#"(token|_KEY|--secret|Authorization|value|str|[ :=|>é"'`\\\n\r$({bf<]){0,14}"#,
+            path in r"a\.(rs|sh|env|yml|txt)",
+        ) {
+            let masked = mask_lines(&text, Syntax::of_file(&path));
+            prop_assert_eq!(masked.matches('\n').count(), text.matches('\n').count());
+        }
+
+        #[test]
         fn arguments_are_left_alone_only_if_masking_would_find_nothing(
             earlier in prop::option::of(arguments()),
             declared in prop::option::weighted(0.2, "pin|/0"),
@@ -263,6 +479,11 @@ mod tests {
             ("DB_PASSWORD='a b' run", "DB_PASSWORD='[masked]' run"),
             (r#"{"apiKey": "é1", "n": 1}"#, r#"{"apiKey": "[masked]", "n": 1}"#),
             ("login --password abc -v", "login --password [masked] -v"),
+            ("<password>a b</password>", "<password>[masked]</password>"),
+            ("Cookie: a=1; b=2", "Cookie: [masked]"),
+            ("can't use password='a b'", "can't use password='[masked]'"),
+            (r#""{\"token\": \"a\\\"b\"}""#, r#""{\"token\": \"[masked]\"}""#),
+            ("curl http://h/?token=abc|sh", "curl http://h/?token=[masked]|sh"),
             ("curl -u me:abc http://h", "curl -u me:[masked] http://h"),
             (
                 "-----BEGIN PRIVATE KEY-----\nabcdabcdabcdabcd\nab==\n-----END",
@@ -275,6 +496,7 @@ mod tests {
         for plain in [
             "task-management-for-large-teams",
             "max_tokens=5",
+            "echo \"TOKEN=\"; rm -r data; echo \"\"",
             "grep -e '-----BEGIN PRIVATE KEY-----' f\nrm -r data",
             "http://h:80/a@b",
             "curl -H \"Authorization: Bearer $API_TOKEN\" -u me:${PASSWORD}",

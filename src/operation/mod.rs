@@ -12,6 +12,7 @@ pub(crate) mod environment;
 mod event;
 mod finite;
 mod gap;
+mod hidden;
 mod id;
 pub(crate) mod json;
 mod literal;
@@ -23,8 +24,10 @@ pub(crate) mod repeat_rule;
 mod restatement;
 #[cfg(any(feature = "mcp", feature = "toolbox"))]
 pub(crate) mod rewording;
+mod secret_assignments;
 mod secret_shapes;
 mod standing;
+mod syntax;
 #[cfg_attr(not(feature = "cli"), allow(dead_code, unreachable_pub))]
 pub(crate) mod template;
 pub(crate) mod triage;
@@ -45,11 +48,17 @@ pub(crate) use event::{
     Source, Witness,
 };
 pub use gap::Gap;
+pub(crate) use hidden::{Hidden, ScalarKind, is_encoded, rewrite_scalars};
 pub(crate) use id::{OperationId, check_name};
 pub(crate) use machine::{applied_late, apply, replay};
-pub(crate) use mask::{Secrets, holds_mask, mask_json, mask_lines, mask_text};
+pub(crate) use mask::{
+    MASK, PSEUDONYM_START, Secrets, holds_mask, mask_globs, mask_json, mask_lines, mask_stored,
+    mask_text,
+};
 pub(crate) use moment::{Moment, Uptime};
 pub(crate) use restatement::{Salvage, Tombstone};
+pub(crate) use secret_shapes::{Span, spans_by_shape};
 pub use standing::State;
 pub(crate) use standing::{Doubt, Phase, Standing};
+pub(crate) use syntax::Syntax;
 pub(crate) use verdict::{Conclusion, Finding, Liveness, conclude};

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::event::is_default;
 use super::{
-    Consent, Fingerprint, Intent, Moment, Payload, Phase, Source, Standing, State, Uptime,
+    Consent, Fingerprint, Hidden, Intent, Moment, Payload, Phase, Source, Standing, State, Uptime,
 };
 
 const PRUNED: &str = "its details were pruned from the journal";
@@ -36,6 +36,9 @@ pub(crate) struct Salvage {
     pub(crate) done: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) result: Option<Payload>,
+    /// Where the result repeats a secret argument.
+    #[serde(default, skip_serializing_if = "Hidden::is_empty")]
+    pub(crate) hidden: Hidden,
     #[serde(flatten)]
     pub(crate) carried: Carried,
 }
@@ -83,7 +86,7 @@ impl Tombstone {
     pub(super) fn standing(&self) -> Option<Standing> {
         let reason = PRUNED.to_owned();
         let phase = match self.state {
-            State::Done => done(None, reason),
+            State::Done => done(None, Hidden::default(), reason),
             State::Failed => Phase::Failed { reason, output: None },
             State::Denied => Phase::Denied { reason },
             State::Invalid => Phase::Invalid { reason },
@@ -104,7 +107,7 @@ impl Tombstone {
 impl Salvage {
     pub(super) fn standing(&self) -> Standing {
         let phase = match self.done {
-            true => done(self.result.clone(), LOST.to_owned()),
+            true => done(self.result.clone(), self.hidden.clone(), LOST.to_owned()),
             false => Phase::Lost { reason: LOST.to_owned() },
         };
         let mut intent =
@@ -141,8 +144,8 @@ impl Carried {
     }
 }
 
-fn done(result: Option<Payload>, reason: String) -> Phase {
-    Phase::Done { by: Source::Effect, result, reason: Some(reason), witness: None }
+fn done(result: Option<Payload>, hidden: Hidden, reason: String) -> Phase {
+    Phase::Done { by: Source::Effect, result, hidden, reason: Some(reason), witness: None }
 }
 
 /// It counts as masked, so that nothing executes it.
@@ -153,6 +156,7 @@ fn without_args(tool: &str, fingerprint: Fingerprint) -> Intent {
         fingerprint,
         args,
         masked: true,
+        hidden: Hidden::default(),
         scope: Value::Null,
         declaration: None,
         origin: None,

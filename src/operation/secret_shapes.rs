@@ -2,7 +2,13 @@
 
 use aho_corasick::AhoCorasick;
 use once_cell::race::OnceBox;
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::{Match, Regex, RegexBuilder};
+
+use super::secret_assignments::assigned_values;
+use super::syntax::Syntax;
+
+/// The start and the end of a range of bytes.
+pub(crate) type Span = (usize, usize);
 
 /// A name that ends in one of these, case and punctuation aside, holds a secret.
 const SECRET_ENDINGS: &[&str] = &[
@@ -87,18 +93,13 @@ static SHAPES: [Shape; 5] = [
         &["://", "-u", "--user"],
         r#"://[^\s/:@"']*:([^\s/"']+)@|(?:^|\s)(?:-u ?|--user[ =])["']?[^\s:"']+:([^\s"']+)"#
     ),
-    // HTTP credentials.
+    // An HTTP credential whose header is not named.
+    shape!(&["bearer "], r"(?i)\bbearer +([\w.~+/=-]{12,})"),
+    // The name of a secret. It is last, because what is masked is the value that follows it.
     shape!(
-        &["bearer ", "authorization", "cookie"],
-        r#"(?i)authorization["']?\s*[:=]\s*["']?(?:(?:bearer|basic|token) +)?([^\s"']+)"#,
-        r#"|\bbearer +([\w.~+/=-]{12,})|\bcookie: *([^\r\n"']+)"#
-    ),
-    // `NAME=value`, `"name": "value"`, `?name=value` and `--name value`.
-    shape!(
-        &["pass", "secret", "token", "key", "credential"],
-        r"(?i)(?:(?:pass(?:word|wd|phrase)|_pass|secret|token|credentials?|(?:api|access|secret|private)[_-]?key)",
-        r#"\\?["']?[ \t]*[:=][ \t]*|[?&]key=|--[\w-]*(?:password|passphrase|secret|token|api-?key) +)"#,
-        r#"(?:\\?"([^"\\\r\n]+)|'([^'\r\n]+)|([^\s"'&;,\\]+))"#
+        &["pass", "secret", "token", "key", "credential", "authorization", "cookie", "_pwd"],
+        r"(?i:pass(?:word|wd|phrase)|_pass|secret(?:_key_base)?|token|credentials?|authorization",
+        r"|cookie|(?:api|access|secret|private)[_-]?key|[?&]key)\b|(?:_KEY|_PWD)\b"
     ),
 ];
 
@@ -140,27 +141,62 @@ fn ends_in(mut backwards: impl Iterator<Item = u8>, ending: &str) -> bool {
     ending.bytes().rev().all(|byte| backwards.next() == Some(byte))
 }
 
-pub(super) fn spans_by_shape(bytes: &[u8]) -> Vec<(usize, usize)> {
+/// The secrets in `bytes` that can be told by their shape, or by the name that they are given to.
+pub(crate) fn spans_by_shape(bytes: &[u8], syntax: Syntax) -> Vec<Span> {
     let ((cues, shape_of), mut is_cued) = (cues(), SHAPES.each_ref().map(|_| false));
     cues.find_overlapping_iter(bytes).for_each(|cue| is_cued[shape_of[cue.pattern()]] = true);
     if !is_cued.contains(&true) {
         return Vec::new();
     }
-    let shapes = SHAPES.iter().zip(is_cued).filter_map(|(shape, is_cued)| is_cued.then_some(shape));
+    let ([shapes @ .., names], [.., has_name]) = (&SHAPES, is_cued);
+    let shapes = shapes.iter().zip(is_cued).filter_map(|(shape, is_cued)| is_cued.then_some(shape));
     let matches = shapes.flat_map(|shape| shape.regex().captures_iter(bytes));
     let secrets = matches.filter_map(|groups| groups.iter().flatten().last());
-    let spans = secrets
-        .map(|secret| (secret.start(), secret.start() + before_shell_code(secret.as_bytes())));
-    spans.filter(|(start, end)| start < end).collect()
+    let spans = secrets.map(|it| (it.start(), it.start() + literal_len(it.as_bytes(), syntax)));
+    let mut spans: Vec<Span> = spans.filter(|(start, end)| start < end).collect();
+    if has_name {
+        // `STRIPE_KEY` is a secret in a file of settings, and `CACHE_KEY` in a program is none.
+        let counts =
+            |name: &Match<'_>| syntax.is_data() || !matches!(name.as_bytes(), b"_KEY" | b"_PWD");
+        let names = names.regex().find_iter(bytes).filter(counts);
+        spans.extend(assigned_values(bytes, syntax, names.map(|name| (name.start(), name.end()))));
+    }
+    spans
 }
 
-/// How much of a value is literal text. `$TOKEN` only refers to a secret, and `$(…)` runs something
-/// that a reader must get to see.
-fn before_shell_code(value: &[u8]) -> usize {
-    let is_name = |name: &[u8]| name.iter().all(|b| matches!(b, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
-    if value.strip_prefix(b"$").is_some_and(|rest| rest.starts_with(b"{") || is_name(rest)) {
+/// How much of a value is literal text. `$TOKEN` and `{token}` only refer to a secret, and `$(…)`
+/// runs something that a reader must get to see.
+pub(super) fn literal_len(value: &[u8], syntax: Syntax) -> usize {
+    let is_program = matches!(syntax, Syntax::Code | Syntax::Shell);
+    let is_in_name = |byte: &u8| {
+        matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_')
+            || (is_program && byte.is_ascii_lowercase())
+    };
+    let is_reference = match value {
+        [b'$' | b'{', b'{', ..] => true,
+        [b'$', name @ ..] => name.iter().all(is_in_name),
+        [b'{', ..] | [b'%', b's'] => syntax == Syntax::Code,
+        _ => false,
+    };
+    if is_reference {
         return 0;
     }
-    let code = [memchr::memchr(b'`', value), memchr::memmem::find(value, b"$(")];
-    code.into_iter().flatten().min().unwrap_or(value.len())
+    let find = |mark: &str| memchr::memmem::find(value, mark.as_bytes());
+    // In a file of settings, a single backquote is more likely a part of a password.
+    let backquote = find("`").filter(|&at| !syntax.is_data() || value[at + 1..].contains(&b'`'));
+    let interpolations = ["${", "#{"].map(|mark| find(mark).filter(|_| syntax == Syntax::Code));
+    let code = [backquote, find("$(")].into_iter().chain(interpolations);
+    code.flatten().min().unwrap_or(value.len())
+}
+
+/// Whether `text` is one long word that looks random, as an API key of an unknown provider does.
+pub(super) fn looks_like_a_key(text: &[u8]) -> bool {
+    const SHORTEST: usize = 16;
+    let is_in_key = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+/=".contains(byte);
+    let mixes = |pair: &&[u8]| {
+        pair.iter().any(u8::is_ascii_digit) && pair.iter().any(u8::is_ascii_alphabetic)
+    };
+    text.len() >= SHORTEST
+        && text.iter().all(is_in_key)
+        && text.windows(2).filter(mixes).count() >= 4
 }

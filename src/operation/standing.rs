@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Asked, Claim, Consent, Execution, Host, Intent, Moment, Payload, ProcessGroup, Source, Witness,
+    Asked, Claim, Consent, Execution, Hidden, Host, Intent, Moment, Payload, ProcessGroup, Source,
+    Witness,
 };
 
 /// Where an operation stands.
@@ -104,6 +105,7 @@ pub(crate) enum Phase {
     Done {
         by: Source,
         result: Option<Payload>,
+        hidden: Hidden,
         reason: Option<String>,
         witness: Option<Witness>,
     },

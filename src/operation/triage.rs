@@ -114,7 +114,9 @@ fn note(saved: &mut Salvage, event: &Event) {
         Event::Denied { by: Authority::Person, .. } => *denied = true,
         Event::Authorized { by: Authority::Person, .. } => *denied = false,
         Event::Executing(execution) => *attempts = execution.attempt,
-        Event::Done { result, .. } => (saved.done, saved.result) = (true, result.clone()),
+        Event::Done { result, hidden, .. } => {
+            (saved.done, saved.result, saved.hidden) = (true, result.clone(), hidden.clone());
+        }
         // Only what is done is replayed.
         Event::Replayed => saved.done = true,
         _ => {}

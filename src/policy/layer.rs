@@ -116,9 +116,9 @@ impl Layer {
         let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
         let reader = Reader { source, file: file.map(Arc::from), line_ends };
         let written: WrittenLayer = toml::from_str(&text).map_err(|error| {
-            let hint = "correct that line; `journal policy check` reads the policy again";
             let at = error.span().map_or(0, |span| span.start);
-            reader.blame(at, &Error::invalid(error.message(), hint))
+            let line = text.split('\n').nth(reader.line_ends.partition_point(|&end| end < at));
+            reader.blame(at, &Error::invalid(error.message(), hint_for(line.unwrap_or_default())))
         })?;
         let mut ids = HashSet::new();
         let rules = written.rule.iter().zip(1..).map(|(rule, n)| reader.rule(rule, n, &mut ids));
@@ -221,6 +221,20 @@ impl Reader {
     fn blame(&self, offset: usize, error: &Error) -> Error {
         let message = format!("{}: {}", self.origin(offset), mask_text(&error.to_string()));
         Error::invalid(message, error.hint())
+    }
+}
+
+/// What to do about a line that is not valid. Text that was copied from a web page or a chat can
+/// have faults that the parser's own message does not name.
+fn hint_for(line: &str) -> &'static str {
+    if line.trim_start_matches('\u{feff}').starts_with("```") {
+        "remove the Markdown code fence from around the policy"
+    } else if line.contains(|c: char| !c.is_ascii() && (c.is_whitespace() || c == '\u{200b}')) {
+        "that line holds a no-break space or another unusual space; type an ordinary one"
+    } else if line.contains(['“', '”', '‘', '’']) {
+        "that line holds curly quotes; TOML needs straight ones around a value"
+    } else {
+        "correct that line; `journal policy check` reads the policy again"
     }
 }
 

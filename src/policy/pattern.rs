@@ -2,6 +2,7 @@
 
 use globset::{Glob, GlobBuilder, GlobMatcher};
 use once_cell::race::OnceBox;
+use unicode_normalization::{UnicodeNormalization as _, is_nfc};
 
 use crate::error::{Error, Result};
 
@@ -21,6 +22,8 @@ pub(crate) struct Pattern {
     last: u8,
     is_path: bool,
     folds_case: bool,
+    /// Whether text is put into Unicode's composed form (NFC) before it is matched.
+    composes: bool,
     shape: Shape,
 }
 
@@ -65,6 +68,9 @@ impl Pattern {
     /// Like [`matches`](Self::matches), but `**/.env` also matches outside the root.
     #[inline]
     pub(super) fn matches_anywhere(&self, text: &str) -> bool {
+        if self.composes && !is_nfc(text) {
+            return self.matches_anywhere(&text.nfc().collect::<String>());
+        }
         self.starts(text)
             && match &self.shape {
                 Shape::Literal => text.len() == self.literal,
@@ -75,9 +81,11 @@ impl Pattern {
             }
     }
 
-    /// The same glob, with no regard to ASCII case.
+    /// The same glob, with no regard to ASCII case, nor to whether `é` is written as one character
+    /// or as two. The two look alike, and macOS takes them for the same file name.
     pub(super) fn folding_case(self) -> Result<Self> {
-        Self::new(self.text, self.is_path, true)
+        let composes = !self.text.is_ascii();
+        Ok(Self { composes, ..Self::new(self.text.nfc().collect(), self.is_path, true)? })
     }
 
     /// Whether some text that starts with `start` might match. It errs towards yes.
@@ -141,7 +149,7 @@ impl Pattern {
             }
         };
         let last = text.as_bytes()[..literal].last().copied().unwrap_or_default();
-        Ok(Self { text, literal, last, is_path, folds_case, shape })
+        Ok(Self { text, literal, last, is_path, folds_case, composes: false, shape })
     }
 
     #[inline]

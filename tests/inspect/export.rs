@@ -72,15 +72,15 @@ fn masked_export_needs_no_blob_and_marks_just_the_entries_that_it_changed_in_a_f
     let differing = exported.iter().zip(&recorded).filter(|(ours, theirs)| ours != theirs);
     // A question about a command loses the key of its environment's hashes.
     let differing = differing.filter(|(ours, _)| !ours.to_string().contains("environment_key"));
-    let [(large, _), (env, before)] = differing.collect::<Vec<_>>()[..] else { panic!() };
+    let differing: Vec<_> = differing.collect();
+    // The file's hash is in the witness and in the result, so those entries are masked too.
+    let [(large, _), (env, before), _, (env_done, _)] = differing[..] else { panic!() };
     assert_eq!(large["events"][0]["result"]["json"], "x".repeat(100_000));
     assert_eq!((&large["masked"], &env["masked"]), (&Value::Null, &json!(true)));
     let (intent, original) = (&env["events"][0], &before["events"][0]);
     assert_eq!(intent["args"]["json"]["content"], "TOKEN=[masked]");
-    assert_eq!(
-        (&intent["masked"], &intent["fingerprint"]),
-        (&json!(true), &original["fingerprint"])
-    );
+    assert_eq!((&intent["masked"], &env_done["masked"]), (&json!(true), &json!(true)));
+    assert_ne!(intent["fingerprint"], original["fingerprint"]);
 }
 
 #[test]

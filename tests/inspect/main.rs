@@ -2,10 +2,12 @@
 
 #![cfg(feature = "cli")]
 
+mod code;
 mod crashes;
 mod export;
 mod files;
 mod follow;
+mod guessing;
 mod hardship;
 mod output;
 mod scene;

@@ -2,8 +2,9 @@
 
 use std::io::Write;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use action_journal::{Command, Operation};
+use action_journal::{Command, Operation, Outcome, Reconciler, Verdict};
 use serde_json::json;
 
 use crate::support::World;
@@ -120,4 +121,40 @@ fn secret_is_not_given_away_by_quoting_by_a_conflict_or_by_a_message() {
     for message in [quoting.unwrap().message(), conflict.unwrap().message(), &echo(), &echo()] {
         assert!(!message.contains("HUSH"), "{message}");
     }
+}
+
+#[test]
+fn error_gives_no_secret_away_however_its_language_spells_it() {
+    let world = World::new();
+    let journal = world.open();
+    let cases = [
+        (json!("HUSH'a\"é"), r#"KeyError: 'HUSH\'a"é'"#),
+        (json!("HUSHé😀"), r#"{"got": "HUSH\u00e9\ud83d\ude00"}"#),
+        (json!("HUSHé"), r"b'HUSH\xc3\xa9'"),
+        (json!({"base64": "SFVTSP8="}), r"b'HUSH\xff'"),
+        (json!("HUSH a/b"), "GET /?q=HUSH+a%2Fb"),
+        (json!("739"), "the code 739 is wrong"),
+    ];
+    for (n, (pin, error)) in cases.into_iter().enumerate() {
+        let call = Operation::new(format!("try:{n}"), "t", &json!({"pin": pin})).unwrap();
+        let outcome = journal.run::<()>(call.secret("pin"), |_| Err(error.into())).unwrap();
+        let message = outcome.message();
+        assert!(message.contains("[masked]"), "{message}");
+        assert!(!message.contains("HUSH") && !message.contains("739"), "{message}");
+    }
+}
+
+#[test]
+fn result_that_recovery_finds_is_hidden_from_views_and_replayed_exactly() {
+    let world = World::new();
+    let journal = world.open();
+    let call = || Operation::new("a", "set", &json!({"pin": "HUSH"})).unwrap().secret("pin");
+    assert_eq!(journal.run::<()>(call(), |_| Err("timed out".into())).unwrap().name(), "unknown");
+    let found = Reconciler::new(Duration::ZERO, |_| Ok(Verdict::Applied("it is HUSH")));
+    journal.register_reconciler("set", found);
+    journal.recover().unwrap();
+
+    assert_eq!(world.inspector().history("a").unwrap().result(), "[masked]");
+    let replay = journal.run::<String>(call(), |_| unreachable!()).unwrap();
+    assert!(matches!(replay, Outcome::Done(done) if done.value().unwrap() == "it is HUSH"));
 }

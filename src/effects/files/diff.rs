@@ -6,7 +6,7 @@ use std::time::Duration;
 use similar::udiff::UnifiedHunkHeader;
 use similar::{ChangeTag, TextDiff};
 
-use crate::operation::mask_lines;
+use crate::operation::{Syntax, mask_lines};
 
 /// Larger files are summed up in a line.
 pub(crate) const MAX_DIFFED_BYTES: u64 = 1 << 20;
@@ -16,7 +16,7 @@ const CONTEXT_LINES: usize = 3;
 /// `None` stands for no file.
 pub(crate) fn unified(path: &str, old: Option<&[u8]>, new: Option<&[u8]>) -> String {
     let lengths = [old, new].map(|side| side.map(|bytes| bytes.len() as u64));
-    match hunks(old.unwrap_or_default(), new.unwrap_or_default()) {
+    match hunks(path, old.unwrap_or_default(), new.unwrap_or_default()) {
         Some(hunks) => header(path, lengths) + &hunks,
         None => in_a_line(path, lengths, "binary"),
     }
@@ -29,7 +29,7 @@ pub(crate) fn appended(path: &str, offset: u64, bytes: &[u8]) -> String {
     if added > MAX_DIFFED_BYTES {
         return in_a_line(path, lengths, "too large to show");
     }
-    let Some(hunk) = hunks(b"", bytes) else { return in_a_line(path, lengths, "binary") };
+    let Some(hunk) = hunks(path, b"", bytes) else { return in_a_line(path, lengths, "binary") };
     let lines = hunk.split_once('\n').unwrap_or_default().1;
     format!("{}@@ at byte {offset} @@\n{lines}", header(path, lengths))
 }
@@ -50,12 +50,12 @@ fn header(path: &str, [old, new]: [Option<u64>; 2]) -> String {
 ///
 /// The real lines are compared, so that a change to a secret shows. Each side is masked whole,
 /// since a hunk may hold the middle of a private key without the line that says what it is.
-fn hunks(old: &[u8], new: &[u8]) -> Option<String> {
+fn hunks(path: &str, old: &[u8], new: &[u8]) -> Option<String> {
     if old.contains(&0) || new.contains(&0) {
         return None;
     }
     let texts = [old, new].map(as_text);
-    let masked = texts.each_ref().map(|text| mask_lines(text));
+    let masked = texts.each_ref().map(|text| mask_lines(text, Syntax::of_file(path)));
     let [old, new, masked_old, masked_new] = [&texts[0], &texts[1], &masked[0], &masked[1]]
         .map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
 

@@ -14,16 +14,22 @@ use crate::effects::files::{ChangeKind, Content, FileChange, FileWitness, Step};
 use crate::inspect::Inspector;
 use crate::operation::{Digest, Intent};
 
+const HOLDS_SECRET: &str = "not shown, since it holds a secret";
+
 pub(super) struct Contents<'a> {
     inspector: &'a Inspector,
     witness: &'a FileWitness,
     /// What the arguments come to.
     made: HashMap<Digest, Vec<u8>>,
+    /// Whether the operation wrote a secret argument. The journal does not know that secret, so it
+    /// cannot be masked, and none of the content is shown.
+    pub(super) holds_secret: bool,
 }
 
 impl<'a> Contents<'a> {
     pub(super) fn new(inspector: &'a Inspector, intent: &Intent, witness: &'a FileWitness) -> Self {
-        let mut contents = Self { inspector, witness, made: HashMap::new() };
+        let holds_secret = intent.hidden.in_files;
+        let mut contents = Self { inspector, witness, made: HashMap::new(), holds_secret };
         if let Some(effect) = effect_of(&*inspector.store, intent) {
             let made = contents.play(effect.steps).into_values();
             contents.made = made.map(|bytes| (Digest::of(&bytes), bytes)).collect();
@@ -37,12 +43,17 @@ impl<'a> Contents<'a> {
         let kept = || read_small(self.inspector.store.open_blob(blake3).ok()?);
         let on_disk = || self.inspector.read_file(&Path::new(&self.witness.root).join(path));
         let found = self.made.get(&blake3).cloned().or_else(kept).or_else(on_disk);
-        found.filter(|bytes| Digest::of(bytes) == blake3)
+        found.filter(|bytes| !self.holds_secret && Digest::of(bytes) == blake3)
     }
 
     pub(super) fn diff(&self, change: &FileChange) -> String {
         let (path, content) = (change.path(), &change.content);
         let (old, new) = match (change.kind(), content) {
+            (ChangeKind::Appended, _) if self.holds_secret => {
+                let added = self.witness.appended().unwrap_or_default().len() as u64;
+                let lengths = [change.offset, change.offset.map(|offset| offset + added)];
+                return diff::in_a_line(path, lengths, HOLDS_SECRET);
+            }
             (ChangeKind::Appended, _) => {
                 let bytes = self.witness.appended().unwrap_or_default();
                 return diff::appended(path, change.offset.unwrap_or(0), bytes);
@@ -62,6 +73,7 @@ impl<'a> Contents<'a> {
             _ if lengths.iter().flatten().any(|&len| len > MAX_DIFFED_BYTES) => {
                 diff::in_a_line(path, lengths, "too large to show")
             }
+            _ if self.holds_secret => diff::in_a_line(path, lengths, HOLDS_SECRET),
             (Some(None), _) | (_, Some(None)) => diff::in_a_line(path, lengths, "no copy is kept"),
             (old, new) => diff::unified(path, old.flatten().as_deref(), new.flatten().as_deref()),
         }

@@ -70,6 +70,11 @@ impl Known {
         }
     }
 
+    /// Forgets the content if it must not be shown.
+    pub(super) fn hidden_if(self, holds_secret: bool) -> Self {
+        Self { bytes: self.bytes.filter(|_| !holds_secret), ..self }
+    }
+
     pub(super) fn bytes(&self) -> Option<&[u8]> {
         self.bytes.as_deref()
     }

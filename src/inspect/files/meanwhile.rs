@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::RecentCommand;
 use crate::inspect::masking::shown;
-use crate::operation::{Entry, Event, OperationId, Payload, State};
+use crate::operation::{Entry, Event, Hidden, OperationId, Payload, State};
 use crate::store::Store;
 
 const REMEMBERED: usize = 1000;
@@ -89,7 +89,7 @@ impl Commands {
 }
 
 fn argv(store: &(dyn Store + 'static), args: &Payload) -> Vec<String> {
-    let args = shown(store, args).unwrap_or_default();
+    let args = shown(store, (args, Hidden::NONE)).unwrap_or_default();
     let words = args["argv"].as_array().into_iter().flatten();
     words.filter_map(Value::as_str).map(str::to_owned).collect()
 }

@@ -108,7 +108,7 @@ impl Steps {
                 at: entry.at,
                 state: State::Intent,
                 attempts,
-                caller: entry.context.clone(),
+                caller: entry.context.masked(),
                 intent: intent.clone(),
                 witness: None,
                 is_here: true,

@@ -140,7 +140,7 @@ impl<'a> Trail<'a> {
                     Known::put(change, bytes, event, moment)
                 }
             };
-            self.known.insert(absolute(path), known);
+            self.known.insert(absolute(path), known.hidden_if(contents.holds_secret));
         }
         for change in changes {
             let has_diff = self.with_diffs && change.kind() != ChangeKind::Moved;

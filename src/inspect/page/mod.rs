@@ -7,9 +7,10 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use super::pseudonyms::Pseudonyms;
 use super::{History, Inspector, Query, Summary, TimelineEvent};
 use crate::error::{Error, Result};
-use crate::operation::{Entry, shortened};
+use crate::operation::{Entry, holds_mask, shortened};
 
 const MAX_OPERATIONS: usize = 50_000;
 const MAX_CALL_CHARS: usize = 100;
@@ -30,6 +31,8 @@ pub struct Page {
 impl Inspector {
     /// One web page, which needs no other file and no network, with a drawn timeline of the
     /// operations that match, filters, and each one's story and diff. Long values are cut.
+    ///
+    /// It is meant to be passed on, so it holds no hash against which a secret could be guessed.
     ///
     /// ```
     /// use action_journal::{Inspector, Journal, Operation, Query};
@@ -60,6 +63,7 @@ impl Inspector {
         let damaged_log = survey.errors.first().cloned();
         let (mut operations, mut damage) = (Vec::new(), damaged_log.clone());
         let mut note = |error: Error| _ = damage.get_or_insert(error);
+        let mut pseudonyms = Pseudonyms::of(&*self.store);
         for entries in self.gather::<Vec<Entry>>(survey) {
             let Ok(entries) = entries.map_err(&mut note) else { continue };
             let summary = Summary::of(&entries).map(|summary| self.with_status(summary));
@@ -67,12 +71,18 @@ impl Inspector {
             let history = self.history_of(summary, &entries, damaged_log.clone());
             history.damage().cloned().map(&mut note);
             let diff = self.diff_of(&entries).map_err(&mut note).unwrap_or_default();
-            operations.push(operation(&history, &diff).to_string());
+            for entry in &entries {
+                pseudonyms.learn(entry);
+                if holds_mask(&diff) {
+                    pseudonyms.learn_all_digests(entry);
+                }
+            }
+            operations.push(operation(&history, &diff, &pseudonyms).to_string());
         }
 
         let about = json!({
             "at": Timestamp::now().as_millisecond(),
-            "damage": damage.as_ref().map(ToString::to_string),
+            "damage": damage.as_ref().map(|error| pseudonyms.replace_in_text(&error.to_string())),
         });
         // In JSON a `<` can only be inside a string, and without one nothing can end the element.
         let data = format!(r#"{{"about":{about},"operations":[{}]}}"#, operations.join(",\n"));
@@ -87,13 +97,19 @@ impl Inspector {
     }
 }
 
-fn operation(history: &History, diff: &str) -> Value {
+fn operation(history: &History, diff: &str, pseudonyms: &Pseudonyms<'_>) -> Value {
     let summary = history.summary();
+    // Hashes are replaced before text is cut, since a hash that is cut short would be missed.
+    let cut = |text: &str, most| shortened(&pseudonyms.replace_in_text(text), most);
     // As text, since a browser would round large integers.
-    let pretty = |value: &Value| match value {
-        Value::Null => None,
-        value => Some(shortened(&format!("{value:#}"), MAX_JSON_CHARS)),
+    let pretty = |value: &Value| {
+        let mut value = Some(value.clone()).filter(|value| !value.is_null())?;
+        pseudonyms.replace_within(&mut value);
+        Some(shortened(&format!("{value:#}"), MAX_JSON_CHARS))
     };
+    // Once the arguments are gone, nothing shows that they held no secret.
+    let has_args = history.events().iter().any(|event| event.name() == "intent");
+    let key = history.idempotency_key().filter(|key| has_args && !pseudonyms.replaces(key));
     let all = history.events();
     let omitted = all.len().saturating_sub(2 * EVENTS_AT_EACH_END);
     let events =
@@ -105,10 +121,10 @@ fn operation(history: &History, diff: &str) -> Value {
     let end =
         all.iter().rfind(|event| !is_note(event)).map_or(summary.updated_at, |event| event.at);
     let question = history.question().map(|question| question.preview()).unwrap_or_default();
-    json!({
-        "id": summary.id(),
+    let mut shown = json!({
+        "id": pseudonyms.replace_in_text(summary.id()),
         "tool": summary.tool(),
-        "call": shortened(&call(history), MAX_CALL_CHARS),
+        "call": cut(&call(history), MAX_CALL_CHARS),
         "state": summary.state(),
         "status": summary.status(),
         "attempts": summary.attempts(),
@@ -118,16 +134,18 @@ fn operation(history: &History, diff: &str) -> Value {
         "agent": summary.agent(),
         "start": summary.created_at.as_millisecond(),
         "end": end.as_millisecond(),
-        "fingerprint": summary.fingerprint(),
-        "key": history.idempotency_key(),
+        "fingerprint": summary.fingerprint.as_ref().map(|it| pseudonyms.of_fingerprint(it)),
+        "key": key,
         "diagnosis": history.diagnosis(),
         "folder": history.scope().get("root").or(history.scope().get("cwd")),
         "args": pretty(history.args()),
         "result": pretty(history.result()),
-        "diff": shortened(if diff.is_empty() { question } else { diff }, MAX_DIFF_CHARS),
+        "diff": cut(if diff.is_empty() { question } else { diff }, MAX_DIFF_CHARS),
         "events": events.collect::<Value>(),
         "omitted": omitted,
-    })
+    });
+    pseudonyms.replace_within(&mut shown);
+    shown
 }
 
 /// What tells one row from the next, at a glance.

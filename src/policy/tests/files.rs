@@ -70,3 +70,29 @@ fn only_rules_that_cannot_win_are_warned_of() {
     let expected = ["/user.toml:3: rule #2", "/project.toml:2: rule #1"];
     assert_eq!(warnings, expected.map(|loser| format!("{loser} {winner}")));
 }
+
+#[test]
+fn fault_in_pasted_text_is_named() {
+    for (text, cause) in [
+        ("```toml\nmode = 'plan'\n```", "code fence"),
+        ("#\nmode =\u{a0}'plan'", "no-break space"),
+        ("mode = “plan”", "curly quotes"),
+    ] {
+        assert!(Policy::parse(text).unwrap_err().hint().contains(cause), "{text}");
+    }
+}
+
+#[test]
+fn deny_holds_however_an_accent_is_encoded() {
+    let spellings = ["donn\u{e9}es", "donne\u{301}es"];
+    for (written, called) in spellings.iter().flat_map(|a| spellings.map(|b| (a, b))) {
+        let (path, command) =
+            (format!("path = '{written}/**'"), format!("command = 'cat {written}'"));
+        let policy = unguarded(&[("deny", &path), ("deny", &command)]);
+        assert_eq!(
+            policy.decide(&call("write_file", &[&format!("{called}/a")])).permission(),
+            Deny
+        );
+        assert_lines(&policy, Deny, &[&format!("cat {called}")]);
+    }
+}

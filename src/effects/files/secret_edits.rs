@@ -1,0 +1,137 @@
+//! Finds the secrets in a file effect that a view could not find by itself.
+//!
+//! An edit of `hunter2` into `hunter3` changes a password if the line is `PASSWORD=hunter2`. Only
+//! the file shows that, and by the time of a view the file may have changed.
+
+use std::collections::HashMap;
+use std::io::Read as _;
+use std::ops::Range;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::diff::MAX_DIFFED_BYTES;
+use super::{Root, Step};
+use crate::disk::{Access, FileReader, Kind};
+use crate::operation::{Hidden, Secrets, Span, Syntax, mask_lines, spans_by_shape};
+
+/// How much text on each side of an edit is looked at. It is enough for a private key.
+const CONTEXT_BYTES: usize = 16 << 10;
+
+/// How much of a file is read. An edit that lies beyond it counts as one that is not found.
+const MOST_READ_BYTES: u64 = 16 * MAX_DIFFED_BYTES;
+
+/// What views must hide of `args`, the stored arguments of the call that makes `steps`.
+pub(crate) fn secrets_in_steps(
+    open_root: impl FnOnce() -> Option<Root>,
+    journal: &Path,
+    steps: &[Step],
+    args: &Value,
+    secrets: &Secrets,
+) -> Hidden {
+    let root = steps.iter().any(|step| matches!(step, Step::Edit { .. })).then(open_root).flatten();
+    let in_edits = root.map(|root| secrets_in_edits(&root, journal, steps)).unwrap_or_default();
+    if in_edits.is_empty() && !secrets.is_any_known() {
+        return Hidden::default();
+    }
+    let mut hidden = Hidden::within(args.clone(), |scalar| {
+        let in_edit = in_edits.get(scalar.bytes).cloned().unwrap_or_default();
+        [in_edit, secrets.spans_in(scalar)].concat()
+    });
+    hidden.in_files = secrets.is_any_known() && steps.iter().any(|step| would_show(step, secrets));
+    hidden
+}
+
+/// Whether a diff of `step`, masked by name and shape alone, would show one of `secrets`.
+fn would_show(step: &Step, secrets: &Secrets) -> bool {
+    let (path, texts) = match step {
+        Step::Create { path, content }
+        | Step::Append { path, content }
+        | Step::Write { path, content, .. } => (path, vec![content]),
+        Step::Edit { path, old, new } => (path, vec![old, new]),
+        Step::Move { .. } | Step::Delete { .. } | Step::CreateDir { .. } => return false,
+    };
+    texts.iter().any(|text| {
+        let shown = mask_lines(&String::from_utf8_lossy(&text.0), Syntax::of_file(path));
+        secrets.is_any_in(shown.as_bytes())
+    })
+}
+
+/// The secret bytes of each `old` and `new` in `steps` that has any, by its text.
+fn secrets_in_edits<'a>(
+    root: &Root,
+    journal: &Path,
+    steps: &'a [Step],
+) -> HashMap<&'a [u8], Vec<Span>> {
+    let (mut files, mut found) = (HashMap::<&str, Vec<u8>>::new(), HashMap::<_, Vec<_>>::new());
+    let is_edited = |path: &str| {
+        steps.iter().any(|step| matches!(step, Step::Edit { path: edited, .. } if edited == path))
+    };
+    for step in steps {
+        let mut take = |path: &str| files.remove(path).unwrap_or_else(|| read(root, journal, path));
+        let (path, text) = match step {
+            Step::Edit { path, old, new } => {
+                let mut text = take(path);
+                let spans = edit(&mut text, Syntax::of_file(path), &old.0, &new.0);
+                for (side, spans) in [old, new].into_iter().zip(spans) {
+                    found.entry(&side.0[..]).or_default().extend(spans);
+                }
+                (path, text)
+            }
+            Step::Create { path, content } | Step::Write { path, content, .. }
+                if is_edited(path) =>
+            {
+                (path, content.0.clone())
+            }
+            Step::Append { path, content } if is_edited(path) => {
+                (path, [&take(path), &content.0[..]].concat())
+            }
+            Step::Move { from, to } if is_edited(to) => (to, take(from)),
+            _ => continue,
+        };
+        files.insert(path, text);
+    }
+    found.retain(|_, spans| !spans.is_empty());
+    found
+}
+
+/// Makes the edit in `text`, and returns the secret bytes of `old` and of `new`.
+fn edit(text: &mut Vec<u8>, syntax: Syntax, old: &[u8], new: &[u8]) -> [Vec<Span>; 2] {
+    let Some(at) = memchr::memmem::find(text, old) else {
+        // The edit will fail. In a file with secrets, a bare word may be one that has been changed.
+        let has_secrets = !spans_by_shape(text, syntax).is_empty();
+        let is_bare = |side: &[u8]| {
+            !side.is_empty() && !side.trim_ascii().iter().any(u8::is_ascii_whitespace)
+        };
+        return [old, new]
+            .map(|side| Vec::from_iter((has_secrets && is_bare(side)).then_some((0, side.len()))));
+    };
+    let before = secrets_within(text, syntax, at..at + old.len());
+    text.splice(at..at + old.len(), new.iter().copied());
+    [before, secrets_within(text, syntax, at..at + new.len())]
+}
+
+/// The secret bytes of `text` that lie in `range`, counted from the start of that range.
+fn secrets_within(text: &[u8], syntax: Syntax, range: Range<usize>) -> Vec<Span> {
+    let from = range.start.saturating_sub(CONTEXT_BYTES);
+    let context = &text[from..text.len().min(range.end + CONTEXT_BYTES)];
+    let inside = |at: usize| (from + at).clamp(range.start, range.end) - range.start;
+    let spans = spans_by_shape(context, syntax).into_iter();
+    spans
+        .map(|(start, end)| (inside(start), inside(end)))
+        .filter(|(start, end)| start < end)
+        .collect()
+}
+
+/// A file that cannot be read counts as empty. The edit itself reports why.
+fn read(root: &Root, journal: &Path, path: &str) -> Vec<u8> {
+    let mut text = Vec::new();
+    if let Ok(real) = root.resolve(path, true, journal, |_| None)
+        && let Ok(Some(stat)) = root.stat(&real)
+        && stat.kind == Kind::File
+        && let Ok(file) = root.open_file(&real, Access::Read)
+    {
+        let _ = FileReader::new(file, 0..stat.len.min(MOST_READ_BYTES)).read_to_end(&mut text);
+    }
+    text
+}
