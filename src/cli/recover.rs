@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::cli::exit::Exit;
 use crate::cli::globals::Globals;
+use crate::cli::signals;
 use crate::cli::text::{eprint_line, print_json, print_table};
 
 const AFTER_HELP: &str = "\
@@ -29,7 +30,7 @@ pub(crate) struct Recover {
 impl Recover {
     pub(crate) fn execute(self, globals: &Globals) -> Result<Exit> {
         let journal = globals.open()?;
-        let all = if self.dry_run { journal.recover_dry_run()? } else { journal.recover()? };
+        let all = journal.recover_each(self.dry_run, &signals::forwarded()?)?;
         let outcome =
             |one: &Recovered| if one.is_in_progress() { "in_progress" } else { one.state().name() };
         if globals.json {
@@ -47,6 +48,7 @@ impl Recover {
             )?;
         }
         match (all.is_empty(), self.dry_run) {
+            _ if signals::received().is_some() => eprint_line("journal: recovery was interrupted"),
             (true, _) => eprint_line("journal: nothing to recover"),
             (false, true) => eprint_line("journal: this was a dry run, and nothing was recorded"),
             (false, false) => {}

@@ -95,10 +95,7 @@ impl Journal {
     ///
     /// If the journal cannot be read or written. It goes on to the other operations first.
     pub fn recover(&self) -> Result<Vec<Recovered>> {
-        self.recover_each(|ledger, helpers| {
-            let progress = ledger.recover(helpers)?;
-            Ok((ledger.standing().clone(), progress))
-        })
+        self.recover_each(false, &AbortSignal::new())
     }
 
     /// What [`recover`](Self::recover) would find, without recording or changing anything.
@@ -108,18 +105,28 @@ impl Journal {
     ///
     /// If the journal cannot be read.
     pub fn recover_dry_run(&self) -> Result<Vec<Recovered>> {
-        self.recover_each(|ledger, helpers| {
+        self.recover_each(true, &AbortSignal::new())
+    }
+
+    /// `abort` reaches a check that is running, and the operations after that one are left alone.
+    pub(crate) fn recover_each(
+        &self,
+        is_dry_run: bool,
+        abort: &AbortSignal,
+    ) -> Result<Vec<Recovered>> {
+        let recover = |ledger: &mut Ledger,
+                       helpers: &Helpers<'_>|
+         -> Result<(Standing, Progress)> {
+            let helpers = &Helpers { abort, declaration: None, ..*helpers };
+            if !is_dry_run {
+                let progress = ledger.recover(helpers)?;
+                return Ok((ledger.standing().clone(), progress));
+            }
             let (event, progress) = ledger.assess(helpers, false)?;
             let standing = ledger.standing().clone();
             let apply = |event| crate::operation::apply(Some(standing.clone()), &event, now()).ok();
             Ok((event.and_then(apply).unwrap_or(standing.clone()), progress))
-        })
-    }
-
-    fn recover_each(
-        &self,
-        recover: impl Fn(&mut Ledger, &Helpers<'_>) -> Result<(Standing, Progress)>,
-    ) -> Result<Vec<Recovered>> {
+        };
         let one = |id: &OperationId| match Ledger::try_open(self, id)? {
             Some(mut ledger) if ledger.standing().is_open() => {
                 let (standing, progress) = Helpers::none(|helpers| recover(&mut ledger, helpers))?;
@@ -135,7 +142,9 @@ impl Journal {
             }
         };
         // Trouble with one operation does not keep the others from being settled.
-        let all: Vec<Result<_>> = self.store().open_operations(None)?.iter().map(one).collect();
+        let open = self.store().open_operations(None)?;
+        let all: Vec<Result<_>> =
+            open.iter().take_while(|_| !abort.is_aborted()).map(one).collect();
         all.into_iter().filter_map(Result::transpose).collect()
     }
 }

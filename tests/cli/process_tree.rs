@@ -121,6 +121,16 @@ fn call_and_resume_and_a_waiting_call_die_of_the_signal_too() {
 }
 
 #[test]
+fn interrupted_recovery_ends_the_check_that_it_was_running() {
+    let shell = Shell::new();
+    let check = "echo $$ > pid; kill -INT $PPID; exec sleep 30";
+    shell.journal(&format!("run --id a --done-if '{check}' -- false")).exits(6);
+    assert_eq!(shell.command("recover").output().unwrap().status.signal(), Some(libc::SIGINT));
+    assert!(!is_running(&shell.read("pid")));
+    assert_eq!(shell.journal("inspect a --json").json()["state"], "unknown");
+}
+
+#[test]
 fn hang_up_that_nohup_ignores_stays_ignored() {
     let shell = Shell::new();
     shell.sh("nohup journal run --id a -- sh -c 'kill -HUP $PPID $$; sleep 0.1'").exits(0);
