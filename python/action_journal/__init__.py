@@ -22,13 +22,14 @@ from ._errors import (
     Invalid,
     JournalError,
     NotApplied,
+    NotUndone,
     OutcomeError,
     Unknown,
 )
 from ._hooks import Applied, Approver, Inquiry, Reconciler, Verdict
 from ._journal import Journal
 from ._policy import Policy
-from ._records import Difference, Event, History, Question, Recovered, Summary
+from ._records import Difference, Event, History, Question, Recovered, Summary, Undone
 
 __all__ = [
     "AlreadyDone",
@@ -49,12 +50,14 @@ __all__ = [
     "Journal",
     "JournalError",
     "NotApplied",
+    "NotUndone",
     "OutcomeError",
     "Policy",
     "Question",
     "Reconciler",
     "Recovered",
     "Summary",
+    "Undone",
     "Unknown",
     "Verdict",
     "calling",

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from ._records import Difference, Question, read
+from ._records import Difference, Question, Undone, read
 
 
 class NotApplied(Exception):
@@ -26,6 +26,19 @@ class JournalError(Exception):
 
     def __str__(self) -> str:
         return f"{self.message}\nhint: {self.hint}"
+
+
+class NotUndone(Exception):
+    """Some of a session's changes to files cannot be undone. `plan` tells of each operation."""
+
+    def __init__(self, plan: list[Undone]) -> None:
+        super().__init__(plan)
+        self.plan = plan
+
+    def __str__(self) -> str:
+        lines = [f"  {step.message}" for step in self.plan]
+        hint = "hint: `keep_going=True` undoes the rest, and leaves a mixture of old and new files"
+        return "\n".join(["not all of the session can be undone", *lines, hint])
 
 
 class OutcomeError(Exception):

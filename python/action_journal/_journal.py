@@ -24,9 +24,9 @@ from typing import (
 
 from . import _arguments, _hooks, _native, _running, _threads
 from ._context import CALLER
-from ._errors import outcome_error
+from ._errors import NotUndone, outcome_error
 from ._policy import Policy
-from ._records import History, Question, Recovered, Summary, read
+from ._records import History, Question, Recovered, Summary, Undone, read
 from ._tool import Options, Tool
 
 P = ParamSpec("P")
@@ -210,6 +210,24 @@ class Journal:
     def undo(self, id: str) -> dict[str, Any]:
         """Takes back what a file tool changed, unless the files have changed since."""
         return _value(*self._handle().undo(id, CALLER.get()))
+
+    def undo_session(
+        self,
+        session: str,
+        *,
+        agent: str | None = None,
+        user: str | None = None,
+        keep_going: bool = False,
+    ) -> list[Undone]:
+        """Takes back what a session changed in files, or only what `agent` or `user` did in it.
+
+        If any of those changes cannot be undone, it changes nothing and raises `NotUndone`. With
+        `keep_going` it undoes the others instead. Commands and your own tools are only listed.
+        """
+        plan = read(list[Undone], self._handle().undo_session(session, agent, user, keep_going))
+        if not keep_going and any(step.outcome not in ("done", "not_undoable") for step in plan):
+            raise NotUndone(plan)
+        return plan
 
     def recover(self) -> list[Recovered]:
         """Settles what a crash interrupted, as far as the evidence allows.

@@ -51,6 +51,18 @@ class Recovered:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Undone:
+    """What a session's undo made of one operation."""
+
+    id: str
+    tool: str
+    paths: list[str]
+    outcome: str
+    """That of its undo, such as `done` or `failed`, or else `held_back` or `not_undoable`."""
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Summary:
     """One operation at a glance."""
 

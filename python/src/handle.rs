@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use action_journal::internal::ForkGuard;
-use action_journal::{Answer, Journal, OpenOptions, Operation, Resolution};
+use action_journal::{Answer, Journal, OpenOptions, Operation, Resolution, SessionUndo};
 use pyo3::prelude::*;
 use serde_json::json;
 
@@ -76,6 +76,32 @@ impl Handle {
     fn undo(&self, py: Python<'_>, id: &str, caller: Caller) -> PyResult<convert::Answer> {
         let outcome = self.with(py, |journal| journal.undo(caller.sign(Operation::undo(id)?)))?;
         Ok(convert::answer(&outcome))
+    }
+
+    fn undo_session(
+        &self,
+        py: Python<'_>,
+        session: &str,
+        agent: Option<String>,
+        user: Option<String>,
+        keep_going: bool,
+    ) -> PyResult<String> {
+        let options = agent.iter().fold(SessionUndo::new(session), SessionUndo::agent);
+        let options = user.iter().fold(options, SessionUndo::user);
+        let options = if keep_going { options.keep_going() } else { options };
+        let all = self.with(py, |journal| journal.undo_session_with(options))?;
+        let rows = all.iter().map(|one| {
+            let (outcome, message) = match one.outcome() {
+                Ok(outcome) if one.is_held_back() => ("held_back", outcome.message().to_owned()),
+                Ok(outcome) => (outcome.name(), outcome.message().to_owned()),
+                Err(why) => ("not_undoable", why.to_string()),
+            };
+            json!({
+                "id": one.id(), "tool": one.tool(), "paths": one.paths(),
+                "outcome": outcome, "message": message,
+            })
+        });
+        Ok(to_json(&rows.collect::<Vec<_>>()))
     }
 
     fn recover(&self, py: Python<'_>, reconcilers: HashMap<String, Reconcile>) -> PyResult<String> {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from action_journal import Denied, Invalid, Journal, Policy, Unknown
+from action_journal import Denied, Invalid, Journal, NotUndone, Policy, Unknown, calling
 
 
 def test_file_tool_applies_once_across_python_and_the_command_and_is_undone(journal, command):
@@ -19,6 +19,24 @@ def test_file_tool_applies_once_across_python_and_the_command_and_is_undone(jour
     assert log.read_text() == "shipped\n"
     journal.undo("log:17")
     assert not log.exists()
+
+
+def test_session_undo_changes_nothing_at_a_changed_file_unless_told_to_keep_going(journal):
+    with calling(session="s"):
+        for name in "ab":
+            journal.call("create_file", {"path": name, "content": "draft"}, id=name)
+    Path("a").write_text("a person's work")
+    with pytest.raises(NotUndone, match="changed since") as refusal:
+        journal.undo_session("s")
+    assert [(step.paths, step.outcome) for step in refusal.value.plan] == [
+        (["b"], "held_back"),
+        (["a"], "failed"),
+    ]
+    assert Path("b").exists()
+
+    undone = journal.undo_session("s", keep_going=True)
+    assert [step.outcome for step in undone] == ["done", "failed"]
+    assert (Path("a").read_text(), Path("b").exists()) == ("a person's work", False)
 
 
 def test_bytes_and_paths_are_taken_as_they_are(journal):
