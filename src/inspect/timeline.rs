@@ -165,7 +165,9 @@ fn describe(event: &Event, Count { revision, attempt }: Count) -> Option<Describ
         Event::Staging { .. }
         | Event::Spawned(_)
         | Event::Cleaned { .. }
-        | Event::Caller(CallerEvent::Replied { .. } | CallerEvent::Began { .. })
+        | Event::Caller(
+            CallerEvent::Replied { .. } | CallerEvent::Began { .. } | CallerEvent::Missed { .. },
+        )
         | Event::Grant(_)
         | Event::Repaired { .. } => {
             return None;

@@ -110,11 +110,12 @@ impl Admitted {
 
     /// Tells the repeat rule that something may change. The sync of `executing` covers it.
     fn note_write(&self) -> Result<()> {
-        let Some(scope) = self.call.request.about.writes_in else { return Ok(()) };
-        let began = CallerEvent::Began { op: self.ledger.id.clone(), tool: self.call.tool.clone() };
+        let Some((client, scope)) = self.call.request.about.writes_in else { return Ok(()) };
+        let began =
+            CallerEvent::Began { op: self.ledger.id.clone(), tool: self.call.tool.clone(), scope };
         let at = now().wall;
         let entry =
-            Entry::plain(OperationId::of_writes(scope, at), at, None, vec![Event::Caller(began)]);
+            Entry::plain(OperationId::of_hour(client, at), at, None, vec![Event::Caller(began)]);
         self.ledger.store().append(&entry, Version::ANY, Commit::Written).map(drop)
     }
 

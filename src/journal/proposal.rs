@@ -37,8 +37,8 @@ pub(crate) struct About {
     pub(crate) scope: Value,
     /// Set if the repeat rule has named it.
     pub(crate) origin: Option<crate::operation::Origin>,
-    /// The scope in which the repeat rule is to count it as a write.
-    pub(crate) writes_in: Option<crate::operation::Tag>,
+    /// The client and the scope for which the repeat rule is to count it as a write.
+    pub(crate) writes_in: Option<(crate::operation::Tag, crate::operation::Tag)>,
     /// Why the call makes no sense, if it does not.
     pub(crate) invalid: Option<String>,
 }

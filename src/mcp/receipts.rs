@@ -61,10 +61,13 @@ impl Call {
         let is_sent = self.proxy.client.deliver(line);
         // A client that has closed its output may still be reading, or may have timed out.
         let is_awaited = !self.is_cancelled && !self.client_has_left;
-        if let Some(turn) = turn.filter(|_| is_sent && is_awaited) {
-            let client_cancels = self.proxy.receipts.client_cancels.load(Ordering::Relaxed);
-            let asked_at = self.request.asked_at;
-            turn.replied(&Delivery { asked_at, sent_at, client_cancels, error });
+        let client_cancels = self.proxy.receipts.client_cancels.load(Ordering::Relaxed);
+        let asked_at = self.request.asked_at;
+        match turn {
+            Some(turn) if is_sent && is_awaited => {
+                turn.replied(&Delivery { asked_at, sent_at, client_cancels, error })
+            }
+            turn => turn.into_iter().for_each(Turn::missed),
         }
     }
 }

@@ -7,9 +7,33 @@ use crate::operation::json::write_canonical;
 /// A schema can refer to itself, and a server is not trusted to end that.
 const MOST_SCHEMAS_VISITED: usize = 100_000;
 
-/// Whether the schema certainly forbids these arguments.
+/// Whether the schema forbids these arguments in a way that no lenient server would put right.
+/// Many ignore what they do not know, and take `"17"` for `17`.
 pub(super) fn forbids(schema: &Value, args: &Value) -> bool {
-    jsonschema::validator_for(schema).is_ok_and(|validator| !validator.is_valid(args))
+    use jsonschema::error::ValidationErrorKind as Kind;
+    let Ok(validator) = jsonschema::validator_for(schema) else { return false };
+    validator.iter_errors(args).any(|error| match error.kind() {
+        Kind::Required { .. } => true,
+        Kind::AdditionalProperties { .. } | Kind::UnevaluatedProperties { .. } => false,
+        Kind::Format { .. } | Kind::FalseSchema => false,
+        Kind::Type { .. } if error.instance().is_array() || error.instance().is_object() => true,
+        _ => !may_be_converted(error.instance()),
+    })
+}
+
+fn may_be_converted(value: &Value) -> bool {
+    match value {
+        Value::Null | Value::Bool(_) => true,
+        Value::Number(number) => matches!(number.as_f64(), Some(0.0 | 1.0)),
+        Value::String(text) => {
+            let word = text.trim().to_lowercase();
+            word.parse::<f64>().is_ok()
+                || serde_json::from_str::<serde::de::IgnoredAny>(&word).is_ok()
+                || ["", "y", "n", "t", "f", "yes", "no", "on", "off"].contains(&&*word)
+        }
+        Value::Array(items) => items.iter().any(may_be_converted),
+        Value::Object(members) => members.values().any(may_be_converted),
+    }
 }
 
 /// The arguments without those, at any depth, that only spell out a default.

@@ -72,8 +72,11 @@ pub(crate) enum CallerEvent {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         repeatable_by: Option<Tag>,
     },
-    /// Belongs to a scope, and to no operation: a call that may change something has begun.
-    Began { op: OperationId, tool: String },
+    /// Belongs to a client, and to no operation: a call that may change something has begun.
+    Began { op: OperationId, tool: String, scope: Tag },
+    /// Belongs to a server and user, and to no operation: a caller has missed the outcome of `op`.
+    /// It lets a retry that is not identical find `op`, even once that is done.
+    Missed { op: OperationId },
 }
 
 /// What an error sounds like. That can hold a call, but never proves that nothing happened.

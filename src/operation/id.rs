@@ -9,7 +9,7 @@ use crate::error::{Error, ErrorKind, Result};
 
 const MAX_NAME_BYTES: usize = 512;
 const SESSION_MARK: char = '\u{1f}';
-const WRITES_MARK: char = '\u{1d}';
+const HOUR_MARK: char = '\u{1d}';
 
 /// The caller's name for one business fact.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -40,14 +40,14 @@ impl OperationId {
         Self("\u{1e}repairs".into())
     }
 
-    /// The key under which the writes that began in one scope and one hour are noted.
-    pub(crate) fn of_writes(scope: super::Tag, at: jiff::Timestamp) -> Self {
+    /// The key for the repeat rule's notes about one client, or one server and user, in one hour.
+    pub(crate) fn of_hour(about: super::Tag, at: jiff::Timestamp) -> Self {
         let hour = at.as_second() / 3600;
-        Self(format!("{WRITES_MARK}{}:{hour}", scope.to_hex()).into())
+        Self(format!("{HOUR_MARK}{}:{hour}", about.to_hex()).into())
     }
 
-    pub(crate) fn is_of_writes(&self) -> bool {
-        self.0.starts_with(WRITES_MARK)
+    pub(crate) fn is_of_hour(&self) -> bool {
+        self.0.starts_with(HOUR_MARK)
     }
 
     /// The session, if this is such a key.

@@ -39,13 +39,15 @@ pub(crate) enum Seen {
     Yes,
 }
 
-/// What has been written in this scope since the earlier call ended or was given up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What this client has written since the earlier call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Writes {
     None,
-    /// Some write has begun.
-    Some,
-    /// A write by another tool has succeeded.
+    /// A write has begun in another scope, such as another server's.
+    Elsewhere,
+    /// A write has begun in this scope.
+    Here,
+    /// A write by another tool has succeeded in this scope.
     ByAnotherTool,
 }
 
@@ -127,7 +129,9 @@ mod tests {
                 has_held_repeat: bits & 64 != 0,
             })
         });
-        facts.flat_map(|it| [Writes::None, Writes::Some, Writes::ByAnotherTool].map(|w| (it, w)))
+        facts.flat_map(|it| {
+            [Writes::None, Writes::Elsewhere, Writes::Here, Writes::ByAnotherTool].map(|w| (it, w))
+        })
     }
 
     #[test]

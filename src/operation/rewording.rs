@@ -36,6 +36,7 @@ impl Comparison {
             (Value::String(first), Value::String(second))
                 if is_prose(first) || is_prose(second) =>
             {
+                self.disagrees |= names(first) != names(second);
                 let (first, second) = (words(first), words(second));
                 let shared = first.intersection(&second).count();
                 self.shares_something |= 2 * shared > first.len().max(second.len());
@@ -47,6 +48,13 @@ impl Comparison {
 
 fn is_prose(text: &str) -> bool {
     text.trim().contains(char::is_whitespace)
+}
+
+/// The words that look like a number or a path.
+fn names(text: &str) -> HashSet<&str> {
+    let is_name = |word: &&str| word.contains(|it: char| it.is_ascii_digit() || it == '/');
+    let trim = |word| str::trim_matches(word, |it: char| ".,;:!?()\"'".contains(it));
+    text.split_whitespace().filter(is_name).map(trim).collect()
 }
 
 fn words(text: &str) -> HashSet<String> {
@@ -70,6 +78,7 @@ mod tests {
             (json!({"to": ["b@example.com"], "text": "It has shipped"}), false),
             (json!({"to": ["a@example.com"], "urgent": true}), false),
             (json!({"text": "Lunch is here", "urgent": false}), false),
+            (json!({"to": ["a@example.com"], "text": "Order 18 has shipped"}), false),
             (json!({}), false),
         ] {
             assert_eq!(may_be_reworded(&mail, &other), expected, "{other}");

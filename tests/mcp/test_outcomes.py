@@ -283,3 +283,20 @@ def test_unusual_value_in_a_result_is_passed_on_and_replayed_exactly(site, start
     assert site.states("pay") == ["done"]
     wire.call(**named)
     assert b'"a":[%s,"NaN"]' % value in wire.client.line()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "state"),
+    [
+        ({"cents": "lots"}, "failed"),
+        ({"cents": [5]}, "failed"),
+        ({"cents": "17"}, "unknown"),
+        ({"cents": 20000000000000000001}, "unknown"),
+        ({"cents": 5, "extra": "word"}, "unknown"),
+    ],
+)
+def test_breach_that_a_server_may_have_put_right_is_no_proof(site, start, arguments, state):
+    schema = {"properties": {"cents": {"type": "integer"}}, "additionalProperties": False}
+    wire = start(tools=[{"name": "pay", "inputSchema": schema}])
+    wire.served("pay", arguments, reply=error("mail service: Method not found"))
+    assert site.states("pay") == [state]

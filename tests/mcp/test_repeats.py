@@ -55,12 +55,13 @@ def test_another_client_is_held_and_told_the_result_and_how_to_go_on(start):
         assert all(part in said(held) for part in ("receipt 41", RELEASE, about(held)["id"]))
 
 
-@pytest.mark.parametrize("difference", ["token", "url", "user", "agent", "session", "folder"])
+@pytest.mark.parametrize("difference", ["token", "url", "user", "agent", "session", "folder", "display"])
 def test_no_result_passes_to_another_scope(site, start, difference):
     def connect(name):
         (site.path / name).mkdir(exist_ok=True)
         flags = [f"--{difference}", name] if difference in ("user", "agent", "session") else []
         env = {"token": {"API_TOKEN": f"secret-of-{name}"}, "url": {"API_URL": name}}
+        env["display"] = {"DISPLAY": name}
         cwd = site.path / name if difference == "folder" else None
         return start(*flags, env=env.get(difference, {}), cwd=cwd, new_client=True)
 
@@ -362,3 +363,33 @@ def test_calls_that_the_first_release_left_in_doubt_are_still_protected(site, st
         wire.served("pay", {"order": order})
         wire.served("pay", {"order": order})
     assert site.needing_a_person() == []
+
+
+@pytest.mark.parametrize("retry", ["twin", "reworded"])
+def test_held_call_stays_held_once_the_first_turns_out_to_have_succeeded(site, start, retry):
+    killed(start(), "pay", {"order": "17", "why": "it came broken"})
+    wire = start(env={"API_TOKEN": "rotated"} if retry == "twin" else {})
+    arguments = {"order": "17", "why": "it came broken" if retry == "twin" else "it was damaged"}
+    id = about(wire.held("pay", arguments))["id"]
+    assert site.run("resolve", id, "done", "--reason", "it is on the statement").returncode == 0
+    assert outcome(wire.held("pay", arguments)) == "held"
+
+
+def test_success_that_nobody_saw_holds_its_twin(start):
+    start(env={"API_TOKEN": "old-token"}).abandoned()
+    held = start(env={"API_TOKEN": "new-token"}).held()
+    assert outcome(held) == "held" and "paid late" not in said(held)
+
+
+def test_another_clients_write_lifts_no_hold(start):
+    wire = start()
+    wire.served("move", reply=TIMED_OUT)
+    start(new_client=True).served("put")
+    assert outcome(wire.held("move")) == "held"
+
+
+def test_write_through_another_server_makes_a_missed_result_stale(start):
+    wire = start()
+    wire.abandoned()
+    start(name="files").served("put")
+    assert outcome(wire.held()) == "held"

@@ -19,7 +19,7 @@ use crate::operation::{
     CallerEvent, ErrorWording, Event, Fingerprint, Liveness, OperationId, Origin, State, Tag,
 };
 use crate::store::{Commit, LockName, Store};
-use crate::wait::{Patience, lock};
+use crate::wait::Patience;
 
 /// For how long after a client has given up a call its retry is taken to want that call's result.
 const JOIN_WINDOW: Duration = Duration::from_secs(30);
@@ -230,7 +230,8 @@ impl Judge<'_> {
         }
         let of_this_tool = self.guard.prefix_of(self.call.tool) + ":";
         let mut ids = self.store.open_operations(None)?;
-        ids.extend(lock(&self.guard.0.given_up).iter().cloned());
+        let since = now().wall.saturating_sub(self.call.traits.retry_window).unwrap_or_default();
+        ids.extend(self.guard.missed_since(since)?);
         for id in ids.iter().filter(|id| id.as_str().starts_with(&of_this_tool)) {
             let Some(mut record) = Record::load(self.store, id)? else { continue };
             let Some(origin) = record.origin() else { continue };
@@ -276,6 +277,7 @@ impl Judge<'_> {
             // Another client that is still waiting for its own call is not retrying it here.
             Earlier::Running => origin.client == self.origin.client || record.is_given_up(),
             Earlier::NoOutcome | Earlier::Error(ErrorWording::LostReply) => true,
+            Earlier::Success(Seen::No) => !record.is_older_than(self.call.traits.retry_window),
             _ => false,
         })
     }
@@ -284,8 +286,10 @@ impl Judge<'_> {
     /// the caller has been told of the doubt or has gone on to other work.
     fn may_be_retried_here(&self, record: &Record) -> Result<bool> {
         let is_in_doubt = match self.outcome_of(record) {
-            Earlier::Running | Earlier::Success(Seen::No) => record.is_given_up(),
-            Earlier::NoOutcome | Earlier::Error(ErrorWording::LostReply) => true,
+            Earlier::Running => record.is_given_up(),
+            Earlier::Success(Seen::No)
+            | Earlier::NoOutcome
+            | Earlier::Error(ErrorWording::LostReply) => true,
             _ => false,
         };
         let held: Vec<_> = record.held_calls(self.origin.scope).collect();
@@ -298,12 +302,15 @@ impl Judge<'_> {
         let args = self.call.request.secrets.clone().mask_args(self.call.args);
         let since = record.given_up_at(self.origin.client).unwrap_or(record.ended_at.wall);
         Ok(may_be_reworded(&*self.store.get_value(&record.standing.intent.args)?, &args)
-            && self.guard.writes_since(since, record)? == Writes::None)
+            && self.guard.writes_since(since, record)? < Writes::Here)
     }
 
     fn hold<T: DeserializeOwned>(&self, record: &Record, relation: Relation) -> Result<Judged<T>> {
         let Origin { scope, call, .. } = self.origin;
         if record.held_calls(scope).last() != Some(call) {
+            if relation != Relation::Identical {
+                self.guard.note_missed(&record.id)?;
+            }
             // Without it, a retry of this call could pass for new work.
             self.guard.note(&record.id, CallerEvent::Held { scope, call }, Commit::Durable)?;
             tracing::info!(id = record.id.as_str(), "held a repeat");

@@ -13,7 +13,7 @@ use crate::operation::repeat_rule::Earlier;
 
 impl Record {
     pub(super) fn still_running<T>(&self) -> Outcome<T> {
-        let why = "an earlier call of the same kind is still running, so this one was not started";
+        let why = "an earlier call of the same kind is still running, so this one was not started. If it seems to be stuck, tell the user";
         Outcome::in_progress(&self.id, self.standing.attempts, why)
     }
 

@@ -4,15 +4,14 @@
 //! front end then runs the operation like any other, and reports through the [`Turn`] whether its
 //! caller got the outcome. `operation::repeat_rule` has the table, and `docs/repeats.md` the reasons.
 
+mod activity;
 mod judge;
 mod message;
 mod record;
 mod release;
 mod series;
-mod writes;
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -30,13 +29,9 @@ use crate::operation::{
     Secrets, Tag,
 };
 use crate::store::{Commit, Held, Version};
-use crate::wait::lock;
 
 /// Some clients stop waiting after a few seconds, and say nothing.
 const SLOW_REPLY: Duration = Duration::from_secs(2);
-
-/// How many of the calls that its client gave up a guard compares new calls with.
-const MOST_GIVEN_UP: usize = 8;
 
 /// Stands between one client and one server, or one toolbox, in one scope. Clones are cheap.
 #[derive(Clone, Debug)]
@@ -51,10 +46,11 @@ struct Shared {
     server_and_user: Value,
     /// A hash of the scope without its secrets, which is therefore fit to stand in an ID.
     scope_in_ids: String,
+    /// Stands for `server_and_user`.
+    twins: Tag,
     scope: Tag,
     client: Tag,
     release_tool: String,
-    given_up: Mutex<VecDeque<OperationId>>,
 }
 
 /// Who is calling what.
@@ -126,7 +122,9 @@ pub(crate) struct Delivery<'a> {
 pub(crate) fn environment() -> Value {
     let text = |word: std::ffi::OsString| word.to_string_lossy().into_owned();
     let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
-    variables.filter(|(name, _)| !is_incidental(name)).collect()
+    // These choose what a desktop's or an editor's server acts on.
+    let targets = ["DISPLAY", "WAYLAND_DISPLAY", "NVIM", "NVIM_LISTEN_ADDRESS"];
+    variables.filter(|(name, _)| !is_incidental(name) || targets.contains(&name.as_str())).collect()
 }
 
 impl RepeatGuard {
@@ -142,7 +140,7 @@ impl RepeatGuard {
             scope_in_ids: format!("{:.8}", Digest::of(without_secrets.as_str().as_bytes())),
             scope: Tag::new(key.as_bytes(), hash(&scope).as_str()),
             client: Tag::new(key.as_bytes(), client),
-            given_up: Mutex::default(),
+            twins: Tag::new(key.as_bytes(), hash(&Value::Null).as_str()),
             prefix,
             server_and_user,
             release_tool,
@@ -163,10 +161,7 @@ impl RepeatGuard {
 
     /// Records that the client has withdrawn the request for `id` that came at `asked_at`.
     pub(crate) fn gave_up(&self, id: &OperationId, asked_at: Timestamp) -> Result<()> {
-        let mut given_up = lock(&self.0.given_up);
-        given_up.push_front(id.clone());
-        given_up.truncate(MOST_GIVEN_UP);
-        drop(given_up);
+        self.note_missed(id)?;
         // Without it, a reply that crossed the cancellation would count as seen.
         self.note(id, CallerEvent::GaveUp { client: self.0.client, asked_at }, Commit::Durable)
     }
@@ -206,6 +201,13 @@ impl Turn {
     pub(crate) fn replied(self, delivery: &Delivery<'_>) {
         if let Err(error) = self.record(delivery) {
             tracing::warn!(id = self.id.as_str(), %error, "a reply is not on record");
+        }
+    }
+
+    /// Records that the outcome could not be sent, or that nobody may have been waiting for it.
+    pub(crate) fn missed(self) {
+        if let Some(Err(error)) = self._lock.as_ref().map(|_| self.guard.note_missed(&self.id)) {
+            tracing::warn!(id = self.id.as_str(), %error, "a missed reply is not on record");
         }
     }
 

@@ -60,7 +60,7 @@ const SWEEP: &str = "
     )
     SELECT NULL, count(digest), coalesce(sum(bytes), 0) FROM freed";
 
-/// The notes of writes that have begun, whose keys start with U+001D.
+/// The repeat rule's hourly notes, whose keys start with U+001D.
 const FORGET_WRITES: &str = "
     WITH notes AS (
         DELETE FROM entries WHERE op > chr(29) AND op < chr(30) AND is_note AND at <= $1
