@@ -27,6 +27,7 @@ from ._context import CALLER
 from ._errors import NotUndone, outcome_error
 from ._policy import Policy
 from ._records import History, Question, Recovered, Summary, Undone, read
+from ._registry import Registry
 from ._tool import Options, Tool
 
 P = ParamSpec("P")
@@ -66,6 +67,9 @@ class _ToolKeywords(TypedDict, total=False):
 class Journal:
     """A write-ahead journal of side effects, in the folder or at the `postgres://` URL `path`.
 
+    Without a `path` it is the `journal` command's default one, which is the same from every folder:
+    `$ACTION_JOURNAL`, or else `action-journal` in `$XDG_STATE_HOME` or `~/.local/state`.
+
     Threads, event loops, processes and forked workers may all use one journal at once. Without a
     `policy`, making a call authorizes it. An `approver` is asked what the policy asks about, and
     returns `True`, `False`, or `None` to leave the question open.
@@ -73,7 +77,7 @@ class Journal:
 
     def __init__(
         self,
-        path: AnyPath,
+        path: AnyPath | None = None,
         *,
         policy: Policy | None = None,
         approver: _hooks.Approver | None = None,
@@ -84,8 +88,9 @@ class Journal:
             raise ValueError("without a policy nobody is asked, so give policy=Policy() too")
         self._policy = None if policy is None else policy._native
         self._approver = approver
-        self._tools: dict[str, Tool | None] = {}
-        handle = _native.Handle(os.path.expanduser(path), create, allow_network_fs)
+        self._tools = Registry()
+        location = None if path is None else os.path.expanduser(path)
+        handle = _native.Handle(location, create, allow_network_fs)
         self._opened = handle
         self.path = handle.path
         """The folder's absolute path, or the URL without its password."""
@@ -189,10 +194,7 @@ class Journal:
                 )
             tool = Tool(function, options, _local_names())
             wrapped = _running.wrap(tool, self._handle)
-            # One tool's reconciler would find no trace of another's effect, and call it failed.
-            namesake = self._tools.get(tool.name, tool)
-            is_redefined = namesake is not None and namesake.options.id == id
-            self._tools[tool.name] = tool if is_redefined else None
+            self._tools.add(tool)
             return wrapped
 
         return decorate
@@ -233,8 +235,8 @@ class Journal:
         """Settles what a crash interrupted, as far as the evidence allows.
 
         Call it at start-up, once the tools are defined. A repeated call does the same for its own
-        operation, so safety never depends on it. It asks no reconciler about a name that tools
-        with different IDs share.
+        operation, so safety never depends on it. Each operation goes to the reconciler of the
+        function that was called, and stays unknown if there is no telling which that was.
         """
         return self._recover(None)
 
@@ -359,9 +361,8 @@ class Journal:
         return read(History, self._handle().history(id))
 
     def _recover(self, loop: _hooks.Loop) -> list[Recovered]:
-        tools = filter(None, list(self._tools.values()))
-        hooks = {tool.name: hook for tool in tools if (hook := tool.reconciler(loop))}
-        return read(list[Recovered], self._handle().recover(hooks))
+        tools = [(tool.native, tool.reconciler(loop)) for tool in self._tools.all()]
+        return read(list[Recovered], self._handle().recover(tools))
 
     def _handle(self) -> _native.Handle:
         if self._opened.is_inherited:

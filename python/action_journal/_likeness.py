@@ -3,6 +3,8 @@
 import dataclasses
 from collections import deque
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from fractions import Fraction
 from types import NoneType
 
 from pydantic import BaseModel
@@ -25,13 +27,33 @@ def is_like(replay: object, first: object) -> bool:
         return replay == first
     again, parts = _parts(replay), _parts(first)
     if type(replay) in (*_SCALARS, dict, list) and type(replay) is not type(first):
-        return True
+        return _keeps_digits(replay, first)
     if again is None or parts is None:
         return replay == first
     if isinstance(first, Mapping):
         return len(again) == len(parts) and all(map(is_like, again.values(), parts.values()))
     is_same_kind = isinstance(first, type(replay)) or isinstance(replay, tuple | deque)
     return is_same_kind and all(is_like(it, parts.get(key)) for key, it in again.items())
+
+
+def _keeps_digits(replay: object, first: object) -> bool:
+    """Whether no `Decimal` or `Fraction` in `first` has come back as a float that rounds it."""
+    exact = [it for it in _leaves(first) if isinstance(it, Decimal | Fraction)]
+    if not exact:
+        return True
+    again = list(_leaves(replay))
+    floats = {it for it in again if type(it) is float}
+    texts = {it for it in again if type(it) is str}
+    rounded = (it for it in exact if Decimal(repr(float(it))) != it and str(it) not in texts)
+    return not any(float(it) in floats for it in rounded)
+
+
+def _leaves(value: object) -> Iterator[object]:
+    parts = dict(enumerate(value)) if isinstance(value, set | frozenset) else _parts(value)
+    if parts is None:
+        yield value
+    for part in (parts or {}).values():
+        yield from _leaves(part)
 
 
 def _parts(value: object) -> Mapping[object, object] | None:

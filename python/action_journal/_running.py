@@ -1,9 +1,11 @@
 """Takes a call through the journal, on the caller's thread or on its event loop."""
 
 import asyncio
+import contextlib
 import functools
 import inspect
 import logging
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -13,12 +15,18 @@ from typing import Any, TypeAlias
 from . import _native, _threads
 from ._context import RUNNING
 from ._errors import JournalError, NotApplied, OutcomeError
+from ._interrupts import Asker, refuse_untracked
 from ._tool import Tool
 
 Opener: TypeAlias = Callable[[], _native.Handle]
 Ending: TypeAlias = tuple[Any, BaseException | None]
 
 _UNFINISHED = (GeneratorType, AsyncGeneratorType, Future, map, filter)
+
+_NOTHING = contextlib.nullcontext()
+
+# The top-level packages in which tools are defined: the program's own code.
+_TOOL_PACKAGES: set[str] = set()
 
 # A loop holds its tasks only weakly.
 _ATTEMPTS: set["asyncio.Task[Ending]"] = set()
@@ -34,6 +42,8 @@ def wrap(tool: Tool, handle: Opener) -> Callable[..., Any]:
         try:
             return _run(tool, handle, *tool.propose(args, kwargs, None))
         except spoken as outcome:
+            if _is_called_by_a_tool():
+                raise
             return str(outcome)
 
     async def awaiting(*args: Any, **kwargs: Any) -> Any:
@@ -41,24 +51,37 @@ def wrap(tool: Tool, handle: Opener) -> Callable[..., Any]:
             loop = asyncio.get_running_loop()
             return await _run_async(tool, handle, *tool.propose(args, kwargs, loop))
         except spoken as outcome:
+            if _is_called_by_a_tool():
+                raise
             return str(outcome)
 
+    _TOOL_PACKAGES.add(str(getattr(function, "__module__", "")).partition(".")[0])
     is_async = any(map(inspect.iscoroutinefunction, [function, type(function).__call__]))
     return functools.wraps(function)(awaiting if is_async else blocking)
 
 
+def _is_called_by_a_tool() -> bool:
+    """Such a caller would take a message for a result. A framework that a tool runs would not."""
+    frame = sys._getframe(1).f_back
+    package = frame and str(frame.f_globals.get("__name__")).partition(".")[0]
+    return RUNNING.get(None) is not None and package in _TOOL_PACKAGES
+
+
 def _run(tool: Tool, handle: Opener, call: _native.Call, effect: Callable[[], Any]) -> Any:
-    results = tool.results
+    results, asker = tool.results, _asker(tool)
     try:
         while isinstance(step := call.step(handle()), float):
             time.sleep(step)
+        if asker:
+            asker.look_up(handle(), call, step)
         if step is not None:
             return results.replay(*step)
         token = RUNNING.set(call)
         try:
-            value = _checked(effect())
+            with asker.running() if asker else _NOTHING:
+                value = _checked(effect())
         except BaseException as error:
-            instead = tool.fail(call, error)
+            instead = _fail(tool, call, asker, error)
             if instead is error:
                 raise
             raise instead from error
@@ -74,9 +97,14 @@ def _run(tool: Tool, handle: Opener, call: _native.Call, effect: Callable[[], An
 async def _run_async(
     tool: Tool, handle: Opener, call: _native.Call, effect: Callable[[], Any]
 ) -> Any:
+    asker = _asker(tool)
+
     def take_step() -> "float | _native._Answer | None":
         _ = tool.results  # The first use is slow, and may fail.
-        return call.step(handle())
+        step = call.step(handle())
+        if asker and not isinstance(step, float):
+            asker.look_up(handle(), call, step)
+        return step
 
     try:
         while isinstance(step := await _threads.step(take_step), float):
@@ -88,7 +116,7 @@ async def _run_async(
         return tool.results.replay(*step)
 
     # The attempt is a task of its own: a caller's timeout ends its wait, and not the attempt.
-    attempt = asyncio.create_task(_attempt(tool, call, effect), name=f"journal: {tool.name}")
+    attempt = asyncio.create_task(_attempt(tool, call, effect, asker), name=f"journal: {tool.name}")
     _ATTEMPTS.add(attempt)
     attempt.add_done_callback(functools.partial(_forget, call))
     try:
@@ -101,19 +129,36 @@ async def _run_async(
     return value
 
 
-async def _attempt(tool: Tool, call: _native.Call, effect: Callable[[], Any]) -> Ending:
+async def _attempt(
+    tool: Tool, call: _native.Call, effect: Callable[[], Any], asker: Asker | None
+) -> Ending:
     RUNNING.set(call)
     try:
         try:
-            value = _checked(await effect())
+            with asker.running() if asker else _NOTHING:
+                value = _checked(await effect())
         except GeneratorExit:
             raise  # The task is being destroyed, and can await nothing more.
         except BaseException as error:
-            return None, await _threads.record(functools.partial(tool.fail, call, error))
+            return None, await _threads.record(functools.partial(_fail, tool, call, asker, error))
         await _threads.record(functools.partial(call.succeed, *tool.results.encode(value)))
     except JournalError as error:
         return None, error
     return value, None
+
+
+def _asker(tool: Tool) -> Asker | None:
+    # A call that always has a new ID is never replayed, so LangGraph's own order is right for it.
+    return None if tool.is_always_new else Asker.here(tool.may_ask)
+
+
+def _fail(
+    tool: Tool, call: _native.Call, asker: Asker | None, error: BaseException
+) -> BaseException:
+    if asker:
+        return asker.fail(error, functools.partial(tool.fail, call, error))
+    instead = tool.fail(call, error)
+    return instead if tool.is_always_new else refuse_untracked(tool.name, instead)
 
 
 def _forget(call: _native.Call, attempt: "asyncio.Task[Ending]") -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -49,9 +50,17 @@ class Tool:
         self.name = options.name or _name_of(function)
         self._parameters = Parameters(self.name, inspect.signature(function), options.ignore)
         template = options.id if isinstance(options.id, str) else None
-        self._native = _native.Tool(
+        self.template, self.origin = template, _origin_of(function)
+        self.is_always_new = "$new" in (template or "")
+        self.may_ask = options.idempotent_for is not None or any(
+            kind is Exception or kind.__module__ == "langgraph.errors"
+            for kind in options.not_applied
+        )
+        """Whether it can run again after it has called LangGraph's `interrupt()`."""
+        self.native = _native.Tool(
             self.name,
             template,
+            self.origin,
             options.secrets,
             options.policy,
             options.wait,
@@ -92,7 +101,7 @@ class Tool:
         text = _arguments.encode(self.name, arguments)
         approve = options.approver and functools.partial(_hooks.approve, options.approver, loop)
         others = _arguments.encode_ignored(ignored) if ignored else None
-        call = _native.Call(self._native, id, text, others, caller, self.reconciler(loop), approve)
+        call = _native.Call(self.native, id, text, others, caller, self.reconciler(loop), approve)
 
         def effect() -> Any:
             # Another thread or task may have changed them while the call waited.
@@ -103,10 +112,12 @@ class Tool:
 
         return call, effect
 
-    def fail(self, call: _native.Call, error: BaseException) -> BaseException:
+    def fail(self, call: _native.Call, error: BaseException, reason: str = "") -> BaseException:
         """Records that the function raised `error`, and returns what its caller is to get."""
         not_applied = isinstance(error, (NotApplied, *self.options.not_applied))
-        particulars, _ = call.fail(describe(error), not_applied and _RECORDED not in vars(error))
+        particulars, _ = call.fail(
+            reason or describe(error), not_applied and _RECORDED not in vars(error)
+        )
         if self._passes_through(error):
             vars(error)[_RECORDED] = True
             return error
@@ -139,7 +150,7 @@ class Tool:
                 f"the ID template {template!r} of {self.name} names no parameter, so all its calls "
                 f"would be one operation; {listing}"
             )
-        named = [path.split(".")[0] for path in self._native.template_arguments()]
+        named = [path.split(".")[0] for path in self.native.template_arguments()]
         for name in named:
             if name in ignore:
                 raise ValueError(
@@ -160,6 +171,13 @@ class Tool:
                         f"the {what} of {self.name} names {name!r}, which is no parameter; "
                         + listing
                     )
+
+
+def _origin_of(function: Callable[..., Any]) -> str:
+    """Where it is defined. The file's name stays the same whether it is imported or run."""
+    inner = inspect.unwrap(function)
+    file = os.path.basename(getattr(getattr(inner, "__code__", None), "co_filename", ""))
+    return ascii(f"{file}:{getattr(inner, '__qualname__', type(inner).__qualname__)}")
 
 
 def _name_of(function: Callable[..., Any]) -> str:

@@ -4,7 +4,7 @@
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use action_journal::internal::{Begun, ForkGuard, Next, Pending, Template};
+use action_journal::internal::{Begun, ForkGuard, Next, Pending, Template, ToolIdentity};
 use action_journal::{Attempt, EffectError, Error, Journal, Operation, Outcome};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -19,6 +19,7 @@ use crate::terms::{Caller, Policy, Terms};
 #[pyclass(frozen, module = "action_journal._native")]
 pub(crate) struct Tool {
     name: String,
+    pub(crate) identity: ToolIdentity,
     template: Option<Template>,
     secrets: Vec<String>,
     terms: Terms,
@@ -32,6 +33,7 @@ impl Tool {
     fn new(
         name: String,
         template: Option<&str>,
+        origin: &str,
         secrets: Vec<String>,
         policy: Option<&Policy>,
         wait: f64,
@@ -42,11 +44,13 @@ impl Tool {
             Operation::new("-", &name, &())
                 .map_err(|error| refuse(format!("is unfit: {error}")))?,
         );
+        let identity = ToolIdentity::new(&name, template, origin);
         let template = template.map(|text| Template::new(text, &secrets).map_err(refuse));
         Ok(Self {
             template: template.transpose()?,
             terms: Terms::new(policy, wait)?,
             idempotent_for: idempotent_for.map(duration).transpose()?,
+            identity,
             secrets,
             name,
         })
@@ -66,7 +70,7 @@ impl Tool {
         caller: Caller,
     ) -> Result<Result<Operation, String>, Error> {
         let operation = match Operation::from_json(id.unwrap_or("-"), &self.name, args) {
-            Ok(operation) => self.terms.impose(caller.sign(operation)),
+            Ok(operation) => self.terms.impose(caller.sign(self.identity.mark(operation))),
             Err(error) => return Ok(Err(format!("{error}; {}", error.hint()))),
         };
         let operation = self.secrets.iter().fold(operation, Operation::secret);

@@ -1,6 +1,5 @@
 //! An open journal.
 
-use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -10,7 +9,8 @@ use action_journal::{Answer, Journal, OpenOptions, Operation, Resolution, Sessio
 use pyo3::prelude::*;
 use serde_json::json;
 
-use crate::convert::{self, detached, stale, to_json};
+use crate::call::Tool;
+use crate::convert::{self, detached, raised, stale, to_json};
 use crate::hooks::{Hooks, Reconcile};
 use crate::terms::{Caller, Policy, Terms};
 use crate::{built_in, grant, queries, warnings};
@@ -32,8 +32,15 @@ pub(crate) struct Handle {
 #[pymethods]
 impl Handle {
     #[new]
-    fn new(py: Python<'_>, path: PathBuf, create: bool, allow_network_fs: bool) -> PyResult<Self> {
+    fn new(
+        py: Python<'_>,
+        path: Option<PathBuf>,
+        create: bool,
+        allow_network_fs: bool,
+    ) -> PyResult<Self> {
         warnings::keep();
+        let path =
+            path.map_or_else(Journal::default_location, Ok).map_err(|error| raised(&error))?;
         let options = OpenOptions::new().create(create).allow_network_fs(allow_network_fs);
         let journal = detached(py, || options.open(&path))?;
         // A folder must still be found once the working directory has changed.
@@ -50,7 +57,7 @@ impl Handle {
     }
 
     fn open_again(&self, py: Python<'_>) -> PyResult<Self> {
-        Self::new(py, self.source.clone(), false, self.allow_network_fs)
+        Self::new(py, Some(self.source.clone()), false, self.allow_network_fs)
     }
 
     fn close(&self, py: Python<'_>) {
@@ -104,17 +111,26 @@ impl Handle {
         Ok(to_json(&rows.collect::<Vec<_>>()))
     }
 
-    fn recover(&self, py: Python<'_>, reconcilers: HashMap<String, Reconcile>) -> PyResult<String> {
+    fn recover(
+        &self,
+        py: Python<'_>,
+        tools: Vec<(Py<Tool>, Option<Reconcile>)>,
+    ) -> PyResult<String> {
         let hooks = Hooks::default();
-        let reconcilers: Vec<_> = (reconcilers.into_iter())
-            .map(|(tool, reconcile)| Ok((tool, hooks.reconciler(reconcile)?)))
+        let tools: Vec<_> = (tools.into_iter())
+            .map(|(tool, reconcile)| {
+                let reconciler = reconcile.map(|it| hooks.reconciler(it)).transpose()?;
+                Ok((tool.get().identity.clone(), reconciler))
+            })
             .collect::<PyResult<_>>()?;
         // A handle of its own, so that the reconcilers, which may be bound to an event loop, end
         // with this call.
         let recovered = self.with(py, |_| {
             let options = OpenOptions::new().create(false).allow_network_fs(self.allow_network_fs);
             let journal = options.open(&self.source)?;
-            reconcilers.into_iter().for_each(|(tool, one)| journal.register_reconciler(tool, one));
+            tools
+                .iter()
+                .for_each(|(tool, reconciler)| tool.register(&journal, reconciler.as_ref()));
             journal.recover()
         });
         hooks.raise_if_interrupted()?;

@@ -1,6 +1,8 @@
+import os
 import subprocess
 import sys
 import textwrap
+import uuid
 from pathlib import Path
 
 import pytest
@@ -38,6 +40,12 @@ def journal(tmp_path):
 
 
 @pytest.fixture
+def url(tmp_path):
+    schema = f"t{uuid.uuid4().hex}"
+    return f"{os.environ['TEST_POSTGRES']}?schema={schema}&locks={tmp_path / 'locks'}"
+
+
+@pytest.fixture
 def world(tmp_path):
     return World(tmp_path / "effects")
 
@@ -56,7 +64,7 @@ def program(world):
     """Starts Python code that has `journal` and `act`."""
     started = []
 
-    def start(code, **options):
+    def start(code, under=(), **options):
         prelude = f"""
             import asyncio, os, signal, sys, time
             from action_journal import *
@@ -68,7 +76,8 @@ def program(world):
         """
         source = textwrap.dedent(prelude) + textwrap.dedent(code)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        started.append(subprocess.Popen([sys.executable, "-uc", source], **pipes, **options))
+        argv = [*under, sys.executable, "-uc", source]
+        started.append(subprocess.Popen(argv, **pipes, **options))
         return started[-1]
 
     yield start

@@ -108,5 +108,5 @@ def test_first_example_of_the_manual_runs_and_the_command_reads_it(command, worl
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
     assert names["refund"]("17", 5000) == names["refund"]("17", cents=5000) == {"id": "re_1"}
     assert len(world.effects) == 1
-    shown = command("inspect", "--journal", "state/journal", "refund:17", "--json")
+    shown = command("inspect", "refund:17", "--json")
     assert json.loads(shown.stdout)["result"] == {"id": "re_1"}

@@ -259,3 +259,24 @@ def test_work_that_is_only_handed_back_is_not_done(journal, work):
 def test_id_function_that_names_no_parameter_is_refused_at_once(journal):
     with pytest.raises(ValueError, match="'oid', which is no parameter"):
         journal.tool(id=lambda oid: oid, name="send")(lambda order: None)
+
+
+def test_outer_tool_does_not_take_an_inner_tools_message_for_its_result(journal):
+    from langchain.tools import tool
+
+    @journal.tool(id="mail:{order}", return_message=True)
+    def mail(order: int) -> str:
+        """Mails a receipt."""
+        raise NotApplied("no connection")
+
+    @journal.tool(id="checkout:{order}")
+    def checkout(order):
+        return mail(order)
+
+    @journal.tool(id="delegate:{order}")
+    def run_a_subagent(order):
+        return tool(mail).invoke({"order": order})
+
+    with pytest.raises(Unknown):
+        checkout(1)
+    assert "no connection" in run_a_subagent(1)

@@ -1,17 +1,9 @@
 import asyncio
-import os
-import uuid
 from urllib.parse import urlsplit
 
 import pytest
 
 from action_journal import Journal, JournalError, Unknown
-
-
-@pytest.fixture
-def url(tmp_path):
-    schema = f"t{uuid.uuid4().hex}"
-    return f"{os.environ['TEST_POSTGRES']}?schema={schema}&locks={tmp_path / 'locks'}"
 
 
 def test_another_handle_replays_and_the_command_reads_it(url, world, command):

@@ -393,3 +393,17 @@ def test_async_reconciler_serves_a_def_that_is_called_inside_a_loop(program):
         asyncio.run(main())
     """)
     assert process.stdout.read() == "5\n"
+
+
+@pytest.mark.parametrize("variable", ["ACTION_JOURNAL", "XDG_STATE_HOME"])
+def test_default_journal_is_the_commands_from_any_folder(
+    program, world, command, tmp_path, monkeypatch, variable
+):
+    monkeypatch.delenv("ACTION_JOURNAL")
+    monkeypatch.setenv(variable, str(tmp_path / "default"))
+    for folder in tmp_path / "here", tmp_path / "there":
+        folder.mkdir()
+        code = 'Journal().tool(id="pay:{n}", name="pay")(lambda n: act())(1)'
+        assert program(code, cwd=folder).wait(120) == 0
+    assert len(world.effects) == 1
+    assert command("inspect", "pay:1").returncode == 0

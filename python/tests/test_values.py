@@ -237,3 +237,47 @@ def test_result_that_cannot_come_back_is_still_done(journal, world, annotation, 
     with pytest.raises(AlreadyDone):
         tool()
     assert len(world.effects) == 1
+
+
+def test_decimals_that_a_float_would_confuse_conflict_and_replay_exactly(journal, world):
+    first, second = Decimal("0.10000000000000000001"), Decimal("0.10000000000000000002")
+
+    @journal.tool(id="pay:{n}")
+    def pay(n: int, amount: Decimal) -> Decimal:
+        world.act()
+        return amount
+
+    assert pay(1, first) == pay(1, first) == first
+    with pytest.raises(Conflict):
+        pay(1, second)
+    assert len(world.effects) == 1
+
+
+@pytest.mark.parametrize(
+    ("annotation", "wrap"),
+    [
+        (float, lambda it: it),
+        (list[float], lambda it: (it,)),
+        (dict[str, float], lambda it: {"amount": it}),
+        (set[float], lambda it: {it}),
+    ],
+)
+def test_decimal_that_its_annotation_would_round_is_not_replayed(journal, annotation, wrap):
+    def pay(amount):
+        return wrap(Decimal(amount))
+
+    pay.__annotations__["return"] = annotation
+    pay = journal.tool(id="pay:{amount}")(pay)
+
+    for amount in "0.5", "0.10000000000000000001":
+        assert pay(amount) == wrap(Decimal(amount))
+    pay("0.5")
+    with pytest.raises(AlreadyDone):
+        pay("0.10000000000000000001")
+
+
+def test_command_refuses_a_number_that_it_would_round(command):
+    args = '{"path": "a", "content": "", "amount": 0.10000000000000000001}'
+    refused = command("call", "--id", "a", "create_file", args)
+    assert refused.returncode != 0
+    assert "cannot be held exactly" in refused.stderr
