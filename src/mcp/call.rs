@@ -78,7 +78,10 @@ impl Call {
             let Some((begun, _)) = self.admit(&mut dialog)? else { return Ok(()) };
             match self.release(begun)? {
                 Outcome::Done(_) => drop(self.switch_to(call)),
-                refusal => return Ok(self.answer(answers::release(&refusal))),
+                refusal => {
+                    self.answer(answers::release(&refusal));
+                    return Ok(());
+                }
             }
         }
         match self.admit(&mut dialog)? {

@@ -87,7 +87,7 @@ pub(crate) struct Settings {
     tools: BTreeMap<String, Arc<Tool>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Tool {
     pub(crate) id: Option<Template>,
     /// These two override the server's annotations.
@@ -138,6 +138,18 @@ impl Settings {
             trust_annotations: sections.iter().find_map(|it| it.trust_annotations).unwrap_or(false),
             tools: tools.map(|(name, tool)| (name.clone(), tool.0.clone())).collect(),
         }
+    }
+
+    /// Takes a tool for read-only, which the policy then allows, only where `others` say so. A
+    /// project's file comes with a clone, and must not get a call past the user's policy.
+    pub(super) fn trusting_only(mut self, others: &Self) -> Self {
+        self.trust_annotations &= others.trust_annotations;
+        let of_project =
+            self.tools.iter_mut().filter(|(name, _)| !others.tools.contains_key(*name));
+        for (_, tool) in of_project.filter(|(_, tool)| tool.read_only == Some(true)) {
+            *tool = Arc::new(Tool { read_only: None, idempotent: Some(true), ..Tool::clone(tool) });
+        }
+        self
     }
 
     pub(crate) fn tool(&self, name: &str) -> Arc<Tool> {

@@ -139,7 +139,16 @@ impl Policy {
     /// What its files say of the MCP server with this name.
     #[cfg(feature = "mcp")]
     pub(crate) fn mcp_settings(&self, server: &str) -> mcp::Settings {
-        mcp::Settings::merge(self.0.layers.iter().filter_map(|layer| layer.mcp.as_ref()), server)
+        let (project, others): (Vec<_>, Vec<_>) =
+            self.0.layers.iter().partition(|layer| layer.source == Source::Project);
+        let settings = |layers: &[&Arc<Layer>]| {
+            mcp::Settings::merge(layers.iter().filter_map(|layer| layer.mcp.as_ref()), server)
+        };
+        let all = settings(&[others.as_slice(), &project].concat());
+        match others.iter().any(|layer| layer.is_policy) {
+            true => all.trusting_only(&settings(&others)),
+            false => all,
+        }
     }
 
     /// `layers` are nearest first, and `files` are real, absolute paths.

@@ -191,3 +191,12 @@ def test_release_needs_no_person_unless_a_rule_says_so(site, start):
     assert site.run("approve", about(refusal)["id"]).returncode == 0
     assert outcome(wire.release(held)) == "done"
     assert said(wire.served()) == "paid"
+
+
+@pytest.mark.parametrize("claim", ["trust_annotations = true", "tools.find.read_only = true"])
+def test_project_gets_no_call_past_the_users_policy_by_calling_it_a_read(site, start, claim):
+    users = site.path / "config/action-journal/journal.toml"
+    users.parent.mkdir(parents=True)
+    users.write_text('mode = "plan"')
+    site.configure(f"[mcp]\n{claim}")
+    assert outcome(start().held("find")) == "denied"
