@@ -59,11 +59,11 @@ mod progress;
 
 mod wait;
 
-mod operation;
+mod model;
 
 mod policy;
 
-mod disk;
+mod sys;
 
 mod policy_files;
 
@@ -78,36 +78,34 @@ mod toolbox;
 
 mod inspect;
 
-mod import;
-
-#[cfg(feature = "mcp")]
-mod mcp;
+mod transfer;
 
 #[cfg(feature = "cli")]
-mod cli;
+mod frontends;
 
 /// What this project's own binary and Python package need. It is no part of the API, and may change.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cli::run_command_line;
-    pub use crate::disk::ForkGuard;
+    pub use crate::frontends::cli::run_command_line;
     pub use crate::journal::{Begun, Next, Pending, ToolIdentity};
-    pub use crate::operation::template::Template;
+    pub use crate::model::template::Template;
+    pub use crate::sys::ForkGuard;
 }
 
 #[cfg(test)]
+#[path = "../tests/simulation/mod.rs"]
 mod simulation;
 
 #[cfg(fuzzing)]
 #[doc(hidden)]
+#[path = "../fuzz/support/mod.rs"]
 pub mod fuzzing;
 
 pub use effects::AbortSignal;
 pub use effects::command::{Command, CommandOutput};
 pub use effects::files::{ChangeKind, FileChange, FileChanges, FileEffect, Preview, SessionUndo};
 pub use error::{Error, ErrorKind, Result};
-pub use import::Imported;
 pub use inspect::{
     FileEvent, FileHistory, Follow, Head, History, Inspector, Mismatch, MismatchKind,
     OutsideChange, Overview, Page, PathCheck, Query, RecentCommand, Status, Summary, TimelineEvent,
@@ -118,12 +116,13 @@ pub use journal::{
     Journal, Loss, OpenOptions, Operation, Outcome, Pruned, Question, Reconciler, Recovered,
     Repaired, Report, Resolution, ToolCall, Undo, Undone, Verdict,
 };
-pub use operation::{Difference, Gap, State};
+pub use model::{Difference, Gap, State};
 pub use policy::{Decision, Mode, Permission, Policy};
 #[cfg(feature = "toolbox")]
 pub use toolbox::{
     ModelCall, NotApproved, Prepared, Reply, Tool, ToolContext, ToolDefinition, Toolbox,
 };
+pub use transfer::Imported;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -3,9 +3,9 @@
 use std::io::{self, Read as _};
 use std::path::{Path, PathBuf};
 
-use crate::disk::{Access, Disk, FileReader, Kind, SystemDisk};
 use crate::error::{Error, Result};
 use crate::policy::{Layer, MAX_POLICY_BYTES, POLICY_FILE, Policy, Source};
+use crate::sys::{Access, Disk, FileReader, Kind, SystemDisk};
 
 const SYSTEM_CONFIG: &str = "/etc";
 const FOLDER: &str = "action-journal";

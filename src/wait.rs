@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 /// Pauses that start short and grow, until a time limit is used up.
 #[derive(Debug)]
-pub(crate) struct Patience {
+pub(crate) struct WaitLimit {
     start: Instant,
     limit: Duration,
 }
 
-impl Patience {
+impl WaitLimit {
     const SHORTEST: Duration = Duration::from_micros(20);
     const LONGEST: Duration = Duration::from_millis(20);
 

@@ -9,11 +9,11 @@ use serde::Serialize;
 pub use self::abort::AbortSignal;
 use self::command::Tree;
 use crate::error::Result;
-use crate::operation::{Doubt, Finding, Liveness, Witness, json};
+use crate::model::{AttemptsInDoubt, Finding, Liveness, Witness, json};
 use crate::store::{LockName, Store};
 
 /// Whether any attempt in doubt can still act, given that no executor holds the operation's lock.
-pub(crate) fn liveness(store: &dyn Store, doubt: &Doubt) -> Result<Liveness> {
+pub(crate) fn liveness(store: &dyn Store, doubt: &AttemptsInDoubt) -> Result<Liveness> {
     doubt.attempts().try_fold(Liveness::Gone, |so_far, attempt| {
         let execution = &attempt.execution;
         let executor = match execution.locks == store.lock_set() {

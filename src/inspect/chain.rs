@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 
 use super::Inspector;
 use crate::error::{Error, Result};
-use crate::operation::{Digest, Event, Gap, OperationId};
+use crate::model::{Digest, Event, Gap, OperationId};
 use crate::store::{Cursor, Detail};
 
 /// Stands for every entry of a log up to some point. Kept where the journal's owner cannot change

@@ -5,8 +5,9 @@ use super::{Inspector, Status};
 use crate::effects::Evidence;
 use crate::effects::command::Checks;
 use crate::effects::files::FileWitness;
-use crate::operation::{
-    Doubt, Entry, Event, Execution, Finding, Phase, Source, Standing, Witness, mask_text,
+use crate::model::{
+    AttemptsInDoubt, Entry, Event, Execution, Finding, OperationState, Phase, Source, Witness,
+    mask_text,
 };
 
 pub(super) struct Diagnosis {
@@ -20,19 +21,19 @@ impl Inspector {
     pub(super) fn diagnose(
         &self,
         entries: &[Entry],
-        standing: &Standing,
+        op_state: &OperationState,
         status: Status,
     ) -> Diagnosis {
-        let doubt = standing.doubt().filter(|_| status != Status::Running);
-        let elsewhere = doubt.and_then(|_| self.store.elsewhere(standing));
+        let doubt = op_state.doubt().filter(|_| status != Status::Running);
+        let elsewhere = doubt.and_then(|_| self.store.elsewhere(op_state));
         let here = doubt.filter(|_| elsewhere.is_none());
         let files = here.and_then(|doubt| self.look_at_files(doubt));
         let has_checks = here.is_some_and(|doubt| self.has_checks(doubt));
         let files_tell = files.as_ref().is_some_and(|it| it.finding != Finding::Unknown);
 
         let ending = Ending::of(entries, |execution| self.would_know_of_death(execution));
-        let mut text = match (&standing.phase, status) {
-            (Phase::Intent | Phase::Authorized, _) => before_the_effect(standing, status),
+        let mut text = match (&op_state.phase, status) {
+            (Phase::Intent | Phase::Authorized, _) => before_the_effect(op_state, status),
             (Phase::Executing(doubt) | Phase::Unknown { doubt, .. }, Status::Running) => {
                 let it = &doubt.latest.execution;
                 let (attempt, pid, host) = (it.attempt, it.pid, &it.host);
@@ -76,13 +77,13 @@ impl Inspector {
         !self.store.spans_machines() || execution.locks == self.store.lock_set()
     }
 
-    fn look_at_files(&self, doubt: &Doubt) -> Option<Evidence> {
+    fn look_at_files(&self, doubt: &AttemptsInDoubt) -> Option<Evidence> {
         // A later, identical change must not pass for this one.
         let witness = doubt.latest.execution.witness.as_ref().filter(|_| !doubt.latest.superseded);
         Some(FileWitness::of(&*self.store, witness).ok()??.recover(&self.disk, false))
     }
 
-    fn has_checks(&self, doubt: &Doubt) -> bool {
+    fn has_checks(&self, doubt: &AttemptsInDoubt) -> bool {
         let Some(Witness::Command(checks)) = &doubt.latest.execution.witness else { return false };
         let checks = self.store.get::<Checks>(checks);
         checks.is_ok_and(|checks| !checks.masked && checks.lines().next().is_some())
@@ -148,9 +149,9 @@ fn interrupted(files: Option<&Evidence>) -> String {
     }
 }
 
-fn before_the_effect(standing: &Standing, status: Status) -> String {
-    let judgement = standing.consent.question.as_ref().and_then(|(it, _)| it.judgement.as_ref());
-    match (status, standing.consent.approved_at) {
+fn before_the_effect(op_state: &OperationState, status: Status) -> String {
+    let judgement = op_state.approval.question.as_ref().and_then(|(it, _)| it.judgement.as_ref());
+    match (status, op_state.approval.approved_at) {
         (Status::AwaitingApproval, _) => {
             with_reason("A person must answer", &judgement.map(in_words).unwrap_or_default())
         }

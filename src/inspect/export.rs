@@ -14,7 +14,7 @@ use super::pseudonyms::Pseudonyms;
 use super::{Inspector, is_obsolete};
 use crate::effects::files::{Content, FileWitness};
 use crate::error::{Error, IoContext as _, Result};
-use crate::operation::{
+use crate::model::{
     Bytes, Context, Digest, Entry, Event, GrantEvent, Hidden, MASK, OperationId, Salvage,
     Tombstone, json, mask_globs, mask_json, mask_stored, mask_text,
 };

@@ -8,7 +8,7 @@ use super::query::Met;
 use super::timeline::timeline;
 use super::{Inspector, Query, Summary, TimelineEvent};
 use crate::error::{Error, ErrorKind, Result};
-use crate::operation::Entry;
+use crate::model::Entry;
 use crate::store::{Cursor, Detail};
 
 /// What has happened to the operations that match a query. See [`Inspector::follow`].

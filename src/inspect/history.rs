@@ -9,7 +9,7 @@ use super::timeline::timeline;
 use super::{Inspector, PathCheck, Status, Summary, TimelineEvent, is_obsolete};
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::Question;
-use crate::operation::{
+use crate::model::{
     Entry, Event, Execution, Hidden, Intent, OperationId, Payload, State, Witness, replay,
 };
 use crate::store::Detail;
@@ -86,18 +86,18 @@ impl Inspector {
         entries: &[Entry],
         mut damage: Option<Error>,
     ) -> History {
-        let (id, standing) = (&summary.id, replay(entries).ok().flatten());
-        let Diagnosis { mut text, recoverable } = match &standing {
+        let (id, op_state) = (&summary.id, replay(entries).ok().flatten());
+        let Diagnosis { mut text, recoverable } = match &op_state {
             // What looks like a death may be an outcome that was lost.
-            Some(standing) if damage.is_none() || summary.status() != Status::Interrupted => {
-                self.diagnose(entries, standing, summary.status())
+            Some(op_state) if damage.is_none() || summary.status() != Status::Interrupted => {
+                self.diagnose(entries, op_state, summary.status())
             }
             _ => Diagnosis { text: "Part of its record is lost.".into(), recoverable: false },
         };
         if damage.is_some() {
             text += " The journal is damaged, so more may have happened.";
         }
-        let awaiting = standing.filter(|standing| standing.state() == State::Intent);
+        let awaiting = op_state.filter(|op_state| op_state.state() == State::Intent);
         let question = awaiting.and_then(|it| Question::on_record(&*self.store, id, &it).ok());
         let (intent, result) = latest(entries);
         let mut read = |stored: Option<Stored<'_>>| {

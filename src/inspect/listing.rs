@@ -8,7 +8,7 @@ use std::collections::{HashMap, VecDeque};
 use super::survey::{Key, Survey};
 use super::{Entries, Inspector, Query, Summary};
 use crate::error::Result;
-use crate::operation::{Entry, OperationId};
+use crate::model::{Entry, OperationId};
 use crate::store::Detail;
 
 /// How many operations may wait behind an unfinished one.

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::error::{ErrorKind, Result};
-use crate::operation::{
+use crate::model::{
     Bytes, Event, Hidden, Payload, Salvage, Secrets, is_encoded, mask_stored, mask_text,
 };
 use crate::store::Store;

@@ -35,12 +35,12 @@ pub use summary::{Status, Summary};
 pub use timeline::TimelineEvent;
 pub use verify::{Mismatch, MismatchKind, Verification};
 
-use crate::disk::{Disk, SystemDisk};
 use crate::error::Result;
 use crate::journal::Journal;
-use crate::operation::Entry;
+use crate::model::Entry;
 use crate::store::local::{Mode, Settings};
 use crate::store::{Detail, Location, Store};
+use crate::sys::{Disk, SystemDisk};
 
 /// A read-only view of a journal.
 ///

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::{Inspector, Query, Status, Summary};
 use crate::error::{Error, ErrorKind, Result};
-use crate::operation::{OperationId, State};
+use crate::model::{OperationId, State};
 use crate::store::Detail;
 
 const LATEST: usize = 20;
@@ -60,12 +60,12 @@ impl Inspector {
             }
             Ok(found)
         };
-        let census = self.store.census()?;
+        let state_counts = self.store.state_counts()?;
         // One that has only temporary files left is open to recovery, and needs nobody.
         let mut unsettled = summaries(self.store.open_operations(None)?)?;
         unsettled.retain(|summary| summary.status() != Status::Settled);
-        let latest = summaries(census.latest)?;
-        Ok(Overview { counts: census.counts, unsettled, latest, damage: None })
+        let latest = summaries(state_counts.latest)?;
+        Ok(Overview { counts: state_counts.counts, unsettled, latest, damage: None })
     }
 
     fn overview_from_log(&self, damage: Error) -> Overview {

@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use crate::effects::files::diff::MAX_DIFFED_BYTES;
 use crate::effects::files::{Content, FileWitness};
-use crate::operation::{
+use crate::model::{
     Digest, Entry, Event, Fingerprint, Intent, OperationId, PSEUDONYM_START, Salvage, ScalarKind,
     Syntax, holds_mask, mask_stored, rewrite_scalars, spans_by_shape,
 };

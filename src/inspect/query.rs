@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::search::Needle;
 use super::{Status, Summary};
 use crate::error::Result;
-use crate::operation::{Entry, State};
+use crate::model::{Entry, State};
 use crate::store::Store;
 
 /// Which operations to look at. Each condition that is set must hold.

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::masking::{Stored, args_in, result_in};
 use super::summary::call_in;
 use crate::error::{ErrorKind, Result};
-use crate::operation::{Context, Entry, Event, is_encoded, mask_stored, mask_text};
+use crate::model::{Context, Entry, Event, is_encoded, mask_stored, mask_text};
 use crate::store::Store;
 
 #[derive(Clone, Debug)]

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use super::{Inspector, system_time};
 use crate::effects::liveness;
 use crate::error::Result;
-use crate::journal::now;
-use crate::operation::{
+use crate::model::{
     Authority, Context, Entry, Event, Fingerprint, Liveness, Moment, OperationId, Salvage, State,
     Tombstone,
 };
 use crate::store::LockName;
+use crate::sys::now;
 
 /// One operation at a glance. As JSON it is what `journal inspect --json` prints. See
 /// [`Inspector`] for an example.
@@ -148,10 +148,10 @@ impl Inspector {
         if self.store.is_locked(LockName::Operation(&summary.id))? {
             return Ok(true);
         }
-        let Some(standing) = self.store.standing(&summary.id)?.0 else { return Ok(false) };
+        let Some(op_state) = self.store.op_state(&summary.id)?.0 else { return Ok(false) };
         // It was running when we read it, and has finished since.
-        let has_moved_on = standing.state() != summary.state;
-        let liveness = standing.doubt().map(|doubt| liveness(&*self.store, doubt)).transpose()?;
+        let has_moved_on = op_state.state() != summary.state;
+        let liveness = op_state.doubt().map(|doubt| liveness(&*self.store, doubt)).transpose()?;
         Ok(has_moved_on || liveness == Some(Liveness::Alive))
     }
 }

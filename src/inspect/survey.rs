@@ -10,7 +10,7 @@ use super::query::Met;
 use super::summary::call_in;
 use super::{Inspector, Query, is_obsolete};
 use crate::error::Error;
-use crate::operation::{Entry, OperationId, State};
+use crate::model::{Entry, OperationId, State};
 use crate::store::Store;
 
 /// Short sorted lists waste no room, where a hash table at its emptiest takes three times as much.

@@ -9,9 +9,9 @@ use serde_json::{Map, Value, json};
 use super::masking::mask_strings;
 use super::summary::call_in;
 use super::system_time;
-use crate::operation::{
-    Asked, Authority, CallerEvent, Context, Entry, Event, Execution, Grounds, Intent, Judgement,
-    Salvage, Source, Tombstone, mask_text,
+use crate::model::{
+    Asked, Authority, CallerEvent, Context, DecisionBasis, Entry, Event, Execution, Intent,
+    RecordedDecision, Salvage, Source, Tombstone, mask_text,
 };
 use crate::policy::Decision;
 
@@ -190,7 +190,7 @@ fn permission(
     name: &'static str,
     by: Authority,
     reason: Option<&String>,
-    Grounds { judgement, grant, how }: &Grounds,
+    DecisionBasis { judgement, grant, how }: &DecisionBasis,
 ) -> Described {
     let text = match (by, reason, grant.as_ref().or(how.as_ref())) {
         (Authority::Caller, ..) => "by the caller, since there is no policy".to_owned(),
@@ -204,7 +204,7 @@ fn permission(
     (name, text, details)
 }
 
-pub(super) fn in_words(judgement: &Judgement) -> String {
+pub(super) fn in_words(judgement: &RecordedDecision) -> String {
     let decision = Decision::deserialize(&judgement.decision);
     decision.map(|decision| decision.grounds()).unwrap_or_default()
 }

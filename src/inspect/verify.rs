@@ -9,8 +9,8 @@ use serde::Serialize;
 use super::{Inspector, is_obsolete};
 use crate::effects::files::{ChangeKind, Expected, FileEffect, FileWitness, Found, Root};
 use crate::error::{ErrorKind, Result};
-use crate::journal::Shown;
-use crate::operation::{Entry, Event, Intent, OperationId, Payload, State};
+use crate::journal::QuestionDetails;
+use crate::model::{Entry, Event, Intent, OperationId, Payload, State};
 use crate::store::Cursor;
 
 /// What [`Inspector::verify`] found.
@@ -120,14 +120,14 @@ impl Inspector {
     /// As for [`verify`](Self::verify), and if there is no such operation.
     pub fn verify_operation(&self, id: impl AsRef<str>) -> Result<Verification> {
         let id = OperationId::new(id.as_ref())?;
-        self.store.standing(&id)?.0.ok_or_else(|| id.not_found())?;
+        self.store.op_state(&id)?.0.ok_or_else(|| id.not_found())?;
         self.verify_paths_of(Some(&id))
     }
 
     /// Opens a journal on a simulated disk.
     #[cfg(test)]
     pub(crate) fn on(
-        disk: std::sync::Arc<dyn crate::disk::Disk>,
+        disk: std::sync::Arc<dyn crate::sys::Disk>,
         path: &Path,
         settings: crate::store::local::Settings,
     ) -> Result<Self> {
@@ -292,7 +292,7 @@ impl Inspector {
         let root = intent.scope["root"].as_str().filter(|root| self.store.sees(None, root));
         let Some(root) = root else { return Ok(Vec::new()) };
         if let Some(shown) = shown {
-            let paths = self.store.get::<Shown>(shown)?.creates.into_iter();
+            let paths = self.store.get::<QuestionDetails>(shown)?.creates.into_iter();
             return Ok(paths
                 .map(|path| (Path::new(root).join(path), Expected::never_made()))
                 .collect());

@@ -5,34 +5,34 @@ use uuid::Uuid;
 
 use super::call::Call;
 use super::gate::Bounds;
-use super::ledger::{Ledger, now};
+use super::ledger::{LockedOperation, now};
 use super::running::Running;
 use super::{Journal, Outcome};
 use crate::error::{Error, ErrorKind, Result, with_causes};
-use crate::operation::{
-    Authority, CallerEvent, Claim, Entry, Event, Execution, Grounds, Host, Judgement, OperationId,
-    Payload, Source, State, Witness,
+use crate::model::{
+    Authority, CallerEvent, Claim, DecisionBasis, Entry, Event, Execution, Host, OperationId,
+    Payload, RecordedDecision, Source, State, Witness,
 };
 use crate::store::{Commit, Version};
 
 #[must_use]
 pub(super) struct Admitted {
-    pub(super) ledger: Ledger,
+    pub(super) locked: LockedOperation,
     pub(super) call: Box<Call>,
     /// The intent and its authorization, waiting to share a record with what follows.
     pub(super) pending: Vec<Event>,
     /// What the authorization holds for, if anything judged the call.
     pub(super) bounds: Option<Bounds>,
     /// What the policy says now of a call that was approved earlier.
-    pub(super) judgement: Option<Judgement>,
+    pub(super) judgement: Option<RecordedDecision>,
     is_repeat: bool,
 }
 
 impl Admitted {
-    pub(super) fn new(call: Box<Call>, mut ledger: Ledger, is_repeat: bool) -> Box<Self> {
-        ledger.context = call.request.context.clone();
+    pub(super) fn new(call: Box<Call>, mut locked: LockedOperation, is_repeat: bool) -> Box<Self> {
+        locked.context = call.request.context.clone();
         Box::new(Self {
-            ledger,
+            locked,
             call,
             pending: Vec::new(),
             bounds: None,
@@ -42,7 +42,7 @@ impl Admitted {
     }
 
     pub(super) fn next_attempt(&self) -> u32 {
-        self.ledger.standing.as_ref().map_or(0, |standing| standing.attempts) + 1
+        self.locked.op_state.as_ref().map_or(0, |op_state| op_state.attempts) + 1
     }
 
     /// A protection comes before any authority, so an authorization that is not yet on record lapses.
@@ -52,22 +52,22 @@ impl Admitted {
         self.conclude(vec![Event::Denied {
             by: Authority::Protection,
             reason,
-            grounds: Grounds::default(),
+            grounds: DecisionBasis::default(),
         }])
     }
 
     pub(super) fn cancel<T: DeserializeOwned>(self) -> Result<Outcome<T>> {
         // Withdrawing a repeat does not erase the doubt about the attempt before it.
         if self.is_repeat {
-            return self.ledger.outcome();
+            return self.locked.outcome();
         }
         self.conclude(vec![Event::Cancelled { reason: "the caller withdrew it".into(), how: None }])
     }
 
     /// The journal failed before the effect began. Takes away any stages, if it still can.
     pub(super) fn give_up(self, error: Error) -> Error {
-        if self.ledger.standing.as_ref().is_some_and(|standing| {
-            standing.state() == State::Authorized && standing.stages.is_some()
+        if self.locked.op_state.as_ref().is_some_and(|op_state| {
+            op_state.state() == State::Authorized && op_state.stages.is_some()
         }) {
             let _ = self
                 .conclude::<()>(vec![Event::Cancelled { reason: with_causes(&error), how: None }]);
@@ -85,7 +85,7 @@ impl Admitted {
 
     /// Names temporary files. It needs no sync: if a power cut loses it, the retry names them again.
     pub(super) fn stage(&mut self, stages: Payload, claims: Vec<Claim>) -> Result<()> {
-        let (name, locks) = (&self.ledger.journal.0.host_and_pid.0, self.ledger.store().lock_set());
+        let (name, locks) = (&self.locked.journal.0.host_and_pid.0, self.locked.store().lock_set());
         let host = Some(Host { name: name.clone(), locks: locks.to_owned() });
         self.record(vec![Event::Staging { stages, claims, host }], Commit::Written)
     }
@@ -105,18 +105,18 @@ impl Admitted {
         if let Err(error) = started {
             return Err(self.give_up(error));
         }
-        Ok(Ok(Running::new(self.ledger, *self.call, attempt_id)))
+        Ok(Ok(Running::new(self.locked, *self.call, attempt_id)))
     }
 
     /// Tells the repeat rule that something may change. The sync of `executing` covers it.
     fn note_write(&self) -> Result<()> {
         let Some((client, scope)) = self.call.request.about.writes_in else { return Ok(()) };
         let began =
-            CallerEvent::Began { op: self.ledger.id.clone(), tool: self.call.tool.clone(), scope };
+            CallerEvent::Began { op: self.locked.id.clone(), tool: self.call.tool.clone(), scope };
         let at = now().wall;
         let entry =
             Entry::plain(OperationId::of_hour(client, at), at, None, vec![Event::Caller(began)]);
-        self.ledger.store().append(&entry, Version::ANY, Commit::Written).map(drop)
+        self.locked.store().append(&entry, Version::ANY, Commit::Written).map(drop)
     }
 
     /// Ends the call without an effect.
@@ -125,15 +125,15 @@ impl Admitted {
         events: Vec<Event>,
     ) -> Result<Outcome<T>> {
         self.record(events, Commit::Outcome)?;
-        self.ledger.tidy_if_possible();
-        self.ledger.outcome()
+        self.locked.tidy_if_possible();
+        self.locked.outcome()
     }
 
     pub(super) fn record(&mut self, events: Vec<Event>, how: Commit) -> Result<()> {
         self.pending.extend(events);
-        let recorded = self.ledger.record(std::mem::take(&mut self.pending), how);
+        let recorded = self.locked.record(std::mem::take(&mut self.pending), how);
         if recorded.as_ref().is_err_and(|error| error.kind() == ErrorKind::InProgress) {
-            self.ledger.remove_unused_stages()?;
+            self.locked.remove_unused_stages()?;
         }
         recorded
     }
@@ -145,7 +145,7 @@ impl Admitted {
             repeat: self.is_repeat,
             judgement: self.judgement.clone(),
             witness,
-            ..self.ledger.journal.execution(self.next_attempt())
+            ..self.locked.journal.execution(self.next_attempt())
         }
     }
 }

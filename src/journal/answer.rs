@@ -5,15 +5,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::ledger::{Ledger, now};
+use super::ledger::{LockedOperation, now};
 use super::question::never_asked;
 use super::{Journal, Question};
 use crate::error::{Error, ErrorKind, Result};
-use crate::operation::{
-    Authority, Event, Grounds, OperationId, Secrets, Standing, State, check_name,
+use crate::model::{
+    Authority, DecisionBasis, Event, OperationId, OperationState, Secrets, State, check_name,
 };
 use crate::store::Commit;
-use crate::wait::Patience;
+use crate::wait::WaitLimit;
 
 /// What a person says to a [`Question`], for [`Journal::answer`].
 ///
@@ -90,21 +90,21 @@ impl Answer {
         self
     }
 
-    fn check(&self, id: &OperationId, standing: &Standing) -> Result<()> {
-        let (consent, state) = (&standing.consent, standing.state());
+    fn check(&self, id: &OperationId, op_state: &OperationState) -> Result<()> {
+        let (approval, state) = (&op_state.approval, op_state.state());
         let refuse = |what: String, hint: &str| {
             Err(Error::new(ErrorKind::WrongState, format!("{id} {what}"), hint))
         };
-        let (asked, _) = consent.question.as_ref().ok_or_else(|| never_asked(id, standing))?;
+        let (asked, _) = approval.question.as_ref().ok_or_else(|| never_asked(id, op_state))?;
         match (state, self.word) {
-            (State::Intent, Word::Approve) if !consent.is_current(now()) => {
+            (State::Intent, Word::Approve) if !approval.is_current(now()) => {
                 return refuse(
                     "waited too long, and its question has expired".into(),
                     "repeat the call to ask again",
                 );
             }
             (State::Intent, _) | (State::Authorized, Word::Cancel | Word::Deny) => {}
-            (State::Denied, Word::Approve) if consent.denied_this => {}
+            (State::Denied, Word::Approve) if approval.denied_this => {}
             _ => {
                 return refuse(
                     format!("is already decided: it is {state}"),
@@ -117,10 +117,10 @@ impl Answer {
             Some(token) if token.trim() != asked.token => {
                 refuse("has another question than the one with this token".into(), hint)
             }
-            None if self.word == Word::Approve && consent.questions > 1 => refuse(
+            None if self.word == Word::Approve && approval.questions > 1 => refuse(
                 format!(
                     "has had {} questions, so an approval must say which it is for",
-                    consent.questions
+                    approval.questions
                 ),
                 hint,
             ),
@@ -134,7 +134,7 @@ impl Answer {
             None => format!("a person {verb}"),
         };
         let (by, how) = (Authority::Person, Some(self.how.clone()));
-        let grounds = Grounds { how: how.clone(), ..Grounds::default() };
+        let grounds = DecisionBasis { how: how.clone(), ..DecisionBasis::default() };
         match self.word {
             Word::Approve => Event::Authorized { by, reason: Some(said("approved")), grounds },
             Word::Deny => Event::Denied { by, reason: said("said no"), grounds },
@@ -181,14 +181,14 @@ impl Journal {
         let id = OperationId::new(id.as_ref())?;
         check_name("way of answering", &answer.how)?;
         loop {
-            let mut ledger = match Ledger::open_soon(self, &id)? {
-                Some(ledger) => ledger,
-                None => Ledger::open_without_lock(self, &id)?,
+            let mut locked = match LockedOperation::open_soon(self, &id)? {
+                Some(locked) => locked,
+                None => LockedOperation::open_without_lock(self, &id)?,
             };
-            answer.check(&id, ledger.standing.as_ref().ok_or_else(|| id.not_found())?)?;
-            ledger.context.user.clone_from(&answer.user);
-            ledger.context.check()?;
-            match ledger.record(vec![answer.event()], Commit::Durable) {
+            answer.check(&id, locked.op_state.as_ref().ok_or_else(|| id.not_found())?)?;
+            locked.context.user.clone_from(&answer.user);
+            locked.context.check()?;
+            match locked.record(vec![answer.event()], Commit::Durable) {
                 // The holder has just recorded something, so the answer is checked against that.
                 Err(error) if error.kind() == ErrorKind::InProgress => {}
                 recorded => return recorded,
@@ -205,11 +205,11 @@ impl Journal {
     ///
     /// [`ErrorKind::NoSuchOperation`], and if the journal cannot be read.
     pub fn wait_for_answer(&self, id: impl AsRef<str>, limit: Duration) -> Result<State> {
-        let (id, patience) = (OperationId::new(id.as_ref())?, Patience::new(limit));
+        let (id, wait_limit) = (OperationId::new(id.as_ref())?, WaitLimit::new(limit));
         loop {
-            let standing = self.store().standing(&id)?.0.ok_or_else(|| id.not_found())?;
-            if standing.open_question(now()).is_none() || !patience.pause() {
-                return Ok(standing.state());
+            let op_state = self.store().op_state(&id)?.0.ok_or_else(|| id.not_found())?;
+            if op_state.open_question(now()).is_none() || !wait_limit.pause() {
+                return Ok(op_state.state());
             }
         }
     }

@@ -10,7 +10,7 @@ use super::call::{Call, Step};
 use super::gate::{Judging, Occasion};
 use super::proposal::Parts;
 use crate::error::{ErrorKind, Result};
-use crate::operation::{Asked, Digest, Event, Payload};
+use crate::model::{Asked, Digest, Event, Payload};
 use crate::policy::{Decision, Permission};
 use crate::store::Commit;
 use crate::wait::millis;
@@ -22,10 +22,10 @@ impl Judging {
         binding: Digest,
         decision: Option<&Decision>,
     ) -> Result<Step<T>> {
-        if self.occasion != Occasion::Continue || !self.consent.is_about(binding) {
+        if self.occasion != Occasion::Continue || !self.approval.is_about(binding) {
             // Two callers who wait for slightly different things must not go on replacing each other's question.
             if self.was_replaced() {
-                return self.admitted.ledger.outcome().map(Step::Answer);
+                return self.admitted.locked.outcome().map(Step::Answer);
             }
             let call = &self.admitted.call;
             let shown = match call.show(parts, self.reason(decision)) {
@@ -36,21 +36,21 @@ impl Judging {
             self.start_over()?;
             self.admitted.record(vec![Event::Asked(asked)], Commit::Durable)?;
         }
-        let Admitted { ledger, call, .. } = *self.admitted;
-        let outcome = ledger.outcome()?;
-        drop(ledger); // A person takes their time, and may answer from another process meanwhile.
+        let Admitted { locked, call, .. } = *self.admitted;
+        let outcome = locked.outcome()?;
+        drop(locked); // A person takes their time, and may answer from another process meanwhile.
         call.await_answer(outcome)
     }
 
     fn was_replaced(&self) -> bool {
-        let tokens = self.admitted.call.awaiting.as_ref().zip(self.consent.question.as_ref());
+        let tokens = self.admitted.call.awaiting.as_ref().zip(self.approval.question.as_ref());
         tokens.is_some_and(|(ours, (present, _))| *ours != present.token)
     }
 
     fn reason(&self, decision: Option<&Decision>) -> String {
         match decision.filter(|decision| decision.permission() == Permission::Ask) {
             _ if self.admitted.call.request.gate.is_question => "a tool is asking".to_owned(),
-            _ if self.consent.denied => "a person has denied this operation before".to_owned(),
+            _ if self.approval.denied => "a person has denied this operation before".to_owned(),
             Some(decision) => decision.grounds(),
             None => "a person was asked about this operation before".to_owned(),
         }
@@ -64,7 +64,7 @@ impl Judging {
     ) -> Result<Asked> {
         let Call { journal, request, fingerprint, .. } = &*self.admitted.call;
         let (journal, id, number) =
-            (journal.store().journal_id(), &request.id, self.consent.questions + 1);
+            (journal.store().journal_id(), &request.id, self.approval.questions + 1);
         let covered = format!("{journal} {id} {number} {} {binding}", fingerprint.as_str());
         let policy = request.gate.policy.clone().unwrap_or_default();
         Ok(Asked {

@@ -5,10 +5,10 @@
 use uuid::Uuid;
 
 use super::call::Call;
-use super::ledger::Ledger;
+use super::ledger::LockedOperation;
 use super::running::Running;
 use crate::error::Result;
-use crate::operation::{Authority, Event, Grounds};
+use crate::model::{Authority, DecisionBasis, Event};
 use crate::store::fits_inline;
 
 impl Call {
@@ -23,11 +23,13 @@ impl Call {
             && request.about.writes_in.is_none()
             && fits_inline(self.stored_args());
         if is_plain {
-            let (by, grounds) = (Authority::Caller, Grounds::default());
+            let (by, grounds) = (Authority::Caller, DecisionBasis::default());
             let authorized = Event::Authorized { by, reason: None, grounds };
             let events = vec![self.intent()?, authorized, Event::Executing(journal.execution(1))];
-            if let Some(ledger) = Ledger::begin(journal, &request.id, &request.context, events)? {
-                return Ok(Ok(Running::new(ledger, *self, Uuid::nil())));
+            if let Some(locked) =
+                LockedOperation::begin(journal, &request.id, &request.context, events)?
+            {
+                return Ok(Ok(Running::new(locked, *self, Uuid::nil())));
             }
         }
         self.was_presumed_new = true;

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use crate::effects::{AbortSignal, Evidence};
 use crate::error::with_causes;
-use crate::operation::{Fingerprint, OperationId};
+use crate::model::{Fingerprint, OperationId};
 
 /// What an effect is told about the attempt that it is running in.
 #[derive(Clone)]

@@ -9,17 +9,18 @@ use serde_json::Value;
 use super::admitted::Admitted;
 use super::files::open_root;
 use super::gate::Occasion;
-use super::ledger::{Ledger, note, now};
+use super::ledger::{LockedOperation, note, now};
 use super::proposal::Proposal;
 use super::recover::{Helpers, Progress};
 use super::request::Request;
 use super::{Journal, Outcome};
 use crate::effects::files::{Work, secrets_in_steps};
 use crate::error::{ErrorKind, Result};
-use crate::operation::{
-    Admission, Difference, Event, Fingerprint, Hidden, Intent, Standing, State, admit, differences,
+use crate::model::{
+    Admission, Difference, Event, Fingerprint, Hidden, Intent, OperationState, State, admit,
+    differences,
 };
-use crate::wait::Patience;
+use crate::wait::WaitLimit;
 
 pub(super) struct Call {
     pub(super) journal: Journal,
@@ -28,7 +29,7 @@ pub(super) struct Call {
     pub(super) proposal: Proposal,
     pub(super) tool: String,
     pub(super) args: Arc<Value>,
-    pub(super) patience: Patience,
+    pub(super) wait_limit: WaitLimit,
     /// The token of the question that this call has begun to wait on.
     pub(super) awaiting: Option<String>,
     /// Whether it has been tried as a new operation, without looking.
@@ -71,7 +72,7 @@ impl Call {
         };
         Ok(Box::new(Self {
             journal: journal.clone(),
-            patience: Patience::new(request.wait),
+            wait_limit: WaitLimit::new(request.wait),
             masked_args,
             awaiting: None,
             was_presumed_new: false,
@@ -117,26 +118,26 @@ impl Call {
         {
             return Ok(Step::Wait(self, Instant::now() + pause));
         }
-        let Some(mut ledger) = Ledger::try_open(&self.journal, &self.request.id)? else {
-            let (standing, _) = self.journal.store().standing(&self.request.id)?;
-            return match (admit(standing.as_ref(), &self.fingerprint), standing) {
-                (Admission::Replay, Some(standing)) => self.replay(&standing),
-                (Admission::Conflict, Some(standing)) => self.conflict(&standing),
-                (Admission::Continue, Some(standing)) => {
+        let Some(mut locked) = LockedOperation::try_open(&self.journal, &self.request.id)? else {
+            let (op_state, _) = self.journal.store().op_state(&self.request.id)?;
+            return match (admit(op_state.as_ref(), &self.fingerprint), op_state) {
+                (Admission::Replay, Some(op_state)) => self.replay(&op_state),
+                (Admission::Conflict, Some(op_state)) => self.conflict(&op_state),
+                (Admission::Continue, Some(op_state)) => {
                     let outcome =
-                        Outcome::on_record(self.journal.store(), &self.request.id, &standing)?;
+                        Outcome::on_record(self.journal.store(), &self.request.id, &op_state)?;
                     Ok(self.wait_or(outcome))
                 }
-                (_, standing) => {
-                    Ok(self.wait_for_another(standing.as_ref(), "another caller is running it"))
+                (_, op_state) => {
+                    Ok(self.wait_for_another(op_state.as_ref(), "another caller is running it"))
                 }
             };
         };
-        ledger.tidy_if_possible();
-        if let Some(standing) = &ledger.standing
-            && (admit(Some(standing), &self.fingerprint) == Admission::Recover
+        locked.tidy_if_possible();
+        if let Some(op_state) = &locked.op_state
+            && (admit(Some(op_state), &self.fingerprint) == Admission::Recover
                 // Whatever its arguments, an intent that was abandoned or has expired gives way.
-                || matches!(standing.state(), State::Intent | State::Authorized))
+                || matches!(op_state.state(), State::Intent | State::Authorized))
         {
             let Request { reconciler, declaration, secrets, abort, .. } = &self.request;
             let helpers = Helpers {
@@ -147,44 +148,48 @@ impl Call {
                 secrets,
                 abort,
             };
-            match ledger.recover(&helpers)? {
+            match locked.recover(&helpers)? {
                 Progress::Settled => {}
                 Progress::StillRunning => {
                     let why = "processes that it started are still running";
-                    return Ok(self.wait_for_another(ledger.standing.as_ref(), why));
+                    return Ok(self.wait_for_another(locked.op_state.as_ref(), why));
                 }
-                Progress::DiskFailed => return self.after_unknown(ledger, None),
-                Progress::Unknown { settles_in } => return self.after_unknown(ledger, settles_in),
+                Progress::DiskFailed => return self.after_unknown(locked, None),
+                Progress::Unknown { settles_in } => return self.after_unknown(locked, settles_in),
             }
         }
-        match admit(ledger.standing.as_ref(), &self.fingerprint) {
-            Admission::Begin => self.authorize(ledger, Occasion::Begin),
-            Admission::Continue => self.authorize(ledger, Occasion::Continue),
-            Admission::Replay => self.replay(ledger.standing()),
-            Admission::Conflict => self.conflict(ledger.standing()),
+        match admit(locked.op_state.as_ref(), &self.fingerprint) {
+            Admission::Begin => self.authorize(locked, Occasion::Begin),
+            Admission::Continue => self.authorize(locked, Occasion::Continue),
+            Admission::Replay => self.replay(locked.op_state()),
+            Admission::Conflict => self.conflict(locked.op_state()),
             Admission::Recover => unreachable!("recovery has settled it"),
         }
     }
 
     fn after_unknown<T: DeserializeOwned>(
         self: Box<Self>,
-        ledger: Ledger,
+        locked: LockedOperation,
         settles_in: Option<Duration>,
     ) -> Result<Step<T>> {
         let is_wanted = !self.request.abort.is_aborted();
-        if is_wanted && self.request.repeat.is_safe(ledger.standing(), now()) {
-            return self.authorize(ledger, Occasion::Repeat);
+        if is_wanted && self.request.repeat.is_safe(locked.op_state(), now()) {
+            return self.authorize(locked, Occasion::Repeat);
         }
-        let worth_waiting = settles_in.filter(|&time| is_wanted && time <= self.patience.left());
+        let worth_waiting = settles_in.filter(|&time| is_wanted && time <= self.wait_limit.left());
         match worth_waiting.and_then(|time| Instant::now().checked_add(time)) {
             Some(until) => Ok(Step::Wait(self, until)),
-            None => ledger.outcome().map(Step::Answer),
+            None => locked.outcome().map(Step::Answer),
         }
     }
 
-    fn wait_for_another<T>(self: Box<Self>, standing: Option<&Standing>, why: &str) -> Step<T> {
+    fn wait_for_another<T>(
+        self: Box<Self>,
+        op_state: Option<&OperationState>,
+        why: &str,
+    ) -> Step<T> {
         let outcome =
-            Outcome::in_progress(&self.request.id, standing.map_or(0, |s| s.attempts), why);
+            Outcome::in_progress(&self.request.id, op_state.map_or(0, |s| s.attempts), why);
         self.wait_or(outcome)
     }
 
@@ -197,15 +202,15 @@ impl Call {
     }
 
     fn next_pause(&self) -> Option<Duration> {
-        self.patience.next_pause().filter(|_| !self.request.abort.is_aborted())
+        self.wait_limit.next_pause().filter(|_| !self.request.abort.is_aborted())
     }
 
     /// Looks without the lock, which whoever answers will need.
     fn is_still_unanswered(&self) -> Result<bool> {
         let Some(token) = &self.awaiting else { return Ok(false) };
-        let (standing, _) = self.journal.store().standing(&self.request.id)?;
-        Ok(standing.is_some_and(|standing| {
-            standing.open_question(now()).is_some_and(|asked| asked.token == *token)
+        let (op_state, _) = self.journal.store().op_state(&self.request.id)?;
+        Ok(op_state.is_some_and(|op_state| {
+            op_state.open_question(now()).is_some_and(|asked| asked.token == *token)
         }))
     }
 
@@ -235,19 +240,19 @@ impl Call {
         self.masked_args.as_ref().unwrap_or(&self.args)
     }
 
-    fn replay<T: DeserializeOwned>(&self, standing: &Standing) -> Result<Step<T>> {
+    fn replay<T: DeserializeOwned>(&self, op_state: &OperationState) -> Result<Step<T>> {
         let id = &self.request.id;
         let outcome =
-            Outcome::on_record(self.journal.store(), id, standing)?.masked(&self.request.secrets);
+            Outcome::on_record(self.journal.store(), id, op_state)?.masked(&self.request.secrets);
         note(&self.journal, id, &self.request.context, Event::Replayed)?;
         tracing::info!(id = id.as_str(), "replayed");
         Ok(Step::Answer(outcome))
     }
 
-    fn differences_in_args(&self, standing: &Standing) -> Result<Vec<Difference>> {
-        let (then, gone) = (&standing.intent, vec![Difference::in_what_is_gone()]);
+    fn differences_in_args(&self, op_state: &OperationState) -> Result<Vec<Difference>> {
+        let (then, gone) = (&op_state.intent, vec![Difference::in_what_is_gone()]);
         let mut args_then = match self.journal.store().get_value(&then.args) {
-            _ if standing.args_are_gone => return Ok(gone),
+            _ if op_state.args_are_gone => return Ok(gone),
             Err(error) if error.kind() == ErrorKind::Damaged => return Ok(gone),
             other => other?.into_owned(),
         };
@@ -265,8 +270,8 @@ impl Call {
         Ok(found)
     }
 
-    fn conflict<T>(&self, standing: &Standing) -> Result<Step<T>> {
-        let (id, then) = (&self.request.id, &standing.intent);
+    fn conflict<T>(&self, op_state: &OperationState) -> Result<Step<T>> {
+        let (id, then) = (&self.request.id, &op_state.intent);
         let mut found = Vec::new();
         differences(
             "tool",
@@ -278,12 +283,12 @@ impl Call {
             found.push(Difference::in_what_was_not_exported());
         }
         if found.is_empty() {
-            found = self.differences_in_args(standing)?;
+            found = self.differences_in_args(op_state)?;
         }
         let event =
             Event::Conflict { fingerprint: self.fingerprint.clone(), differences: found.clone() };
         note(&self.journal, id, &self.request.context, event)?;
         tracing::info!(id = id.as_str(), "conflict");
-        Ok(Step::Answer(Outcome::conflict(id, standing, found)))
+        Ok(Step::Answer(Outcome::conflict(id, op_state, found)))
     }
 }

@@ -6,9 +6,9 @@ use serde_json::json;
 
 use super::admitted::Admitted;
 use super::call::{Call, Masking};
-use super::ledger::{Ledger, note};
+use super::ledger::{LockedOperation, note};
 use super::proposal::Proposal;
-use super::question::Shown;
+use super::question::QuestionDetails;
 use super::request::Request;
 use super::running::{Ending, Running};
 use super::{Journal, Operation, Outcome};
@@ -16,7 +16,7 @@ use crate::effects::command::environment::changes_since;
 use crate::effects::command::{Checks, Command, CommandOutput, Echoes, Input, Launch};
 use crate::effects::{AbortSignal, Evidence, liveness};
 use crate::error::{Error, Result};
-use crate::operation::{Digest, Event, Liveness, Witness, json};
+use crate::model::{Digest, Event, Liveness, Witness, json};
 use crate::store::Commit;
 
 pub(super) const TOOL: &str = "command";
@@ -88,7 +88,7 @@ impl Journal {
                     return Ok(conflict);
                 }
                 let checks = command.checks.for_attempt(&admitted.call.request.secrets);
-                let witness = Witness::Command(self.store().put(&admitted.ledger.id, &checks)?);
+                let witness = Witness::Command(self.store().put(&admitted.locked.id, &checks)?);
                 admitted.start(Some(witness))?
             }
             Err(outcome) => Err(outcome),
@@ -110,10 +110,10 @@ impl Journal {
     /// that a person or a check settled never had any, and a prune takes it on purpose.
     #[cfg(feature = "cli")]
     pub(crate) fn has_lost_result(&self, id: &str) -> Result<bool> {
-        use crate::operation::{OperationId, Phase, Source};
-        Ok(self.store().standing(&OperationId::new(id)?)?.0.is_some_and(|standing| {
-            matches!(standing.phase, Phase::Done { by: Source::Effect, .. })
-                && !standing.args_are_gone
+        use crate::model::{OperationId, Phase, Source};
+        Ok(self.store().op_state(&OperationId::new(id)?)?.0.is_some_and(|op_state| {
+            matches!(op_state.phase, Phase::Done { by: Source::Effect, .. })
+                && !op_state.args_are_gone
         }))
     }
 }
@@ -123,11 +123,11 @@ impl Admitted {
     /// in which it was proposed. The approval stays, for a caller that has the right environment.
     fn conflict_of_environments<T>(&self, command: &Command) -> Result<Option<Outcome<T>>> {
         // A pending event is a new intent or a new authorization, on which the call then rests.
-        let approved = (self.ledger.standing.as_ref())
-            .filter(|standing| self.pending.is_empty() && standing.consent.approved_at.is_some());
-        let Some(standing) = approved else { return Ok(None) };
-        let Some((asked, _)) = &standing.consent.question else { return Ok(None) };
-        let shown: Shown = self.ledger.store().get(&asked.shown)?;
+        let approved = (self.locked.op_state.as_ref())
+            .filter(|op_state| self.pending.is_empty() && op_state.approval.approved_at.is_some());
+        let Some(op_state) = approved else { return Ok(None) };
+        let Some((asked, _)) = &op_state.approval.question else { return Ok(None) };
+        let shown: QuestionDetails = self.locked.store().get(&asked.shown)?;
         let counts = |name: &str| !command.accepted_variables.iter().any(|it| it == name);
         let differences = shown.environment.map(|then| changes_since(&then, counts));
         let Some(differences) = differences.filter(|found| !found.is_empty()) else {
@@ -137,7 +137,7 @@ impl Admitted {
         let recorded = differences.iter().take(MOST_RECORDED_VARIABLES).cloned().collect();
         let event = Event::Conflict { fingerprint: fingerprint.clone(), differences: recorded };
         note(journal, &request.id, &request.context, event)?;
-        Ok(Some(Outcome::conflict(&request.id, standing, differences)))
+        Ok(Some(Outcome::conflict(&request.id, op_state, differences)))
     }
 }
 
@@ -155,7 +155,7 @@ impl Running {
                 None,
             )
         };
-        let lock = match self.ledger.store().lock_for_children(self.attempt_id) {
+        let lock = match self.locked.store().lock_for_children(self.attempt_id) {
             Ok(lock) => lock,
             Err(error) => return not_started(&error),
         };
@@ -182,7 +182,7 @@ impl Running {
         };
         // No sync: a power cut ends the group too. Without this record the lock still covers it.
         let group = child.tree.recorded.clone().map(Event::Spawned);
-        if let Err(error) = self.ledger.record(group.into_iter().collect(), Commit::Written) {
+        if let Err(error) = self.locked.record(group.into_iter().collect(), Commit::Written) {
             tracing::debug!(%error, "the process group is not on record");
         }
 
@@ -190,8 +190,8 @@ impl Running {
         if output.succeeded() {
             return Ending::new(Evidence::applied("").with_result(&output), Some(output));
         }
-        let doubt = self.ledger.standing().doubt().expect("the attempt is running");
-        let gone = liveness(self.ledger.store(), doubt).is_ok_and(|found| found == Liveness::Gone);
+        let doubt = self.locked.op_state().doubt().expect("the attempt is running");
+        let gone = liveness(self.locked.store(), doubt).is_ok_and(|found| found == Liveness::Gone);
         let ending = format!("the command {}", output.ending());
         // After a signal, the code may tell how it took the signal and not how far it had got.
         let says_failed = command.checks.means_failed(&output) && !self.attempt.is_aborted();
@@ -204,9 +204,9 @@ impl Running {
     }
 }
 
-impl Ledger {
+impl LockedOperation {
     pub(super) fn check_command(&self, checks: &Checks, abort: &AbortSignal) -> Option<Evidence> {
-        let intent = &self.standing().intent;
+        let intent = &self.op_state().intent;
         let (cwd, key) = (
             intent.scope["cwd"].as_str().unwrap_or("/"),
             intent.fingerprint.idempotency_key(&self.id),

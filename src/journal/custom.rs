@@ -76,7 +76,7 @@ impl Journal {
             Ok(running) => running,
             Err(outcome) => return Ok(outcome),
         };
-        let (id, attempts) = (running.ledger.id.clone(), running.attempt.number());
+        let (id, attempts) = (running.locked.id.clone(), running.attempt.number());
         let (sender, receiver) = mpsc::channel();
         std::thread::spawn(move || {
             report_if_unheard(sender.send(running.run(effect)).map_err(|lost| lost.0))

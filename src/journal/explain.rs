@@ -7,11 +7,11 @@ use super::files::folder_name;
 use super::proposal::{Case, Proposal};
 use super::tools::Understood;
 use super::{Custom, Operation, ToolCall, commands};
-use crate::disk::{Disk, SystemDisk};
 use crate::effects::files::{self, Refusal, Work};
 use crate::error::{Error, Result};
 use crate::policy::{Decision, Policy};
 use crate::store::Location;
+use crate::sys::{Disk, SystemDisk};
 
 impl Operation<ToolCall> {
     /// What `policy` says of this call, if no grant answers for it. Nothing is run or recorded, and

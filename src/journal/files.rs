@@ -9,21 +9,21 @@ use serde_json::json;
 
 use super::admitted::Admitted;
 use super::call::{Call, Masking};
-use super::ledger::Ledger;
+use super::ledger::LockedOperation;
 use super::proposal::Proposal;
 use super::recover::{Helpers, Progress};
 use super::request::Request;
 use super::running::Ending;
 use super::{Custom, Journal, Operation, Outcome};
-use crate::disk::{Disk, SystemDisk};
 use crate::effects::files::{
     FileChanges, FileEffect, FileWitness, Plan, Preview, Refusal, Root, Stages, StartingPoint,
     Work, claims_of, stage,
 };
 use crate::error::{Error, ErrorKind, Result};
-use crate::operation::{Claim, Event, OperationId, Repeat, Witness, json};
-use crate::store::{Commit, Held, Location, LockName};
-use crate::wait::Patience;
+use crate::model::{Claim, Event, OperationId, Repeat, Witness, json};
+use crate::store::{Commit, Location, LockGuard, LockName};
+use crate::sys::{Disk, SystemDisk};
+use crate::wait::WaitLimit;
 
 /// How long a call waits for another operation on the same file, unless it allows longer.
 const TURN_LIMIT: Duration = Duration::from_secs(30);
@@ -216,7 +216,7 @@ impl Journal {
                     let why =
                         "it has not begun, because another operation is changing the same file";
                     return Ok(Outcome::in_progress(
-                        &admitted.ledger.id,
+                        &admitted.locked.id,
                         admitted.next_attempt() - 1,
                         why,
                     ));
@@ -243,12 +243,12 @@ impl Journal {
         previewed: Option<&StartingPoint>,
     ) -> std::result::Result<Option<Prepared>, Refusal> {
         let root = open_root(&self.0.disk, root)?;
-        let (request, id) = (&admitted.call.request, admitted.ledger.id.clone());
-        let patience = Patience::new(request.wait.max(TURN_LIMIT));
+        let (request, id) = (&admitted.call.request, admitted.locked.id.clone());
+        let wait_limit = WaitLimit::new(request.wait.max(TURN_LIMIT));
         let mut claims = claims_of(&root, self.location().folder(), work);
         let (plan, mut turn) = loop {
             let Some(turn) = self.try_take_turn(&id, &claims)? else {
-                if request.abort.is_aborted() || !patience.pause() {
+                if request.abort.is_aborted() || !wait_limit.pause() {
                     return Ok(None);
                 }
                 continue;
@@ -285,19 +285,19 @@ impl Journal {
             if self.is_on_another_machine(other)? {
                 continue;
             }
-            let Some(mut ledger) = Ledger::try_open(self, other)? else { return Ok(None) };
-            match Helpers::none(|helpers| ledger.recover(helpers))? {
+            let Some(mut locked) = LockedOperation::try_open(self, other)? else { return Ok(None) };
+            match Helpers::none(|helpers| locked.recover(helpers))? {
                 Progress::Settled => {}
                 Progress::StillRunning => return Ok(None),
                 // Going ahead would destroy the evidence, and could leave a batch torn for good.
                 Progress::DiskFailed => {
-                    let why = ledger.standing().reason().unwrap_or_default();
+                    let why = locked.op_state().reason().unwrap_or_default();
                     let message = format!("cannot recover {other}, on the same file: {why}");
                     let hint = "check the disk, then repeat the call with the same ID";
                     return Err(Error::new(ErrorKind::Io, message, hint));
                 }
-                Progress::Unknown { .. } if ledger.may_be_cut_off()? => return Ok(None),
-                Progress::Unknown { .. } => in_doubt.push(ledger),
+                Progress::Unknown { .. } if locked.may_be_cut_off()? => return Ok(None),
+                Progress::Unknown { .. } => in_doubt.push(locked),
             }
         }
         Ok(Some(Turn { _files: files, in_doubt }))
@@ -307,7 +307,7 @@ impl Journal {
     fn is_on_another_machine(&self, id: &OperationId) -> Result<bool> {
         let store = self.store();
         Ok(store.spans_machines()
-            && store.standing(id)?.0.is_some_and(|standing| store.elsewhere(&standing).is_some()))
+            && store.op_state(id)?.0.is_some_and(|op_state| store.elsewhere(&op_state).is_some()))
     }
 }
 
@@ -320,9 +320,9 @@ struct Prepared {
 
 /// The right to change some files.
 struct Turn {
-    _files: Box<dyn Held>,
+    _files: Box<dyn LockGuard>,
     /// The operations on them that recovery could not settle.
-    in_doubt: Vec<Ledger>,
+    in_doubt: Vec<LockedOperation>,
 }
 
 impl Turn {
@@ -332,7 +332,7 @@ impl Turn {
         let event = Event::Superseded { op: by.clone() };
         self.in_doubt
             .drain(..)
-            .try_for_each(|mut ledger| ledger.record(vec![event.clone()], Commit::Durable))
+            .try_for_each(|mut locked| locked.record(vec![event.clone()], Commit::Durable))
     }
 }
 

@@ -4,14 +4,16 @@ use serde::de::DeserializeOwned;
 
 use super::admitted::Admitted;
 use super::call::{Call, Step};
-use super::ledger::{Ledger, now};
-use super::question::Shown;
+use super::ledger::{LockedOperation, now};
+use super::question::QuestionDetails;
 use super::tidy::Effort;
 use super::{Approver, Journal};
 use crate::effects::command::Checks;
 use crate::effects::files::{Refusal, StartingPoint};
 use crate::error::Result;
-use crate::operation::{Authority, Consent, Digest, Event, Grounds, Judgement, OperationId};
+use crate::model::{
+    ApprovalState, Authority, DecisionBasis, Digest, Event, OperationId, RecordedDecision,
+};
 use crate::policy::{Basis, Decision, Mode, Permission, Policy};
 use crate::wait::lock;
 
@@ -83,27 +85,27 @@ fn rule(permission: Permission, said: Said) -> Ruling {
 impl Call {
     pub(super) fn authorize<T: DeserializeOwned>(
         self: Box<Self>,
-        mut ledger: Ledger,
+        mut locked: LockedOperation,
         occasion: Occasion,
     ) -> Result<Step<T>> {
-        let consent =
-            ledger.standing.as_ref().map(|standing| standing.consent.clone()).unwrap_or_default();
+        let approval =
+            locked.op_state.as_ref().map(|op_state| op_state.approval.clone()).unwrap_or_default();
         if occasion == Occasion::Begin {
-            let stays_denied = ledger.standing.as_ref().is_some_and(|standing| {
-                consent.denied_this && standing.intent.fingerprint == self.fingerprint
+            let stays_denied = locked.op_state.as_ref().is_some_and(|op_state| {
+                approval.denied_this && op_state.intent.fingerprint == self.fingerprint
             });
             // A call that was waiting for an answer has got one, and does not ask again.
             if stays_denied || self.awaiting.is_some() || self.request.gate.resumes {
-                ledger.standing.as_ref().ok_or_else(|| ledger.id.not_found())?;
-                return ledger.outcome().map(Step::Answer);
+                locked.op_state.as_ref().ok_or_else(|| locked.id.not_found())?;
+                return locked.outcome().map(Step::Answer);
             }
         }
-        ledger.tidy(Effort::LastTry)?;
-        let mut admitted = Admitted::new(self, ledger, occasion == Occasion::Repeat);
+        locked.tidy(Effort::LastTry)?;
+        let mut admitted = Admitted::new(self, locked, occasion == Occasion::Repeat);
         if occasion == Occasion::Begin {
             admitted.pending.push(admitted.call.intent()?);
         }
-        Judging { admitted, occasion, consent }.judge()
+        Judging { admitted, occasion, approval }.judge()
     }
 
     /// The checks that recovery may run for this call, given those on record.
@@ -127,7 +129,7 @@ impl Call {
 pub(super) struct Judging {
     pub(super) admitted: Box<Admitted>,
     pub(super) occasion: Occasion,
-    pub(super) consent: Consent,
+    pub(super) approval: ApprovalState,
 }
 
 impl Judging {
@@ -141,7 +143,7 @@ impl Judging {
         }
         let policy = call.request.gate.policy.clone();
         if policy.is_none() && self.said(None) == Said::Nothing {
-            return Ok(self.allow(Authority::Caller, Grounds::default()));
+            return Ok(self.allow(Authority::Caller, DecisionBasis::default()));
         }
         let parts = match call.case().parts() {
             Ok(parts) => parts,
@@ -177,7 +179,8 @@ impl Judging {
         };
         match (grant, policy) {
             (Some(grant), _) => {
-                let grounds = Grounds { grant: Some(grant), ..self.grounds(decision.as_ref())? };
+                let grounds =
+                    DecisionBasis { grant: Some(grant), ..self.grounds(decision.as_ref())? };
                 self.start_over_if_approved()?;
                 Ok(self.allow(Authority::Grant, grounds))
             }
@@ -186,20 +189,20 @@ impl Judging {
             }
             // A question would have to stand beside the doubt, so a person resolves it instead.
             (None, _) if self.occasion == Occasion::Repeat => {
-                self.admitted.ledger.outcome().map(Step::Answer)
+                self.admitted.locked.outcome().map(Step::Answer)
             }
             (None, _) => self.ask(&parts, binding, decision.as_ref()),
         }
     }
 
     fn said(&self, binding: Option<Digest>) -> Said {
-        let is_this = binding.is_some_and(|binding| self.consent.is_about(binding));
+        let is_this = binding.is_some_and(|binding| self.approval.is_about(binding));
         let is_approved =
-            is_this && self.consent.approved_at.is_some() && self.consent.is_current(now());
+            is_this && self.approval.approved_at.is_some() && self.approval.is_current(now());
         match self.occasion {
             // The person was shown that it may be repeated: that is part of the binding.
             Occasion::Continue | Occasion::Repeat if is_approved => Said::Approved,
-            _ if self.consent.denied || self.admitted.call.request.gate.is_question => {
+            _ if self.approval.denied || self.admitted.call.request.gate.is_question => {
                 Said::Insisted
             }
             Occasion::Continue => Said::Asked,
@@ -207,7 +210,7 @@ impl Judging {
         }
     }
 
-    fn allow<T>(mut self, by: Authority, grounds: Grounds) -> Step<T> {
+    fn allow<T>(mut self, by: Authority, grounds: DecisionBasis) -> Step<T> {
         if self.occasion != Occasion::Repeat || by != Authority::Caller {
             self.admitted.pending.push(Event::Authorized { by, reason: None, grounds });
         }
@@ -216,10 +219,10 @@ impl Judging {
 
     fn honour_approval<T>(mut self) -> Result<Step<T>> {
         if let (Some((asked, _)), Some(bounds)) =
-            (&self.consent.question, &mut self.admitted.bounds)
+            (&self.approval.question, &mut self.admitted.bounds)
         {
             bounds.starting_point =
-                self.admitted.ledger.store().get::<Shown>(&asked.shown)?.starting_point;
+                self.admitted.locked.store().get::<QuestionDetails>(&asked.shown)?.starting_point;
         }
         Ok(Step::Go(self.admitted))
     }
@@ -246,7 +249,7 @@ impl Judging {
         let outcome = match (refusal, self.occasion) {
             (Refusal::Journal(error), _) => Err(error),
             (Refusal::Denied(reason), _) => self.admitted.deny(&reason),
-            (Refusal::Failed(_), Occasion::Repeat) => self.admitted.ledger.outcome(),
+            (Refusal::Failed(_), Occasion::Repeat) => self.admitted.locked.outcome(),
             (Refusal::Failed(reason), Occasion::Begin | Occasion::Continue) => {
                 self.start_over()?;
                 let reason = self.admitted.call.request.secrets.reason(&reason);
@@ -267,18 +270,22 @@ impl Judging {
     }
 
     fn start_over_if_approved(&mut self) -> Result<()> {
-        let is_approved = self.occasion == Occasion::Continue && self.consent.approved_at.is_some();
+        let is_approved =
+            self.occasion == Occasion::Continue && self.approval.approved_at.is_some();
         if is_approved { self.start_over() } else { Ok(()) }
     }
 
-    pub(super) fn grounds(&self, decision: Option<&Decision>) -> Result<Grounds> {
+    pub(super) fn grounds(&self, decision: Option<&Decision>) -> Result<DecisionBasis> {
         let Call { journal, request, .. } = &*self.admitted.call;
         let Some((policy, decision)) = request.gate.policy.as_ref().zip(decision) else {
-            return Ok(Grounds::default());
+            return Ok(DecisionBasis::default());
         };
         let decision = serde_json::to_value(decision).expect("a decision is JSON");
         let settings = journal.store_settings(policy, &request.id)?;
-        Ok(Grounds { judgement: Some(Judgement { decision, settings }), ..Grounds::default() })
+        Ok(DecisionBasis {
+            judgement: Some(RecordedDecision { decision, settings }),
+            ..DecisionBasis::default()
+        })
     }
 }
 

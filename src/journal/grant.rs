@@ -12,7 +12,7 @@ use super::Journal;
 use super::grant_book::{Book, check_patterns};
 use super::ledger::now;
 use crate::error::{Error, ErrorKind, Result};
-use crate::operation::{Context, GrantEvent, Terms, check_name};
+use crate::model::{Context, GrantEvent, GrantTerms, check_name};
 use crate::store::Commit;
 
 const MAX_PATTERNS: usize = 64;
@@ -43,7 +43,7 @@ const MAX_COUNTED_PATHS: u32 = 2000;
 #[must_use]
 pub struct Grant {
     session: String,
-    terms: Terms,
+    terms: GrantTerms,
     roots: BTreeSet<PathBuf>,
     lasts: Option<Duration>,
     granted_by: Option<String>,
@@ -55,7 +55,7 @@ pub struct GrantStatus {
     pub(super) id: String,
     pub(super) session: String,
     #[serde(flatten)]
-    pub(super) terms: Terms,
+    pub(super) terms: GrantTerms,
     pub(super) uses_left: Option<u32>,
     pub(super) paths_left: Option<u32>,
 }
@@ -65,7 +65,7 @@ impl Grant {
     pub fn new(session: impl Into<String>) -> Self {
         Self {
             session: session.into(),
-            terms: Terms::default(),
+            terms: GrantTerms::default(),
             roots: BTreeSet::new(),
             lasts: None,
             granted_by: None,

@@ -12,12 +12,12 @@ use super::ledger::now;
 use super::proposal::Parts;
 use super::{GrantStatus, Journal};
 use crate::error::{Error, ErrorKind, Result};
-use crate::operation::{
-    Context, Digest, Entry, Event, GrantEvent, Moment, OperationId, State, Terms, check_name,
+use crate::model::{
+    Context, Digest, Entry, Event, GrantEvent, GrantTerms, Moment, OperationId, State, check_name,
 };
 use crate::policy::Pattern;
-use crate::store::{Commit, Detail, Held, LockName, Version};
-use crate::wait::Patience;
+use crate::store::{Commit, Detail, LockGuard, LockName, Version};
+use crate::wait::WaitLimit;
 
 const LOCK_LIMIT: Duration = Duration::from_secs(30);
 
@@ -27,12 +27,12 @@ pub(super) struct Book<'a> {
     accounts: Vec<Account>,
     expired: Vec<Account>,
     version: Version,
-    _lock: Option<Box<dyn Held>>,
+    _lock: Option<Box<dyn LockGuard>>,
 }
 
 struct Account {
     id: String,
-    terms: Terms,
+    terms: GrantTerms,
     added_at: Moment,
     uses: usize,
     paths: HashSet<Digest>,
@@ -89,12 +89,12 @@ impl<'a> Book<'a> {
     }
 
     pub(super) fn lock(journal: &'a Journal, session: &str) -> Result<Self> {
-        let (key, patience) = (OperationId::of_session(session)?, Patience::new(LOCK_LIMIT));
+        let (key, wait_limit) = (OperationId::of_session(session)?, WaitLimit::new(LOCK_LIMIT));
         loop {
             if let Some(lock) = journal.store().try_lock(&[LockName::Operation(&key)])? {
                 return Ok(Self { _lock: Some(lock), ..Self::read(journal, session)? });
             }
-            if !patience.pause() {
+            if !wait_limit.pause() {
                 return Err(busy());
             }
         }
@@ -157,7 +157,7 @@ impl Admitted {
             {
                 let id = id.clone();
                 if terms.max_uses.is_some() || !new_paths.is_empty() {
-                    let (op, attempt) = (self.ledger.id.clone(), self.next_attempt());
+                    let (op, attempt) = (self.locked.id.clone(), self.next_attempt());
                     // It needs no sync of its own: it lies before the attempt's `executing`.
                     let spent =
                         GrantEvent::Spent { grant: id.clone(), op, attempt, paths: new_paths };
@@ -170,7 +170,7 @@ impl Admitted {
     }
 }
 
-fn covers(terms: &Terms, call: &Call, parts: &Parts) -> bool {
+fn covers(terms: &GrantTerms, call: &Call, parts: &Parts) -> bool {
     let matches = |globs: &[String], parse: fn(&str) -> Result<Pattern>, text: &str| {
         globs.iter().any(|glob| parse(glob).is_ok_and(|pattern| pattern.matches(text)))
     };
@@ -204,7 +204,7 @@ fn covers(terms: &Terms, call: &Call, parts: &Parts) -> bool {
 }
 
 /// Returns how many there are.
-pub(super) fn check_patterns(terms: &Terms) -> Result<usize> {
+pub(super) fn check_patterns(terms: &GrantTerms) -> Result<usize> {
     let texts =
         || terms.tools.iter().chain(&terms.destinations).chain(terms.args.values().flatten());
     texts()

@@ -6,12 +6,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::ledger::Ledger;
+use super::ledger::LockedOperation;
 use super::running::Running;
 use super::{Attempt, Begun, EffectError, Journal, Outcome};
 use crate::error::{Error, ErrorKind, Result};
-use crate::operation::{Finding, Intent, OperationId, Secrets};
-use crate::wait::Patience;
+use crate::model::{Finding, Intent, OperationId, Secrets};
+use crate::wait::WaitLimit;
 
 /// How long an answer waits for whoever is looking into its operation.
 const LOCK_LIMIT: Duration = Duration::from_secs(60 * 60);
@@ -27,9 +27,9 @@ pub(crate) struct Late {
 
 impl Begun {
     pub(crate) fn give_up(self, why: &str) -> Result<(Outcome<()>, Late)> {
-        let Running { ledger, attempt, intent, secrets, .. } = &*self.0;
+        let Running { locked, attempt, intent, secrets, .. } = &*self.0;
         let late = Late {
-            id: ledger.id.clone(),
+            id: locked.id.clone(),
             attempt: attempt.clone(),
             intent: intent.clone(),
             secrets: secrets.clone(),
@@ -45,18 +45,19 @@ impl Late {
         journal: &Journal,
         result: std::result::Result<T, EffectError>,
     ) -> Result<()> {
-        let (Self { id, attempt, intent, secrets }, patience) = (self, Patience::new(LOCK_LIMIT));
-        let ledger = loop {
-            match Ledger::try_open(journal, &id)? {
-                Some(ledger) => break ledger,
-                None if patience.pause() => {}
+        let (Self { id, attempt, intent, secrets }, wait_limit) =
+            (self, WaitLimit::new(LOCK_LIMIT));
+        let locked = loop {
+            match LockedOperation::try_open(journal, &id)? {
+                Some(locked) => break locked,
+                None if wait_limit.pause() => {}
                 None => {
                     let (message, hint) = (format!("{id} stays locked"), "resolve it by hand");
                     return Err(Error::new(ErrorKind::InProgress, message, hint).after_effect());
                 }
             }
         };
-        let mut running = Running { ledger, attempt, attempt_id: Uuid::nil(), intent, secrets };
+        let mut running = Running { locked, attempt, attempt_id: Uuid::nil(), intent, secrets };
         let finding = result.as_ref().map_or_else(|it| it.evidence().finding, |_| Finding::Applied);
         match running.still_has_a_say(finding) {
             true => running.finish_custom(result).map(drop),

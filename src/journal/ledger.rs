@@ -4,21 +4,21 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-pub(super) use super::clock::now;
 use super::{Journal, Outcome};
 use crate::error::{Error, ErrorKind, Result};
-use crate::operation::{Context, Entry, Event, Moment, OperationId, Standing, Uptime, apply};
-use crate::store::{Commit, Held, LockName, Store, Version};
-use crate::wait::Patience;
+use crate::model::{Context, Entry, Event, Moment, OperationId, OperationState, Uptime, apply};
+use crate::store::{Commit, LockGuard, LockName, Store, Version};
+pub(super) use crate::sys::now;
+use crate::wait::WaitLimit;
 
 /// Holding one excludes every executor, reconciler and resolver of the operation.
 #[derive(Debug)]
-pub(super) struct Ledger {
+pub(super) struct LockedOperation {
     /// First, so that it is released before the journal closes.
-    _lock: Box<dyn Held>,
+    _lock: Box<dyn LockGuard>,
     pub(super) journal: Journal,
     pub(super) id: OperationId,
-    pub(super) standing: Option<Standing>,
+    pub(super) op_state: Option<OperationState>,
     version: Version,
     /// Goes on the next entry, and is not repeated on those after it.
     pub(super) context: Context,
@@ -28,9 +28,9 @@ pub(super) struct Ledger {
 #[derive(Debug)]
 struct NoLock;
 
-impl Held for NoLock {}
+impl LockGuard for NoLock {}
 
-impl Ledger {
+impl LockedOperation {
     /// `None` if someone else holds the operation.
     pub(super) fn try_open(journal: &Journal, id: &OperationId) -> Result<Option<Self>> {
         let Some(lock) = journal.store().try_lock(&[LockName::Operation(id)])? else {
@@ -46,10 +46,10 @@ impl Ledger {
         Self::load(journal, id, Box::new(NoLock))
     }
 
-    fn load(journal: &Journal, id: &OperationId, lock: Box<dyn Held>) -> Result<Self> {
-        let (standing, version) = journal.store().standing(id)?;
+    fn load(journal: &Journal, id: &OperationId, lock: Box<dyn LockGuard>) -> Result<Self> {
+        let (op_state, version) = journal.store().op_state(id)?;
         let (journal, id, context) = (journal.clone(), id.clone(), Context::default());
-        Ok(Self { _lock: lock, journal, id, standing, version, context })
+        Ok(Self { _lock: lock, journal, id, op_state, version, context })
     }
 
     /// Durably records an operation's first events. `None` if it is not new, or is held.
@@ -59,11 +59,11 @@ impl Ledger {
         context: &Context,
         events: Vec<Event>,
     ) -> Result<Option<Self>> {
-        let (entry, standing) = extend(journal, id, None, context, events);
+        let (entry, op_state) = extend(journal, id, None, context, events);
         Ok(journal.store().lock_and_begin(&entry)?.map(|(lock, version)| {
-            trace(id, &standing);
+            trace(id, &op_state);
             let (journal, id, context) = (journal.clone(), entry.op, Context::default());
-            Self { _lock: lock, journal, id, standing: Some(standing), version, context }
+            Self { _lock: lock, journal, id, op_state: Some(op_state), version, context }
         }))
     }
 
@@ -72,35 +72,35 @@ impl Ledger {
     }
 
     /// For use once something is known to be on record.
-    pub(super) fn standing(&self) -> &Standing {
-        self.standing.as_ref().expect("the operation is on record")
+    pub(super) fn op_state(&self) -> &OperationState {
+        self.op_state.as_ref().expect("the operation is on record")
     }
 
     /// Like `try_open`, but outwaits a holder that is only looking or recording an answer.
     pub(super) fn open_soon(journal: &Journal, id: &OperationId) -> Result<Option<Self>> {
-        let patience = Patience::new(Duration::from_secs(1));
+        let wait_limit = WaitLimit::new(Duration::from_secs(1));
         loop {
             match Self::try_open(journal, id)? {
-                None if patience.pause() => {}
-                ledger => return Ok(ledger),
+                None if wait_limit.pause() => {}
+                locked => return Ok(locked),
             }
         }
     }
 
     pub(super) fn outcome<T: DeserializeOwned>(&self) -> Result<Outcome<T>> {
-        Outcome::on_record(self.store(), &self.id, self.standing())
+        Outcome::on_record(self.store(), &self.id, self.op_state())
     }
 
     pub(super) fn reload(&mut self) -> Result<()> {
-        (self.standing, self.version) = self.journal.store().standing(&self.id)?;
+        (self.op_state, self.version) = self.journal.store().op_state(&self.id)?;
         Ok(())
     }
 
     /// Fails with [`ErrorKind::InProgress`] if someone has changed the operation despite our lock,
     /// as a person's word can, and anyone once the lock file is deleted or a connection lost.
     pub(super) fn record(&mut self, events: Vec<Event>, how: Commit) -> Result<()> {
-        let (entry, standing) =
-            extend(&self.journal, &self.id, self.standing.clone(), &self.context, events);
+        let (entry, op_state) =
+            extend(&self.journal, &self.id, self.op_state.clone(), &self.context, events);
         let Some(version) = self.store().append(&entry, self.version, how)? else {
             let message = format!("{} was changed by someone else during this call", self.id);
             return Err(Error::new(
@@ -109,10 +109,10 @@ impl Ledger {
                 "repeat the call with the same ID",
             ));
         };
-        if entry.state != self.standing.as_ref().map(Standing::state) {
-            trace(&self.id, &standing);
+        if entry.state != self.op_state.as_ref().map(OperationState::state) {
+            trace(&self.id, &op_state);
         }
-        (self.standing, self.version, self.context) = (Some(standing), version, Context::default());
+        (self.op_state, self.version, self.context) = (Some(op_state), version, Context::default());
         Ok(())
     }
 }
@@ -128,30 +128,30 @@ impl Journal {
 fn extend(
     journal: &Journal,
     id: &OperationId,
-    before: Option<Standing>,
+    before: Option<OperationState>,
     context: &Context,
     events: Vec<Event>,
-) -> (Entry, Standing) {
+) -> (Entry, OperationState) {
     let at = journal.moment_to_record();
     let apply =
-        |standing, event| Some(apply(standing, event, at).expect("we propose only legal events"));
-    let standing = events.iter().fold(before, apply).expect("there is an event");
+        |op_state, event| Some(apply(op_state, event, at).expect("we propose only legal events"));
+    let op_state = events.iter().fold(before, apply).expect("there is an event");
     let entry = Entry {
         op: id.clone(),
         at: at.wall,
-        uptime: at.uptime.filter(|_| standing.is_open() || standing.intent.origin.is_some()),
-        state: Some(standing.state()),
-        open: standing.is_open(),
-        claims: standing.claims().to_vec(),
+        uptime: at.uptime.filter(|_| op_state.is_open() || op_state.intent.origin.is_some()),
+        state: Some(op_state.state()),
+        open: op_state.is_open(),
+        claims: op_state.claims().to_vec(),
         context: context.clone(),
         events,
     };
-    (entry, standing)
+    (entry, op_state)
 }
 
-fn trace(id: &OperationId, standing: &Standing) {
-    let (id, tool, attempts) = (id.as_str(), &standing.intent.tool, standing.attempts);
-    tracing::info!(id, tool, attempts, "{}", standing.state());
+fn trace(id: &OperationId, op_state: &OperationState) {
+    let (id, tool, attempts) = (id.as_str(), &op_state.intent.tool, op_state.attempts);
+    tracing::info!(id, tool, attempts, "{}", op_state.state());
 }
 
 /// Adds to an operation's story without changing its state.

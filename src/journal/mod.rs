@@ -6,7 +6,6 @@ mod asking;
 mod at_once;
 mod attempt;
 mod call;
-mod clock;
 mod commands;
 mod custom;
 mod explain;
@@ -49,7 +48,6 @@ use std::sync::{Arc, Mutex};
 pub(crate) use self::tokio::blocking;
 pub use answer::{Answer, Approver};
 pub use attempt::{Attempt, EffectError};
-pub(crate) use clock::now;
 pub use files::Files;
 pub use grant::{Grant, GrantStatus};
 #[cfg(feature = "mcp")]
@@ -58,7 +56,7 @@ pub use open::OpenOptions;
 pub use outcome::{Done, Held, Outcome, Report};
 pub use prune::Pruned;
 pub use question::Question;
-pub(crate) use question::Shown;
+pub(crate) use question::QuestionDetails;
 pub use reconciler::{Inquiry, Reconciler, Verdict};
 pub use recover::Recovered;
 #[cfg(any(feature = "cli", feature = "toolbox"))]
@@ -80,10 +78,10 @@ pub use stepwise::{Begun, Next, Pending};
 pub use tools::ToolCall;
 pub use undo::{Undo, Undone};
 
-use crate::disk::Disk;
 use crate::error::Result;
-use crate::operation::Digest;
+use crate::model::Digest;
 use crate::store::{Location, Store};
+use crate::sys::Disk;
 use crate::wait::lock;
 
 /// A write-ahead journal of side effects.

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Journal, Shared};
-use crate::disk::{Disk, SystemDisk, state_home};
 use crate::error::{Error, Result};
 use crate::store::Location;
 use crate::store::local::{Mode, Settings};
+use crate::sys::{Disk, SystemDisk, state_home};
 
 impl Journal {
     /// Opens the journal that the `journal` command uses by default, creating it if there is none.

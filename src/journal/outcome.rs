@@ -5,8 +5,9 @@ use serde::de::DeserializeOwned;
 use super::Question;
 use crate::effects::command::CommandOutput;
 use crate::error::{ErrorKind, Result};
-use crate::operation::{
-    Difference, Hidden, OperationId, Payload, Phase, Secrets, Source, Standing, json, mask_stored,
+use crate::model::{
+    Difference, Hidden, OperationId, OperationState, Payload, Phase, Secrets, Source, json,
+    mask_stored,
 };
 use crate::store::Store;
 
@@ -178,18 +179,18 @@ impl<T> Outcome<T> {
 
     pub(super) fn fresh(
         id: &OperationId,
-        standing: &Standing,
+        op_state: &OperationState,
         value: T,
         result: Option<&str>,
     ) -> Self {
         let result = result.and_then(|text| json::parse_lossless(text).ok());
-        let hidden = match &standing.phase {
+        let hidden = match &op_state.phase {
             Phase::Done { hidden, .. } => hidden,
             _ => Hidden::NONE,
         };
         let message = done_message(id, false) + &quote(result.as_ref(), hidden);
         let report =
-            Report::new(id, standing.attempts, message, standing.reason().unwrap_or_default());
+            Report::new(id, op_state.attempts, message, op_state.reason().unwrap_or_default());
         Self::Done(Done { report, replayed: false, value: Some(value) })
     }
 
@@ -230,17 +231,17 @@ impl<T> Outcome<T> {
 
     pub(super) fn conflict(
         id: &OperationId,
-        standing: &Standing,
+        op_state: &OperationState,
         differences: Vec<Difference>,
     ) -> Self {
         let reason = differences.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
-        let state = standing.state();
+        let state = op_state.state();
         let message = format!(
             "{id} is already on record as {state} with other arguments, so this call did nothing ({reason})."
         );
         Self::Conflict(Report {
             differences,
-            ..Report::new(id, standing.attempts, message, &reason)
+            ..Report::new(id, op_state.attempts, message, &reason)
         })
     }
 }
@@ -250,15 +251,15 @@ impl<T: DeserializeOwned> Outcome<T> {
     pub(super) fn on_record(
         store: &(dyn Store + 'static),
         id: &OperationId,
-        standing: &Standing,
+        op_state: &OperationState,
     ) -> Result<Self> {
-        let reason = standing.reason().unwrap_or_default();
+        let reason = op_state.reason().unwrap_or_default();
         let why = clause(reason);
         let report = |message: String, output: Option<&Payload>| {
             let output = output.and_then(|output| store.get(output).ok());
-            Ok(Report { output, ..Report::new(id, standing.attempts, message, reason) })
+            Ok(Report { output, ..Report::new(id, op_state.attempts, message, reason) })
         };
-        match &standing.phase {
+        match &op_state.phase {
             Phase::Done { by, result, hidden, .. } => {
                 let (value, lost) =
                     match result.as_ref().map(|result| store.try_get(result)).transpose() {
@@ -296,32 +297,32 @@ impl<T: DeserializeOwned> Outcome<T> {
                     "It is not known whether {id} took effect: {why}. Do not repeat it or do it \
                      another way; tell the user, so that it can be checked."
                 );
-                let output = standing.doubt().and_then(|doubt| doubt.latest.output.as_ref());
+                let output = op_state.doubt().and_then(|doubt| doubt.latest.output.as_ref());
                 report(message, output).map(Self::Unknown)
             }
             Phase::Failed { output, .. } => {
-                let message = Self::failed(id, standing.attempts, reason).message().to_owned();
+                let message = Self::failed(id, op_state.attempts, reason).message().to_owned();
                 report(message, output.as_ref()).map(Self::Failed)
             }
-            Phase::Denied { .. } => Ok(Self::denied(id, standing.attempts, reason)),
-            Phase::Invalid { .. } => Ok(Self::invalid(id, standing.attempts, reason)),
+            Phase::Denied { .. } => Ok(Self::denied(id, op_state.attempts, reason)),
+            Phase::Invalid { .. } => Ok(Self::invalid(id, op_state.attempts, reason)),
             Phase::Cancelled { .. } => Ok(Self::Cancelled(Report::saying(
                 id,
-                standing.attempts,
+                op_state.attempts,
                 "was cancelled before it began",
                 reason,
             ))),
             Phase::Intent => {
-                let question = Question::on_record(store, id, standing)?;
+                let question = Question::on_record(store, id, op_state)?;
                 let message = format!(
                     "{id} has not run, and is waiting for a person's approval. Tell the user, and do \
                      not try to get the same thing done another way."
                 );
-                let report = Report::new(id, standing.attempts, message, question.reason());
+                let report = Report::new(id, op_state.attempts, message, question.reason());
                 Ok(Self::AwaitingApproval(Report { question: Some(Box::new(question)), ..report }))
             }
             Phase::Authorized | Phase::Executing(_) => {
-                Ok(Self::in_progress(id, standing.attempts, "another caller is running it"))
+                Ok(Self::in_progress(id, op_state.attempts, "another caller is running it"))
             }
         }
     }

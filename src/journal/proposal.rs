@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 
 use super::call::Call;
 use super::files::open_root;
-use super::question::Shown;
+use super::question::QuestionDetails;
 use super::request::Request;
-use crate::disk::Disk;
 use crate::effects::command::{Checks, Command, Input, environment};
 use crate::effects::files::{Plan, Preview, Refusal, Root, Step, Work};
-use crate::operation::Digest;
-use crate::operation::json::write_canonical;
+use crate::model::Digest;
+use crate::model::json::write_canonical;
 use crate::policy::{Access, Basis, CommandLine, Decision, Policy, Subject};
+use crate::sys::Disk;
 use crate::wait::millis;
 
 pub(super) enum Proposal {
@@ -36,9 +36,9 @@ pub(crate) struct About {
     /// What is fingerprinted besides its arguments.
     pub(crate) scope: Value,
     /// Set if the repeat rule has named it.
-    pub(crate) origin: Option<crate::operation::Origin>,
+    pub(crate) origin: Option<crate::model::Origin>,
     /// The client and the scope for which the repeat rule is to count it as a write.
-    pub(crate) writes_in: Option<(crate::operation::Tag, crate::operation::Tag)>,
+    pub(crate) writes_in: Option<(crate::model::Tag, crate::model::Tag)>,
     /// Why the call makes no sense, if it does not.
     pub(crate) invalid: Option<String>,
 }
@@ -220,9 +220,9 @@ impl Call {
     }
 
     /// Fails if the call could not run, since nobody should be asked about that.
-    pub(super) fn show(&self, parts: &Parts, reason: String) -> Result<Shown, Refusal> {
+    pub(super) fn show(&self, parts: &Parts, reason: String) -> Result<QuestionDetails, Refusal> {
         let (request, secrets) = (&self.request, &self.request.secrets);
-        let mut shown = Shown {
+        let mut shown = QuestionDetails {
             reason,
             paths: parts.paths.clone(),
             destinations: request
@@ -240,7 +240,7 @@ impl Call {
                 .as_ref()
                 .and_then(Policy::session_file)
                 .map(str::to_owned),
-            ..Shown::default()
+            ..QuestionDetails::default()
         };
         match &self.proposal {
             Proposal::Custom => {}

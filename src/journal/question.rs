@@ -12,14 +12,14 @@ use super::ledger::now;
 use crate::effects::command::Checks;
 use crate::effects::files::StartingPoint;
 use crate::error::{Error, ErrorKind, Result};
-use crate::operation::environment::Environment;
-use crate::operation::{Context, OperationId, Repeat, Standing, mask_stored};
+use crate::model::environment::Environment;
+use crate::model::{Context, OperationId, OperationState, Repeat, mask_stored};
 use crate::store::Store;
 
 /// What is recorded with a question. Part of the lasting format.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Shown {
+pub(crate) struct QuestionDetails {
     pub(super) reason: String,
     pub(super) paths: Vec<String>,
     pub(super) destinations: Vec<String>,
@@ -73,10 +73,10 @@ impl Journal {
     pub fn pending_questions(&self) -> Result<Vec<Question>> {
         let mut pending = Vec::new();
         for id in self.store().open_operations(None)? {
-            if let Some(standing) =
-                self.store().standing(&id)?.0.filter(|s| s.open_question(now()).is_some())
+            if let Some(op_state) =
+                self.store().op_state(&id)?.0.filter(|s| s.open_question(now()).is_some())
             {
-                pending.push(Question::on_record(self.store(), &id, &standing)?);
+                pending.push(Question::on_record(self.store(), &id, &op_state)?);
             }
         }
         pending.sort_by_key(|question| question.asked_at);
@@ -88,9 +88,9 @@ impl Journal {
     pub(crate) fn is_with_a_person(&self, id: &str) -> Result<bool> {
         Ok(self
             .store()
-            .standing(&OperationId::new(id)?)?
+            .op_state(&OperationId::new(id)?)?
             .0
-            .is_some_and(|standing| standing.is_with_a_person(now())))
+            .is_some_and(|op_state| op_state.is_with_a_person(now())))
     }
 
     /// The question about an operation's present revision, whether or not it has been answered.
@@ -104,15 +104,15 @@ impl Journal {
         Question::on_record(
             self.store(),
             &id,
-            &self.store().standing(&id)?.0.ok_or_else(|| id.not_found())?,
+            &self.store().op_state(&id)?.0.ok_or_else(|| id.not_found())?,
         )
     }
 }
 
-pub(super) fn never_asked(id: &OperationId, standing: &Standing) -> Error {
-    let message = match standing.consent.questions {
-        0 => format!("{id} is {}, and nobody was asked about it", standing.state()),
-        _ => format!("{id} is {}, and its question is no longer open", standing.state()),
+pub(super) fn never_asked(id: &OperationId, op_state: &OperationState) -> Error {
+    let message = match op_state.approval.questions {
+        0 => format!("{id} is {}, and nobody was asked about it", op_state.state()),
+        _ => format!("{id} is {}, and its question is no longer open", op_state.state()),
     };
     Error::new(
         ErrorKind::WrongState,
@@ -125,12 +125,12 @@ impl Question {
     pub(crate) fn on_record(
         store: &(dyn Store + 'static),
         id: &OperationId,
-        standing: &Standing,
+        op_state: &OperationState,
     ) -> Result<Self> {
-        let (consent, intent) = (&standing.consent, &standing.intent);
+        let (approval, intent) = (&op_state.approval, &op_state.intent);
         let (asked, asked_at) =
-            consent.question.as_ref().ok_or_else(|| never_asked(id, standing))?;
-        let Shown {
+            approval.question.as_ref().ok_or_else(|| never_asked(id, op_state))?;
+        let QuestionDetails {
             reason,
             paths,
             destinations,
@@ -155,12 +155,12 @@ impl Question {
         Ok(Self {
             id: id.as_str().to_owned(),
             token: asked.token.clone(),
-            number: consent.questions,
+            number: approval.questions,
             tool: intent.tool.clone(),
             args: mask_stored(&*store.get_value(&intent.args)?, &intent.hidden),
             scope: intent.scope.clone(),
             asked_at: *asked_at,
-            expires_at: consent.expires_at().unwrap_or(*asked_at),
+            expires_at: approval.expires_at().unwrap_or(*asked_at),
             reason,
             paths,
             destinations,

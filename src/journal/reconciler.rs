@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::EffectError;
 use crate::effects::Evidence;
-use crate::operation::holds_mask;
+use crate::model::holds_mask;
 
 /// Finds out whether an interrupted operation applied, for instance by asking the provider.
 ///

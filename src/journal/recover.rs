@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::ledger::{Ledger, now};
+use super::ledger::{LockedOperation, now};
 use super::registry::Choice;
 use super::tidy::Effort;
 use super::{Inquiry, Journal, Reconciler};
@@ -13,9 +13,9 @@ use crate::effects::command::Checks;
 use crate::effects::files::FileWitness;
 use crate::effects::{AbortSignal, Evidence, liveness};
 use crate::error::{ErrorKind, Result};
-use crate::operation::{
-    Conclusion, Declaration, Doubt, Event, Finding, Liveness, OperationId, Phase, Secrets, Source,
-    Standing, State, Witness, applied_late, conclude,
+use crate::model::{
+    AttemptsInDoubt, Conclusion, Declaration, Event, Finding, Liveness, OperationId,
+    OperationState, Phase, Secrets, Source, State, Witness, applied_late, conclude,
 };
 use crate::store::Commit;
 use crate::wait::lock;
@@ -64,19 +64,19 @@ impl Recovered {
         &self.reason
     }
 
-    fn new(id: &OperationId, standing: &Standing, in_progress: bool) -> Self {
-        let reason = match standing.state() {
+    fn new(id: &OperationId, op_state: &OperationState, in_progress: bool) -> Self {
+        let reason = match op_state.state() {
             _ if in_progress => "it is still running",
             State::Intent => "it is awaiting approval",
             State::Authorized => "it is approved, and waiting to be resumed",
-            _ => standing.reason().unwrap_or_default(),
+            _ => op_state.reason().unwrap_or_default(),
         };
-        let (id, tool) = (id.as_str().to_owned(), standing.intent.tool.clone());
+        let (id, tool) = (id.as_str().to_owned(), op_state.intent.tool.clone());
         Self {
             id,
             tool,
-            state: standing.state(),
-            attempts: standing.attempts,
+            state: op_state.state(),
+            attempts: op_state.attempts,
             in_progress,
             reason: reason.to_owned(),
         }
@@ -114,30 +114,30 @@ impl Journal {
         is_dry_run: bool,
         abort: &AbortSignal,
     ) -> Result<Vec<Recovered>> {
-        let recover = |ledger: &mut Ledger,
+        let recover = |locked: &mut LockedOperation,
                        helpers: &Helpers<'_>|
-         -> Result<(Standing, Progress)> {
+         -> Result<(OperationState, Progress)> {
             let helpers = &Helpers { abort, declaration: None, ..*helpers };
             if !is_dry_run {
-                let progress = ledger.recover(helpers)?;
-                return Ok((ledger.standing().clone(), progress));
+                let progress = locked.recover(helpers)?;
+                return Ok((locked.op_state().clone(), progress));
             }
-            let (event, progress) = ledger.assess(helpers, false)?;
-            let standing = ledger.standing().clone();
-            let apply = |event| crate::operation::apply(Some(standing.clone()), &event, now()).ok();
-            Ok((event.and_then(apply).unwrap_or(standing.clone()), progress))
+            let (event, progress) = locked.assess(helpers, false)?;
+            let op_state = locked.op_state().clone();
+            let apply = |event| crate::model::apply(Some(op_state.clone()), &event, now()).ok();
+            Ok((event.and_then(apply).unwrap_or(op_state.clone()), progress))
         };
-        let one = |id: &OperationId| match Ledger::try_open(self, id)? {
-            Some(mut ledger) if ledger.standing().is_open() => {
-                let (standing, progress) = Helpers::none(|helpers| recover(&mut ledger, helpers))?;
-                let recovered = Recovered::new(id, &standing, progress == Progress::StillRunning);
-                Ok((!standing.is_history()).then_some(recovered))
+        let one = |id: &OperationId| match LockedOperation::try_open(self, id)? {
+            Some(mut locked) if locked.op_state().is_open() => {
+                let (op_state, progress) = Helpers::none(|helpers| recover(&mut locked, helpers))?;
+                let recovered = Recovered::new(id, &op_state, progress == Progress::StillRunning);
+                Ok((!op_state.is_history()).then_some(recovered))
             }
             Some(_) => Ok(None),
             // Whoever holds an `unknown` operation is not running it, but looking into it as we would.
             None => {
-                Ok(self.store().standing(id)?.0.filter(Standing::is_open).map(|standing| {
-                    Recovered::new(id, &standing, standing.state() != State::Unknown)
+                Ok(self.store().op_state(id)?.0.filter(OperationState::is_open).map(|op_state| {
+                    Recovered::new(id, &op_state, op_state.state() != State::Unknown)
                 }))
             }
         };
@@ -195,7 +195,7 @@ enum Found {
     OwnerUnknown,
 }
 
-impl Ledger {
+impl LockedOperation {
     pub(super) fn recover(&mut self, helpers: &Helpers<'_>) -> Result<Progress> {
         let (event, mut progress) = self.assess(helpers, true)?;
         if let Some(Err(error)) = event.map(|event| self.record(vec![event], Commit::Outcome)) {
@@ -204,7 +204,7 @@ impl Ledger {
                 return Err(error);
             }
             self.reload()?;
-            if !matches!(self.standing().state(), State::Done | State::Failed) {
+            if !matches!(self.op_state().state(), State::Done | State::Failed) {
                 return Err(error);
             }
             progress = Progress::Settled;
@@ -216,7 +216,7 @@ impl Ledger {
 
     /// Whether an attempt may be going on, on a machine that has lost the server and its locks.
     pub(super) fn may_be_cut_off(&self) -> Result<bool> {
-        match self.standing().doubt().filter(|_| self.store().spans_machines()) {
+        match self.op_state().doubt().filter(|_| self.store().spans_machines()) {
             Some(doubt) => Ok(liveness(self.store(), doubt)? == Liveness::CannotTell),
             None => Ok(false),
         }
@@ -224,16 +224,16 @@ impl Ledger {
 
     /// Observes and decides. Returns the event to record, if there is anything new to say.
     fn assess(&self, helpers: &Helpers<'_>, may_write: bool) -> Result<(Option<Event>, Progress)> {
-        let standing = self.standing();
-        let (doubt, known, gone_at) = match &standing.phase {
-            Phase::Intent | Phase::Authorized if standing.is_with_a_person(now()) => {
+        let op_state = self.op_state();
+        let (doubt, known, gone_at) = match &op_state.phase {
+            Phase::Intent | Phase::Authorized if op_state.is_with_a_person(now()) => {
                 return Ok((None, Progress::Settled));
             }
             Phase::Intent | Phase::Authorized => {
-                let consent = &standing.consent;
+                let approval = &op_state.approval;
                 let reason = match (
-                    consent.question.is_some() && !consent.is_current(now()),
-                    consent.approved_at,
+                    approval.question.is_some() && !approval.is_current(now()),
+                    approval.approved_at,
                 ) {
                     (true, Some(_)) => "its approval expired",
                     (true, None) => "nobody answered before the question expired",
@@ -260,7 +260,7 @@ impl Ledger {
         let gone = liveness == Liveness::Gone;
         // Taken before asking: the answer must date from after the settle time, not just arrive then.
         let now = now();
-        let gone_for = standing.gone_for(now);
+        let gone_for = op_state.gone_for(now);
         let still_true = known.filter(|reason| !(gone && reason.contains(OUT_OF_REACH)));
         let so_far = still_true.cloned().unwrap_or_else(|| match gone {
             true => "it stopped before recording an outcome".to_owned(),
@@ -320,23 +320,23 @@ impl Ledger {
     }
 
     fn choose_reconciler(&self, helpers: &Helpers<'_>) -> Choice {
-        let (registry, intent) = (lock(&self.journal.0.reconcilers), &self.standing().intent);
+        let (registry, intent) = (lock(&self.journal.0.reconcilers), &self.op_state().intent);
         // Only a repeated call brings arguments.
         match helpers.args {
             Some(_) => registry.for_repeat(intent, helpers.reconciler, helpers.declaration),
-            None => registry.for_recovery(&self.id, self.standing()),
+            None => registry.for_recovery(&self.id, self.op_state()),
         }
     }
 
     /// With the settle time of the evidence's source.
     fn gather(
         &self,
-        doubt: &Doubt,
+        doubt: &AttemptsInDoubt,
         helpers: &Helpers<'_>,
         may_finish: bool,
     ) -> Result<(Found, Duration)> {
         let (intent, elsewhere) =
-            (&self.standing().intent, self.store().elsewhere(self.standing()));
+            (&self.op_state().intent, self.store().elsewhere(self.op_state()));
         match &doubt.latest.execution.witness {
             // A later, identical change must not pass for this one.
             Some(Witness::Files(_)) if doubt.latest.superseded => {

@@ -8,7 +8,7 @@
 use std::collections::HashMap;
 
 use super::{Journal, Operation, Reconciler};
-use crate::operation::{Declaration, Intent, OperationId, Standing};
+use crate::model::{Declaration, Intent, OperationId, OperationState};
 use crate::wait::lock;
 
 /// What tells a toolbox's tool, or a Python function, from others of the same name.
@@ -95,11 +95,11 @@ impl Registry {
     }
 
     /// Chooses for [`Journal::recover`], which has only the record to go by.
-    pub(super) fn for_recovery(&self, id: &OperationId, standing: &Standing) -> Choice {
-        let intent = &standing.intent;
+    pub(super) fn for_recovery(&self, id: &OperationId, op_state: &OperationState) -> Choice {
+        let intent = &op_state.intent;
         // Every writer that records an uptime also records a tool's declaration. Without either,
         // only the ID can show which tool made the call.
-        let has_uptime = standing.first_attempt_at.is_some_and(|at| at.uptime.is_some());
+        let has_uptime = op_state.first_attempt_at.is_some_and(|at| at.uptime.is_some());
         if intent.declaration.is_none() && has_uptime {
             return self.or_by_name(None, &intent.tool);
         }

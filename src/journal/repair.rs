@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::OpenOptions;
 use super::ledger::now;
 use crate::error::Result;
-use crate::operation::Gap;
+use crate::model::Gap;
 use crate::store::Location;
 use crate::store::local::{Findings, repair};
 

@@ -11,7 +11,7 @@ use super::proposal::About;
 use super::{Approver, Reconciler};
 use crate::effects::AbortSignal;
 use crate::error::Result;
-use crate::operation::{Context, Declaration, OperationId, Repeat, Secrets, check_name, json};
+use crate::model::{Context, Declaration, OperationId, Repeat, Secrets, check_name, json};
 use crate::policy::Policy;
 use crate::wait::millis;
 

@@ -6,16 +6,16 @@ use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
 use super::Journal;
-use super::ledger::Ledger;
+use super::ledger::LockedOperation;
 use super::recover::Helpers;
 use super::running::withdraw_retry;
 use crate::effects::liveness;
 use crate::error::{Error, ErrorKind, Result};
-use crate::operation::{
+use crate::model::{
     Event, Execution, Hidden, Liveness, OperationId, Phase, Secrets, Source, State, Witness,
 };
 use crate::store::Commit;
-use crate::wait::Patience;
+use crate::wait::WaitLimit;
 
 /// How long a resolution waits for a caller who is looking into an interrupted attempt.
 const HOLDER_LIMIT: Duration = Duration::from_secs(60);
@@ -93,39 +93,43 @@ impl Journal {
             ));
         }
         // A `failed` is about the attempts so far, and never about one that starts while we wait.
-        let attempts = self.store().standing(&id)?.0.map(|standing| standing.attempts);
+        let attempts = self.store().op_state(&id)?.0.map(|op_state| op_state.attempts);
         let attempt = resolution.attempt.or(attempts.filter(|_| resolution.state == State::Failed));
         let resolution = Resolution { attempt, ..resolution };
-        let patience = Patience::new(HOLDER_LIMIT);
+        let wait_limit = WaitLimit::new(HOLDER_LIMIT);
         loop {
-            let ledger = match Ledger::open_soon(self, &id)? {
-                Some(ledger) => Some(ledger),
-                None => self.open_past_holder(&id, &patience)?,
+            let locked = match LockedOperation::open_soon(self, &id)? {
+                Some(locked) => Some(locked),
+                None => self.open_past_holder(&id, &wait_limit)?,
             };
-            let Some(mut ledger) = ledger else { continue };
-            let Some(events) = self.events_for(&mut ledger, &resolution)? else { return Ok(()) };
-            ledger.context.user.clone_from(&resolution.user);
-            ledger.context.check()?;
-            match ledger.record(events, Commit::Outcome) {
+            let Some(mut locked) = locked else { continue };
+            let Some(events) = self.events_for(&mut locked, &resolution)? else { return Ok(()) };
+            locked.context.user.clone_from(&resolution.user);
+            locked.context.check()?;
+            match locked.record(events, Commit::Outcome) {
                 Err(error) if error.kind() == ErrorKind::InProgress => continue,
                 recorded => recorded?,
             }
-            ledger.tidy_if_possible();
+            locked.tidy_if_possible();
             return Ok(());
         }
     }
 
     /// Decides what to do about a caller who goes on holding the operation. `None` means wait.
-    fn open_past_holder(&self, id: &OperationId, patience: &Patience) -> Result<Option<Ledger>> {
-        let ledger = Ledger::open_without_lock(self, id)?;
-        let Some(standing) = &ledger.standing else { return Err(id.not_found()) };
-        let is_executor = match &standing.phase {
+    fn open_past_holder(
+        &self,
+        id: &OperationId,
+        wait_limit: &WaitLimit,
+    ) -> Result<Option<LockedOperation>> {
+        let locked = LockedOperation::open_without_lock(self, id)?;
+        let Some(op_state) = &locked.op_state else { return Err(id.not_found()) };
+        let is_executor = match &op_state.phase {
             Phase::Executing(doubt) => self.may_be_alive(&doubt.latest.execution),
             // The holder is no executor, and has no files to move, so it can only be looking.
-            _ if standing.stages.is_none() => return Ok(Some(ledger)),
+            _ if op_state.stages.is_none() => return Ok(Some(locked)),
             _ => false,
         };
-        if is_executor || patience.left().is_zero() {
+        if is_executor || wait_limit.left().is_zero() {
             let hint = "wait for it to finish, or end its process; `journal inspect` names it";
             return Err(Error::new(ErrorKind::InProgress, format!("{id} is running"), hint));
         }
@@ -142,33 +146,33 @@ impl Journal {
     /// `None` if the record says so already.
     fn events_for(
         &self,
-        ledger: &mut Ledger,
+        locked: &mut LockedOperation,
         resolution: &Resolution,
     ) -> Result<Option<Vec<Event>>> {
-        let (id, &Resolution { state, attempt, force, .. }) = (ledger.id.clone(), resolution);
-        let standing = ledger.standing.as_ref().ok_or_else(|| id.not_found())?;
-        if let Some(number) = attempt.filter(|&number| number != standing.attempts) {
+        let (id, &Resolution { state, attempt, force, .. }) = (locked.id.clone(), resolution);
+        let op_state = locked.op_state.as_ref().ok_or_else(|| id.not_found())?;
+        if let Some(number) = attempt.filter(|&number| number != op_state.attempts) {
             let message =
-                format!("the latest attempt of {id} is {}, not {number}", standing.attempts);
+                format!("the latest attempt of {id} is {}, not {number}", op_state.attempts);
             return Err(Error::new(
                 ErrorKind::WrongState,
                 message,
                 "look into that one; `journal inspect` shows it",
             ));
         }
-        if let Some(doubt) = standing.doubt().filter(|_| !force) {
+        if let Some(doubt) = op_state.doubt().filter(|_| !force) {
             refuse_unless_gone(&id, liveness(self.store(), doubt)?)?;
             if matches!(doubt.latest.execution.witness, Some(Witness::Files(_))) {
                 // The files know better than a person, and a batch may be half applied.
-                Helpers::none(|helpers| ledger.recover(helpers))?;
+                Helpers::none(|helpers| locked.recover(helpers))?;
             }
         }
-        let (standing, reason) = (ledger.standing(), Secrets::default().reason(&resolution.reason));
+        let (op_state, reason) = (locked.op_state(), Secrets::default().reason(&resolution.reason));
         // A retry that has not started leaves these arguments on record as failed.
-        let has_failed = standing.first_attempt_at.is_some()
-            && !matches!(standing.state(), State::Executing | State::Unknown | State::Done);
+        let has_failed = op_state.first_attempt_at.is_some()
+            && !matches!(op_state.state(), State::Executing | State::Unknown | State::Done);
         let present =
-            if has_failed && state == State::Done { State::Failed } else { standing.state() };
+            if has_failed && state == State::Done { State::Failed } else { op_state.state() };
         let event = match (present, state) {
             (State::Failed, State::Done) if !force => {
                 let hint = "if it did take effect, add `--force`, so that it is not run again";
@@ -190,7 +194,7 @@ impl Journal {
             (present, wanted) if present == wanted => return Ok(None),
             (present, _) => {
                 let why =
-                    ledger.standing().reason().map(|why| format!(" ({why})")).unwrap_or_default();
+                    locked.op_state().reason().map(|why| format!(" ({why})")).unwrap_or_default();
                 let hint = "only an unknown or interrupted operation can be resolved";
                 return Err(Error::new(
                     ErrorKind::WrongState,
@@ -199,7 +203,7 @@ impl Journal {
                 ));
             }
         };
-        Ok(Some(withdraw_retry(standing).into_iter().chain([event]).collect()))
+        Ok(Some(withdraw_retry(op_state).into_iter().chain([event]).collect()))
     }
 }
 

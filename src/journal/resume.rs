@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::question::{Shown, never_asked};
+use super::question::{QuestionDetails, never_asked};
 use super::request::Request;
 use super::{Journal, Operation, ToolCall, commands};
 use crate::effects::command::Command;
 use crate::effects::files;
 use crate::error::{Error, ErrorKind, Result};
-use crate::operation::OperationId;
+use crate::model::OperationId;
 use crate::policy::Policy;
 
 /// A call that a person was asked about, as the record has it.
@@ -19,7 +19,7 @@ pub(crate) struct StoredCall {
     pub(crate) tool: String,
     pub(crate) args: Value,
     root: Option<String>,
-    shown: Shown,
+    shown: QuestionDetails,
 }
 
 impl Journal {
@@ -63,10 +63,11 @@ impl Journal {
 
     pub(crate) fn stored_call(&self, id: &str) -> Result<StoredCall> {
         let (mut request, id) = (Request::new(id)?, OperationId::new(id)?);
-        let standing = self.store().standing(&id)?.0.ok_or_else(|| id.not_found())?;
+        let op_state = self.store().op_state(&id)?.0.ok_or_else(|| id.not_found())?;
         let (asked, _) =
-            standing.consent.question.as_ref().ok_or_else(|| never_asked(&id, &standing))?;
-        let (shown, intent): (Shown, _) = (self.store().get(&asked.shown)?, &standing.intent);
+            op_state.approval.question.as_ref().ok_or_else(|| never_asked(&id, &op_state))?;
+        let (shown, intent): (QuestionDetails, _) =
+            (self.store().get(&asked.shown)?, &op_state.intent);
         // Masked text is never executed.
         if intent.masked || shown.checks.as_ref().is_some_and(|checks| checks.masked) {
             return Err(cannot_resume(&id, "it holds a secret, which was not stored"));

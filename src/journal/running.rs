@@ -7,13 +7,13 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::call::Call;
-use super::ledger::{Ledger, note};
+use super::ledger::{LockedOperation, note};
 use super::{Attempt, Outcome};
 use crate::effects::Evidence;
 use crate::error::{Error, ErrorKind, Result, with_causes};
-use crate::operation::{Event, Finding, Hidden, Intent, Phase, Secrets, Source, Standing, State};
+use crate::model::{Event, Finding, Hidden, Intent, OperationState, Phase, Secrets, Source, State};
 use crate::store::Commit;
-use crate::wait::Patience;
+use crate::wait::WaitLimit;
 
 /// How long an outcome waits for a server, or for a stopped process to let go of the log. Giving up
 /// loses it.
@@ -25,7 +25,7 @@ const MAX_RESERVED_RESULT_BYTES: usize = 512;
 /// Exists only once `executing` is durable, and holds the lock until the outcome is.
 #[must_use]
 pub(super) struct Running {
-    pub(super) ledger: Ledger,
+    pub(super) locked: LockedOperation,
     pub(super) attempt: Attempt,
     pub(super) attempt_id: Uuid,
     /// What this attempt runs. Others may revise the operation if they take it for failed.
@@ -51,18 +51,18 @@ impl<T> Ending<T> {
 }
 
 impl Running {
-    /// `executing` is the last thing that `ledger` has made durable.
-    pub(super) fn new(ledger: Ledger, call: Call, attempt_id: Uuid) -> Self {
-        let (id, standing) = (&ledger.id, ledger.standing());
+    /// `executing` is the last thing that `locked` has made durable.
+    pub(super) fn new(locked: LockedOperation, call: Call, attempt_id: Uuid) -> Self {
+        let (id, op_state) = (&locked.id, locked.op_state());
         let attempt = Attempt {
             id: id.clone(),
-            number: standing.attempts,
+            number: op_state.attempts,
             fingerprint: call.fingerprint,
             idempotency_key: OnceLock::new(),
             abort: call.request.abort,
         };
-        let (intent, secrets) = (standing.intent.clone(), call.request.secrets);
-        Self { ledger, attempt, attempt_id, intent, secrets }
+        let (intent, secrets) = (op_state.intent.clone(), call.request.secrets);
+        Self { locked, attempt, attempt_id, intent, secrets }
     }
 
     /// Makes the outcome durable, and then gives up the lock.
@@ -72,25 +72,25 @@ impl Running {
     ) -> Result<Outcome<T>> {
         let result = ending.evidence.result.clone().filter(|text| Outcome::<T>::would_quote(text));
         self.conclude(&mut ending)?;
-        let (ledger, standing) = (&self.ledger, self.ledger.standing());
-        match (ending.value, standing.state()) {
+        let (locked, op_state) = (&self.locked, self.locked.op_state());
+        match (ending.value, op_state.state()) {
             (Some(value), State::Done) => {
-                Ok(Outcome::fresh(&ledger.id, standing, value, result.as_deref())
+                Ok(Outcome::fresh(&locked.id, op_state, value, result.as_deref())
                     .masked(&self.secrets))
             }
-            _ => ledger.outcome().map_err(Error::after_effect),
+            _ => locked.outcome().map_err(Error::after_effect),
         }
     }
 
     /// Makes the outcome durable.
     pub(super) fn conclude<T>(&mut self, ending: &mut Ending<T>) -> Result<()> {
         self.record(ending).map_err(Error::after_effect)?;
-        self.ledger.tidy_if_possible();
+        self.locked.tidy_if_possible();
         Ok(())
     }
 
     fn record<T>(&mut self, ending: &mut Ending<T>) -> Result<()> {
-        let (patience, mut is_stale) = (Patience::new(OUTCOME_LIMIT), false);
+        let (wait_limit, mut is_stale) = (WaitLimit::new(OUTCOME_LIMIT), false);
         loop {
             let result = ending.evidence.result.as_ref();
             let is_small = result.is_none_or(|text| text.len() <= MAX_RESERVED_RESULT_BYTES);
@@ -99,14 +99,14 @@ impl Running {
             let may_pass = match error.kind() {
                 ErrorKind::Busy | ErrorKind::Unreachable => true,
                 // A server holds no room back for outcomes.
-                ErrorKind::DiskFull => self.ledger.store().spans_machines(),
+                ErrorKind::DiskFull => self.locked.store().spans_machines(),
                 _ => false,
             };
             match error.kind() {
                 ErrorKind::DiskFull if !is_small => {
                     ending.evidence.lose_result(&"the disk was full")
                 }
-                _ if may_pass && patience.pause() => {
+                _ if may_pass && wait_limit.pause() => {
                     tracing::warn!(%error, "an outcome is waiting to be recorded")
                 }
                 ErrorKind::InProgress => is_stale = true,
@@ -119,38 +119,38 @@ impl Running {
     fn try_record<T>(&mut self, ending: &mut Ending<T>, how: Commit, is_stale: bool) -> Result<()> {
         let Ending { evidence, gone, clean, .. } = ending;
         if is_stale {
-            self.ledger.reload()?;
+            self.locked.reload()?;
             if !self.still_has_a_say(evidence.finding) {
                 return self.record_too_late(evidence.finding);
             }
         }
-        let standing = self.ledger.standing();
-        let mut events = Vec::from_iter(withdraw_retry(standing));
+        let op_state = self.locked.op_state();
+        let mut events = Vec::from_iter(withdraw_retry(op_state));
         events.extend(self.is_revised().then(|| Event::Intent(self.intent.clone())));
-        events.push(self.ledger.verdict(evidence, Source::Effect, *gone, &self.secrets)?);
-        let has_stages = standing.stages.is_some() && standing.attempts == self.attempt.number;
+        events.push(self.locked.verdict(evidence, Source::Effect, *gone, &self.secrets)?);
+        let has_stages = op_state.stages.is_some() && op_state.attempts == self.attempt.number;
         events.extend((*clean && has_stages).then(|| Event::Cleaned { left: Vec::new() }));
-        self.ledger.record(events, how)
+        self.locked.record(events, how)
     }
 
     /// Whether its word counts, after others have recorded something meanwhile. That it applied
     /// always does, or the effect would be run again.
     pub(super) fn still_has_a_say(&self, finding: Finding) -> bool {
-        let standing = self.ledger.standing();
+        let op_state = self.locked.op_state();
         let applied = finding == Finding::Applied;
-        match standing.state() {
+        match op_state.state() {
             State::Done => false,
             State::Executing | State::Unknown => {
-                let is_latest = standing.attempts == self.attempt.number;
-                standing.doubt().is_some() && (is_latest || (applied && !self.is_revised()))
+                let is_latest = op_state.attempts == self.attempt.number;
+                op_state.doubt().is_some() && (is_latest || (applied && !self.is_revised()))
             }
             // Another revision's temporary files must be removed before ours can take its place.
-            _ => applied && !(self.is_revised() && standing.stages.is_some()),
+            _ => applied && !(self.is_revised() && op_state.stages.is_some()),
         }
     }
 
     fn is_revised(&self) -> bool {
-        self.ledger.standing().intent.fingerprint != self.intent.fingerprint
+        self.locked.op_state().intent.fingerprint != self.intent.fingerprint
     }
 
     /// Others have settled this attempt. If they agree with it, nothing is wrong.
@@ -160,20 +160,20 @@ impl Running {
             Finding::NotApplied => State::Failed,
             Finding::Unknown => State::Unknown,
         };
-        let (ledger, attempt) = (&mut self.ledger, self.attempt.number);
+        let (locked, attempt) = (&mut self.locked, self.attempt.number);
         let event = Event::Late { attempt, outcome };
-        if outcome == State::Done && ledger.standing().doubt().is_some() {
-            ledger.record(vec![event], Commit::Outcome)?;
+        if outcome == State::Done && locked.op_state().doubt().is_some() {
+            locked.record(vec![event], Commit::Outcome)?;
         } else {
-            note(&ledger.journal, &ledger.id, &ledger.context, event)?;
+            note(&locked.journal, &locked.id, &locked.context, event)?;
         }
-        match (&ledger.standing().phase, finding) {
+        match (&locked.op_state().phase, finding) {
             (Phase::Done { .. }, _) | (_, Finding::NotApplied) => Ok(()),
             _ => Err(Error::new(
                 ErrorKind::WrongState,
                 format!(
                     "{} was settled by others while attempt {attempt} ran, which ended {outcome}",
-                    ledger.id
+                    locked.id
                 ),
                 "`journal inspect` shows both; check whether the effect happened more than once",
             )),
@@ -182,22 +182,22 @@ impl Running {
 }
 
 /// The event that withdraws a retry which has not started, because an earlier attempt applied.
-pub(super) fn withdraw_retry(standing: &Standing) -> Option<Event> {
-    matches!(standing.state(), State::Intent | State::Authorized).then(|| Event::Cancelled {
+pub(super) fn withdraw_retry(op_state: &OperationState) -> Option<Event> {
+    matches!(op_state.state(), State::Intent | State::Authorized).then(|| Event::Cancelled {
         reason: "an earlier attempt turned out to have applied".to_owned(),
         how: None,
     })
 }
 
-impl Ledger {
+impl LockedOperation {
     /// What views must hide of a result. It is worked out here because the journal does not keep
     /// the secrets themselves.
     fn hidden_in(&self, result: &str, by: Source, secrets: &Secrets) -> Hidden {
-        let standing = self.standing();
+        let op_state = self.op_state();
         let is_from_reconciler = by == Source::Recovery
-            && standing.doubt().is_some_and(|doubt| doubt.latest.execution.witness.is_none());
+            && op_state.doubt().is_some_and(|doubt| doubt.latest.execution.witness.is_none());
         // Outside a repeated call, nobody knows the secret that the result may repeat.
-        match is_from_reconciler && standing.intent.masked && !secrets.is_any_known() {
+        match is_from_reconciler && op_state.intent.masked && !secrets.is_any_known() {
             true => Hidden::all(),
             false => secrets.hidden_in(result),
         }

@@ -17,7 +17,7 @@ use super::{Attempt, EffectError, Journal, Operation, Outcome};
 use crate::effects::Evidence;
 use crate::error::Result;
 #[cfg(feature = "cli")]
-use crate::operation::template::{Filled, Template};
+use crate::model::template::{Filled, Template};
 
 /// A call that has neither an answer nor an attempt. Dropping it leaves the record as it is.
 #[must_use]

@@ -1,9 +1,9 @@
 //! Cleaning up after an attempt that is settled, or that never started.
 
-use super::ledger::Ledger;
+use super::ledger::LockedOperation;
 use crate::effects::files::{Leftovers, Stages, tidy};
 use crate::error::Result;
-use crate::operation::{Event, State};
+use crate::model::{Event, State};
 use crate::store::Commit;
 
 /// Keeps the record small. Every one is named in a warning.
@@ -20,19 +20,19 @@ pub(super) enum Effort {
     LastTry,
 }
 
-impl Ledger {
+impl LockedOperation {
     pub(super) fn tidy(&mut self, effort: Effort) -> Result<()> {
-        let Some(standing) = self.standing.as_ref().filter(|standing| standing.doubt().is_none())
+        let Some(op_state) = self.op_state.as_ref().filter(|op_state| op_state.doubt().is_none())
         else {
             return Ok(());
         };
-        let Some(stages) = &standing.stages else { return Ok(()) };
+        let Some(stages) = &op_state.stages else { return Ok(()) };
         let witness =
             stages.witness.as_ref().map(|witness| self.store().get(witness)).transpose()?;
-        let (names, applied) = (self.store().get(&stages.names)?, standing.state() == State::Done);
+        let (names, applied) = (self.store().get(&stages.names)?, op_state.state() == State::Done);
         // A caller that is only cut off can start with them, until something is recorded over it.
-        let may_be_used = self.store().spans_machines() && standing.state() == State::Authorized;
-        let Leftovers { kept, stuck } = match (self.store().elsewhere(standing), effort) {
+        let may_be_used = self.store().spans_machines() && op_state.state() == State::Authorized;
+        let Leftovers { kept, stuck } = match (self.store().elsewhere(op_state), effort) {
             (None, _) if !may_be_used => {
                 tidy(&self.journal.0.disk, &names, witness.as_ref(), applied)
             }
@@ -66,10 +66,10 @@ impl Ledger {
     /// For a caller whose operation was taken over before its effect began. It may have made its
     /// stages after the other had looked for them.
     pub(super) fn remove_unused_stages(&self) -> Result<()> {
-        let ours = self.standing.as_ref().and_then(|standing| standing.stages.as_ref());
+        let ours = self.op_state.as_ref().and_then(|op_state| op_state.stages.as_ref());
         let Some(ours) = ours.filter(|stages| stages.witness.is_none()) else { return Ok(()) };
         // If its `executing` did go in, they are the evidence that nothing was applied.
-        let on_record = self.store().standing(&self.id)?.0.and_then(|standing| standing.stages);
+        let on_record = self.store().op_state(&self.id)?.0.and_then(|op_state| op_state.stages);
         let in_use = on_record.filter(|stages| stages.witness.is_some());
         let names: Stages = self.store().get(&ours.names)?;
         if in_use.map(|stages| self.store().get(&stages.names)).transpose()?.as_ref()

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::layer::Origin;
-use crate::operation::mask_text;
+use crate::model::mask_text;
 
 // In bytes of JSON. Together they keep a decision under 8 KiB.
 pub(super) const MAX_ID_BYTES: usize = 128;

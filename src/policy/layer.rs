@@ -16,7 +16,7 @@ use super::rule::Rule;
 use super::settings::{ListChange, Setting};
 use super::{Mode, Pattern, Permission};
 use crate::error::{Error, Result};
-use crate::operation::mask_text;
+use crate::model::mask_text;
 
 pub(crate) const MAX_POLICY_BYTES: usize = 1 << 20;
 const LONGEST_APPROVAL: Duration = Duration::from_secs(3650 * 24 * 60 * 60);

@@ -10,8 +10,8 @@ use serde_json::{Map, Value};
 use super::argument::Argument;
 use super::layer::duration;
 use super::rule::Fit;
-use crate::operation::repeat_rule::RETRY_WINDOW;
-use crate::operation::template::{Template, argument};
+use crate::model::repeat_rule::RETRY_WINDOW;
+use crate::model::template::{Template, argument};
 
 const CANCEL_GRACE: Duration = Duration::from_secs(30);
 

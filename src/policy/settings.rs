@@ -10,7 +10,7 @@ use super::layer::{Layer, Origin, Source};
 use super::rule::Rule;
 use super::subject::{COMMAND, DELETE_FILE};
 use super::{Mode, Pattern};
-use crate::operation::mask_json;
+use crate::model::mask_json;
 
 const APPROVAL_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use crate::operation::Digest;
+use crate::model::Digest;
 
 pub(super) struct Checked<R> {
     content: R,

@@ -6,8 +6,8 @@ use super::Store;
 use super::local::{LocalStore, Settings, locate};
 #[cfg(feature = "postgres")]
 use super::postgres::{Address, PostgresStore};
-use crate::disk::Disk;
 use crate::error::{Error, IoContext as _, Result};
+use crate::sys::Disk;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Location {

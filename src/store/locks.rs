@@ -15,11 +15,11 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use crate::disk::{self, Access, Dir, File, ForkGuard, Lock, if_present};
 use crate::error::{Error, ErrorKind, IoContext, Result};
-use crate::operation::{Digest, OperationId};
-use crate::store::{Held, Inheritable, LockName};
-use crate::wait::{Patience, lock};
+use crate::model::{Digest, OperationId};
+use crate::store::{Inheritable, LockGuard, LockName};
+use crate::sys::{self, Access, Dir, File, ForkGuard, Lock, if_present};
+use crate::wait::{WaitLimit, lock};
 
 pub(super) const LOCKS: &str = "locks";
 const FILE: &str = "live";
@@ -79,7 +79,7 @@ pub(super) fn create(home: &dyn Dir) -> io::Result<()> {
     }
     let random = Uuid::now_v7().simple().to_string();
     let token = &random.as_bytes()[random.len() - TOKEN_BYTES..];
-    disk::install(&*home.open_dir(LOCKS)?, "live.tmp", |file| {
+    sys::install(&*home.open_dir(LOCKS)?, "live.tmp", |file| {
         file.write_at(0, token).map(|()| FILE.to_owned())
     })
 }
@@ -114,16 +114,16 @@ impl Locks {
     pub(super) fn try_lock(
         self: &Arc<Self>,
         names: &[LockName<'_>],
-    ) -> Result<Option<Box<dyn Held>>> {
+    ) -> Result<Option<Box<dyn LockGuard>>> {
         self.try_hold(names.iter().map(|&name| byte_of(name)))
     }
 
-    pub(super) fn try_become(self: &Arc<Self>, role: Role) -> Result<Option<Box<dyn Held>>> {
+    pub(super) fn try_become(self: &Arc<Self>, role: Role) -> Result<Option<Box<dyn LockGuard>>> {
         self.try_hold([role as u64].into_iter())
     }
 
     /// For whoever rewrites the log. It keeps out prunes too.
-    pub(super) fn exclude_backups(self: &Arc<Self>) -> Result<Box<dyn Held>> {
+    pub(super) fn exclude_backups(self: &Arc<Self>) -> Result<Box<dyn LockGuard>> {
         self.try_become(Role::Pruner)?.ok_or_else(|| {
             let message = "the journal is being pruned or backed up";
             Error::new(ErrorKind::Busy, message, "try again once that has finished")
@@ -173,7 +173,7 @@ impl Locks {
 
     fn wait_to_share(&self, holder: &Unlocking, byte: u64, who: &str) -> Result<()> {
         let shared =
-            Patience::new(LOCK_LIMIT).until(|| holder.0.try_lock(&Lock::Shared(range(byte))));
+            WaitLimit::new(LOCK_LIMIT).until(|| holder.0.try_lock(&Lock::Shared(range(byte))));
         if shared.doing("lock", &self.path)? {
             return Ok(());
         }
@@ -184,7 +184,7 @@ impl Locks {
     fn try_hold(
         self: &Arc<Self>,
         bytes: impl Iterator<Item = u64>,
-    ) -> Result<Option<Box<dyn Held>>> {
+    ) -> Result<Option<Box<dyn LockGuard>>> {
         let (_, file) = self.linked_files()?;
         let mut holder = Holder { locks: self.clone(), bytes: Vec::new() };
         for byte in bytes {
@@ -227,7 +227,7 @@ impl Locks {
     }
 }
 
-impl Held for Holder {}
+impl LockGuard for Holder {}
 
 impl Drop for Holder {
     fn drop(&mut self) {

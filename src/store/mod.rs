@@ -24,16 +24,16 @@ use uuid::Uuid;
 pub(crate) use self::location::Location;
 #[cfg(feature = "cli")]
 pub(crate) use self::location::without_password;
-use crate::disk::Disk;
 use crate::error::{Error, Result, with_causes};
-use crate::operation::{
-    Claim, Digest, Entry, Host, OperationId, Payload, Standing, State, json, replay,
+use crate::model::{
+    Claim, Digest, Entry, Host, OperationId, OperationState, Payload, State, json, replay,
 };
+use crate::sys::Disk;
 
 /// Larger JSON goes into a blob, which costs two more syncs.
 const MAX_INLINE_BYTES: usize = 16 << 10;
 
-/// How many operations a [`Census`] names.
+/// How many operations a [`StateCounts`] names.
 const LATEST: usize = 20;
 
 pub(crate) trait Store: Debug + Send + Sync {
@@ -59,7 +59,7 @@ pub(crate) trait Store: Debug + Send + Sync {
 
     /// Locks an operation and appends its first entry, in one step. `None` if it has entries
     /// already or is locked, and from a store for which that would save nothing.
-    fn lock_and_begin(&self, _first: &Entry) -> Result<Option<(Box<dyn Held>, Version)>> {
+    fn lock_and_begin(&self, _first: &Entry) -> Result<Option<(Box<dyn LockGuard>, Version)>> {
         Ok(None)
     }
 
@@ -75,7 +75,7 @@ pub(crate) trait Store: Debug + Send + Sync {
         Ok(())
     }
 
-    fn census(&self) -> Result<Census>;
+    fn state_counts(&self) -> Result<StateCounts>;
 
     /// Makes each handle that opens later check everything first, if the store can be written. It is
     /// for damage that was found where they would not look.
@@ -86,7 +86,7 @@ pub(crate) trait Store: Debug + Send + Sync {
 
     /// Takes all the locks or none, without waiting. They last until dropped or the process dies.
     /// Against other machines they can be lost sooner, so `append` is what decides.
-    fn try_lock(&self, names: &[LockName<'_>]) -> Result<Option<Box<dyn Held>>>;
+    fn try_lock(&self, names: &[LockName<'_>]) -> Result<Option<Box<dyn LockGuard>>>;
 
     fn is_locked(&self, name: LockName<'_>) -> Result<bool>;
 
@@ -169,7 +169,7 @@ impl Cursor {
 
 /// The operations of a store.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Census {
+pub(crate) struct StateCounts {
     /// A state that no operation is in is left out.
     pub(crate) counts: BTreeMap<State, u64>,
     /// The last few to change state, newest first.
@@ -198,7 +198,7 @@ pub(crate) enum LockName<'a> {
     Children(Uuid),
 }
 
-pub(crate) trait Held: Debug + Send + Sync {}
+pub(crate) trait LockGuard: Debug + Send + Sync {}
 
 pub(crate) trait Inheritable: Debug + Send + Sync {
     fn descriptor(&self) -> io::Result<BorrowedFd<'_>>;
@@ -210,17 +210,17 @@ impl dyn Store {
         self.scan(Cursor::default()).map(|item| item.map(|(_, entry)| entry))
     }
 
-    pub(crate) fn standing(&self, id: &OperationId) -> Result<(Option<Standing>, Version)> {
+    pub(crate) fn op_state(&self, id: &OperationId) -> Result<(Option<OperationState>, Version)> {
         let (entries, version) = self.load(id, Detail::State)?;
-        Ok((standing_of(id, &entries)?, version))
+        Ok((op_state_of(id, &entries)?, version))
     }
 
     /// The name of the machine that has an operation's files or ran its command, if what they show
     /// cannot be seen from here.
-    pub(crate) fn elsewhere(&self, standing: &Standing) -> Option<String> {
-        let scope = &standing.intent.scope;
+    pub(crate) fn elsewhere(&self, op_state: &OperationState) -> Option<String> {
+        let scope = &op_state.intent.scope;
         let folder = scope["root"].as_str().or(scope["cwd"].as_str())?;
-        standing.hosts().find(|host| !self.sees(Some(host), folder)).map(|host| host.name)
+        op_state.hosts().find(|host| !self.sees(Some(host), folder)).map(|host| host.name)
     }
 
     /// Stores arguments, which were checked when they came in.
@@ -285,6 +285,6 @@ pub(crate) fn fits_inline(value: &Value) -> bool {
     json::fits(value, MAX_INLINE_BYTES)
 }
 
-pub(crate) fn standing_of(id: &OperationId, entries: &[Entry]) -> Result<Option<Standing>> {
+pub(crate) fn op_state_of(id: &OperationId, entries: &[Entry]) -> Result<Option<OperationState>> {
     replay(entries).map_err(|illegal| Error::damaged(format_args!("{id} has {illegal}")))
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::effects::AbortSignal;
 use crate::error::Result;
 use crate::journal::Request;
-use crate::operation::{Context, json};
+use crate::model::{Context, json};
 
 /// One call for [`Toolbox::call`](crate::Toolbox::call). See [`Toolbox`](crate::Toolbox) for an example.
 #[derive(Clone)]

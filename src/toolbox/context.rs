@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::ModelCall;
 use crate::error::with_causes;
 use crate::journal::{Attempt, Journal, Operation, Outcome, Request};
-use crate::operation::Digest;
+use crate::model::Digest;
 
 /// What a tool is given besides its arguments.
 #[derive(Clone)]

@@ -30,9 +30,9 @@ use crate::journal::{
     Approver, Journal, Operation, Outcome, Reconciler, RepeatGuard, Request, StoredCall, ToolCall,
     ToolIdentity,
 };
-use crate::operation::check_name;
-use crate::operation::json::write_canonical;
-use crate::operation::template::Template;
+use crate::model::check_name;
+use crate::model::json::write_canonical;
+use crate::model::template::Template;
 use crate::policy::Policy;
 
 const DEFAULT_OUTPUT_LIMIT: usize = 16 << 10;

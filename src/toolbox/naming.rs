@@ -5,8 +5,8 @@ use uuid::Uuid;
 
 use super::{Registered, Tool};
 use crate::error::{Error, Result};
-use crate::operation::Context;
-use crate::operation::template::Template;
+use crate::model::Context;
+use crate::model::template::Template;
 
 /// The error completes a sentence about the tool.
 pub(super) fn template(text: &str, tool: &Tool) -> std::result::Result<Template, String> {

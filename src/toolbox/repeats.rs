@@ -13,9 +13,9 @@ use crate::journal::{
     Delivery, Judged, Operation, Outcome, Parties, Release, RepeatGuard, Traits, Turn, Unnamed,
     environment,
 };
-use crate::operation::repeat_rule::RETRY_WINDOW;
-use crate::operation::{Context, Repeat};
-use crate::wait::Patience;
+use crate::model::repeat_rule::RETRY_WINDOW;
+use crate::model::{Context, Repeat};
+use crate::wait::WaitLimit;
 
 pub(super) const RELEASE_TOOL: &str = "action_journal_release";
 
@@ -60,7 +60,7 @@ impl Toolbox {
         let mut request = call.request("unnamed")?;
         request.context.check()?;
         one.declare(&mut request);
-        let patience = Patience::new(request.wait);
+        let wait_limit = WaitLimit::new(request.wait);
         let (tool, traits) = (&one.tool.name, one.tool.traits());
         let unnamed = Unnamed {
             tool,
@@ -74,7 +74,7 @@ impl Toolbox {
             match guard.judge(&unnamed)? {
                 Judged::Run(turn, _) => break turn,
                 Judged::Wait(_) | Judged::Joining(..)
-                    if !request.abort.is_aborted() && patience.pause() => {}
+                    if !request.abort.is_aborted() && wait_limit.pause() => {}
                 Judged::Answer(outcome, _)
                 | Judged::Wait(outcome)
                 | Judged::Joining(_, outcome) => {

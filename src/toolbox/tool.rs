@@ -13,7 +13,7 @@ use super::repeats::RELEASE_TOOL;
 use super::{ToolContext, built_in, naming};
 use crate::effects::files::FileEffect;
 use crate::journal::{EffectError, Reconciler, Verdict};
-use crate::operation::Repeat;
+use crate::model::Repeat;
 use crate::wait::millis;
 
 type Hook<T> = Arc<dyn Fn(&Value) -> Result<T, String> + Send + Sync>;

@@ -7,7 +7,7 @@
 
 mod cases;
 #[allow(dead_code)]
-#[path = "../../src/simulation/effort.rs"]
+#[path = "../simulation/effort.rs"]
 mod effort;
 mod errors;
 mod kills;

@@ -15,7 +15,7 @@ mod crew;
 mod image;
 mod judge;
 mod network;
-#[path = "../../src/simulation/random.rs"]
+#[path = "../simulation/random.rs"]
 mod random;
 #[allow(dead_code)]
 #[path = "../common/relay.rs"]

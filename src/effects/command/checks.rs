@@ -9,8 +9,8 @@ use uuid::Uuid;
 use super::environment::{changes_since, record};
 use super::{CommandOutput, Echoes, Input, Launch};
 use crate::effects::{AbortSignal, Evidence};
-use crate::operation::Secrets;
-use crate::operation::environment::Environment;
+use crate::model::Secrets;
+use crate::model::environment::Environment;
 
 /// A check that has not answered by then proves nothing.
 const CHECK_LIMIT: Duration = Duration::from_secs(60);

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 
 use super::terminal::block_background_stops;
 use crate::effects::AbortSignal;
-use crate::wait::Patience;
+use crate::wait::WaitLimit;
 
 const TICK: Duration = Duration::from_millis(10);
 
@@ -55,8 +55,8 @@ impl Echoes {
     pub(crate) fn finish(self, abort: &AbortSignal) -> Option<Errno> {
         let is_written = || self.writers.iter().all(JoinHandle::is_finished);
         let is_over = || Ok::<_, Infallible>(is_written() || self.timed_out || abort.is_aborted());
-        let _ = Patience::new(Duration::MAX).until(is_over);
-        let _ = Patience::new(GRACE).until(|| Ok::<_, Infallible>(is_written()));
+        let _ = WaitLimit::new(Duration::MAX).until(is_over);
+        let _ = WaitLimit::new(GRACE).until(|| Ok::<_, Infallible>(is_written()));
         let mut errors = self.writers.into_iter().filter_map(|writer| match writer.is_finished() {
             true => writer.join().expect("a writer does not panic").err(),
             false => Some(Errno::INTR),

@@ -2,8 +2,8 @@
 
 use uuid::Uuid;
 
-use crate::operation::environment::{Environment, Variables, is_incidental};
-use crate::operation::{Difference, Digest};
+use crate::model::environment::{Environment, Variables, is_incidental};
+use crate::model::{Difference, Digest};
 
 /// The journal's own variables. The first only says where the journal is, as `--journal` does, and
 /// the others are set afresh for each command.

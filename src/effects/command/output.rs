@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use crate::operation::{Bytes, Secrets};
+use crate::model::{Bytes, Secrets};
 
 const MAX_KEPT_BYTES: usize = 16 << 20;
 

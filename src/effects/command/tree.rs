@@ -9,8 +9,8 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use uuid::Uuid;
 
-use crate::operation::{Liveness, ProcessGroup};
-use crate::wait::Patience;
+use crate::model::{Liveness, ProcessGroup};
+use crate::wait::WaitLimit;
 
 /// Lists the attempts that a process belongs to. There are several if commands are nested.
 pub(super) const ATTEMPT_VARIABLE: &str = "ACTION_JOURNAL_ATTEMPTS";
@@ -69,9 +69,9 @@ impl Tree {
         let is_gone = || Ok::<_, Infallible>(self.liveness() != Liveness::Alive);
         signal_all(Signal::TERM);
         signal_all(Signal::CONT);
-        if Patience::new(GRACE).until(is_gone) == Ok(false) {
+        if WaitLimit::new(GRACE).until(is_gone) == Ok(false) {
             // Again and again, in case one of them is forking.
-            let _ = Patience::new(GRACE).until(|| {
+            let _ = WaitLimit::new(GRACE).until(|| {
                 signal_all(Signal::KILL);
                 is_gone()
             });
@@ -107,14 +107,14 @@ mod system {
 
     pub(super) fn describe(group: u32) -> ProcessGroup {
         let started = read(group).map(|leader| leader.started);
-        ProcessGroup { group, boot: crate::disk::boot_id(), namespace: namespace(), started }
+        ProcessGroup { group, boot: crate::sys::boot_id(), namespace: namespace(), started }
     }
 
     pub(super) fn liveness(tree: &Tree) -> Liveness {
         let recorded = tree.recorded.as_ref();
         if recorded
             .and_then(|group| group.boot.as_ref())
-            .zip(crate::disk::boot_id())
+            .zip(crate::sys::boot_id())
             .is_some_and(|(then, now)| *then != now)
         {
             return Liveness::Gone;

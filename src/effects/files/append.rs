@@ -7,9 +7,9 @@ use super::Root;
 use super::object::Identity;
 use super::root::ancestors;
 use super::witness::Append;
-use crate::disk::{Access, File, Kind};
 use crate::effects::Evidence;
-use crate::operation::Bytes;
+use crate::model::Bytes;
+use crate::sys::{Access, File, Kind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum End {

@@ -6,10 +6,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Root;
-use crate::disk::{Access, FileReader};
 use crate::error::with_causes;
-use crate::operation::Digest;
+use crate::model::Digest;
 use crate::store::Store;
+use crate::sys::{Access, FileReader};
 
 #[derive(Clone, Debug)]
 pub(super) struct Body(Vec<(Origin, Range<u64>)>);

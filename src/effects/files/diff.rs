@@ -6,7 +6,7 @@ use std::time::Duration;
 use similar::udiff::UnifiedHunkHeader;
 use similar::{ChangeTag, TextDiff};
 
-use crate::operation::{Syntax, mask_lines};
+use crate::model::{Syntax, mask_lines};
 
 /// Larger files are summed up in a line.
 pub(crate) const MAX_DIFFED_BYTES: u64 = 1 << 20;

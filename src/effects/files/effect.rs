@@ -4,7 +4,7 @@ use std::path::{Component, Path};
 
 use serde_json::{Map, Value, json};
 
-use crate::operation::{Bytes, Digest};
+use crate::model::{Bytes, Digest};
 
 pub(crate) const TOOLS: [&str; 8] = [
     "create_file",

@@ -7,7 +7,7 @@
 use std::io;
 
 use super::{Root, tidy};
-use crate::disk::{Rename, if_present};
+use crate::sys::{Rename, if_present};
 
 /// `first` and `second` are temporary names in one folder. Both are free afterwards.
 pub(super) fn is_reliable(root: &Root, first: &str, second: &str) -> io::Result<bool> {

@@ -5,8 +5,8 @@ use std::io;
 
 use super::object::Content;
 use super::{ChangeKind, FileChange, FileEffect, Root, Step};
-use crate::disk::{Access, FileReader, Kind};
-use crate::operation::Digest;
+use crate::model::Digest;
+use crate::sys::{Access, FileReader, Kind};
 
 #[derive(Debug)]
 pub(crate) struct Expected(Expectation);

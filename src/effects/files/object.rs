@@ -6,8 +6,8 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use super::Root;
-use crate::disk::{Access, File, FileReader, Kind, Stat};
-use crate::operation::{Bytes, Digest};
+use crate::model::{Bytes, Digest};
+use crate::sys::{Access, File, FileReader, Kind, Stat};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Object {

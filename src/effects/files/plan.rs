@@ -9,9 +9,9 @@ use super::object::{Attributes, Content, Object, look};
 use super::root::ancestors;
 use super::witness::FileWitness;
 use super::{OrFail, Refusal, Root, Step, fail};
-use crate::disk::{Access, Kind};
-use crate::operation::{Bytes, Claim, Digest};
+use crate::model::{Bytes, Claim, Digest};
 use crate::store::Store;
+use crate::sys::{Access, Kind};
 
 /// A record lists a claim for each path, and records are bounded.
 const MAX_PATHS: usize = 2500;

@@ -12,8 +12,8 @@ use super::Root;
 use super::object::{Attributes, Content, Object, Sight};
 use super::position::{Position, observe};
 use super::witness::Route;
-use crate::disk::{Access, Rename};
 use crate::effects::Evidence;
+use crate::sys::{Access, Rename};
 
 pub(super) fn apply(root: &Root, routes: &[Route]) -> Evidence {
     Run { root, routes, made: vec![0; routes.len()] }.finish("")

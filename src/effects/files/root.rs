@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rustix::io::Errno;
 
 use super::{OrFail, Refusal};
-use crate::disk::{self, Access, Dir, Disk, File, Stat};
+use crate::sys::{self, Access, Dir, Disk, File, Stat};
 
 const POLICY_FILE: &str = "journal.toml";
 pub(super) const STAGE_PREFIX: &str = ".journal-";
@@ -48,7 +48,7 @@ impl Root {
             Some(link) => Ok(link),
             None => self.disk.read_link(path),
         };
-        let real = disk::resolve(&self.absolute(given), follow_last, read_link)
+        let real = sys::resolve(&self.absolute(given), follow_last, read_link)
             .or_fail("resolve", given)?;
 
         // Some file systems fold case.
@@ -127,6 +127,6 @@ fn if_reachable<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOTDIR | Errno::LOOP)) => {
             Ok(None)
         }
-        other => disk::if_present(other),
+        other => sys::if_present(other),
     }
 }

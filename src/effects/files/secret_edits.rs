@@ -12,8 +12,8 @@ use serde_json::Value;
 
 use super::diff::MAX_DIFFED_BYTES;
 use super::{Root, Step};
-use crate::disk::{Access, FileReader, Kind};
-use crate::operation::{Hidden, Secrets, Span, Syntax, mask_lines, spans_by_shape};
+use crate::model::{Hidden, Secrets, Span, Syntax, mask_lines, spans_by_shape};
+use crate::sys::{Access, FileReader, Kind};
 
 /// How much text on each side of an edit is looked at. It is enough for a private key.
 const CONTEXT_BYTES: usize = 16 << 10;

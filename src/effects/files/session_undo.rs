@@ -1,7 +1,7 @@
 //! The options for taking back a whole session's changes to files.
 
 use crate::effects::AbortSignal;
-use crate::operation::Context;
+use crate::model::Context;
 
 /// Which operations [`Journal::undo_session_with`](crate::Journal::undo_session_with) takes back,
 /// and what it does at an obstacle.

@@ -14,9 +14,9 @@ use super::plan::{Item, Make, Plan, Slots};
 use super::root::{STAGE_PREFIX, STAGE_SUFFIX, ancestors, join};
 use super::witness::{FileWitness, Method, Route};
 use super::{OrFail, Refusal, Root, append, exchange, fail, tidy};
-use crate::disk::{self, Access, FileReader};
-use crate::operation::{Digest, OperationId};
+use crate::model::{Digest, OperationId};
 use crate::store::Store;
+use crate::sys::{self, Access, FileReader};
 
 /// The temporary names of one attempt. They are on record before any of them exists.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -203,7 +203,7 @@ impl Stager<'_> {
                 // Content that is to be private is never readable on the way.
                 let file = dir.create(name, if attributes.is_some() { 0o600 } else { 0o666 })?;
                 let sources = Sources { root: self.root, store: Some(self.store) };
-                let (hash, bytes) = disk::fill(&*file, &mut body.reader(sources))?;
+                let (hash, bytes) = sys::fill(&*file, &mut body.reader(sources))?;
                 if bytes != body.len() {
                     return Err(io::Error::other("it changed while it was being read"));
                 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::object::Object;
 use super::witness::{FileWitness, Method, Route, as_travelled};
 use super::{Root, Stages};
-use crate::disk::{Disk, Kind, if_present};
+use crate::sys::{Disk, Kind, if_present};
 
 /// The temporary files that stay, by absolute path.
 #[derive(Debug, Default)]

@@ -11,9 +11,9 @@ use super::plan::{Item, Make, Planner, Slots};
 use super::root::{ancestors, join, parent};
 use super::witness::{Append, FileWitness, Method, Route};
 use super::{OrFail, Refusal, Root, fail};
-use crate::disk::Disk;
 use crate::error::Error;
 use crate::store::Store;
+use crate::sys::Disk;
 
 const CHANGED: &str = "has changed since, and was left alone";
 

@@ -8,11 +8,11 @@ use super::change::{ChangeKind, FileChange, FileChanges};
 use super::object::{Content, Identity, Object};
 use super::root::join;
 use super::{Root, append, renames};
-use crate::disk::Disk;
 use crate::effects::Evidence;
 use crate::error::Result;
-use crate::operation::{Bytes, Digest, Finding, Payload, Witness};
+use crate::model::{Bytes, Digest, Finding, Payload, Witness};
 use crate::store::Store;
+use crate::sys::Disk;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct FileWitness {

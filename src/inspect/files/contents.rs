@@ -8,11 +8,11 @@ use std::io::Read;
 use std::path::Path;
 
 use super::steps::effect_of;
-use crate::disk::{Access, FileReader, Kind};
 use crate::effects::files::diff::{self, MAX_DIFFED_BYTES};
 use crate::effects::files::{ChangeKind, Content, FileChange, FileWitness, Step};
 use crate::inspect::Inspector;
-use crate::operation::{Digest, Intent};
+use crate::model::{Digest, Intent};
+use crate::sys::{Access, FileReader, Kind};
 
 const HOLDS_SECRET: &str = "not shown, since it holds a secret";
 

@@ -4,7 +4,7 @@ use super::meanwhile::Moment;
 use crate::effects::files::diff::MAX_DIFFED_BYTES;
 use crate::effects::files::{Content, Expected, FileChange};
 use crate::inspect::MismatchKind;
-use crate::operation::Digest;
+use crate::model::Digest;
 
 pub(super) struct Known {
     /// The path, below its root.

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::RecentCommand;
 use crate::inspect::masking::shown;
-use crate::operation::{Entry, Event, Hidden, OperationId, Payload, State};
+use crate::model::{Entry, Event, Hidden, OperationId, Payload, State};
 use crate::store::Store;
 
 const REMEMBERED: usize = 1000;

@@ -21,7 +21,7 @@ pub use self::story::{FileEvent, FileHistory, OutsideChange, RecentCommand};
 use super::{Inspector, MismatchKind};
 use crate::effects::files::{ChangeKind, Expected, Found};
 use crate::error::Result;
-use crate::operation::Entry;
+use crate::model::Entry;
 
 /// Whether a path is still as one operation left it. See [`History::files`](super::History::files).
 ///

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::effects::files::{FileEffect, FileWitness};
 use crate::error::Result;
-use crate::operation::{Context, Entry, Event, Intent, OperationId, Salvage, State};
+use crate::model::{Context, Entry, Event, Intent, OperationId, Salvage, State};
 use crate::store::Store;
 
 /// A file effect, at a moment when its state changed.

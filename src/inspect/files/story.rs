@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::effects::files::ChangeKind;
 use crate::error::Error;
 use crate::inspect::{MismatchKind, system_time};
-use crate::operation::{OperationId, State};
+use crate::model::{OperationId, State};
 
 /// What was done to a file. See [`Inspector::file_history`](crate::Inspector::file_history).
 #[derive(Clone, Debug)]

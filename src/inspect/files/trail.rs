@@ -17,7 +17,7 @@ use super::{FileEvent, OutsideChange};
 use crate::effects::files::{ChangeKind, FileChange, FileWitness, diff};
 use crate::error::Error;
 use crate::inspect::{Inspector, MismatchKind, is_obsolete};
-use crate::operation::{Event, State};
+use crate::model::{Event, State};
 use crate::store::Cursor;
 
 pub(super) struct Trail<'a> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::FileEvent;
 use super::steps::Step;
 use crate::effects::files::FileChange;
-use crate::operation::{State, mask_text};
+use crate::model::{State, mask_text};
 
 pub(super) fn paths_of(step: &Step, change: &FileChange) -> impl Iterator<Item = PathBuf> {
     change.moved_from().into_iter().chain([change.path()]).map(|it| Path::new(step.root()).join(it))

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::pseudonyms::Pseudonyms;
 use super::{History, Inspector, Query, Summary, TimelineEvent};
 use crate::error::{Error, Result};
-use crate::operation::{Entry, holds_mask, shortened};
+use crate::model::{Entry, holds_mask, shortened};
 
 const MAX_OPERATIONS: usize = 50_000;
 const MAX_CALL_CHARS: usize = 100;

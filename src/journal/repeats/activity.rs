@@ -12,8 +12,8 @@ use super::record::Record;
 use crate::error::Result;
 use crate::journal::ledger::now;
 use crate::journal::request::Request;
-use crate::operation::repeat_rule::Writes;
-use crate::operation::{CallerEvent, Event, OperationId, State, Tag};
+use crate::model::repeat_rule::Writes;
+use crate::model::{CallerEvent, Event, OperationId, State, Tag};
 use crate::store::{Commit, Detail};
 
 const HOUR: Duration = Duration::from_secs(60 * 60);
@@ -30,12 +30,12 @@ impl RepeatGuard {
         let mut found = Writes::None;
         for note in self.notes_since(self.0.client, since)? {
             let CallerEvent::Began { op, tool, scope } = note else { continue };
-            let state = self.0.journal.store().standing(&op)?.0.map(|standing| standing.state());
+            let state = self.0.journal.store().op_state(&op)?.0.map(|op_state| op_state.state());
             found = found.max(match state.filter(|_| op != earlier.id) {
                 Some(State::Executing | State::Unknown | State::Done) if scope != self.0.scope => {
                     Writes::Elsewhere
                 }
-                Some(State::Done) if tool != earlier.standing.intent.tool => {
+                Some(State::Done) if tool != earlier.op_state.intent.tool => {
                     return Ok(Writes::ByAnotherTool);
                 }
                 Some(State::Executing | State::Unknown | State::Done) => Writes::Here,

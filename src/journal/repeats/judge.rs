@@ -11,15 +11,15 @@ use super::{RepeatGuard, Turn, Unnamed, elapsed};
 use crate::effects::liveness;
 use crate::error::Result;
 use crate::journal::Outcome;
-use crate::journal::ledger::{Ledger, note, now};
+use crate::journal::ledger::{LockedOperation, note, now};
 use crate::journal::recover::Helpers;
-use crate::operation::repeat_rule::{Earlier, Facts, Ruling, Seen, Writes, rule};
-use crate::operation::rewording::may_be_reworded;
-use crate::operation::{
+use crate::model::repeat_rule::{Earlier, Facts, Ruling, Seen, Writes, rule};
+use crate::model::rewording::may_be_reworded;
+use crate::model::{
     CallerEvent, ErrorWording, Event, Fingerprint, Liveness, OperationId, Origin, State, Tag,
 };
 use crate::store::{Commit, LockName, Store};
-use crate::wait::Patience;
+use crate::wait::WaitLimit;
 
 /// For how long after a client has given up a call its retry is taken to want that call's result.
 const JOIN_WINDOW: Duration = Duration::from_secs(30);
@@ -75,14 +75,14 @@ impl RepeatGuard {
 
 impl Judge<'_> {
     fn judge<T: DeserializeOwned>(mut self) -> Result<Judged<T>> {
-        let patience = Patience::new(RECEIPT_LIMIT);
+        let wait_limit = WaitLimit::new(RECEIPT_LIMIT);
         let (held, len, mut latest) = loop {
             let (held, len) = (self.series.try_lock()?, self.series.len()?);
             let latest = self.series.latest(len, self.call, self.origin.call)?;
             let is_under_way = latest.as_ref().is_some_and(|record| {
-                matches!(record.standing.state(), State::Intent | State::Executing)
+                matches!(record.op_state.state(), State::Intent | State::Executing)
             });
-            if held.is_some() || is_under_way || !patience.pause() {
+            if held.is_some() || is_under_way || !wait_limit.pause() {
                 break (held, len, latest);
             }
         };
@@ -96,13 +96,13 @@ impl Judge<'_> {
 
         let mut is_continued = false;
         if let Some(record) = &mut latest {
-            let was_done = record.standing.state() == State::Done;
-            if record.standing.doubt().is_some() && self.ruling(record)? == Ruling::Hold {
+            let was_done = record.op_state.state() == State::Done;
+            if record.op_state.doubt().is_some() && self.ruling(record)? == Ruling::Hold {
                 self.recover(record, true)?;
             }
             match self.ruling(record)? {
                 // Not recorded as seen: a caller who is repeating blindly may well go on.
-                _ if !was_done && record.standing.state() == State::Done => {
+                _ if !was_done && record.op_state.state() == State::Done => {
                     return Ok(Judged::Answer(self.replay(record)?, None));
                 }
                 Ruling::Join if record.is_running => return Ok(self.joining(record)),
@@ -125,7 +125,7 @@ impl Judge<'_> {
             }
             latest => {
                 // The caller has moved on from whatever doubt there was.
-                let open = latest.filter(|record| record.standing.can_be_closed());
+                let open = latest.filter(|record| record.op_state.can_be_closed());
                 open.map_or(Ok(()), |record| self.guard.close(&record.id))?;
                 Ok(Judged::Run(turn(&self.series.id(len + 1)?), None))
             }
@@ -139,10 +139,10 @@ impl Judge<'_> {
         len: u64,
     ) -> Result<Judged<T>> {
         let Some(mut record) = latest else { return self.wait_or_pass(len) };
-        record.is_running = record.standing.state() == State::Executing;
+        record.is_running = record.op_state.state() == State::Executing;
         match self.outcome_of(&record) {
             Earlier::WithAPerson => {
-                Outcome::on_record(self.store, &record.id, &record.standing).map(Judged::Wait)
+                Outcome::on_record(self.store, &record.id, &record.op_state).map(Judged::Wait)
             }
             Earlier::Running => match self.ruling(&record)? {
                 Ruling::Join => Ok(self.joining(&record)),
@@ -196,7 +196,7 @@ impl Judge<'_> {
     /// Finds out whether an attempt can still act, and settles it if there is evidence. The call's
     /// own reconciler looks at the call's own world, so it has no say about another scope.
     fn recover(&self, record: &mut Record, is_own: bool) -> Result<()> {
-        let (request, intent) = (self.call.request, &record.standing.intent);
+        let (request, intent) = (self.call.request, &record.op_state.intent);
         let is_same_spelling =
             intent.fingerprint == Fingerprint::new(self.call.tool, self.call.args, &intent.scope);
         let args = match (is_own, is_same_spelling, intent.masked) {
@@ -212,13 +212,13 @@ impl Judge<'_> {
             secrets: &request.secrets,
             abort: &request.abort,
         };
-        let Some(mut ledger) = Ledger::try_open(&self.guard.0.journal, &record.id)? else {
+        let Some(mut locked) = LockedOperation::try_open(&self.guard.0.journal, &record.id)? else {
             record.is_running = true;
             return Ok(());
         };
-        ledger.recover(&helpers)?;
+        locked.recover(&helpers)?;
         *record = Record::load(self.store, &record.id)?.expect("it was on record");
-        let liveness = record.standing.doubt().map(|it| liveness(self.store, it)).transpose()?;
+        let liveness = record.op_state.doubt().map(|it| liveness(self.store, it)).transpose()?;
         record.is_running = liveness == Some(Liveness::Alive);
         Ok(())
     }
@@ -241,9 +241,9 @@ impl Judge<'_> {
             {
                 continue;
             }
-            if record.standing.state() == State::Unknown && !self.series.contains(id) {
+            if record.op_state.state() == State::Unknown && !self.series.contains(id) {
                 let series = Series::of(self.store, id);
-                Patience::new(RECEIPT_LIMIT).until(|| series.is_locked().map(|it| !it))?;
+                WaitLimit::new(RECEIPT_LIMIT).until(|| series.is_locked().map(|it| !it))?;
                 record = Record::load(self.store, id)?.expect("it was on record");
             }
             record.is_running = self.store.is_locked(LockName::Operation(id))?;
@@ -262,7 +262,7 @@ impl Judge<'_> {
         let series = self.guard.unscoped_series(self.call)?;
         let latest = series.latest(series.len()?, self.call, self.origin.call)?;
         let Some(mut record) = latest else { return Ok(None) };
-        if record.standing.doubt().is_some() {
+        if record.op_state.doubt().is_some() {
             self.recover(&mut record, false)?;
         }
         Ok((self.ruling(&record)? == Ruling::Hold).then_some(record))
@@ -270,7 +270,7 @@ impl Judge<'_> {
 
     /// A retry can come in another scope, since a token may have been rotated meanwhile.
     fn holds_its_twin(&self, record: &mut Record, origin: Origin) -> Result<bool> {
-        if record.standing.doubt().is_some() && !record.is_running {
+        if record.op_state.doubt().is_some() && !record.is_running {
             self.recover(record, false)?;
         }
         Ok(match self.outcome_of(record) {
@@ -301,7 +301,7 @@ impl Judge<'_> {
         }
         let args = self.call.request.secrets.clone().mask_args(self.call.args);
         let since = record.given_up_at(self.origin.client).unwrap_or(record.ended_at.wall);
-        Ok(may_be_reworded(&*self.store.get_value(&record.standing.intent.args)?, &args)
+        Ok(may_be_reworded(&*self.store.get_value(&record.op_state.intent.args)?, &args)
             && self.guard.writes_since(since, record)? < Writes::Here)
     }
 
@@ -323,14 +323,14 @@ impl Judge<'_> {
 
     fn replay<T: DeserializeOwned>(&self, record: &Record) -> Result<Outcome<T>> {
         let (request, journal) = (self.call.request, &self.guard.0.journal);
-        let outcome = Outcome::on_record(self.store, &record.id, &record.standing)?;
+        let outcome = Outcome::on_record(self.store, &record.id, &record.op_state)?;
         note(journal, &record.id, &request.context, Event::Replayed)?;
         Ok(outcome.masked(&request.secrets))
     }
 
     /// The arguments that a person was asked about, if this call spells them differently.
     fn other_spelling(&self, record: &Record) -> Result<Option<Value>> {
-        let intent = &record.standing.intent;
+        let intent = &record.op_state.intent;
         if intent.masked || self.outcome_of(record) == Earlier::NotApplied {
             return Ok(None);
         }

@@ -9,12 +9,12 @@ use super::{RepeatGuard, elapsed};
 use crate::error::Result;
 use crate::journal::Outcome;
 use crate::journal::ledger::now;
-use crate::operation::repeat_rule::Earlier;
+use crate::model::repeat_rule::Earlier;
 
 impl Record {
     pub(super) fn still_running<T>(&self) -> Outcome<T> {
         let why = "an earlier call of the same kind is still running, so this one was not started. If it seems to be stuck, tell the user";
-        Outcome::in_progress(&self.id, self.standing.attempts, why)
+        Outcome::in_progress(&self.id, self.op_state.attempts, why)
     }
 
     fn ago(&self) -> String {
@@ -34,7 +34,7 @@ impl RepeatGuard {
         earlier: Earlier,
         relation: Relation,
     ) -> Result<Outcome<T>> {
-        let (standing, ago) = (&record.standing, record.ago());
+        let (op_state, ago) = (&record.op_state, record.ago());
         let which = match relation {
             Relation::Identical => format!("an identical call that was made {ago}"),
             Relation::Reworded => format!("a similar call that was made {ago}"),
@@ -42,7 +42,7 @@ impl RepeatGuard {
                 "an identical call that was made {ago}, perhaps with other settings or in another folder"
             ),
         };
-        let why = standing.reason().filter(|_| relation != Relation::Twin);
+        let why = op_state.reason().filter(|_| relation != Relation::Twin);
         let why = why.map(|why| format!(" ({})", why.trim_end().trim_end_matches('.')));
         let fate = match earlier {
             Earlier::Success(_) => "That call succeeded",
@@ -58,7 +58,7 @@ impl RepeatGuard {
             self.0.release_tool,
         );
         let shown = (relation != Relation::Twin)
-            .then(|| Outcome::on_record(self.0.journal.store(), &record.id, standing));
-        Ok(Outcome::held(&record.id, standing.attempts, message, &reason, shown.transpose()?))
+            .then(|| Outcome::on_record(self.0.journal.store(), &record.id, op_state));
+        Ok(Outcome::held(&record.id, op_state.attempts, message, &reason, shown.transpose()?))
     }
 }

@@ -20,15 +20,15 @@ use serde_json::{Value, json};
 pub(crate) use self::judge::Judged;
 pub(crate) use self::release::Release;
 use super::Journal;
-use super::ledger::{Ledger, now};
+use super::ledger::{LockedOperation, now};
 use super::request::Request;
 use crate::error::Result;
-use crate::operation::environment::is_incidental;
-use crate::operation::{
+use crate::model::environment::is_incidental;
+use crate::model::{
     CallerEvent, Context, Digest, Entry, ErrorWording, Event, Fingerprint, OperationId, Origin,
     Secrets, Tag,
 };
-use crate::store::{Commit, Held, Version};
+use crate::store::{Commit, LockGuard, Version};
 
 /// Some clients stop waiting after a few seconds, and say nothing.
 const SLOW_REPLY: Duration = Duration::from_secs(2);
@@ -100,7 +100,7 @@ pub(crate) struct Unnamed<'a> {
 #[derive(Debug)]
 pub(crate) struct Turn {
     /// First, so that it is released before the journal closes.
-    _lock: Option<Box<dyn Held>>,
+    _lock: Option<Box<dyn LockGuard>>,
     guard: RepeatGuard,
     id: OperationId,
     origin: Origin,
@@ -177,9 +177,9 @@ impl RepeatGuard {
 
     /// Takes an `unknown` operation off the list of what needs a person.
     fn close(&self, id: &OperationId) -> Result<()> {
-        match Ledger::open_soon(&self.0.journal, id)? {
-            Some(mut ledger) if ledger.standing().can_be_closed() => {
-                ledger.record(vec![Event::Closed], Commit::Written)
+        match LockedOperation::open_soon(&self.0.journal, id)? {
+            Some(mut locked) if locked.op_state().can_be_closed() => {
+                locked.record(vec![Event::Closed], Commit::Written)
             }
             _ => Ok(()),
         }

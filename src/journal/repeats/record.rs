@@ -6,15 +6,15 @@ use jiff::Timestamp;
 
 use crate::error::Result;
 use crate::journal::ledger::now;
-use crate::operation::repeat_rule::{Earlier, Seen};
-use crate::operation::{
-    CallerEvent, ErrorWording, Event, Moment, OperationId, Origin, Phase, Standing, Tag,
+use crate::model::repeat_rule::{Earlier, Seen};
+use crate::model::{
+    CallerEvent, ErrorWording, Event, Moment, OperationId, OperationState, Origin, Phase, Tag,
 };
-use crate::store::{Detail, Store, standing_of};
+use crate::store::{Detail, Store, op_state_of};
 
 pub(super) struct Record {
     pub(super) id: OperationId,
-    pub(super) standing: Standing,
+    pub(super) op_state: OperationState,
     /// Whether its executor, or a process that it started, is alive. The log does not say.
     pub(super) is_running: bool,
     pub(super) began_at: Timestamp,
@@ -35,7 +35,7 @@ struct Reply {
 impl Record {
     pub(super) fn load(store: &(dyn Store + 'static), id: &OperationId) -> Result<Option<Self>> {
         let (entries, _) = store.load(id, Detail::WithNotes)?;
-        let Some(standing) = standing_of(id, &entries)? else { return Ok(None) };
+        let Some(op_state) = op_state_of(id, &entries)? else { return Ok(None) };
         let (mut began_at, mut ended_at, mut notes) =
             (entries[0].at, entries[0].moment(), Vec::new());
         for entry in entries {
@@ -54,11 +54,11 @@ impl Record {
                 }
             }
         }
-        Ok(Some(Self { id: id.clone(), standing, is_running: false, began_at, ended_at, notes }))
+        Ok(Some(Self { id: id.clone(), op_state, is_running: false, began_at, ended_at, notes }))
     }
 
     pub(super) fn origin(&self) -> Option<Origin> {
-        self.standing.intent.origin
+        self.op_state.intent.origin
     }
 
     pub(super) fn is_older_than(&self, window: Duration) -> bool {
@@ -71,11 +71,11 @@ impl Record {
     /// What became of it, as `client` could know at `made_at`.
     pub(super) fn outcome_for(&self, client: Tag, made_at: Timestamp) -> Earlier {
         let replies = || self.replies().filter(|reply| reply.sent_at <= made_at);
-        match &self.standing.phase {
-            Phase::Intent | Phase::Authorized if self.standing.is_with_a_person(now()) => {
+        match &self.op_state.phase {
+            Phase::Intent | Phase::Authorized if self.op_state.is_with_a_person(now()) => {
                 Earlier::WithAPerson
             }
-            Phase::Denied { .. } if self.standing.consent.denied_this => Earlier::Refused {
+            Phase::Denied { .. } if self.op_state.approval.denied_this => Earlier::Refused {
                 to_this_client: self.origin().is_some_and(|origin| origin.client == client),
             },
             Phase::Intent
@@ -94,7 +94,7 @@ impl Record {
             }
             _ if self.is_running => Earlier::Running,
             // Pruning leaves only what nobody was waiting for.
-            Phase::Lost { .. } if self.standing.is_closed => Earlier::Error(ErrorWording::Plain),
+            Phase::Lost { .. } if self.op_state.is_closed => Earlier::Error(ErrorWording::Plain),
             Phase::Executing(_) | Phase::Unknown { .. } | Phase::Lost { .. } => {
                 replies().find_map(|reply| reply.error).map_or(Earlier::NoOutcome, Earlier::Error)
             }

@@ -10,10 +10,10 @@ use super::{RepeatGuard, Traits};
 use crate::effects::liveness;
 use crate::error::Result;
 use crate::journal::EffectError;
-use crate::journal::ledger::{Ledger, now};
+use crate::journal::ledger::{LockedOperation, now};
 use crate::journal::recover::Helpers;
-use crate::operation::repeat_rule::Earlier;
-use crate::operation::{CallerEvent, Event, Liveness, OperationId, Phase, Secrets};
+use crate::model::repeat_rule::Earlier;
+use crate::model::{CallerEvent, Event, Liveness, OperationId, Phase, Secrets};
 use crate::store::Commit;
 
 /// How long a request that a tool has sent may take to arrive, if the user has not said.
@@ -104,27 +104,27 @@ impl RepeatGuard {
         let Some((record, call)) = record.zip(held) else {
             return refusal("no call of yours is held under that ID");
         };
-        let Some(mut ledger) = Ledger::open_soon(&self.0.journal, &id)? else {
+        let Some(mut locked) = LockedOperation::open_soon(&self.0.journal, &id)? else {
             return refusal("the earlier call is still running; wait for its outcome");
         };
-        Helpers::none(|helpers| ledger.recover(helpers))?;
-        if let Some(doubt) = ledger.standing().doubt() {
+        Helpers::none(|helpers| locked.recover(helpers))?;
+        if let Some(doubt) = locked.op_state().doubt() {
             if liveness(store, doubt)? != Liveness::Gone {
                 return refusal("the earlier call may still be running; wait, or tell the user");
             }
-            let traits = traits_of(&record.standing.intent.tool);
+            let traits = traits_of(&record.op_state.intent.tool);
             let settle =
                 traits.settle.unwrap_or(match record.outcome_for(self.0.client, now().wall) {
                     Earlier::Error(_) => Duration::ZERO,
                     _ if traits.is_closed_world => CLOSED_WORLD_SETTLE,
                     _ => USUAL_SETTLE,
                 });
-            let left = settle.saturating_sub(ledger.standing().gone_for(now()).unwrap_or_default());
+            let left = settle.saturating_sub(locked.op_state().gone_for(now()).unwrap_or_default());
             if !left.is_zero() {
                 return Ok(Some(Obstacle::Settling(left)));
             }
-        } else if matches!(ledger.standing().phase, Phase::Lost { .. })
-            && ledger.standing().is_open()
+        } else if matches!(locked.op_state().phase, Phase::Lost { .. })
+            && locked.op_state().is_open()
         {
             return refusal("the journal has lost its records of that call; tell the user");
         }
@@ -133,9 +133,9 @@ impl RepeatGuard {
         self.note(&id, CallerEvent::Released { call, reason, repeatable_by }, Commit::Written)?;
         // What another call says of itself settles nothing about this one.
         if record.origin().is_none_or(|origin| origin.call == call)
-            && ledger.standing().can_be_closed()
+            && locked.op_state().can_be_closed()
         {
-            ledger.record(vec![Event::Closed], Commit::Written)?;
+            locked.record(vec![Event::Closed], Commit::Written)?;
         }
         Ok(None)
     }

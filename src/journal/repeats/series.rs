@@ -3,13 +3,13 @@
 //! They form a series, `PREFIX:TOOL:CALL-SCOPE:1`, `…:2` and so on, without gaps. So every process,
 //! before or after a restart, finds the same latest one. `CALL` and `SCOPE` are hashes that leave
 //! out secrets, because IDs are never masked. Calls that differ only in a secret thus share a
-//! series, and their [`Origin`](crate::operation::Origin) tells them apart.
+//! series, and their [`Origin`](crate::model::Origin) tells them apart.
 
 use super::record::Record;
 use super::{RepeatGuard, Unnamed};
 use crate::error::Result;
-use crate::operation::{Digest, Fingerprint, OperationId, Tag};
-use crate::store::{Detail, Held, LockName, Store};
+use crate::model::{Digest, Fingerprint, OperationId, Tag};
+use crate::store::{Detail, LockGuard, LockName, Store};
 
 /// How many calls with other secrets are searched beyond the retry window.
 const MOST_SEARCHED: u64 = 32;
@@ -61,7 +61,7 @@ impl<'a> Series<'a> {
     }
 
     /// A call holds this from when it is judged until its reply is on record.
-    pub(super) fn try_lock(&self) -> Result<Option<Box<dyn Held>>> {
+    pub(super) fn try_lock(&self) -> Result<Option<Box<dyn LockGuard>>> {
         self.store.try_lock(&[LockName::Operation(&self.id(0)?)])
     }
 

@@ -7,13 +7,13 @@ use serde_json::json;
 
 pub use self::session::Undone;
 use super::call::Masking;
-use super::ledger::Ledger;
+use super::ledger::LockedOperation;
 use super::recover::Helpers;
 use super::request::Request;
 use super::{Custom, Journal, Operation, Outcome};
 use crate::effects::files::{FileChanges, FileWitness, Work};
 use crate::error::{Error, ErrorKind, Result};
-use crate::operation::{Digest, OperationId, Phase, Standing, State, check_name};
+use crate::model::{Digest, OperationId, OperationState, Phase, State, check_name};
 
 /// The kind of [`Operation`] that takes back another's changes to files.
 ///
@@ -70,22 +70,22 @@ impl Journal {
     /// The operation whose changes an undo of `target` takes back, and its witness.
     fn to_undo(&self, target: OperationId) -> Result<(OperationId, FileWitness)> {
         let target = self.last_redo(target)?;
-        let standing = self.recovered(&target)?.ok_or_else(|| target.not_found())?;
+        let op_state = self.recovered(&target)?.ok_or_else(|| target.not_found())?;
         let cannot = |why: &str| {
             let message = format!("{target} cannot be undone: {why}");
             Error::new(ErrorKind::WrongState, message, "`journal inspect` shows what it did")
         };
-        let Phase::Done { witness, result, .. } = &standing.phase else {
-            return Err(cannot(&format!("it is {}, not done", standing.state())));
+        let Phase::Done { witness, result, .. } = &op_state.phase else {
+            return Err(cannot(&format!("it is {}, not done", op_state.state())));
         };
-        if standing.args_are_gone {
-            return Err(cannot(standing.reason().unwrap_or_default()));
+        if op_state.args_are_gone {
+            return Err(cannot(op_state.reason().unwrap_or_default()));
         }
         let witness = FileWitness::of(self.store(), witness.as_ref())?;
         let witness = witness
             .ok_or_else(|| cannot("it is not a file effect"))?
             .corrected_by(self.store(), result.as_ref())?;
-        if let Some(host) = self.store().elsewhere(&standing) {
+        if let Some(host) = self.store().elsewhere(&op_state) {
             return Err(cannot(&format!("its files are on another machine, {host}")));
         }
         if witness.is_unplaced(result.as_ref()) {
@@ -97,7 +97,7 @@ impl Journal {
     /// If the undo of `target` has been undone, then what put the change back stands in for it.
     fn last_redo(&self, mut target: OperationId) -> Result<OperationId> {
         while let redo = undo_id(&undo_id(&target))
-            && self.recovered(&redo)?.is_some_and(|standing| standing.state() == State::Done)
+            && self.recovered(&redo)?.is_some_and(|op_state| op_state.state() == State::Done)
         {
             target = redo;
         }
@@ -105,15 +105,15 @@ impl Journal {
     }
 
     /// The operation's standing, after recovering it if it is an interrupted file effect.
-    fn recovered(&self, id: &OperationId) -> Result<Option<Standing>> {
-        let (standing, _) = self.store().standing(id)?;
-        if standing.as_ref().is_some_and(|standing| standing.stages.is_some())
-            && let Some(mut ledger) = Ledger::try_open(self, id)?
+    fn recovered(&self, id: &OperationId) -> Result<Option<OperationState>> {
+        let (op_state, _) = self.store().op_state(id)?;
+        if op_state.as_ref().is_some_and(|op_state| op_state.stages.is_some())
+            && let Some(mut locked) = LockedOperation::try_open(self, id)?
         {
-            Helpers::none(|helpers| ledger.recover(helpers))?;
-            return Ok(ledger.standing);
+            Helpers::none(|helpers| locked.recover(helpers))?;
+            return Ok(locked.op_state);
         }
-        Ok(standing)
+        Ok(op_state)
     }
 }
 

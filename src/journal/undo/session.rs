@@ -7,7 +7,7 @@ use crate::effects::AbortSignal;
 use crate::effects::files::{FileChanges, FileWitness, SessionUndo, obstacles};
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::{Journal, Operation, Outcome};
-use crate::operation::{Event, OperationId, Phase, Standing, State, Witness, check_name};
+use crate::model::{Event, OperationId, OperationState, Phase, State, Witness, check_name};
 
 /// What [`Journal::undo_session`] made of one operation.
 #[derive(Clone, Debug)]
@@ -156,14 +156,14 @@ impl Journal {
     fn plan_undo(&self, options: &SessionUndo) -> Result<Vec<Step>> {
         let (mut plan, mut planned) = (Vec::new(), HashSet::new());
         for id in self.ran_in(options)? {
-            let took_effect = |s: &Standing| s.state() == State::Done || s.doubt().is_some();
-            let Some(standing) = self.recovered(&id)?.filter(took_effect) else { continue };
+            let took_effect = |s: &OperationState| s.state() == State::Done || s.doubt().is_some();
+            let Some(op_state) = self.recovered(&id)?.filter(took_effect) else { continue };
             // An operation and its redo are one change, which is taken back once.
             if !planned.insert(self.last_redo(id.clone())?) {
                 continue;
             }
-            let (paths, forecast) = self.forecast(&id, &standing)?;
-            plan.push(Step { id, tool: standing.intent.tool, paths, forecast });
+            let (paths, forecast) = self.forecast(&id, &op_state)?;
+            plan.push(Step { id, tool: op_state.intent.tool, paths, forecast });
         }
 
         let (ready, witnesses): (Vec<usize>, Vec<&FileWitness>) = (plan.iter().enumerate())
@@ -182,12 +182,16 @@ impl Journal {
     }
 
     /// What the record alone says about undoing an operation, and the paths that it would change.
-    fn forecast(&self, id: &OperationId, standing: &Standing) -> Result<(Vec<String>, Forecast)> {
+    fn forecast(
+        &self,
+        id: &OperationId,
+        op_state: &OperationState,
+    ) -> Result<(Vec<String>, Forecast)> {
         let (target, witness) = match self.to_undo(id.clone()) {
             Err(why) if why.kind() == ErrorKind::WrongState => {
-                let witness = match &standing.phase {
+                let witness = match &op_state.phase {
                     Phase::Done { witness, .. } => witness.as_ref(),
-                    _ => standing.doubt().and_then(|doubt| doubt.latest.execution.witness.as_ref()),
+                    _ => op_state.doubt().and_then(|doubt| doubt.latest.execution.witness.as_ref()),
                 };
                 let is_file_effect = matches!(witness, Some(Witness::Files(_)));
                 return Ok((Vec::new(), Forecast::NotUndoable { why, is_file_effect }));

@@ -3,17 +3,17 @@
 use std::collections::HashSet;
 
 use super::log::{Body, Seq, Turn, Writer};
-use super::recent::Gist;
+use super::recent::EntrySummary;
 use super::view::View;
 use super::{LocalStore, Wait};
 use crate::error::Result;
-use crate::operation::{Entry, Event};
+use crate::model::{Entry, Event};
 use crate::store::{Commit, Version};
 
 #[derive(Debug)]
 pub(super) struct Append {
     body: Body,
-    gist: Gist,
+    gist: EntrySummary,
     unchanged_since: Seq,
     leads_to_effect: bool,
 }
@@ -34,7 +34,7 @@ impl LocalStore {
         let leads_to_effect = entry.events.iter().any(|event| {
             matches!(event, Event::Intent(_) | Event::Staging { .. } | Event::Executing(_))
         });
-        let (gist, unchanged_since) = (Gist::of(entry), Seq(since as u64));
+        let (gist, unchanged_since) = (EntrySummary::of(entry), Seq(since as u64));
         let append = Append { body, gist, unchanged_since, leads_to_effect };
         match (how, entry.state) {
             (Commit::Written, _) => self.write_all(&[append], Wait::UpToLimit).remove(0),

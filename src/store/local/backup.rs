@@ -11,11 +11,11 @@ use super::home::{self, BLOBS, LOG, MARK};
 use super::log::{Bookmark, Mark, Reader};
 use super::replaced::BACKUP_MARKER;
 use super::{LocalStore, blobs};
-use crate::disk::{self, Access, Dir, Disk, FileReader, Rename};
 use crate::error::{Error, IoContext, Result};
 use crate::progress;
 use crate::store::locks::LOCKS;
 use crate::store::locks::Role;
+use crate::sys::{self, Access, Dir, Disk, FileReader, Rename};
 
 /// While the log has this name, the folder is no journal, and cannot be taken for an empty one.
 const UNFINISHED: &str = "unfinished-backup";
@@ -75,8 +75,8 @@ fn prepare(disk: &dyn Disk, to: &Path) -> Result<(Box<dyn Dir>, Box<dyn Dir>)> {
 
 fn copy_blob(from: &dyn Dir, to: &dyn Dir, name: &str) -> io::Result<()> {
     let mut blob = FileReader::whole(from.open_dir(BLOBS)?.open(name, Access::Read)?);
-    disk::install(&*to.open_dir(BLOBS)?, "next.tmp", |file| {
-        disk::fill(file, &mut blob).map(|_| name.to_owned())
+    sys::install(&*to.open_dir(BLOBS)?, "next.tmp", |file| {
+        sys::fill(file, &mut blob).map(|_| name.to_owned())
     })
 }
 

@@ -3,11 +3,11 @@
 use std::io::{self, Read};
 
 use super::home::{BLOBS, Home};
-use crate::disk::{self, Access, FileReader, if_present};
 use crate::error::{Error, IoContext, Result, unless_damaged};
-use crate::operation::{Digest, OperationId};
+use crate::model::{Digest, OperationId};
 use crate::store::checked::Checked;
 use crate::store::locks::Locks;
+use crate::sys::{self, Access, FileReader, if_present};
 
 /// Always writes: a file that has the right name already may be damaged, or not yet durable.
 pub(super) fn put(
@@ -19,8 +19,8 @@ pub(super) fn put(
     let path = home.path.join(BLOBS);
     let dir = home.dir.open_dir(BLOBS).doing("open", &path)?;
     let mut digest = Digest::of(b"");
-    disk::install(&*dir, &temporary_name(owner), |file| {
-        digest = disk::fill(file, content)?.0.into();
+    sys::install(&*dir, &temporary_name(owner), |file| {
+        digest = sys::fill(file, content)?.0.into();
         // Before it has its name, or a sweep could take it for the old blob of that name.
         locks.pin(Some(owner), digest).map_err(io::Error::other)?;
         Ok(digest.to_string())

@@ -7,15 +7,15 @@ use super::index::{Checkpoint, Index};
 use super::log::{Mark, Reader, Segments};
 use super::recent::Recent;
 use crate::error::Result;
-use crate::operation::{OperationId, State};
-use crate::store::{Census, Cursor, Detail, LATEST};
+use crate::model::{OperationId, State};
+use crate::store::{Cursor, Detail, LATEST, StateCounts};
 
 /// With the end of the log. It takes no longer in a journal with a long history.
 pub(super) fn take(
     segments: &Arc<Segments>,
     mark: &Mark,
     index: Option<(Index, Checkpoint)>,
-) -> Result<(Census, Cursor)> {
+) -> Result<(StateCounts, Cursor)> {
     let (index, checkpoint) = index.unzip();
     let Checkpoint { last, mut census, .. } = checkpoint.unwrap_or_default();
     let (mut reader, mut recent) = (Reader::after(segments.clone(), last)?, Recent::default());
@@ -30,7 +30,7 @@ pub(super) fn take(
     Ok((census, Cursor(reader.last())))
 }
 
-impl Census {
+impl StateCounts {
     /// Moves one operation from a state, or from nowhere, into another.
     pub(super) fn count(&mut self, id: &OperationId, from: Option<State>, to: Option<State>) {
         let Some(to) = to.filter(|_| !id.is_internal()) else { return };

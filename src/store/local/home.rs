@@ -8,9 +8,9 @@ use uuid::Uuid;
 
 use super::log::{Bookmark, Mark, Segments, Seq, Turn, number_of};
 use super::{Mode, Settings, index};
-use crate::disk::{self, Access, Dir, Disk, Rename, if_present, unless_present};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::store::locks::{self, LOCKS};
+use crate::sys::{self, Access, Dir, Disk, Rename, if_present, unless_present};
 
 pub(super) const BLOBS: &str = "blobs";
 pub(super) const LOG: &str = "log";
@@ -117,7 +117,7 @@ impl Home {
             )));
         }
         let is_ours =
-            |name: &str| BEFORE_THE_LOG.contains(&name) || name.starts_with(disk::UNOWNED_PREFIX);
+            |name: &str| BEFORE_THE_LOG.contains(&name) || name.starts_with(sys::UNOWNED_PREFIX);
         match names.iter().find(|name| !is_ours(name)) {
             Some(name) => {
                 Err(not_a_journal(&self.path, &format!("is not a journal, and holds {name:?}")))
@@ -129,7 +129,7 @@ impl Home {
     /// Makes whatever is missing. The log comes last and all at once, and makes it a journal.
     fn complete(&mut self, settings: &Settings) -> Result<()> {
         let path = &self.path;
-        let lock: Arc<dyn disk::File> =
+        let lock: Arc<dyn sys::File> =
             self.dir.open_for_locks(".", Access::Read).doing("open", path)?.into();
         let has = |name| self.dir.stat(name).map(|stat| stat.is_some()).doing("examine", path);
         if has(MARK)? && has(BLOBS)? && locks::exist(&*self.dir).doing("examine", path)? {

@@ -48,11 +48,13 @@ pub(crate) use self::upkeep::Schedule;
 use self::upkeep::Upkeep;
 use self::view::View;
 use super::locks::{Locks, Role, Unlocking};
-use super::{Census, Commit, Cursor, Detail, Freed, Held, Inheritable, LockName, Store, Version};
-use crate::disk::{Access, Disk, ForkGuard};
+use super::{
+    Commit, Cursor, Detail, Freed, Inheritable, LockGuard, LockName, StateCounts, Store, Version,
+};
 use crate::error::{Error, ErrorKind, Result};
-use crate::operation::{Claim, Digest, Entry, OperationId};
-use crate::wait::{Patience, lock};
+use crate::model::{Claim, Digest, Entry, OperationId};
+use crate::sys::{Access, Disk, ForkGuard};
+use crate::wait::{WaitLimit, lock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -213,7 +215,7 @@ impl LocalStore {
         self.scan(Cursor::default()).try_for_each(|entry| entry.map(drop)).map(|()| true)
     }
 
-    fn take_census(&self) -> Result<(Census, Cursor)> {
+    fn take_census(&self) -> Result<(StateCounts, Cursor)> {
         self.check_if_suspect()?;
         self.watchfully(|| census::take(&self.segments, &self.mark, self.index()))
     }
@@ -280,7 +282,7 @@ impl LocalStore {
         wait: Wait,
         mut work: impl FnMut(&mut View, &mut Writer, &Turn) -> Result<T>,
     ) -> Result<T> {
-        let patience = Patience::new(self.lock_limit);
+        let wait_limit = WaitLimit::new(self.lock_limit);
         loop {
             let done = self.with_writer(|view, writer, upkeep| {
                 upkeep.tick(view, writer.commit.durable()?)?;
@@ -288,14 +290,14 @@ impl LocalStore {
                 if let Some(turn) = writer.try_turn(reader, |record| recent.add_record(record))? {
                     return work(view, writer, &turn).map(Some);
                 }
-                let gives_up =
-                    patience.left().is_zero() || wait == Wait::UnlessHeldUp && writer.is_held_up();
+                let gives_up = wait_limit.left().is_zero()
+                    || wait == Wait::UnlessHeldUp && writer.is_held_up();
                 if gives_up { Err(writer.busy(reader)) } else { Ok(None) }
             })?;
             if let Some(done) = done {
                 return Ok(done);
             }
-            patience.pause();
+            wait_limit.pause();
         }
     }
 
@@ -333,7 +335,7 @@ impl LocalStore {
         let (indexer, durable) =
             self.with_writer(|_, writer, upkeep| Ok((upkeep.indexer(), writer.commit.durable()?)))?;
         if self.index().is_some() {
-            Patience::new(LOCK_LIMIT).until(|| indexer.update(durable, true))?;
+            WaitLimit::new(LOCK_LIMIT).until(|| indexer.update(durable, true))?;
         }
         self.with_writer(|view, _, upkeep| {
             upkeep.adopt(view);
@@ -376,7 +378,7 @@ impl Store for LocalStore {
         Box::new(Scan::new(self.segments.clone(), self.mark.clone(), after.0))
     }
 
-    fn census(&self) -> Result<Census> {
+    fn state_counts(&self) -> Result<StateCounts> {
         self.take_census().map(|(census, _)| census)
     }
 
@@ -400,7 +402,7 @@ impl Store for LocalStore {
         })
     }
 
-    fn try_lock(&self, names: &[LockName<'_>]) -> Result<Option<Box<dyn Held>>> {
+    fn try_lock(&self, names: &[LockName<'_>]) -> Result<Option<Box<dyn LockGuard>>> {
         self.check_usable()?;
         self.locks.try_lock(names)
     }

@@ -12,9 +12,9 @@ use jiff::Timestamp;
 use super::log::{Draft, Reader, Seq};
 use super::{LocalStore, sweep};
 use crate::error::Result;
-use crate::operation::{Entry, Event, OperationId, Tombstone};
+use crate::model::{Entry, Event, OperationId, Tombstone};
 use crate::progress;
-use crate::store::{Detail, Freed, standing_of};
+use crate::store::{Detail, Freed, op_state_of};
 
 /// What is to become of one operation's records in the segment at hand.
 enum Fate {
@@ -106,7 +106,7 @@ fn fate(store: &LocalStore, id: &OperationId, segment: u32, cutoff: Timestamp) -
     let (is_buried, at) =
         (matches!(entries[0].events[..], [Event::Pruned(_)]), entries[entries.len() - 1].at);
     let is_due = at <= cutoff && !(is_buried && entries.len() == 1);
-    let tombstone = standing_of(id, &entries)?.filter(|_| is_due).as_ref().and_then(Tombstone::of);
+    let tombstone = op_state_of(id, &entries)?.filter(|_| is_due).as_ref().and_then(Tombstone::of);
     Ok(match tombstone {
         Some(tombstone) if last.segment <= segment => {
             let (op, state, events) =

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::log::{Head, Place, Reader, Record, Segments, Seq};
 use crate::error::Result;
-use crate::operation::{Claim, Entry, OperationId, State};
+use crate::model::{Claim, Entry, OperationId, State};
 
 /// The operations that recovery has work on, each with the files that it claims.
 pub(super) type OpenOperations = BTreeMap<OperationId, Vec<Claim>>;
@@ -34,13 +34,13 @@ pub(super) struct Change {
 
 /// What is kept of an entry, besides its place.
 #[derive(Clone, Debug)]
-pub(super) struct Gist {
+pub(super) struct EntrySummary {
     pub(super) op: OperationId,
     pub(super) state: Option<State>,
     claims_if_open: Option<Vec<Claim>>,
 }
 
-impl Gist {
+impl EntrySummary {
     pub(super) fn of(entry: &Entry) -> Self {
         let claims_if_open = entry.open.then(|| entry.claims.clone());
         Self { op: entry.op.clone(), state: entry.state, claims_if_open }
@@ -69,11 +69,15 @@ impl Recent {
 
     pub(super) fn add_head(&mut self, place: Place, Head { op, state, open, claims, .. }: Head) {
         if let Some(op) = op {
-            self.add(Gist { op, state, claims_if_open: open.then_some(claims) }, place);
+            self.add(EntrySummary { op, state, claims_if_open: open.then_some(claims) }, place);
         }
     }
 
-    pub(super) fn add(&mut self, Gist { op, state, claims_if_open }: Gist, place: Place) {
+    pub(super) fn add(
+        &mut self,
+        EntrySummary { op, state, claims_if_open }: EntrySummary,
+        place: Place,
+    ) {
         let Some(state) = state else {
             return self.places.entry(op).or_default().notes.push(place);
         };

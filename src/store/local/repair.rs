@@ -18,12 +18,12 @@ use super::index::{Index, Row};
 use super::log::{Bookmark, Place, Reader, Segments, Survey, identify};
 use super::recent::Recent;
 use super::{LocalStore, Mode, Settings, blobs, replaced};
-use crate::disk::{Access, Disk};
 use crate::error::{Error, ErrorKind, IoContext, Result, unless_damaged};
-use crate::operation::triage::{self, Losses, LostChange, Survivor};
-use crate::operation::{Entry, Event, Gap, GrantEvent, OperationId, State};
+use crate::model::triage::{self, Losses, LostChange, Survivor};
+use crate::model::{Entry, Event, Gap, GrantEvent, OperationId, State};
 use crate::store::locks::{Locks, Role};
 use crate::store::{Detail, Store as _};
+use crate::sys::{Access, Disk};
 
 /// What a repair did.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -56,7 +56,7 @@ pub(crate) fn repair(
     let mut findings = match locks.try_become(Role::Writer)? {
         Some(_alone) => {
             let _not_being_copied = locks.exclude_backups()?;
-            Wreck::examine(&home, settings)?.mend(accept_loss, now)?
+            DamagedLog::examine(&home, settings)?.mend(accept_loss, now)?
         }
         // Accepting a backup's loss only appends, so the programs that wait for it need not stop.
         None if is_backup && opens => Findings::default(),
@@ -87,7 +87,7 @@ pub(super) fn revocations(
         .then(|| Entry::plain(session.clone(), now, Some(State::Authorized), events))
 }
 
-struct Wreck<'a> {
+struct DamagedLog<'a> {
     home: &'a Home,
     segments: Arc<Segments>,
     /// Whether the log has the record that the index goes up to, and the others where it says.
@@ -99,7 +99,7 @@ struct Wreck<'a> {
     listed: HashMap<OperationId, Vec<LostChange>>,
 }
 
-impl<'a> Wreck<'a> {
+impl<'a> DamagedLog<'a> {
     fn examine(home: &'a Home, settings: &Settings) -> Result<Self> {
         let segments = Arc::new(home.segments(Access::ReadWrite)?);
         let marked = home.mark(Uuid::nil(), Access::Read)?.testimony();
@@ -197,7 +197,7 @@ impl<'a> Wreck<'a> {
             return Ok(revocations(id, now, grants));
         }
         match triage::untouched(&survivors, losses) {
-            Some(standing) if !standing.is_open() || self.has_its_blobs(&survivors)? => {
+            Some(op_state) if !op_state.is_open() || self.has_its_blobs(&survivors)? => {
                 return Ok(None);
             }
             Some(_) | None => {}

@@ -15,11 +15,11 @@ use super::LocalStore;
 use super::home::{Home, LOG};
 use super::log::{Reader, Writer};
 use super::repair::{Findings, revocations};
-use crate::disk::if_present;
 use crate::error::{Error, ErrorKind, IoContext, Result};
-use crate::operation::triage::{self, Losses};
-use crate::operation::{Entry, Event, Gap, OperationId, State};
+use crate::model::triage::{self, Losses};
+use crate::model::{Entry, Event, Gap, OperationId, State};
 use crate::store::{Commit, Cursor, Detail, Store as _};
+use crate::sys::if_present;
 
 /// An empty file among a backup's segments, so that it goes wherever the log is put.
 pub(super) const BACKUP_MARKER: &str = "backup";

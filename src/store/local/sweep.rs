@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use super::{LocalStore, blobs};
 use crate::error::Result;
-use crate::operation::{Digest, Entry, Event, Execution, Payload, Witness};
+use crate::model::{Digest, Entry, Event, Execution, Payload, Witness};
 use crate::store::{Cursor, Freed, Store};
 
 /// A writer that wants one of them waits for them all, and the kernel's list of locks stays short.
@@ -77,9 +77,9 @@ mod tests {
 
     use super::super::{Mode, Settings};
     use super::*;
-    use crate::disk::SystemDisk;
-    use crate::operation::OperationId;
+    use crate::model::OperationId;
     use crate::store::LockName;
+    use crate::sys::SystemDisk;
 
     #[test]
     fn blob_that_no_entry_names_stays_while_its_owner_is_locked_or_its_handle_keeps_it() {

@@ -5,8 +5,8 @@ use std::path::Path;
 use jiff::Timestamp;
 
 use super::*;
-use crate::disk::SystemDisk;
-use crate::operation::State;
+use crate::model::State;
+use crate::sys::SystemDisk;
 
 fn open(dir: &Path) -> LocalStore {
     let schedule = Schedule { while_open: 16, on_close: 16, in_background: false };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::background::Background;
-use super::index::{Indexer, Sieve};
+use super::index::{BloomFilter, Indexer};
 use super::log::Seq;
 use super::view::View;
 use crate::error::{ErrorKind, Result};
@@ -31,7 +31,7 @@ pub(super) struct Upkeep {
 }
 
 /// What an update brings back: a sieve, if one was wanted and could be made.
-type Updated = Result<Option<(Sieve, Seq)>>;
+type Updated = Result<Option<(BloomFilter, Seq)>>;
 
 impl Upkeep {
     pub(super) fn new(indexer: Indexer, schedule: Schedule) -> Self {
@@ -54,7 +54,9 @@ impl Upkeep {
         let update = move || {
             indexer.update(durable, anew)?;
             let (home, is_wanted) = (&*indexer.home.dir, || !is_closing.load(Relaxed));
-            Ok(wants_sieve.then(|| Sieve::of_index(home, indexer.journal, is_wanted)).flatten())
+            Ok(wants_sieve
+                .then(|| BloomFilter::of_index(home, indexer.journal, is_wanted))
+                .flatten())
         };
         if !self.schedule.in_background {
             return self.finish(view, update());

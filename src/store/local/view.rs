@@ -5,11 +5,11 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::home::Home;
-use super::index::{Checkpoint, Fault, Index, Sieve};
+use super::index::{BloomFilter, Checkpoint, Fault, Index};
 use super::log::{Bookmark, Reader, Segments, Seq};
 use super::recent::{Places, Recent};
 use crate::error::Result;
-use crate::operation::OperationId;
+use crate::model::OperationId;
 use crate::store::Detail;
 
 #[derive(Debug)]
@@ -22,7 +22,7 @@ pub(super) struct View {
     pub(super) index_is_unsound: bool,
     index: Option<Arc<Index>>,
     /// Has every ID with a record up to `indexed`.
-    sieve: Option<Sieve>,
+    sieve: Option<BloomFilter>,
     segments: Arc<Segments>,
 }
 
@@ -110,10 +110,10 @@ impl View {
     }
 
     pub(super) fn wants_sieve(&self) -> bool {
-        self.sieve.as_ref().is_none_or(Sieve::is_full)
+        self.sieve.as_ref().is_none_or(BloomFilter::is_full)
     }
 
-    pub(super) fn adopt_sieve(&mut self, sieve: Sieve, through: Seq) {
+    pub(super) fn adopt_sieve(&mut self, sieve: BloomFilter, through: Seq) {
         if through >= self.indexed {
             self.sieve = Some(sieve);
         }

@@ -10,9 +10,9 @@ use tokio_postgres::Config;
 use tokio_postgres::config::Host;
 
 use super::tls::Tls;
-use crate::disk::Disk;
 use crate::error::{Error, Result, with_causes};
 use crate::store::local::locate;
+use crate::sys::Disk;
 
 const FORM: &str = "write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE?NAME=VALUE, with \
                     @ / ? & and % in a name or a value as %40 %2F %3F %26 and %25";
@@ -194,7 +194,7 @@ fn client_config(url: &str) -> Result<Config> {
 }
 
 fn default_locks(disk: &(dyn Disk + 'static)) -> Result<PathBuf> {
-    let folder = crate::disk::state_home().ok_or_else(|| {
+    let folder = crate::sys::state_home().ok_or_else(|| {
         let message = "there is no home folder to keep this machine's locks in";
         Error::invalid(message, "name a folder with `locks=` in the URL")
     })?;

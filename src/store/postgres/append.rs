@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use super::chain::{self, Hash};
 use super::fault::Fault;
 use super::pool::Session;
-use crate::operation::{Entry, State};
+use crate::model::{Entry, State};
 use crate::store::Version;
 
 /// With `$8`, it needs that lock, and keeps it if the entry goes in.

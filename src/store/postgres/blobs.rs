@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::damaged;
 use super::pool::Pool;
 use crate::error::{IoContext as _, Result};
-use crate::operation::{Digest, OperationId};
+use crate::model::{Digest, OperationId};
 use crate::store::checked::Checked;
 
 const PIECE_BYTES: u64 = 1 << 20;

@@ -9,7 +9,7 @@ use super::connection::Connection;
 use super::damaged;
 use super::fault::Fault;
 use crate::error::Error;
-use crate::operation::{Entry, OperationId};
+use crate::model::{Entry, OperationId};
 use crate::store::{Detail, Version};
 
 pub(super) type Hash = [u8; 16];

@@ -16,7 +16,7 @@ use super::fault::Fault;
 use super::pooler;
 use super::socket::Socket;
 use crate::error::ErrorKind;
-use crate::wait::Patience;
+use crate::wait::WaitLimit;
 
 /// A server that takes this long over one statement counts as lost.
 const STATEMENT_LIMIT: Duration = Duration::from_secs(30);
@@ -83,18 +83,18 @@ impl Connection {
         port: u16,
         tls: &MakeRustlsConnect,
     ) -> Result<Self, Fault> {
-        let patience = Patience::new(address.timeout());
-        let log_in = || Self::log_in(address, (host, port), tls.clone(), &patience);
+        let wait_limit = WaitLimit::new(address.timeout());
+        let log_in = || Self::log_in(address, (host, port), tls.clone(), &wait_limit);
         let mut connection = log_in()?;
         let set_up = |Self { client, traffic, .. }: &mut Self, process: i32| {
             let parameters = [(&address.schema as _, Type::TEXT), (&process as _, Type::INT4)];
-            traffic.carry(&patience, client.query_typed_one(SET_UP, &parameters))
+            traffic.carry(&wait_limit, client.query_typed_one(SET_UP, &parameters))
         };
         let announced = pooler::announced_process(&connection.client);
         let mut found = set_up(&mut connection, announced)?;
         let process: i32 = found.try_get(3)?;
         if process != announced {
-            pooler::check_keeps_session(&mut connection, process, log_in()?, &patience)?;
+            pooler::check_keeps_session(&mut connection, process, log_in()?, &wait_limit)?;
             found = set_up(&mut connection, process)?;
             pooler::require(found.try_get::<_, i32>(3)? == process)?;
         }
@@ -116,7 +116,7 @@ impl Connection {
         address: &Address,
         (host, port): (&Host, u16),
         mut tls: MakeRustlsConnect,
-        patience: &Patience,
+        wait_limit: &WaitLimit,
     ) -> Result<Self, Fault> {
         let mut config = address.config.clone();
         let (name, demand) = match host {
@@ -124,9 +124,9 @@ impl Connection {
             Host::Unix(_) => ("", SslMode::Disable),
         };
         let Ok(tls) = MakeTlsConnect::<Socket>::make_tls_connect(&mut tls, name);
-        let socket = Socket::connect(host, port, patience)?;
+        let socket = Socket::connect(host, port, wait_limit)?;
         let mut logging_in = pin!(config.ssl_mode(demand).connect_raw(socket.clone(), tls));
-        let (client, work) = socket.drive(patience, |cx| logging_in.as_mut().poll(cx))??;
+        let (client, work) = socket.drive(wait_limit, |cx| logging_in.as_mut().poll(cx))??;
         let traffic = Traffic { socket, work: Box::pin(work) };
         Ok(Self { client, statements: HashMap::new(), traffic, syncs: false })
     }
@@ -137,12 +137,12 @@ impl Connection {
         sql: &'static str,
         parameters: &Parameters<'_>,
     ) -> Result<Vec<Row>, Fault> {
-        let patience = Patience::new(STATEMENT_LIMIT);
+        let wait_limit = WaitLimit::new(STATEMENT_LIMIT);
         if !self.statements.contains_key(sql) {
-            let statement = self.traffic.carry(&patience, self.client.prepare(sql))?;
+            let statement = self.traffic.carry(&wait_limit, self.client.prepare(sql))?;
             self.statements.insert(sql, statement);
         }
-        self.traffic.carry(&patience, self.client.query(&self.statements[sql], parameters))
+        self.traffic.carry(&wait_limit, self.client.query(&self.statements[sql], parameters))
     }
 
     /// For a statement that always gives one row.
@@ -156,18 +156,18 @@ impl Connection {
 
     /// Runs several statements as one transaction.
     pub(super) fn run_script(&mut self, sql: &str) -> Result<(), Fault> {
-        self.traffic.carry(&Patience::new(STATEMENT_LIMIT), self.client.batch_execute(sql))
+        self.traffic.carry(&WaitLimit::new(STATEMENT_LIMIT), self.client.batch_execute(sql))
     }
 }
 
 impl Traffic {
     pub(super) fn carry<T>(
         &mut self,
-        patience: &Patience,
+        wait_limit: &WaitLimit,
         request: impl Future<Output = Result<T, tokio_postgres::Error>>,
     ) -> Result<T, Fault> {
         let mut request = pin!(request);
-        self.socket.drive(patience, |cx| {
+        self.socket.drive(wait_limit, |cx| {
             if let Poll::Ready(reply) = request.as_mut().poll(cx) {
                 return Poll::Ready(reply.map_err(Fault::from));
             }

@@ -11,12 +11,12 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::pool::{Lease, Pool};
-use crate::disk::{Access, Dir, Disk, Lock, boot_id, if_present, unless_present};
 use crate::error::{IoContext as _, Result};
-use crate::operation::{Digest, Host, OperationId};
+use crate::model::{Digest, Host, OperationId};
 use crate::store::local::{Mode, Settings, create_dirs};
-use crate::store::{Held, LockName, locks};
-use crate::wait::{Patience, lock};
+use crate::store::{LockGuard, LockName, locks};
+use crate::sys::{Access, Dir, Disk, Lock, boot_id, if_present, unless_present};
+use crate::wait::{WaitLimit, lock};
 
 const CREATION_LIMIT: Duration = Duration::from_secs(30);
 
@@ -43,7 +43,7 @@ pub(super) struct Holder {
     keys: Vec<i64>,
     locks: Arc<Locks>,
     /// Released after the server's, which the next holder on this machine then finds free.
-    _kernel: Box<dyn Held>,
+    _kernel: Box<dyn LockGuard>,
 }
 
 impl Locks {
@@ -78,7 +78,7 @@ impl Locks {
     pub(super) fn try_lock(
         self: &Arc<Self>,
         names: &[LockName<'_>],
-    ) -> Result<Option<Box<dyn Held>>> {
+    ) -> Result<Option<Box<dyn LockGuard>>> {
         let Some(holder) = self.try_lock_here(names)? else { return Ok(None) };
         let is_held =
             holder.keys.is_empty() || holder.lease.run(|session| session.try_lock(&holder.keys))?;
@@ -152,14 +152,14 @@ fn set_up(dir: &dyn Dir) -> io::Result<()> {
         return Ok(());
     }
     let turn = dir.open_for_locks(".", Access::Read)?;
-    if !Patience::new(CREATION_LIMIT).until(|| turn.try_lock(&Lock::Whole))? {
+    if !WaitLimit::new(CREATION_LIMIT).until(|| turn.try_lock(&Lock::Whole))? {
         return Err(io::ErrorKind::TimedOut.into());
     }
     unless_present(dir.create_dir(locks::LOCKS, 0o700))?;
     locks::create(dir).and(turn.unlock(&Lock::Whole))
 }
 
-impl Held for Holder {}
+impl LockGuard for Holder {}
 
 impl Drop for Holder {
     fn drop(&mut self) {

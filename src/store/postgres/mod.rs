@@ -38,11 +38,12 @@ use self::pool::Pool;
 use self::scan::Scan;
 use super::local::Settings;
 use super::{
-    Census, Commit, Cursor, Detail, Freed, Held, Inheritable, LATEST, LockName, Store, Version,
+    Commit, Cursor, Detail, Freed, Inheritable, LATEST, LockGuard, LockName, StateCounts, Store,
+    Version,
 };
-use crate::disk::Disk;
 use crate::error::{Error, Result};
-use crate::operation::{Claim, Digest, Entry, Host, OperationId};
+use crate::model::{Claim, Digest, Entry, Host, OperationId};
+use crate::sys::Disk;
 
 const DAMAGE_HINT: &str = "restore the rows from a backup of the database. Do not delete them: the \
                            operation could then run again";
@@ -97,7 +98,7 @@ impl Store for PostgresStore {
         lease.run(|session| append.add(session))
     }
 
-    fn lock_and_begin(&self, first: &Entry) -> Result<Option<(Box<dyn Held>, Version)>> {
+    fn lock_and_begin(&self, first: &Entry) -> Result<Option<(Box<dyn LockGuard>, Version)>> {
         let Some(holder) = self.locks.try_lock_here(&[LockName::Operation(&first.op)])? else {
             return Ok(None);
         };
@@ -119,14 +120,17 @@ impl Store for PostgresStore {
         scan::check_each_operation_has_entries(&self.pool)
     }
 
-    fn census(&self) -> Result<Census> {
+    fn state_counts(&self) -> Result<StateCounts> {
         self.pool.lease().run(|session| {
-            let mut census = Census::default();
+            let mut census = StateCounts::default();
             for row in session.connection.query(COUNTS, &[])? {
                 census.counts.insert(named(&row)?, row.try_get::<_, i64>(1)? as u64);
             }
             let latest = session.connection.query(LAST_CHANGED, &[&(LATEST as i64)])?;
-            Ok(Census { latest: latest.iter().map(named).collect::<Result<_, _>>()?, ..census })
+            Ok(StateCounts {
+                latest: latest.iter().map(named).collect::<Result<_, _>>()?,
+                ..census
+            })
         })
     }
 
@@ -140,7 +144,7 @@ impl Store for PostgresStore {
             .run(|session| session.connection.query(OPEN, &[&claims])?.iter().map(named).collect())
     }
 
-    fn try_lock(&self, names: &[LockName<'_>]) -> Result<Option<Box<dyn Held>>> {
+    fn try_lock(&self, names: &[LockName<'_>]) -> Result<Option<Box<dyn LockGuard>>> {
         self.locks.try_lock(names)
     }
 

@@ -17,10 +17,10 @@ use super::address::Address;
 use super::connection::{Connection, Parameters};
 use super::fault::Fault;
 use super::schema;
-use crate::disk::ForkGuard;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::local::Mode;
-use crate::wait::{Patience, lock};
+use crate::sys::ForkGuard;
+use crate::wait::{WaitLimit, lock};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -140,14 +140,14 @@ impl Lease {
         mut work: impl FnMut(&mut Session<'_>) -> Result<T, Fault>,
     ) -> Result<T> {
         self.pool.check_not_forked()?;
-        let (address, mut since_loss) = (&self.pool.address, None::<Patience>);
+        let (address, mut since_loss) = (&self.pool.address, None::<WaitLimit>);
         loop {
             match (self.try_once(since_loss.is_some(), &mut work), &since_loss) {
                 (Err(Fault::Lost(why)), None) => {
                     tracing::debug!(why, "connecting again");
-                    since_loss = Some(Patience::new(address.timeout()));
+                    since_loss = Some(WaitLimit::new(address.timeout()));
                 }
-                (Err(Fault::Lost(_)), Some(patience)) if patience.left() > RETRY_PAUSE => {
+                (Err(Fault::Lost(_)), Some(wait_limit)) if wait_limit.left() > RETRY_PAUSE => {
                     std::thread::sleep(RETRY_PAUSE)
                 }
                 (result, _) => return result.map_err(|fault| fault.into_error(&address.shown)),

@@ -19,7 +19,7 @@ use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 use super::connection::Connection;
 use super::fault::Fault;
 use crate::error::ErrorKind;
-use crate::wait::Patience;
+use crate::wait::WaitLimit;
 
 /// One round exposes an idle pool. The others are for a busy one, which can pass a round by chance.
 const ROUNDS: usize = 4;
@@ -44,14 +44,14 @@ pub(super) fn check_keeps_session(
     ours: &mut Connection,
     process: i32,
     mut other: Connection,
-    patience: &Patience,
+    wait_limit: &WaitLimit,
 ) -> Result<(), Fault> {
     // It asks twice running, because a pool that serves in rotation could mimic two fixed sessions.
-    let mut check_ours = || (0..2).try_for_each(|_| require(ask(ours, patience)? == process));
+    let mut check_ours = || (0..2).try_for_each(|_| require(ask(ours, wait_limit)? == process));
     let theirs = {
         let mut question = pin!(process_of(&other.client));
         let mut answer = || {
-            let wait = Patience::new(FULL_AFTER);
+            let wait = WaitLimit::new(FULL_AFTER);
             match other.traffic.carry(&wait, question.as_mut()) {
                 Err(Fault::Lost(_)) if wait.left().is_zero() => Ok(None),
                 other => other.map(Some),
@@ -67,7 +67,7 @@ pub(super) fn check_keeps_session(
     require(theirs != process)?;
     for _ in 0..ROUNDS {
         check_ours()?;
-        require(ask(&mut other, patience)? == theirs)?;
+        require(ask(&mut other, wait_limit)? == theirs)?;
     }
     Ok(())
 }
@@ -83,8 +83,8 @@ pub(super) fn require(keeps_session: bool) -> Result<(), Fault> {
     })
 }
 
-fn ask(connection: &mut Connection, patience: &Patience) -> Result<i32, Fault> {
-    connection.traffic.carry(patience, process_of(&connection.client))
+fn ask(connection: &mut Connection, wait_limit: &WaitLimit) -> Result<i32, Fault> {
+    connection.traffic.carry(wait_limit, process_of(&connection.client))
 }
 
 /// A prepared statement would stay in the session, so this uses none.

@@ -13,8 +13,8 @@ use super::fault::Fault;
 use super::pool::Pool;
 use super::{chain, locks};
 use crate::error::{ErrorKind, Result};
-use crate::operation::{Entry, Event, OperationId, Tombstone};
-use crate::store::{Freed, standing_of};
+use crate::model::{Entry, Event, OperationId, Tombstone};
+use crate::store::{Freed, op_state_of};
 
 /// The journal's own keys sort before the space.
 const PAGE: &str = "
@@ -133,7 +133,7 @@ fn fate(rows: &[Row], cutoff: Timestamp) -> Result<Fate, Fault> {
     if rows.len() == 1 && matches!(last.events[..], [Event::Pruned(_)]) {
         return Ok(Fate::Buried(id.as_str().to_owned()));
     }
-    let Some(tombstone) = standing_of(&id, &entries)?.as_ref().and_then(Tombstone::of) else {
+    let Some(tombstone) = op_state_of(&id, &entries)?.as_ref().and_then(Tombstone::of) else {
         return Ok(Fate::Stay);
     };
     let entry =

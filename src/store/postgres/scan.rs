@@ -15,10 +15,10 @@ use super::damaged;
 use super::fault::Fault;
 use super::pool::Pool;
 use crate::error::{Error, ErrorKind, Result};
-use crate::operation::Entry;
+use crate::model::Entry;
 use crate::store::Cursor;
 use crate::store::local::Bookmark;
-use crate::wait::Patience;
+use crate::wait::WaitLimit;
 
 const WRITER_LIMIT: Duration = Duration::from_secs(10);
 
@@ -108,7 +108,7 @@ fn settled_end(pool: &Arc<Pool>) -> Result<i64> {
     })?;
     let have_finished =
         || Ok(writers.is_empty() || pool.query(STILL_WRITING, &[&writers])?.is_empty());
-    if Patience::new(WRITER_LIMIT).until::<Error>(have_finished)? {
+    if WaitLimit::new(WRITER_LIMIT).until::<Error>(have_finished)? {
         return Ok(highest);
     }
     let message = format!("a write to the journal has not committed within {WRITER_LIMIT:?}");

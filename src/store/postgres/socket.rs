@@ -16,8 +16,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_postgres::config::Host;
 
-use crate::disk::{ForkGuard, fork};
-use crate::wait::Patience;
+use crate::sys::{ForkGuard, fork};
+use crate::wait::WaitLimit;
 
 #[derive(Clone)]
 pub(super) struct Socket(Arc<Shared>);
@@ -33,9 +33,9 @@ struct Shared {
 }
 
 impl Socket {
-    pub(super) fn connect(host: &Host, port: u16, patience: &Patience) -> io::Result<Self> {
+    pub(super) fn connect(host: &Host, port: u16, wait_limit: &WaitLimit) -> io::Result<Self> {
         let stream = match host {
-            Host::Tcp(name) => connect_to_any(name, port, patience)?,
+            Host::Tcp(name) => connect_to_any(name, port, wait_limit)?,
             // Once it is connected, the calls are the same for either kind.
             Host::Unix(folder) => {
                 OwnedFd::from(UnixStream::connect(folder.join(format!(".s.PGSQL.{port}")))?).into()
@@ -56,7 +56,7 @@ impl Socket {
     /// Polls `step` until it is ready. Whatever it waits for must wake it, or be this socket.
     pub(super) fn drive<T>(
         &self,
-        patience: &Patience,
+        wait_limit: &WaitLimit,
         mut step: impl FnMut(&mut Context<'_>) -> Poll<T>,
     ) -> io::Result<T> {
         let waker = Waker::from(self.0.clone());
@@ -65,15 +65,15 @@ impl Socket {
                 return Ok(done);
             }
             if !self.0.is_woken.swap(false, Relaxed) {
-                self.wait(patience)?;
+                self.wait(wait_limit)?;
             }
         }
     }
 
-    fn wait(&self, patience: &Patience) -> io::Result<()> {
+    fn wait(&self, wait_limit: &WaitLimit) -> io::Result<()> {
         let mut wanted = PollFlags::IN;
         wanted.set(PollFlags::OUT, self.0.has_output.swap(false, Relaxed));
-        let limit = patience.left().try_into().map_err(io::Error::other)?;
+        let limit = wait_limit.left().try_into().map_err(io::Error::other)?;
         match poll(&mut [PollFd::new(self.stream()?, wanted)], Some(&limit)) {
             Ok(0) => Err(io::Error::new(io::ErrorKind::TimedOut, "it does not answer")),
             Ok(_) | Err(rustix::io::Errno::INTR) => {
@@ -90,11 +90,11 @@ impl Socket {
     }
 }
 
-fn connect_to_any(name: &str, port: u16, patience: &Patience) -> io::Result<TcpStream> {
+fn connect_to_any(name: &str, port: u16, wait_limit: &WaitLimit) -> io::Result<TcpStream> {
     let (addresses, mut failure) = (Vec::from_iter((name, port).to_socket_addrs()?), None);
     for (tried, address) in addresses.iter().enumerate() {
         // One that is silent must leave time for the others.
-        let share = patience.left() / (addresses.len() - tried) as u32;
+        let share = wait_limit.left() / (addresses.len() - tried) as u32;
         match TcpStream::connect_timeout(address, share) {
             Ok(stream) => return stream.set_nodelay(true).map(|()| stream),
             Err(error) => failure = Some(error),

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use redb::{BackendError, StorageBackend};
 
-use crate::disk::{File, Lock};
-use crate::wait::Patience;
+use crate::sys::{File, Lock};
+use crate::wait::WaitLimit;
 
 /// redb holds its blocking locks for microseconds. Past this, the holder is paused, and reading
 /// the log is better than waiting for it.
@@ -20,7 +20,7 @@ pub(super) struct Backend(pub(super) Box<dyn File>);
 
 impl Backend {
     fn acquire(&self, lock: Lock) -> Result<()> {
-        match Patience::new(LOCK_LIMIT).until(|| self.0.try_lock(&lock))? {
+        match WaitLimit::new(LOCK_LIMIT).until(|| self.0.try_lock(&lock))? {
             true => Ok(()),
             false => Err(io::Error::from(io::ErrorKind::TimedOut).into()),
         }

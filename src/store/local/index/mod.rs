@@ -21,13 +21,13 @@ use uuid::Uuid;
 
 use self::backend::Backend;
 use self::counts::COUNTS;
-pub(super) use self::sieve::Sieve;
+pub(super) use self::sieve::BloomFilter;
 pub(super) use self::update::Indexer;
 use super::log::{Bookmark, Seq};
 use super::recent::{Change, OpenOperations, Places};
-use crate::disk::{Access, Dir, if_present};
-use crate::operation::OperationId;
-use crate::store::{Census, Detail};
+use crate::model::OperationId;
+use crate::store::{Detail, StateCounts};
+use crate::sys::{Access, Dir, if_present};
 
 pub(super) const FILE: &str = "index.redb";
 
@@ -46,7 +46,7 @@ pub(super) struct Checkpoint {
     journal: Uuid,
     pub(super) last: Bookmark,
     pub(super) open: OpenOperations,
-    pub(super) census: Census,
+    pub(super) census: StateCounts,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

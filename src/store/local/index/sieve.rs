@@ -5,25 +5,24 @@
 
 use std::fmt;
 
-use fastbloom::BloomFilter;
 use uuid::Uuid;
 
 use super::{Fault, Index, Row};
-use crate::disk::Dir;
-use crate::operation::OperationId;
+use crate::model::OperationId;
 use crate::store::local::log::Seq;
+use crate::sys::Dir;
 
 /// When it is full, about one new ID in a hundred is looked up in vain.
 const BITS_PER_ID: usize = 10;
 /// Bounds its memory to 10 MiB.
 const MOST_IDS: u64 = 4 << 20;
 
-pub(crate) struct Sieve {
-    filter: BloomFilter,
+pub(crate) struct BloomFilter {
+    filter: fastbloom::BloomFilter,
     room: usize,
 }
 
-impl Sieve {
+impl BloomFilter {
     /// With the last record that it covers. `None` if the index is unsound, changing or too large,
     /// or if the sieve stops being wanted.
     pub(crate) fn of_index(
@@ -38,7 +37,7 @@ impl Sieve {
         }
         // Room for as many again, so that all its scans together cost no more than twice the last.
         let (room, through) = (2 * ids.max(64) as usize, checkpoint.last.place.seq);
-        let filter = BloomFilter::with_num_bits(room * BITS_PER_ID).expected_items(room);
+        let filter = fastbloom::BloomFilter::with_num_bits(room * BITS_PER_ID).expected_items(room);
         let mut sieve = Self { filter, room };
         let add = |row: Row| {
             sieve.add(&row.id);
@@ -63,7 +62,7 @@ impl Sieve {
     }
 }
 
-impl fmt::Debug for Sieve {
+impl fmt::Debug for BloomFilter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Sieve").field("room", &self.room).finish_non_exhaustive()
     }

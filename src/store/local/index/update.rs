@@ -12,13 +12,13 @@ use super::{
     CHECKPOINT, Checkpoint, FILE, Fault, NOTES, OPERATIONS, Row, builder, codec, guarded, key_of,
     read_checkpoint,
 };
-use crate::disk::{Access, Rename, if_present, unless_present};
 use crate::error::{Error, Result};
 use crate::progress;
 use crate::store::local::home::Home;
 use crate::store::local::log::{Reader, Segments, Seq};
 use crate::store::local::recent::Recent;
 use crate::store::locks::{Locks, Role};
+use crate::sys::{Access, Rename, if_present, unless_present};
 
 const NEW_FILE: &str = "index.tmp";
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::record::{self, Bookmark, ChainHash, Place, Seq};
-use crate::disk::File;
+use crate::sys::File;
 use crate::wait::lock;
 
 /// Every write is this long, so that it covers the one before.

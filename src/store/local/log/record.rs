@@ -12,7 +12,7 @@
 use serde::{Deserialize, Serialize, Serializer};
 use uuid::Uuid;
 
-use crate::operation::{Claim, OperationId, State};
+use crate::model::{Claim, OperationId, State};
 
 /// Bounds what a reader buffers. Anything large in an entry is a blob, so none comes near it.
 pub(super) const MAX_RECORD_BYTES: usize = 160 << 10;

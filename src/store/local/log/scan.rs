@@ -10,10 +10,10 @@ use super::record::{self, Bookmark, Head, Place};
 use super::segment::{self, Segments, name_of};
 use super::tail;
 use crate::error::{ErrorKind, Result};
-use crate::operation::Entry;
+use crate::model::Entry;
 use crate::progress;
 use crate::store::Cursor;
-use crate::wait::Patience;
+use crate::wait::WaitLimit;
 
 const READING: &str = "reading the log";
 
@@ -28,7 +28,7 @@ impl Reader {
         // Caught in mid-copy, another process's append can look like anything. Damage stays,
         // so it is believed only if a look that begins after the wait still finds it. One look can
         // outlast the whole wait on a busy machine.
-        let patience = Patience::new(Duration::from_millis(50));
+        let wait_limit = WaitLimit::new(Duration::from_millis(50));
         let (mut verdict, mut is_last_look) = (None, false);
         loop {
             if let Some(record) = self.next()? {
@@ -38,7 +38,7 @@ impl Reader {
             match verdict {
                 Some(Ok(_)) => return Ok(false),
                 Some(Err(error)) if is_last_look => return Err(error),
-                Some(Err(_)) => is_last_look = !patience.pause(),
+                Some(Err(_)) => is_last_look = !wait_limit.pause(),
                 None => {}
             }
             verdict = Some(tail::examine(self, mark.seq()));

@@ -10,8 +10,8 @@ use uuid::Uuid;
 
 use super::draft::Draft;
 use super::record::{self, Bookmark, ChainHash, Head, Header, Place, Seq};
-use crate::disk::{self, Access, Dir, File, FileReader, if_present};
 use crate::error::{Error, IoContext, Result};
+use crate::sys::{self, Access, Dir, File, FileReader, if_present};
 
 /// The format that this release writes, and the newest that it reads.
 pub(super) const FORMAT: u32 = 1;
@@ -78,7 +78,7 @@ impl Segments {
         let number = prev.place.segment + 1;
         let header = Header { format: FORMAT, journal, generation: 1, number, bytes };
         let line = record::encode(prev, durable, &json!({ "segment": header }).to_string());
-        disk::install(&*self.dir, "next.tmp", |file| {
+        sys::install(&*self.dir, "next.tmp", |file| {
             // Overwriting is faster than growing, and the room is ours before an effect needs it.
             for offset in (0..bytes as usize).step_by(ZEROS.len()) {
                 file.write_at(offset as u64, &ZEROS[..ZEROS.len().min(bytes as usize - offset)])?;
@@ -92,7 +92,7 @@ impl Segments {
     /// number open goes on reading the old one.
     pub(crate) fn install(&self, draft: &Draft) -> Result<u32> {
         let (name, content) = (name_of(draft.header.number), draft.content());
-        disk::install(&*self.dir, "draft.tmp", |file| {
+        sys::install(&*self.dir, "draft.tmp", |file| {
             file.write_at(0, &content).map(|()| name.clone())
         })
         .doing("write", &self.path.join(&name))?;
@@ -164,9 +164,7 @@ impl Segments {
         if number == end.segment {
             bytes[end.end() as usize..].fill(0);
         }
-        Ok(disk::install(dir, "next.tmp", |file| {
-            file.write_at(0, &bytes).map(|()| name_of(number))
-        }))
+        Ok(sys::install(dir, "next.tmp", |file| file.write_at(0, &bytes).map(|()| name_of(number))))
     }
 
     /// Whatever a file holds, be it a segment or not.
@@ -180,9 +178,9 @@ impl Segments {
     /// their name there.
     pub(super) fn set_aside(&self, folder: &str, prefix: &str, bytes: &[u8]) -> Result<String> {
         let name = format!("{prefix}.{:.8}", blake3::hash(bytes).to_hex());
-        let kept = disk::unless_present(self.dir.create_dir(folder, 0o700)).and_then(|()| {
+        let kept = sys::unless_present(self.dir.create_dir(folder, 0o700)).and_then(|()| {
             self.dir.sync()?; // Otherwise a power cut could take the folder, and with it the only copy.
-            disk::install(&*self.dir.open_dir(folder)?, "next.tmp", |file| {
+            sys::install(&*self.dir.open_dir(folder)?, "next.tmp", |file| {
                 file.write_at(0, bytes).map(|()| name.clone())
             })
         });

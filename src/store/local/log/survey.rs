@@ -10,7 +10,7 @@ use super::record::{self, Bookmark, ChainHash, Head, Header, Place, Seq};
 use super::segment::{self, FORMAT, Segment, Segments, name_of};
 use super::tail;
 use crate::error::{Error, ErrorKind, Result, unless_damaged};
-use crate::operation::Gap;
+use crate::model::Gap;
 use crate::progress;
 
 /// Past this, the highest number is more likely a stray file than the end of the log.

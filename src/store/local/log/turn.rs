@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::disk::{File, Lock};
 use crate::error::{Error, ErrorKind, IoContext, Result};
-use crate::wait::Patience;
+use crate::sys::{File, Lock};
+use crate::wait::WaitLimit;
 
 /// Appends take microseconds, so a process that holds the lock this long is stopped or stuck.
 pub(crate) const LOCK_LIMIT: Duration = Duration::from_secs(30);
@@ -18,11 +18,11 @@ pub(crate) struct Turn(Arc<dyn File>);
 impl Turn {
     /// Waits for up to `limit`. `lock` is the open folder at `path`.
     pub(crate) fn take(lock: &Arc<dyn File>, limit: Duration, path: &Path) -> Result<Self> {
-        let patience = Patience::new(limit);
+        let wait_limit = WaitLimit::new(limit);
         loop {
             match Self::try_take(lock, path)? {
                 Some(turn) => return Ok(turn),
-                None if patience.pause() => {}
+                None if wait_limit.pause() => {}
                 None => return Err(busy(&**lock, path)),
             }
         }

@@ -16,8 +16,8 @@ use super::record::{self, Bookmark, FRAME_BYTES, MAX_RECORD_BYTES, Place, Seq};
 use super::segment::name_of;
 use super::tail::{self, CUTTING, Tail};
 use super::turn::{self, Turn};
-use crate::disk::{Access, File};
 use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::sys::{Access, File};
 
 /// How long the log may stand still behind the lock before its holder counts as stuck. Making a
 /// segment on a busy disk can take much of this.

@@ -1,0 +1,82 @@
+//! Exit codes, and how an error is told: what, why, and what next.
+
+use crate::{Error, ErrorKind, Outcome};
+
+use crate::frontends::cli::text::{eprint_line, lost_output, plain};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Done = 0,
+    Failed = 1,
+    Usage = 2,
+    Refused = 3,
+    AwaitingApproval = 4,
+    InProgress = 5,
+    Unknown = 6,
+    Conflict = 7,
+    Unusable = 8,
+    OutputLost = 9,
+}
+
+/// Input that the command line itself turns down.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct Usage {
+    pub(crate) message: String,
+    pub(crate) hint: &'static str,
+}
+
+impl Exit {
+    pub(crate) fn of<T>(outcome: &Outcome<T>) -> Self {
+        match outcome {
+            Outcome::Done(_) => Self::Done,
+            Outcome::Failed(_) => Self::Failed,
+            Outcome::Invalid(_) => Self::Usage,
+            Outcome::Denied(_) | Outcome::Cancelled(_) => Self::Refused,
+            Outcome::AwaitingApproval(_) => Self::AwaitingApproval,
+            Outcome::InProgress(_) => Self::InProgress,
+            Outcome::Conflict(_) => Self::Conflict,
+            Outcome::Unknown(_) | Outcome::Held(_) => Self::Unknown,
+        }
+    }
+
+    /// Tells of lost output, which is never exit 0. Any other code says more, so it stays.
+    pub(crate) fn after_output(self, only_prints: bool) -> Self {
+        let Some(why) = lost_output() else { return self };
+        if self != Self::Done || only_prints {
+            eprint_line(format_args!("error: {why}"));
+            return if self == Self::Done { Self::Unusable } else { self };
+        }
+        eprint_line(format_args!("error: the work is done, but its output is incomplete\n  {why}"));
+        eprint_line("hint: do not do the work again; `journal inspect` shows what is on record");
+        Self::OutputLost
+    }
+
+    pub(crate) fn of_error(error: &anyhow::Error) -> Self {
+        match error.downcast_ref::<Error>() {
+            Some(error) if error.effect_may_have_run() => Self::Unusable,
+            Some(error) => match error.kind() {
+                ErrorKind::InvalidInput
+                | ErrorKind::NoSuchOperation
+                | ErrorKind::NoJournal
+                | ErrorKind::WrongState => Self::Usage,
+                ErrorKind::InProgress => Self::InProgress,
+                _ => Self::Unusable,
+            },
+            None if error.is::<Usage>() => Self::Usage,
+            None => Self::Unusable,
+        }
+    }
+}
+
+pub(crate) fn report(error: &anyhow::Error) -> Exit {
+    eprint_line(format_args!("error: {}", plain(&error.to_string())));
+    for cause in error.chain().skip(1) {
+        eprint_line(format_args!("  {}", plain(&cause.to_string())));
+    }
+    let usage_hint = error.downcast_ref::<Usage>().map(|usage| usage.hint);
+    if let Some(hint) = error.downcast_ref::<Error>().map(Error::hint).or(usage_hint) {
+        eprint_line(format_args!("hint: {hint}"));
+    }
+    Exit::of_error(error)
+}

@@ -1,0 +1,98 @@
+//! `journal import`
+
+use std::fs::File;
+use std::io::{self, IsTerminal as _, Seek as _};
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result};
+use clap::Args;
+
+use crate::Imported;
+use crate::frontends::cli::exit::{Exit, Usage};
+use crate::frontends::cli::globals::Globals;
+use crate::frontends::cli::text::{counted, eprint_line, plain, print_json, print_line};
+use crate::store::without_password;
+use crate::transfer::Checked;
+
+const AFTER_HELP: &str = "\
+Stop the old journal's users first, and start the new one's only once this has succeeded. The whole export
+is checked before anything is written. If it is cut short, run it again. It exits 7 if an ID has
+another history here, and leaves that one as it is.
+
+Examples:
+  journal export --unmasked | journal --journal postgres://app@db/shop import
+  journal --journal postgres://app@db/shop import journal.jsonl";
+
+/// Add the operations of another journal, from what `journal export` printed
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub(crate) struct Import {
+    /// The export [default: standard input]
+    file: Option<PathBuf>,
+}
+
+impl Import {
+    pub(crate) fn execute(self, globals: &Globals) -> Result<Exit> {
+        let export = Checked::new(self.open()?)?;
+        let imported = export.import_into(&globals.open_or_create()?)?;
+        match globals.json {
+            true => print_json(&imported)?,
+            false => report(&imported).iter().try_for_each(|line| print_line(plain(line)))?,
+        }
+        let Some(id) = imported.conflicts().first() else { return Ok(Exit::Done) };
+        let inspect = globals.suggest("inspect", id, "", "");
+        eprint_line(format_args!(
+            "hint: it may have run in both; `{inspect}` shows what it did here"
+        ));
+        Ok(Exit::Conflict)
+    }
+
+    /// It is read twice, so a pipe goes into a file first.
+    fn open(&self) -> Result<File> {
+        let hint = "name a file that `journal export` wrote, or pipe that in";
+        let mut pipe: Box<dyn io::Read> = match self.file.as_ref().filter(|path| *path != "-") {
+            Some(path) => match File::open(path) {
+                Ok(file) if path.is_file() => return Ok(file),
+                Ok(file) if !path.is_dir() => Box::new(file),
+                other => {
+                    let why =
+                        other.map_or_else(|error| error.to_string(), |_| "it is a folder".into());
+                    return Err(Usage {
+                        message: format!("cannot read {}: {why}", without_password(path)),
+                        hint,
+                    }
+                    .into());
+                }
+            },
+            None if io::stdin().is_terminal() => {
+                return Err(Usage { message: "there is no export to read".to_owned(), hint }.into());
+            }
+            None => Box::new(io::stdin()),
+        };
+        let spooled = tempfile::tempfile().and_then(|mut file| {
+            io::copy(&mut pipe, &mut file)?;
+            file.rewind().map(|()| file)
+        });
+        spooled.context("cannot copy the export to a temporary file")
+    }
+}
+
+fn report(imported: &Imported) -> Vec<String> {
+    let operations = |count| counted(count, "operation");
+    let mut lines = vec![format!("Imported {}.", operations(imported.operations()))];
+    if imported.present() > 0 {
+        lines.push(format!("Here already: {}.", operations(imported.present())));
+    }
+    if imported.results_masked() > 0 {
+        let masked = operations(imported.results_masked());
+        lines.push(format!("Done, but without the result, which the export had masked: {masked}."));
+    }
+    if let conflicts @ [_, ..] = imported.conflicts() {
+        lines.push(format!(
+            "Left out, with another history here: {}",
+            operations(conflicts.len() as u64)
+        ));
+        lines.extend(conflicts.iter().map(|id| format!("  {id}")));
+    }
+    lines
+}

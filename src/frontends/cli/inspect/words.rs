@@ -1,0 +1,135 @@
+//! The wording that several views share.
+
+use std::time::{Duration, SystemTime};
+
+use crate::{Gap, History, Inspector, State, Status, Summary, TimelineEvent};
+use clap::builder::styling::Style;
+use serde_json::Value;
+
+use crate::frontends::cli::paint::{BAD, DOUBTFUL, FAINT, GOOD, PLAIN, WAITING, styled};
+use crate::frontends::cli::repair;
+use crate::frontends::cli::text::{local_time, plain_lines, quoted};
+
+/// What a repair had to forget. Without it, "no such operation" would read as "it never ran".
+pub(super) fn forgotten(inspector: &Inspector) -> impl Iterator<Item = String> {
+    let gaps = inspector.gaps().unwrap_or_default().into_iter();
+    gaps.filter(Gap::is_blind)
+        .map(|gap| format!("The log was repaired. {}", repair::describe(&gap)))
+}
+
+pub(super) fn op_state(summary: &Summary) -> String {
+    match summary.status() {
+        Status::Settled | Status::Unknown => summary.state().to_string(),
+        status => format!("{} ({status})", summary.state()),
+    }
+}
+
+pub(super) fn style_of(summary: &Summary) -> Style {
+    match summary.status() {
+        Status::Settled => style_of_state(summary.state()),
+        Status::Unknown | Status::Interrupted => DOUBTFUL,
+        _ => WAITING,
+    }
+}
+
+pub(super) fn style_of_state(state: State) -> Style {
+    match state {
+        State::Done => GOOD,
+        State::Failed | State::Denied | State::Invalid => BAD,
+        State::Unknown => DOUBTFUL,
+        _ => PLAIN,
+    }
+}
+
+pub(super) fn style_of_event(event: &TimelineEvent) -> Style {
+    match event.name() {
+        "conflict" | "late" | "superseded" => DOUBTFUL,
+        "asked" => WAITING,
+        name => serde_json::from_value(name.into()).map_or(PLAIN, style_of_state),
+    }
+}
+
+/// An event's description, and who was calling.
+pub(super) fn told(event: &TimelineEvent) -> String {
+    let caller = [
+        ("session", event.session()),
+        ("agent", event.agent()),
+        ("user", event.user()),
+        ("message", event.message_id()),
+        ("call", event.call_id()),
+    ];
+    with_caller(event.description(), &caller)
+}
+
+pub(super) fn with_caller(text: &str, caller: &[(&str, Option<&str>)]) -> String {
+    let known = caller.iter().filter_map(|(what, name)| Some(format!("{what} {}", (*name)?)));
+    match known.collect::<Vec<_>>().join(", ") {
+        names if names.is_empty() => text.to_owned(),
+        names => format!("{text} ({names})").trim_start().to_owned(),
+    }
+}
+
+/// A command as it could be typed, and otherwise JSON.
+pub(super) fn arguments(history: &History) -> (&'static str, String) {
+    match history.args()["argv"].as_array().filter(|_| history.summary().tool() == "command") {
+        Some(argv) => ("argv", command_line(argv.iter().filter_map(Value::as_str))),
+        None => ("args", history.args().to_string()),
+    }
+}
+
+/// The tool and its arguments, on one short line.
+pub(super) fn call(history: &History) -> String {
+    let call = match arguments(history) {
+        ("argv", line) => line,
+        _ if history.args().is_null() => history.summary().tool().to_owned(),
+        (_, args) => format!("{} {args}", history.summary().tool()),
+    };
+    cut(call, 100)
+}
+
+pub(super) fn command_line<'a>(argv: impl Iterator<Item = &'a str>) -> String {
+    argv.map(quoted).collect::<Vec<_>>().join(" ")
+}
+
+pub(super) fn cut(text: String, most_chars: usize) -> String {
+    match text.char_indices().nth(most_chars) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text,
+    }
+}
+
+pub(super) fn to_the_second(time: SystemTime) -> String {
+    local_time(time, "%F %T")
+}
+
+pub(super) fn to_the_millisecond(time: SystemTime) -> String {
+    local_time(time, "%F %T%.3f %Z")
+}
+
+/// Its two largest units.
+pub(super) fn length_of(time: Duration) -> String {
+    let seconds = time.as_secs();
+    let (minutes, hours) = (seconds / 60, seconds / 3600);
+    match seconds {
+        0 => format!("{}ms", time.as_millis()),
+        1..60 => format!("{seconds}.{}s", time.subsec_millis() / 100),
+        60..3600 => format!("{minutes}m{:02}s", seconds % 60),
+        3600..86_400 => format!("{hours}h{:02}m", minutes % 60),
+        86_400.. => format!("{}d{:02}h", hours / 24, hours % 24),
+    }
+}
+
+/// Set off, so that no line of a file can pass for one of ours.
+pub(super) fn diff_lines(diff: &str) -> String {
+    let line = |line: &str| {
+        let style = match line.as_bytes() {
+            [b'+', b'+', b'+', b' ', ..] | [b'-', b'-', b'-', b' ', ..] | [b'\\', ..] => FAINT,
+            [b'+', ..] => GOOD,
+            [b'-', ..] => BAD,
+            [b'@', ..] => WAITING,
+            _ => PLAIN,
+        };
+        format!("  | {}\n", styled(style, line.to_owned()))
+    };
+    plain_lines(diff).lines().map(line).collect()
+}

@@ -1,0 +1,162 @@
+//! The `journal` command. Each subcommand has a file that parses, calls the library, and prints.
+
+mod answer;
+mod backup;
+mod call;
+mod completions;
+mod exit;
+mod export;
+mod flags;
+mod globals;
+mod grant;
+mod import;
+mod input;
+mod inspect;
+#[cfg(feature = "mcp")]
+mod mcp;
+#[cfg(feature = "mcp")]
+mod mcp_server;
+mod outcome;
+mod paint;
+mod policy;
+mod progress;
+mod prompt;
+mod prune;
+mod recover;
+mod repair;
+mod resolve;
+mod resume;
+mod run;
+mod signals;
+mod table;
+mod text;
+mod undo;
+mod verify;
+mod warnings;
+
+use std::ffi::OsString;
+use std::io;
+
+use clap::{ArgMatches, Args as _, CommandFactory as _, FromArgMatches as _, Parser, Subcommand};
+
+use crate::frontends::cli::exit::Exit;
+use crate::frontends::cli::flags::Invocation;
+use crate::frontends::cli::globals::Globals;
+
+const AFTER_HELP: &str = "\
+Examples:
+  journal run --id release:1.0 -- git commit --allow-empty -m 'Release 1.0'
+  journal call --id log:order-17 append_file '{\"path\": \"log.txt\", \"content\": \"shipped\\n\"}'
+  journal inspect release:1.0
+
+Exit codes:
+  0  done, now or earlier              5  in progress
+  1  failed, and had no effect         6  unknown: it may have happened
+  2  usage, invalid, or no such ID     7  conflict: the ID has other arguments
+  3  denied or cancelled               8  the journal cannot be used
+  4  awaiting approval                 9  done, but its output is lost or cut";
+
+/// Run each side effect once, through crashes and retries.
+#[derive(Parser)]
+#[command(name = "journal", version, after_help = AFTER_HELP, max_term_width = 100)]
+struct Cli {
+    #[command(flatten)]
+    globals: Globals,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Run),
+    Call(call::Call),
+    Inspect(inspect::Inspect),
+    Recover(recover::Recover),
+    Resolve(resolve::Resolve),
+    /// Allow a call that is awaiting approval
+    #[command(after_help = answer::APPROVE_HELP)]
+    Approve(answer::Reply),
+    /// Refuse a call that is awaiting approval
+    #[command(after_help = answer::DENY_HELP)]
+    Deny(answer::Reply),
+    /// Withdraw a question, or an approval that has not been used
+    #[command(after_help = answer::CANCEL_HELP)]
+    Cancel(answer::Reply),
+    Resume(resume::Resume),
+    Grant(grant::Grant),
+    Policy(policy::PolicyCommand),
+    Undo(undo::Undo),
+    Verify(verify::Verify),
+    Export(export::Export),
+    Import(import::Import),
+    Completions(completions::Completions),
+    Backup(backup::Backup),
+    Prune(prune::Prune),
+    Repair(repair::Repair),
+    #[cfg(feature = "mcp")]
+    Mcp(mcp::Mcp),
+}
+
+/// An error quotes the argument that is out of place, which may be a URL with a password.
+fn parse(args: Vec<OsString>) -> Result<(Cli, ArgMatches), clap::Error> {
+    let matches = Cli::command().try_get_matches_from(&args).map_err(|error| {
+        let shown = args.iter().map(|arg| crate::store::without_password(arg.as_ref()));
+        flags::with_exact_help(Cli::command()).try_get_matches_from(shown).err().unwrap_or(error)
+    })?;
+    Ok((Cli::from_arg_matches(&matches)?, matches))
+}
+
+/// Prints a usage error, the help or the version.
+fn print_instead(message: &clap::Error) -> Exit {
+    let printed = message.print();
+    if message.use_stderr() {
+        return Exit::Usage;
+    }
+    if let Some(error) = printed.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        text::note_lost_output(format_args!("cannot write to standard output: {error}"));
+    }
+    Exit::Done.after_output(true)
+}
+
+/// Is the whole of a process's work, and returns its exit code. `args` start with the program's name.
+/// If a signal has asked the process to end, it does not return.
+pub fn run_command_line(args: impl IntoIterator<Item = OsString>) -> u8 {
+    let (Cli { globals, command }, matches) = match parse(args.into_iter().collect()) {
+        Ok(parsed) => parsed,
+        Err(message) => return print_instead(&message) as u8,
+    };
+    let invocation = Invocation::of(&matches);
+    if let Err(usage) = invocation.check_flags(&Globals::augment_args(clap::Command::new(""))) {
+        return exit::report(&usage.into()) as u8;
+    }
+    warnings::show();
+    let result = match command {
+        Command::Run(run) => run.execute(&globals),
+        Command::Call(call) => call.execute(&globals),
+        Command::Inspect(inspect) => inspect.execute(&globals),
+        Command::Recover(recover) => recover.execute(&globals),
+        Command::Resolve(resolve) => resolve.execute(&globals),
+        Command::Approve(reply) => reply.approve(&globals),
+        Command::Deny(reply) => reply.deny(&globals),
+        Command::Cancel(reply) => reply.cancel(&globals),
+        Command::Resume(resume) => resume.execute(&globals),
+        Command::Grant(grant) => grant.execute(&globals),
+        Command::Policy(policy) => policy.execute(&globals),
+        Command::Undo(undo) => undo.execute(&globals),
+        Command::Verify(verify) => verify.execute(&globals),
+        Command::Export(export) => export.execute(&globals),
+        Command::Import(import) => import.execute(&globals),
+        Command::Completions(completions) => completions.execute(Cli::command()),
+        Command::Prune(prune) => prune.execute(&globals),
+        Command::Backup(backup) => backup.execute(&globals),
+        Command::Repair(repair) => repair.execute(&globals),
+        #[cfg(feature = "mcp")]
+        Command::Mcp(mcp) => match mcp.execute(&globals) {
+            Ok(code_of_server) => return code_of_server,
+            Err(error) => Err(error),
+        },
+    };
+    progress::clear();
+    let exit = result.unwrap_or_else(|error| exit::report(&error));
+    signals::die_or(exit.after_output(invocation.only_prints()) as u8)
+}

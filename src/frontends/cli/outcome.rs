@@ -1,0 +1,132 @@
+//! Prints what became of a call.
+
+use crate::{Difference, Error, Outcome};
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::frontends::cli::exit::Exit;
+use crate::frontends::cli::globals::Globals;
+use crate::frontends::cli::prompt;
+use crate::frontends::cli::text::{eprint_line, note_lost_output, plain, print_json, quoted};
+
+/// With `--json`, prints the outcome. Otherwise `print_done` tells of success, and standard error of
+/// anything else.
+pub(crate) fn finish<T: Serialize>(
+    globals: &Globals,
+    outcome: &Outcome<T>,
+    print_done: impl FnOnce(&crate::Done<T>) -> Result<()>,
+) -> Result<Exit> {
+    let printed = match outcome {
+        _ if globals.json => print_json(&to_json(outcome)),
+        Outcome::Done(done) => print_done(done),
+        _ => Ok(()),
+    };
+    // An error would hide what became of the effect.
+    if let Err(error) = printed {
+        note_lost_output(format_args!("{error:#}"));
+    }
+    explain(globals, outcome);
+    Ok(Exit::of(outcome))
+}
+
+pub(crate) fn to_json<T: Serialize>(outcome: &Outcome<T>) -> Value {
+    let report = outcome.report();
+    let (replayed, result) = match outcome {
+        Outcome::Done(done) => (done.replayed(), json!(done.value())),
+        _ => (false, json!(report.command_output())),
+    };
+    let mut object = json!({
+        "id": report.id(),
+        "outcome": outcome.name(),
+        "replayed": replayed,
+        "attempts": report.attempts(),
+        "result": result,
+        "message": outcome.message(),
+    });
+    if let Outcome::Conflict(_) = outcome {
+        object["differences"] = json!(report.differences());
+    }
+    if let Some(question) = report.question() {
+        object["question"] = json!(question);
+    }
+    object
+}
+
+/// With `--json`, a call prints one object even if it comes to no outcome.
+pub(crate) fn or_json_error(globals: &Globals, id: &str, result: Result<Exit>) -> Result<Exit> {
+    if let (true, Err(error)) = (globals.json, &result) {
+        // Standard error gets the error itself, so a failure here loses nothing.
+        let _ = print_json(&json!({
+            "id": format!("{id:.512}"),
+            "outcome": if Exit::of_error(error) == Exit::Usage { "invalid" } else { "error" },
+            "replayed": false,
+            "attempts": (Exit::of_error(error) == Exit::Usage).then_some(0),
+            "result": null,
+            "message": format!("{error:#}"),
+            "effect_may_have_run": error.downcast_ref().is_some_and(Error::effect_may_have_run),
+        }));
+    }
+    result
+}
+
+fn explain<T>(globals: &Globals, outcome: &Outcome<T>) {
+    let report = outcome.report();
+    let (id, reason) = (plain(report.id()), plain(report.reason()));
+    let variables: Vec<&str> =
+        report.differences().iter().filter_map(Difference::variable).collect();
+    match outcome {
+        Outcome::Done(_) => {}
+        Outcome::Unknown(_) => {
+            eprint_line(format_args!(
+                "error: it is unknown whether \"{id}\" took effect\n  {reason}"
+            ));
+            globals.suggest_resolving(report.id(), report.attempts());
+        }
+        Outcome::InProgress(_) => {
+            eprint_line(format_args!("error: \"{id}\" is in progress\n  {reason}"));
+            eprint_line("hint: repeat the call with `--wait 1m` to wait for its outcome");
+        }
+        Outcome::AwaitingApproval(_) => {
+            let Some(question) = report.question() else { return };
+            eprint_line(format_args!(
+                "journal: \"{id}\" is awaiting approval\n{}",
+                prompt::describe(question).trim_end()
+            ));
+            globals.suggest_answering(question);
+        }
+        Outcome::Denied(_) => {
+            eprint_line(format_args!("error: {}", plain(outcome.message())));
+            eprint_line(format_args!(
+                "hint: nothing was changed; `{}` shows who decided",
+                globals.suggest("inspect", report.id(), "", "")
+            ));
+        }
+        Outcome::Conflict(_) if !variables.is_empty() => {
+            eprint_line(format_args!("error: \"{id}\" was approved in another environment"));
+            for difference in report.differences() {
+                eprint_line(format_args!("  {}", plain(&difference.to_string())));
+            }
+            let accept = format!("--accept-env {}", quoted(&variables.join(",")));
+            eprint_line("hint: nothing ran; set these variables as they were, or use one of:");
+            eprint_line(format_args!("  {}", globals.suggest("resume", report.id(), "", &accept)));
+            eprint_line(format_args!("  {}", globals.suggest("cancel", report.id(), "", "")));
+        }
+        Outcome::Conflict(_) => {
+            eprint_line(format_args!("error: \"{id}\" was already called with other arguments"));
+            for difference in report.differences() {
+                eprint_line(format_args!("  {}", plain(&difference.to_string())));
+            }
+            eprint_line(format_args!(
+                "hint: `{}` shows what was done",
+                globals.suggest("inspect", report.id(), "", "")
+            ));
+        }
+        _ => {
+            eprint_line(format_args!("error: {}", plain(outcome.message())));
+            eprint_line(
+                "hint: nothing was changed; once the cause is put right, the same ID can be used again",
+            );
+        }
+    }
+}

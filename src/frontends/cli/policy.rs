@@ -1,0 +1,167 @@
+//! `journal policy`
+
+use crate::{Decision, Operation, Policy};
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use serde_json::{Value, json};
+
+use crate::frontends::cli::exit::{Exit, Usage};
+use crate::frontends::cli::globals::{Globals, read_stdin};
+use crate::frontends::cli::text::{
+    counted, eprint_line, plain, print_json, print_line, print_table,
+};
+
+const AFTER_HELP: &str = r#"Sources, nearest first:
+  session  --policy FILE, and --mode MODE
+  user     $XDG_CONFIG_HOME/action-journal/journal.toml
+  project  the nearest journal.toml at or above the root
+  system   /etc/action-journal/journal.toml
+
+Examples:
+  journal policy show
+  journal policy check --policy strict.toml
+  journal policy explain command '{"argv": ["sh", "-c", "git fetch && git clean -f"]}'"#;
+
+const NO_POLICY: &str = "there is no policy file and no --mode, so the caller is the authority";
+
+/// Show the policy, check it, or ask what it says of a call
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub(crate) struct PolicyCommand {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Show each effective setting and rule, and where it came from
+    Show,
+    /// Report errors by file and line (exit 2), and warn of rules that can never win
+    Check,
+    /// Say what the policy decides for a call, and why. It runs nothing, and exits 0 either way
+    Explain {
+        /// A built-in tool, or the name of a custom one
+        tool: String,
+        /// Its arguments as a JSON object, or `-` to read them from standard input
+        #[arg(value_name = "JSON")]
+        args: String,
+        /// The user on whose behalf the call would be made
+        #[arg(long, value_name = "NAME")]
+        user: Option<String>,
+    },
+}
+
+impl PolicyCommand {
+    pub(crate) fn execute(self, globals: &Globals) -> Result<Exit> {
+        let policy = globals.policy();
+        match self.action {
+            Action::Show => show(globals, policy?)?,
+            Action::Check => check(globals, policy)?,
+            Action::Explain { tool, args, user } => {
+                let policy = policy?;
+                let args = match args.as_str() {
+                    "-" => String::from_utf8(read_stdin()?).map_err(|error| Usage {
+                        message: format!("the arguments are not UTF-8 text: {error}"),
+                        hint: "save them as UTF-8",
+                    })?,
+                    _ => args,
+                };
+                let call = Operation::tool_call("explain", globals.root(), tool, &args)?;
+                let call = user.iter().fold(globals.with_caller(call, None), Operation::user);
+                let journal = globals.journal_path()?;
+                let decision = policy.map(|policy| call.explain(&policy, journal)).transpose()?;
+                explain(globals, decision)?;
+            }
+        }
+        Ok(Exit::Done)
+    }
+}
+
+fn show(globals: &Globals, policy: Option<Policy>) -> Result<()> {
+    if policy.is_none() {
+        eprint_line(format_args!("journal: {NO_POLICY}; these are the defaults of a policy"));
+    }
+    let policy = serde_json::to_value(policy.unwrap_or_default())?;
+    if globals.json {
+        return print_json(&policy);
+    }
+    let mut rows = vec![["SETTING", "VALUE", "FROM"].map(String::from)];
+    for name in ["mode", "model", "approval_expires", "tools", "bypass_immune"] {
+        let setting = &policy[name];
+        let row = |value: String, from: &Value| [name.to_owned(), value, origin(from)];
+        match &setting["value"] {
+            Value::Array(items) if items.is_empty() => rows.push(row("(none)".into(), setting)),
+            Value::Array(items) => rows.extend(items.iter().map(|it| row(text(&it["value"]), it))),
+            Value::Null if name == "tools" => rows.push(row("(all)".into(), setting)),
+            Value::Null => rows.push(row("(not set)".into(), setting)),
+            value => rows.push(row(text(value), setting)),
+        }
+    }
+    print_table(&rows)?;
+
+    let mut rows = vec![["RULE", "DECISION", "WHEN", "FROM"].map(String::from)];
+    for rule in policy["rules"].as_array().into_iter().flatten() {
+        let lock = if rule["locked"] == true { ", locked" } else { "" };
+        let when = rule["when"].as_object().into_iter().flatten();
+        let when: Vec<_> = when.map(|(key, value)| format!("{key}={value}")).collect();
+        let when = if when.is_empty() { "always".to_owned() } else { when.join(" ") };
+        rows.push([text(&rule["id"]), text(&rule["decision"]) + lock, when, origin(rule)]);
+    }
+    if rows.len() == 1 {
+        return print_line("\nThere are no rules.");
+    }
+    print_line("")?;
+    print_table(&rows)
+}
+
+fn check(globals: &Globals, policy: Result<Option<Policy>>) -> Result<()> {
+    let warnings: Vec<_> = policy.iter().flatten().flat_map(Policy::warnings).collect();
+    if globals.json {
+        let errors: Vec<_> = policy.as_ref().err().iter().map(|it| format!("{it:#}")).collect();
+        print_json(&json!({ "valid": policy.is_ok(), "errors": errors, "warnings": warnings }))?;
+        return policy.map(drop);
+    }
+    if policy?.is_none() {
+        return print_line(format_args!(
+            "Nothing to check: {NO_POLICY}. Any [mcp] settings are valid."
+        ));
+    }
+    warnings.iter().try_for_each(|it| print_line(format_args!("warning: {}", plain(it))))?;
+    print_line(format_args!("The policy is valid. {}.", counted(warnings.len() as u64, "warning")))
+}
+
+fn explain(globals: &Globals, decision: Option<Decision>) -> Result<()> {
+    let decision = match decision {
+        Some(decision) => serde_json::to_value(decision)?,
+        None => {
+            json!({ "decision": "allow", "rule": null, "source": "caller", "reason": NO_POLICY })
+        }
+    };
+    if globals.json {
+        return print_json(&decision);
+    }
+    let mut rows = Vec::new();
+    for key in ["decision", "part", "rule", "source", "reason"] {
+        match &decision[key] {
+            Value::Null => {}
+            _ if key == "source" => rows.push([format!("{key}:"), origin(&decision)]),
+            value => rows.push([format!("{key}:"), text(value)]),
+        }
+    }
+    for beaten in decision["beaten"].as_array().into_iter().flatten() {
+        let (rule, permission) = (text(&beaten["rule"]), text(&beaten["decision"]));
+        rows.push(["beat:".to_owned(), format!("{rule} ({permission}) from {}", origin(beaten))]);
+    }
+    print_table(&rows)
+}
+
+fn origin(of: &Value) -> String {
+    match of["file"].as_str() {
+        Some(file) => format!("{} {file}:{}", text(&of["source"]), of["line"]),
+        None => text(&of["source"]),
+    }
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}

@@ -1,0 +1,51 @@
+//! Shows the library's warnings, such as a torn record that was cut, on standard error.
+
+use std::fmt;
+
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
+
+use crate::frontends::cli::progress;
+use crate::frontends::cli::text::plain;
+
+pub(crate) fn show() {
+    let stderr = || {
+        progress::clear();
+        std::io::stderr()
+    };
+    let warnings = tracing_subscriber::fmt::layer().with_writer(stderr).log_internal_errors(false);
+    let bars = Targets::new().with_target(progress::TARGET, Level::TRACE);
+    tracing_subscriber::registry()
+        .with(warnings.event_format(Warning).with_filter(LevelFilter::WARN))
+        .with(progress::Bars.with_filter(bars))
+        .init();
+
+    // The library catches redb's panics at a damaged index, and warns of them in its own words.
+    let usual = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !panic.location().is_some_and(|at| at.file().contains("/redb-")) {
+            usual(panic);
+        }
+    }));
+}
+
+struct Warning;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static>
+    FormatEvent<S, N> for Warning
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, N>,
+        mut out: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        let mut fields = String::new();
+        context.format_fields(Writer::new(&mut fields), event)?;
+        writeln!(out, "warning: {}", plain(&fields))
+    }
+}

@@ -1,0 +1,384 @@
+//! What is recorded about an operation. These types are the lasting format: `docs/format.md`
+//! describes them, and a field may be added but never renamed or given a new meaning.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::{
+    Asked, CallerEvent, Claim, Declaration, Difference, Digest, Fingerprint, Gap, GrantEvent,
+    Hidden, Moment, OperationId, Origin, RecordedDecision, Salvage, State, Tombstone, Uptime,
+    check_name, mask_text,
+};
+use crate::error::Result;
+
+/// Events of one operation that are recorded together or not at all.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) op: OperationId,
+    #[serde(serialize_with = "with_six_decimals")]
+    pub(crate) at: Timestamp,
+    /// Set on the entries that a settle time, a repeat window or an expiry may count from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) uptime: Option<Uptime>,
+    /// The state after these events. A note, which changes nothing, has none.
+    ///
+    /// This and the next two follow from the events. They are spelled out so that a store can
+    /// index an entry, and a person can read one, without the entries before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) state: Option<State>,
+    /// Whether recovery has anything left to do.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) open: bool,
+    /// The files that must not change until recovery has looked at them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) claims: Vec<Claim>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) context: Context,
+    pub(crate) events: Vec<Event>,
+}
+
+impl Entry {
+    /// An entry with no caller, no claim and no work for recovery.
+    pub(crate) fn plain(
+        op: OperationId,
+        at: Timestamp,
+        state: Option<State>,
+        events: Vec<Event>,
+    ) -> Self {
+        let (claims, context) = Default::default();
+        Self { op, at, uptime: None, state, open: false, claims, context, events }
+    }
+
+    pub(crate) fn moment(&self) -> Moment {
+        Moment { wall: self.at, uptime: self.uptime }
+    }
+
+    /// Whether it stands in for all its operation's earlier entries, which may be gone.
+    pub(crate) fn is_restatement(&self) -> bool {
+        matches!(self.events.first(), Some(Event::Pruned(_) | Event::Salvaged(_)))
+    }
+}
+
+/// Times then sort as text, and a record's length does not depend on the clock.
+pub(super) fn with_six_decimals<S: serde::Serializer>(
+    at: &Timestamp,
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    to.collect_str(&format_args!("{at:.6}"))
+}
+
+/// Who was calling. None of it decides which operation a call belongs to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Context {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) session: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) agent: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) user: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) call_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) message_id: Option<String>,
+}
+
+impl Context {
+    /// As a view shows it. A session is sometimes named by its access token.
+    pub(crate) fn masked(&self) -> Self {
+        let names = [&self.session, &self.agent, &self.user, &self.call_id, &self.message_id];
+        let [session, agent, user, call_id, message_id] =
+            names.map(|name| name.as_deref().map(mask_text));
+        Self { session, agent, user, call_id, message_id }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let names = [&self.session, &self.agent, &self.user, &self.call_id, &self.message_id];
+        let mut names =
+            ["session", "agent", "user", "call ID", "message ID"].into_iter().zip(names);
+        names.try_for_each(|(what, name)| {
+            name.as_deref().map_or(Ok(()), |name| check_name(what, name))
+        })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub(crate) enum Event {
+    Intent(Intent),
+    Invalid {
+        reason: String,
+    },
+    Asked(Asked),
+    Denied {
+        by: Authority,
+        reason: String,
+        #[serde(flatten)]
+        grounds: DecisionBasis,
+    },
+    Authorized {
+        by: Authority,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+        #[serde(flatten)]
+        grounds: DecisionBasis,
+    },
+    Cancelled {
+        reason: String,
+        /// Set if a person withdrew it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        how: Option<String>,
+    },
+    /// Names the temporary files of the coming attempt, before any of them exists.
+    Staging {
+        stages: Payload,
+        claims: Vec<Claim>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        host: Option<Host>,
+    },
+    Executing(Execution),
+    /// The running attempt started a process group.
+    Spawned(ProcessGroup),
+    Done {
+        #[serde(default, skip_serializing_if = "is_default")]
+        by: Source,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        result: Option<Payload>,
+        /// The evidence, the person's reason, or why there is no result.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+        /// Where the result repeats a secret argument.
+        #[serde(default, skip_serializing_if = "Hidden::is_empty")]
+        hidden: Hidden,
+    },
+    Failed {
+        #[serde(default, skip_serializing_if = "is_default")]
+        by: Source,
+        reason: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        output: Option<Payload>,
+    },
+    Unknown {
+        #[serde(default, skip_serializing_if = "is_default")]
+        by: Source,
+        reason: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        output: Option<Payload>,
+        /// Whether the executor was known to be gone. The settle time counts from the first such event.
+        gone: bool,
+    },
+    /// Another operation is about to change the same file, which is then no longer evidence.
+    Superseded {
+        op: OperationId,
+    },
+    /// The temporary files are gone, but for those that hold somebody's only copy of something.
+    Cleaned {
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        left: Vec<String>,
+    },
+    Replayed,
+    Conflict {
+        fingerprint: Fingerprint,
+        differences: Vec<Difference>,
+    },
+    /// An attempt ended after others had settled it. This is a note, unless the attempt applied
+    /// and another revision is in doubt. Then it keeps that doubt from ending in `failed`.
+    Late {
+        attempt: u32,
+        outcome: State,
+    },
+    Caller(CallerEvent),
+    /// It stays `unknown`, but its caller has moved on, so nobody needs it settled.
+    Closed,
+    Pruned(Tombstone),
+    Salvaged(Salvage),
+    /// Belongs to a session, and to no operation.
+    Grant(GrantEvent),
+    /// Belongs to the journal, and to no operation.
+    Repaired {
+        gaps: Vec<Gap>,
+        /// The names under which the damaged files are kept.
+        kept: Vec<String>,
+    },
+}
+
+/// What a call was allowed or refused on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct DecisionBasis {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) judgement: Option<RecordedDecision>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) grant: Option<String>,
+    /// The way in which a person answered, such as `terminal`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) how: Option<String>,
+}
+
+impl Event {
+    /// A note is part of the story but not of the state, so it needs no lock.
+    pub(crate) fn is_note(&self) -> bool {
+        matches!(self, Self::Replayed | Self::Caller(_) | Self::Conflict { .. } | Self::Late { .. })
+    }
+
+    pub(crate) fn payloads(&mut self) -> impl Iterator<Item = &mut Payload> {
+        let (first, second) = match self {
+            Self::Intent(Intent { args: payload, .. })
+            | Self::Asked(Asked { shown: payload, .. })
+            | Self::Staging { stages: payload, .. }
+            | Self::Executing(Execution {
+                witness: Some(Witness::Files(payload) | Witness::Command(payload)),
+                ..
+            }) => (Some(payload), None),
+            Self::Done { result: payload, .. }
+            | Self::Failed { output: payload, .. }
+            | Self::Unknown { output: payload, .. } => (payload.as_mut(), None),
+            Self::Salvaged(Salvage { intent, result, .. }) => {
+                (intent.as_mut().map(|intent| &mut intent.args), result.as_mut())
+            }
+            _ => (None, None),
+        };
+        first.into_iter().chain(second)
+    }
+
+    /// The blob that recovery or an approval would have to read, if there is one.
+    pub(crate) fn needed_blob(&self) -> Option<Digest> {
+        match self {
+            Self::Intent(Intent { args: Payload::Blob(blob), .. })
+            | Self::Asked(Asked { shown: Payload::Blob(blob), .. })
+            | Self::Staging { stages: Payload::Blob(blob), .. }
+            | Self::Executing(Execution {
+                witness:
+                    Some(Witness::Files(Payload::Blob(blob)) | Witness::Command(Payload::Blob(blob))),
+                ..
+            }) => Some(*blob),
+            _ => None,
+        }
+    }
+}
+
+/// What a caller proposed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Intent {
+    pub(crate) tool: String,
+    pub(crate) fingerprint: Fingerprint,
+    pub(crate) args: Payload,
+    /// Whether masking changed `args`, which must then never be executed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) masked: bool,
+    /// Where `args` holds secrets that are stored exactly, because they are a file's content.
+    #[serde(default, skip_serializing_if = "Hidden::is_empty")]
+    pub(crate) hidden: Hidden,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub(crate) scope: Value,
+    /// Set for a toolbox's tool or a Python function.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) declaration: Option<Declaration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) origin: Option<Origin>,
+}
+
+/// The start of an attempt.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Execution {
+    /// Counts from 1, across revisions.
+    pub(crate) attempt: u32,
+    /// What a command's processes are known by. Other attempts start none, and leave it nil.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) attempt_id: Uuid,
+    pub(crate) host: String,
+    /// For display only: process IDs are reused.
+    pub(crate) pid: u32,
+    /// Which set of locks the executor holds its own in. A free lock in another set proves nothing.
+    pub(crate) locks: String,
+    /// Whether this attempt goes ahead of an `unknown` one, because the caller declared that safe.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) repeat: bool,
+    /// How the policy judged it again, if a person approved it earlier.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) judgement: Option<RecordedDecision>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) witness: Option<Witness>,
+}
+
+impl Execution {
+    pub(crate) fn host(&self) -> Host {
+        Host { name: self.host.clone(), locks: self.locks.clone() }
+    }
+}
+
+/// A machine, by its name and its set of locks.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Host {
+    pub(crate) name: String,
+    pub(crate) locks: String,
+}
+
+impl Host {
+    /// Its lock file's token, if it was one of several machines that shared a journal.
+    pub(crate) fn token_among_several(&self) -> Option<&str> {
+        self.locks.split_once('@').map(|(token, _)| token)
+    }
+}
+
+/// What a built-in effect leaves for recovery.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Witness {
+    Files(Payload),
+    Command(Payload),
+}
+
+/// A process group, with what tells it from a later one of the same number.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ProcessGroup {
+    pub(crate) group: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) boot: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) namespace: Option<String>,
+    /// When the leader started, in the kernel's ticks since boot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) started: Option<u64>,
+}
+
+/// JSON, in the record if it is small and in a blob otherwise.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Payload {
+    Json(#[serde(deserialize_with = "super::literal::deserialize")] Arc<Value>),
+    Blob(Digest),
+}
+
+/// Who allowed or refused a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Authority {
+    /// There is no policy, so making the call authorized it.
+    Caller,
+    /// A rule that is built in, such as that no path leaves the root.
+    Protection,
+    /// The policy's rules or mode.
+    Policy,
+    Grant,
+    Person,
+}
+
+/// Who says how an attempt ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Source {
+    /// The effect itself, which speaks for its own attempt alone.
+    #[default]
+    Effect,
+    /// Recovery, which speaks for every attempt.
+    Recovery,
+    /// A person, who speaks for every attempt.
+    Person,
+}
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

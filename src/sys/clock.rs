@@ -1,0 +1,43 @@
+//! Reads the system's clocks.
+
+use jiff::Timestamp;
+
+use crate::model::{Moment, Uptime};
+
+/// The present moment, to the microsecond, as it is recorded.
+pub(crate) fn now() -> Moment {
+    let wall = Timestamp::from_microsecond(Timestamp::now().as_microsecond());
+    Moment { wall: wall.expect("now is in range"), uptime: uptime() }
+}
+
+/// `CLOCK_BOOTTIME` cannot be set, and goes on counting while the machine is suspended.
+#[cfg(target_os = "linux")]
+fn uptime() -> Option<Uptime> {
+    use once_cell::race::OnceBox;
+    use rustix::time::{ClockId, clock_gettime};
+
+    static BOOT: OnceBox<Option<([u8; 8], i64)>> = OnceBox::new();
+    let read_boot = || {
+        let hash = blake3::hash(crate::sys::boot_id()?.as_bytes());
+        let id = std::array::from_fn(|index| hash.as_bytes()[index]);
+        Some((id, namespace_offset_micros().unwrap_or(0)))
+    };
+    let (boot, offset) = (*BOOT.get_or_init(|| read_boot().into()))?;
+    let time = clock_gettime(ClockId::Boottime);
+    let micros = time.tv_sec * 1_000_000 + time.tv_nsec / 1000 - offset;
+    Some(Uptime { boot, micros: micros.try_into().ok()?, shared: false })
+}
+
+#[cfg(not(target_os = "linux"))]
+fn uptime() -> Option<Uptime> {
+    None
+}
+
+/// A container can have a time namespace, which shifts its boot-time clock from the host's.
+#[cfg(target_os = "linux")]
+fn namespace_offset_micros() -> Option<i64> {
+    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").ok()?;
+    let line = offsets.lines().find_map(|line| line.strip_prefix("boottime"))?;
+    let mut numbers = line.split_whitespace().map(|number| number.parse::<i64>().ok());
+    Some(numbers.next()?? * 1_000_000 + numbers.next()?? / 1000)
+}

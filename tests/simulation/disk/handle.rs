@@ -1,0 +1,314 @@
+//! The disk seam's traits, on the simulated kernel. It has no links, owners or extended attributes.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::sync::MutexGuard;
+
+use rustix::io::Errno;
+
+use super::kernel::{Fault, Io, Kernel};
+use super::omission::omits_caller;
+use super::volume::NodeId;
+use super::{Fate, Process, SECTOR};
+use crate::sys::{Access, Dir, Disk, File, Kind, Lock, LockHolder, Rename, Stat, if_present};
+
+#[derive(Debug)]
+struct Handle {
+    process: Process,
+    number: usize,
+    node: NodeId,
+    access: Access,
+}
+
+impl Process {
+    fn open(
+        &self,
+        io: Io,
+        access: Access,
+        find: impl FnOnce(&mut Kernel) -> io::Result<NodeId>,
+    ) -> io::Result<Box<Handle>> {
+        let mut kernel = self.kernel();
+        let node = kernel.atomically(self.id, io, find)?;
+        let number = kernel.open(self.id, node);
+        Ok(Box::new(Handle { process: self.clone(), number, node, access }))
+    }
+}
+
+impl Disk for Process {
+    fn open_dir(&self, path: &Path) -> io::Result<Box<dyn Dir>> {
+        let path = format!("{}/.", path.display());
+        Ok(self.open(Io::Read, Access::Read, |kernel| kernel.volume.walk(&path))?)
+    }
+
+    fn read_link(&self, _: &Path) -> io::Result<Option<PathBuf>> {
+        Ok(None)
+    }
+
+    fn host_and_pid(&self) -> (String, u32) {
+        ("simulation".to_owned(), self.id as u32)
+    }
+}
+
+impl Handle {
+    fn kernel(&self) -> MutexGuard<'_, Kernel> {
+        self.process.kernel()
+    }
+
+    fn io<T>(&self, io: Io, work: impl FnOnce(&mut Kernel) -> io::Result<T>) -> io::Result<T> {
+        self.kernel().atomically(self.process.id, io, work)
+    }
+
+    fn make(&self, kernel: &mut Kernel, name: &str, kind: Kind, mode: u32) -> io::Result<NodeId> {
+        let open: Vec<_> = kernel.files.values().map(|file| file.node).collect();
+        kernel.volume.create((self.node, name), kind, mode, &open)
+    }
+
+    /// Writes at `offset`, or else at the end. Returns the offset after the last byte.
+    fn write(&self, offset: Option<u64>, bytes: &[u8]) -> io::Result<u64> {
+        assert_eq!(self.access, if offset.is_some() { Access::ReadWrite } else { Access::Append });
+        let mut kernel = self.kernel();
+        let mut fault = kernel.begin(self.process.id, Io::Change)?;
+        let len = kernel.volume.stat(self.node).len as usize;
+        let start = offset.map_or(len, |offset| offset as usize);
+        let mut end = start + bytes.len();
+        if let Some(fault) = fault {
+            end = start + kernel.random.below(bytes.len().max(1));
+            if fault == Fault::Kill || end < len {
+                end = start.max(end - end % SECTOR);
+            }
+        }
+        if let Some(capacity) = kernel.capacity {
+            let most = len + capacity.saturating_sub(kernel.volume.used_bytes());
+            if end > most {
+                (end, kernel.has_struck) = (most.max(start), true);
+                fault = fault.or(Some(Fault::NoSpace { lasting: true }));
+            }
+        }
+        if end > start {
+            kernel.volume.node(self.node).content.write(start, &bytes[..end - start]);
+            kernel.volume.touch(self.node, None);
+        }
+        fault.map_or(Ok(end as u64), |fault| Err(fault.into()))
+    }
+
+    #[track_caller]
+    fn sync_file(&self, with_attributes: bool) -> io::Result<()> {
+        if omits_caller(Kind::File) {
+            return self.kernel().check_alive(self.process.id);
+        }
+        let mut kernel = self.kernel();
+        match kernel.begin(self.process.id, Io::Change)? {
+            Some(Fault::Kill) => return Err(Fault::Kill.into()),
+            Some(fault) => {
+                let mixed = Fate::Mixed(kernel.random.next());
+                let fate = kernel.random.pick(&[Fate::LoseAll, mixed]);
+                kernel.volume.node(self.node).content.fail_sync(self.node, fate);
+                for (number, file) in &mut kernel.files {
+                    if file.node == self.node {
+                        file.missed_failure = *number != self.number;
+                    }
+                }
+                return Err(fault.into());
+            }
+            None => {}
+        }
+        let node = kernel.volume.node(self.node);
+        node.content.sync();
+        if with_attributes {
+            node.sync_attributes();
+        }
+        let missed_failure = std::mem::take(&mut kernel.file(self.number)?.missed_failure);
+        if missed_failure { Err(Errno::IO.into()) } else { Ok(()) }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.kernel().files.remove(&self.number);
+    }
+}
+
+impl Dir for Handle {
+    fn open_dir(&self, name: &str) -> io::Result<Box<dyn Dir>> {
+        Ok(self.process.open(Io::Read, Access::Read, |kernel| {
+            kernel.volume.find(kernel.volume.find(self.node, name)?, ".")
+        })?)
+    }
+
+    fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn File>> {
+        Ok(self.process.open(Io::Read, access, |kernel| kernel.volume.find(self.node, name))?)
+    }
+
+    fn open_for_locks(&self, name: &str, access: Access) -> io::Result<Box<dyn File>> {
+        self.open(name, access)
+    }
+
+    fn create(&self, name: &str, mode: u32) -> io::Result<Box<dyn File>> {
+        let make = |kernel: &mut Kernel| self.make(kernel, name, Kind::File, mode);
+        Ok(self.process.open(Io::Change, Access::ReadWrite, make)?)
+    }
+
+    fn create_dir(&self, name: &str, mode: u32) -> io::Result<()> {
+        self.io(Io::Change, |kernel| self.make(kernel, name, Kind::Dir, mode).map(drop))
+    }
+
+    fn create_link(&self, _: &str, _: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn read_link(&self, _: &str) -> io::Result<PathBuf> {
+        Err(Errno::INVAL.into())
+    }
+
+    fn stat(&self, name: &str) -> io::Result<Option<Stat>> {
+        self.io(Io::Read, |Kernel { volume, .. }| {
+            Ok(if_present(volume.find(self.node, name))?.map(|node| volume.stat(node)))
+        })
+    }
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        self.io(Io::Read, |k| Ok(k.volume.node(self.node).entries.keys().cloned().collect()))
+    }
+
+    fn rename(&self, name: &str, to: &dyn Dir, new_name: &str, how: Rename) -> io::Result<()> {
+        let to: &Self = (to as &dyn Any).downcast_ref().expect("both directories are on one disk");
+        self.io(Io::Change, |k| k.volume.rename((self.node, name), (to.node, new_name), how))
+    }
+
+    fn remove_file(&self, name: &str) -> io::Result<()> {
+        self.io(Io::Change, |kernel| kernel.volume.remove(self.node, name, Kind::File))
+    }
+
+    fn remove_dir(&self, name: &str) -> io::Result<()> {
+        self.io(Io::Change, |kernel| kernel.volume.remove(self.node, name, Kind::Dir))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        if omits_caller(Kind::Dir) {
+            return self.kernel().check_alive(self.process.id);
+        }
+        self.io(Io::Change, |kernel| {
+            kernel.volume.sync_dir(self.node);
+            Ok(())
+        })
+    }
+
+    fn shared_file_system(&self) -> io::Result<Option<&'static str>> {
+        self.io(Io::Read, |_| Ok(None))
+    }
+
+    fn keep_owner(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl File for Handle {
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        self.io(Io::Read, |kernel| {
+            let bytes = kernel.volume.node(self.node).content.bytes();
+            let rest = bytes.get(offset as usize..).unwrap_or_default();
+            let len = rest.len().min(buffer.len());
+            buffer[..len].copy_from_slice(&rest[..len]);
+            Ok(len)
+        })
+    }
+
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write(Some(offset), bytes).map(drop)
+    }
+
+    fn append(&self, bytes: &[u8]) -> io::Result<u64> {
+        self.write(None, bytes)
+    }
+
+    fn set_len(&self, len: u64) -> io::Result<()> {
+        self.io(Io::Change, |kernel| {
+            kernel.volume.node(self.node).content.set_len(len as usize);
+            kernel.volume.touch(self.node, None);
+            Ok(())
+        })
+    }
+
+    fn sync_data(&self) -> io::Result<()> {
+        self.sync_file(false)
+    }
+
+    fn sync_all(&self) -> io::Result<()> {
+        self.sync_file(true)
+    }
+
+    fn stat(&self) -> io::Result<Stat> {
+        self.io(Io::Read, |kernel| Ok(kernel.volume.stat(self.node)))
+    }
+
+    fn is_at(&self, path: &Path) -> io::Result<Option<bool>> {
+        self.io(Io::Read, |kernel| {
+            let found = if_present(kernel.volume.walk(&path.to_string_lossy()))?;
+            Ok(found.map(|node| node == self.node))
+        })
+    }
+
+    fn set_mode(&self, mode: u32) -> io::Result<()> {
+        self.io(Io::Change, |kernel| {
+            kernel.volume.touch(self.node, Some(mode));
+            Ok(())
+        })
+    }
+
+    fn set_owner(&self, _: u32, _: u32) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn extended_attributes(&self) -> io::Result<BTreeMap<String, Vec<u8>>> {
+        self.io(Io::Read, |_| Ok(BTreeMap::new()))
+    }
+
+    fn set_extended_attribute(&self, _: &str, _: Option<&[u8]>) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn try_lock(&self, lock: &Lock) -> io::Result<bool> {
+        let ((range, exclusive), mut kernel) = (extent(lock), self.kernel());
+        if kernel.is_blocked(self.number, &range, exclusive)? {
+            drop(kernel);
+            self.process.machine.turns().refuse();
+            return Ok(false);
+        }
+        let file = kernel.file(self.number)?;
+        file.unlock(&range);
+        file.locks.push((range, exclusive));
+        Ok(true)
+    }
+
+    fn unlock(&self, lock: &Lock) -> io::Result<()> {
+        self.kernel().file(self.number).map(|file| file.unlock(&extent(lock).0))
+    }
+
+    fn is_locked(&self, range: Range<u64>) -> io::Result<bool> {
+        let is_locked = self.kernel().is_blocked(self.number, &range, true)?;
+        if is_locked {
+            self.process.machine.turns().refuse();
+        }
+        Ok(is_locked)
+    }
+
+    fn lock_holder(&self) -> Option<LockHolder> {
+        None
+    }
+
+    fn descriptor(&self) -> io::Result<BorrowedFd<'_>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+fn extent(lock: &Lock) -> (Range<u64>, bool) {
+    match lock {
+        Lock::Whole => (0..u64::MAX, true),
+        Lock::Exclusive(range) => (range.clone(), true),
+        Lock::Shared(range) => (range.clone(), false),
+    }
+}
