@@ -18,7 +18,7 @@ fn uptime() -> Option<Uptime> {
 
     static BOOT: OnceBox<Option<([u8; 8], i64)>> = OnceBox::new();
     let read_boot = || {
-        let hash = blake3::hash(crate::sys::boot_id()?.as_bytes());
+        let hash = blake3::hash(super::system::boot_id()?.as_bytes());
         let id = std::array::from_fn(|index| hash.as_bytes()[index]);
         Some((id, namespace_offset_micros().unwrap_or(0)))
     };

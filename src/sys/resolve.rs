@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
+use super::disk::Disk;
+
 /// Linux's own limit.
 const MAX_LINKS: u32 = 40;
 
@@ -41,7 +43,7 @@ pub(crate) fn resolve(
     Ok(resolved)
 }
 
-impl dyn super::Disk {
+impl dyn Disk {
     /// The one spelling of a path, which may be relative to the current folder.
     pub(crate) fn real_path(&self, path: &Path) -> io::Result<PathBuf> {
         resolve(&std::path::absolute(path)?, true, |path| self.read_link(path))

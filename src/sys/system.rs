@@ -15,11 +15,11 @@ use std::time::UNIX_EPOCH;
 use rustix::fs::{self as sys, AtFlags, Mode, OFlags, RenameFlags, XattrFlags};
 use rustix::io::Errno;
 
+use super::disk::{Access, Dir, Disk, File, Kind, Lock, Rename, Stat, if_present};
+use super::fork::{self, ForkGuard};
+use super::holder::LockHolder;
+use super::mounts;
 use super::owner::Owner;
-use super::{
-    Access, Dir, Disk, File, ForkGuard, Kind, Lock, LockHolder, Rename, Stat, fork, if_present,
-    mounts,
-};
 
 #[derive(Debug)]
 pub(crate) struct SystemDisk;
@@ -66,7 +66,6 @@ pub(crate) fn state_home() -> Option<PathBuf> {
 }
 
 /// What tells this run of the kernel from every other, where the system says.
-#[cfg(any(target_os = "linux", feature = "postgres"))]
 pub(crate) fn boot_id() -> Option<String> {
     Some(std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
 }
