@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::layer::Origin;
+use super::origin::Origin;
 use crate::model::mask_text;
 
 // In bytes of JSON. Together they keep a decision under 8 KiB.

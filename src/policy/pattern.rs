@@ -1,8 +1,9 @@
 //! Globs over text and over paths.
 
+use std::borrow::Cow;
+
 use globset::{Glob, GlobBuilder, GlobMatcher};
 use once_cell::race::OnceBox;
-use unicode_normalization::{UnicodeNormalization as _, is_nfc};
 
 use crate::error::{Error, Result};
 
@@ -11,6 +12,9 @@ const MAX_BYTES: usize = 4096;
 const MOST_BRACES: usize = 32;
 
 const SPECIAL: [char; 6] = ['*', '?', '[', '{', '}', '\\'];
+
+/// A Unicode normalization. The caller supplies it, so that only the evaluator needs its tables.
+type Normalize = fn(&str) -> Cow<'_, str>;
 
 /// A glob, with `*`, `?`, `[a-z]`, `{a,b}`, and `\` to escape any of them.
 #[derive(Clone, Debug)]
@@ -22,8 +26,8 @@ pub(crate) struct Pattern {
     last: u8,
     is_path: bool,
     folds_case: bool,
-    /// Whether text is put into Unicode's composed form (NFC) before it is matched.
-    composes: bool,
+    /// Applied to text before it is matched.
+    normalize: Option<Normalize>,
     shape: Shape,
 }
 
@@ -68,9 +72,14 @@ impl Pattern {
     /// Like [`matches`](Self::matches), but `**/.env` also matches outside the root.
     #[inline]
     pub(super) fn matches_anywhere(&self, text: &str) -> bool {
-        if self.composes && !is_nfc(text) {
-            return self.matches_anywhere(&text.nfc().collect::<String>());
+        match self.normalize {
+            Some(normalize) => self.matches_normalized(&normalize(text)),
+            None => self.matches_normalized(text),
         }
+    }
+
+    #[inline]
+    fn matches_normalized(&self, text: &str) -> bool {
         self.starts(text)
             && match &self.shape {
                 Shape::Literal => text.len() == self.literal,
@@ -83,9 +92,9 @@ impl Pattern {
 
     /// The same glob, with no regard to ASCII case, nor to whether `é` is written as one character
     /// or as two. The two look alike, and macOS takes them for the same file name.
-    pub(super) fn folding_case(self) -> Result<Self> {
-        let composes = !self.text.is_ascii();
-        Ok(Self { composes, ..Self::new(self.text.nfc().collect(), self.is_path, true)? })
+    pub(super) fn folding_case(self, normalize: Normalize) -> Result<Self> {
+        let folded = Self::new(normalize(&self.text).into_owned(), self.is_path, true)?;
+        Ok(Self { normalize: (!self.text.is_ascii()).then_some(normalize), ..folded })
     }
 
     /// Whether some text that starts with `start` might match. It errs towards yes.
@@ -149,7 +158,7 @@ impl Pattern {
             }
         };
         let last = text.as_bytes()[..literal].last().copied().unwrap_or_default();
-        Ok(Self { text, literal, last, is_path, folds_case, composes: false, shape })
+        Ok(Self { text, literal, last, is_path, folds_case, normalize: None, shape })
     }
 
     #[inline]

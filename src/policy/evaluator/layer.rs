@@ -1,7 +1,6 @@
 //! The text of one policy file, read strictly: whatever is not understood is an error.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,35 +8,18 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::argument::Argument;
-use super::command::CommandPattern;
-use super::decision::MAX_ID_BYTES;
+use super::command::{CommandPattern, compose};
 use super::mcp::Section;
 use super::rule::Rule;
 use super::settings::{ListChange, Setting};
-use super::{Mode, Pattern, Permission};
 use crate::error::{Error, Result};
 use crate::model::mask_text;
+use crate::policy::decision::MAX_ID_BYTES;
+use crate::policy::origin::{Origin, Source};
+use crate::policy::{Mode, Pattern, Permission};
 
 pub(crate) const MAX_POLICY_BYTES: usize = 1 << 20;
 const LONGEST_APPROVAL: Duration = Duration::from_secs(3650 * 24 * 60 * 60);
-
-/// Nearest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Source {
-    Session,
-    User,
-    Project,
-    System,
-    BuiltIn,
-}
-
-/// Where a rule or a setting was written.
-#[derive(Clone, Debug)]
-pub(super) struct Origin {
-    pub(super) source: Source,
-    pub(super) file: Option<Arc<str>>,
-    pub(super) line: Option<u32>,
-}
 
 #[derive(Debug)]
 pub(crate) struct Layer {
@@ -48,7 +30,6 @@ pub(crate) struct Layer {
     pub(super) tools: ListChange,
     pub(super) bypass_immune: ListChange,
     pub(super) rules: Vec<Rule>,
-    #[cfg_attr(not(feature = "mcp"), allow(dead_code))]
     pub(super) mcp: Option<Section>,
     /// A file that holds `[mcp]` and nothing else is none, so that it does not start the asking.
     pub(crate) is_policy: bool,
@@ -169,7 +150,7 @@ impl Reader {
             agent: self.value(&rule.agent, |glob| name(glob))?,
             user: self.value(&rule.user, |glob| name(glob))?,
             path: self.value(&rule.path, |glob| match restricts {
-                true => Pattern::for_path(glob)?.folding_case(), // Some file systems fold case.
+                true => Pattern::for_path(glob)?.folding_case(compose), // Some file systems fold case.
                 false => Pattern::for_path(glob),
             })?,
             command: self.value(&rule.command, |text| CommandPattern::new(text, restricts))?,
@@ -256,32 +237,4 @@ fn lifetime(text: &str) -> Result<Duration> {
         let message = format!("{text:?} is not a time above zero and up to 3650d");
         Error::invalid(message, "write a time such as \"30s\", \"15m\", \"24h\" or \"7d\"")
     })
-}
-
-impl Source {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Session => "session",
-            Self::User => "user",
-            Self::Project => "project",
-            Self::System => "system",
-            Self::BuiltIn => "built_in",
-        }
-    }
-}
-
-impl Origin {
-    pub(super) const BUILT_IN: Self = Self { source: Source::BuiltIn, file: None, line: None };
-    /// A flag, or a call of the API.
-    pub(super) const CALLER: Self = Self { source: Source::Session, file: None, line: None };
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.file, self.line) {
-            (Some(file), Some(line)) => write!(f, "{file}:{line}"),
-            (None, Some(line)) => write!(f, "{} policy, line {line}", self.source.name()),
-            (_, None) => f.write_str(self.source.name()),
-        }
-    }
 }

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::layer::Origin;
 use super::shell::{Script, Word, journal_subcommand};
-use super::{Basis, Decision, Permission, Subject};
+use crate::policy::origin::Origin;
+use crate::policy::{Basis, Decision, Permission, Subject};
 
 pub(crate) const POLICY_FILE: &str = "journal.toml";
 

@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Subject;
+use crate::policy::Subject;
 
 /// A path is a start-up file if one of these is a part of it, at any depth. So a folder's name
 /// stands for everything in the folder. All are in lower case.

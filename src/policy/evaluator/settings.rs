@@ -6,13 +6,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::layer::{Layer, Origin, Source};
+use super::layer::Layer;
 use super::rule::Rule;
-use super::subject::{COMMAND, DELETE_FILE};
-use super::{Mode, Pattern};
 use crate::model::mask_json;
-
-const APPROVAL_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+use crate::policy::origin::{Origin, Source};
+use crate::policy::subject::{COMMAND, DELETE_FILE};
+use crate::policy::{DEFAULT_APPROVAL_LIFETIME, Mode, Pattern};
 
 #[derive(Clone, Debug)]
 pub(super) struct Setting<T> {
@@ -61,7 +60,7 @@ impl Settings {
         let mut merged = Self {
             mode: Setting::built_in(Mode::Default),
             model: None,
-            approval_expires: Setting::built_in(APPROVAL_LIFETIME),
+            approval_expires: Setting::built_in(DEFAULT_APPROVAL_LIFETIME),
             tools: None,
             bypass_immune: Setting::built_in(immune.into()),
             mode_binds_project: false,

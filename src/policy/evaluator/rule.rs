@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::argument::Argument;
 use super::command::{CommandPattern, Spellings};
-use super::layer::Origin;
-use super::{Access, Basis, Decision, Pattern, Permission, Subject};
+use crate::policy::origin::Origin;
+use crate::policy::{Access, Basis, Decision, Pattern, Permission, Subject};
 
 #[derive(Debug)]
 pub(super) struct Rule {

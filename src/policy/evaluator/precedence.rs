@@ -1,13 +1,15 @@
 //! Which rule decides one part of a call, and what the mode says where none does.
 
-use super::layer::Source;
 use super::rule::{Fit, Object, Part, Rule};
-use super::subject::{COMMAND, DELETE_FILE};
-use super::{Access, Basis, Decision, Mode, Permission, Policy, startup_files};
+use super::rule_set::RuleSet;
+use super::startup_files;
+use crate::policy::origin::Source;
+use crate::policy::subject::{COMMAND, DELETE_FILE};
+use crate::policy::{Access, Basis, Decision, Mode, Permission};
 
 type Fitting<'a> = (&'a Rule, Fit);
 
-impl Policy {
+impl RuleSet {
     /// Judges one part. `otherwise` answers if no rule surely matches, and may leave it unanswered.
     pub(super) fn judge(
         &self,
@@ -46,7 +48,7 @@ impl Policy {
     /// What the mode says of a part that no rule matches.
     pub(super) fn by_mode(&self, part: &Part<'_>) -> Decision {
         use Permission::{Allow, Ask};
-        let mode = &self.0.settings.mode;
+        let mode = &self.settings.mode;
         let is_outside = match part.object {
             Object::Path { path, .. } => path.starts_with('/'),
             Object::AnyPath => true,
@@ -58,7 +60,7 @@ impl Policy {
             Mode::AcceptEdits if is_edit => (Allow, "accept_edits mode allows edits".to_owned()),
             Mode::Bypass => {
                 let tools = [Some(part.tool), (!is_edit).then_some(part.call.tool)];
-                let immune = |tool| Some((tool, self.0.settings.bypass_immune.find(tool)?));
+                let immune = |tool| Some((tool, self.settings.bypass_immune.find(tool)?));
                 if let Some((tool, origin)) = tools.into_iter().flatten().find_map(immune) {
                     let reason = format!("no rule matches, and {tool} is in bypass_immune");
                     return Decision::new(Ask, Basis::Settings, origin, reason);
@@ -71,7 +73,7 @@ impl Policy {
         };
         // Changing a start-up file is as good as running a command, so it is asked about as one is.
         let asks_about_commands =
-            mode.value != Mode::Bypass || self.0.settings.bypass_immune.find(COMMAND).is_some();
+            mode.value != Mode::Bypass || self.settings.bypass_immune.find(COMMAND).is_some();
         if let Object::Path { absolute, .. } = part.object
             && permission == Allow
             && part.access != Access::ReadOnly

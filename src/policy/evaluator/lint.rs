@@ -2,14 +2,15 @@
 
 use std::cmp::Ordering;
 
-use super::layer::Source;
 use super::rule::Rule;
-use super::subject::{COMMAND, DELETE_FILE, FILE_BATCH, WRITE_FILE};
-use super::{Pattern, Policy};
+use super::rule_set::RuleSet;
+use crate::policy::Pattern;
+use crate::policy::origin::Source;
+use crate::policy::subject::{COMMAND, DELETE_FILE, FILE_BATCH, WRITE_FILE};
 
-pub(super) fn warnings(policy: &Policy) -> Vec<String> {
+pub(super) fn warnings(policy: &RuleSet) -> Vec<String> {
     let rules: Vec<&Rule> = policy.rules().collect();
-    let mut warnings = policy.0.settings.ignored.clone();
+    let mut warnings = policy.settings.ignored.clone();
     for (n, rule) in rules.iter().enumerate() {
         let mut others = rules.iter().enumerate();
         let winner = others.find(|(m, other)| beats(other, rule, *m < n) && covers(other, rule));
@@ -19,8 +20,8 @@ pub(super) fn warnings(policy: &Policy) -> Vec<String> {
         let found = hidden.into_iter().chain(oddity(policy, rule));
         warnings.extend(found.map(|what| format!("{}: rule {} {what}", rule.origin, rule.id)));
     }
-    if policy.0.settings.tools.is_none() {
-        let added = policy.0.layers.iter().filter_map(|layer| layer.tools.items.first());
+    if policy.settings.tools.is_none() {
+        let added = policy.layers.iter().filter_map(|layer| layer.tools.items.first());
         warnings.extend(added.map(|item| {
             format!("{}: tools_add does nothing: with no `tools`, all are offered", item.origin)
         }));
@@ -28,7 +29,7 @@ pub(super) fn warnings(policy: &Policy) -> Vec<String> {
     warnings
 }
 
-fn oddity(policy: &Policy, rule: &Rule) -> Option<String> {
+fn oddity(policy: &RuleSet, rule: &Rule) -> Option<String> {
     let tool = rule.tool.as_ref().filter(|tool| tool.is_literal()).map(Pattern::as_str);
     // These also stand for what other tools do.
     let is_indirect = matches!(tool, Some(COMMAND | WRITE_FILE | DELETE_FILE));
@@ -41,7 +42,7 @@ fn oddity(policy: &Policy, rule: &Rule) -> Option<String> {
         }
         _ if rule.origin.source == Source::Project
             && !rule.restricts()
-            && policy.0.settings.mode_binds_project =>
+            && policy.settings.mode_binds_project =>
         {
             Some("allows nothing that the mode asks about: the user or the system has set a mode, and a project cannot loosen it".to_owned())
         }

@@ -3,10 +3,14 @@
 //! A rule that allows is read narrowly: the program as it is spelled, word for word. A rule that
 //! asks or denies is read widely: the program by any path, in any case, however words are quoted.
 
-use super::Pattern;
+use std::borrow::Cow;
+
+use unicode_normalization::{UnicodeNormalization as _, is_nfc};
+
 use super::rule::Fit;
 use super::shell::Word;
 use crate::error::{Error, Result};
+use crate::policy::Pattern;
 
 /// Stands between words where they must be told from spaces within a word. No word can hold it.
 const GAP: &str = "\0";
@@ -41,7 +45,7 @@ impl CommandPattern {
             words.push("*".to_owned()); // A deny on `rm` is not about `rm` with no arguments.
         }
         let glob = |words: &[String]| match restricts {
-            true => Pattern::for_text(&words.join(" "))?.folding_case(),
+            true => Pattern::for_text(&words.join(" "))?.folding_case(compose),
             false => Pattern::for_text(&words.join(GAP)),
         };
         let (whole, mut bare) = (glob(&words)?, None);
@@ -111,6 +115,11 @@ impl Spellings {
         }
         Self { exact: known.join(GAP), wide, starts, past_options }
     }
+}
+
+/// Puts text into Unicode's composed form (NFC).
+pub(super) fn compose(text: &str) -> Cow<'_, str> {
+    if is_nfc(text) { text.into() } else { text.nfc().collect() }
 }
 
 /// Splits a pattern at spaces outside quotes. Backslashes are left for the glob.

@@ -9,8 +9,9 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 
-use super::Permission::{Allow, Ask, Deny};
 use super::*;
+use crate::policy::Permission::{Allow, Ask, Deny};
+use crate::policy::{Access, Basis, CommandLine};
 
 /// Rules in short: a decision, then the other fields of an inline table.
 fn rules(rules: &[(&str, &str)]) -> String {

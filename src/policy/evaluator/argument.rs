@@ -4,9 +4,10 @@ use std::cmp::Ordering;
 
 use serde_json::{Number, Value};
 
-use super::Pattern;
+use super::command::compose;
 use super::rule::Fit;
 use crate::error::{Error, Result};
+use crate::policy::Pattern;
 
 const HINT: &str = r#"write args = { "/to" = "*@example.com", "/cents" = { maximum = 5000 } }"#;
 
@@ -38,7 +39,7 @@ impl Argument {
         }
         let test = match test {
             toml::Value::String(glob) if restricts => {
-                Test::Glob(Pattern::for_text(glob)?.folding_case()?)
+                Test::Glob(Pattern::for_text(glob)?.folding_case(compose)?)
             }
             toml::Value::String(glob) => Test::Glob(Pattern::for_text(glob)?),
             toml::Value::Boolean(flag) => Test::Flag(*flag),

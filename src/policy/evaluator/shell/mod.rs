@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 pub(super) use journal::journal_subcommand;
 pub(super) use word::Word;
 
-use super::{CommandLine, Subject};
+use crate::policy::{CommandLine, Subject};
 use limits::{MAX_DEPTH, MOST_ACTIONS, MOST_FOLDERS};
 
 #[derive(Debug)]

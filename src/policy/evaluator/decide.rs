@@ -3,16 +3,17 @@
 use std::collections::BTreeSet;
 
 use super::command::Spellings;
-use super::layer::{Origin, Source};
 use super::protection::Protection;
 use super::rule::{Object, Part};
+use super::rule_set::RuleSet;
 use super::shell::{Action, Role, Script, Word};
-use super::subject::{COMMAND, FILE_BATCH, WRITE_FILE};
-use super::{Access, Basis, Decision, Mode, Permission, Policy, Subject};
+use crate::policy::origin::{Origin, Source};
+use crate::policy::subject::{COMMAND, FILE_BATCH, WRITE_FILE};
+use crate::policy::{Access, Basis, Decision, Mode, Permission, Subject};
 
 /// The judging of one call, or of one step of it.
 struct Hearing<'a> {
-    policy: &'a Policy,
+    policy: &'a RuleSet,
     whole: Part<'a>,
     protection: Protection<'a>,
     /// The rule that allows the tool as such. It answers for what the tool does by way of other
@@ -21,16 +22,16 @@ struct Hearing<'a> {
     strictest: Option<Decision>,
 }
 
-impl Policy {
+impl RuleSet {
     /// Allow, ask or deny, before grants and `dont_ask` have their say.
-    pub(crate) fn decide(&self, call: &Subject<'_>) -> Decision {
+    pub(super) fn evaluate(&self, call: &Subject<'_>) -> Decision {
         let decision = self.decide_by_precedence(call);
-        let Some(others) = &self.0.without_project else { return decision };
+        let Some(others) = &self.without_project else { return decision };
         let theirs = others.decide_by_precedence(call);
         // A project may answer a question that is asked only because nobody has chosen a mode.
         let is_binding = theirs.permission() == Permission::Deny
             || theirs.basis() != Basis::Settings
-            || others.0.settings.mode_binds_project;
+            || others.settings.mode_binds_project;
         if !is_binding || theirs.permission() <= decision.permission() {
             return decision.hiding_a_deny(theirs.may_hide_a_deny());
         }
@@ -49,18 +50,8 @@ impl Policy {
         refusal.into_iter().fold(decision, Decision::or_stricter).finish()
     }
 
-    /// What becomes of a decision that no grant has answered: under `dont_ask`, an ask is a deny.
-    pub(crate) fn unanswered(&self, decision: Decision) -> Decision {
-        match (self.mode(), decision.permission()) {
-            (Mode::DontAsk, Permission::Ask) => {
-                decision.denied("dont_ask mode denies what would be asked about").finish()
-            }
-            _ => decision,
-        }
-    }
-
     fn unlisted(&self, tool: &str, offered: Option<&[String]>) -> Option<Decision> {
-        let (origin, why) = match &self.0.settings.tools {
+        let (origin, why) = match &self.settings.tools {
             Some(tools) if !self.offers(tool) => (&tools.origin, "is not in the tools list"),
             _ if offered.is_some_and(|tools| !tools.iter().any(|name| name == tool)) => {
                 (&Origin::CALLER, "is not offered for this call")
@@ -76,7 +67,7 @@ impl Policy {
         let paths = paths.max(count_paths(call, &scripts));
         let whole =
             Part { call, tool: call.tool, access: call.access, object: Object::Call, paths };
-        let protection = Protection::new(call, self.files());
+        let protection = Protection::new(call, &self.files);
         let blanket = blanket.cloned();
         let mut hearing = Hearing { policy: self, whole, protection, blanket, strictest: None };
 
@@ -125,7 +116,7 @@ impl Hearing<'_> {
                         (Part { object: Object::AnyCommand, ..command }, || Some(text.clone()));
                     self.note(self.protection.opaque(text), name);
                     self.part(&part, name);
-                    let is_bypassed = self.policy.mode() == Mode::Bypass
+                    let is_bypassed = self.policy.settings.mode.value == Mode::Bypass
                         && self.policy.by_mode(&part).permission() == Permission::Allow;
                     if !is_bypassed {
                         let reason = format!("there is no telling what this runs: {why}");
@@ -162,11 +153,11 @@ impl Hearing<'_> {
         // A wrapper or a batch needs no permission of its own, though a rule can stop it.
         let is_wrapper = matches!(part.object, Object::Wrapper(_));
         let is_batch = part.tool == FILE_BATCH && !part.call.steps.is_empty();
-        let mode = &self.policy.0.settings.mode;
+        let mode = &self.policy.settings.mode;
         let mut decision = self.policy.judge(part, || {
             let by_mode = || self.blanket.clone().unwrap_or_else(|| self.policy.by_mode(part));
             let is_immune = mode.value == Mode::Bypass
-                && self.policy.0.settings.bypass_immune.find(FILE_BATCH).is_some();
+                && self.policy.settings.bypass_immune.find(FILE_BATCH).is_some();
             (!is_wrapper && (!is_batch || is_immune)).then(by_mode)
         });
         if mode.value == Mode::Plan && part.access != Access::ReadOnly && !is_wrapper {
