@@ -27,10 +27,11 @@ pub struct AbortSignal(Arc<Shared>);
 #[derive(Debug, Default)]
 struct Shared {
     aborted: AtomicBool,
-    ends_the_tree: AtomicBool,
+    /// Whether a running command's process tree is to be terminated.
+    terminate: AtomicBool,
     /// The Unix signals so far. Each running command keeps its own place in the list.
     signals: Mutex<Vec<i32>>,
-    /// What a terminal sent to a command in place of this process, to which it belongs.
+    /// A signal that was meant for this process, but that the terminal sent to a command.
     from_terminal: Mutex<Option<i32>>,
 }
 
@@ -43,12 +44,12 @@ impl AbortSignal {
     /// Withdraws the call. A running command's whole process tree is ended, as by a timeout.
     pub fn abort(&self) {
         self.0.aborted.store(true, Ordering::SeqCst);
-        self.0.ends_the_tree.store(true, Ordering::SeqCst);
+        self.0.terminate.store(true, Ordering::SeqCst);
     }
 
     /// Withdraws the call because the program received the Unix signal `number`. A running
-    /// command is sent that same signal, and is `unknown` whichever exit code it answers with. It takes a lock, so call it
-    /// from a thread and not from a signal handler.
+    /// command is sent that same signal, and is `unknown` whichever exit code it answers with. This
+    /// method takes a lock, so call it from a thread and not from a signal handler.
     pub fn forward(&self, number: i32) {
         self.0.aborted.store(true, Ordering::SeqCst);
         lock(&self.0.signals).push(number);
@@ -67,13 +68,12 @@ impl AbortSignal {
     }
 
     /// The signal, such as Ctrl-C's, that went to a command only because it had our terminal.
-    #[cfg(feature = "cli")]
     pub(crate) fn signal_from_terminal(&self) -> Option<i32> {
         *lock(&self.0.from_terminal)
     }
 
-    pub(super) fn wants_tree_ended(&self) -> bool {
-        self.0.ends_the_tree.load(Ordering::SeqCst)
+    pub(super) fn should_terminate(&self) -> bool {
+        self.0.terminate.load(Ordering::SeqCst)
     }
 
     pub(super) fn signals_after(&self, seen: &mut usize) -> Vec<i32> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::environment::{changes_since, record};
-use super::{CommandOutput, Echoes, Input, Launch};
+use super::{CommandOutput, Input, Launch, OutputForwarder};
 use crate::effects::{AbortSignal, Evidence};
 use crate::model::Secrets;
 use crate::model::environment::Environment;
@@ -149,7 +149,7 @@ impl Checks {
                 timeout: Some(CHECK_LIMIT),
                 inherit: None,
             };
-            match launch.spawn().map(|child| child.wait(abort, &mut Echoes::default())) {
+            match launch.spawn().map(|child| child.wait(abort, &mut OutputForwarder::default())) {
                 Ok(output) if output.succeeded() => {
                     return Some(evidence(format!("{flag} exited 0")));
                 }

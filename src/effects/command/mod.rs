@@ -1,25 +1,19 @@
 //! The `command` effect: a program, and every process that it starts.
 
 mod checks;
-mod echo;
 pub(crate) mod environment;
 mod output;
 mod supervise;
-mod terminal;
-mod tree;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 pub(crate) use checks::Checks;
-pub(crate) use echo::Echoes;
-#[cfg(feature = "cli")]
-pub(crate) use echo::write_whole;
 pub use output::CommandOutput;
+pub(crate) use output::{OutputForwarder, OutputForwarder as Echoes};
 pub(crate) use supervise::{Input, Launch};
-pub(crate) use tree::Tree;
-#[cfg(any(feature = "mcp", feature = "toolbox"))]
-pub(crate) use tree::identity_of;
+
+pub(crate) use crate::sys::{ProcessTree as Tree, identity_of};
 
 use crate::wait::millis;
 

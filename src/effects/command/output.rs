@@ -1,18 +1,27 @@
-//! A command's output: passed on whole, and kept up to a limit.
+//! Captures a command's output up to a limit, and forwards all of it to this process's own streams.
 
-use std::fs::File;
-use std::io::{self, PipeReader, Read};
-use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt as _;
+use std::convert::Infallible;
+use std::io::{self, PipeReader, Read, Write};
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::JoinHandle;
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
+use crate::effects::AbortSignal;
 use crate::model::{Bytes, Secrets};
+use crate::sys::{self, OsError, Stream};
+use crate::wait::WaitLimit;
 
 const MAX_KEPT_BYTES: usize = 16 << 20;
+
+/// How often a waiting thread checks whether it should stop waiting.
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// How long to wait for the last output to be written after a timeout or an abort.
+const GRACE_PERIOD: Duration = Duration::from_secs(1);
 
 /// How a command ended, and what it printed.
 ///
@@ -25,14 +34,14 @@ pub struct CommandOutput {
     pub(super) stdout: Bytes,
     pub(super) stderr: Bytes,
     pub(super) truncated: bool,
-    /// Whether the pipe that it inherited as its input came to its end while it ran.
+    /// Whether the program inherited a pipe as its input, and read that pipe to its end.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) read_all_input: bool,
-    /// The signal that it was sent by its caller or by the terminal, whatever it then did.
+    /// The signal that the caller or the terminal sent to the program, however the program reacted.
     #[serde(skip)]
     pub(super) interrupted_by: Option<i32>,
     #[serde(skip)]
-    stream_error: Option<Errno>,
+    stream_error: Option<OsError>,
 }
 
 impl CommandOutput {
@@ -72,18 +81,17 @@ impl CommandOutput {
         self.stream_error.map(io::Error::from)
     }
 
-    pub(crate) fn with_stream_error(self, stream_error: Option<Errno>) -> Self {
+    pub(crate) fn with_stream_error(self, stream_error: Option<OsError>) -> Self {
         Self { stream_error, ..self }
     }
 
     /// Whether standard error may be the stream that was longer than what is kept.
-    #[cfg(feature = "cli")]
     pub(crate) fn is_stderr_truncated(&self) -> bool {
         self.truncated && self.stderr.0.len() == MAX_KEPT_BYTES
     }
 
-    /// The exit code of a program that was told to stop tells how it took the signal, and not how
-    /// far it had got. Many exit 0 with their work half done.
+    /// If the program was interrupted, its exit code does not show how far its work got. Many
+    /// programs exit 0 after a signal, with their work half done.
     pub(super) fn was_interrupted(&self) -> bool {
         self.timed_out || self.signal.is_some() || self.interrupted_by.is_some()
     }
@@ -92,7 +100,7 @@ impl CommandOutput {
         self.exit_code == Some(0) && !self.was_interrupted()
     }
 
-    /// Completes a sentence that starts with the command.
+    /// Says how the program ended, in words that can follow "the command".
     pub(crate) fn ending(&self) -> String {
         match (self.timed_out, self.signal, self.exit_code) {
             (true, ..) => "ran past its timeout and was ended".to_owned(),
@@ -112,28 +120,26 @@ impl CommandOutput {
     }
 }
 
-/// Reads one stream until it ends, or until `stop` closes and what was written by then is read.
-/// Returns what is kept, and whether there was more.
-pub(super) fn pump(pipe: OwnedFd, stop: &PipeReader, pass_on: impl Fn(&[u8])) -> (Bytes, bool) {
-    let (mut pipe, mut buffer) = (File::from(pipe), vec![0; 64 << 10]);
-    let (mut kept, mut total) = (Vec::new(), 0);
+/// Reads one stream until it ends. If `stop` is closed first, it reads only what has been written by
+/// then. Returns the bytes that are kept, and whether there were more.
+pub(super) fn capture(
+    mut pipe: impl Read + Stream + Into<Stdio>,
+    stop: &PipeReader,
+    forward_to: Option<StreamWriter>,
+    has_ended: &AtomicBool,
+) -> (Bytes, bool) {
+    let (mut buffer, mut kept, mut total) = (vec![0; 64 << 10], Vec::new(), 0);
     let mut take = |bytes: &[u8]| {
         total += bytes.len();
         kept.extend_from_slice(&bytes[..bytes.len().min(MAX_KEPT_BYTES - kept.len())]);
-        pass_on(bytes);
+        forward_to.as_ref().inspect(|writer| writer.write(bytes, has_ended));
     };
     loop {
-        let mut ready = [PollFd::new(&pipe, PollFlags::IN), PollFd::new(stop, PollFlags::IN)];
-        if poll(&mut ready, None).is_err() {
-            continue;
-        }
-        let is_held_open = !ready[0].revents().contains(PollFlags::HUP);
-        if is_held_open && !ready[1].revents().is_empty() {
-            let mut rest = Vec::new();
-            let written = rustix::io::ioctl_fionread(&pipe).unwrap_or(0);
-            let _ = (&pipe).take(written).read_to_end(&mut rest);
+        if !pipe.wait_unless_stopped(stop) {
+            let (mut rest, available) = (Vec::new(), pipe.bytes_available().unwrap_or(0));
+            let _ = pipe.by_ref().take(available).read_to_end(&mut rest);
             take(&rest);
-            discard_the_rest(pipe);
+            discard_later_output(pipe.into());
             break;
         }
         match pipe.read(&mut buffer) {
@@ -147,14 +153,71 @@ pub(super) fn pump(pipe: OwnedFd, stop: &PipeReader, pass_on: impl Fn(&[u8])) ->
 }
 
 /// A server that the command left running would die at its next line of output if nobody read the
-/// pipe, and this process may be about to exit. So `cat` reads it, and ends when the server does.
-fn discard_the_rest(pipe: File) {
-    let mut cat = std::process::Command::new("cat");
-    cat.stdin(pipe).stdout(Stdio::null()).stderr(Stdio::null()).current_dir("/").process_group(0);
-    match cat.spawn() {
+/// pipe. This process may be about to exit, so a separate process reads it until the server ends.
+fn discard_later_output(pipe: Stdio) {
+    match sys::spawn_discarder(pipe) {
         Ok(mut child) => drop(std::thread::Builder::new().spawn(move || child.wait())),
         Err(error) => {
             tracing::debug!(%error, "nothing reads the output of what the command left running")
+        }
+    }
+}
+
+/// Owns the threads that write a command's output to this process's streams. A slow reader delays
+/// the command, as it would without the journal, but it never delays recording the outcome.
+#[derive(Default)]
+pub(crate) struct OutputForwarder {
+    threads: Vec<JoinHandle<io::Result<()>>>,
+    pub(super) timed_out: bool,
+}
+
+impl OutputForwarder {
+    pub(super) fn start(&mut self, mut out: impl Write + Stream + Send + 'static) -> StreamWriter {
+        let ((chunks, to_write), (wrote, written)) = (mpsc::channel::<Vec<u8>>(), mpsc::channel());
+        self.threads.push(std::thread::spawn(move || {
+            sys::allow_terminal_use_in_background();
+            for chunk in to_write {
+                // What the host has printed comes first. If that fails, so will our own write.
+                let _ = out.flush();
+                // A failure ends only this thread. It is no reason to interrupt the effect.
+                out.write_unbuffered(&chunk)?;
+                let _ = wrote.send(());
+            }
+            Ok(())
+        }));
+        StreamWriter { chunks, written }
+    }
+
+    /// Waits for the reader to take the last of the output. If some was lost, it returns why.
+    pub(crate) fn finish(self, abort: &AbortSignal) -> Option<OsError> {
+        let is_written = || self.threads.iter().all(JoinHandle::is_finished);
+        let is_over = || Ok::<_, Infallible>(is_written() || self.timed_out || abort.is_aborted());
+        let _ = WaitLimit::new(Duration::MAX).until(is_over);
+        let _ = WaitLimit::new(GRACE_PERIOD).until(|| Ok::<_, Infallible>(is_written()));
+        self.threads.into_iter().find_map(|thread| {
+            if !thread.is_finished() {
+                return Some(OsError::INTERRUPTED);
+            }
+            let error = thread.join().expect("a writer does not panic").err()?;
+            OsError::of(&error).filter(|_| error.kind() != io::ErrorKind::BrokenPipe)
+        })
+    }
+}
+
+/// Sends output to one thread of an [`OutputForwarder`].
+pub(super) struct StreamWriter {
+    chunks: mpsc::Sender<Vec<u8>>,
+    written: mpsc::Receiver<()>,
+}
+
+impl StreamWriter {
+    /// Returns once the bytes are written, or the command has ended.
+    fn write(&self, bytes: &[u8], has_ended: &AtomicBool) {
+        if self.chunks.send(bytes.to_vec()).is_ok() {
+            while !has_ended.load(Ordering::SeqCst)
+                && self.written.recv_timeout(POLL_INTERVAL) == Err(RecvTimeoutError::Timeout)
+            {
+            }
         }
     }
 }

@@ -1,30 +1,17 @@
-//! Starts a program in a process group of its own, and stays with it until it ends.
+//! Starts a program in a process group of its own, and supervises it until it ends.
 
 use std::io::{self, IsTerminal as _, Write as _};
-use std::os::fd::{AsRawFd as _, BorrowedFd};
-use std::os::unix::process::CommandExt as _;
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, waitpid};
 use uuid::Uuid;
 
-use super::echo::{Echo, Echoes};
-use super::output::{CommandOutput, pump};
-use super::terminal::Terminal;
-use super::tree::{ATTEMPT_VARIABLE, Tree};
+use super::output::{CommandOutput, OutputForwarder, POLL_INTERVAL, capture};
 use crate::effects::AbortSignal;
-
-/// How often the timeout and the abort signal are looked at.
-const TICK: Duration = Duration::from_millis(10);
-
-/// Above the descriptors that shell scripts take for themselves, as far as the limit on files allows.
-const LOWEST_INHERITED: [i32; 2] = [100, 10];
+use crate::sys::{self, ChildId, ChildStatus, Descriptor, ProcessTree, Stream as _, Terminal};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Input {
@@ -39,24 +26,17 @@ impl Input {
         match self {
             Self::Nothing => false,
             Self::Bytes(_) => true,
-            Self::Inherit => {
-                !io::stdin().is_terminal()
-                    && rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|bytes| bytes > 0)
-            }
+            Self::Inherit => !io::stdin().is_terminal() && io::stdin().bytes_available() > Some(0),
         }
     }
 
-    /// Whether it is this process's own input, and that is empty with nobody left to write to it.
+    /// Whether the input is inherited, is empty, and has no writer left.
     fn has_ended(&self) -> bool {
-        let stdin = io::stdin();
-        let mut watched = [PollFd::new(&stdin, PollFlags::IN)];
-        matches!(self, Self::Inherit)
-            && poll(&mut watched, Some(&Timespec::default())).is_ok()
-            && watched[0].revents().contains(PollFlags::HUP)
-            && rustix::io::ioctl_fionread(&stdin) == Ok(0)
+        matches!(self, Self::Inherit) && io::stdin().is_at_end()
     }
 }
 
+/// What is needed to start a program.
 pub(crate) struct Launch<'a> {
     pub(crate) argv: &'a [String],
     pub(crate) cwd: &'a Path,
@@ -66,13 +46,13 @@ pub(crate) struct Launch<'a> {
     pub(crate) echo: bool,
     pub(crate) timeout: Option<Duration>,
     /// A lock for every process of the tree to hold.
-    pub(crate) inherit: Option<BorrowedFd<'a>>,
+    pub(crate) inherit: Option<Descriptor<'a>>,
 }
 
 #[must_use]
 pub(crate) struct Child {
     process: std::process::Child,
-    pub(crate) tree: Tree,
+    pub(crate) tree: ProcessTree,
     terminal: Option<Terminal>,
     stop: (io::PipeReader, io::PipeWriter),
     input: Input,
@@ -84,39 +64,24 @@ pub(crate) struct Child {
 impl Launch<'_> {
     /// An error means that the program never ran.
     pub(crate) fn spawn(&self) -> io::Result<Child> {
-        if children_are_disowned() {
+        if sys::exit_statuses_are_discarded() {
             return Err(io::Error::other(
                 "this process ignores SIGCHLD, so it could not learn how the program ends",
             ));
         }
         let mut command = std::process::Command::new(&self.argv[0]);
-        command.args(&self.argv[1..]).current_dir(self.cwd).process_group(0);
+        command.args(&self.argv[1..]).current_dir(self.cwd);
+        sys::set_process_group(&mut command, None);
         command.envs(self.environment.iter().copied()).env("PWD", self.cwd);
-        command.env(ATTEMPT_VARIABLE, Tree::marker_for(self.attempt));
+        command.envs([ProcessTree::marker(self.attempt)]);
         command.stdout(Stdio::piped()).stderr(Stdio::piped()).stdin(match self.input {
             Input::Nothing => Stdio::null(),
             Input::Inherit => Stdio::inherit(),
             Input::Bytes(_) => Stdio::piped(),
         });
-        if let Some(lock) = self.inherit.map(|lock| lock.as_raw_fd()) {
-            // SAFETY: `fcntl` is async-signal-safe, and the descriptor is borrowed until we return.
-            #[allow(unsafe_code)]
-            unsafe {
-                // The copy is made in the child, so no other thread's program inherits it.
-                command.pre_exec(move || {
-                    match LOWEST_INHERITED
-                        .iter()
-                        .any(|&lowest| libc::fcntl(lock, libc::F_DUPFD, lowest) != -1)
-                    {
-                        true => Ok(()),
-                        false => Err(io::Error::last_os_error()),
-                    }
-                });
-            }
-        }
         let (stop, input_had_ended) = (io::pipe()?, self.input.has_ended());
-        let process = command.spawn()?;
-        let tree = Tree::led_by(process.id(), self.attempt);
+        let process = sys::spawn_with_file(command, self.inherit)?;
+        let tree = ProcessTree::new(Some(sys::describe_process(process.id())), self.attempt);
         let terminal =
             matches!(self.input, Input::Inherit).then(|| Terminal::share_with(&tree)).flatten();
         let deadline = self.timeout.and_then(|limit| Instant::now().checked_add(limit));
@@ -134,42 +99,41 @@ impl Launch<'_> {
 }
 
 impl Child {
-    /// Waits for the program itself. What it leaves running is not waited for.
-    pub(crate) fn wait(mut self, abort: &AbortSignal, echoes: &mut Echoes) -> CommandOutput {
+    /// Waits for the program itself. It does not wait for processes that the program leaves running.
+    pub(crate) fn wait(
+        mut self,
+        abort: &AbortSignal,
+        forwarder: &mut OutputForwarder,
+    ) -> CommandOutput {
         if let (Some(mut pipe), Input::Bytes(input)) =
             (self.process.stdin.take(), self.input.clone())
         {
-            // Never joined: a process that is left running may hold the pipe without reading it.
+            // The thread is never joined, since a leftover process may hold the pipe without reading.
             std::thread::spawn(move || pipe.write_all(&input));
         }
         let (stdout, stderr) = (self.process.stdout.take(), self.process.stderr.take());
         let (stdout, stderr) = stdout.zip(stderr).expect("both are piped");
-        let (pid, echo, (stop, stopper)) = (Pid::from_child(&self.process), self.echo, self.stop);
-        let watch = Watch {
+        let (child, (stop, stopper)) = (ChildId::of(&self.process), self.stop);
+        let supervisor = Supervisor {
             tree: &self.tree,
             terminal: self.terminal.as_ref(),
             deadline: self.deadline,
             abort,
         };
-        let outs =
-            [echo.then(|| echoes.start(io::stdout())), echo.then(|| echoes.start(io::stderr()))];
-        let (has_ended, stop, [to_stdout, to_stderr]) = (&AtomicBool::new(false), &stop, outs);
-        let drain = |pipe, out: Option<Echo>| {
-            move || {
-                pump(pipe, stop, |bytes| out.iter().for_each(|out| out.pass_on(bytes, has_ended)))
-            }
-        };
+        let to_stdout = self.echo.then(|| forwarder.start(io::stdout()));
+        let to_stderr = self.echo.then(|| forwarder.start(io::stderr()));
+        let has_ended = AtomicBool::new(false);
         let mut output = std::thread::scope(|scope| {
-            let stdout = scope.spawn(drain(stdout.into(), to_stdout));
-            let stderr = scope.spawn(drain(stderr.into(), to_stderr));
+            let stdout = scope.spawn(|| capture(stdout, &stop, to_stdout, &has_ended));
+            let stderr = scope.spawn(|| capture(stderr, &stop, to_stderr, &has_ended));
             let (sender, statuses) = mpsc::channel();
-            scope.spawn(move || report_statuses(pid, &sender));
-            let mut output = watch.until_exit(&statuses);
+            scope.spawn(move || report_statuses(child, &sender));
+            let mut output = supervisor.until_exit(&statuses);
             drop(stopper);
             has_ended.store(true, Ordering::SeqCst);
-            echoes.timed_out = output.timed_out;
+            forwarder.timed_out = output.timed_out;
             let [stdout, stderr] =
-                [stdout, stderr].map(|pump| pump.join().expect("a pump does not panic"));
+                [stdout, stderr].map(|thread| thread.join().expect("a reader does not panic"));
             (output.stdout, output.stderr, output.truncated) =
                 (stdout.0, stderr.0, stdout.1 || stderr.1);
             output
@@ -183,66 +147,51 @@ impl Child {
     }
 }
 
-#[allow(unsafe_code)]
-fn children_are_disowned() -> bool {
-    // SAFETY: with no new action, `sigaction` only fills in the plain struct that it is given.
-    let action = unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(libc::SIGCHLD, std::ptr::null(), &raw mut action);
-        action
-    };
-    action.sa_sigaction == libc::SIG_IGN || action.sa_flags & libc::SA_NOCLDWAIT != 0
-}
-
 /// Sends each stop, and then the exit, unless the host reaps the process first.
-fn report_statuses(pid: Pid, sender: &mpsc::Sender<WaitStatus>) {
-    loop {
-        match waitpid(Some(pid), WaitOptions::UNTRACED) {
-            Err(Errno::INTR) => {}
-            Ok(Some((_, status))) if sender.send(status).is_ok() && status.stopped() => {}
-            _ => return,
-        }
-    }
+fn report_statuses(child: ChildId, sender: &mpsc::Sender<ChildStatus>) {
+    while let Some(status) = child.next_status()
+        && sender.send(status).is_ok()
+        && matches!(status, ChildStatus::Stopped(_))
+    {}
 }
 
-struct Watch<'a> {
-    tree: &'a Tree,
+/// Enforces the timeout and the abort signal, and does the job control.
+struct Supervisor<'a> {
+    tree: &'a ProcessTree,
     terminal: Option<&'a Terminal>,
     deadline: Option<Instant>,
     abort: &'a AbortSignal,
 }
 
-impl Watch<'_> {
-    fn until_exit(&self, statuses: &mpsc::Receiver<WaitStatus>) -> CommandOutput {
-        let (mut output, mut ended, mut forwarded) = (CommandOutput::default(), false, 0);
+impl Supervisor<'_> {
+    fn until_exit(&self, statuses: &mpsc::Receiver<ChildStatus>) -> CommandOutput {
+        let (mut output, mut terminated, mut forwarded) = (CommandOutput::default(), false, 0);
         loop {
-            match statuses.recv_timeout(TICK) {
-                Ok(status) if status.stopped() => {
-                    self.terminal.inspect(|terminal| terminal.child_stopped(status, self.tree));
+            match statuses.recv_timeout(POLL_INTERVAL) {
+                Ok(ChildStatus::Stopped(signal)) => {
+                    self.terminal.inspect(|terminal| terminal.child_stopped(signal, self.tree));
                 }
-                Ok(status) if ended => {
-                    // Its exit code now tells how it took the signal, not how its work went.
-                    output.signal = status.terminating_signal().or(Some(Signal::TERM.as_raw()));
+                // Its exit code shows how it handled our signal, and not how its work went.
+                Ok(ChildStatus::Ended { signal, .. }) if terminated => {
+                    output.signal = signal.or(Some(sys::SIGTERM));
                     return output;
                 }
-                Ok(status) => {
-                    (output.exit_code, output.signal) =
-                        (status.exit_status(), status.terminating_signal());
+                Ok(ChildStatus::Ended { code, signal }) => {
+                    (output.exit_code, output.signal) = (code, signal);
                     return output;
                 }
                 Err(mpsc::RecvTimeoutError::Disconnected) => return output,
-                Err(mpsc::RecvTimeoutError::Timeout) if ended => {}
+                Err(mpsc::RecvTimeoutError::Timeout) if terminated => {}
                 Err(mpsc::RecvTimeoutError::Timeout) => {
-                    let signals = self.abort.signals_after(&mut forwarded);
-                    for signal in signals.into_iter().filter_map(Signal::from_named_raw) {
-                        output.interrupted_by = Some(signal.as_raw());
-                        self.tree.signal_group(signal);
+                    for signal in self.abort.signals_after(&mut forwarded) {
+                        if self.tree.signal_group(signal) {
+                            output.interrupted_by = Some(signal);
+                        }
                     }
-                    output.timed_out =
-                        self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
-                    ended = output.timed_out || self.abort.wants_tree_ended();
-                    if ended {
-                        self.tree.end();
+                    output.timed_out = self.deadline.is_some_and(|at| Instant::now() >= at);
+                    terminated = output.timed_out || self.abort.should_terminate();
+                    if terminated {
+                        self.tree.terminate();
                     }
                 }
             }

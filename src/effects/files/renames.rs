@@ -6,13 +6,12 @@
 
 use std::io;
 
-use rustix::io::Errno;
-
 use super::Root;
 use super::object::{Attributes, Content, Object, Sight};
 use super::position::{Position, observe};
 use super::witness::Route;
 use crate::effects::Evidence;
+use crate::sys::OsError;
 use crate::sys::{Access, Rename};
 
 pub(super) fn apply(root: &Root, routes: &[Route]) -> Evidence {
@@ -187,14 +186,18 @@ impl<'a> Run<'a> {
         let how = if route.replaces.is_some() { Rename::Exchange } else { Rename::NoReplace };
         let is_taken = to_dir.stat(to).map_err(|error| Stop::Blocked(explain(&error)))?.is_some();
         match (how, is_taken) {
-            (Rename::NoReplace, true) => return Err(Stop::Blocked(explain(&Errno::EXIST.into()))),
-            (Rename::Exchange, false) => return Err(Stop::Blocked(explain(&Errno::NOENT.into()))),
+            (Rename::NoReplace, true) => {
+                return Err(Stop::Blocked(explain(&OsError::ALREADY_EXISTS.into())));
+            }
+            (Rename::Exchange, false) => {
+                return Err(Stop::Blocked(explain(&OsError::NOT_FOUND.into())));
+            }
             _ => {}
         }
         from_dir.rename(from, &*to_dir, to, how).map_err(|error| {
             // POSIX: a rename that fails for any other reason has left both names alone.
-            match Errno::from_io_error(&error) {
-                Some(Errno::IO) => Stop::Unsure(explain(&error)),
+            match OsError::of(&error) {
+                Some(OsError::DEVICE) => Stop::Unsure(explain(&error)),
                 _ => Stop::Blocked(explain(&error)),
             }
         })

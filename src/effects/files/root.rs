@@ -7,10 +7,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::io::Errno;
-
 use super::{OrFail, Refusal};
-use crate::sys::{self, Access, Dir, Disk, File, Stat};
+use crate::sys::{self, Access, Dir, Disk, File, OsError, Stat};
 
 const POLICY_FILE: &str = "journal.toml";
 pub(super) const STAGE_PREFIX: &str = ".journal-";
@@ -124,7 +122,12 @@ pub(super) fn join(dir: &str, name: &str) -> String {
 /// Turns "a folder on the way is missing, a file or a link" into `None`.
 fn if_reachable<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
-        Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOTDIR | Errno::LOOP)) => {
+        Err(error)
+            if matches!(
+                OsError::of(&error),
+                Some(OsError::NOT_A_DIRECTORY | OsError::IS_A_LINK)
+            ) =>
+        {
             Ok(None)
         }
         other => sys::if_present(other),

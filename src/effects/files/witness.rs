@@ -12,7 +12,7 @@ use crate::effects::Evidence;
 use crate::error::Result;
 use crate::model::{Bytes, Digest, Finding, Payload, Witness};
 use crate::store::Store;
-use crate::sys::Disk;
+use crate::sys::{Disk, OsError};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct FileWitness {
@@ -109,7 +109,7 @@ impl FileWitness {
             Method::Routes(routes) => renames::recover(&root, &as_travelled(routes), may_finish),
         });
         let unreadable = |error: std::io::Error| Evidence {
-            disk_failed: matches!(error.raw_os_error(), Some(libc::EIO | libc::ENOSPC)),
+            disk_failed: matches!(OsError::of(&error), Some(OsError::DEVICE | OsError::NO_SPACE)),
             ..Evidence::unknown(format!(
                 "the files under {:?} cannot be examined: {error}",
                 self.root

@@ -49,7 +49,7 @@ impl Reply {
         let journal = globals.open()?;
         let question = journal.question(&self.id)?;
         let mut how = "command line";
-        if self.token.is_none() && question.number() > 1 && prompt::has_a_person(globals) {
+        if self.token.is_none() && question.number() > 1 && !globals.json && prompt::can_ask() {
             if prompt::ask(&question, "Approve? [y/N]")
                 .as_deref()
                 .is_none_or(|word| !prompt::is_yes(word))

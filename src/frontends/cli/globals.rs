@@ -107,7 +107,7 @@ impl Globals {
     }
 
     pub(crate) fn user(&self) -> String {
-        self.user.clone().unwrap_or_else(login_name)
+        self.user.clone().unwrap_or_else(prompt::login_name)
     }
 
     /// Opens the journal for a call, and puts the call under the policy, the person at the
@@ -115,7 +115,7 @@ impl Globals {
     pub(crate) fn govern<K>(&self, operation: Operation<K>) -> Result<(Journal, Operation<K>)> {
         let operation = self.policy()?.iter().fold(operation, Operation::policy);
         let (journal, abort) = (self.open_or_create()?, signals::forwarded()?);
-        let approver = prompt::has_a_person(self).then(|| prompt::approver(&abort));
+        let approver = (!self.json && prompt::can_ask()).then(|| prompt::approver(&abort));
         Ok((journal, approver.into_iter().fold(operation, Operation::approver).abort_on(&abort)))
     }
 
@@ -191,13 +191,6 @@ impl Globals {
             eprint_line(format_args!("  {}", self.suggest("resolve", id, verdict, &flags)));
         }
     }
-}
-
-/// For the record, and as easy to set as any other flag.
-pub(crate) fn login_name() -> String {
-    let named = |variable| std::env::var(variable).ok().filter(|name| !name.is_empty());
-    let name = ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(named);
-    name.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()))
 }
 
 pub(crate) fn read_stdin() -> Result<Vec<u8>> {

@@ -8,7 +8,8 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
 use crate::frontends::cli::exit::{Exit, Usage};
-use crate::frontends::cli::globals::{Globals, duration, login_name};
+use crate::frontends::cli::globals::{Globals, duration};
+use crate::frontends::cli::prompt::login_name;
 use crate::frontends::cli::text::{counted, eprint_line, print_json, print_line, print_table};
 use crate::model::mask_globs;
 

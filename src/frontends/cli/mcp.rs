@@ -1,25 +1,22 @@
 //! `journal mcp`
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt as _;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use clap::Args;
 use jiff::Timestamp;
-use rustix::io::retry_on_intr;
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::json;
 
 use super::exit::Usage;
 use super::globals::{Globals, duration};
 use super::mcp_server::Server;
 use super::signals;
-use crate::effects::command::identity_of;
 use crate::frontends::mcp::{Options, serve};
 use crate::journal::environment;
 use crate::model::{Context, Digest, OperationId};
+use crate::sys::{ChildId, identity_of, parent_process_id};
 
 const AFTER_HELP: &str = r#"Put it in front of the server's command in the client's configuration:
 
@@ -49,8 +46,7 @@ pub(crate) struct Mcp {
 impl Mcp {
     /// Returns the exit code.
     pub(crate) fn execute(self, globals: &Globals) -> Result<u8> {
-        let (started_at, client) =
-            (Timestamp::now(), identity_of(std::os::unix::process::parent_id()));
+        let (started_at, client) = (Timestamp::now(), identity_of(parent_process_id()));
         let name = self.name.clone().unwrap_or_else(|| self.name_from_command());
         OperationId::new(&name).map_err(|_| Usage {
             message: format!("{name:?} cannot be the server's name"),
@@ -65,23 +61,17 @@ impl Mcp {
         let command = Vec::from_iter(self.server.iter().map(|word| word.to_string_lossy()));
         let setup = json!([command, environment(), folder.to_string_lossy()]);
 
-        let mut signals = signals::caught()?;
+        let signals = signals::caught()?;
         let mut server = Server::start(&self.server).map_err(|error| Usage {
             message: format!("cannot start {}: {error}", self.server[0].display()),
             hint: "give the program's full path; a client may pass only a short PATH",
         })?;
         // The server's end is then what ends the proxy, with each outcome on record.
-        let pid = Pid::from_child(&server.process);
-        std::thread::spawn(move || {
-            for signal in signals.forever().filter_map(Signal::from_named_raw) {
-                let _ = kill_process(pid, signal); // It may have ended already.
-            }
-        });
+        let child = ChildId::of(&server.process);
+        signals.handle_with(move |signal| child.signal(signal));
         let (output, input) =
             server.process.stdout.take().zip(server.process.stdin.take()).expect("they are piped");
         let (is_named, approve_command) = (self.name.is_some(), globals.suggest_bare("approve"));
-        // It is left unreaped, so that its ID stays its own while signals are passed on.
-        let ended = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         serve(
             Options {
                 journal,
@@ -98,13 +88,14 @@ impl Mcp {
             },
             (Box::new(std::io::stdin()), Box::new(std::io::stdout())),
             (Box::new(output), Box::new(input)),
-            move || _ = retry_on_intr(|| waitid(WaitId::Pid(pid), ended)),
+            // Its ID must stay its own for as long as signals are passed on.
+            move || child.wait_without_reaping(),
         );
         server.wait().context("cannot wait for the server")
     }
 
     fn name_from_command(&self) -> String {
-        let words: Vec<_> = self.server.iter().map(|word| word.as_bytes()).collect();
+        let words: Vec<_> = self.server.iter().map(|word| word.as_encoded_bytes()).collect();
         let program = Path::new(&self.server[0]).file_name().unwrap_or_default().to_string_lossy();
         let program: String = program.chars().filter(char::is_ascii_graphic).take(20).collect();
         format!("{program}-{:.8}", Digest::of(&words.join(&0)))

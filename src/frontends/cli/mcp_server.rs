@@ -2,8 +2,9 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write as _};
-use std::os::unix::process::{CommandExt as _, ExitStatusExt as _};
 use std::process::{Child, Command, Stdio};
+
+use crate::sys;
 
 /// Leads the server's process group, and ends that group if its input closes without a line. The
 /// kernel closes it however the proxy dies.
@@ -18,21 +19,21 @@ pub(super) struct Server {
 impl Server {
     pub(super) fn start(argv: &[OsString]) -> io::Result<Self> {
         let mut watchdog = Command::new("/bin/sh");
-        watchdog.args(["-c", WATCHDOG]).process_group(0);
+        watchdog.args(["-c", WATCHDOG]);
+        sys::set_process_group(&mut watchdog, None);
         watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         let watchdog = (watchdog.spawn())
             .map_err(|error| io::Error::other(format!("/bin/sh, which watches it: {error}")))?;
         let mut server = Command::new(&argv[0]);
-        server.args(&argv[1..]).process_group(watchdog.id().cast_signed());
+        sys::set_process_group(server.args(&argv[1..]), Some(&watchdog));
         let process = server.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         Ok(Self { process, watchdog })
     }
 
-    /// Returns the exit code. What a server leaves running is spared only if it has ended of its own
-    /// accord: a launcher such as `npx` can die of a signal that never reaches the real server.
+    /// Returns the exit code. If a signal ended the server, the watchdog ends the rest of its group.
+    /// A launcher such as `npx` can die of a signal that never reaches the real server.
     pub(super) fn wait(mut self) -> io::Result<u8> {
-        let status = self.process.wait()?;
-        let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;
+        let code = sys::shell_exit_code(self.process.wait()?);
         if let Some(mut input) = self.watchdog.stdin.take().filter(|_| code <= 128) {
             // If that fails, it has ended already.
             let _ = input.write_all(b"\n").and_then(|()| self.watchdog.wait());

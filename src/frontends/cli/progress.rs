@@ -5,10 +5,11 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use rustix::fs::{FileType, fstat};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
+
+use crate::sys::Stream as _;
 
 pub(crate) const TARGET: &str = "action_journal::progress";
 
@@ -29,9 +30,7 @@ pub(crate) fn clear() {
 
 /// Output that goes to a file cannot reach the screen, so the bar stays.
 pub(crate) fn make_way_for_output() {
-    static GOES_TO_A_FILE: LazyLock<bool> = LazyLock::new(|| {
-        fstat(std::io::stdout()).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file())
-    });
+    static GOES_TO_A_FILE: LazyLock<bool> = LazyLock::new(|| std::io::stdout().is_regular_file());
     if !*GOES_TO_A_FILE {
         clear();
     }

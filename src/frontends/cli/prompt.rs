@@ -1,31 +1,35 @@
 //! Shows a question, and asks the person at the terminal.
 
 use std::io::{self, IsTerminal as _};
+use std::time::Duration;
 
-use crate::{AbortSignal, Answer, Approver, Question};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::Value;
 
-use crate::frontends::cli::globals::{Globals, login_name};
 use crate::frontends::cli::text::{eprint_bytes, local_time, plain, plain_lines, quoted};
+use crate::sys::{self, Stream as _};
+use crate::{AbortSignal, Answer, Approver, Question};
 
-/// A background job that read the terminal would be stopped, which is a way of hanging.
-pub(crate) fn has_a_person(globals: &Globals) -> bool {
-    let is_foreground = rustix::termios::tcgetpgrp(io::stdin()) == Ok(rustix::process::getpgrp());
-    !globals.json && io::stdin().is_terminal() && io::stderr().is_terminal() && is_foreground
+/// Whether a person can be asked. A background job cannot ask, because reading would stop it.
+pub(crate) fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal() && sys::is_foreground_job()
+}
+
+/// The name to record for the user. It proves nothing, since anyone can set these variables.
+pub(crate) fn login_name() -> String {
+    let named = |variable| std::env::var(variable).ok().filter(|name| !name.is_empty());
+    let name = ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(named);
+    name.unwrap_or_else(|| format!("uid {}", sys::user_id()))
 }
 
 pub(crate) fn approver(abort: &AbortSignal) -> Approver {
     let abort = abort.clone();
     Approver::new(move |question| {
-        let answer =
-            match ask_until(question, "Allow? [y]es, [n]o, or Enter to decide later:", &abort)?
-                .as_str()
-            {
-                word if is_yes(word) => Answer::approve(),
-                "n" | "no" => Answer::deny(),
-                _ => return None,
-            };
+        let prompt = "Allow? [y]es, [n]o, or Enter to decide later:";
+        let answer = match ask_until(question, prompt, &abort)?.as_str() {
+            word if is_yes(word) => Answer::approve(),
+            "n" | "no" => Answer::deny(),
+            _ => return None,
+        };
         Some(answer.user(login_name()).how("terminal"))
     })
 }
@@ -40,15 +44,12 @@ pub(crate) fn ask(question: &Question, prompt: &str) -> Option<String> {
 
 fn ask_until(question: &Question, prompt: &str, abort: &AbortSignal) -> Option<String> {
     // What was typed before the question appeared is no answer to it.
-    rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush).ok()?;
+    sys::discard_typed_input().ok()?;
     eprint_bytes(
         format!("\"{}\" needs approval\n{}{prompt} ", plain(question.id()), describe(question))
             .as_bytes(),
     );
-    let tick = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
-    while !poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], Some(&tick))
-        .is_ok_and(|ready| ready > 0)
-    {
+    while !io::stdin().wait_until_readable(Duration::from_millis(50)) {
         if abort.is_aborted() {
             return None;
         }
@@ -56,7 +57,7 @@ fn ask_until(question: &Question, prompt: &str, abort: &AbortSignal) -> Option<S
     io::stdin().lines().next()?.ok().map(|line| line.trim().to_lowercase())
 }
 
-/// All that an approval would cover. Nothing is cut, since what is cut could be what matters.
+/// Describes all that an approval would cover. Nothing is shortened, since any part could matter.
 pub(crate) fn describe(question: &Question) -> String {
     let call = match question.args()["argv"].as_array().filter(|_| question.tool() == "command") {
         Some(argv) => {
@@ -75,7 +76,7 @@ pub(crate) fn describe(question: &Question) -> String {
         .chain(question.conditions().iter().map(|condition| ("also", &**condition)))
         .chain([("why", question.reason()), ("token", question.token()), ("expires", &expires)]);
     let facts = facts.map(|(name, text)| format!("  {name:<8} {}\n", plain(text)));
-    // Set off, so that no line of it can pass for one of ours.
+    // Each line of the preview gets a prefix, so that it cannot be mistaken for one of ours.
     let preview = plain_lines(question.preview());
     facts.chain(preview.lines().map(|line| format!("  | {line}\n"))).collect()
 }

@@ -5,17 +5,15 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::os::fd::AsFd as _;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use anyhow::Result;
-use rustix::io::Errno;
 
-use crate::effects::command::write_whole;
 use crate::frontends::cli::progress;
 pub(crate) use crate::frontends::cli::table::print_table;
+use crate::sys::Stream as _;
 
 static READER_IS_GONE: AtomicBool = AtomicBool::new(false);
 
@@ -28,7 +26,7 @@ pub(crate) struct Stdout;
 impl Write for Stdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         progress::make_way_for_output();
-        write_whole(io::stdout().as_fd(), bytes).inspect_err(|&error| {
+        io::stdout().write_unbuffered(bytes).inspect_err(|error| {
             READER_IS_GONE.store(true, Ordering::Relaxed);
             note_failed_write("standard output", error);
         })?;
@@ -55,8 +53,8 @@ pub(crate) fn lost_output() -> Option<&'static str> {
     LOSS.get().map(String::as_str)
 }
 
-fn note_failed_write(stream: &str, error: Errno) {
-    if error != Errno::PIPE {
+fn note_failed_write(stream: &str, error: &io::Error) {
+    if error.kind() != io::ErrorKind::BrokenPipe {
         note_lost_output(format_args!("cannot write to {stream}: {error}"));
     }
 }
@@ -72,8 +70,8 @@ pub(crate) fn print_bytes(bytes: &[u8]) -> Result<()> {
 /// Prints what a command wrote to standard error. Unlike our own messages, it is part of the result.
 pub(crate) fn eprint_output(bytes: &[u8]) {
     progress::clear();
-    if let Err(error) = write_whole(io::stderr().as_fd(), bytes) {
-        note_failed_write("standard error", error);
+    if let Err(error) = io::stderr().write_unbuffered(bytes) {
+        note_failed_write("standard error", &error);
     }
 }
 
@@ -95,7 +93,7 @@ pub(crate) fn to_json(value: &impl serde::Serialize) -> Result<String> {
 /// If standard error fails, there is nowhere left to say so.
 pub(crate) fn eprint_bytes(bytes: &[u8]) {
     progress::clear();
-    let _ = write_whole(io::stderr().as_fd(), bytes);
+    let _ = io::stderr().write_unbuffered(bytes);
 }
 
 pub(crate) fn eprint_line(line: impl Display) {

@@ -1,10 +1,10 @@
 //! Events as they are recorded.
 
 use std::io;
+use std::time::Duration;
 
 use crate::{Follow, History, Inspector, Status, TimelineEvent, Update};
 use anyhow::Result;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Damage;
 use super::words::{style_of_event, to_the_millisecond, told};
@@ -12,8 +12,9 @@ use crate::frontends::cli::globals::Globals;
 use crate::frontends::cli::paint::PLAIN;
 use crate::frontends::cli::table::{Table, cell};
 use crate::frontends::cli::text::{eprint_line, print_json, reader_is_gone};
+use crate::sys::Stream as _;
 
-const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+const PAUSE: Duration = Duration::from_millis(200);
 
 /// With `only`, it goes on from that timeline, and ends when the operation is settled.
 pub(super) fn show(
@@ -29,7 +30,8 @@ pub(super) fn show(
         let update = match updates.next() {
             Some(Ok(update)) => update,
             Some(Err(error)) => return Ok(Some(error)),
-            None if is_hung_up_on() => break,
+            // Otherwise `| head -1` would not end until there was another line to write.
+            None if io::stdout().wait_until_closed(PAUSE) => break,
             None => {
                 // A death leaves nothing in the log.
                 if let Some(history) = watched
@@ -70,11 +72,4 @@ fn is_news(update: &Update, history: &History) -> bool {
         history.events().iter().any(|old| (old.at(), old.name()) == (new.at(), new.name()))
     };
     update.summary().id() == history.summary().id() && !update.events().iter().all(is_told)
-}
-
-/// Pauses. Otherwise `| head -1` would not end until there was another line to write.
-fn is_hung_up_on() -> bool {
-    let stdout = io::stdout();
-    let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
-    poll(&mut watched, Some(&PAUSE)).is_ok_and(|ready| ready > 0)
 }

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{Read as _, Write as _};
-use std::os::unix::fs::OpenOptionsExt as _;
 use std::path::Path;
 
 use crate::{Inspector, Query};
@@ -33,7 +32,7 @@ pub(super) fn write(
         print_bytes(page.html().as_bytes())?;
     } else {
         // Like the journal, it is for its owner alone until they say otherwise.
-        let opened = File::options().write(true).create(true).truncate(true).mode(0o600).open(file);
+        let opened = crate::sys::create_private_file(file);
         opened.and_then(|mut file| file.write_all(page.html().as_bytes())).map_err(|error| {
             Usage {
                 message: format!("cannot write {name}: {error}"),

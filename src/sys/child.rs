@@ -1,0 +1,117 @@
+//! Starts child processes and waits for them.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsRawFd as _, BorrowedFd};
+use std::os::unix::process::{CommandExt as _, ExitStatusExt as _};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use rustix::io::retry_on_intr;
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, kill_process, waitid, waitpid,
+};
+
+pub(crate) const SIGTERM: i32 = libc::SIGTERM;
+
+/// An open file that a child process can inherit.
+pub(crate) type Descriptor<'a> = BorrowedFd<'a>;
+
+/// An inherited file gets a number above those that shell scripts take for themselves. The second
+/// is used if the limit on open files rules out the first.
+const LOWEST_INHERITED: [i32; 2] = [100, 10];
+
+/// Makes the program start in the process group of `leader`, or with `None` in a new group.
+pub(crate) fn set_process_group(command: &mut Command, leader: Option<&Child>) {
+    command.process_group(leader.map_or(0, |leader| leader.id().cast_signed()));
+}
+
+/// Starts the program. If there is a `file`, the program inherits it.
+pub(crate) fn spawn_with_file(mut command: Command, file: Option<Descriptor>) -> io::Result<Child> {
+    if let Some(file) = file.map(|file| file.as_raw_fd()) {
+        // SAFETY: `fcntl` is async-signal-safe, and the descriptor is borrowed until we return.
+        unsafe {
+            // The copy is made in the child, so no other thread's program inherits it.
+            command.pre_exec(move || {
+                let copy = |lowest: i32| libc::fcntl(file, libc::F_DUPFD, lowest) != -1;
+                let is_copied = LOWEST_INHERITED.into_iter().any(copy);
+                is_copied.then_some(()).ok_or_else(io::Error::last_os_error)
+            });
+        }
+    }
+    command.spawn()
+}
+
+/// Starts a process that discards `input`. It ends when the input does, and can outlive this one.
+pub(crate) fn spawn_discarder(input: Stdio) -> io::Result<Child> {
+    discarder(input).process_group(0).spawn()
+}
+
+pub(super) fn discarder(input: Stdio) -> Command {
+    let mut cat = Command::new("cat");
+    cat.stdin(input).stdout(Stdio::null()).stderr(Stdio::null()).current_dir("/");
+    cat
+}
+
+/// The exit code as a shell reports it: 128 plus the signal's number if a signal ended the process.
+pub(crate) fn shell_exit_code(status: ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+}
+
+/// Whether the system discards the exit statuses of this process's children.
+pub(crate) fn exit_statuses_are_discarded() -> bool {
+    let action = signal_action(libc::SIGCHLD);
+    action.sa_sigaction == libc::SIG_IGN || action.sa_flags & libc::SA_NOCLDWAIT != 0
+}
+
+pub(super) fn signal_action(signal: i32) -> libc::sigaction {
+    // SAFETY: with no new action, `sigaction` only fills in the plain struct that it is given.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut action);
+        action
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum ChildStatus {
+    /// This signal has stopped the process.
+    Stopped(i32),
+    Ended {
+        code: Option<i32>,
+        signal: Option<i32>,
+    },
+}
+
+/// Lets any thread signal a child process or wait for it.
+#[derive(Clone, Copy)]
+pub(crate) struct ChildId(Pid);
+
+impl ChildId {
+    pub(crate) fn of(child: &Child) -> Self {
+        Self(Pid::from_child(child))
+    }
+
+    pub(crate) fn signal(self, signal: i32) {
+        if let Some(signal) = Signal::from_named_raw(signal) {
+            let _ = kill_process(self.0, signal); // It may have ended already.
+        }
+    }
+
+    /// Waits until the process stops or ends. `None` if other code has reaped it first.
+    pub(crate) fn next_status(self) -> Option<ChildStatus> {
+        let (_, status) = retry_on_intr(|| waitpid(Some(self.0), WaitOptions::UNTRACED)).ok()??;
+        let (code, signal) = (status.exit_status(), status.terminating_signal());
+        Some(
+            status
+                .stopping_signal()
+                .map_or(ChildStatus::Ended { code, signal }, ChildStatus::Stopped),
+        )
+    }
+
+    /// Waits until the process ends. It is not reaped, so its ID is not yet free for another.
+    pub(crate) fn wait_without_reaping(self) {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        let _ = retry_on_intr(|| waitid(WaitId::Pid(self.0), options));
+    }
+}

@@ -1,0 +1,88 @@
+//! Pipes and the standard streams.
+
+use std::io::{self, PipeReader};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{FileType, fstat, stat};
+use rustix::io::Errno;
+
+use super::process::parent_process_id;
+
+/// A pipe, a file or a standard stream.
+pub(crate) trait Stream: AsFd + Sized {
+    /// Writes all of `bytes`. Unlike the standard streams' own `write_all`, it waits if the reader
+    /// has made the stream non-blocking, and it reports a stream that is not open for writing.
+    fn write_unbuffered(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            match rustix::io::write(self, bytes) {
+                Ok(0) => return Err(Errno::IO.into()),
+                Ok(written) => bytes = &bytes[written..],
+                // If the wait fails, the next write tells why.
+                Err(Errno::AGAIN) => _ = poll(&mut [PollFd::new(self, PollFlags::OUT)], None),
+                Err(Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// How many bytes can be read without waiting. `None` if the system cannot say.
+    fn bytes_available(&self) -> Option<u64> {
+        rustix::io::ioctl_fionread(self).ok()
+    }
+
+    /// Whether the stream is empty and all of its writers have closed it.
+    fn is_at_end(&self) -> bool {
+        wait_for(self, PollFlags::IN, Duration::ZERO).contains(PollFlags::HUP)
+            && self.bytes_available() == Some(0)
+    }
+
+    /// Waits up to `limit` until a read would not block, and returns whether that is so.
+    fn wait_until_readable(&self, limit: Duration) -> bool {
+        !wait_for(self, PollFlags::IN, limit).is_empty()
+    }
+
+    /// Waits up to `limit` for the reader to close its end, and returns whether it has.
+    fn wait_until_closed(&self, limit: Duration) -> bool {
+        !wait_for(self, PollFlags::empty(), limit).is_empty()
+    }
+
+    /// Waits until a read would not block, or until `stop` is closed. Returns `false` if `stop` is
+    /// closed while a writer still has this stream open.
+    fn wait_unless_stopped(&self, stop: &PipeReader) -> bool {
+        let mut ready = [PollFd::new(self, PollFlags::IN), PollFd::new(stop, PollFlags::IN)];
+        while poll(&mut ready, None).is_err() {}
+        ready[0].revents().contains(PollFlags::HUP) || ready[1].revents().is_empty()
+    }
+
+    fn is_regular_file(&self) -> bool {
+        fstat(self).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file())
+    }
+}
+
+impl<T: AsFd> Stream for T {}
+
+/// Returns the events that occurred. There are none after a timeout or an error.
+fn wait_for(stream: &impl AsFd, events: PollFlags, limit: Duration) -> PollFlags {
+    let mut watched = [PollFd::new(stream, events)];
+    let result = poll(&mut watched, Timespec::try_from(limit).ok().as_ref());
+    result.map_or(PollFlags::empty(), |_| watched[0].revents())
+}
+
+/// Whether standard input is a pipe, and not the one that the parent process reads. It is `false`
+/// if `/proc` does not tell.
+pub(crate) fn stdin_is_unshared_pipe() -> bool {
+    let parents = stat(format!("/proc/{}/fd/0", parent_process_id()));
+    let (Ok(ours), Ok(parents)) = (fstat(io::stdin()), parents) else { return false };
+    FileType::from_raw_mode(ours.st_mode) == FileType::Fifo
+        && (ours.st_dev, ours.st_ino) != (parents.st_dev, parents.st_ino)
+}
+
+/// Opens an empty file for writing. If the file is new, only its owner has access to it.
+pub(crate) fn create_private_file(path: &Path) -> io::Result<std::fs::File> {
+    use std::os::unix::fs::OpenOptionsExt as _;
+    std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
+}
