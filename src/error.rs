@@ -135,7 +135,6 @@ impl Error {
         Self { cause: Some(Arc::new(cause)), ..self }
     }
 
-    #[cfg(feature = "postgres")]
     pub(crate) fn with_hint(self, hint: &str) -> Self {
         Self { hint: hint.to_owned(), ..self }
     }

@@ -3,9 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::Store;
-use super::local::{LocalStore, Settings, locate};
-#[cfg(feature = "postgres")]
-use super::postgres::{Address, PostgresStore};
+use super::local::{self, Settings, locate};
+use super::postgres::{self, Address};
 use crate::error::{Error, IoContext as _, Result};
 use crate::sys::Disk;
 
@@ -17,7 +16,6 @@ pub(crate) enum Location {
         /// Absolute, and otherwise as the caller spelt it.
         given: PathBuf,
     },
-    #[cfg(feature = "postgres")]
     Server(Box<Address>),
 }
 
@@ -36,13 +34,7 @@ impl Location {
                 path: locate(disk, given)?,
                 given: std::path::absolute(given).doing("resolve", given)?,
             }),
-            #[cfg(feature = "postgres")]
             Some(url) => Address::parse(disk, url).map(|address| Self::Server(Box::new(address))),
-            #[cfg(not(feature = "postgres"))]
-            Some(_) => Err(Error::invalid(
-                "this program was built without PostgreSQL",
-                "build action-journal with the feature `postgres`",
-            )),
         }
     }
 
@@ -50,7 +42,6 @@ impl Location {
     pub(crate) fn shown(&self) -> &Path {
         match self {
             Self::Folder { path, .. } => path,
-            #[cfg(feature = "postgres")]
             Self::Server(address) => Path::new(&address.shown),
         }
     }
@@ -59,7 +50,6 @@ impl Location {
     pub(crate) fn folder(&self) -> &Path {
         match self {
             Self::Folder { path, .. } => path,
-            #[cfg(feature = "postgres")]
             Self::Server(address) => &address.locks,
         }
     }
@@ -71,22 +61,14 @@ impl Location {
         settings: &Settings,
     ) -> Result<(Box<dyn Store>, bool)> {
         match self {
-            Self::Folder { path, given } => {
-                let mut store = LocalStore::open(disk, path, settings)?;
-                store.watch_path(given);
-                let was_created = store.was_created();
-                Ok((Box::new(store), was_created))
-            }
-            #[cfg(feature = "postgres")]
-            Self::Server(address) => PostgresStore::open(disk, address, settings)
-                .map(|(store, was_created)| (Box::new(store) as _, was_created)),
+            Self::Folder { path, given } => local::open(disk, path, given, settings),
+            Self::Server(address) => postgres::open(disk, address, settings),
         }
     }
 
     pub(crate) fn folder_to_repair(&self) -> Result<&Path> {
         match self {
             Self::Folder { path, .. } => Ok(path),
-            #[cfg(feature = "postgres")]
             Self::Server(_) => Err(Error::invalid(
                 "a journal in PostgreSQL is repaired with PostgreSQL's own tools",
                 "`journal verify` and `pg_amcheck` find damage. Restore with point-in-time \
@@ -97,14 +79,9 @@ impl Location {
 }
 
 /// A journal as it was given, fit to be printed.
-#[cfg(feature = "cli")]
 pub(crate) fn without_password(given: &Path) -> String {
     let text = given.to_string_lossy();
-    match as_url(&text) {
-        #[cfg(feature = "postgres")]
-        Some(url) => super::postgres::without_password(url),
-        _ => text.into_owned(),
-    }
+    as_url(&text).map_or_else(|| text.to_string(), postgres::without_password)
 }
 
 /// A URL with another scheme or with none, or libpq's list of settings.

@@ -39,7 +39,7 @@ pub(super) enum Role {
     Syncer,
 }
 
-const NAMED: u64 = 16;
+const FIRST_NAMED_BYTE: u64 = 16;
 
 #[derive(Debug)]
 pub(super) struct Locks {
@@ -49,53 +49,53 @@ pub(super) struct Locks {
     pub(super) token: String,
     /// The bytes that this handle holds. They share one open file, whose locks do not exclude each
     /// other, so this is what keeps its threads apart. Each may have blobs pinned through another.
-    held: Mutex<HashMap<u64, Option<Arc<Unlocking>>>>,
+    held: Mutex<HashMap<u64, Option<Arc<LockFile>>>>,
     fork: ForkGuard,
 }
 
 type Files = (Box<dyn Dir>, Box<dyn File>);
 
 #[derive(Debug)]
-struct Holder {
+struct HeldLocks {
     locks: Arc<Locks>,
     bytes: Vec<u64>,
 }
 
 /// Locks on an open file of their own.
 #[derive(Debug)]
-pub(super) struct Unlocking(Box<dyn File>);
+pub(super) struct LockFile(Box<dyn File>);
 
 #[derive(Debug)]
-struct ForChildren(Box<dyn File>);
+struct InheritedLock(Box<dyn File>);
 
-pub(super) fn exist(home: &dyn Dir) -> io::Result<bool> {
-    Ok(open(home, Access::Read)?.is_some())
+pub(super) fn exist(folder: &dyn Dir) -> io::Result<bool> {
+    Ok(open(folder, Access::Read)?.is_some())
 }
 
-pub(super) fn create(home: &dyn Dir) -> io::Result<()> {
-    if let Some((dir, _)) = open(home, Access::Read)? {
+pub(super) fn create(folder: &dyn Dir) -> io::Result<()> {
+    if let Some((dir, _)) = open(folder, Access::Read)? {
         // Its maker may have been killed before syncing. A power cut would then change the token.
         return dir.sync();
     }
     let random = Uuid::now_v7().simple().to_string();
     let token = &random.as_bytes()[random.len() - TOKEN_BYTES..];
-    sys::install(&*home.open_dir(LOCKS)?, "live.tmp", |file| {
+    sys::install(&*folder.open_dir(LOCKS)?, "live.tmp", |file| {
         file.write_at(0, token).map(|()| FILE.to_owned())
     })
 }
 
-fn open(home: &dyn Dir, access: Access) -> io::Result<Option<Files>> {
-    if_present(home.open_dir(LOCKS).and_then(|dir| {
+fn open(folder: &dyn Dir, access: Access) -> io::Result<Option<Files>> {
+    if_present(folder.open_dir(LOCKS).and_then(|dir| {
         let file = dir.open_for_locks(FILE, access)?;
         Ok((dir, file))
     }))
 }
 
 impl Locks {
-    /// `home` is the folder at `path`, if there is one.
-    pub(super) fn open(home: Option<&dyn Dir>, path: &Path, access: Access) -> Result<Self> {
+    /// `folder` is the folder at `path`, if there is one.
+    pub(super) fn open(folder: Option<&dyn Dir>, path: &Path, access: Access) -> Result<Self> {
         let path = path.join(LOCKS).join(FILE);
-        let files = home.map_or(Ok(None), |home| open(home, access)).doing("open", &path)?;
+        let files = folder.map_or(Ok(None), |folder| open(folder, access)).doing("open", &path)?;
         let mut token = [0; TOKEN_BYTES];
         if let Some((_, file)) = &files {
             file.read_at(0, &mut token).doing("read", &path)?;
@@ -105,7 +105,6 @@ impl Locks {
     }
 
     /// The file's device and inode. Until a reboot, no other file has them while anyone has it open.
-    #[cfg(feature = "postgres")]
     pub(super) fn identity(&self) -> Result<Option<(u64, u64)>> {
         let stat = self.files.as_ref().map(|(_, file)| file.stat()).transpose();
         Ok(stat.doing("examine", &self.path)?.map(|stat| (stat.device, stat.inode)))
@@ -131,7 +130,7 @@ impl Locks {
     }
 
     /// Waits for whoever has the role to themselves, as `who`. Without a lock file nobody can.
-    pub(super) fn share(&self, role: Role, who: &str) -> Result<Option<Unlocking>> {
+    pub(super) fn share(&self, role: Role, who: &str) -> Result<Option<LockFile>> {
         let Some(_) = &self.files else { return Ok(None) };
         let holder = self.open_another(Access::Read)?;
         self.wait_to_share(&holder, role as u64, who).map(|()| Some(holder))
@@ -148,7 +147,7 @@ impl Locks {
         // Nobody locks this byte exclusively, so it cannot be refused.
         file.try_lock(&Lock::Shared(range(byte_of(LockName::Children(attempt)))))
             .doing("lock", &self.path)?;
-        Ok(Box::new(ForChildren(file)))
+        Ok(Box::new(InheritedLock(file)))
     }
 
     /// Keeps a blob from being swept while the lock of `owner` is held, or else this handle open.
@@ -162,7 +161,7 @@ impl Locks {
     }
 
     /// Keeps `blobs` from being pinned, and takes out those that are.
-    pub(super) fn exclude_pins(&self, blobs: &mut Vec<Digest>) -> Result<Unlocking> {
+    pub(super) fn exclude_pins(&self, blobs: &mut Vec<Digest>) -> Result<LockFile> {
         let holder = self.open_another(Access::ReadWrite)?;
         for blob in std::mem::take(blobs) {
             let wanted = Lock::Exclusive(range(byte_of_blob(blob)));
@@ -171,7 +170,7 @@ impl Locks {
         Ok(holder)
     }
 
-    fn wait_to_share(&self, holder: &Unlocking, byte: u64, who: &str) -> Result<()> {
+    fn wait_to_share(&self, holder: &LockFile, byte: u64, who: &str) -> Result<()> {
         let shared =
             WaitLimit::new(LOCK_LIMIT).until(|| holder.0.try_lock(&Lock::Shared(range(byte))));
         if shared.doing("lock", &self.path)? {
@@ -186,7 +185,7 @@ impl Locks {
         bytes: impl Iterator<Item = u64>,
     ) -> Result<Option<Box<dyn LockGuard>>> {
         let (_, file) = self.linked_files()?;
-        let mut holder = Holder { locks: self.clone(), bytes: Vec::new() };
+        let mut holder = HeldLocks { locks: self.clone(), bytes: Vec::new() };
         for byte in bytes {
             if holder.bytes.contains(&byte) {
                 continue;
@@ -203,8 +202,8 @@ impl Locks {
         Ok(Some(Box::new(holder)))
     }
 
-    fn open_another(&self, access: Access) -> Result<Unlocking> {
-        self.reopen(|dir| dir.open_for_locks(FILE, access)).map(Unlocking)
+    fn open_another(&self, access: Access) -> Result<LockFile> {
+        self.reopen(|dir| dir.open_for_locks(FILE, access)).map(LockFile)
     }
 
     fn reopen(
@@ -227,9 +226,9 @@ impl Locks {
     }
 }
 
-impl LockGuard for Holder {}
+impl LockGuard for HeldLocks {}
 
-impl Drop for Holder {
+impl Drop for HeldLocks {
     fn drop(&mut self) {
         let Locks { files: Some((_, file)), held, fork, .. } = &*self.locks else { return };
         if fork.is_in_child() {
@@ -245,7 +244,7 @@ impl Drop for Holder {
     }
 }
 
-impl Drop for Unlocking {
+impl Drop for LockFile {
     fn drop(&mut self) {
         // Closing is not enough: a program that another thread is starting shares the file for a
         // moment. If this fails, closing still frees the locks.
@@ -253,7 +252,7 @@ impl Drop for Unlocking {
     }
 }
 
-impl Inheritable for ForChildren {
+impl Inheritable for InheritedLock {
     fn descriptor(&self) -> io::Result<BorrowedFd<'_>> {
         self.0.descriptor()
     }
@@ -279,5 +278,5 @@ fn byte_of_blob(blob: Digest) -> u64 {
 fn hashed(kind: &[u8], name: &[u8]) -> u64 {
     let mut hash = [0; 8];
     blake3::Hasher::new().update(kind).update(name).finalize_xof().fill(&mut hash);
-    NAMED + (u64::from_le_bytes(hash) >> 2)
+    FIRST_NAMED_BYTE + (u64::from_le_bytes(hash) >> 2)
 }

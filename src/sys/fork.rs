@@ -47,24 +47,42 @@ impl ForkGuard {
     }
 }
 
-/// Opens a file that children will close. No fork can come between opening and listing it.
-pub(crate) fn open<F: AsRawFd>(open: impl FnOnce() -> io::Result<F>) -> io::Result<(F, ForkGuard)> {
-    let guard = ForkGuard::new();
-    let mut listed = lock(&OPEN);
-    let file = open()?;
-    listed.push(file.as_raw_fd());
-    Ok((file, guard))
+/// A file or socket that a forked child closes.
+#[derive(Debug)]
+pub(super) struct ClosedOnFork<F: AsRawFd + IntoRawFd> {
+    /// `None` only while dropping.
+    file: Option<F>,
+    guard: ForkGuard,
 }
 
-pub(crate) fn close(file: impl AsRawFd + IntoRawFd, guard: ForkGuard) {
-    if guard.is_in_child() {
-        // It was closed at the fork, and its number may be another file's by now.
-        let _ = file.into_raw_fd();
-        return;
+impl<F: AsRawFd + IntoRawFd> ClosedOnFork<F> {
+    /// No fork can come between opening the file and listing it.
+    pub(super) fn open(open: impl FnOnce() -> io::Result<F>) -> io::Result<Self> {
+        let guard = ForkGuard::new();
+        let mut listed = lock(&OPEN);
+        let file = open()?;
+        listed.push(file.as_raw_fd());
+        Ok(Self { file: Some(file), guard })
     }
-    let mut listed = lock(&OPEN);
-    listed.retain(|fd| *fd != file.as_raw_fd());
-    drop(file);
+
+    pub(super) fn get(&self) -> io::Result<&F> {
+        let file = self.file.as_ref().filter(|_| !self.guard.is_in_child());
+        file.ok_or_else(|| io::Error::other("the file was closed when the process forked"))
+    }
+}
+
+impl<F: AsRawFd + IntoRawFd> Drop for ClosedOnFork<F> {
+    fn drop(&mut self) {
+        let Some(file) = self.file.take() else { return };
+        if self.guard.is_in_child() {
+            // The fork closed it, and its number may belong to another file by now.
+            let _ = file.into_raw_fd();
+            return;
+        }
+        let mut listed = lock(&OPEN);
+        listed.retain(|fd| *fd != file.as_raw_fd());
+        drop(file);
+    }
 }
 
 extern "C" fn before() {

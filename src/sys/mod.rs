@@ -3,7 +3,7 @@
 mod child;
 mod clock;
 mod disk;
-pub(crate) mod fork;
+mod fork;
 mod holder;
 mod mounts;
 mod os_error;
@@ -12,6 +12,8 @@ mod process;
 mod resolve;
 #[cfg(feature = "cli")]
 mod signals;
+#[cfg(feature = "postgres")]
+pub(crate) mod socket;
 mod stream;
 mod system;
 mod terminal;

@@ -16,7 +16,7 @@ use rustix::fs::{self as sys, AtFlags, Mode, OFlags, RenameFlags, XattrFlags};
 use rustix::io::Errno;
 
 use super::disk::{Access, Dir, Disk, File, Kind, Lock, Rename, Stat, if_present};
-use super::fork::{self, ForkGuard};
+use super::fork::ClosedOnFork;
 use super::holder::LockHolder;
 use super::mounts;
 use super::owner::Owner;
@@ -29,12 +29,15 @@ struct SystemDir(std::fs::File, Option<Owner>);
 
 #[derive(Debug)]
 struct SystemFile {
-    /// `None` only while dropping.
-    file: Option<std::fs::File>,
-    /// Set if a forked child closes the file.
-    fork: Option<ForkGuard>,
+    file: Descriptor,
     /// The device and the inode, once they have been asked for.
     identity: OnceLock<(u64, u64)>,
+}
+
+#[derive(Debug)]
+enum Descriptor {
+    Plain(std::fs::File),
+    ForLocks(ClosedOnFork<std::fs::File>),
 }
 
 impl Disk for SystemDisk {
@@ -92,12 +95,12 @@ impl Dir for SystemDir {
     }
 
     fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn File>> {
-        Ok(SystemFile::boxed(self.open_existing(name, access)?, None))
+        Ok(SystemFile::boxed(Descriptor::Plain(self.open_existing(name, access)?)))
     }
 
     fn open_for_locks(&self, name: &str, access: Access) -> io::Result<Box<dyn File>> {
-        let (file, guard) = fork::open(|| self.open_existing(name, access))?;
-        Ok(SystemFile::boxed(file, Some(guard)))
+        let file = ClosedOnFork::open(|| self.open_existing(name, access))?;
+        Ok(SystemFile::boxed(Descriptor::ForLocks(file)))
     }
 
     fn create(&self, name: &str, mode: u32) -> io::Result<Box<dyn File>> {
@@ -107,7 +110,7 @@ impl Dir for SystemDir {
             Some(owner) => owner.create(&self.0, name, create)?,
             None => create(name)?,
         };
-        Ok(SystemFile::boxed(file, None))
+        Ok(SystemFile::boxed(Descriptor::Plain(file)))
     }
 
     fn create_dir(&self, name: &str, mode: u32) -> io::Result<()> {
@@ -186,13 +189,15 @@ impl Dir for SystemDir {
 }
 
 impl SystemFile {
-    fn boxed(file: std::fs::File, fork: Option<ForkGuard>) -> Box<dyn File> {
-        Box::new(Self { file: Some(file), fork, identity: OnceLock::new() })
+    fn boxed(file: Descriptor) -> Box<dyn File> {
+        Box::new(Self { file, identity: OnceLock::new() })
     }
 
     fn get(&self) -> io::Result<&std::fs::File> {
-        let file = self.file.as_ref().filter(|_| !self.fork.is_some_and(ForkGuard::is_in_child));
-        file.ok_or_else(|| io::Error::other("the file was closed when the process forked"))
+        match &self.file {
+            Descriptor::Plain(file) => Ok(file),
+            Descriptor::ForLocks(file) => file.get(),
+        }
     }
 
     /// Runs an open-file-description lock command. Returns the lock type that the kernel leaves.
@@ -332,14 +337,6 @@ impl File for SystemFile {
 
     fn descriptor(&self) -> io::Result<BorrowedFd<'_>> {
         Ok(self.get()?.as_fd())
-    }
-}
-
-impl Drop for SystemFile {
-    fn drop(&mut self) {
-        if let (Some(file), Some(guard)) = (self.file.take(), self.fork) {
-            fork::close(file, guard);
-        }
     }
 }
 

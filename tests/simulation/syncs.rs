@@ -32,12 +32,15 @@ const SEARCHES: &[Search] = &[
         ],
     ),
     (scenes::append_is_finished_durably_and_taken_back_durably, &["append.rs"]),
-    (scenes::journal_whose_creation_was_interrupted_keeps_every_promise, &["home.rs", "locks.rs"]),
+    (
+        scenes::journal_whose_creation_was_interrupted_keeps_every_promise,
+        &["folder.rs", "locks.rs"],
+    ),
     (scenes::crashes_while_a_torn_record_is_being_cut_do_not_damage_the_log, &["writer.rs"]),
     (pruning::result_that_was_pruned_does_not_come_back_after_a_power_cut, &["segment.rs"]),
     (pruning::index_of_what_a_killed_prune_left_holds_after_a_power_cut, &["segment.rs"]),
     (backups::backup_is_whole_or_no_journal_after_a_crash_at_any_io, &["backup.rs", "segment.rs"]),
-    (repairs::repair_forgets_no_more_for_a_crash_at_any_io, &["home.rs"]),
+    (repairs::repair_forgets_no_more_for_a_crash_at_any_io, &["folder.rs"]),
 ];
 
 /// Marks the seam's own syncs, and each function that syncs on behalf of its callers.

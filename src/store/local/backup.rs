@@ -7,21 +7,21 @@
 use std::io;
 use std::path::Path;
 
-use super::home::{self, BLOBS, LOG, MARK};
-use super::log::{Bookmark, Mark, Reader};
-use super::replaced::BACKUP_MARKER;
-use super::{LocalStore, blobs};
+use super::blobs;
+use super::folder::{self, BACKUP_MARKER, BLOBS, LOG, MARK};
+use super::handle::LocalStore;
+use super::log::{Mark, Reader};
 use crate::error::{Error, IoContext, Result};
 use crate::progress;
-use crate::store::locks::LOCKS;
-use crate::store::locks::Role;
+use crate::store::locks::{LOCKS, Role};
+use crate::store::position::Bookmark;
 use crate::sys::{self, Access, Dir, Disk, FileReader, Rename};
 
 /// While the log has this name, the folder is no journal, and cannot be taken for an empty one.
 const UNFINISHED: &str = "unfinished-backup";
 
 pub(super) fn back_up(store: &LocalStore, disk: &dyn Disk, to: &Path) -> Result<()> {
-    if to.starts_with(&store.home.path) {
+    if to.starts_with(&store.folder.path) {
         return Err(Error::invalid(
             "a backup cannot lie inside the journal",
             "name a folder elsewhere",
@@ -38,14 +38,14 @@ pub(super) fn back_up(store: &LocalStore, disk: &dyn Disk, to: &Path) -> Result<
 
     let (copy, log) = prepare(disk, to)?;
     let end = reader.last().place;
-    let blobs: Vec<_> = blobs::list(&store.home)?.collect();
+    let blobs: Vec<_> = blobs::list(&store.folder)?.collect();
     let files = u64::from(end.segment) + blobs.len() as u64;
     for number in 1..=end.segment {
         store.segments.copy_to(&*log, number, end)?.doing("write to", to)?;
         progress::report("copying", number.into(), files);
     }
     for (blob, done) in blobs.iter().zip(u64::from(end.segment) + 1..) {
-        copy_blob(&*store.home.dir, &*copy, &blob.to_string()).doing("copy a blob to", to)?;
+        copy_blob(&*store.folder.dir, &*copy, &blob.to_string()).doing("copy a blob to", to)?;
         progress::report("copying", done, files);
     }
     finish(&*copy, store, reader.last()).doing("write to", to)
@@ -53,7 +53,7 @@ pub(super) fn back_up(store: &LocalStore, disk: &dyn Disk, to: &Path) -> Result<
 
 /// Returns the folder, and the one for its log.
 fn prepare(disk: &dyn Disk, to: &Path) -> Result<(Box<dyn Dir>, Box<dyn Dir>)> {
-    let mut copy = home::create_dirs(disk, to).doing("create", to)?;
+    let mut copy = folder::create_dirs(disk, to).doing("create", to)?;
     if let Some(name) = copy.list().doing("list", to)?.iter().find(|name| *name != "lost+found") {
         let message = format!("{} is not empty: it holds {name:?}", to.display());
         return Err(Error::invalid(
@@ -82,10 +82,10 @@ fn copy_blob(from: &dyn Dir, to: &dyn Dir, name: &str) -> io::Result<()> {
 
 /// The copy gets no locks, so it will take no attempt that was running for a dead one.
 fn finish(copy: &dyn Dir, store: &LocalStore, end: Bookmark) -> io::Result<()> {
-    home::ignore_in_git(copy)?;
+    folder::ignore_in_git(copy)?;
     copy.create_dir(LOCKS, 0o700)?;
     Mark::new(Some(copy.create(MARK, 0o600)?), store.journal).write(end)?;
     copy.sync()?; // Otherwise a power cut could leave a journal without its blobs.
     copy.rename(UNFINISHED, copy, LOG, Rename::Replace)?;
-    home::sync_names(copy) // Otherwise a power cut could take a backup that was reported as made.
+    folder::sync_names(copy) // Otherwise a power cut could take a backup that was reported as made.
 }

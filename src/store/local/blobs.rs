@@ -2,22 +2,22 @@
 
 use std::io::{self, Read};
 
-use super::home::{BLOBS, Home};
+use super::folder::{BLOBS, JournalFolder};
 use crate::error::{Error, IoContext, Result, unless_damaged};
 use crate::model::{Digest, OperationId};
-use crate::store::checked::Checked;
+use crate::store::interface::VerifyingReader;
 use crate::store::locks::Locks;
 use crate::sys::{self, Access, FileReader, if_present};
 
 /// Always writes: a file that has the right name already may be damaged, or not yet durable.
 pub(super) fn put(
-    home: &Home,
+    folder: &JournalFolder,
     locks: &Locks,
     owner: &OperationId,
     content: &mut dyn Read,
 ) -> Result<Digest> {
-    let path = home.path.join(BLOBS);
-    let dir = home.dir.open_dir(BLOBS).doing("open", &path)?;
+    let path = folder.path.join(BLOBS);
+    let dir = folder.dir.open_dir(BLOBS).doing("open", &path)?;
     let mut digest = Digest::of(b"");
     sys::install(&*dir, &temporary_name(owner), |file| {
         digest = sys::fill(file, content)?.0.into();
@@ -29,47 +29,49 @@ pub(super) fn put(
     Ok(digest)
 }
 
-pub(super) fn open(home: &Home, digest: Digest) -> Result<Box<dyn Read + Send>> {
-    let path = home.path.join(BLOBS).join(digest.to_string());
-    let file = home.dir.open_dir(BLOBS).and_then(|dir| dir.open(&digest.to_string(), Access::Read));
+pub(super) fn open(folder: &JournalFolder, digest: Digest) -> Result<Box<dyn Read + Send>> {
+    let path = folder.path.join(BLOBS).join(digest.to_string());
+    let file =
+        folder.dir.open_dir(BLOBS).and_then(|dir| dir.open(&digest.to_string(), Access::Read));
     let Some(file) = if_present(file).doing("open", &path)? else {
         return Err(Error::damaged(format_args!("{} is missing", path.display())));
     };
-    Ok(Checked::boxed(FileReader::whole(file), digest, path.display().to_string()))
+    Ok(VerifyingReader::boxed(FileReader::whole(file), digest, path.display().to_string()))
 }
 
 /// The whole of a blob, or `None` if it is missing or altered.
-pub(super) fn read_if_intact(home: &Home, digest: Digest) -> Result<Option<Vec<u8>>> {
-    let (Some(mut blob), mut content) = (unless_damaged(open(home, digest))?, Vec::new()) else {
+pub(super) fn read_if_intact(folder: &JournalFolder, digest: Digest) -> Result<Option<Vec<u8>>> {
+    let (Some(mut blob), mut content) = (unless_damaged(open(folder, digest))?, Vec::new()) else {
         return Ok(None);
     };
     match blob.read_to_end(&mut content) {
         Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok(None),
         read => read
             .map(|_| Some(content))
-            .doing("read", &home.path.join(BLOBS).join(digest.to_string())),
+            .doing("read", &folder.path.join(BLOBS).join(digest.to_string())),
     }
 }
 
-pub(super) fn list(home: &Home) -> Result<impl Iterator<Item = Digest>> {
-    let names = home.dir.open_dir(BLOBS).and_then(|dir| dir.list());
-    let names = if_present(names).doing("list", &home.path.join(BLOBS))?;
+pub(super) fn list(folder: &JournalFolder) -> Result<impl Iterator<Item = Digest>> {
+    let names = folder.dir.open_dir(BLOBS).and_then(|dir| dir.list());
+    let names = if_present(names).doing("list", &folder.path.join(BLOBS))?;
     Ok(names.into_iter().flatten().filter_map(|name| Digest::from_hex(name.as_bytes())))
 }
 
 /// Returns its size. If a power cut brings it back, the next sweep finds it.
-pub(super) fn remove(home: &Home, digest: Digest) -> Result<u64> {
+pub(super) fn remove(folder: &JournalFolder, digest: Digest) -> Result<u64> {
     let name = digest.to_string();
-    let removed = home.dir.open_dir(BLOBS).and_then(|dir| {
+    let removed = folder.dir.open_dir(BLOBS).and_then(|dir| {
         let size = dir.stat(&name)?.map_or(0, |stat| stat.len);
         if_present(dir.remove_file(&name)).map(|_| size)
     });
-    removed.doing("remove", &home.path.join(BLOBS).join(name))
+    removed.doing("remove", &folder.path.join(BLOBS).join(name))
 }
 
-pub(super) fn discard_partial(home: &Home, owner: &OperationId) -> Result<()> {
-    let removed = home.dir.open_dir(BLOBS).and_then(|dir| dir.remove_file(&temporary_name(owner)));
-    if_present(removed).map(drop).doing("tidy", &home.path.join(BLOBS))
+pub(super) fn discard_partial(folder: &JournalFolder, owner: &OperationId) -> Result<()> {
+    let removed =
+        folder.dir.open_dir(BLOBS).and_then(|dir| dir.remove_file(&temporary_name(owner)));
+    if_present(removed).map(drop).doing("tidy", &folder.path.join(BLOBS))
 }
 
 /// The same for every attempt, so that a retry takes over what a killed writer left.

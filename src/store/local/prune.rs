@@ -5,24 +5,26 @@
 //! gone before the tombstone that stands in for it is durable. Nothing else has to be remembered:
 //! after a crash, the next prune finds the tombstones and drops what they have made needless.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 
-use super::log::{Draft, Reader, Seq};
-use super::{LocalStore, sweep};
+use super::blobs;
+use super::handle::LocalStore;
+use super::log::{Reader, SegmentBuilder};
 use crate::error::Result;
-use crate::model::{Entry, Event, OperationId, Tombstone};
+use crate::model::{Digest, Entry, Event, Execution, OperationId, Payload, Tombstone, Witness};
 use crate::progress;
-use crate::store::{Detail, Freed, op_state_of};
+use crate::store::position::Seq;
+use crate::store::{Cursor, Detail, Freed, op_state_of};
 
 /// What is to become of one operation's records in the segment at hand.
-enum Fate {
-    Stay,
+enum Action {
+    Keep,
     /// This record is to be its tombstone.
-    Bury(Seq, Box<Entry>),
+    Replace(Seq, Box<Entry>),
     /// It has one here already.
-    Buried(Seq),
+    Pruned(Seq),
 }
 
 pub(super) fn prune(store: &LocalStore, cutoff: Timestamp) -> Result<Freed> {
@@ -35,22 +37,23 @@ pub(super) fn prune(store: &LocalStore, cutoff: Timestamp) -> Result<Freed> {
         (sealed, added) = (active, store.seal(active)?);
     }
     for number in (1..=sealed).rev() {
-        if let Some(Compacted { draft, tombstones, bytes_before }) = compact(store, number, cutoff)?
+        if let Some(Compacted { builder, tombstones, bytes_before }) =
+            compact(store, number, cutoff)?
         {
             freed.freed_bytes +=
-                u64::from(bytes_before.saturating_sub(store.segments.install(&draft)?));
+                u64::from(bytes_before.saturating_sub(store.segments.install(&builder)?));
             freed.operations += tombstones;
         }
         progress::report("pruning the log", (sealed - number + 1).into(), sealed.into());
     }
-    sweep::sweep(store, &mut freed)?;
+    sweep(store, &mut freed)?;
     freed.freed_bytes = freed.freed_bytes.saturating_sub(added.into());
     store.rebuild_index()?;
     Ok(freed)
 }
 
 struct Compacted {
-    draft: Draft,
+    builder: SegmentBuilder,
     tombstones: u64,
     bytes_before: u32,
 }
@@ -58,8 +61,8 @@ struct Compacted {
 /// `None` if the segment would stay as it is.
 fn compact(store: &LocalStore, number: u32, cutoff: Timestamp) -> Result<Option<Compacted>> {
     let mut reader = Reader::within(store.segments.clone(), number)?;
-    let (mut draft, bytes_before) = (reader.draft_of_replacement(), reader.segment_bytes());
-    let (mut fates, mut tombstones, mut dropped) = (HashMap::new(), 0, 0);
+    let (mut builder, bytes_before) = (reader.start_replacement(), reader.segment_bytes());
+    let (mut actions, mut tombstones, mut dropped) = (HashMap::new(), 0, 0);
     while !reader.is_at_seal()
         && let Some(record) = reader.next()?
     {
@@ -71,24 +74,28 @@ fn compact(store: &LocalStore, number: u32, cutoff: Timestamp) -> Result<Option<
             continue;
         }
         if id.is_internal() || entry.at > cutoff || matches!(entry.events[..], [Event::Pruned(_)]) {
-            draft.keep(&record);
+            builder.keep(seq, record.line);
             continue;
         }
-        if !fates.contains_key(id) {
-            fates.insert(id.clone(), fate(store, id, number, cutoff)?);
+        if !actions.contains_key(id) {
+            actions.insert(id.clone(), action_for(store, id, number, cutoff)?);
         }
-        match (&fates[id], entry.state) {
-            (Fate::Bury(last, tombstone), _) if seq == *last => {
-                draft.add(seq, tombstone);
+        match (&actions[id], entry.state) {
+            (Action::Replace(last, tombstone), _) if seq == *last => {
+                builder.add(seq, tombstone);
                 tombstones += 1;
             }
-            (Fate::Bury(last, _) | Fate::Buried(last), Some(_)) if seq < *last => dropped += 1,
-            (Fate::Bury(..) | Fate::Buried(_), None) => dropped += 1,
-            (Fate::Bury(..) | Fate::Buried(_), Some(_)) | (Fate::Stay, _) => draft.keep(&record),
+            (Action::Replace(last, _) | Action::Pruned(last), Some(_)) if seq < *last => {
+                dropped += 1
+            }
+            (Action::Replace(..) | Action::Pruned(_), None) => dropped += 1,
+            (Action::Replace(..) | Action::Pruned(_), Some(_)) | (Action::Keep, _) => {
+                builder.keep(seq, record.line)
+            }
         }
     }
     if reader.is_at_seal() {
-        draft.seal(reader.last());
+        builder.seal(reader.last());
     } else if store.with_view(|view| Ok(view.reader.last().place.segment))? > number {
         // Either it was sealed a moment ago, or its end is damaged.
         return match reader.next()? {
@@ -96,24 +103,124 @@ fn compact(store: &LocalStore, number: u32, cutoff: Timestamp) -> Result<Option<
             None => Err(reader.broken_chain()),
         };
     }
-    Ok((tombstones + dropped > 0).then_some(Compacted { draft, tombstones, bytes_before }))
+    Ok((tombstones + dropped > 0).then_some(Compacted { builder, tombstones, bytes_before }))
 }
 
-fn fate(store: &LocalStore, id: &OperationId, segment: u32, cutoff: Timestamp) -> Result<Fate> {
+fn action_for(
+    store: &LocalStore,
+    id: &OperationId,
+    segment: u32,
+    cutoff: Timestamp,
+) -> Result<Action> {
     let (places, entries): (Vec<_>, Vec<_>) =
         store.records_of(id, Detail::State)?.0.into_iter().unzip();
-    let (Some(first), Some(last)) = (places.first(), places.last()) else { return Ok(Fate::Stay) };
-    let (is_buried, at) =
+    let (Some(first), Some(last)) = (places.first(), places.last()) else {
+        return Ok(Action::Keep);
+    };
+    let (is_pruned, at) =
         (matches!(entries[0].events[..], [Event::Pruned(_)]), entries[entries.len() - 1].at);
-    let is_due = at <= cutoff && !(is_buried && entries.len() == 1);
+    let is_due = at <= cutoff && !(is_pruned && entries.len() == 1);
     let tombstone = op_state_of(id, &entries)?.filter(|_| is_due).as_ref().and_then(Tombstone::of);
     Ok(match tombstone {
         Some(tombstone) if last.segment <= segment => {
             let (op, state, events) =
                 (id.clone(), Some(tombstone.state), vec![Event::Pruned(tombstone)]);
-            Fate::Bury(last.seq, Box::new(Entry::plain(op, at, state, events)))
+            Action::Replace(last.seq, Box::new(Entry::plain(op, at, state, events)))
         }
-        _ if is_buried => Fate::Buried(first.seq),
-        _ => Fate::Stay,
+        _ if is_pruned => Action::Pruned(first.seq),
+        _ => Action::Keep,
     })
+}
+
+/// A writer that wants one of them waits for them all, and the kernel's list of locks stays short.
+const BATCH: usize = 128;
+
+/// Removes the blobs that no entry names.
+///
+/// An entry is taken to name every hash that it spells out, so a field that is added later cannot
+/// be overlooked. A blob that a writer has put and not yet recorded is pinned by a lock.
+fn sweep(store: &LocalStore, freed: &mut Freed) -> Result<()> {
+    let mut sweep =
+        Sweep { store, unnamed: blobs::list(&store.folder)?.collect(), read: Cursor::default() };
+    sweep.catch_up()?;
+    let mut candidates: Vec<_> = sweep.unnamed.iter().copied().collect();
+    candidates.sort_unstable();
+    for batch in candidates.chunks(BATCH) {
+        let mut unpinned = batch.to_vec();
+        let _excluded = store.locks.exclude_pins(&mut unpinned)?;
+        // Whoever pinned one and has let go since has recorded it by now, or never will.
+        sweep.catch_up()?;
+        for &blob in unpinned.iter().filter(|blob| sweep.unnamed.contains(blob)) {
+            freed.freed_bytes += blobs::remove(&store.folder, blob)?;
+            freed.blobs += 1;
+        }
+    }
+    Ok(())
+}
+
+struct Sweep<'a> {
+    store: &'a LocalStore,
+    unnamed: HashSet<Digest>,
+    read: Cursor,
+}
+
+impl Sweep<'_> {
+    fn catch_up(&mut self) -> Result<()> {
+        let mut entries = self.store.scan_log(self.read);
+        while !self.unnamed.is_empty()
+            && let Some((cursor, entry)) = entries.next().transpose()?
+        {
+            self.spare(&serde_json::to_vec(&entry).expect("an entry is JSON"));
+            for witness in witness_blobs(&entry) {
+                // One that is lost can no longer lead anyone to the blobs that it named.
+                self.spare(
+                    &blobs::read_if_intact(&self.store.folder, witness)?.unwrap_or_default(),
+                );
+            }
+            self.read = cursor;
+        }
+        Ok(())
+    }
+
+    fn spare(&mut self, json: &[u8]) {
+        for blob in json.split(|&byte| byte == b'"').filter_map(Digest::from_hex) {
+            self.unnamed.remove(&blob);
+        }
+    }
+}
+
+/// The only blobs that name other blobs: a large batch's witness lists its undo copies.
+fn witness_blobs(entry: &Entry) -> impl Iterator<Item = Digest> {
+    entry.events.iter().filter_map(|event| match event {
+        Event::Executing(Execution {
+            witness: Some(Witness::Files(Payload::Blob(blob))), ..
+        }) => Some(*blob),
+        _ => None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Mode, Settings};
+    use super::*;
+    use crate::store::{LockName, Store};
+    use crate::sys::SystemDisk;
+
+    #[test]
+    fn blob_that_no_entry_names_stays_while_its_owner_is_locked_or_its_handle_keeps_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let open = || LocalStore::open(&SystemDisk, dir.path(), &Settings::new(Mode::Create));
+        let (writer, other) = (open().unwrap(), open().unwrap());
+        let swept = |store: &LocalStore| store.prune(Timestamp::MAX).unwrap().blobs;
+
+        let id = OperationId::new("a").unwrap();
+        let held = writer.try_lock(&[LockName::Operation(&id)]).unwrap();
+        writer.put_blob(&id, &mut &b"arguments"[..]).unwrap();
+        writer.keep_blob(writer.put_blob(&id, &mut &b"settings"[..]).unwrap()).unwrap();
+        assert_eq!((swept(&writer), swept(&other)), (0, 0));
+        drop(held);
+        assert_eq!(swept(&other), 1);
+        drop(writer);
+        assert_eq!(swept(&other), 1);
+    }
 }

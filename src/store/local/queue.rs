@@ -7,67 +7,67 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use crate::wait::lock;
 
 /// A thread that finds no leader leads at once, so a lone caller never waits for company.
-pub(super) struct Queue<Job, Done>(Mutex<Line<Job, Done>>);
+pub(super) struct Queue<Job, Done>(Mutex<QueueState<Job, Done>>);
 
-struct Line<Job, Done> {
-    waiting: Vec<(Job, SyncSender<Word<Job, Done>>)>,
-    is_led: bool,
+struct QueueState<Job, Done> {
+    waiting: Vec<(Job, SyncSender<Wakeup<Job, Done>>)>,
+    has_leader: bool,
 }
 
 /// What a waiting thread is woken with.
-enum Word<Job, Done> {
+enum Wakeup<Job, Done> {
     Done(Done),
     /// It is to lead, and has its job back.
-    Lead(Job),
+    BecomeLeader(Job),
 }
 
 /// Passes the lead on when it is dropped, so that not even a panic leaves the others waiting.
-struct Lead<'a, Job, Done>(&'a Queue<Job, Done>);
+struct LeaderGuard<'a, Job, Done>(&'a Queue<Job, Done>);
 
 impl<Job, Done> Queue<Job, Done> {
     pub(super) fn new() -> Self {
-        Self(Mutex::new(Line { waiting: Vec::new(), is_led: false }))
+        Self(Mutex::new(QueueState { waiting: Vec::new(), has_leader: false }))
     }
 
     /// Has `job` done by some thread's `work`, which gives a result for each job, in order.
     pub(super) fn submit(&self, job: Job, work: impl FnOnce(Vec<Job>) -> Vec<Done>) -> Done {
-        let mut line = lock(&self.0);
-        let job = if std::mem::replace(&mut line.is_led, true) {
-            let (sender, word) = sync_channel(1);
-            line.waiting.push((job, sender));
-            drop(line);
-            let job = match word.recv().expect("a thread panicked inside the journal") {
-                Word::Done(done) => return done,
-                Word::Lead(job) => job,
+        let mut state = lock(&self.0);
+        let job = if std::mem::replace(&mut state.has_leader, true) {
+            let (sender, wakeup) = sync_channel(1);
+            state.waiting.push((job, sender));
+            drop(state);
+            let job = match wakeup.recv().expect("a thread panicked inside the journal") {
+                Wakeup::Done(done) => return done,
+                Wakeup::BecomeLeader(job) => job,
             };
-            line = lock(&self.0);
+            state = lock(&self.0);
             job
         } else {
             job
         };
-        let (mut jobs, others): (Vec<_>, Vec<_>) = line.waiting.drain(..).unzip();
-        drop(line);
+        let (mut jobs, others): (Vec<_>, Vec<_>) = state.waiting.drain(..).unzip();
+        drop(state);
         jobs.insert(0, job);
 
-        let lead = Lead(self);
+        let leader = LeaderGuard(self);
         let mut results = work(jobs).into_iter();
-        drop(lead); // First, so that the disk is busy again while we wake the others.
+        drop(leader); // First, so that the disk is busy again while we wake the others.
         let own = results.next().expect("each job has a result");
         for (other, done) in others.iter().zip(results) {
-            let _ = other.send(Word::Done(done)); // It cannot have stopped waiting.
+            let _ = other.send(Wakeup::Done(done)); // It cannot have stopped waiting.
         }
         own
     }
 }
 
-impl<Job, Done> Drop for Lead<'_, Job, Done> {
+impl<Job, Done> Drop for LeaderGuard<'_, Job, Done> {
     fn drop(&mut self) {
-        let mut line = lock(&self.0.0);
-        line.is_led = !line.waiting.is_empty();
-        if line.is_led {
-            let (job, next) = line.waiting.remove(0);
-            drop(line);
-            let _ = next.send(Word::Lead(job));
+        let mut state = lock(&self.0.0);
+        state.has_leader = !state.waiting.is_empty();
+        if state.has_leader {
+            let (job, next) = state.waiting.remove(0);
+            drop(state);
+            let _ = next.send(Wakeup::BecomeLeader(job));
         }
     }
 }

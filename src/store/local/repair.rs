@@ -13,17 +13,19 @@ use jiff::Timestamp;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::home::{Home, MARK};
-use super::index::{Index, Row};
-use super::log::{Bookmark, Place, Reader, Segments, Survey, identify};
-use super::recent::Recent;
-use super::{LocalStore, Mode, Settings, blobs, replaced};
+use super::blobs;
+use super::folder::{BACKUP_MARKER, JournalFolder, LOG, MARK, loss_not_accepted};
+use super::handle::LocalStore;
+use super::index::{Index, MemoryIndex, Row};
+use super::log::{Reader, RepairPlan, Segments, identify};
+use super::settings::{Mode, Settings};
 use crate::error::{Error, ErrorKind, IoContext, Result, unless_damaged};
 use crate::model::triage::{self, Losses, LostChange, Survivor};
 use crate::model::{Entry, Event, Gap, GrantEvent, OperationId, State};
 use crate::store::locks::{Locks, Role};
-use crate::store::{Detail, Store as _};
-use crate::sys::{Access, Disk};
+use crate::store::position::{Bookmark, Place};
+use crate::store::{Commit, Cursor, Detail, Store as _};
+use crate::sys::{Access, Disk, if_present};
 
 /// What a repair did.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -47,16 +49,16 @@ pub(crate) fn repair(
     let open = || LocalStore::open(disk, path, &Settings { mode: Mode::Existing, ..*settings });
     // What a crash alone leaves, in the log or in the index, is no damage, and opening deals with it.
     let opens = unless_damaged(open())?.is_some();
-    let home = Home::open(disk, path, &Settings { mode: Mode::Repair, ..*settings })?;
-    let locks = Arc::new(Locks::open(Some(&*home.dir), &home.path, Access::ReadWrite)?);
-    let is_backup = replaced::is_backup(&home)?;
+    let folder = JournalFolder::open(disk, path, &Settings { mode: Mode::Repair, ..*settings })?;
+    let locks = Arc::new(Locks::open(Some(&*folder.dir), &folder.path, Access::ReadWrite)?);
+    let is_backup = folder.is_backup()?;
     if is_backup && !accept_loss {
-        return Err(replaced::loss_not_accepted(path));
+        return Err(loss_not_accepted(path));
     }
     let mut findings = match locks.try_become(Role::Writer)? {
         Some(_alone) => {
             let _not_being_copied = locks.exclude_backups()?;
-            DamagedLog::examine(&home, settings)?.mend(accept_loss, now)?
+            DamagedLog::examine(&folder, settings)?.repair(accept_loss, now)?
         }
         // Accepting a backup's loss only appends, so the programs that wait for it need not stop.
         None if is_backup && opens => Findings::default(),
@@ -75,12 +77,57 @@ pub(crate) fn repair(
     Ok(findings)
 }
 
+impl LocalStore {
+    /// Records what a backup has lost as a gap, and then lets new effects start. If it is cut short,
+    /// the marker is still there and it can be run again.
+    fn accept_loss(&self, now: Timestamp, findings: &mut Findings) -> Result<()> {
+        let after = self.end()?.position();
+        let gap = Gap { after, before: after + 1, blind: true };
+        let (repairs, events) = (
+            OperationId::of_repairs(),
+            vec![Event::Repaired { gaps: vec![gap], kept: Vec::new() }],
+        );
+        let entry = Entry::plain(repairs.clone(), now, Some(State::Done), events);
+        self.append_after_reading(&repairs, |_| Some(entry))?;
+        findings.gaps.push(gap);
+
+        let mut sessions = BTreeSet::new();
+        for item in self.scan(Cursor::default()) {
+            sessions.extend(Some(item?.1.op).filter(|key| key.session().is_some()));
+        }
+        // Since the backup, any grant may have been revoked or used up.
+        for session in &sessions {
+            self.append_after_reading(session, |entries| {
+                let survivors = Vec::from_iter(entries.into_iter().map(|entry| (after, entry)));
+                let grants =
+                    triage::doubtful_grants(&survivors, Losses { gaps: &[gap], listed: &[] });
+                findings.revoked_grants.extend_from_slice(&grants);
+                revocations(session, now, grants)
+            })?;
+        }
+        // If a power cut brings the marker back, a person is only asked again.
+        let removed = self.folder.dir.open_dir(LOG).and_then(|log| log.remove_file(BACKUP_MARKER));
+        if_present(removed).doing("write to", &self.segments.path)?;
+        findings.was_restored = true;
+        Ok(())
+    }
+
+    fn append_after_reading(
+        &self,
+        key: &OperationId,
+        next: impl FnOnce(Vec<Entry>) -> Option<Entry>,
+    ) -> Result<()> {
+        let (entries, version) = self.load(key, Detail::State)?;
+        let Some(entry) = next(entries) else { return Ok(()) };
+        self.append(&entry, version, Commit::Durable)?.map(drop).ok_or_else(|| {
+            let message = "another process changed the journal while its loss was being recorded";
+            Error::new(ErrorKind::Busy, message, "try again")
+        })
+    }
+}
+
 /// The entry that ends some grants of a session, if there are any.
-pub(super) fn revocations(
-    session: &OperationId,
-    now: Timestamp,
-    grants: Vec<String>,
-) -> Option<Entry> {
+fn revocations(session: &OperationId, now: Timestamp, grants: Vec<String>) -> Option<Entry> {
     let events =
         Vec::from_iter(grants.into_iter().map(|grant| Event::Grant(GrantEvent::Revoked { grant })));
     (!events.is_empty())
@@ -88,31 +135,31 @@ pub(super) fn revocations(
 }
 
 struct DamagedLog<'a> {
-    home: &'a Home,
+    folder: &'a JournalFolder,
     segments: Arc<Segments>,
     /// Whether the log has the record that the index goes up to, and the others where it says.
     index_fits: bool,
-    survey: Survey,
+    plan: RepairPlan,
     /// Where the intact entries lie.
-    intact: Recent,
+    intact: MemoryIndex,
     /// The changes that the index lists, and the log no longer has.
     listed: HashMap<OperationId, Vec<LostChange>>,
 }
 
 impl<'a> DamagedLog<'a> {
-    fn examine(home: &'a Home, settings: &Settings) -> Result<Self> {
-        let segments = Arc::new(home.segments(Access::ReadWrite)?);
-        let marked = home.mark(Uuid::nil(), Access::Read)?.testimony();
-        let marked = marked.doing("read", &home.path.join(MARK))?;
+    fn examine(folder: &'a JournalFolder, settings: &Settings) -> Result<Self> {
+        let segments = Arc::new(folder.segments(Access::ReadWrite)?);
+        let marked = folder.mark(Uuid::nil(), Access::Read)?.try_read();
+        let marked = marked.doing("read", &folder.path.join(MARK))?;
         let journal = identify(&segments, marked.map(|(owner, _)| owner))?;
         let journal = journal.unwrap_or_else(Uuid::now_v7);
-        let (index, checkpoint) = Index::open(&*home.dir, journal).ok().flatten().unzip();
+        let (index, checkpoint) = Index::open(&*folder.dir, journal).ok().flatten().unzip();
         let indexed = checkpoint.map_or_else(Bookmark::default, |checkpoint| checkpoint.last);
 
         let (_, durable) = marked.filter(|(owner, _)| *owner == journal).unwrap_or_default();
-        let mut intact = Recent::default();
+        let mut intact = MemoryIndex::default();
         let visit = |place, head| intact.add_head(place, head);
-        let mut survey = Survey::of(
+        let mut plan = RepairPlan::of(
             &segments,
             journal,
             (durable, indexed),
@@ -128,25 +175,25 @@ impl<'a> DamagedLog<'a> {
             Ok(())
         };
         if index.is_none_or(|index| index.visit_rows(indexed.place.seq, note_losses).is_err()) {
-            survey.gaps.iter_mut().for_each(|gap| gap.blind = true);
+            plan.gaps.iter_mut().for_each(|gap| gap.blind = true);
         }
         let mut index_fits = unless_damaged(Reader::after(segments.clone(), indexed))?.is_some();
         // A record is found again if its segment was rewritten, but not if the original came back.
         for place in moved.into_values() {
             index_fits &= unless_damaged(segments.read_record::<Entry>(place))?.is_some();
         }
-        let mut wreck = Self { home, segments, index_fits, survey, intact, listed };
+        let mut log = Self { folder, segments, index_fits, plan, intact, listed };
         // A repair that was cut short has already answered for its gaps.
-        for (_, entry) in wreck.survivors(&OperationId::of_repairs())? {
+        for (_, entry) in log.survivors(&OperationId::of_repairs())? {
             if let [Event::Repaired { gaps, .. }] = &entry.events[..] {
-                wreck.survey.gaps.retain(|gap| !gaps.iter().any(|known| known.contains(gap)));
+                log.plan.gaps.retain(|gap| !gaps.iter().any(|known| known.contains(gap)));
             }
         }
-        Ok(wreck)
+        Ok(log)
     }
 
-    fn mend(self, accept_loss: bool, now: Timestamp) -> Result<Findings> {
-        let mut findings = Findings { gaps: self.survey.gaps.clone(), ..Findings::default() };
+    fn repair(self, accept_loss: bool, now: Timestamp) -> Result<Findings> {
+        let mut findings = Findings { gaps: self.plan.gaps.clone(), ..Findings::default() };
         let mut entries = Vec::new();
         for id in self.intact.places.keys().chain(self.listed.keys()).collect::<BTreeSet<_>>() {
             entries.extend(self.restate(id, now, &mut findings)?);
@@ -154,26 +201,26 @@ impl<'a> DamagedLog<'a> {
         findings.was_damaged = !(self.index_fits
             && entries.is_empty()
             && findings.gaps.is_empty()
-            && self.survey.flawed.is_empty());
+            && self.plan.damaged.is_empty());
         if !findings.was_damaged {
             return Ok(findings);
         }
         if !accept_loss && let Some(gap) = findings.gaps.iter().find(|gap| gap.blind) {
             return Err(not_accepted(gap, findings.unknown.len()));
         }
-        let kept = self.survey.set_aside(&self.segments)?;
-        findings.kept = kept.iter().map(|name| self.segments.path().join(name)).collect();
+        let kept = self.plan.set_aside(&self.segments)?;
+        findings.kept = kept.iter().map(|name| self.segments.path.join(name)).collect();
         let repaired = vec![Event::Repaired { gaps: findings.gaps.clone(), kept }];
         entries.push(Entry::plain(OperationId::of_repairs(), now, Some(State::Done), repaired));
 
-        let (mut successor, mut seq) = self.survey.successor;
+        let (mut successor, mut seq) = self.plan.successor;
         for entry in &entries {
             seq = seq.next();
             successor.add(seq, entry);
         }
         self.segments.install(&successor)?;
-        self.home.remove_index()?;
-        for replacement in &self.survey.replacements {
+        self.folder.remove_index()?;
+        for replacement in &self.plan.replacements {
             self.segments.install(replacement)?;
         }
         Ok(findings)
@@ -188,7 +235,7 @@ impl<'a> DamagedLog<'a> {
     ) -> Result<Option<Entry>> {
         let survivors = self.survivors(id)?;
         let losses = Losses {
-            gaps: &self.survey.gaps,
+            gaps: &self.plan.gaps,
             listed: self.listed.get(id).map_or(&[], Vec::as_slice),
         };
         if id.is_internal() {
@@ -223,12 +270,12 @@ impl<'a> DamagedLog<'a> {
         let events = survivors.iter().flat_map(|(_, entry)| &entry.events);
         let mut blobs = events.filter_map(Event::needed_blob);
         blobs.try_fold(true, |so_far, blob| {
-            Ok(so_far && blobs::read_if_intact(self.home, blob)?.is_some())
+            Ok(so_far && blobs::read_if_intact(self.folder, blob)?.is_some())
         })
     }
 }
 
-fn lost_changes(row: &Row, intact: &Recent) -> Vec<LostChange> {
+fn lost_changes(row: &Row, intact: &MemoryIndex) -> Vec<LostChange> {
     let intact = intact.places.get(&row.id).map_or(&[][..], |places| &places.changes);
     let states_before =
         [None].into_iter().chain(row.changes.iter().map(|change| Some(change.state)));
@@ -242,7 +289,7 @@ fn lost_changes(row: &Row, intact: &Recent) -> Vec<LostChange> {
 }
 
 /// Where the index has those changes that the log has elsewhere.
-fn moved_changes<'a>(row: &'a Row, intact: &'a Recent) -> impl Iterator<Item = Place> + 'a {
+fn moved_changes<'a>(row: &'a Row, intact: &'a MemoryIndex) -> impl Iterator<Item = Place> + 'a {
     let intact = intact.places.get(&row.id).map_or(&[][..], |places| &places.changes);
     let is_moved = |listed: &Place| {
         intact.iter().any(|other| other.place.seq == listed.seq && other.place != *listed)

@@ -1,12 +1,13 @@
 //! What the public API cannot bring about or see.
 
-use std::path::Path;
-
-use jiff::Timestamp;
+use std::time::Duration;
 
 use super::*;
+use crate::error::ErrorKind;
 use crate::model::State;
+use crate::store::locks::Role;
 use crate::sys::SystemDisk;
+use crate::wait::lock;
 
 fn open(dir: &Path) -> LocalStore {
     let schedule = Schedule { while_open: 16, on_close: 16, in_background: false };
@@ -24,19 +25,19 @@ fn append(store: &LocalStore, number: usize) -> Seq {
 }
 
 #[test]
-fn sieve_hides_no_id_whoever_wrote_it_and_however_often_it_was_made_anew() {
+fn bloom_filter_hides_no_id_whoever_wrote_it_and_however_often_it_was_rebuilt() {
     let dir = tempfile::tempdir().unwrap();
     let stores = [open(dir.path()), open(dir.path())];
-    let mut has_had_sieve = false;
+    let mut has_had_bloom = false;
     for number in 0..400 {
         append(&stores[number / 7 % 2], number);
-        has_had_sieve |= !stores[0].with_view(|view| Ok(view.wants_sieve())).unwrap();
+        has_had_bloom |= !stores[0].with_view(|view| Ok(view.wants_bloom())).unwrap();
         for (store, earlier) in stores.iter().zip([number / 2, number.saturating_sub(20)]) {
             assert_eq!(store.load(&id(earlier), Detail::State).unwrap().0.len(), 1, "{earlier}");
             assert!(store.load(&id(number + 1), Detail::State).unwrap().0.is_empty());
         }
     }
-    assert!(has_had_sieve);
+    assert!(has_had_bloom);
 }
 
 #[test]
@@ -47,7 +48,7 @@ fn process_that_stops_while_it_syncs_for_the_others_does_not_stop_them() {
     append(&stopped, 1);
     let _held = stopped.locks.try_become(Role::Syncer).unwrap().unwrap();
     let seq = append(&other, 2);
-    assert!(other.sharing.has_company());
+    assert!(lock(&other.sync_stats).is_contended);
     assert_eq!(other.mark.seq(), seq);
 }
 

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::damaged;
+use super::fault::damaged;
 use super::pool::Pool;
 use crate::error::{IoContext as _, Result};
 use crate::model::{Digest, OperationId};
-use crate::store::checked::Checked;
+use crate::store::interface::VerifyingReader;
 
 const PIECE_BYTES: u64 = 1 << 20;
 
@@ -64,7 +64,7 @@ pub(super) fn open(pool: &Arc<Pool>, digest: Digest) -> Result<Box<dyn Read + Se
         Ok((row.try_get(0)?, row.try_get(1)?))
     })?;
     let pieces = Pieces { pool: pool.clone(), upload, unread: 0..=last, piece: Cursor::default() };
-    Ok(Checked::boxed(pieces, digest, format!("the blob {digest}")))
+    Ok(VerifyingReader::boxed(pieces, digest, format!("the blob {digest}")))
 }
 
 impl Read for Pieces {

@@ -1,21 +1,26 @@
 //! One session with the server, set up so that a commit is durable and a lock outlives no machine.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
+use std::future::{Ready, ready};
+use std::io;
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll, Waker};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_postgres::config::{Host, SslMode};
-use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::address::Address;
-use super::fault::Fault;
-use super::pooler;
-use super::socket::Socket;
+use super::fault::{Fault, damaged};
 use crate::error::ErrorKind;
+use crate::sys::socket::Stream;
 use crate::wait::WaitLimit;
 
 /// A server that takes this long over one statement counts as lost.
@@ -51,15 +56,15 @@ pub(super) type Parameters<'a> = [&'a (dyn ToSql + Sync)];
 
 /// The fields are dropped in this order, so that the last can say goodbye.
 pub(super) struct Connection {
-    pub(super) client: Client,
+    client: Client,
     statements: HashMap<&'static str, Statement>,
-    pub(super) traffic: Traffic,
+    transport: Transport,
     /// Whether the server syncs what it commits.
     pub(super) syncs: bool,
 }
 
 /// The half of the client that reads and writes.
-pub(super) struct Traffic {
+struct Transport {
     socket: Socket,
     work: Pin<Box<dyn Future<Output = Result<(), tokio_postgres::Error>> + Send>>,
 }
@@ -86,17 +91,17 @@ impl Connection {
         let wait_limit = WaitLimit::new(address.timeout());
         let log_in = || Self::log_in(address, (host, port), tls.clone(), &wait_limit);
         let mut connection = log_in()?;
-        let set_up = |Self { client, traffic, .. }: &mut Self, process: i32| {
+        let set_up = |Self { client, transport, .. }: &mut Self, process: i32| {
             let parameters = [(&address.schema as _, Type::TEXT), (&process as _, Type::INT4)];
-            traffic.carry(&wait_limit, client.query_typed_one(SET_UP, &parameters))
+            transport.complete(&wait_limit, client.query_typed_one(SET_UP, &parameters))
         };
-        let announced = pooler::announced_process(&connection.client);
+        let announced = announced_process(&connection.client);
         let mut found = set_up(&mut connection, announced)?;
         let process: i32 = found.try_get(3)?;
         if process != announced {
-            pooler::check_keeps_session(&mut connection, process, log_in()?, &wait_limit)?;
+            check_keeps_session(&mut connection, process, log_in()?, &wait_limit)?;
             found = set_up(&mut connection, process)?;
-            pooler::require(found.try_get::<_, i32>(3)? == process)?;
+            require(found.try_get::<_, i32>(3)? == process)?;
         }
         if found.try_get(0)? {
             // Its locks would exclude nobody.
@@ -119,16 +124,16 @@ impl Connection {
         wait_limit: &WaitLimit,
     ) -> Result<Self, Fault> {
         let mut config = address.config.clone();
-        let (name, demand) = match host {
-            Host::Tcp(name) => (name.as_str(), address.tls.demand()),
+        let (name, ssl_mode) = match host {
+            Host::Tcp(name) => (name.as_str(), address.tls.ssl_mode()),
             Host::Unix(_) => ("", SslMode::Disable),
         };
         let Ok(tls) = MakeTlsConnect::<Socket>::make_tls_connect(&mut tls, name);
         let socket = Socket::connect(host, port, wait_limit)?;
-        let mut logging_in = pin!(config.ssl_mode(demand).connect_raw(socket.clone(), tls));
+        let mut logging_in = pin!(config.ssl_mode(ssl_mode).connect_raw(socket.clone(), tls));
         let (client, work) = socket.drive(wait_limit, |cx| logging_in.as_mut().poll(cx))??;
-        let traffic = Traffic { socket, work: Box::pin(work) };
-        Ok(Self { client, statements: HashMap::new(), traffic, syncs: false })
+        let transport = Transport { socket, work: Box::pin(work) };
+        Ok(Self { client, statements: HashMap::new(), transport, syncs: false })
     }
 
     /// Runs one statement as a transaction of its own, and returns once that has committed.
@@ -139,10 +144,10 @@ impl Connection {
     ) -> Result<Vec<Row>, Fault> {
         let wait_limit = WaitLimit::new(STATEMENT_LIMIT);
         if !self.statements.contains_key(sql) {
-            let statement = self.traffic.carry(&wait_limit, self.client.prepare(sql))?;
+            let statement = self.transport.complete(&wait_limit, self.client.prepare(sql))?;
             self.statements.insert(sql, statement);
         }
-        self.traffic.carry(&wait_limit, self.client.query(&self.statements[sql], parameters))
+        self.transport.complete(&wait_limit, self.client.query(&self.statements[sql], parameters))
     }
 
     /// For a statement that always gives one row.
@@ -151,17 +156,17 @@ impl Connection {
         sql: &'static str,
         parameters: &Parameters<'_>,
     ) -> Result<Row, Fault> {
-        self.query(sql, parameters)?.pop().ok_or_else(|| super::damaged("a row is missing").into())
+        self.query(sql, parameters)?.pop().ok_or_else(|| damaged("a row is missing").into())
     }
 
     /// Runs several statements as one transaction.
     pub(super) fn run_script(&mut self, sql: &str) -> Result<(), Fault> {
-        self.traffic.carry(&WaitLimit::new(STATEMENT_LIMIT), self.client.batch_execute(sql))
+        self.transport.complete(&WaitLimit::new(STATEMENT_LIMIT), self.client.batch_execute(sql))
     }
 }
 
-impl Traffic {
-    pub(super) fn carry<T>(
+impl Transport {
+    fn complete<T>(
         &mut self,
         wait_limit: &WaitLimit,
         request: impl Future<Output = Result<T, tokio_postgres::Error>>,
@@ -180,9 +185,230 @@ impl Traffic {
     }
 }
 
-impl Drop for Traffic {
+impl Drop for Transport {
     fn drop(&mut self) {
         // With the client gone, this tells the server, which would otherwise log a broken connection.
         let _ = self.work.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+    }
+}
+
+/// A socket on which the calling thread itself waits for the async client.
+///
+/// So there is no runtime to clash with the caller's, and no thread to lose in a fork. Every wait
+/// has a limit, and a forked child closes the socket, which would keep its parent's locks alive.
+#[derive(Clone)]
+struct Socket(Arc<SocketState>);
+
+/// One thread at a time uses it, under a mutex that orders these flags.
+struct SocketState {
+    stream: Stream,
+    may_have_input: AtomicBool,
+    has_output: AtomicBool,
+    is_woken: AtomicBool,
+}
+
+impl Socket {
+    fn connect(host: &Host, port: u16, wait_limit: &WaitLimit) -> io::Result<Self> {
+        let stream = match host {
+            Host::Tcp(name) => Stream::connect_tcp(name, port, wait_limit)?,
+            Host::Unix(folder) => Stream::connect_unix(&folder.join(format!(".s.PGSQL.{port}")))?,
+        };
+        let (may_have_input, has_output, is_woken) = Default::default();
+        Ok(Self(Arc::new(SocketState { stream, may_have_input, has_output, is_woken })))
+    }
+
+    /// Polls `step` until it is ready. Whatever it waits for must wake it, or be this socket.
+    fn drive<T>(
+        &self,
+        wait_limit: &WaitLimit,
+        mut step: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> io::Result<T> {
+        let waker = Waker::from(self.0.clone());
+        loop {
+            if let Poll::Ready(done) = step(&mut Context::from_waker(&waker)) {
+                return Ok(done);
+            }
+            if !self.0.is_woken.swap(false, Relaxed) {
+                self.0.stream.wait(self.0.has_output.swap(false, Relaxed), wait_limit)?;
+                self.0.may_have_input.store(true, Relaxed);
+            }
+        }
+    }
+}
+
+fn unless_blocked<T>(result: io::Result<T>) -> Poll<io::Result<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
+        other => Poll::Ready(other),
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if !self.0.may_have_input.swap(false, Relaxed) {
+            return Poll::Pending;
+        }
+        unless_blocked(self.0.stream.read(buffer.initialize_unfilled()))
+            .map_ok(|read| buffer.advance(read))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let written = unless_blocked(self.0.stream.write(bytes));
+        self.0.has_output.store(written.is_pending(), Relaxed);
+        written
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Wake for SocketState {
+    fn wake(self: Arc<Self>) {
+        self.is_woken.store(true, Relaxed);
+    }
+}
+
+/// One round exposes an idle pool. The others are for a busy one, which can pass a round by chance.
+const ROUNDS: usize = 4;
+
+/// How long a second client waits for a session before the pool is taken to be full.
+const FULL_AFTER: Duration = Duration::from_millis(200);
+
+/// The process ID that was given at login. PostgreSQL gives its own, and a pooler makes one up.
+///
+/// The client reveals it only in a cancel request, so one is written to memory and read back.
+fn announced_process(client: &Client) -> i32 {
+    let (token, mut request) = (client.cancel_token(), Vec::new());
+    let _ = pin!(token.cancel_query_raw(Recorder(&mut request), NoEncryption))
+        .poll(&mut Context::from_waker(Waker::noop()));
+    // The request ends with the process ID and a secret of four bytes. No process has the ID 0.
+    let last = request.last_chunk::<8>().and_then(|last| last.first_chunk());
+    last.map_or(0, |bytes| i32::from_be_bytes(*bytes))
+}
+
+/// Finds out whether a pooler passes the server's sessions from one client to another.
+///
+/// The journal's locks and settings belong to a session. Behind PgBouncer in transaction or statement
+/// mode, two workers could hold one lock, and other clients would get our `search_path`. Most poolers
+/// do not announce their mode, so it is told from which server process answers each statement.
+/// Those statements leave nothing behind in a session.
+///
+/// Fails unless `ours` keeps the server process `process` to itself, while `other` is served too.
+fn check_keeps_session(
+    ours: &mut Connection,
+    process: i32,
+    mut other: Connection,
+    wait_limit: &WaitLimit,
+) -> Result<(), Fault> {
+    // It asks twice running, because a pool that serves in rotation could mimic two fixed sessions.
+    let mut check_ours =
+        || (0..2).try_for_each(|_| require(query_process(ours, wait_limit)? == process));
+    let theirs = {
+        let mut question = pin!(process_of(&other.client));
+        let mut answer = || {
+            let wait = WaitLimit::new(FULL_AFTER);
+            match other.transport.complete(&wait, question.as_mut()) {
+                Err(Fault::Lost(_)) if wait.left().is_zero() => Ok(None),
+                other => other.map(Some),
+            }
+        };
+        match answer()? {
+            Some(theirs) => Some(theirs),
+            None => check_ours().and_then(|()| answer())?,
+        }
+    };
+    // We were served while an earlier question waited, so our session is not on offer to others.
+    let Some(theirs) = theirs else { return Ok(()) };
+    require(theirs != process)?;
+    for _ in 0..ROUNDS {
+        check_ours()?;
+        require(query_process(&mut other, wait_limit)? == theirs)?;
+    }
+    Ok(())
+}
+
+fn require(keeps_session: bool) -> Result<(), Fault> {
+    keeps_session.then_some(()).ok_or_else(|| Fault::Refused {
+        kind: ErrorKind::NotAJournal,
+        why: "it leads to a pooler that shares the server's sessions among its clients, as PgBouncer \
+              does in transaction or statement mode. The journal's locks belong to a session, so an \
+              operation could run twice"
+            .to_owned(),
+        hint: "connect to PostgreSQL directly, or through a pool with `pool_mode = session`",
+    })
+}
+
+fn query_process(connection: &mut Connection, wait_limit: &WaitLimit) -> Result<i32, Fault> {
+    connection.transport.complete(wait_limit, process_of(&connection.client))
+}
+
+/// A prepared statement would stay in the session, so this uses none.
+async fn process_of(client: &Client) -> Result<i32, tokio_postgres::Error> {
+    client.query_typed_one("SELECT pg_backend_pid()", &[]).await?.try_get(0)
+}
+
+/// Stands in for a server. It agrees to TLS, and keeps what is written to it.
+struct Recorder<'a>(&'a mut Vec<u8>);
+
+struct NoEncryption;
+
+impl<'a> TlsConnect<Recorder<'a>> for NoEncryption {
+    type Stream = Recorder<'a>;
+    type Error = Infallible;
+    type Future = Ready<Result<Recorder<'a>, Infallible>>;
+
+    fn connect(self, stream: Recorder<'a>) -> Self::Future {
+        ready(Ok(stream))
+    }
+}
+
+impl TlsStream for Recorder<'_> {
+    fn channel_binding(&self) -> ChannelBinding {
+        ChannelBinding::none()
+    }
+}
+
+impl AsyncRead for Recorder<'_> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        buffer.put_slice(b"S");
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Recorder<'_> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.0.extend_from_slice(bytes);
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
     }
 }

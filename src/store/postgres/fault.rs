@@ -5,6 +5,9 @@ use std::io;
 
 use crate::error::{Error, ErrorKind, with_causes};
 
+const DAMAGE_HINT: &str = "restore the rows from a backup of the database. Do not delete them: the \
+                           operation could then run again";
+
 #[derive(Clone, Debug)]
 pub(super) enum Fault {
     /// What was under way may or may not have committed.
@@ -51,7 +54,7 @@ impl Fault {
                 (ErrorKind::Io, "check the user, the password and the server's pg_hba.conf")
             }
             (_, "42501") => (ErrorKind::Io, "grant the user that right, or use the schema's owner"),
-            ("XX", _) | (_, "42P01" | "42703") => (ErrorKind::Damaged, super::DAMAGE_HINT),
+            ("XX", _) | (_, "42P01" | "42703") => (ErrorKind::Damaged, DAMAGE_HINT),
             _ => (ErrorKind::Io, "look in the server's log, then repeat the call with the same ID"),
         };
         Self::Refused { kind, why, hint }
@@ -90,4 +93,8 @@ impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         Self::Journal(error)
     }
+}
+
+pub(super) fn damaged(what: impl std::fmt::Display) -> Error {
+    Error::damaged(what).with_hint(DAMAGE_HINT)
 }

@@ -8,9 +8,8 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use uuid::Uuid;
-
 use super::pool::{Lease, Pool};
+use super::schema::{key, key_of_operation};
 use crate::error::{IoContext as _, Result};
 use crate::model::{Digest, Host, OperationId};
 use crate::store::local::{Mode, Settings, create_dirs};
@@ -38,7 +37,7 @@ pub(super) struct Locks {
 }
 
 #[derive(Debug)]
-pub(super) struct Holder {
+pub(super) struct HeldLocks {
     pub(super) lease: Lease,
     keys: Vec<i64>,
     locks: Arc<Locks>,
@@ -89,7 +88,7 @@ impl Locks {
     pub(super) fn try_lock_here(
         self: &Arc<Self>,
         names: &[LockName<'_>],
-    ) -> Result<Option<Holder>> {
+    ) -> Result<Option<HeldLocks>> {
         self.pool.check_not_forked()?;
         Ok(self.kernel.try_lock(names)?.map(|kernel| {
             let (lease, keys) = (
@@ -97,7 +96,7 @@ impl Locks {
                 Vec::from_iter(names.iter().filter_map(|&name| self.key_of(name))),
             );
             lock(&self.slots).extend(keys.iter().map(|&key| (key, lease.slot())));
-            Holder { lease, keys, locks: self.clone(), _kernel: kernel }
+            HeldLocks { lease, keys, locks: self.clone(), _kernel: kernel }
         }))
     }
 
@@ -135,18 +134,6 @@ impl Locks {
     }
 }
 
-pub(super) fn key_of_operation(journal: Uuid, id: &OperationId) -> i64 {
-    key(journal, b'o', id.as_str().as_bytes())
-}
-
-/// Two names that share a key take turns, and come to no other harm.
-pub(super) fn key(journal: Uuid, kind: u8, name: &[u8]) -> i64 {
-    let mut hash = [0; 8];
-    let mut hasher = blake3::Hasher::new();
-    hasher.update(journal.as_bytes()).update(&[kind]).update(name).finalize_xof().fill(&mut hash);
-    i64::from_be_bytes(hash)
-}
-
 fn set_up(dir: &dyn Dir) -> io::Result<()> {
     if locks::exist(dir)? {
         return Ok(());
@@ -159,9 +146,9 @@ fn set_up(dir: &dyn Dir) -> io::Result<()> {
     locks::create(dir).and(turn.unlock(&Lock::Whole))
 }
 
-impl LockGuard for Holder {}
+impl LockGuard for HeldLocks {}
 
-impl Drop for Holder {
+impl Drop for HeldLocks {
     fn drop(&mut self) {
         // In a forked child they are the parent's, and so may the mutexes be.
         if self.locks.pool.check_not_forked().is_ok() {

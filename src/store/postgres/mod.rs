@@ -4,18 +4,14 @@
 //! be sent again after a lost connection.
 
 mod address;
-mod append;
 mod blobs;
-mod chain;
 mod connection;
+mod entries;
 mod fault;
 mod locks;
 mod pool;
-mod pooler;
 mod prune;
-mod scan;
 mod schema;
-mod socket;
 mod tls;
 
 use std::collections::BTreeSet;
@@ -28,25 +24,19 @@ use serde::de::DeserializeOwned;
 use serde::de::value::{Error as ValueError, StrDeserializer};
 use uuid::Uuid;
 
-pub(super) use self::address::Address;
-#[cfg(feature = "cli")]
-pub(super) use self::address::without_password;
-use self::append::Append;
+pub(super) use self::address::{Address, without_password};
+use self::entries::{Append, Scan};
 use self::fault::Fault;
 use self::locks::Locks;
 use self::pool::Pool;
-use self::scan::Scan;
+use super::interface::LATEST;
 use super::local::Settings;
 use super::{
-    Commit, Cursor, Detail, Freed, Inheritable, LATEST, LockGuard, LockName, StateCounts, Store,
-    Version,
+    Commit, Cursor, Detail, Freed, Inheritable, LockGuard, LockName, StateCounts, Store, Version,
 };
 use crate::error::{Error, Result};
 use crate::model::{Claim, Digest, Entry, Host, OperationId};
 use crate::sys::Disk;
-
-const DAMAGE_HINT: &str = "restore the rows from a backup of the database. Do not delete them: the \
-                           operation could then run again";
 
 /// The journal's own keys sort before the space.
 const COUNTS: &str =
@@ -59,22 +49,21 @@ const LAST_CHANGED: &str = "
 const OPEN: &str =
     "SELECT id FROM operations WHERE is_open AND coalesce(claims && $1, true) ORDER BY id";
 
-#[derive(Debug)]
-pub(super) struct PostgresStore {
-    pool: Arc<Pool>,
-    locks: Arc<Locks>,
+/// The flag says whether this call created the journal.
+pub(super) fn open(
+    disk: &dyn Disk,
+    address: &Address,
+    settings: &Settings,
+) -> Result<(Box<dyn Store>, bool)> {
+    let (pool, created) = Pool::open(address, settings.mode)?;
+    let locks = Locks::open(disk, pool.clone(), settings)?;
+    Ok((Box::new(PostgresStore { pool, locks }), created))
 }
 
-impl PostgresStore {
-    /// Returns too whether this created the journal.
-    pub(super) fn open(
-        disk: &dyn Disk,
-        address: &Address,
-        settings: &Settings,
-    ) -> Result<(Self, bool)> {
-        let (pool, was_created) = Pool::open(address, settings.mode)?;
-        Ok((Self { locks: Locks::open(disk, pool.clone(), settings)?, pool }, was_created))
-    }
+#[derive(Debug)]
+struct PostgresStore {
+    pool: Arc<Pool>,
+    locks: Arc<Locks>,
 }
 
 impl Store for PostgresStore {
@@ -83,7 +72,7 @@ impl Store for PostgresStore {
     }
 
     fn load(&self, id: &OperationId, detail: Detail) -> Result<(Vec<Entry>, Version)> {
-        self.locks.session_of(id)?.1.run(|session| chain::load(session.connection, id, detail))
+        self.locks.session_of(id)?.1.run(|session| entries::load(session.connection, id, detail))
     }
 
     /// Every commit is durable: the server can crash while this process lives on.
@@ -102,8 +91,11 @@ impl Store for PostgresStore {
         let Some(holder) = self.locks.try_lock_here(&[LockName::Operation(&first.op)])? else {
             return Ok(None);
         };
-        let append =
-            Append::new(first, Version::NEW, locks::key_of_operation(self.pool.journal, &first.op));
+        let append = Append::new(
+            first,
+            Version::NEW,
+            schema::key_of_operation(self.pool.journal, &first.op),
+        );
         let version = holder.lease.run(|session| append.begin(session))?;
         Ok(version.map(|version| (Box::new(holder) as _, version)))
     }
@@ -113,23 +105,23 @@ impl Store for PostgresStore {
     }
 
     fn end(&self) -> Result<Cursor> {
-        scan::end(&self.pool)
+        entries::end(&self.pool)
     }
 
     fn check_beyond_scan(&self) -> Result<()> {
-        scan::check_each_operation_has_entries(&self.pool)
+        entries::check_each_operation_has_entries(&self.pool)
     }
 
     fn state_counts(&self) -> Result<StateCounts> {
         self.pool.lease().run(|session| {
-            let mut census = StateCounts::default();
+            let mut totals = StateCounts::default();
             for row in session.connection.query(COUNTS, &[])? {
-                census.counts.insert(named(&row)?, row.try_get::<_, i64>(1)? as u64);
+                totals.counts.insert(first_column(&row)?, row.try_get::<_, i64>(1)? as u64);
             }
             let latest = session.connection.query(LAST_CHANGED, &[&(LATEST as i64)])?;
             Ok(StateCounts {
-                latest: latest.iter().map(named).collect::<Result<_, _>>()?,
-                ..census
+                latest: latest.iter().map(first_column).collect::<Result<_, _>>()?,
+                ..totals
             })
         })
     }
@@ -139,9 +131,9 @@ impl Store for PostgresStore {
 
     fn open_operations(&self, claiming: Option<&BTreeSet<Claim>>) -> Result<Vec<OperationId>> {
         let claims = claiming.map(|claims| Vec::from_iter(claims.iter().map(|claim| &claim.0[..])));
-        self.pool
-            .lease()
-            .run(|session| session.connection.query(OPEN, &[&claims])?.iter().map(named).collect())
+        self.pool.lease().run(|session| {
+            session.connection.query(OPEN, &[&claims])?.iter().map(first_column).collect()
+        })
     }
 
     fn try_lock(&self, names: &[LockName<'_>]) -> Result<Option<Box<dyn LockGuard>>> {
@@ -202,11 +194,7 @@ impl Store for PostgresStore {
 }
 
 /// The ID or the state in a row's first column.
-fn named<T: DeserializeOwned>(row: &tokio_postgres::Row) -> Result<T, Fault> {
+fn first_column<T: DeserializeOwned>(row: &tokio_postgres::Row) -> Result<T, Fault> {
     let name = StrDeserializer::<ValueError>::new(row.try_get(0)?);
     Ok(T::deserialize(name).map_err(Error::newer_format)?)
-}
-
-fn damaged(what: impl std::fmt::Display) -> Error {
-    Error::damaged(what).with_hint(DAMAGE_HINT)
 }

@@ -11,7 +11,7 @@ use tokio_postgres::Row;
 
 use super::fault::Fault;
 use super::pool::Pool;
-use super::{chain, locks};
+use super::{entries, schema};
 use crate::error::{ErrorKind, Result};
 use crate::model::{Entry, Event, OperationId, Tombstone};
 use crate::store::{Freed, op_state_of};
@@ -24,7 +24,7 @@ const PAGE: &str = "
     ORDER BY o.id, e.seq";
 
 /// An operation that somebody holds is left for the next time.
-const BURY: &str = "
+const WRITE_TOMBSTONES: &str = "
     WITH buried AS (
         UPDATE operations o SET hash = due.new
         FROM unnest($1::text[], $2::bigint[], $3::bytea[], $4::bytea[], $5::text[]) AS due (id, key, old, new, body)
@@ -68,17 +68,17 @@ const FORGET_WRITES: &str = "
     )
     SELECT NULL, 0::bigint, coalesce(sum(bytes), 0) FROM notes";
 
-struct Burial {
+struct Replacement {
     id: OperationId,
     old: Vec<u8>,
     body: String,
     bytes_before: usize,
 }
 
-enum Fate {
-    Stay,
-    Bury(Burial),
-    Buried(String),
+enum Action {
+    Keep,
+    Replace(Replacement),
+    Pruned(String),
 }
 
 pub(super) fn prune(pool: &Arc<Pool>, cutoff: Timestamp) -> Result<Freed> {
@@ -110,54 +110,60 @@ fn prune_page(
     let rows = pool.query(PAGE, &[&after])?;
     let (mut due, mut tombstones) = (Vec::new(), Vec::new());
     for rows in rows.chunk_by(|a, b| a.try_get::<_, &str>(1).ok() == b.try_get(1).ok()) {
-        match fate(rows, cutoff) {
-            Ok(Fate::Stay) => {}
-            Ok(Fate::Bury(burial)) => due.push(burial),
-            Ok(Fate::Buried(id)) => tombstones.push(id),
+        match action_for(rows, cutoff) {
+            Ok(Action::Keep) => {}
+            Ok(Action::Replace(replacement)) => due.push(replacement),
+            Ok(Action::Pruned(id)) => tombstones.push(id),
             Err(Fault::Journal(error)) if error.kind() == ErrorKind::Damaged => {
                 tracing::warn!(%error, "an operation is left as it is")
             }
             Err(fault) => return Err(fault),
         }
     }
-    tombstones.extend(bury(pool, &due, freed)?);
+    tombstones.extend(write_tombstones(pool, &due, freed)?);
     let cutoff = system_time(cutoff);
     pool.query(TIDY, &[&tombstones, &cutoff])?.iter().try_for_each(|row| count(row, freed))?;
     Ok(rows.last().map(|row| row.try_get(1)).transpose()?)
 }
 
-fn fate(rows: &[Row], cutoff: Timestamp) -> Result<Fate, Fault> {
+fn action_for(rows: &[Row], cutoff: Timestamp) -> Result<Action, Fault> {
     let (id, old): (_, Vec<u8>) = (OperationId::new(rows[0].try_get(1)?)?, rows[0].try_get(6)?);
-    let (entries, _) = chain::follow(&id, rows, Some(&old))?;
-    let Some(last) = entries.last().filter(|last| last.at <= cutoff) else { return Ok(Fate::Stay) };
+    let (entries, _) = entries::follow(&id, rows, Some(&old))?;
+    let Some(last) = entries.last().filter(|last| last.at <= cutoff) else {
+        return Ok(Action::Keep);
+    };
     if rows.len() == 1 && matches!(last.events[..], [Event::Pruned(_)]) {
-        return Ok(Fate::Buried(id.as_str().to_owned()));
+        return Ok(Action::Pruned(id.as_str().to_owned()));
     }
     let Some(tombstone) = op_state_of(&id, &entries)?.as_ref().and_then(Tombstone::of) else {
-        return Ok(Fate::Stay);
+        return Ok(Action::Keep);
     };
     let entry =
         Entry::plain(id.clone(), last.at, Some(tombstone.state), vec![Event::Pruned(tombstone)]);
     let body = serde_json::to_string(&entry).expect("an entry is JSON");
     let bytes_before = rows.iter().filter_map(|row| row.try_get(5).ok()).map(str::len).sum();
-    Ok(Fate::Bury(Burial { id, old, body, bytes_before }))
+    Ok(Action::Replace(Replacement { id, old, body, bytes_before }))
 }
 
 /// Returns the IDs of those that it buried.
-fn bury(pool: &Arc<Pool>, due: &[Burial], freed: &mut Freed) -> Result<Vec<String>, Fault> {
+fn write_tombstones(
+    pool: &Arc<Pool>,
+    due: &[Replacement],
+    freed: &mut Freed,
+) -> Result<Vec<String>, Fault> {
     let ids = Vec::from_iter(due.iter().map(|it| it.id.as_str()));
-    let keys = Vec::from_iter(due.iter().map(|it| locks::key_of_operation(pool.journal, &it.id)));
+    let keys = Vec::from_iter(due.iter().map(|it| schema::key_of_operation(pool.journal, &it.id)));
     let (old, bodies): (Vec<_>, Vec<_>) = due.iter().map(|it| (&it.old, &it.body)).unzip();
-    let new = Vec::from_iter(bodies.iter().map(|body| chain::hash(None, body).to_vec()));
-    let row = pool
-        .lease()
-        .run(|session| session.connection.query_one(BURY, &[&ids, &keys, &old, &new, &bodies]))?;
-    let buried: Vec<String> = row.try_get(0)?;
-    for burial in due.iter().filter(|it| buried.iter().any(|id| id == it.id.as_str())) {
+    let new = Vec::from_iter(bodies.iter().map(|body| entries::chain_hash(None, body).to_vec()));
+    let row = pool.lease().run(|session| {
+        session.connection.query_one(WRITE_TOMBSTONES, &[&ids, &keys, &old, &new, &bodies])
+    })?;
+    let pruned: Vec<String> = row.try_get(0)?;
+    for replacement in due.iter().filter(|it| pruned.iter().any(|id| id == it.id.as_str())) {
         freed.operations += 1;
-        freed.freed_bytes += burial.bytes_before.saturating_sub(burial.body.len()) as u64;
+        freed.freed_bytes += replacement.bytes_before.saturating_sub(replacement.body.len()) as u64;
     }
-    count(&row, freed).map(|()| buried)
+    count(&row, freed).map(|()| pruned)
 }
 
 /// The row's second and third columns are the blobs and the bytes that a statement freed.

@@ -4,9 +4,9 @@ use uuid::Uuid;
 
 use super::address::Address;
 use super::connection::Connection;
-use super::fault::Fault;
-use super::{damaged, locks};
+use super::fault::{Fault, damaged};
 use crate::error::{Error, ErrorKind};
+use crate::model::OperationId;
 use crate::store::local::Mode;
 
 const VERSION: i32 = 1;
@@ -38,7 +38,7 @@ pub(super) fn open(
     address: &Address,
     mode: Mode,
 ) -> Result<(Uuid, bool), Fault> {
-    match (look(connection, address)?, mode) {
+    match (examine(connection, address)?, mode) {
         (Found::Journal(id), Mode::ReadOnly) => Ok((id, false)),
         (Found::Journal(id), _) => check_rights(connection).map(|()| (id, false)),
         (Found::NoSchema | Found::Empty, Mode::Create) => create(connection, address),
@@ -76,13 +76,13 @@ fn check_rights(connection: &mut Connection) -> Result<(), Fault> {
 
 /// If it fails, the connection is dropped, and the lock with it.
 fn create(connection: &mut Connection, address: &Address) -> Result<(Uuid, bool), Fault> {
-    let key = locks::key(Uuid::nil(), b's', address.schema.as_bytes());
+    let key = key(Uuid::nil(), b's', address.schema.as_bytes());
     connection.query("SELECT pg_advisory_lock($1)::text", &[&key])?;
     let script = |schema: &str| {
         let (id, tables) = (Uuid::now_v7(), include_str!("schema.sql"));
         (id, format!("{schema}\n{tables}\nINSERT INTO journal VALUES ('{id}', {VERSION});"))
     };
-    let (id, script) = match look(connection, address)? {
+    let (id, script) = match examine(connection, address)? {
         Found::Journal(id) => (id, String::new()),
         Found::Empty => script(""),
         // A name cannot be a parameter. This one has only letters, digits and underscores.
@@ -93,7 +93,7 @@ fn create(connection: &mut Connection, address: &Address) -> Result<(Uuid, bool)
     Ok((id, !script.is_empty()))
 }
 
-fn look(connection: &mut Connection, address: &Address) -> Result<Found, Fault> {
+fn examine(connection: &mut Connection, address: &Address) -> Result<Found, Fault> {
     let Some(row) = connection.query(CONTENTS, &[&address.schema])?.pop() else {
         return Ok(Found::NoSchema);
     };
@@ -127,4 +127,16 @@ fn identify(connection: &mut Connection) -> Result<Uuid, Fault> {
         ))
         .into()),
     }
+}
+
+pub(super) fn key_of_operation(journal: Uuid, id: &OperationId) -> i64 {
+    key(journal, b'o', id.as_str().as_bytes())
+}
+
+/// Two names that share a key take turns, and come to no other harm.
+pub(super) fn key(journal: Uuid, kind: u8, name: &[u8]) -> i64 {
+    let mut hash = [0; 8];
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(journal.as_bytes()).update(&[kind]).update(name).finalize_xof().fill(&mut hash);
+    i64::from_be_bytes(hash)
 }

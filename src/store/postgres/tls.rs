@@ -57,7 +57,7 @@ impl Tls {
     }
 
     /// Whether to ask for TLS, and whether to insist.
-    pub(super) fn demand(&self) -> SslMode {
+    pub(super) fn ssl_mode(&self) -> SslMode {
         match self.mode() {
             Mode::Disable => SslMode::Disable,
             Mode::Prefer => SslMode::Prefer,

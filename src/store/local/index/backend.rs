@@ -1,25 +1,30 @@
-//! Runs redb on the disk seam, and puts a limit on its waits.
+//! The adapter to redb. It runs redb on the [`File`] interface, limits its waits, checksums its
+//! values, and turns its errors and panics into a [`Fault`].
 
+use std::fmt::Display;
 use std::io;
 use std::ops::{Bound, Range};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use redb::{BackendError, StorageBackend};
+use redb::{BackendError, ConcurrencyMode, StorageBackend};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::sys::{File, Lock};
 use crate::wait::WaitLimit;
+
+type IoResult<T> = Result<T, BackendError>;
 
 /// redb holds its blocking locks for microseconds. Past this, the holder is paused, and reading
 /// the log is better than waiting for it.
 const LOCK_LIMIT: Duration = Duration::from_secs(1);
 
-type Result<T> = std::result::Result<T, BackendError>;
-
 #[derive(Debug)]
 pub(super) struct Backend(pub(super) Box<dyn File>);
 
 impl Backend {
-    fn acquire(&self, lock: Lock) -> Result<()> {
+    fn acquire(&self, lock: Lock) -> IoResult<()> {
         match WaitLimit::new(LOCK_LIMIT).until(|| self.0.try_lock(&lock))? {
             true => Ok(()),
             false => Err(io::Error::from(io::ErrorKind::TimedOut).into()),
@@ -28,54 +33,54 @@ impl Backend {
 }
 
 impl StorageBackend for Backend {
-    fn len(&self) -> Result<u64> {
+    fn len(&self) -> IoResult<u64> {
         Ok(self.0.stat()?.len)
     }
 
-    fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+    fn read(&self, offset: u64, out: &mut [u8]) -> IoResult<()> {
         match self.0.read_at(offset, out)? == out.len() {
             true => Ok(()),
             false => Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
         }
     }
 
-    fn set_len(&self, len: u64) -> Result<()> {
+    fn set_len(&self, len: u64) -> IoResult<()> {
         Ok(self.0.set_len(len)?)
     }
 
-    fn sync_data(&self) -> Result<()> {
+    fn sync_data(&self) -> IoResult<()> {
         Ok(self.0.sync_data()?)
     }
 
-    fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
+    fn write(&self, offset: u64, data: &[u8]) -> IoResult<()> {
         Ok(self.0.write_at(offset, data)?)
     }
 
-    fn close(&self) -> Result<()> {
+    fn close(&self) -> IoResult<()> {
         self.unlock_range(Bound::Unbounded, Bound::Unbounded)
     }
 
-    fn try_lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> Result<bool> {
+    fn try_lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<bool> {
         Ok(self.0.try_lock(&Lock::Exclusive(range(start, end)))?)
     }
 
-    fn try_lock_shared_range(&self, start: Bound<u64>, end: Bound<u64>) -> Result<bool> {
+    fn try_lock_shared_range(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<bool> {
         Ok(self.0.try_lock(&Lock::Shared(range(start, end)))?)
     }
 
-    fn lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> Result<()> {
+    fn lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<()> {
         self.acquire(Lock::Exclusive(range(start, end)))
     }
 
-    fn lock_shared_range(&self, start: Bound<u64>, end: Bound<u64>) -> Result<()> {
+    fn lock_shared_range(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<()> {
         self.acquire(Lock::Shared(range(start, end)))
     }
 
-    fn unlock_range(&self, start: Bound<u64>, end: Bound<u64>) -> Result<()> {
+    fn unlock_range(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<()> {
         Ok(self.0.unlock(&Lock::Exclusive(range(start, end)))?)
     }
 
-    fn query_lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> Result<bool> {
+    fn query_lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<bool> {
         Ok(self.0.is_locked(range(start, end))?)
     }
 }
@@ -92,4 +97,82 @@ fn range(start: Bound<u64>, end: Bound<u64>) -> Range<u64> {
         Bound::Excluded(after) => after,
     };
     start..end
+}
+
+/// redb's default is 1 GiB.
+const CACHE_BYTES: usize = 4 << 20;
+
+pub(super) fn builder() -> redb::Builder {
+    let mut builder = redb::Builder::new();
+    builder.set_concurrency_mode(ConcurrencyMode::MultiWriter).set_cache_size(CACHE_BYTES);
+    builder
+}
+
+/// Why the index cannot answer. The log always can.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    /// It is junk, or another journal's, and must be made anew.
+    #[error("{0}")]
+    Unsound(String),
+    /// It may be fine another time.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl Fault {
+    pub(super) fn unsound(why: impl Display) -> Self {
+        Self::Unsound(why.to_string())
+    }
+}
+
+impl<E: Into<redb::Error>> From<E> for Fault {
+    fn from(error: E) -> Self {
+        use io::ErrorKind::{InvalidData, UnexpectedEof};
+        use redb::Error::{
+            DatabaseAlreadyOpen, Io, LockProtocolMismatch, PreviousIo, RepairAborted,
+        };
+        match error.into() {
+            Io(error) if matches!(error.kind(), InvalidData | UnexpectedEof) => {
+                Self::unsound(error)
+            }
+            error @ (Io(_) | PreviousIo | RepairAborted | DatabaseAlreadyOpen
+            | LockProtocolMismatch) => Self::Unavailable(error.to_string()),
+            error => Self::unsound(error),
+        }
+    }
+}
+
+/// redb may panic on a damaged file, and we live in someone else's process.
+pub(super) fn catch_panic<T, E: From<Fault>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(Fault::unsound("it is damaged").into()))
+}
+
+const CHECKSUM_BYTES: usize = 8;
+
+/// Changing it makes every existing index fail its checksums, and so be rebuilt.
+const LAYOUT: &[u8] = b"3";
+
+/// Index values: bincode, behind a checksum that also covers the key.
+///
+/// redb checks its own checksums only when it repairs, so a flipped bit would otherwise be believed.
+pub(super) fn encode(key: u128, value: &impl Serialize) -> Vec<u8> {
+    let encoded = bincode::serde::encode_to_vec(value, bincode::config::standard());
+    let mut bytes = encoded.expect("index values are plain data");
+    bytes.extend(checksum(key, &bytes));
+    bytes
+}
+
+pub(super) fn decode<T: DeserializeOwned>(key: u128, bytes: &[u8]) -> Result<T, Fault> {
+    let checked = bytes.split_last_chunk().filter(|(body, sum)| **sum == checksum(key, body));
+    let (body, _) = checked.ok_or_else(|| Fault::unsound("a value fails its checksum"))?;
+    let decoded = bincode::serde::decode_from_slice(body, bincode::config::standard());
+    decoded.map(|(value, _)| value).map_err(Fault::unsound)
+}
+
+fn checksum(key: u128, body: &[u8]) -> [u8; CHECKSUM_BYTES] {
+    let mut sum = [0; CHECKSUM_BYTES];
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(LAYOUT).update(&key.to_le_bytes()).update(body).finalize_xof().fill(&mut sum);
+    sum
 }

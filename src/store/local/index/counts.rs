@@ -13,8 +13,8 @@ use std::ops::RangeInclusive;
 use redb::{ReadableTable, Table, TableDefinition};
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, codec};
-use crate::store::local::log::Seq;
+use super::backend::{Fault, decode, encode};
+use crate::store::position::Seq;
 
 /// By a 1 bit, followed by the bits that lead to the node.
 pub(super) const COUNTS: TableDefinition<u128, &[u8]> = TableDefinition::new("counts");
@@ -91,7 +91,7 @@ pub(super) fn add(
         }
     }
     for (id, node) in nodes {
-        table.insert(id, &*codec::encode(id, &Node { through: *span.end(), ..node }))?;
+        table.insert(id, &*encode(id, &Node { through: *span.end(), ..node }))?;
     }
     Ok(())
 }
@@ -107,7 +107,7 @@ fn path(key: u128) -> impl Iterator<Item = (u128, usize)> {
 
 fn read(table: &impl ReadableTable<u128, &'static [u8]>, id: u128) -> Result<Node, Fault> {
     match table.get(id)? {
-        Some(value) => codec::decode(id, value.value()),
+        Some(value) => decode(id, value.value()),
         None => Ok(Node { through: Seq::default(), children: vec![0; 1 << BITS_PER_LEVEL] }),
     }
 }

@@ -1,23 +1,22 @@
 //! Brings the index up to date from the log, off the append lock. Rebuilding is the same work
 //! from an empty file.
 
+use std::mem::{replace, take};
 use std::sync::Arc;
 
 use redb::{Database, ReadableDatabase as _, ReadableTable as _, TableError};
 use uuid::Uuid;
 
-use super::backend::Backend;
+use super::backend::{Backend, Fault, builder, catch_panic, decode, encode};
 use super::counts::{self, COUNTS};
-use super::{
-    CHECKPOINT, Checkpoint, FILE, Fault, NOTES, OPERATIONS, Row, builder, codec, guarded, key_of,
-    read_checkpoint,
-};
+use super::lookup::{CHECKPOINT, Checkpoint, NOTES, OPERATIONS, Row, key_of, read_checkpoint};
+use super::memory::MemoryIndex;
 use crate::error::{Error, Result};
 use crate::progress;
-use crate::store::local::home::Home;
-use crate::store::local::log::{Reader, Segments, Seq};
-use crate::store::local::recent::Recent;
+use crate::store::local::folder::{INDEX, JournalFolder};
+use crate::store::local::log::{Reader, Segments};
 use crate::store::locks::{Locks, Role};
+use crate::store::position::Seq;
 use crate::sys::{Access, Rename, if_present, unless_present};
 
 const NEW_FILE: &str = "index.tmp";
@@ -27,49 +26,50 @@ const RECORDS_PER_TRANSACTION: u64 = 32 << 10;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Indexer {
-    pub(crate) home: Arc<Home>,
+    pub(crate) folder: Arc<JournalFolder>,
     pub(crate) segments: Arc<Segments>,
     pub(crate) locks: Arc<Locks>,
     pub(crate) journal: Uuid,
 }
 
-enum Stop {
+enum UpdateError {
     Index(Fault),
     Log(Error),
 }
 
 impl Indexer {
-    /// Indexes the records up to `durable`, or returns `false` if another is at it. With `anew`, it
+    /// Indexes the records up to `durable`, or returns `false` if another is at it. With `rebuild`, it
     /// starts from nothing, and the present index serves until the new one takes its place.
     ///
     /// Only the log's troubles are errors. If the index cannot be written, it stays behind.
-    pub(crate) fn update(&self, durable: Seq, anew: bool) -> Result<bool> {
+    pub(crate) fn update(&self, durable: Seq, rebuild: bool) -> Result<bool> {
         let Some(_held) = self.locks.try_become(Role::Indexer)? else { return Ok(false) };
-        let mut result = guarded(|| self.write(durable, anew));
-        if let Err(Stop::Index(Fault::Unsound(why))) = &result {
+        let mut result = catch_panic(|| self.write(durable, rebuild));
+        if let Err(UpdateError::Index(Fault::Unsound(why))) = &result {
             tracing::warn!(%why, "rebuilding the index from the log");
-            result = guarded(|| self.write(durable, true));
+            result = catch_panic(|| self.write(durable, true));
         }
         match result {
             Ok(()) => {}
-            Err(Stop::Log(error)) => return Err(error),
-            Err(Stop::Index(why)) => {
+            Err(UpdateError::Log(error)) => return Err(error),
+            Err(UpdateError::Index(why)) => {
                 tracing::warn!(%why, "the index cannot be written, and stays behind")
             }
         }
         Ok(true)
     }
 
-    fn write(&self, durable: Seq, anew: bool) -> Result<(), Stop> {
-        let dir = &*self.home.dir;
+    fn write(&self, durable: Seq, rebuild: bool) -> Result<(), UpdateError> {
+        let dir = &*self.folder.dir;
         if_present(dir.remove_file(NEW_FILE)).map_err(Fault::from)?;
-        let (database, mut checkpoint) = self.open(if anew { NEW_FILE } else { FILE })?;
+        let (database, mut checkpoint) = self.open(if rebuild { NEW_FILE } else { INDEX })?;
         let mut reader = Reader::after(self.segments.clone(), checkpoint.last)?;
         loop {
-            let mut batch = Recent::new(std::mem::take(&mut checkpoint.open));
+            let mut batch =
+                MemoryIndex { open: take(&mut checkpoint.open), ..MemoryIndex::default() };
             let end = durable.min(Seq(checkpoint.last.place.seq.0 + RECORDS_PER_TRANSACTION));
             batch.read_through(&mut reader, end)?;
-            let before = std::mem::replace(&mut checkpoint.last, reader.last());
+            let before = replace(&mut checkpoint.last, reader.last());
             commit(&database, before.place.seq, batch, &mut checkpoint)?;
             let Seq(seq) = checkpoint.last.place.seq;
             tracing::debug!(seq, "indexed the log");
@@ -79,15 +79,15 @@ impl Indexer {
             }
         }
         database.close().map_err(Fault::from)?;
-        if anew {
+        if rebuild {
             // Handles that have the old file open keep a true, if ageing, view of it.
-            dir.rename(NEW_FILE, dir, FILE, Rename::Replace).map_err(Fault::from)?;
+            dir.rename(NEW_FILE, dir, INDEX, Rename::Replace).map_err(Fault::from)?;
         }
         Ok(())
     }
 
     fn open(&self, name: &str) -> Result<(Database, Checkpoint), Fault> {
-        let dir = &self.home.dir;
+        let dir = &self.folder.dir;
         unless_present(dir.create(name, 0o600))?;
         let database =
             builder().create_with_backend(Backend(dir.open_for_locks(name, Access::ReadWrite)?))?;
@@ -106,7 +106,7 @@ impl Indexer {
 fn commit(
     database: &Database,
     before: Seq,
-    batch: Recent,
+    batch: MemoryIndex,
     checkpoint: &mut Checkpoint,
 ) -> Result<(), Fault> {
     let transaction = database.begin_write()?;
@@ -114,7 +114,7 @@ fn commit(
     let mut rows = transaction.open_table(OPERATIONS)?;
     let mut notes = transaction.open_table(NOTES)?;
 
-    checkpoint.census.note_latest(&batch);
+    checkpoint.state_counts.note_latest(&batch);
     checkpoint.open = batch.open;
     let mut batch: Vec<_> =
         batch.places.into_iter().map(|(id, places)| (key_of(&id), id, places)).collect();
@@ -122,28 +122,28 @@ fn commit(
     let added = batch.iter().map(|(key, _, places)| (*key, places.changes.len()));
     counts::add(&mut transaction.open_table(COUNTS)?, before..=checkpoint.last.place.seq, added)?;
     for (key, id, places) in batch {
-        let row = rows.get(key)?.map(|row| codec::decode(key, row.value())).transpose()?;
+        let row = rows.get(key)?.map(|row| decode(key, row.value())).transpose()?;
         let mut row: Row = row.unwrap_or(Row { id, changes: Vec::new() });
         let before = row.changes.last().map(|change| change.state);
-        checkpoint.census.count(&row.id, before, places.state());
+        checkpoint.state_counts.count(&row.id, before, places.state());
         row.changes.extend(places.changes);
-        rows.insert(key, &*codec::encode(key, &row))?;
+        rows.insert(key, &*encode(key, &row))?;
         for place in places.notes {
-            notes.insert((key, place.seq.0), &*codec::encode(key, &place))?;
+            notes.insert((key, place.seq.0), &*encode(key, &place))?;
         }
     }
-    checkpoints.insert((), &*codec::encode(0, checkpoint))?;
+    checkpoints.insert((), &*encode(0, checkpoint))?;
     drop((checkpoints, rows, notes));
     Ok(transaction.commit()?)
 }
 
-impl From<Fault> for Stop {
+impl From<Fault> for UpdateError {
     fn from(fault: Fault) -> Self {
         Self::Index(fault)
     }
 }
 
-impl From<Error> for Stop {
+impl From<Error> for UpdateError {
     fn from(error: Error) -> Self {
         Self::Log(error)
     }

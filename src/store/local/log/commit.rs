@@ -1,12 +1,17 @@
 //! Group commit: one thread syncs for all that have written, and the others wait for it.
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
-use super::mark::Mark;
-use super::record::{Bookmark, Seq};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::record;
 use super::segment::Segment;
 use crate::error::{Error, ErrorKind, Result};
+use crate::store::position::{Bookmark, ChainHash, Place, Seq};
+use crate::sys::File;
 use crate::wait::lock;
 
 #[derive(Debug)]
@@ -40,7 +45,7 @@ impl Progress {
 
     /// Its number alone would not do. If the disk has lost a record of ours, another process may
     /// have synced one of its own in that place, and only our own sync would tell us.
-    fn believe(&mut self, marked: Bookmark) {
+    fn trust_mark(&mut self, marked: Bookmark) {
         if self.seen.contains(&marked) {
             self.advance(marked.place.seq);
         }
@@ -74,7 +79,7 @@ impl GroupCommit {
 
     /// Takes the word of the mark, if it names a record that has been noted.
     pub(crate) fn note_mark(&self, marked: Bookmark) {
-        lock(&self.progress).believe(marked);
+        lock(&self.progress).trust_mark(marked);
     }
 
     /// Returns once record `seq`, which has been noted as written, is durable.
@@ -89,17 +94,17 @@ impl GroupCommit {
     /// Like [`wait_for`](Self::wait_for), for a record that no other process is likely to sync.
     #[cfg_attr(test, track_caller)]
     pub(crate) fn wait_without_mark(&self, seq: Seq) -> Result<()> {
-        let progress = self.wait_for_turn(|progress| progress.durable >= seq)?;
-        if progress.durable >= seq { Ok(()) } else { self.lead(progress) }
+        let progress = self.wait_until_idle(|progress| progress.durable >= seq)?;
+        if progress.durable >= seq { Ok(()) } else { self.run_sync(progress) }
     }
 
     /// Syncs the current segment, for a write that is not a record.
     #[cfg_attr(test, track_caller)]
     pub(super) fn sync_now(&self) -> Result<()> {
-        self.lead(self.wait_for_turn(|_| false)?)
+        self.run_sync(self.wait_until_idle(|_| false)?)
     }
 
-    fn wait_for_turn(
+    fn wait_until_idle(
         &self,
         served: impl Fn(&Progress) -> bool,
     ) -> Result<MutexGuard<'_, Progress>> {
@@ -113,7 +118,7 @@ impl GroupCommit {
     }
 
     #[cfg_attr(test, track_caller)]
-    fn lead(&self, mut progress: MutexGuard<'_, Progress>) -> Result<()> {
+    fn run_sync(&self, mut progress: MutexGuard<'_, Progress>) -> Result<()> {
         progress.syncing = true;
         let (last, segment) = progress.written.clone();
         drop(progress);
@@ -150,5 +155,72 @@ impl GroupCommit {
             tracing::debug!(%error, "the durable mark lags");
         }
         Ok(())
+    }
+}
+
+/// Every write is this long, so that it covers the one before.
+const MARK_BYTES: usize = 320;
+
+/// The durable mark: a small file that names the last record known to be durable.
+///
+/// It is written after each sync and never synced itself, so it may lag but cannot lead. That is
+/// enough to show that a log has lost its end, to let processes share syncs, and to spare a new
+/// handle from rewriting what is already safe. A mark that cannot be read is no mark.
+#[derive(Debug)]
+pub(crate) struct Mark {
+    file: Option<Box<dyn File>>,
+    journal: Uuid,
+    /// The bytes that were last read or written, which are usually the next to be read.
+    known: Mutex<([u8; MARK_BYTES], Option<MarkContent>)>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct MarkContent {
+    journal: Uuid,
+    place: Place,
+    link: ChainHash,
+}
+
+impl Mark {
+    pub(crate) fn new(file: Option<Box<dyn File>>, journal: Uuid) -> Self {
+        Self { file, journal, known: Mutex::new(([0; MARK_BYTES], None)) }
+    }
+
+    /// The start of the log, if there is no mark.
+    pub(crate) fn read(&self) -> Bookmark {
+        let ours = self.content().ok().flatten().filter(|content| content.journal == self.journal);
+        ours.map(|MarkContent { place, link, .. }| Bookmark { place, hash: link })
+            .unwrap_or_default()
+    }
+
+    /// The journal that it says it belongs to, and how far that is durable. It is for a repair,
+    /// which would reuse the numbers of lost records if it took a failed read for no mark.
+    pub(crate) fn try_read(&self) -> io::Result<Option<(Uuid, Seq)>> {
+        Ok(self.content()?.map(|content| (content.journal, content.place.seq)))
+    }
+
+    fn content(&self) -> io::Result<Option<MarkContent>> {
+        let (Some(file), mut bytes) = (&self.file, [0; MARK_BYTES]) else { return Ok(None) };
+        file.read_at(0, &mut bytes)?;
+        let mut known = lock(&self.known);
+        if known.0 != bytes {
+            let line = record::intact_lines(&bytes).next();
+            *known = (bytes, line.and_then(|(_, line)| serde_json::from_slice(line).ok()));
+        }
+        Ok(known.1)
+    }
+
+    pub(crate) fn seq(&self) -> Seq {
+        self.read().place.seq
+    }
+
+    pub(crate) fn write(&self, Bookmark { place, hash: link }: Bookmark) -> io::Result<()> {
+        let (content, mut bytes) =
+            (MarkContent { journal: self.journal, place, link }, [0; MARK_BYTES]);
+        let line =
+            record::encode(&Bookmark::default(), Seq::default(), &serde_json::to_string(&content)?);
+        bytes[..line.len()].copy_from_slice(&line);
+        *lock(&self.known) = (bytes, Some(content));
+        self.file.as_ref().map_or(Ok(()), |file| file.write_at(0, &bytes))
     }
 }

@@ -9,10 +9,11 @@
 //! written. JSON holds no raw NUL or newline, so zeros always mean "never written", and a reader
 //! can find the next record after damage without trusting a length.
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::model::{Claim, OperationId, State};
+use crate::store::position::{Bookmark, ChainHash, Place, Seq};
 
 /// Bounds what a reader buffers. Anything large in an entry is a blob, so none comes near it.
 pub(super) const MAX_RECORD_BYTES: usize = 160 << 10;
@@ -22,33 +23,10 @@ pub(super) const FRAME_BYTES: usize = 160;
 
 const START: &str = "{\"seq\":";
 /// Arguments can spell the start of a record too. This bounds the hashing that a line can cost.
-const MOST_STARTS: usize = 16;
+const MAX_STARTS: usize = 16;
 const HASH_KEY: &[u8] = b",\"hash\":\"";
 const END: &[u8] = b"\"}\n";
 const SUFFIX_BYTES: usize = HASH_KEY.len() + 32 + END.len();
-
-/// A record's number. The first is 1, and only rewriting a segment leaves gaps.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Seq(pub(crate) u64);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-pub(crate) struct ChainHash(#[serde(deserialize_with = "hex::deserialize")] [u8; 16]);
-
-/// Where a record lies.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Place {
-    pub(crate) seq: Seq,
-    pub(crate) segment: u32,
-    pub(crate) offset: u32,
-    pub(crate) len: u32,
-}
-
-/// A record, and through its hash all those before it. The default is the start of the log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Bookmark {
-    pub(crate) place: Place,
-    pub(crate) hash: ChainHash,
-}
 
 /// The fields that the store itself reads. A record has one of `op`, `segment` and `next`.
 #[derive(Debug, Deserialize)]
@@ -82,33 +60,6 @@ pub(crate) struct Header {
     pub(crate) bytes: u32,
 }
 
-#[cfg(feature = "postgres")]
-impl Bookmark {
-    /// For a record that has a number and a hash, and lies in no segment.
-    pub(crate) fn unplaced(seq: u64, hash: [u8; 16]) -> Self {
-        Self { place: Place { seq: Seq(seq), ..Place::default() }, hash: ChainHash(hash) }
-    }
-}
-
-impl ChainHash {
-    pub(crate) fn as_bytes(&self) -> &[u8] {
-        &self.0
-    }
-
-    fn digits(self) -> [u8; 32] {
-        let mut digits = [0; 32];
-        hex::encode_to_slice(self.0, &mut digits).expect("each byte has two digits");
-        digits
-    }
-}
-
-/// The mark is written after every sync, and `hex`'s own serializer would be a quarter of that work.
-impl Serialize for ChainHash {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(str::from_utf8(&self.digits()).expect("digits are text"))
-    }
-}
-
 impl Head {
     /// The `prev` of the record that follows.
     pub(crate) fn link(&self) -> ChainHash {
@@ -119,18 +70,6 @@ impl Head {
 impl Header {
     pub(crate) fn is_rewritten(self) -> bool {
         self.generation > 1
-    }
-}
-
-impl Seq {
-    pub(crate) fn next(self) -> Self {
-        Self(self.0 + 1)
-    }
-}
-
-impl Place {
-    pub(super) fn end(self) -> u32 {
-        self.offset + self.len
     }
 }
 
@@ -194,7 +133,7 @@ pub(super) fn intact_lines(bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])>
         let from = std::mem::replace(&mut start, newline + 1)
             .max(newline.saturating_sub(MAX_RECORD_BYTES));
         // Damage may have taken the newline before it.
-        let starts = memchr::memmem::find_iter(&bytes[from..newline], START).take(MOST_STARTS);
+        let starts = memchr::memmem::find_iter(&bytes[from..newline], START).take(MAX_STARTS);
         starts.map(|at| (from + at, &bytes[from + at..=newline])).find(|(_, line)| is_intact(line))
     })
 }

@@ -2,66 +2,17 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::mark::Mark;
-use super::reader::{Reader, Record};
-use super::record::{self, Bookmark, Head, Place};
+use super::commit::Mark;
+use super::reader::Reader;
+use super::record::{self, Head};
 use super::segment::{self, Segments, name_of};
-use super::tail;
 use crate::error::{ErrorKind, Result};
 use crate::model::Entry;
 use crate::progress;
-use crate::store::Cursor;
-use crate::wait::WaitLimit;
+use crate::store::position::{Bookmark, Cursor, Place};
 
 const READING: &str = "reading the log";
-
-impl Reader {
-    /// Like [`next`](Self::next), but the end of the chain is an error if it is damage.
-    /// Returns whether there was a record to `visit`.
-    pub(crate) fn visit_next(
-        &mut self,
-        mark: &Mark,
-        visit: impl FnOnce(Record<'_>),
-    ) -> Result<bool> {
-        // Caught in mid-copy, another process's append can look like anything. Damage stays,
-        // so it is believed only if a look that begins after the wait still finds it. One look can
-        // outlast the whole wait on a busy machine.
-        let wait_limit = WaitLimit::new(Duration::from_millis(50));
-        let (mut verdict, mut is_last_look) = (None, false);
-        loop {
-            if let Some(record) = self.next()? {
-                visit(record);
-                return Ok(true);
-            }
-            match verdict {
-                Some(Ok(_)) => return Ok(false),
-                Some(Err(error)) if is_last_look => return Err(error),
-                Some(Err(_)) => is_last_look = !wait_limit.pause(),
-                None => {}
-            }
-            verdict = Some(tail::examine(self, mark.seq()));
-        }
-    }
-
-    /// Like [`visit_next`](Self::visit_next) until the end, for a reader that has found the end
-    /// clean before. Only a kill can have torn it since, and that shows in the very next byte.
-    pub(crate) fn visit_new(
-        &mut self,
-        mark: &Mark,
-        mut visit: impl FnMut(Record<'_>),
-    ) -> Result<()> {
-        let marked = mark.seq();
-        while let Some(record) = self.next()? {
-            visit(record);
-        }
-        if marked > self.last.place.seq || !self.stopped_at_zero() {
-            while self.visit_next(mark, &mut visit)? {}
-        }
-        Ok(())
-    }
-}
 
 /// Every entry of the log. After damage, it gives one error and goes on with the intact records.
 pub(crate) struct Scan {

@@ -2,15 +2,16 @@
 
 use std::fmt::Display;
 use std::io::{self, Read as _};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::draft::Draft;
-use super::record::{self, Bookmark, ChainHash, Head, Header, Place, Seq};
+use super::record::{self, Head, Header};
 use crate::error::{Error, IoContext, Result};
+use crate::store::position::{Bookmark, ChainHash, Place, Seq};
 use crate::sys::{self, Access, Dir, File, FileReader, if_present};
 
 /// The format that this release writes, and the newest that it reads.
@@ -23,7 +24,7 @@ const MAX_SEGMENT_BYTES: u64 = 1 << 30;
 #[derive(Debug)]
 pub(crate) struct Segments {
     pub(super) dir: Box<dyn Dir>,
-    pub(super) path: PathBuf,
+    pub(crate) path: PathBuf,
     pub(super) access: Access,
 }
 
@@ -47,10 +48,6 @@ pub(super) fn name_of(number: u32) -> String {
 impl Segments {
     pub(crate) fn new(dir: Box<dyn Dir>, path: PathBuf, access: Access) -> Self {
         Self { dir, path, access }
-    }
-
-    pub(crate) fn path(&self) -> &std::path::Path {
-        &self.path
     }
 
     /// The numbers of the segments that exist, in order.
@@ -88,10 +85,10 @@ impl Segments {
         .doing("create", &self.path.join(name_of(number)))
     }
 
-    /// Makes `draft` a durable segment, and returns its size. Whoever has the segment of that
+    /// Makes `builder` a durable segment, and returns its size. Whoever has the segment of that
     /// number open goes on reading the old one.
-    pub(crate) fn install(&self, draft: &Draft) -> Result<u32> {
-        let (name, content) = (name_of(draft.header.number), draft.content());
+    pub(crate) fn install(&self, builder: &SegmentBuilder) -> Result<u32> {
+        let (name, content) = (name_of(builder.header.number), builder.content());
         sys::install(&*self.dir, "draft.tmp", |file| {
             file.write_at(0, &content).map(|()| name.clone())
         })
@@ -236,17 +233,13 @@ pub(super) fn is_record(line: &[u8], seq: Seq) -> bool {
 }
 
 /// Parses a record whose hash is right. If that fails, it holds something that we do not know.
-pub(super) fn parse<T: DeserializeOwned>(
-    line: &[u8],
-    path: &std::path::Path,
-    offset: u32,
-) -> Result<T> {
+pub(super) fn parse<T: DeserializeOwned>(line: &[u8], path: &Path, offset: u32) -> Result<T> {
     serde_json::from_slice(line).map_err(|cause| {
         Error::newer_format(format_args!("{} at offset {offset}: {cause}", path.display()))
     })
 }
 
-pub(super) fn damage(path: &std::path::Path, offset: impl Display, what: impl Display) -> Error {
+pub(super) fn damage(path: &Path, offset: impl Display, what: impl Display) -> Error {
     Error::damaged(format_args!("{} at offset {offset}: {what}", path.display()))
 }
 
@@ -255,4 +248,59 @@ fn read(file: &dyn File, offset: u32, len: usize) -> io::Result<Vec<u8>> {
     let read = file.read_at(offset.into(), &mut bytes)?;
     bytes.truncate(read);
     Ok(bytes)
+}
+
+/// Its records keep their numbers, and are chained anew. The header and the seal tie it to its
+/// neighbours just as the original was tied, so that they need not change.
+#[derive(Debug)]
+pub(crate) struct SegmentBuilder {
+    pub(super) header: Header,
+    seq: Seq,
+    pub(super) prev: ChainHash,
+    records: Vec<(Seq, Vec<u8>)>,
+}
+
+impl SegmentBuilder {
+    /// `seq` and `prev` are the header's.
+    pub(super) fn new(header: Header, seq: Seq, prev: ChainHash) -> Self {
+        Self { header, seq, prev, records: Vec::new() }
+    }
+
+    pub(crate) fn keep(&mut self, seq: Seq, line: &[u8]) {
+        self.records.push((seq, record::fields(line).to_vec()));
+    }
+
+    pub(crate) fn add(&mut self, seq: Seq, body: &impl Serialize) {
+        self.records.push((seq, fields_of(body)));
+    }
+
+    /// `original` is the seal that the successor's header follows.
+    pub(crate) fn seal(&mut self, original: Bookmark) {
+        let seal = json!({ "next": self.header.number + 1, "anchor": original.hash });
+        self.add(original.place.seq, &seal);
+    }
+
+    /// The file's content: the records, and then `header.bytes` of room for more.
+    pub(super) fn content(&self) -> Vec<u8> {
+        // The header gives the size, so it is measured with as many digits as a size can have.
+        let bytes = (self.lines(u32::MAX).len() as u32).saturating_add(self.header.bytes);
+        let mut content = self.lines(bytes);
+        content.resize(bytes as usize, 0);
+        content
+    }
+
+    fn lines(&self, bytes: u32) -> Vec<u8> {
+        let header = (self.seq, fields_of(&json!({ "segment": Header { bytes, ..self.header } })));
+        let (mut lines, mut prev) = (Vec::new(), self.prev);
+        for (seq, fields) in [&header].into_iter().chain(&self.records) {
+            // The file appears whole or not at all, so each record vouches for those before it.
+            prev = record::frame(&mut lines, (*seq, Seq(seq.0 - 1), prev), fields);
+        }
+        lines
+    }
+}
+
+fn fields_of(body: &impl Serialize) -> Vec<u8> {
+    let object = serde_json::to_vec(body).expect("a record is JSON");
+    object[1..object.len() - 1].to_vec()
 }

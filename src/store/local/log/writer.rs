@@ -9,15 +9,17 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::commit::GroupCommit;
-use super::mark::Mark;
-use super::reader::{Reader, Record};
-use super::record::{self, Bookmark, FRAME_BYTES, MAX_RECORD_BYTES, Place, Seq};
+use super::commit::{GroupCommit, Mark};
+use super::reader::{CUTTING, Reader, Record, Tail};
+use super::record::{self, FRAME_BYTES, MAX_RECORD_BYTES};
 use super::segment::name_of;
-use super::tail::{self, CUTTING, Tail};
-use super::turn::{self, Turn};
 use crate::error::{Error, ErrorKind, IoContext, Result};
-use crate::sys::{Access, File};
+use crate::store::position::{Bookmark, Place, Seq};
+use crate::sys::{Access, File, Lock};
+use crate::wait::WaitLimit;
+
+/// Appends take microseconds, so a process that holds the lock this long is stopped or stuck.
+pub(crate) const LOCK_LIMIT: Duration = Duration::from_secs(30);
 
 /// How long the log may stand still behind the lock before its holder counts as stuck. Making a
 /// segment on a busy disk can take much of this.
@@ -132,13 +134,13 @@ impl Writer {
     ///
     /// A power cut can leave pieces anywhere past the end, so a handle's first turn looks at all of
     /// it. After that only a kill can tear the log, and that shows in the very next byte.
-    pub(crate) fn try_turn(
+    pub(crate) fn try_lock(
         &mut self,
         reader: &mut Reader,
         visit: impl FnMut(Record<'_>),
-    ) -> Result<Option<Turn>> {
+    ) -> Result<Option<AppendLock>> {
         self.commit.durable()?;
-        let Some(turn) = Turn::try_take(&self.lock, &reader.segments.path)? else {
+        let Some(held) = AppendLock::try_take(&self.lock, &reader.segments.path)? else {
             return Ok(None);
         };
         self.waiting = None;
@@ -147,18 +149,18 @@ impl Writer {
         if (!self.has_examined_tail
             || marked.place.seq > reader.last.place.seq
             || !reader.stopped_at_zero())
-            && let Tail::Torn(bytes) = tail::examine(reader, marked.place.seq)?
+            && let Tail::Torn(bytes) = reader.examine_tail(marked.place.seq)?
         {
             self.cut(reader, &bytes)?;
         }
         self.has_examined_tail = true;
         self.commit.note_mark(marked);
-        Ok(Some(turn))
+        Ok(Some(held))
     }
 
     /// For use after a turn was refused. Whether one process is keeping the lock, as opposed to many
     /// taking turns with it.
-    pub(crate) fn is_held_up(&mut self) -> bool {
+    pub(crate) fn is_holder_stuck(&mut self) -> bool {
         let durable = self.commit.mark.seq();
         self.waiting.take_if(|(seen, _)| *seen != durable);
         let waited = self.waiting.get_or_insert((durable, Instant::now())).1.elapsed();
@@ -168,7 +170,7 @@ impl Writer {
 
     /// The error that names the holder of the lock.
     pub(crate) fn busy(&self, reader: &Reader) -> Error {
-        turn::busy(&*self.lock, &reader.segments.path)
+        busy(&*self.lock, &reader.segments.path)
     }
 
     /// Whether `path` leads to the folder of this log. `None` if it leads nowhere.
@@ -196,7 +198,7 @@ impl Writer {
     /// Makes room for the first of `bodies`, and returns how many of them there is room for.
     pub(crate) fn make_room(
         &mut self,
-        _turn: &Turn,
+        _held: &AppendLock,
         reader: &mut Reader,
         bodies: &[&Body],
     ) -> Result<usize> {
@@ -225,7 +227,7 @@ impl Writer {
     /// Writes records for which there is room. After an error, any number of them may be in the log.
     pub(crate) fn append(
         &mut self,
-        _turn: &Turn,
+        _held: &AppendLock,
         reader: &mut Reader,
         bodies: &[&Body],
     ) -> Result<Vec<Place>> {
@@ -244,7 +246,7 @@ impl Writer {
     }
 
     /// Seals the present segment before it is full. Returns the size of its successor.
-    pub(crate) fn seal(&mut self, _turn: &Turn, reader: &mut Reader) -> Result<u32> {
+    pub(crate) fn seal(&mut self, _held: &AppendLock, reader: &mut Reader) -> Result<u32> {
         self.start_segment(reader, self.sizes.first_segment).map(|()| self.sizes.first_segment)
     }
 
@@ -262,4 +264,56 @@ impl Writer {
         reader.segment.write(last.end(), &line)?;
         self.catch_up(reader, |_| {})
     }
+}
+
+/// Holds the lock until it is dropped.
+#[must_use]
+pub(crate) struct AppendLock(Arc<dyn File>);
+
+impl AppendLock {
+    /// Waits for up to `limit`. `lock` is the open folder at `path`.
+    pub(crate) fn take(lock: &Arc<dyn File>, limit: Duration, path: &Path) -> Result<Self> {
+        let wait_limit = WaitLimit::new(limit);
+        loop {
+            match Self::try_take(lock, path)? {
+                Some(held) => return Ok(held),
+                None if wait_limit.pause() => {}
+                None => return Err(busy(&**lock, path)),
+            }
+        }
+    }
+
+    fn try_take(lock: &Arc<dyn File>, path: &Path) -> Result<Option<Self>> {
+        Ok(lock.try_lock(&Lock::Whole).doing("lock", path)?.then(|| Self(lock.clone())))
+    }
+}
+
+impl Drop for AppendLock {
+    fn drop(&mut self) {
+        if let Err(error) = self.0.unlock(&Lock::Whole) {
+            tracing::warn!(%error, "the append lock is held until the journal is closed");
+        }
+    }
+}
+
+/// The error for a caller that has given up waiting for the lock.
+fn busy(lock: &dyn File, path: &Path) -> Error {
+    let (who, hint) = match lock.lock_holder() {
+        Some(holder) if holder.is_stopped => {
+            let hint = format!("continue it with `kill -CONT {}`, or end it", holder.pid);
+            (holder.to_string(), hint)
+        }
+        Some(holder) => (holder.to_string(), "find out why it is stuck, or end it".to_owned()),
+        None => (
+            "another process".to_owned(),
+            "it may be in a paused container; `lsof` on the host shows who has the folder open. \
+             Continue it or end it"
+                .to_owned(),
+        ),
+    };
+    Error::new(
+        ErrorKind::Busy,
+        format!("{who} holds the lock on {} and has not let go", path.display()),
+        format!("{hint}, then repeat the call with the same ID"),
+    )
 }

@@ -1,59 +1,58 @@
 //! Where the records of a stretch of the log lie: the part of the index that is kept in memory.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use super::log::{Head, Place, Reader, Record, Segments, Seq};
 use crate::error::Result;
 use crate::model::{Claim, Entry, OperationId, State};
+use crate::store::interface::{LATEST, StateCounts};
+use crate::store::local::log::{Head, Reader, Record, Segments};
+use crate::store::position::{Place, Seq};
 
 /// The operations that recovery has work on, each with the files that it claims.
-pub(super) type OpenOperations = BTreeMap<OperationId, Vec<Claim>>;
+pub(crate) type OpenOperations = BTreeMap<OperationId, Vec<Claim>>;
 
 #[derive(Debug, Default)]
-pub(super) struct Recent {
-    pub(super) places: HashMap<OperationId, Places>,
+pub(crate) struct MemoryIndex {
+    pub(crate) places: HashMap<OperationId, Places>,
     /// As of the last record, over the whole log and not only this stretch.
-    pub(super) open: OpenOperations,
+    pub(crate) open: OpenOperations,
 }
 
 /// One operation's records, oldest first.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Places {
-    pub(super) changes: Vec<Change>,
-    pub(super) notes: Vec<Place>,
+pub(crate) struct Places {
+    pub(crate) changes: Vec<Change>,
+    pub(crate) notes: Vec<Place>,
 }
 
 /// A record that is not a note, and the state that it led to.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Change {
-    pub(super) place: Place,
-    pub(super) state: State,
+pub(crate) struct Change {
+    pub(crate) place: Place,
+    pub(crate) state: State,
 }
 
 /// What is kept of an entry, besides its place.
 #[derive(Clone, Debug)]
-pub(super) struct EntrySummary {
-    pub(super) op: OperationId,
-    pub(super) state: Option<State>,
+pub(crate) struct EntrySummary {
+    pub(crate) op: OperationId,
+    pub(crate) state: Option<State>,
     claims_if_open: Option<Vec<Claim>>,
 }
 
 impl EntrySummary {
-    pub(super) fn of(entry: &Entry) -> Self {
+    pub(crate) fn of(entry: &Entry) -> Self {
         let claims_if_open = entry.open.then(|| entry.claims.clone());
         Self { op: entry.op.clone(), state: entry.state, claims_if_open }
     }
 }
 
-impl Recent {
-    pub(super) fn new(open: OpenOperations) -> Self {
-        Self { places: HashMap::new(), open }
-    }
-
+impl MemoryIndex {
     /// Adds the records up to `end`, which is known to exist.
-    pub(super) fn read_through(&mut self, reader: &mut Reader, end: Seq) -> Result<()> {
+    pub(crate) fn read_through(&mut self, reader: &mut Reader, end: Seq) -> Result<()> {
         while reader.last().place.seq < end {
             match reader.next()? {
                 Some(record) => self.add_record(record),
@@ -63,21 +62,18 @@ impl Recent {
         Ok(())
     }
 
-    pub(super) fn add_record(&mut self, record: Record<'_>) {
+    pub(crate) fn add_record(&mut self, record: Record<'_>) {
         self.add_head(record.place, record.head);
     }
 
-    pub(super) fn add_head(&mut self, place: Place, Head { op, state, open, claims, .. }: Head) {
+    pub(crate) fn add_head(&mut self, place: Place, Head { op, state, open, claims, .. }: Head) {
         if let Some(op) = op {
             self.add(EntrySummary { op, state, claims_if_open: open.then_some(claims) }, place);
         }
     }
 
-    pub(super) fn add(
-        &mut self,
-        EntrySummary { op, state, claims_if_open }: EntrySummary,
-        place: Place,
-    ) {
+    pub(crate) fn add(&mut self, summary: EntrySummary, place: Place) {
+        let EntrySummary { op, state, claims_if_open } = summary;
         let Some(state) = state else {
             return self.places.entry(op).or_default().notes.push(place);
         };
@@ -88,7 +84,7 @@ impl Recent {
         self.places.entry(op).or_default().changes.push(Change { place, state });
     }
 
-    pub(super) fn forget_through(&mut self, seq: Seq) {
+    pub(crate) fn forget_through(&mut self, seq: Seq) {
         self.places.retain(|_, places| {
             places.retain(|place| place.seq > seq);
             !(places.changes.is_empty() && places.notes.is_empty())
@@ -97,14 +93,14 @@ impl Recent {
 }
 
 impl Places {
-    pub(super) fn retain(&mut self, keep: impl Fn(&Place) -> bool) {
+    pub(crate) fn retain(&mut self, keep: impl Fn(&Place) -> bool) {
         self.changes.retain(|change| keep(&change.place));
         self.notes.retain(keep);
     }
 
     /// Reads the records back to the last restatement, and returns them oldest first. The inner
     /// error is a change that is gone although no restatement was found to stand in for it.
-    pub(super) fn read(self, segments: &Segments) -> Result<Result<Vec<(Place, Entry)>, Place>> {
+    pub(crate) fn read(self, segments: &Segments) -> Result<Result<Vec<(Place, Entry)>, Place>> {
         let changes = self.changes.iter().map(|change| (change.place, false));
         let places = changes.chain(self.notes.iter().map(|&place| (place, true)));
         let places: BTreeMap<_, _> =
@@ -125,7 +121,31 @@ impl Places {
         Ok(Ok(records))
     }
 
-    pub(super) fn state(&self) -> Option<State> {
+    pub(crate) fn state(&self) -> Option<State> {
         self.changes.last().map(|change| change.state)
+    }
+}
+
+impl StateCounts {
+    /// Moves one operation from a state, or from nowhere, into another.
+    pub(crate) fn count(&mut self, id: &OperationId, from: Option<State>, to: Option<State>) {
+        let Some(to) = to.filter(|_| !id.is_internal()) else { return };
+        *self.counts.entry(to).or_default() += 1;
+        if let Some(count) = from.and_then(|from| self.counts.get_mut(&from)) {
+            *count -= 1;
+        }
+        self.counts.retain(|_, count| *count > 0);
+    }
+
+    pub(crate) fn note_latest(&mut self, memory: &MemoryIndex) {
+        let operations = memory.places.iter().filter(|(id, _)| !id.is_internal());
+        let mut changed: Vec<_> =
+            operations.filter_map(|(id, places)| Some((places.changes.last()?, id))).collect();
+        changed.sort_unstable_by_key(|(change, _)| Reverse(change.place.seq));
+        let mut latest: Vec<_> = changed.iter().take(LATEST).map(|&(_, id)| id.clone()).collect();
+        self.latest.retain(|id| !latest.contains(id));
+        latest.append(&mut self.latest);
+        latest.truncate(LATEST);
+        self.latest = latest;
     }
 }

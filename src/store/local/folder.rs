@@ -6,25 +6,30 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::log::{Bookmark, Mark, Segments, Seq, Turn, number_of};
-use super::{Mode, Settings, index};
+use super::log::{AppendLock, Mark, Segments, number_of};
+use super::settings::{Mode, Settings};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::store::locks::{self, LOCKS};
+use crate::store::position::{Bookmark, Seq};
 use crate::sys::{self, Access, Dir, Disk, Rename, if_present, unless_present};
 
 pub(super) const BLOBS: &str = "blobs";
 pub(super) const LOG: &str = "log";
 const NEW_LOG: &str = "log.tmp";
 pub(super) const MARK: &str = "durable";
+pub(super) const INDEX: &str = "index.redb";
 const SUSPECT: &str = "suspect";
 const GITIGNORE: &str = ".gitignore";
 const IGNORE_ALL: &[u8] = b"*\n";
+
+/// An empty file among a backup's segments, so that it goes wherever the log is put.
+pub(super) const BACKUP_MARKER: &str = "backup";
 
 /// What a folder may hold before its log appears, and still become a journal.
 const BEFORE_THE_LOG: [&str; 6] = [BLOBS, LOCKS, NEW_LOG, GITIGNORE, "lost+found", ".DS_Store"];
 
 #[derive(Debug)]
-pub(super) struct Home {
+pub(super) struct JournalFolder {
     pub(super) dir: Box<dyn Dir>,
     pub(super) path: PathBuf,
     /// Whether this handle made the journal.
@@ -49,7 +54,7 @@ pub(crate) fn locate(disk: &(dyn Disk + 'static), given: &Path) -> Result<PathBu
     }
 }
 
-impl Home {
+impl JournalFolder {
     pub(super) fn open(disk: &dyn Disk, path: &Path, settings: &Settings) -> Result<Self> {
         let mut dir = match disk.open_dir(path) {
             Ok(dir) => dir,
@@ -65,11 +70,11 @@ impl Home {
             },
         };
         dir.keep_owner().doing("examine", path)?;
-        let mut home = Self { dir, path: path.to_owned(), created: false };
+        let mut folder = Self { dir, path: path.to_owned(), created: false };
         let writable = settings.mode != Mode::ReadOnly;
         if writable
             && !settings.allow_remote
-            && let Some(name) = home.dir.shared_file_system().doing("examine", path)?
+            && let Some(name) = folder.dir.shared_file_system().doing("examine", path)?
         {
             return Err(Error::new(
                 ErrorKind::NotAJournal,
@@ -82,13 +87,13 @@ impl Home {
                  or accept the risk with `--allow-network-fs` (in code, `allow_network_fs`)",
             ));
         }
-        if !home.has_log(settings.mode)? && settings.mode != Mode::Create {
+        if !folder.has_log(settings.mode)? && settings.mode != Mode::Create {
             return Err(no_journal(path));
         }
         if writable {
-            home.complete(settings)?;
+            folder.complete(settings)?;
         }
-        Ok(home)
+        Ok(folder)
     }
 
     /// Returns `false` for a folder that can become a journal, and an error for any other.
@@ -103,7 +108,7 @@ impl Home {
         }
         names.sort();
         let has = |name: &str| names.iter().any(|present| present == name);
-        if has(LOCKS) && [LOG, MARK, index::FILE].into_iter().any(has) {
+        if has(LOCKS) && [LOG, MARK, INDEX].into_iter().any(has) {
             let log = self.path.join(LOG);
             if mode == Mode::Repair {
                 // The index may still know what was in it.
@@ -135,7 +140,7 @@ impl Home {
         if has(MARK)? && has(BLOBS)? && locks::exist(&*self.dir).doing("examine", path)? {
             return Ok(());
         }
-        let _turn = Turn::take(&lock, settings.lock_limit, path)?;
+        let _held = AppendLock::take(&lock, settings.lock_limit, path)?;
         self.created = !self.has_log(settings.mode)?;
         if self.created {
             lock.set_mode(0o700).doing("restrict access to", path)?;
@@ -180,8 +185,8 @@ impl Home {
     /// Removes the index for good.
     pub(super) fn remove_index(&self) -> Result<()> {
         // Otherwise a power cut could bring back the index of a log that no longer is.
-        let removed = if_present(self.dir.remove_file(index::FILE)).and_then(|_| self.dir.sync());
-        removed.doing("remove", &self.path.join(index::FILE))
+        let removed = if_present(self.dir.remove_file(INDEX)).and_then(|_| self.dir.sync());
+        removed.doing("remove", &self.path.join(INDEX))
     }
 
     /// Whether a handle has met damage in a part of the log that opening does not read.
@@ -189,18 +194,24 @@ impl Home {
         Ok(self.dir.stat(SUSPECT).doing("examine", &self.path)?.is_some())
     }
 
-    pub(super) fn set_suspect(&self, suspect: bool) -> Result<()> {
-        let changed = match suspect {
-            true => unless_present(self.dir.create(SUSPECT, 0o600)),
-            false => if_present(self.dir.remove_file(SUSPECT)).map(drop),
-        };
-        changed.doing("write to", &self.path)
+    pub(super) fn mark_suspect(&self) {
+        // If this fails too, other handles find the damage when they come to read it.
+        let _ = self.dir.create(SUSPECT, 0o600);
+    }
+
+    pub(super) fn clear_suspect(&self) -> Result<()> {
+        if_present(self.dir.remove_file(SUSPECT)).map(drop).doing("write to", &self.path)
+    }
+
+    pub(super) fn is_backup(&self) -> Result<bool> {
+        let marker = self.dir.open_dir(LOG).and_then(|log| log.stat(BACKUP_MARKER));
+        Ok(marker.doing("examine", &self.path.join(LOG))?.is_some())
     }
 }
 
-pub(super) fn ignore_in_git(home: &dyn Dir) -> io::Result<()> {
-    unless_present(home.create(GITIGNORE, 0o600))?;
-    let gitignore = home.open(GITIGNORE, Access::ReadWrite)?;
+pub(super) fn ignore_in_git(folder: &dyn Dir) -> io::Result<()> {
+    unless_present(folder.create(GITIGNORE, 0o600))?;
+    let gitignore = folder.open(GITIGNORE, Access::ReadWrite)?;
     // Anything longer is somebody's own. This much may be what a crash left of ours.
     if gitignore.stat()?.len <= IGNORE_ALL.len() as u64 {
         gitignore.write_at(0, IGNORE_ALL)?;
@@ -210,9 +221,9 @@ pub(super) fn ignore_in_git(home: &dyn Dir) -> io::Result<()> {
 }
 
 /// Makes the names in a journal durable, and those that lead to it.
-pub(super) fn sync_names(home: &dyn Dir) -> io::Result<()> {
-    home.sync()?;
-    let (mut dir, mut id) = (home.open_dir(".")?, home.stat(".")?);
+pub(super) fn sync_names(folder: &dyn Dir) -> io::Result<()> {
+    folder.sync()?;
+    let (mut dir, mut id) = (folder.open_dir(".")?, folder.stat(".")?);
     loop {
         let above = dir.stat("..")?;
         // Names are made by us only on our own file system, and in folders that we can read.
@@ -253,4 +264,19 @@ fn no_journal(path: &Path) -> Error {
 fn not_a_journal(path: &Path, why: &str) -> Error {
     let hint = "name an existing journal, an empty folder, or a path that does not exist yet";
     Error::new(ErrorKind::NotAJournal, format!("{} {why}", path.display()), hint)
+}
+
+pub(super) fn loss_not_accepted(path: &Path) -> Error {
+    Error::new(
+        ErrorKind::LossNotAccepted,
+        format!(
+            "the journal at {} is a backup. It has forgotten all that happened after it was taken, \
+             and those operations would run again if they were repeated. It starts no new effect \
+             until a person accepts that loss",
+            path.display()
+        ),
+        "put the original back if it still exists. Otherwise drain the queues that could repeat \
+         those calls, then run `journal repair --accept-loss` on this journal, or in Rust \
+         `OpenOptions::repair` with `Loss::Accept`",
+    )
 }

@@ -5,27 +5,27 @@ use std::collections::BTreeMap;
 
 use uuid::Uuid;
 
-use super::draft::Draft;
-use super::record::{self, Bookmark, ChainHash, Head, Header, Place, Seq};
-use super::segment::{self, FORMAT, Segment, Segments, name_of};
-use super::tail;
+use super::reader::is_harmless;
+use super::record::{self, Head, Header};
+use super::segment::{self, FORMAT, Segment, SegmentBuilder, Segments, name_of};
 use crate::error::{Error, ErrorKind, Result, unless_damaged};
 use crate::model::Gap;
 use crate::progress;
+use crate::store::position::{Bookmark, ChainHash, Place, Seq};
 
 /// Past this, the highest number is more likely a stray file than the end of the log.
-const MOST_MISSING: usize = 10_000;
+const MAX_MISSING: usize = 10_000;
 
 #[derive(Debug)]
-pub(crate) struct Survey {
+pub(crate) struct RepairPlan {
     /// Each is blind if the index does not reach past it.
     pub(crate) gaps: Vec<Gap>,
     /// The segments that are missing or not as they were written.
-    pub(crate) flawed: Vec<u32>,
+    pub(crate) damaged: Vec<u32>,
     /// For those and for the last segment, which needs a seal, in order.
-    pub(crate) replacements: Vec<Draft>,
+    pub(crate) replacements: Vec<SegmentBuilder>,
     /// A new last segment, and the number of its header.
-    pub(crate) successor: (Draft, Seq),
+    pub(crate) successor: (SegmentBuilder, Seq),
 }
 
 struct Line<'a> {
@@ -34,7 +34,7 @@ struct Line<'a> {
     bytes: &'a [u8],
 }
 
-struct Surveyor<'a> {
+struct Planner<'a> {
     segments: &'a Segments,
     journal: Uuid,
     /// The `seq` of each intact header, by the number of its segment.
@@ -49,12 +49,12 @@ struct Surveyor<'a> {
     /// What the next record's `prev` must be. `None` after one that we have made up.
     link: Option<ChainHash>,
     gaps: Vec<(Seq, Seq)>,
-    flawed: Vec<u32>,
-    replacements: Vec<Draft>,
+    damaged: Vec<u32>,
+    replacements: Vec<SegmentBuilder>,
     /// Set if the last replacement waits to be tied to its successor: the number of its seal.
     unsealed: Option<Seq>,
     /// Whether the log, as it is on disk, leads past the segments so far.
-    leads_on: bool,
+    expects_more: bool,
 }
 
 /// Which journal the log belongs to. The mark's word counts unless every header says otherwise.
@@ -67,7 +67,7 @@ pub(crate) fn identify(segments: &Segments, marked: Option<Uuid>) -> Result<Opti
     Ok(marked.filter(|id| named.contains(id)).or(named.first().copied()).or(marked))
 }
 
-impl Survey {
+impl RepairPlan {
     /// `durable` is a record known to have been synced. `visit` sees each intact entry, in order.
     pub(crate) fn of(
         segments: &Segments,
@@ -78,7 +78,7 @@ impl Survey {
     ) -> Result<Self> {
         let numbers = segments.numbers()?;
         let highest = numbers.last().copied().unwrap_or_default();
-        if highest as usize > numbers.len() + MOST_MISSING {
+        if highest as usize > numbers.len() + MAX_MISSING {
             let message = format!(
                 "{} is far beyond the other segments",
                 segments.path.join(name_of(highest)).display()
@@ -96,7 +96,7 @@ impl Survey {
             starts.extend(ours.map(|segment| (number, segment.start.0.place.seq)));
         }
         let is_unused = highest > 0 && header_alone(&segments.read_whole(highest)?).is_some();
-        let mut surveyor = Surveyor {
+        let mut planner = Planner {
             segments,
             journal,
             starts,
@@ -106,10 +106,10 @@ impl Survey {
             last_intact: Seq::default(),
             link: Some(ChainHash::default()),
             gaps: Vec::new(),
-            flawed: Vec::new(),
+            damaged: Vec::new(),
             replacements: Vec::new(),
             unsealed: None,
-            leads_on: true,
+            expects_more: true,
         };
         let (mut last, mut ends_cleanly) = (0, false);
         let durable = durable.max(indexed.place.seq);
@@ -117,7 +117,7 @@ impl Survey {
             let exists = numbers.binary_search(&number).is_ok();
             let bytes = if exists { segments.read_whole(number)? } else { Vec::new() };
             // A crash between making a successor and sealing leaves one that was never used.
-            let follows_the_last = |header| header <= surveyor.last_intact.next().next();
+            let follows_the_last = |header| header <= planner.last_intact.next().next();
             if number == highest
                 && ends_cleanly
                 && header_alone(&bytes).is_some_and(follows_the_last)
@@ -125,31 +125,31 @@ impl Survey {
                 break;
             }
             if ends_cleanly {
-                surveyor.note_flaw(last); // It has lost its seal.
+                planner.note_damage(last); // It has lost its seal.
             }
-            (last, ends_cleanly) = (number, surveyor.segment(number, &bytes, durable, &mut visit)?);
+            (last, ends_cleanly) = (number, planner.segment(number, &bytes, durable, &mut visit)?);
             progress::report("examining the log", number.into(), highest.into());
         }
         // The successor must be durable before anything leads to it. So if a seal, or the start of
         // the log, leads to a segment that is missing, a replacement takes that number.
-        if surveyor.leads_on {
+        if planner.expects_more {
             last += 1;
-            surveyor.segment(last, &[], durable, &mut visit)?;
+            planner.segment(last, &[], durable, &mut visit)?;
         }
-        Ok(surveyor.finish(last, ends_cleanly, durable, room))
+        Ok(planner.finish(last, ends_cleanly, durable, room))
     }
 
     /// Keeps a copy of each flawed file, and returns their names under the log's folder.
     pub(crate) fn set_aside(&self, segments: &Segments) -> Result<Vec<String>> {
         let numbers = segments.numbers()?;
-        let present = self.flawed.iter().filter(|number| numbers.contains(number));
+        let present = self.damaged.iter().filter(|number| numbers.contains(number));
         present
             .map(|&n| segments.set_aside("damaged", &name_of(n), &segments.read_whole(n)?))
             .collect()
     }
 }
 
-impl Surveyor<'_> {
+impl Planner<'_> {
     /// Returns whether it is a segment that has no seal, and has lost nothing at its end.
     fn segment(
         &mut self,
@@ -164,8 +164,9 @@ impl Surveyor<'_> {
         let mut lines = self.own_lines(number, if is_foreign { &[] } else { bytes })?;
         let first = lines.first().map(|line| &line.head).filter(|head| head.segment.is_some());
         let generation = header.map_or(1, |header| header.generation) + 1;
-        let mut draft = self.begin(number, generation, 0, first.map(|head| (head.seq, head.prev)));
-        let mut is_sound = first.is_some_and(|head| head.prev == draft.prev)
+        let mut builder =
+            self.begin(number, generation, 0, first.map(|head| (head.seq, head.prev)));
+        let mut is_sound = first.is_some_and(|head| head.prev == builder.prev)
             && header.is_some_and(|header| header.bytes as usize == bytes.len());
         // Only a stray record can have led us to make up a header or a seal under an entry's number.
         if lines.iter().any(|line| line.head.op.is_some() && line.head.seq <= self.taken) {
@@ -185,7 +186,7 @@ impl Surveyor<'_> {
             if head.next.is_some() {
                 seal = Some(head.seq);
             } else if head.op.is_some() {
-                draft.keep_line(head.seq, bytes);
+                builder.keep(head.seq, bytes);
                 visit(
                     Place {
                         seq: head.seq,
@@ -197,17 +198,17 @@ impl Surveyor<'_> {
                 );
             }
         }
-        self.leads_on = seal.is_some();
+        self.expects_more = seal.is_some();
         let ends_cleanly = seal.is_none()
             && end > 0
             && !header.is_some_and(Header::is_rewritten)
-            && tail::is_harmless(&bytes[end..], end, self.taken.next(), durable);
+            && is_harmless(&bytes[end..], end, self.taken.next(), durable);
         if !is_sound || (seal.is_none() && !ends_cleanly) {
-            self.note_flaw(number);
+            self.note_damage(number);
         }
         if !is_sound || seal.is_none() {
-            self.replacements.push(draft);
-            self.unsealed = Some(seal.unwrap_or_else(|| self.make_up_a_record()));
+            self.replacements.push(builder);
+            self.unsealed = Some(seal.unwrap_or_else(|| self.reserve_seq()));
         }
         Ok(ends_cleanly)
     }
@@ -245,7 +246,7 @@ impl Surveyor<'_> {
         generation: u32,
         room: u32,
         header: Option<(Seq, ChainHash)>,
-    ) -> Draft {
+    ) -> SegmentBuilder {
         let (wanted, offered) = (header.map(|(_, prev)| prev), self.link);
         let prev = match (self.unsealed.take(), self.replacements.last_mut()) {
             (Some(seq), Some(before)) => {
@@ -255,8 +256,8 @@ impl Surveyor<'_> {
             }
             _ => offered.unwrap_or_default(),
         };
-        let seq = header.map_or_else(|| self.make_up_a_record(), |(seq, _)| seq);
-        Draft::new(
+        let seq = header.map_or_else(|| self.reserve_seq(), |(seq, _)| seq);
+        SegmentBuilder::new(
             Header { format: FORMAT, journal: self.journal, generation, number, bytes: room },
             seq,
             prev,
@@ -275,18 +276,18 @@ impl Surveyor<'_> {
         is_chained
     }
 
-    fn make_up_a_record(&mut self) -> Seq {
+    fn reserve_seq(&mut self) -> Seq {
         (self.taken, self.link) = (self.taken.next(), None);
         self.taken
     }
 
-    fn note_flaw(&mut self, number: u32) {
-        if self.flawed.last() != Some(&number) {
-            self.flawed.push(number);
+    fn note_damage(&mut self, number: u32) {
+        if self.damaged.last() != Some(&number) {
+            self.damaged.push(number);
         }
     }
 
-    fn finish(mut self, last: u32, ends_cleanly: bool, durable: Seq, room: u32) -> Survey {
+    fn finish(mut self, last: u32, ends_cleanly: bool, durable: Seq, room: u32) -> RepairPlan {
         // No number is used twice, or the mark would vouch for a record that it never saw.
         self.taken = self.taken.max(durable);
         let successor = self.begin(last + 1, 1, room, None);
@@ -297,9 +298,9 @@ impl Surveyor<'_> {
         });
         let at_the_end = Gap { after: self.last_intact.0, before: self.taken.0, blind: true };
         let gaps = gaps.chain((!ends_cleanly || self.indexed.is_none()).then_some(at_the_end));
-        Survey {
+        RepairPlan {
             gaps: gaps.collect(),
-            flawed: self.flawed,
+            damaged: self.damaged,
             replacements: self.replacements,
             successor: (successor, self.taken),
         }

@@ -1,0 +1,29 @@
+//! Replaces the `postgres` module in a build without that feature. It refuses every URL.
+
+use std::path::PathBuf;
+
+use super::Store;
+use super::local::Settings;
+use crate::error::{Error, Result};
+use crate::sys::Disk;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Address {
+    pub(super) shown: String,
+    pub(super) locks: PathBuf,
+}
+
+impl Address {
+    pub(super) fn parse(_: &dyn Disk, _: &str) -> Result<Self> {
+        let hint = "build action-journal with the feature `postgres`";
+        Err(Error::invalid("this program was built without PostgreSQL", hint))
+    }
+}
+
+pub(super) fn open(_: &dyn Disk, _: &Address, _: &Settings) -> Result<(Box<dyn Store>, bool)> {
+    unreachable!("no address can be parsed")
+}
+
+pub(super) fn without_password(url: &str) -> String {
+    url.to_owned()
+}

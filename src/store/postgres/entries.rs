@@ -1,0 +1,319 @@
+//! An operation's entries as rows, each tied by a hash to the one before it.
+//!
+//! `hash` is the first 16 bytes of the BLAKE3 of `prev`, if there is one, and then `body`. A note has
+//! no `prev` and is nobody's, since it is written without the operation's lock.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tokio_postgres::Row;
+
+use super::connection::Connection;
+use super::fault::{Fault, damaged};
+use super::pool::{Pool, Session};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::{Entry, OperationId, State};
+use crate::store::{Cursor, Detail, Version};
+use crate::wait::WaitLimit;
+
+type Hash = [u8; 16];
+
+/// Last comes the operation's own row, from the same snapshot.
+const LOAD: &str = "
+    SELECT seq, op, is_note, prev, hash, body FROM entries WHERE op = $1 AND is_note <= $2
+    UNION ALL SELECT NULL, NULL, NULL, NULL, hash, NULL FROM operations WHERE id = $1
+    ORDER BY seq";
+
+struct EntryRow {
+    seq: i64,
+    hash: Hash,
+    entry: Entry,
+    prev: Option<Vec<u8>>,
+}
+
+impl EntryRow {
+    /// From a row that starts with `seq, op, is_note, prev, hash, body`.
+    fn of(row: &Row) -> Result<Self, Fault> {
+        let (seq, op, is_note): (i64, &str, bool) =
+            (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
+        let (prev, body): (Option<Vec<u8>>, &str) = (row.try_get(3)?, row.try_get(5)?);
+        let (hash, altered) = (chain_hash(prev.as_deref(), body), || {
+            damaged(format_args!("entry {seq}, of {op:?}, is altered"))
+        });
+        if row.try_get::<_, &[u8]>(4)? != hash {
+            return Err(altered().into());
+        }
+        let entry: Entry = serde_json::from_str(body).map_err(Error::newer_format)?;
+        match entry.op.as_str() == op && entry.state.is_none() == is_note {
+            true => Ok(Self { seq, hash, entry, prev }),
+            false => Err(altered().into()),
+        }
+    }
+}
+
+impl Version {
+    /// That of an operation with no entries.
+    pub(super) const NEW: Self = Self(0);
+
+    fn after(hash: Hash) -> Self {
+        Self(u128::from_be_bytes(hash))
+    }
+
+    fn last_hash(self) -> Option<Hash> {
+        (self.0 != Self::NEW.0).then(|| self.0.to_be_bytes())
+    }
+}
+
+pub(super) fn chain_hash(prev: Option<&[u8]>, body: &str) -> Hash {
+    let (mut hasher, mut hash) = (blake3::Hasher::new(), Hash::default());
+    hasher.update(prev.unwrap_or_default()).update(body.as_bytes()).finalize_xof().fill(&mut hash);
+    hash
+}
+
+pub(super) fn load(
+    connection: &mut Connection,
+    id: &OperationId,
+    detail: Detail,
+) -> Result<(Vec<Entry>, Version), Fault> {
+    let mut rows = connection.query(LOAD, &[&id.as_str(), &(detail == Detail::WithNotes)])?;
+    let own = rows.pop_if(|row| matches!(row.try_get::<_, Option<i64>>(0), Ok(None)));
+    follow(id, &rows, own.as_ref().map(|row| row.try_get(4)).transpose()?)
+}
+
+/// The entries in `rows` from the last restatement on, if they lead to the hash `end`.
+pub(super) fn follow(
+    id: &OperationId,
+    rows: &[Row],
+    end: Option<&[u8]>,
+) -> Result<(Vec<Entry>, Version), Fault> {
+    let (mut entries, mut last) = (Vec::new(), None::<Hash>);
+    for row in rows {
+        let EntryRow { seq, hash, entry, prev } = EntryRow::of(row)?;
+        if entry.state.is_some() && prev.as_deref() != last.replace(hash).as_ref().map(|it| &it[..])
+        {
+            return Err(damaged(format_args!(
+                "what came before entry {seq}, of {id}, is missing or altered"
+            ))
+            .into());
+        }
+        if entry.is_restatement() {
+            entries.clear();
+        }
+        entries.push(entry);
+    }
+    if last.as_ref().map(|it| &it[..]) != end {
+        return Err(damaged(format_args!("the last record of {id} is missing or altered")).into());
+    }
+    Ok((entries, last.map_or(Version::NEW, Version::after)))
+}
+
+/// With `$8`, it needs that lock, and keeps it if the entry goes in.
+const FIRST: &str = "
+    WITH begun AS (
+        INSERT INTO operations (id, hash, state, is_open, claims)
+        SELECT $1::text, $2::bytea, $5::text, $6::boolean, $7::bytea[]
+        WHERE CASE WHEN EXISTS (SELECT FROM entries WHERE op = $1) THEN false
+                   ELSE coalesce(pg_try_advisory_xact_lock($8), true) END
+        ON CONFLICT DO NOTHING RETURNING id)
+    INSERT INTO entries (op, hash, at, body, is_note) SELECT id, $2, $3, $4, false FROM begun
+    RETURNING pg_try_advisory_lock($8)";
+
+/// With `$8`, that lock passes to the transaction, and so ends with the commit.
+const NEXT: &str = "
+    WITH moved AS (
+        UPDATE operations SET hash = $2, state = $5, is_open = $6, claims = $7
+        WHERE id = $1 AND hash = $9 RETURNING id)
+    INSERT INTO entries (op, hash, at, body, is_note, prev) SELECT id, $2, $3, $4, false, $9 FROM moved
+    RETURNING CASE WHEN pg_try_advisory_xact_lock($8) THEN pg_advisory_unlock($8) END";
+
+const NOTE: &str = "
+    INSERT INTO entries (op, hash, at, body, is_note) SELECT $1::text, $2::bytea, $3, $4, true
+    WHERE NOT $5 OR NOT EXISTS (SELECT FROM entries WHERE op = $1 AND is_note AND hash = $2)";
+
+/// It writes, because a commit can be seen although its wait for a standby was cut short.
+const CONFIRM: &str = "
+    UPDATE operations SET hash = hash
+    WHERE id = $1 AND EXISTS (SELECT FROM entries WHERE op = $1 AND NOT is_note AND hash = $2)
+    RETURNING id";
+
+/// Appending an entry: one statement, which commits it only if its operation is unchanged.
+///
+/// If the reply is lost, the very same statement is sent again. That waits for the first if it is
+/// still committing, so exactly one of the two goes in, and the hash then shows that it is ours.
+pub(super) struct Append<'a> {
+    entry: &'a Entry,
+    body: String,
+    prev: Option<Hash>,
+    hash: Hash,
+    /// That of the operation's lock.
+    key: i64,
+}
+
+impl<'a> Append<'a> {
+    pub(super) fn new(entry: &'a Entry, unchanged_since: Version, key: i64) -> Self {
+        let body = serde_json::to_string(entry).expect("an entry is JSON");
+        let prev = entry.state.and(unchanged_since.last_hash());
+        let hash = chain_hash(prev.as_ref().map(|prev| &prev[..]), &body);
+        Self { entry, body, prev, hash, key }
+    }
+
+    /// Takes the operation's lock too.
+    pub(super) fn begin(&self, session: &mut Session<'_>) -> Result<Option<Version>, Fault> {
+        // The lost session may still have the lock, and it is that one's commit that we must see.
+        let version = self.send(session, (!session.is_retry).then_some(self.key))?;
+        match (version, session.is_retry) {
+            (None, _) => {}
+            (Some(_), false) => _ = session.locks.insert(self.key),
+            (Some(_), true) => _ = session.try_lock(&[self.key])?,
+        }
+        Ok(version)
+    }
+
+    pub(super) fn add(&self, session: &mut Session<'_>) -> Result<Option<Version>, Fault> {
+        // Nothing can follow it, so letting go of the lock now saves a trip.
+        let is_last =
+            self.entry.state == Some(State::Done) && !self.entry.open && self.prev.is_some();
+        let released =
+            (is_last && !session.is_retry && session.locks.contains(&self.key)).then_some(self.key);
+        let version = self.send(session, released)?;
+        if let (Some(_), Some(key)) = (version, released) {
+            session.locks.remove(&key);
+        }
+        Ok(version)
+    }
+
+    fn send(&self, session: &mut Session<'_>, lock: Option<i64>) -> Result<Option<Version>, Fault> {
+        let Self { entry, body, .. } = self;
+        let (id, hash, connection) = (entry.op.as_str(), &self.hash[..], &mut *session.connection);
+        let at = SystemTime::try_from(entry.at).unwrap_or(SystemTime::UNIX_EPOCH);
+        let Some(state) = entry.state.map(State::name) else {
+            connection.query(NOTE, &[&id, &hash, &at, body, &session.is_retry])?;
+            return Ok(Some(Version::ANY));
+        };
+        let (open, claims) =
+            (&entry.open, Vec::from_iter(entry.claims.iter().map(|claim| &claim.0[..])));
+        let mut rows = match &self.prev {
+            None => {
+                connection.query(FIRST, &[&id, &hash, &at, body, &state, open, &claims, &lock])?
+            }
+            Some(prev) => connection
+                .query(NEXT, &[&id, &hash, &at, body, &state, open, &claims, &lock, &&prev[..]])?,
+        };
+        if rows.is_empty() && session.is_retry {
+            rows = connection.query(CONFIRM, &[&id, &hash])?;
+        }
+        Ok((!rows.is_empty()).then(|| Version::after(self.hash)))
+    }
+}
+
+const WRITER_LIMIT: Duration = Duration::from_secs(10);
+
+/// The locks are listed after the snapshot is taken.
+const HIGHEST: &str = "
+    SELECT coalesce(max(seq), 0), array(
+        SELECT virtualtransaction FROM pg_locks
+        WHERE relation = 'entries'::regclass AND mode = 'RowExclusiveLock'
+          AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))
+    FROM entries";
+
+const STILL_WRITING: &str = "SELECT FROM pg_locks WHERE virtualtransaction = ANY ($1) LIMIT 1";
+
+/// The last column says whether the entry's neighbours in its operation's chain are there.
+const PAGE: &str = "
+    SELECT seq, op, is_note, prev, hash, body, is_note OR (
+        (prev IS NULL OR (SELECT true FROM entries p WHERE p.op = e.op AND NOT p.is_note AND p.hash = e.prev LIMIT 1))
+        AND coalesce((SELECT true FROM operations o WHERE o.id = e.op AND o.hash = e.hash),
+                     (SELECT true FROM entries n, operations o
+                      WHERE n.op = e.op AND NOT n.is_note AND n.prev = e.hash AND o.id = e.op LIMIT 1))
+    ) IS TRUE
+    FROM entries e WHERE seq > $1 AND seq <= $2 ORDER BY seq LIMIT 512";
+
+const OPERATIONS_PAGE: &str = "
+    SELECT max(id), min(id) FILTER (
+        WHERE (SELECT true FROM entries WHERE op = page.id AND NOT is_note LIMIT 1) IS NULL)
+    FROM (SELECT id FROM operations WHERE id > $1 ORDER BY id LIMIT 10000) AS page";
+
+/// Reading all entries in the order of their numbers, although they commit in another.
+///
+/// A statement locks the table before it draws a number, and lets go only after its commit can be
+/// seen. So once those who had the table locked when a number was the highest have all finished,
+/// nothing more will appear up to that number. A scan goes that far and no further.
+pub(super) struct Scan {
+    pool: Arc<Pool>,
+    read: i64,
+    /// `None` until the first page is wanted.
+    end: Option<i64>,
+    rows: VecDeque<Row>,
+}
+
+impl Scan {
+    pub(super) fn new(pool: Arc<Pool>, after: Cursor) -> Self {
+        Self { pool, read: after.position() as i64, end: None, rows: VecDeque::new() }
+    }
+
+    fn next_row(&mut self) -> Result<Option<Row>> {
+        let end = self.end.map_or_else(|| settled_end(&self.pool), Ok)?;
+        self.end = Some(end);
+        if self.rows.is_empty() && self.read < end {
+            self.rows = self.pool.query(PAGE, &[&self.read, &end])?.into();
+            self.read = self.rows.back().and_then(|row| row.try_get(0).ok()).unwrap_or(end);
+        }
+        Ok(self.rows.pop_front())
+    }
+}
+
+impl Iterator for Scan {
+    type Item = Result<(Cursor, Entry)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let row = self.next_row().inspect_err(|_| self.end = Some(0)).transpose()?;
+        Some(row.and_then(|row| {
+            checked(&row).map_err(|fault| fault.into_error(&self.pool.address.shown))
+        }))
+    }
+}
+
+pub(super) fn end(pool: &Arc<Pool>) -> Result<Cursor> {
+    Ok(Cursor::new(settled_end(pool)? as u64, Hash::default()))
+}
+
+/// A scan meets an operation only through its entries.
+pub(super) fn check_each_operation_has_entries(pool: &Arc<Pool>) -> Result<()> {
+    let mut after = Some(String::new());
+    while let Some(id) = after {
+        after = pool.lease().run(|session| {
+            let row = session.connection.query_one(OPERATIONS_PAGE, &[&id])?;
+            match row.try_get::<_, Option<&str>>(1)? {
+                Some(id) => Err(damaged(format_args!("the entries of {id:?} are missing")).into()),
+                None => Ok(row.try_get(0)?),
+            }
+        })?;
+    }
+    Ok(())
+}
+
+fn settled_end(pool: &Arc<Pool>) -> Result<i64> {
+    let (highest, writers): (i64, Vec<String>) = pool.lease().run(|session| {
+        let row = session.connection.query_one(HIGHEST, &[])?;
+        Ok((row.try_get(0)?, row.try_get(1)?))
+    })?;
+    let have_finished =
+        || Ok(writers.is_empty() || pool.query(STILL_WRITING, &[&writers])?.is_empty());
+    if WaitLimit::new(WRITER_LIMIT).until::<Error>(have_finished)? {
+        return Ok(highest);
+    }
+    let message = format!("a write to the journal has not committed within {WRITER_LIMIT:?}");
+    Err(Error::new(ErrorKind::Busy, message, "pg_stat_activity shows what it is waiting for"))
+}
+
+fn checked(row: &Row) -> Result<(Cursor, Entry), Fault> {
+    let EntryRow { seq, hash, entry, .. } = EntryRow::of(row)?;
+    match row.try_get(6)? {
+        true => Ok((Cursor::new(seq as u64, hash), entry)),
+        false => {
+            Err(damaged(format_args!("the chain of {} is broken beside entry {seq}", entry.op))
+                .into())
+        }
+    }
+}
