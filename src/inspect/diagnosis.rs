@@ -1,6 +1,7 @@
-//! What became of an operation, in a sentence. Above all, on which side of its effect a process died.
+//! Explains an operation's outcome in a sentence. If its process died, the sentence says whether
+//! that happened before or after the effect.
 
-use super::timeline::in_words;
+use super::timeline::describe_decision;
 use super::{Inspector, Status};
 use crate::effects::Evidence;
 use crate::effects::command::Checks;
@@ -12,34 +13,34 @@ use crate::model::{
 
 pub(super) struct Diagnosis {
     pub(super) text: String,
-    /// Whether recovery has something to go by, without a reconciler of the caller's.
+    /// Whether recovery can act on it without a reconciler from the caller.
     pub(super) recoverable: bool,
 }
 
 impl Inspector {
-    /// It looks at the files of an attempt in doubt, as recovery would. It runs no check.
+    /// Examines the files of an attempt in doubt, as recovery would, but runs no check command.
     pub(super) fn diagnose(
         &self,
         entries: &[Entry],
-        op_state: &OperationState,
+        current: &OperationState,
         status: Status,
     ) -> Diagnosis {
-        let doubt = op_state.doubt().filter(|_| status != Status::Running);
-        let elsewhere = doubt.and_then(|_| self.store.elsewhere(op_state));
+        let doubt = current.doubt().filter(|_| status != Status::Running);
+        let elsewhere = doubt.and_then(|_| self.store.elsewhere(current));
         let here = doubt.filter(|_| elsewhere.is_none());
-        let files = here.and_then(|doubt| self.look_at_files(doubt));
+        let files = here.and_then(|doubt| self.file_evidence(doubt));
         let has_checks = here.is_some_and(|doubt| self.has_checks(doubt));
-        let files_tell = files.as_ref().is_some_and(|it| it.finding != Finding::Unknown);
+        let files_decide = files.as_ref().is_some_and(|it| it.finding != Finding::Unknown);
 
-        let ending = Ending::of(entries, |execution| self.would_know_of_death(execution));
-        let mut text = match (&op_state.phase, status) {
-            (Phase::Intent | Phase::Authorized, _) => before_the_effect(op_state, status),
+        let ending = Ending::of(entries, |execution| self.can_detect_death(execution));
+        let mut text = match (&current.phase, status) {
+            (Phase::Intent | Phase::Authorized, _) => before_the_effect(current, status),
             (Phase::Executing(doubt) | Phase::Unknown { doubt, .. }, Status::Running) => {
                 let it = &doubt.latest.execution;
                 let (attempt, pid, host) = (it.attempt, it.pid, &it.host);
                 format!("Attempt {attempt}, begun by process {pid} on {host}, is still running")
             }
-            (Phase::Executing(doubt), _) if !self.would_know_of_death(&doubt.latest.execution) => {
+            (Phase::Executing(doubt), _) if !self.can_detect_death(&doubt.latest.execution) => {
                 let host = &doubt.latest.execution.host;
                 format!(
                     "Its process on {host} has died or lost its connection, and the effect may have applied"
@@ -47,7 +48,7 @@ impl Inspector {
             }
             (Phase::Executing(_), _) => interrupted(files.as_ref()),
             (Phase::Unknown { reason, .. } | Phase::Lost { reason }, _) => {
-                let now = files.filter(|_| files_tell);
+                let now = files.filter(|_| files_decide);
                 let now = now.map(|now| format!(". The files now show that {}", now.reason));
                 ending.explain(Finding::Unknown, reason) + &now.unwrap_or_default()
             }
@@ -67,18 +68,18 @@ impl Inspector {
         }
         Diagnosis {
             text: mask_text(text.trim_end_matches('.')) + ".",
-            recoverable: files_tell
+            recoverable: files_decide
                 || has_checks
                 || matches!(status, Status::Interrupted | Status::Expired),
         }
     }
 
-    fn would_know_of_death(&self, execution: &Execution) -> bool {
+    fn can_detect_death(&self, execution: &Execution) -> bool {
         !self.store.spans_machines() || execution.locks == self.store.lock_set()
     }
 
-    fn look_at_files(&self, doubt: &AttemptsInDoubt) -> Option<Evidence> {
-        // A later, identical change must not pass for this one.
+    fn file_evidence(&self, doubt: &AttemptsInDoubt) -> Option<Evidence> {
+        // A later operation's identical change must not be mistaken for this one's.
         let witness = doubt.latest.execution.witness.as_ref().filter(|_| !doubt.latest.superseded);
         Some(FileWitness::of(&*self.store, witness).ok()??.recover(&self.disk, false))
     }
@@ -90,30 +91,33 @@ impl Inspector {
     }
 }
 
-/// How the last attempt came to its state.
+/// How the last attempt ended.
 struct Ending {
-    /// Whether its executor is known to have gone without a word, so that recovery spoke first.
+    /// Whether its process is known to have died without recording an outcome.
     died: bool,
     by: Source,
 }
 
 impl Ending {
-    fn of(entries: &[Entry], would_know_of_death: impl Fn(&Execution) -> bool) -> Self {
-        let (mut speakers, mut is_gone) = (Vec::new(), false);
+    fn of(entries: &[Entry], can_detect_death: impl Fn(&Execution) -> bool) -> Self {
+        let (mut sources, mut is_gone) = (Vec::new(), false);
         for event in entries.iter().flat_map(|entry| &entry.events) {
             match event {
-                Event::Executing(it) => (speakers, is_gone) = (Vec::new(), would_know_of_death(it)),
-                Event::Done { by, .. } | Event::Failed { by, .. } => speakers.push(*by),
+                Event::Executing(it) => (sources, is_gone) = (Vec::new(), can_detect_death(it)),
+                Event::Done { by, .. } | Event::Failed { by, .. } => sources.push(*by),
                 Event::Unknown { by, gone, .. } => {
-                    speakers.push(*by);
+                    sources.push(*by);
                     is_gone |= gone;
                 }
                 _ => {}
             }
         }
-        let was_silent =
-            speakers.first() == Some(&Source::Recovery) && !speakers.contains(&Source::Effect);
-        Self { died: is_gone && was_silent, by: speakers.pop().unwrap_or(Source::Effect) }
+        let only_recovery_reported =
+            sources.first() == Some(&Source::Recovery) && !sources.contains(&Source::Effect);
+        Self {
+            died: is_gone && only_recovery_reported,
+            by: sources.pop().unwrap_or(Source::Effect),
+        }
     }
 
     fn explain(&self, finding: Finding, reason: &str) -> String {
@@ -149,12 +153,13 @@ fn interrupted(files: Option<&Evidence>) -> String {
     }
 }
 
-fn before_the_effect(op_state: &OperationState, status: Status) -> String {
-    let judgement = op_state.approval.question.as_ref().and_then(|(it, _)| it.judgement.as_ref());
-    match (status, op_state.approval.approved_at) {
-        (Status::AwaitingApproval, _) => {
-            with_reason("A person must answer", &judgement.map(in_words).unwrap_or_default())
-        }
+fn before_the_effect(current: &OperationState, status: Status) -> String {
+    let judgement = current.approval.question.as_ref().and_then(|(it, _)| it.judgement.as_ref());
+    match (status, current.approval.approved_at) {
+        (Status::AwaitingApproval, _) => with_reason(
+            "A person must answer",
+            &judgement.map(describe_decision).unwrap_or_default(),
+        ),
         (Status::Approved, _) => "A person approved it, and it has not run yet".to_owned(),
         (Status::Expired, Some(_)) => "Its approval expired before it ran".to_owned(),
         (Status::Expired, None) => "Nobody answered before the question expired".to_owned(),

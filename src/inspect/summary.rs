@@ -1,4 +1,4 @@
-//! One operation at a glance.
+//! The summary of an operation, and its status.
 
 use std::fmt;
 use std::time::{Duration, SystemTime};
@@ -16,7 +16,7 @@ use crate::model::{
 use crate::store::LockName;
 use crate::sys::now;
 
-/// One operation at a glance. As JSON it is what `journal inspect --json` prints. See
+/// The state and counts of one operation. Its JSON is a line of `journal inspect --json`. See
 /// [`Inspector`] for an example.
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
@@ -35,14 +35,14 @@ pub struct Summary {
     pub(super) updated_at: Timestamp,
     pub(super) fingerprint: Option<Fingerprint>,
     #[serde(skip)]
-    question: Option<Asking>,
-    /// Whether nobody needs to learn what became of it, should that be in doubt.
+    question: Option<QuestionTimer>,
+    /// Whether the operation needs no attention even if its outcome is unknown.
     #[serde(skip)]
-    is_history: bool,
+    is_closed: bool,
 }
 
-/// What an operation is waiting for. Its [`State`] is what the log says; this also goes by the
-/// clock, and by which processes are alive. The most pressing comes first.
+/// What an operation is waiting for, with the most urgent first. A [`State`] comes from the log
+/// alone. A status also depends on the clock and on which processes are alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -52,22 +52,22 @@ pub enum Status {
     /// Its process died, or lost its connection to the server, without recording an outcome. It
     /// waits for recovery.
     Interrupted,
-    /// A live process is at work on it.
+    /// A live process is working on it.
     Running,
     /// It waits for a person's answer.
     AwaitingApproval,
     /// A person approved it, and it waits to be resumed.
     Approved,
-    /// Its question or its approval ran out. Recovery cancels it, and a repeated call asks again.
+    /// Its question or approval has expired. Recovery cancels it, and a repeated call asks again.
     Expired,
     /// It waits for nothing.
     Settled,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Asking {
+struct QuestionTimer {
     lifetime: Duration,
-    /// When it was asked, or once it is approved, when that was.
+    /// When the question was approved, or else when it was asked.
     since: Moment,
     approved: bool,
 }
@@ -86,7 +86,7 @@ impl Status {
         }
     }
 
-    /// `question` is whether one was approved, and whether it is still current.
+    /// `question` is `(approved, not yet expired)`, if a person was asked.
     fn of(state: State, running: bool, question: Option<(bool, bool)>) -> Self {
         match (state, running, question) {
             (State::Done | State::Failed, ..)
@@ -103,8 +103,8 @@ impl Status {
     pub(super) fn occurs_in(self, state: State) -> bool {
         let questions = [None, Some((true, true)), Some((true, false))];
         let occurs = |running| questions.iter().any(|&q| Self::of(state, running, q) == self);
-        let may_be_history = matches!(state, State::Executing | State::Unknown);
-        occurs(false) || occurs(true) || (self == Self::Settled && may_be_history)
+        let may_be_closed = matches!(state, State::Executing | State::Unknown);
+        occurs(false) || occurs(true) || (self == Self::Settled && may_be_closed)
     }
 }
 
@@ -115,7 +115,7 @@ impl fmt::Display for Status {
     }
 }
 
-/// The tool and fingerprint that an entry gives its operation, if it gives any.
+/// The tool and fingerprint that `entry` records, if any.
 pub(super) fn call_in(entry: &Entry) -> Option<(&str, &Fingerprint)> {
     let call = entry.events.iter().rev().find_map(|event| match event {
         Event::Intent(intent) | Event::Salvaged(Salvage { intent: Some(intent), .. }) => {
@@ -128,17 +128,17 @@ pub(super) fn call_in(entry: &Entry) -> Option<(&str, &Fingerprint)> {
 }
 
 impl Inspector {
-    /// Completes a summary with what the clock and the kernel say.
+    /// Fills in the status, which depends on the clock and on which processes are alive.
     pub(super) fn with_status(&self, mut summary: Summary) -> Summary {
         if Status::of(summary.state, false, None) != Status::Settled {
             summary.running = self.is_running(&summary).unwrap_or(false);
         }
         summary.token.take_if(|_| !matches!(summary.state, State::Intent | State::Authorized));
-        let question = summary.question.map(|Asking { lifetime, since, approved }| {
+        let question = summary.question.map(|QuestionTimer { lifetime, since, approved }| {
             (approved, now().is_within(lifetime, since))
         });
         summary.status = Status::of(summary.state, summary.running, question);
-        if summary.is_history && matches!(summary.status, Status::Unknown | Status::Interrupted) {
+        if summary.is_closed && matches!(summary.status, Status::Unknown | Status::Interrupted) {
             summary.status = Status::Settled;
         }
         summary
@@ -148,10 +148,10 @@ impl Inspector {
         if self.store.is_locked(LockName::Operation(&summary.id))? {
             return Ok(true);
         }
-        let Some(op_state) = self.store.op_state(&summary.id)?.0 else { return Ok(false) };
-        // It was running when we read it, and has finished since.
-        let has_moved_on = op_state.state() != summary.state;
-        let liveness = op_state.doubt().map(|doubt| liveness(&*self.store, doubt)).transpose()?;
+        let Some(current) = self.store.current(&summary.id)?.0 else { return Ok(false) };
+        // If the state has changed since the summary was read, the operation was running then.
+        let has_moved_on = current.state() != summary.state;
+        let liveness = current.doubt().map(|doubt| liveness(&*self.store, doubt)).transpose()?;
         Ok(has_moved_on || liveness == Some(Liveness::Alive))
     }
 }
@@ -177,7 +177,7 @@ impl Summary {
         self.status
     }
 
-    /// Whether a live process is at work on it.
+    /// Whether a live process is working on it.
     pub fn is_running(&self) -> bool {
         self.running
     }
@@ -197,7 +197,7 @@ impl Summary {
         self.replays
     }
 
-    /// How many calls were turned away for having other arguments.
+    /// How many calls were refused because their arguments differed.
     pub fn conflicts(&self) -> u64 {
         self.conflicts
     }
@@ -233,7 +233,7 @@ impl Summary {
         Some(summary)
     }
 
-    /// In a damaged log the first entry need not be the intent, so nothing is assumed of it.
+    /// Assumes nothing about `entry`, since in a damaged log the first entry may not be the intent.
     pub(super) fn starting_with(entry: &Entry) -> Self {
         Self {
             id: entry.op.clone(),
@@ -251,14 +251,14 @@ impl Summary {
             updated_at: entry.at,
             fingerprint: None,
             question: None,
-            is_history: false,
+            is_closed: false,
         }
     }
 
     pub(super) fn add(&mut self, entry: &Entry) {
         if entry.is_restatement() {
-            let is_history = matches!(entry.events[0], Event::Pruned(_));
-            *self = Self { is_history, ..Self::starting_with(entry) };
+            let is_closed = matches!(entry.events[0], Event::Pruned(_));
+            *self = Self { is_closed, ..Self::starting_with(entry) };
         }
         if let Some(state) = entry.state {
             (self.state, self.updated_at) = (state, entry.at);
@@ -272,23 +272,23 @@ impl Summary {
         for event in &entry.events {
             match event {
                 Event::Intent(intent) => {
-                    self.is_history = intent.origin.is_some_and(|origin| origin.harmless)
+                    self.is_closed = intent.origin.is_some_and(|origin| origin.harmless)
                 }
                 Event::Asked(asked) => {
                     let lifetime = Duration::from_millis(asked.lifetime_ms);
                     self.question =
-                        Some(Asking { lifetime, since: entry.moment(), approved: false });
+                        Some(QuestionTimer { lifetime, since: entry.moment(), approved: false });
                     self.token = Some(asked.token.clone());
                 }
                 Event::Authorized { by: Authority::Person, .. } => {
                     let approved =
-                        |asking| Asking { since: entry.moment(), approved: true, ..asking };
+                        |timer| QuestionTimer { since: entry.moment(), approved: true, ..timer };
                     self.question = self.question.map(approved);
                 }
                 Event::Executing(execution) => self.attempts = execution.attempt,
                 Event::Pruned(Tombstone { carried, .. })
                 | Event::Salvaged(Salvage { carried, .. }) => self.attempts = carried.attempts,
-                Event::Closed => self.is_history = true,
+                Event::Closed => self.is_closed = true,
                 Event::Replayed => self.replays += 1,
                 Event::Conflict { .. } => self.conflicts += 1,
                 _ => {}

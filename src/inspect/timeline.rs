@@ -1,4 +1,4 @@
-//! An operation's events, in words.
+//! Turns an operation's log entries into events that a person can read.
 
 use std::time::{Duration, SystemTime};
 
@@ -30,33 +30,30 @@ pub struct TimelineEvent {
 
 /// The revision and the attempt that an event belongs to.
 #[derive(Clone, Copy, Default)]
-struct Count {
+struct Counters {
     revision: u32,
     attempt: u32,
 }
 
 pub(super) fn timeline(entries: &[Entry]) -> Vec<TimelineEvent> {
     let mut events: Vec<TimelineEvent> = Vec::new();
-    let (mut count, mut fingerprint) = (Count::default(), None);
+    let (mut counters, mut fingerprint) = (Counters::default(), None);
     for entry in entries {
-        // The caller is named once, on the event that their call began with.
+        // Only the first event of a call names the caller.
         let mut context = entry.context.masked();
         for event in &entry.events {
             match event {
                 Event::Intent(Intent { fingerprint: new, .. }) => {
-                    count.revision = count
-                        .revision
-                        .saturating_add((fingerprint.replace(new) != Some(new)).into());
+                    let is_revised = fingerprint.replace(new) != Some(new);
+                    counters.revision = counters.revision.saturating_add(is_revised.into());
                 }
                 Event::Pruned(Tombstone { carried, .. })
                 | Event::Salvaged(Salvage { carried, .. }) => {
-                    count = Count {
-                        revision: carried.revised.saturating_add(1),
-                        attempt: carried.attempts,
-                    };
+                    counters.revision = carried.revised.saturating_add(1);
+                    counters.attempt = carried.attempts;
                     fingerprint = call_in(entry).map(|(_, fingerprint)| fingerprint);
                 }
-                Event::Executing(execution) => count.attempt = execution.attempt,
+                Event::Executing(execution) => counters.attempt = execution.attempt,
                 Event::Spawned(tree) => {
                     if let Some(executing) = events.iter_mut().rfind(|e| e.event == "executing") {
                         executing.description +=
@@ -66,7 +63,9 @@ pub(super) fn timeline(entries: &[Entry]) -> Vec<TimelineEvent> {
                 }
                 _ => {}
             }
-            let Some((event, description, mut details)) = describe(event, count) else { continue };
+            let Some((event, description, mut details)) = describe(event, counters) else {
+                continue;
+            };
             mask_strings(&mut details);
             let elapsed = events.last().map(|last| entry.at.duration_since(last.at).as_millis());
             events.push(TimelineEvent {
@@ -83,11 +82,11 @@ pub(super) fn timeline(entries: &[Entry]) -> Vec<TimelineEvent> {
     events
 }
 
-/// An event's name, a line about it, and its JSON fields.
+/// An event's name, its one-line description, and its JSON fields.
 type Described = (&'static str, String, Value);
 
-/// Bookkeeping gives `None`.
-fn describe(event: &Event, Count { revision, attempt }: Count) -> Option<Described> {
+/// Returns `None` for internal events, which the timeline leaves out.
+fn describe(event: &Event, Counters { revision, attempt }: Counters) -> Option<Described> {
     Some(match event {
         Event::Intent(Intent { tool, fingerprint, .. }) => (
             "intent",
@@ -96,7 +95,8 @@ fn describe(event: &Event, Count { revision, attempt }: Count) -> Option<Describ
         ),
         Event::Invalid { reason } => ("invalid", reason.clone(), json!({ "reason": reason })),
         Event::Asked(Asked { token, judgement, .. }) => {
-            let text = judgement.as_ref().map_or("a person must answer".to_owned(), in_words);
+            let text =
+                judgement.as_ref().map_or("a person must answer".to_owned(), describe_decision);
             ("asked", text, json!({ "token": token, "judgement": judgement }))
         }
         Event::Denied { by, reason, grounds } => permission("denied", *by, Some(reason), grounds),
@@ -197,14 +197,14 @@ fn permission(
         (Authority::Grant, _, Some(grant)) => format!("by the grant {grant}"),
         (Authority::Person, Some(reason), Some(how)) => format!("{reason}, via {how}"),
         (_, Some(reason), _) => reason.clone(),
-        (_, None, _) => judgement.as_ref().map(in_words).unwrap_or_default(),
+        (_, None, _) => judgement.as_ref().map(describe_decision).unwrap_or_default(),
     };
     let details =
         json!({ "by": by, "reason": reason, "judgement": judgement, "grant": grant, "how": how });
     (name, text, details)
 }
 
-pub(super) fn in_words(judgement: &RecordedDecision) -> String {
+pub(super) fn describe_decision(judgement: &RecordedDecision) -> String {
     let decision = Decision::deserialize(&judgement.decision);
     decision.map(|decision| decision.grounds()).unwrap_or_default()
 }
@@ -220,12 +220,12 @@ impl TimelineEvent {
         system_time(self.at)
     }
 
-    /// The time since the operation's event before it, to the millisecond.
+    /// The time since the operation's previous event, to the millisecond.
     pub fn elapsed(&self) -> Duration {
         Duration::from_millis(self.elapsed_ms)
     }
 
-    /// A line about it, for a person.
+    /// A one-line description, for a person.
     pub fn description(&self) -> &str {
         &self.description
     }

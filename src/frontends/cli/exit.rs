@@ -1,8 +1,7 @@
-//! Exit codes, and how an error is told: what, why, and what next.
+//! Exit codes, and how an error is printed: the message, its causes, then a hint.
 
+use super::text::{eprint_line, lost_output, plain};
 use crate::{Error, ErrorKind, Outcome};
-
-use crate::frontends::cli::text::{eprint_line, lost_output, plain};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
@@ -18,12 +17,16 @@ pub(crate) enum Exit {
     OutputLost = 9,
 }
 
-/// Input that the command line itself turns down.
+/// Bad input that the command line rejects before it reaches the library.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct Usage {
     pub(crate) message: String,
     pub(crate) hint: &'static str,
+}
+
+pub(crate) fn usage(message: impl Into<String>, hint: &'static str) -> anyhow::Error {
+    Usage { message: message.into(), hint }.into()
 }
 
 impl Exit {
@@ -40,7 +43,7 @@ impl Exit {
         }
     }
 
-    /// Tells of lost output, which is never exit 0. Any other code says more, so it stays.
+    /// Reports any lost output, and then replaces exit 0. Other codes say more, so they stay.
     pub(crate) fn after_output(self, only_prints: bool) -> Self {
         let Some(why) = lost_output() else { return self };
         if self != Self::Done || only_prints {

@@ -1,17 +1,17 @@
-//! Prints what became of a call.
+//! Prints the outcome of a call.
 
-use crate::{Difference, Error, Outcome};
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::frontends::cli::exit::Exit;
-use crate::frontends::cli::globals::Globals;
-use crate::frontends::cli::prompt;
-use crate::frontends::cli::text::{eprint_line, note_lost_output, plain, print_json, quoted};
+use super::exit::Exit;
+use super::globals::Globals;
+use super::prompt;
+use super::text::{eprint_line, note_lost_output, plain, print_json, quoted};
+use crate::{Difference, Error, Outcome};
 
-/// With `--json`, prints the outcome. Otherwise `print_done` tells of success, and standard error of
-/// anything else.
+/// Prints `outcome`, and returns its exit code. Without `--json`, `print_done` prints a success.
+/// Every other outcome is explained on standard error.
 pub(crate) fn finish<T: Serialize>(
     globals: &Globals,
     outcome: &Outcome<T>,
@@ -22,7 +22,7 @@ pub(crate) fn finish<T: Serialize>(
         Outcome::Done(done) => print_done(done),
         _ => Ok(()),
     };
-    // An error would hide what became of the effect.
+    // Returning this error would hide the effect's outcome.
     if let Err(error) = printed {
         note_lost_output(format_args!("{error:#}"));
     }
@@ -53,7 +53,7 @@ pub(crate) fn to_json<T: Serialize>(outcome: &Outcome<T>) -> Value {
     object
 }
 
-/// With `--json`, a call prints one object even if it comes to no outcome.
+/// With `--json`, prints an error as an object too, so that every call prints exactly one.
 pub(crate) fn or_json_error(globals: &Globals, id: &str, result: Result<Exit>) -> Result<Exit> {
     if let (true, Err(error)) = (globals.json, &result) {
         // Standard error gets the error itself, so a failure here loses nothing.
@@ -97,10 +97,8 @@ fn explain<T>(globals: &Globals, outcome: &Outcome<T>) {
         }
         Outcome::Denied(_) => {
             eprint_line(format_args!("error: {}", plain(outcome.message())));
-            eprint_line(format_args!(
-                "hint: nothing was changed; `{}` shows who decided",
-                globals.suggest("inspect", report.id(), "", "")
-            ));
+            let inspect = globals.suggest("inspect", report.id(), "", "");
+            eprint_line(format_args!("hint: nothing was changed; `{inspect}` shows who decided"));
         }
         Outcome::Conflict(_) if !variables.is_empty() => {
             eprint_line(format_args!("error: \"{id}\" was approved in another environment"));
@@ -117,10 +115,8 @@ fn explain<T>(globals: &Globals, outcome: &Outcome<T>) {
             for difference in report.differences() {
                 eprint_line(format_args!("  {}", plain(&difference.to_string())));
             }
-            eprint_line(format_args!(
-                "hint: `{}` shows what was done",
-                globals.suggest("inspect", report.id(), "", "")
-            ));
+            let inspect = globals.suggest("inspect", report.id(), "", "");
+            eprint_line(format_args!("hint: `{inspect}` shows what was done"));
         }
         _ => {
             eprint_line(format_args!("error: {}", plain(outcome.message())));
