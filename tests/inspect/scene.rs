@@ -26,7 +26,9 @@ journal --mode plan call --id wipe write_file '{"path": "app.conf", "content": "
 journal --mode default call --id remove delete_file '{"path": "app.conf"}'
 journal --mode default run --id restart -- echo restarting
 journal approve restart
-journal run --id deploy --done-if 'test -e deployed' -- sh -c 'touch deployed; kill -9 $PPID'
+# The timeline names the process group only if `spawned` is recorded before the kill.
+echo 'for _ in $(seq 1000); do journal inspect deploy 2>&1 | grep -q "process group" && break; sleep 0.01; done' > await-spawned
+journal run --id deploy --done-if 'test -e deployed' -- sh -c 'touch deployed; sh await-spawned; kill -9 $PPID'
 "#;
 
 /// The views that read the whole journal. Each finds something in [`A_BAD_NIGHT`].
