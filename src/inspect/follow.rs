@@ -1,19 +1,19 @@
-//! Watching the log as it grows.
+//! Follows the log as it grows.
 
 use std::fmt;
 
 use serde::Serialize;
 
-use super::query::Met;
+use super::query::Matched;
 use super::timeline::timeline;
 use super::{Inspector, Query, Summary, TimelineEvent};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Entry;
 use crate::store::{Cursor, Detail};
 
-/// What has happened to the operations that match a query. See [`Inspector::follow`].
+/// An iterator over new events of the operations that match a query. See [`Inspector::follow`].
 ///
-/// It never waits for news. `None` means that there is nothing more for now, and it can be asked again.
+/// It never blocks. `None` means that there is nothing new yet, so call `next` again later.
 pub struct Follow<'a> {
     inspector: &'a Inspector,
     query: Query,
@@ -33,8 +33,8 @@ pub struct Update {
 }
 
 impl Inspector {
-    /// What happens from now on, or from the query's [`since`](Query::since), to the operations
-    /// that match at the time.
+    /// Follows the log from now on, or from the query's [`since`](Query::since). An event is
+    /// included if its operation matched the query when the event was recorded.
     ///
     /// ```
     /// use action_journal::{Inspector, Journal, Operation, Query, State};
@@ -69,22 +69,22 @@ impl Follow<'_> {
         if entry.op.is_internal() || !query.period.overlaps(entry.at, entry.at) {
             return Ok(None);
         }
-        let (mut story, _) = store.load(&entry.op, Detail::WithNotes)?;
+        let (mut entries, _) = store.load(&entry.op, Detail::WithNotes)?;
         // The operation may have gone further since, or have been pruned.
         let is_this = |other: &Entry| {
             (other.at, other.state, &other.context) == (entry.at, entry.state, &entry.context)
         };
-        let Some(at) = story.iter().rposition(is_this) else { return Ok(None) };
-        story.truncate(at + 1);
+        let Some(at) = entries.iter().rposition(is_this) else { return Ok(None) };
+        entries.truncate(at + 1);
 
-        let mut met = Met::default();
-        story.iter().try_for_each(|entry| query.note(store, entry, &mut met))?;
-        let summary = Summary::of(&story).filter(|found| query.may_match(met, found.state()));
-        let Some(summary) = summary.map(|found| self.inspector.with_status(found)) else {
-            return Ok(None);
-        };
-        let events = timeline(&story).split_off(timeline(&story[..at]).len());
-        Ok((query.confirms(&summary) && !events.is_empty()).then_some(Update { summary, events }))
+        let mut matched = Matched::default();
+        entries.iter().try_for_each(|entry| query.match_entry(store, entry, &mut matched))?;
+        let summary = Summary::of(&entries).filter(|found| query.may_match(matched, found.state()));
+        let Some(summary) = summary else { return Ok(None) };
+        let summary = self.inspector.with_status(summary);
+        let events = timeline(&entries).split_off(timeline(&entries[..at]).len());
+        let is_wanted = query.matches_status(&summary) && !events.is_empty();
+        Ok(is_wanted.then_some(Update { summary, events }))
     }
 }
 
@@ -98,7 +98,7 @@ impl Iterator for Follow<'_> {
                 self.scan = None;
                 return None;
             };
-            // A writer is slow to commit, and what comes after its record has to wait for that.
+            // A writer has not committed yet. Later records must wait for it, to stay in order.
             if item.as_ref().is_err_and(|error| error.kind() == ErrorKind::Busy) {
                 continue;
             }
@@ -120,7 +120,7 @@ impl fmt::Debug for Follow<'_> {
 }
 
 impl Update {
-    /// Where these events left the operation.
+    /// The operation's summary after these events.
     pub fn summary(&self) -> &Summary {
         &self.summary
     }

@@ -1,12 +1,14 @@
-//! The story of one operation.
+//! Looks up one operation by its ID, and suggests IDs when there is no such operation.
+
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 use serde_json::Value;
 
 use super::diagnosis::Diagnosis;
-use super::masking::{Stored, result_in, shown};
+use super::masking::{CallerJson, read_masked, result_in};
 use super::timeline::timeline;
-use super::{Inspector, PathCheck, Status, Summary, TimelineEvent, is_obsolete};
+use super::{Inspector, PathCheck, Status, Summary, TimelineEvent};
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::Question;
 use crate::model::{
@@ -14,7 +16,10 @@ use crate::model::{
 };
 use crate::store::Detail;
 
-/// All that is on record of one operation. As JSON it is what `journal inspect ID --json` prints.
+const MAX_SUGGESTIONS: usize = 3;
+const MAX_EDITS: usize = 3;
+
+/// Everything recorded about one operation. Its JSON is what `journal inspect ID --json` prints.
 /// See [`Inspector`] for an example.
 #[derive(Clone, Debug, Serialize)]
 pub struct History {
@@ -44,7 +49,7 @@ impl Inspector {
     /// [`ErrorKind::NoSuchOperation`]; [`ErrorKind::Damaged`] if the journal is damaged and nothing
     /// of the operation can be read; and if the journal cannot be read.
     pub fn history(&self, id: impl AsRef<str>) -> Result<History> {
-        let (summary, entries, damage) = self.look_up(id.as_ref())?;
+        let (summary, entries, damage) = self.load_operation(id.as_ref())?;
         let mut history = self.history_of(summary, &entries, damage);
         match self.check_files(&entries) {
             Ok(files) => history.files = files,
@@ -53,8 +58,9 @@ impl Inspector {
         Ok(history)
     }
 
-    /// An operation's entries, or those that survive with the damage that was met.
-    pub(super) fn look_up(&self, id: &str) -> Result<(Summary, Vec<Entry>, Option<Error>)> {
+    /// Loads an operation's entries. In a damaged journal, returns those that survive and the
+    /// error.
+    pub(super) fn load_operation(&self, id: &str) -> Result<(Summary, Vec<Entry>, Option<Error>)> {
         let id = OperationId::new(id)?;
         let (entries, damage) = match self.store.load(&id, Detail::WithNotes) {
             Ok((entries, _)) => (entries, None),
@@ -63,45 +69,35 @@ impl Inspector {
             }
             Err(error) => return Err(error),
         };
-        match Summary::of(&entries) {
-            Some(summary) => Ok((self.with_status(summary), entries, damage)),
+        match self.summarize(&entries) {
+            Some(summary) => Ok((summary, entries, damage)),
             None => Err(damage.unwrap_or_else(|| id.not_found())),
         }
     }
 
-    /// A prune may have taken a blob since `entries` were read.
-    pub(super) fn unless_pruned<T: Default>(
-        &self,
-        entries: &[Entry],
-        read: Result<T>,
-    ) -> Result<T> {
-        let is_pruned = || entries.first().is_some_and(|first| is_obsolete(&*self.store, first));
-        read.or_else(|error| if is_pruned() { Ok(T::default()) } else { Err(error) })
-    }
-
-    /// All but the check of its files.
+    /// Builds the history without checking the operation's files.
     pub(super) fn history_of(
         &self,
         summary: Summary,
         entries: &[Entry],
         mut damage: Option<Error>,
     ) -> History {
-        let (id, op_state) = (&summary.id, replay(entries).ok().flatten());
-        let Diagnosis { mut text, recoverable } = match &op_state {
-            // What looks like a death may be an outcome that was lost.
-            Some(op_state) if damage.is_none() || summary.status() != Status::Interrupted => {
-                self.diagnose(entries, op_state, summary.status())
+        let (id, current) = (&summary.id, replay(entries).ok().flatten());
+        let Diagnosis { mut text, recoverable } = match &current {
+            // In a damaged journal, an operation may look interrupted because its outcome was lost.
+            Some(current) if damage.is_none() || summary.status() != Status::Interrupted => {
+                self.diagnose(entries, current, summary.status())
             }
             _ => Diagnosis { text: "Part of its record is lost.".into(), recoverable: false },
         };
         if damage.is_some() {
             text += " The journal is damaged, so more may have happened.";
         }
-        let awaiting = op_state.filter(|op_state| op_state.state() == State::Intent);
+        let awaiting = current.filter(|current| current.state() == State::Intent);
         let question = awaiting.and_then(|it| Question::on_record(&*self.store, id, &it).ok());
-        let (intent, result) = latest(entries);
-        let mut read = |stored: Option<Stored<'_>>| {
-            let value = self.unless_pruned(entries, shown(&*self.store, stored?));
+        let (intent, result) = latest_call(entries);
+        let mut read = |stored: Option<CallerJson<'_>>| {
+            let value = self.unless_pruned(entries, read_masked(&*self.store, stored?));
             value.map_err(|error| _ = damage.get_or_insert(error)).ok()
         };
         let checks =
@@ -127,8 +123,8 @@ impl Inspector {
     }
 }
 
-/// The last intent, and the result or output that has come of it.
-fn latest(entries: &[Entry]) -> (Option<&Intent>, Option<Stored<'_>>) {
+/// The last intent, and the result or output that followed it.
+fn latest_call(entries: &[Entry]) -> (Option<&Intent>, Option<CallerJson<'_>>) {
     entries.iter().flat_map(|entry| &entry.events).fold((None, None), |(intent, so_far), event| {
         match event {
             Event::Intent(intent) => (Some(intent), None),
@@ -141,7 +137,7 @@ fn latest(entries: &[Entry]) -> (Option<&Intent>, Option<Stored<'_>>) {
     })
 }
 
-/// Those of the last attempt, if it ran a command.
+/// The `--done-if` and `--retry-if` checks of the last attempt, if it ran a command.
 fn checks_in(entries: &[Entry]) -> Option<&Payload> {
     let mut events = entries.iter().flat_map(|entry| &entry.events);
     match events.rfind(|event| matches!(event, Event::Intent(_) | Event::Executing(_)))? {
@@ -151,19 +147,18 @@ fn checks_in(entries: &[Entry]) -> Option<&Payload> {
 }
 
 impl History {
-    /// Where the operation stands.
+    /// The operation's state and counts.
     pub fn summary(&self) -> &Summary {
         &self.summary
     }
 
-    /// What became of it, with the evidence, for a person. For a file effect in doubt, it tells
-    /// what the files show now.
+    /// Explains the outcome and its evidence to a person. For a file effect in doubt, it says what
+    /// the files show now.
     pub fn diagnosis(&self) -> &str {
         &self.diagnosis
     }
 
-    /// Whether [`Journal::recover`](crate::Journal::recover) has something to do or to go by, even
-    /// with no reconciler.
+    /// Whether [`Journal::recover`](crate::Journal::recover) can act on it without a reconciler.
     pub fn is_recoverable(&self) -> bool {
         self.recoverable
     }
@@ -173,7 +168,7 @@ impl History {
         self.idempotency_key.as_deref()
     }
 
-    /// The arguments of the latest revision.
+    /// The arguments of the latest_call revision.
     pub fn args(&self) -> &Value {
         &self.args
     }
@@ -184,12 +179,12 @@ impl History {
         &self.scope
     }
 
-    /// The shell line that shows its last attempt to have applied, if it is a command that has one.
+    /// A command's `--done-if` check, which exits 0 if the last attempt applied.
     pub fn done_if(&self) -> Option<&str> {
         self.done_if.as_deref()
     }
 
-    /// The shell line that shows its last attempt not to have applied.
+    /// A command's `--retry-if` check, which exits 0 if the last attempt did not apply.
     pub fn retry_if(&self) -> Option<&str> {
         self.retry_if.as_deref()
     }
@@ -218,4 +213,46 @@ impl History {
     pub fn damage(&self) -> Option<&Error> {
         self.damage.as_ref()
     }
+}
+
+impl Inspector {
+    /// Up to three IDs that contain `id` or are spelled like it, the closest first. It reads the
+    /// whole log, and skips damaged parts.
+    ///
+    /// ```
+    /// use action_journal::{Inspector, Journal, Operation};
+    /// # let dir = tempfile::tempdir()?;
+    /// # let journal = Journal::open(dir.path())?;
+    /// let outcome = journal.run(Operation::new("refund:order-17", "refund", &17)?, |_| Ok(()))?;
+    /// assert_eq!(outcome.name(), "done");
+    ///
+    /// assert_eq!(Inspector::open(journal.path())?.similar_ids("refnud:order-17"), ["refund:order-17"]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn similar_ids(&self, id: impl AsRef<str>) -> Vec<String> {
+        let typed = id.as_ref().trim().to_lowercase();
+        let mut nearest = BTreeSet::new();
+        for entry in self.entries().flatten() {
+            let known = entry.op.as_str();
+            if let Some(distance) = distance(&typed, &known.to_lowercase()) {
+                nearest.insert((distance, known.to_owned()));
+            }
+            if nearest.len() > MAX_SUGGESTIONS {
+                nearest.pop_last();
+            }
+        }
+        nearest.into_iter().map(|(_, id)| id).collect()
+    }
+}
+
+/// The edit distance and the difference in length, or `None` if the IDs are not similar.
+fn distance(typed: &str, known: &str) -> Option<(usize, usize)> {
+    let length = typed.chars().count();
+    let gap = length.abs_diff(known.chars().count());
+    if length > 1 && known.contains(typed) {
+        return Some((0, gap));
+    }
+    let allowed = (length / 3).min(MAX_EDITS);
+    let edits = (gap <= allowed).then(|| strsim::osa_distance(typed, known))?;
+    (edits <= allowed).then_some((edits, gap))
 }

@@ -1,4 +1,4 @@
-//! What needs a person, at a cost that does not grow with history.
+//! Finds the operations that need attention, at a cost that does not grow with history.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -21,9 +21,8 @@ pub struct Overview {
 impl Inspector {
     /// The counts by state, every operation that is waiting for something, and the latest ones.
     ///
-    /// It reads the index and those operations, and no other part of the log. So it notices only
-    /// damage that lies there, and then reads all that it can. [`verify`](Self::verify) checks
-    /// every record.
+    /// It reads only the index and those operations, so it misses damage elsewhere in the log. If
+    /// it does meet damage, it reads all that it can. [`verify`](Self::verify) checks every record.
     ///
     /// ```
     /// use action_journal::{Inspector, Journal, Operation, State, Status};
@@ -56,12 +55,12 @@ impl Inspector {
             let mut found = Vec::new();
             for id in ids.iter().filter(|id| !id.is_internal()) {
                 let (entries, _) = self.store.load(id, Detail::WithNotes)?;
-                found.extend(Summary::of(&entries).map(|summary| self.with_status(summary)));
+                found.extend(self.summarize(&entries));
             }
             Ok(found)
         };
         let state_counts = self.store.state_counts()?;
-        // One that has only temporary files left is open to recovery, and needs nobody.
+        // An operation with only temporary files left is open for recovery, but needs no person.
         let mut unsettled = summaries(self.store.open_operations(None)?)?;
         unsettled.retain(|summary| summary.status() != Status::Settled);
         let latest = summaries(state_counts.latest)?;
@@ -100,7 +99,7 @@ impl Overview {
         &self.latest
     }
 
-    /// Set if damage was met, in which case the rest tells only what could still be read.
+    /// Set if damage was found. The other fields then cover only what could still be read.
     pub fn damage(&self) -> Option<&Error> {
         self.damage.as_ref()
     }

@@ -1,13 +1,15 @@
-//! Which operations to look at.
+//! Selects operations by state, caller, time or text.
 
 use std::time::SystemTime;
 
 use jiff::Timestamp;
+use serde_json::Value;
 
-use super::search::Needle;
+use super::masking::{CallerJson, args_in, result_in};
+use super::summary::call_in;
 use super::{Status, Summary};
-use crate::error::Result;
-use crate::model::{Entry, State};
+use crate::error::{ErrorKind, Result};
+use crate::model::{Context, Entry, Event, State, is_encoded, mask_stored, mask_text};
 use crate::store::Store;
 
 /// Which operations to look at. Each condition that is set must hold.
@@ -36,24 +38,24 @@ pub struct Query {
     session: Option<String>,
     agent: Option<String>,
     user: Option<String>,
-    needle: Option<Needle>,
-    pub(super) period: Period,
+    text: Option<TextSearch>,
+    pub(super) period: TimeRange,
     pub(super) duplicates: bool,
 }
 
-/// A stretch of time, with both its ends.
+/// A range of time that includes both ends.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Period {
+pub(super) struct TimeRange {
     pub(super) since: Option<Timestamp>,
     until: Option<Timestamp>,
 }
 
-/// The conditions that an operation's entries have met so far. A survey keeps one for every
-/// operation, so it is a single byte.
+/// Bit flags for the conditions that an operation's entries have matched so far. A listing keeps
+/// one of these for every operation, so it is a single byte.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Met(u8);
+pub(super) struct Matched(u8);
 
-impl Met {
+impl Matched {
     const CALLER: u8 = 1;
     const TIME: u8 = 2;
     const TEXT: u8 = 4;
@@ -74,13 +76,13 @@ impl Query {
         Self::default()
     }
 
-    /// Operations in this state, or in another state or status that a further call gives.
+    /// Operations in this state. Call this or [`status`](Self::status) again to accept others too.
     pub fn state(mut self, state: State) -> Self {
         self.states.push(state);
         self
     }
 
-    /// Operations with this status, or with another state or status that a further call gives.
+    /// Operations with this status. Call this or [`state`](Self::state) again to accept others too.
     pub fn status(mut self, status: Status) -> Self {
         self.statuses.push(status);
         self
@@ -92,13 +94,13 @@ impl Query {
         self
     }
 
-    /// Operations that were called in this session, if only to be replayed.
+    /// Operations that were called in this session. A replay counts as a call.
     pub fn session(mut self, session: impl Into<String>) -> Self {
         self.session = Some(session.into());
         self
     }
 
-    /// Operations that were called by this agent, if only to be replayed.
+    /// Operations that were called by this agent. A replay counts as a call.
     pub fn agent(mut self, agent: impl Into<String>) -> Self {
         self.agent = Some(agent.into());
         self
@@ -110,40 +112,39 @@ impl Query {
         self
     }
 
-    /// Operations to which something happened at or after this time, if only a replay.
+    /// Operations with an event at or after this time. A replay counts as an event.
     pub fn since(mut self, time: SystemTime) -> Self {
         self.period.since = Some(clamped(time));
         self
     }
 
-    /// Operations to which something happened at or before this time. With
-    /// [`since`](Self::since), it must have happened between the two.
+    /// Operations with an event at or before this time. With [`since`](Self::since), one event must
+    /// lie between the two times.
     pub fn until(mut self, time: SystemTime) -> Self {
         self.period.until = Some(clamped(time));
         self
     }
 
-    /// Operations with this text, in any case, in their ID, tool, arguments, result, reasons,
-    /// fingerprint or idempotency key, or in the name of a caller. It searches what is shown, so
-    /// it finds no masked secret.
+    /// Operations with this text in their ID, tool, arguments, result, reasons, fingerprint,
+    /// idempotency key or caller. Case is ignored. Masked secrets are not searched.
     pub fn containing(mut self, text: impl AsRef<str>) -> Self {
-        self.needle = Some(Needle::new(text.as_ref()));
+        self.text = Some(TextSearch::new(text.as_ref()));
         self
     }
 
-    /// Operations that applied, or may have, with the same [fingerprint](Summary::fingerprint) as
-    /// another that did. If one of them meets the other conditions, its twins come with it.
+    /// Operations that applied, or may have, and share a [fingerprint](Summary::fingerprint) with
+    /// another that did. If one of a group meets the other conditions, the whole group is selected.
     pub fn duplicates(mut self) -> Self {
         self.duplicates = true;
         self
     }
 
-    /// Takes in one more entry of an operation.
-    pub(super) fn note(
+    /// Updates `matched` with the operation's next entry.
+    pub(super) fn match_entry(
         &self,
         store: &(dyn Store + 'static),
         entry: &Entry,
-        met: &mut Met,
+        matched: &mut Matched,
     ) -> Result<()> {
         let holds = |wanted: &Option<String>, found| wanted.is_none() || wanted == found;
         let caller = &entry.context;
@@ -151,31 +152,31 @@ impl Query {
             && holds(&self.agent, &caller.agent)
             && holds(&self.user, &caller.user)
         {
-            met.set(Met::CALLER, true);
+            matched.set(Matched::CALLER, true);
         }
         if self.period.overlaps(entry.at, entry.at) {
-            met.set(Met::TIME, true);
+            matched.set(Matched::TIME, true);
         }
-        if let Some((tool, _)) = super::summary::call_in(entry) {
-            met.set(Met::TOOL, self.tool.as_deref() == Some(tool));
+        if let Some((tool, _)) = call_in(entry) {
+            matched.set(Matched::TOOL, self.tool.as_deref() == Some(tool));
         }
-        if let Some(needle) = self.needle.as_ref().filter(|_| !met.has(Met::TEXT)) {
-            met.set(Met::TEXT, needle.is_in(store, entry)?);
+        if let Some(text) = self.text.as_ref().filter(|_| !matched.has(Matched::TEXT)) {
+            matched.set(Matched::TEXT, text.is_in(store, entry)?);
         }
         Ok(())
     }
 
     /// Whether an operation matches, as far as the log alone can tell.
-    pub(super) fn may_match(&self, met: Met, state: State) -> bool {
-        met.has(Met::CALLER)
-            && met.has(Met::TIME)
-            && (self.needle.is_none() || met.has(Met::TEXT))
-            && (self.tool.is_none() || met.has(Met::TOOL))
+    pub(super) fn may_match(&self, matched: Matched, state: State) -> bool {
+        matched.has(Matched::CALLER)
+            && matched.has(Matched::TIME)
+            && (self.text.is_none() || matched.has(Matched::TEXT))
+            && (self.tool.is_none() || matched.has(Matched::TOOL))
             && self.allows(state, |status| status.occurs_in(state))
     }
 
-    /// Whether an operation that may match does, now that its status is known.
-    pub(super) fn confirms(&self, summary: &Summary) -> bool {
+    /// The final test, for an operation that passed `may_match` and whose status is now known.
+    pub(super) fn matches_status(&self, summary: &Summary) -> bool {
         self.duplicates || self.allows(summary.state(), |status| status == summary.status())
     }
 
@@ -186,7 +187,7 @@ impl Query {
     }
 }
 
-impl Period {
+impl TimeRange {
     pub(super) fn overlaps(self, start: Timestamp, end: Timestamp) -> bool {
         self.since.is_none_or(|since| since <= end) && self.until.is_none_or(|until| start <= until)
     }
@@ -195,4 +196,124 @@ impl Period {
 fn clamped(time: SystemTime) -> Timestamp {
     let limit = if time < SystemTime::UNIX_EPOCH { Timestamp::MIN } else { Timestamp::MAX };
     Timestamp::try_from(time).unwrap_or(limit)
+}
+
+/// Only masked text may decide a match. Otherwise a secret could be guessed letter by letter.
+#[derive(Clone, Debug)]
+struct TextSearch {
+    folded: String,
+    /// Whether the text could match part of a mask. If not, masking cannot create a match, so most
+    /// values are ruled out without the cost of masking them.
+    may_match_a_mask: bool,
+    /// Whether the text may be a fragment of displayed JSON, such as `"cents":5000`.
+    may_be_json: bool,
+}
+
+impl TextSearch {
+    fn new(text: &str) -> Self {
+        let (folded, may_be_json) =
+            (fold_case(text), text.contains(['"', ',', '[', ']', '{', '}']));
+        Self { may_match_a_mask: may_be_json || "masked".contains(&folded), may_be_json, folded }
+    }
+
+    fn is_in(&self, store: &(dyn Store + 'static), entry: &Entry) -> Result<bool> {
+        let Context { session, agent, user, call_id, message_id } = &entry.context;
+        let mut callers = [session, agent, user, call_id, message_id].into_iter().flatten();
+        let is_in_call = call_in(entry).is_some_and(|(tool, fingerprint)| {
+            self.is_in_text(tool)
+                || self.is_in_hash(fingerprint.as_str())
+                || self.is_in_hash(&fingerprint.idempotency_key(&entry.op))
+        });
+        let is_in_id = self.is_in_text(entry.op.as_str());
+        if is_in_call || is_in_id || callers.any(|it| self.is_in_masked(it)) {
+            return Ok(true);
+        }
+        for event in &entry.events {
+            if reason_in(event).is_some_and(|reason| self.is_in_masked(reason)) {
+                return Ok(true);
+            }
+            for stored in args_in(event).into_iter().chain(result_in(event)) {
+                if self.is_in_payload(store, stored)? {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn is_in_masked(&self, text: &str) -> bool {
+        (self.may_match_a_mask || self.is_in_text(text)) && self.is_in_text(&mask_text(text))
+    }
+
+    fn is_in_payload(&self, store: &(dyn Store + 'static), json: CallerJson<'_>) -> Result<bool> {
+        let (payload, hidden) = json;
+        let value = match store.get_value(payload) {
+            Err(error) if error.kind() == ErrorKind::NewerFormat => return Ok(false), // Too deep.
+            other => other?,
+        };
+        if !self.may_match_a_mask && !self.is_in_value(&value) {
+            return Ok(false);
+        }
+        let value = mask_stored(&value, hidden);
+        Ok(self.is_in_value(&value) || (self.may_be_json && self.is_in_json(&value)))
+    }
+
+    fn is_in_value(&self, value: &Value) -> bool {
+        match value {
+            Value::Null | Value::Bool(_) => false,
+            Value::Number(number) => self.is_in_text(&number.to_string()),
+            Value::String(text) => self.is_in_text(text),
+            Value::Array(items) => {
+                // Joined, so that a command line is found as it was typed.
+                let words = items.iter().map(Value::as_str).collect::<Option<Vec<_>>>();
+                match words {
+                    Some(words) => self.is_in_text(&words.join(" ")),
+                    None => items.iter().any(|item| self.is_in_value(item)),
+                }
+            }
+            Value::Object(fields) => fields.iter().any(|(name, item)| match item {
+                Value::String(_) if is_encoded(name) => false,
+                _ if name == "blake3" => item.as_str().is_some_and(|hash| self.is_in_hash(hash)),
+                _ => self.is_in_text(name) || self.is_in_value(item),
+            }),
+        }
+    }
+
+    fn is_in_json(&self, value: &Value) -> bool {
+        let compact = self.folded.replace("\": ", "\":").replace(", \"", ",\"");
+        fold_case(&value.to_string()).contains(&compact)
+    }
+
+    /// Matches only a long prefix. Otherwise a short order number would match many hashes by
+    /// chance.
+    fn is_in_hash(&self, hash: &str) -> bool {
+        const SHORTEST: usize = 8;
+        let digits = hash.rsplit(':').next().unwrap_or(hash);
+        let starts = |text: &str| fold_case(text).starts_with(&self.folded);
+        self.folded.len() >= SHORTEST && (starts(hash) || starts(digits))
+    }
+
+    fn is_in_text(&self, text: &str) -> bool {
+        fold_case(text).contains(&self.folded)
+    }
+}
+
+fn reason_in(event: &Event) -> Option<&str> {
+    match event {
+        Event::Done { reason, .. } | Event::Authorized { reason, .. } => reason.as_deref(),
+        Event::Failed { reason, .. }
+        | Event::Unknown { reason, .. }
+        | Event::Invalid { reason }
+        | Event::Denied { reason, .. }
+        | Event::Cancelled { reason, .. } => Some(reason),
+        _ => None,
+    }
+}
+
+/// Folds each letter separately, so that part of a word folds as it does within the word.
+fn fold_case(text: &str) -> String {
+    match text.is_ascii() {
+        true => text.to_ascii_lowercase(),
+        false => text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect(),
+    }
 }

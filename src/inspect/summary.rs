@@ -128,6 +128,10 @@ pub(super) fn call_in(entry: &Entry) -> Option<(&str, &Fingerprint)> {
 }
 
 impl Inspector {
+    pub(super) fn summarize(&self, entries: &[Entry]) -> Option<Summary> {
+        Summary::of(entries).map(|summary| self.with_status(summary))
+    }
+
     /// Fills in the status, which depends on the clock and on which processes are alive.
     pub(super) fn with_status(&self, mut summary: Summary) -> Summary {
         if Status::of(summary.state, false, None) != Status::Settled {
@@ -148,7 +152,7 @@ impl Inspector {
         if self.store.is_locked(LockName::Operation(&summary.id))? {
             return Ok(true);
         }
-        let Some(current) = self.store.current(&summary.id)?.0 else { return Ok(false) };
+        let Some(current) = self.store.op_state(&summary.id)?.0 else { return Ok(false) };
         // If the state has changed since the summary was read, the operation was running then.
         let has_moved_on = current.state() != summary.state;
         let liveness = current.doubt().map(|doubt| liveness(&*self.store, doubt)).transpose()?;

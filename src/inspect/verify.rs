@@ -1,17 +1,20 @@
-//! Checks the log's chain, and then the disk against the log.
+//! Checks that the log is intact, and that the files on disk are as the log says.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::{fmt, io};
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::{Inspector, is_obsolete};
-use crate::effects::files::{ChangeKind, Expected, FileEffect, FileWitness, Found, Root};
-use crate::error::{ErrorKind, Result};
+use crate::effects::files::{
+    ChangeKind, Expected, FileChange, FileEffect, FileWitness, Found, Root,
+};
+use crate::error::{Error, ErrorKind, Result};
 use crate::journal::QuestionDetails;
-use crate::model::{Entry, Event, Intent, OperationId, Payload, State};
-use crate::store::Cursor;
+use crate::model::{Digest, Entry, Event, Gap, Intent, OperationId, Payload, State};
+use crate::store::{Cursor, Detail};
 
 /// What [`Inspector::verify`] found.
 #[derive(Clone, Debug, Serialize)]
@@ -46,34 +49,34 @@ pub enum MismatchKind {
 }
 
 /// What the journal says of one path.
-struct Belief {
+struct ExpectedPath {
     expected: Expected,
-    /// The last operation to bear on it.
+    /// The last operation that affected the path.
     last: OperationId,
     /// Whether it is among the paths that were asked about.
     wanted: bool,
 }
 
 #[derive(Default)]
-struct Beliefs(BTreeMap<PathBuf, Belief>);
+struct ExpectedPaths(BTreeMap<PathBuf, ExpectedPath>);
 
 /// The operations that are unfinished at some point of the log.
 #[derive(Default)]
 struct Unfinished {
-    /// Each proposal, with what a person was shown of it.
+    /// Each intent, with the details that a person was shown when asked about it.
     intents: HashMap<OperationId, (Intent, Option<Payload>)>,
     started: HashMap<OperationId, FileWitness>,
 }
 
-/// The paths that operations have set out to change since the log was read.
+/// The paths that operations have begun to change since the log was read.
 ///
-/// The disk is looked at after the log is read, so it can show the work of a later operation. That
-/// operation's `executing` was written before it changed anything, so reading on from where we
-/// stopped, after the look, is sure to find it.
+/// The disk is examined after the log is read, so it may show a later operation's work. That
+/// operation wrote `executing` before it changed anything. So reading the rest of the log
+/// afterwards is sure to find it.
 #[derive(Default)]
 pub(super) struct LaterChanges {
     paths: HashSet<PathBuf>,
-    /// Set if a prune has taken the list of some operation's paths.
+    /// Set if a prune has removed some operation's list of paths.
     may_be_anywhere: bool,
 }
 
@@ -85,10 +88,11 @@ impl LaterChanges {
 }
 
 impl Inspector {
-    /// Checks every record of the log, and then every path that a file effect has changed, allowing
-    /// for later operations on it. It also looks for files whose creation was denied or cancelled.
-    /// Paths that an unsettled operation may have changed are passed over. So are those that an
-    /// operation changes during the check, and those on other machines. Nothing is run again.
+    /// Checks every record of the log. Then checks that each path a file effect changed is as the
+    /// last operation left it, and that no file exists whose creation was denied or cancelled.
+    ///
+    /// It runs nothing again. It skips paths on other machines, paths that an unsettled operation
+    /// may have changed, and paths that an operation changes during the check.
     ///
     /// If the log is damaged, it leaves a flag in the journal's folder, so that no
     /// [`Journal`](crate::Journal) opens on it before a repair.
@@ -124,52 +128,37 @@ impl Inspector {
         self.verify_paths_of(Some(&id))
     }
 
-    /// Opens a journal on a simulated disk.
-    #[cfg(test)]
-    pub(crate) fn on(
-        disk: std::sync::Arc<dyn crate::sys::Disk>,
-        path: &Path,
-        settings: crate::store::local::Settings,
-    ) -> Result<Self> {
-        use crate::store::local::{LocalStore, Mode, Settings};
-        let store = LocalStore::open(&*disk, path, &Settings { mode: Mode::ReadOnly, ..settings })?;
-        Ok(Self { store: Box::new(store), disk })
-    }
-
     fn verify_paths_of(&self, only: Option<&OperationId>) -> Result<Verification> {
         self.store.check_beyond_scan()?;
-        let mut verification = Verification { paths: 0, mismatches: Vec::new() };
-        let (beliefs, read) = self.beliefs(only)?;
-        for (path, Belief { expected, last, .. }) in beliefs.0.into_iter().filter(|(_, b)| b.wanted)
-        {
-            verification.paths += 1;
-            let (kind, what) = match self.check(&expected, &path) {
-                Ok(Found::AsExpected) => continue,
-                Ok(Found::Missing) => {
-                    (MismatchKind::Missing, format!("is missing, although {last} put it there"))
+        let (mut paths, read) = self.expected_paths(only)?;
+        paths.0.retain(|_, it| it.wanted);
+        let (checked, mut mismatches) = (paths.0.len(), Vec::new());
+        for (path, ExpectedPath { expected, last, .. }) in paths.0 {
+            use MismatchKind::{Changed, Missing, Unexpected, Unreadable};
+            let (kind, what) = match self.compare_with_disk(&expected, &path) {
+                Ok(None) => continue,
+                Ok(Some(Missing)) => (Missing, format!("is missing, although {last} put it there")),
+                Ok(Some(Unexpected)) if expected.was_refused() => {
+                    (Unexpected, format!("exists, although {last} was not allowed to create it"))
                 }
-                Ok(Found::Changed) => (MismatchKind::Changed, format!("has changed since {last}")),
-                Ok(Found::Present) if expected.was_refused() => (
-                    MismatchKind::Unexpected,
-                    format!("exists, although {last} was not allowed to create it"),
-                ),
-                Ok(Found::Present) => {
-                    (MismatchKind::Unexpected, format!("exists, although {last} took it away"))
+                Ok(Some(Unexpected)) => {
+                    (Unexpected, format!("exists, although {last} took it away"))
                 }
-                Err(error) => (MismatchKind::Unreadable, format!("cannot be examined: {error}")),
+                Ok(Some(_)) => (Changed, format!("has changed since {last}")),
+                Err(error) => (Unreadable, format!("cannot be examined: {error}")),
             };
             let message = format!("{} {what}", path.display());
-            verification.mismatches.push(Mismatch { path, kind, id: last, message });
+            mismatches.push(Mismatch { path, kind, id: last, message });
         }
-        if let found @ 1.. = verification.mismatches.len() {
+        let matching = checked - mismatches.len();
+        if !mismatches.is_empty() {
             let later = self.changes_after(read)?;
-            verification.mismatches.retain(|mismatch| !later.may_explain(&mismatch.path));
-            verification.paths -= (found - verification.mismatches.len()) as u64;
+            mismatches.retain(|mismatch| !later.may_explain(&mismatch.path));
         }
-        Ok(verification)
+        Ok(Verification { paths: (matching + mismatches.len()) as u64, mismatches })
     }
 
-    /// For use after looking at the disk. `read` is how far the log had been read before that.
+    /// Call this after examining the disk. `read` is how far the log had been read before that.
     pub(super) fn changes_after(&self, read: Cursor) -> Result<LaterChanges> {
         let mut later = LaterChanges::default();
         for item in self.store.scan(read) {
@@ -178,10 +167,7 @@ impl Inspector {
             for event in &entry.events {
                 let Event::Executing(execution) = event else { continue };
                 match FileWitness::of(&*self.store, execution.witness.as_ref()) {
-                    Ok(Some(witness)) => later
-                        .paths
-                        .extend(witness.paths().map(|path| Path::new(&witness.root).join(path))),
-                    Ok(None) => {}
+                    Ok(witness) => later.paths.extend(witness.iter().flat_map(absolute_paths)),
                     Err(_) if is_obsolete(&*self.store, &entry) => later.may_be_anywhere = true,
                     Err(error) => return Err(error),
                 }
@@ -190,20 +176,33 @@ impl Inspector {
         Ok(later)
     }
 
-    /// `path` was free of links, so a link that has appeared on the way is a change.
-    pub(super) fn check(&self, expected: &Expected, path: &Path) -> io::Result<Found> {
-        // From as near as possible: a folder higher up may let us through, but not be opened.
+    pub(super) fn mismatch(&self, expected: &Expected, path: &Path) -> Option<MismatchKind> {
+        self.compare_with_disk(expected, path).unwrap_or(Some(MismatchKind::Unreadable))
+    }
+
+    /// `path` was recorded without symbolic links, so a link that has appeared in it is a change.
+    fn compare_with_disk(
+        &self,
+        expected: &Expected,
+        path: &Path,
+    ) -> io::Result<Option<MismatchKind>> {
+        // Opens the nearest folder, since a higher one may allow traversal but not opening.
         let nearest = path.ancestors().skip(1).find_map(|folder| {
             self.disk.real_path(folder).ok().filter(|real| real == folder)?;
             Some((Root::open(&self.disk, folder.to_str()?).ok()?, path.strip_prefix(folder).ok()?))
         });
         let (folder, rest) = nearest.ok_or(io::ErrorKind::PermissionDenied)?;
-        expected.check(&folder, &rest.to_string_lossy())
+        Ok(match expected.check(&folder, &rest.to_string_lossy())? {
+            Found::AsExpected => None,
+            Found::Missing => Some(MismatchKind::Missing),
+            Found::Changed => Some(MismatchKind::Changed),
+            Found::Present => Some(MismatchKind::Unexpected),
+        })
     }
 
-    /// Returns too how far the log was read.
-    fn beliefs(&self, only: Option<&OperationId>) -> Result<(Beliefs, Cursor)> {
-        let (mut beliefs, mut unfinished) = (Beliefs::default(), Unfinished::default());
+    /// What the log says about each path, and how far the log was read.
+    fn expected_paths(&self, only: Option<&OperationId>) -> Result<(ExpectedPaths, Cursor)> {
+        let (mut paths, mut unfinished) = (ExpectedPaths::default(), Unfinished::default());
         let mut read = Cursor::default();
         for item in self.store.scan(read) {
             let (cursor, entry) = item.inspect_err(|error| {
@@ -212,21 +211,21 @@ impl Inspector {
                 }
             })?;
             read = cursor;
-            match self.learn(&entry, only, &mut beliefs, &mut unfinished) {
-                // A prune has taken its blob since the entry was read, which is no damage.
-                Err(_) if is_obsolete(&*self.store, &entry) => beliefs.0.clear(),
+            match self.apply_entry(&entry, only, &mut paths, &mut unfinished) {
+                // A prune removed the entry's blob after the entry was read. That is not damage.
+                Err(_) if is_obsolete(&*self.store, &entry) => paths.0.clear(),
                 other => other?,
             }
         }
-        unfinished.started.values().for_each(|witness| beliefs.forget(witness));
-        Ok((beliefs, read))
+        unfinished.started.values().for_each(|witness| paths.forget(witness));
+        Ok((paths, read))
     }
 
-    fn learn(
+    fn apply_entry(
         &self,
         entry: &Entry,
         only: Option<&OperationId>,
-        beliefs: &mut Beliefs,
+        paths: &mut ExpectedPaths,
         Unfinished { intents, started }: &mut Unfinished,
     ) -> Result<()> {
         let (id, wanted) = (&entry.op, only.is_none_or(|only| *only == entry.op));
@@ -234,17 +233,14 @@ impl Inspector {
             match event {
                 Event::Intent(intent) => drop(intents.insert(id.clone(), (intent.clone(), None))),
                 Event::Asked(asked) => {
-                    intents
-                        .entry(id.clone())
-                        .and_modify(|(_, shown)| *shown = Some(asked.shown.clone()));
+                    if let Some((_, shown)) = intents.get_mut(id) {
+                        *shown = Some(asked.shown.clone());
+                    }
                 }
                 Event::Denied { .. } | Event::Cancelled { .. } => {
-                    for (path, expected) in
-                        intents.get(id).map_or(Ok(Vec::new()), |(intent, shown)| {
-                            self.refused_by(intent, shown.as_ref())
-                        })?
-                    {
-                        beliefs.refuse(path, expected, id, wanted);
+                    let Some((intent, shown)) = intents.get(id) else { continue };
+                    for (path, expected) in self.refused_by(intent, shown.as_ref())? {
+                        paths.refuse(path, expected, id, wanted);
                     }
                 }
                 Event::Executing(execution) => {
@@ -253,25 +249,24 @@ impl Inspector {
                         |it: &FileWitness| self.store.sees(Some(&execution.host()), &it.root);
                     started.extend(witness.filter(is_here).map(|it| (id.clone(), it)));
                 }
-                // Others may have changed its paths since, so the order of `done` tells nothing.
+                // Others may have changed its paths since, so `done` does not say who was last.
                 Event::Superseded { .. } | Event::Salvaged(_) => {
-                    started.remove(id).into_iter().for_each(|w| beliefs.forget(&w))
+                    started.remove(id).into_iter().for_each(|w| paths.forget(&w))
                 }
                 Event::Done { result, .. } => match started.remove(id) {
-                    Some(witness) if witness.is_unplaced(result.as_ref()) => {
-                        beliefs.forget(&witness)
-                    }
+                    Some(witness) if witness.is_unplaced(result.as_ref()) => paths.forget(&witness),
                     Some(witness) => {
                         let witness = witness.corrected_by(&*self.store, result.as_ref())?;
-                        beliefs.apply(&witness, id, wanted);
+                        paths.apply(&witness, id, wanted);
                     }
                     None => {}
                 },
                 Event::Failed { .. } => drop(started.remove(id)),
-                // It may have changed any path. Earlier beliefs are those of a prune cut short.
+                // It may have changed any path. Earlier entries remain only if a prune was
+                // interrupted.
                 Event::Pruned(_) => {
                     started.remove(id);
-                    beliefs.0.clear();
+                    paths.0.clear();
                 }
                 _ => {}
             }
@@ -288,42 +283,35 @@ impl Inspector {
         intent: &Intent,
         shown: Option<&Payload>,
     ) -> Result<Vec<(PathBuf, Expected)>> {
-        // Nothing says on which machine it was refused.
+        // The log does not say on which machine the call was refused.
         let root = intent.scope["root"].as_str().filter(|root| self.store.sees(None, root));
         let Some(root) = root else { return Ok(Vec::new()) };
         if let Some(shown) = shown {
             let paths = self.store.get::<QuestionDetails>(shown)?.creates.into_iter();
-            return Ok(paths
-                .map(|path| (Path::new(root).join(path), Expected::never_made()))
-                .collect());
+            let never_made = |path| (Path::new(root).join(path), Expected::never_made());
+            return Ok(paths.map(never_made).collect());
         }
-        let Ok(effect) = FileEffect::from_json(&intent.tool, &*self.store.get_value(&intent.args)?)
-        else {
-            return Ok(Vec::new());
-        };
+        let args = self.store.get_value(&intent.args)?;
+        let Ok(effect) = FileEffect::from_json(&intent.tool, &args) else { return Ok(Vec::new()) };
         let real = |path| self.disk.real_path(&Path::new(root).join(path)).ok();
-        Ok(Expected::if_refused(&effect)
-            .filter_map(|(path, expected)| Some((real(path)?, expected)))
-            .collect())
+        let paths = Expected::if_refused(&effect);
+        Ok(paths.filter_map(|(path, expected)| Some((real(path)?, expected))).collect())
     }
 }
 
-impl Beliefs {
+impl ExpectedPaths {
     fn apply(&mut self, witness: &FileWitness, id: &OperationId, wanted: bool) {
         let (changes, absolute) =
             (witness.changes(), |path: &str| Path::new(&witness.root).join(path));
-        let belief = |expected, wanted| Belief { expected, last: id.clone(), wanted };
+        let expect = |expected, wanted| ExpectedPath { expected, last: id.clone(), wanted };
         let is_wanted =
-            |beliefs: &Self, path: &Path| wanted || beliefs.0.get(path).is_some_and(|b| b.wanted);
+            |paths: &Self, path: &Path| wanted || paths.0.get(path).is_some_and(|b| b.wanted);
         let mut arrivals = Vec::new();
-        // Departures first, because files may have traded places.
+        // Vacated paths come first, because files may have swapped places.
         for change in changes.changes() {
-            let left = change
-                .moved_from()
-                .or((change.kind() == ChangeKind::Deleted).then_some(change.path()));
-            let follows = left.map(absolute).is_some_and(|path| {
+            let follows = vacated_path(change).map(absolute).is_some_and(|path| {
                 let wanted = is_wanted(self, &path);
-                self.0.insert(path, belief(Expected::nothing(), wanted));
+                self.0.insert(path, expect(Expected::nothing(), wanted));
                 wanted
             });
             arrivals.extend((change.kind() != ChangeKind::Deleted).then_some((change, follows)));
@@ -331,22 +319,29 @@ impl Beliefs {
         for (change, follows) in arrivals {
             let path = absolute(change.path());
             let wanted = follows || is_wanted(self, &path);
-            let before = self.0.remove(&path).map(|belief| belief.expected);
-            self.0.insert(path, belief(Expected::after(change, before), wanted));
+            let before = self.0.remove(&path).map(|it| it.expected);
+            self.0.insert(path, expect(Expected::after(change, before), wanted));
         }
     }
 
-    /// What a done operation says of a path counts for more.
+    /// Keeps any existing expectation, since a done operation outweighs a refused one.
     fn refuse(&mut self, path: PathBuf, expected: Expected, id: &OperationId, wanted: bool) {
-        self.0.entry(path).or_insert(Belief { expected, last: id.clone(), wanted }).wanted |=
-            wanted;
+        let refused = ExpectedPath { expected, last: id.clone(), wanted };
+        self.0.entry(path).or_insert(refused).wanted |= wanted;
     }
 
     fn forget(&mut self, witness: &FileWitness) {
-        for path in witness.paths() {
-            self.0.remove(&Path::new(&witness.root).join(path));
-        }
+        absolute_paths(witness).for_each(|path| drop(self.0.remove(&path)));
     }
+}
+
+fn absolute_paths(witness: &FileWitness) -> impl Iterator<Item = PathBuf> {
+    witness.paths().map(|path| Path::new(&witness.root).join(path))
+}
+
+/// The path that a move or a deletion leaves empty.
+pub(super) fn vacated_path(change: &FileChange) -> Option<&str> {
+    change.moved_from().or((change.kind() == ChangeKind::Deleted).then_some(change.path()))
 }
 
 impl Verification {
@@ -372,7 +367,7 @@ impl Mismatch {
         self.kind
     }
 
-    /// The ID of the last operation to bear on the path.
+    /// The ID of the last operation that affected the path.
     pub fn id(&self) -> &str {
         self.id.as_str()
     }
@@ -381,5 +376,104 @@ impl Mismatch {
 impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
+    }
+}
+
+/// A hash of every entry of a log up to some point. Store it where the journal's owner cannot
+/// change it, and it later proves that none of those entries was altered or removed.
+///
+/// It displays as, and parses from, the last entry's number, a dash and 64 hexadecimal digits.
+///
+/// ```
+/// use action_journal::{Head, Inspector, Journal, Operation};
+/// # let dir = tempfile::tempdir()?;
+/// # let journal = Journal::open(dir.path())?;
+/// let inspector = Inspector::open(journal.path())?;
+/// assert_eq!(journal.run(Operation::new("pay:17", "pay", &5000)?, |_| Ok(()))?.name(), "done");
+/// let noted = inspector.head()?.to_string();
+///
+/// assert_eq!(journal.run(Operation::new("pay:18", "pay", &900)?, |_| Ok(()))?.name(), "done");
+/// assert!(inspector.has_head(&noted.parse::<Head>()?)?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Head {
+    last: u64,
+    hash: Digest,
+}
+
+impl Inspector {
+    /// The log's present head. It reads the whole log. See [`Head`] for an example.
+    ///
+    /// # Errors
+    ///
+    /// If the journal is damaged or cannot be read.
+    pub fn head(&self) -> Result<Head> {
+        self.head_at(u64::MAX)
+    }
+
+    /// Whether the log still begins with exactly the entries that `noted` covers. Pruning and
+    /// repairing rewrite the log, so either makes earlier heads invalid.
+    ///
+    /// # Errors
+    ///
+    /// If the journal is damaged or cannot be read.
+    pub fn has_head(&self, noted: &Head) -> Result<bool> {
+        Ok(self.head_at(noted.last)? == *noted)
+    }
+
+    /// The places where repairs found that records were lost, oldest first.
+    ///
+    /// # Errors
+    ///
+    /// If the journal is damaged or cannot be read.
+    pub fn gaps(&self) -> Result<Vec<Gap>> {
+        let (repairs, _) = self.store.load(&OperationId::of_repairs(), Detail::State)?;
+        let events = repairs.into_iter().flat_map(|entry| entry.events);
+        let gaps = events.flat_map(|event| match event {
+            Event::Repaired { gaps, .. } => gaps,
+            _ => Vec::new(),
+        });
+        Ok(gaps.collect())
+    }
+
+    /// Hashes all the records' hashes. The last one alone is not enough, because it stays the same
+    /// when an earlier segment is rewritten.
+    fn head_at(&self, limit: u64) -> Result<Head> {
+        let (mut hasher, mut last) = (blake3::Hasher::new(), 0);
+        hasher.update(self.store.journal_id().as_bytes());
+        let mut entries = self.store.scan(Cursor::default());
+        while last < limit
+            && let Some((cursor, _)) = entries.next().transpose()?
+        {
+            hasher.update(cursor.hash());
+            last = cursor.position();
+        }
+        Ok(Head { last, hash: hasher.finalize().into() })
+    }
+}
+
+impl fmt::Display for Head {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.last, self.hash)
+    }
+}
+
+impl FromStr for Head {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim().trim_start_matches("Head:").trim_start();
+        let head = text.split_once('-').and_then(|(last, hash)| {
+            Some(Self { last: last.parse().ok()?, hash: Digest::from_hex(hash.as_bytes())? })
+        });
+        let message = "a head is a number, a dash and 64 hexadecimal digits";
+        head.ok_or_else(|| Error::invalid(message, "give it whole, as `journal verify` printed it"))
+    }
+}
+
+impl Serialize for Head {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
     }
 }

@@ -12,7 +12,7 @@ use crate::frontends::cli::exit::{Exit, Usage};
 use crate::frontends::cli::globals::Globals;
 use crate::frontends::cli::text::{counted, eprint_line, plain, print_json, print_line};
 use crate::store::without_password;
-use crate::transfer::Checked;
+use crate::transfer::CheckedExport;
 
 const AFTER_HELP: &str = "\
 Stop the old journal's users first, and start the new one's only once this has succeeded. The whole export
@@ -33,7 +33,7 @@ pub(crate) struct Import {
 
 impl Import {
     pub(crate) fn execute(self, globals: &Globals) -> Result<Exit> {
-        let export = Checked::new(self.open()?)?;
+        let export = CheckedExport::new(self.open()?)?;
         let imported = export.import_into(&globals.open_or_create()?)?;
         match globals.json {
             true => print_json(&imported)?,

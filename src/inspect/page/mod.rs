@@ -1,14 +1,14 @@
-//! One self-contained web page.
+//! Renders operations as one self-contained web page.
 //!
-//! Stored text reaches the page only as JSON in an inert element, and the script only ever sets it
-//! as text. The page's own policy forbids every request, and every script but that one.
+//! Stored text enters the page only as JSON in an inert element, and the script inserts it only as
+//! text. The page's Content Security Policy forbids all requests and all other scripts.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::pseudonyms::Pseudonyms;
-use super::{History, Inspector, Query, Summary, TimelineEvent};
+use super::masking::Pseudonyms;
+use super::{History, Inspector, Query, TimelineEvent};
 use crate::error::{Error, Result};
 use crate::model::{Entry, holds_mask, shortened};
 
@@ -17,7 +17,7 @@ const MAX_CALL_CHARS: usize = 100;
 const MAX_JSON_CHARS: usize = 2_000;
 const MAX_DIFF_CHARS: usize = 20_000;
 
-/// Of a long timeline, the first and the last this many events are kept.
+/// A long timeline keeps this many events at its start, and as many at its end.
 const EVENTS_AT_EACH_END: usize = 25;
 
 /// A web page that shows operations. See [`Inspector::page`].
@@ -29,10 +29,10 @@ pub struct Page {
 }
 
 impl Inspector {
-    /// One web page, which needs no other file and no network, with a drawn timeline of the
-    /// operations that match, filters, and each one's story and diff. Long values are cut.
+    /// Renders the matching operations as a web page that needs no other file and no network. It
+    /// has a chart, filters, and each operation's timeline and diff. Long values are shortened.
     ///
-    /// It is meant to be passed on, so it holds no hash against which a secret could be guessed.
+    /// The page is meant to be shared, so it holds no hash from which a secret could be guessed.
     ///
     /// ```
     /// use action_journal::{Inspector, Journal, Operation, Query};
@@ -50,31 +50,30 @@ impl Inspector {
     /// # Errors
     ///
     /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if more than 50,000 operations
-    /// match. Trouble with the journal is no error: see [`Page::damage`].
+    /// match. Damage is not an error: see [`Page::damage`].
     pub fn page(&self, query: &Query) -> Result<Page> {
-        let survey = self.survey(query, |_| {});
-        if survey.operations() > MAX_OPERATIONS {
-            let count = survey.operations();
-            return Err(Error::invalid(
-                format!("{count} operations match, and a page holds at most {MAX_OPERATIONS}"),
-                "choose fewer, by time or by session",
-            ));
+        let selection = self.select(query, |_| {});
+        let count = selection.operations();
+        if count > MAX_OPERATIONS {
+            let message =
+                format!("{count} operations match, and a page holds at most {MAX_OPERATIONS}");
+            return Err(Error::invalid(message, "choose fewer, by time or by session"));
         }
-        let damaged_log = survey.errors.first().cloned();
+        let damaged_log = selection.errors.first().cloned();
         let (mut operations, mut damage) = (Vec::new(), damaged_log.clone());
         let mut note = |error: Error| _ = damage.get_or_insert(error);
         let mut pseudonyms = Pseudonyms::of(&*self.store);
-        for entries in self.gather::<Vec<Entry>>(survey) {
+        for entries in self.list::<Vec<Entry>>(selection) {
             let Ok(entries) = entries.map_err(&mut note) else { continue };
-            let summary = Summary::of(&entries).map(|summary| self.with_status(summary));
-            let Some(summary) = summary.filter(|summary| query.confirms(summary)) else { continue };
+            let summary = self.summarize(&entries).filter(|it| query.matches_status(it));
+            let Some(summary) = summary else { continue };
             let history = self.history_of(summary, &entries, damaged_log.clone());
             history.damage().cloned().map(&mut note);
             let diff = self.diff_of(&entries).map_err(&mut note).unwrap_or_default();
             for entry in &entries {
-                pseudonyms.learn(entry);
+                pseudonyms.collect(entry);
                 if holds_mask(&diff) {
-                    pseudonyms.learn_all_digests(entry);
+                    pseudonyms.collect_all_digests(entry);
                 }
             }
             operations.push(operation(&history, &diff, &pseudonyms).to_string());
@@ -84,7 +83,8 @@ impl Inspector {
             "at": Timestamp::now().as_millisecond(),
             "damage": damage.as_ref().map(|error| pseudonyms.replace_in_text(&error.to_string())),
         });
-        // In JSON a `<` can only be inside a string, and without one nothing can end the element.
+        // In JSON, `<` occurs only inside strings. Escaping it means that no data can close the
+        // element.
         let data = format!(r#"{{"about":{about},"operations":[{}]}}"#, operations.join(",\n"));
         let html = format!(
             include_str!("page.html"),
@@ -148,7 +148,7 @@ fn operation(history: &History, diff: &str, pseudonyms: &Pseudonyms<'_>) -> Valu
     shown
 }
 
-/// What tells one row from the next, at a glance.
+/// A short label for the operation's row.
 fn call(history: &History) -> String {
     let (tool, args) = (history.summary().tool(), history.args());
     match (args["argv"].as_array().filter(|_| tool == "command"), args["path"].as_str()) {

@@ -1,4 +1,4 @@
-//! The story of a file, as it is handed out.
+//! The public types that make up a file's history.
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -6,10 +6,11 @@ use std::time::SystemTime;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::effects::files::ChangeKind;
+use super::operations::FileOperation;
+use crate::effects::files::{ChangeKind, FileChange};
 use crate::error::Error;
 use crate::inspect::{MismatchKind, system_time};
-use crate::model::{OperationId, State};
+use crate::model::{OperationId, State, mask_text};
 
 /// What was done to a file. See [`Inspector::file_history`](crate::Inspector::file_history).
 #[derive(Clone, Debug)]
@@ -19,8 +20,8 @@ pub struct FileHistory {
     pub(super) damage: Option<Error>,
 }
 
-/// What one operation did to one path, or was kept from doing. As JSON it is a line of
-/// `journal inspect --path P --json`.
+/// What one operation did or tried to do to one path. Its JSON is a line of `journal inspect --path
+/// P --json`.
 #[derive(Clone, Debug, Serialize)]
 pub struct FileEvent {
     pub(super) id: OperationId,
@@ -87,7 +88,7 @@ impl FileEvent {
         &self.tool
     }
 
-    /// The state that the operation came to at this time. Only `done` means that the file changed.
+    /// The operation's state at this time. Only `done` means that the file changed.
     pub fn state(&self) -> State {
         self.state
     }
@@ -122,7 +123,7 @@ impl FileEvent {
         self.from.as_deref()
     }
 
-    /// A line about it, for a person.
+    /// A one-line description, for a person.
     pub fn description(&self) -> &str {
         &self.description
     }
@@ -149,7 +150,7 @@ impl OutsideChange {
         self.kind
     }
 
-    /// When the next operation came upon it. `None` if it was found on the disk just now.
+    /// When the next operation found the change. `None` if it was found on the disk just now.
     pub fn noticed_at(&self) -> Option<SystemTime> {
         self.noticed_at.map(system_time)
     }
@@ -159,12 +160,13 @@ impl OutsideChange {
         self.diff.as_deref()
     }
 
-    /// How many commands of this journal ran meanwhile.
+    /// How many of this journal's commands ran in the period when the change was made.
     pub fn command_count(&self) -> u64 {
         self.command_count
     }
 
-    /// Up to five of them: those that mention the file's name, and then the latest.
+    /// Up to five of those commands. Any that mention the file's name are preferred, then the
+    /// latest.
     pub fn commands(&self) -> &[RecentCommand] {
         &self.commands
     }
@@ -181,7 +183,7 @@ impl RecentCommand {
         system_time(self.at)
     }
 
-    /// Whether it had an outcome on record. If not, it was running, or had died at some time.
+    /// Whether its outcome was recorded by then. If not, it was still running or had died.
     pub fn had_ended(&self) -> bool {
         self.ended
     }
@@ -189,5 +191,38 @@ impl RecentCommand {
     /// The program and its arguments.
     pub fn argv(&self) -> &[String] {
         &self.argv
+    }
+}
+
+pub(super) fn change_event(op: &FileOperation, change: &FileChange) -> FileEvent {
+    let from = change.moved_from().map(|from| op.absolute(from));
+    let event = path_event(op, change.path(), &change.to_string());
+    FileEvent { change: Some(change.kind()), from, ..event }
+}
+
+/// `action` is in the past tense, such as `changed a.txt`.
+pub(super) fn path_event(op: &FileOperation, path: &str, action: &str) -> FileEvent {
+    let qualifier = match op.state {
+        State::Done => "",
+        State::Executing | State::Unknown => "may have ",
+        State::Intent | State::Authorized => "has not yet ",
+        State::Failed | State::Denied | State::Invalid | State::Cancelled => "would have ",
+    };
+    let reason = op.reason.as_deref().filter(|reason| !reason.is_empty());
+    let reason = reason.map(|reason| format!(": {}", mask_text(reason))).unwrap_or_default();
+    FileEvent {
+        id: op.id.clone(),
+        tool: op.intent.tool.clone(),
+        state: op.state,
+        attempts: op.attempts,
+        session: op.caller.session.clone(),
+        agent: op.caller.agent.clone(),
+        at: op.at,
+        path: op.absolute(path),
+        change: None,
+        from: None,
+        description: format!("{qualifier}{action}{reason}"),
+        diff: None,
+        outside_change: None,
     }
 }

@@ -1,5 +1,5 @@
-//! The whole journal as JSON Lines. `docs/export.md` describes them, and like the log they are a
-//! lasting format.
+//! Writes the whole journal as JSON Lines. Like the log, this is a stable format. `docs/export.md`
+//! describes it.
 
 use std::collections::HashSet;
 use std::io::{self, BufWriter, Read as _, Write};
@@ -9,47 +9,46 @@ use jiff::Timestamp;
 use serde::{Deserialize as _, Serialize};
 use serde_json::{Value, json};
 
-use super::masking::{args_in, mask_strings, result_in};
-use super::pseudonyms::Pseudonyms;
-use super::{Inspector, is_obsolete};
 use crate::effects::files::{Content, FileWitness};
 use crate::error::{Error, IoContext as _, Result};
+use crate::inspect::masking::{Pseudonyms, args_in, mask_strings, result_in};
+use crate::inspect::{Inspector, is_obsolete};
 use crate::model::{
     Bytes, Context, Digest, Entry, Event, GrantEvent, Hidden, MASK, OperationId, Salvage,
     Tombstone, json, mask_globs, mask_json, mask_stored, mask_text,
 };
 use crate::store::{Store, unreadable};
 
-pub(crate) const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 1;
 const CHUNK_BYTES: u64 = 48 << 10;
 
 /// Remembering every blob would take memory in proportion to history.
 const REMEMBERED_BLOBS: usize = 50_000;
 
 /// Where an event holds a payload.
-const PAYLOADS: [(&str, Whose); 8] = [
-    ("/args", Whose::Arguments),
-    ("/intent/args", Whose::Arguments),
-    ("/result", Whose::Result),
-    ("/output", Whose::Result),
-    ("/shown", Whose::Ours),
-    ("/stages", Whose::Ours),
-    ("/witness/files", Whose::Ours),
-    ("/witness/command", Whose::Ours),
+const PAYLOADS: [(&str, PayloadKind); 8] = [
+    ("/args", PayloadKind::Arguments),
+    ("/intent/args", PayloadKind::Arguments),
+    ("/result", PayloadKind::Result),
+    ("/output", PayloadKind::Result),
+    ("/shown", PayloadKind::Internal),
+    ("/stages", PayloadKind::Internal),
+    ("/witness/files", PayloadKind::Internal),
+    ("/witness/command", PayloadKind::Internal),
 ];
 
-/// Whether a payload is the caller's JSON, in which a field's name can mark a secret.
+/// In a caller's arguments or result, a field's name can mark a secret. In internal JSON it cannot.
 #[derive(Clone, Copy)]
-enum Whose {
+enum PayloadKind {
     Arguments,
     Result,
-    Ours,
+    Internal,
 }
 
 impl Inspector {
-    /// Writes every entry of the log as a line of JSON, with secrets masked. Arguments and
-    /// results stand in their entries however large they are. Undo copies are left out, and
-    /// each hash against which a secret could be guessed is replaced by a pseudonym.
+    /// Writes every entry of the log as a line of JSON, with secrets masked. Arguments and results
+    /// are inline, however large they are. Undo copies are left out. Each hash from which a secret
+    /// could be guessed is replaced by a pseudonym.
     ///
     /// The first line names the format. The last is written only if nothing is missing.
     ///
@@ -72,9 +71,9 @@ impl Inspector {
     ///
     /// # Errors
     ///
-    /// If `out` fails. If the journal is damaged or cannot be read, after writing all that can be.
+    /// If `out` fails. Also if the journal is damaged or unreadable, after writing all that it can.
     pub fn export(&self, out: impl Write) -> Result<()> {
-        Export::new(&*self.store, out, true).run()
+        Exporter::new(&*self.store, out, true).run()
     }
 
     /// Like [`export`](Self::export), with everything exactly as it is stored, undo copies too.
@@ -84,54 +83,54 @@ impl Inspector {
     ///
     /// As for [`export`](Self::export).
     pub fn export_unmasked(&self, out: impl Write) -> Result<()> {
-        Export::new(&*self.store, out, false).run()
+        Exporter::new(&*self.store, out, false).run()
     }
 }
 
-struct Export<'a, W: Write> {
+struct Exporter<'a, W: Write> {
     store: &'a (dyn Store + 'static),
     out: BufWriter<W>,
     masked: bool,
     hasher: blake3::Hasher,
     blobs: HashSet<Digest>,
-    /// The first thing that could not be read.
-    trouble: Option<Error>,
+    /// The first read error.
+    error: Option<Error>,
 }
 
 #[derive(Serialize)]
 struct Line<'a> {
     #[serde(flatten)]
     entry: &'a Entry,
-    /// Whether it differs from the entry on record by more than where its payloads are.
+    /// Whether masking changed the entry. Moving a payload inline does not count.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     masked: bool,
 }
 
-impl<'a, W: Write> Export<'a, W> {
+impl<'a, W: Write> Exporter<'a, W> {
     fn new(store: &'a (dyn Store + 'static), out: W, masked: bool) -> Self {
         let (hasher, blobs) = Default::default();
-        Self { store, out: BufWriter::new(out), masked, hasher, blobs, trouble: None }
+        Self { store, out: BufWriter::new(out), masked, hasher, blobs, error: None }
     }
 
     fn run(mut self) -> Result<()> {
         self.write_all().and_then(|()| self.out.flush()).doing("write", Path::new("the export"))?;
-        self.trouble.map_or(Ok(()), Err)
+        self.error.map_or(Ok(()), Err)
     }
 
     fn write_all(&mut self) -> io::Result<()> {
         let (at, masked) = (Timestamp::now(), self.masked);
         let mut pseudonyms = masked.then(|| Pseudonyms::of(self.store));
-        // The journal's own UUID is the key of the pseudonyms, and of the tokens of its questions.
+        // The journal's UUID must stay hidden, since it keys the pseudonyms and question tokens.
         let journal = pseudonyms.as_ref().map_or(self.store.journal_id(), Pseudonyms::of_journal);
         let header = json!({ "format": FORMAT, "journal": journal, "at": at, "masked": masked });
         self.write(&json!({ "export": header }))?;
 
         let mut entries = 0_u64;
         for entry in self.store.entries() {
-            let Some(entry) = self.or_note(entry) else { continue };
-            let earlier_trouble = self.trouble.take();
+            let Some(entry) = self.ok_or_record(entry) else { continue };
+            let earlier_error = self.error.take();
             if let Some(pseudonyms) = &mut pseudonyms {
-                pseudonyms.learn(&entry);
+                pseudonyms.collect(&entry);
                 let mut shown = entry.clone();
                 let masked = self.mask(&mut shown, pseudonyms);
                 self.write(&Line { entry: &shown, masked })?;
@@ -139,11 +138,11 @@ impl<'a, W: Write> Export<'a, W> {
                 self.blobs_of(&entry).into_iter().try_for_each(|blob| self.write_blob(blob))?;
                 self.write(&entry)?;
             }
-            let trouble = self.trouble.take().filter(|_| !is_obsolete(self.store, &entry));
-            self.trouble = earlier_trouble.or(trouble);
+            let error = self.error.take().filter(|_| !is_obsolete(self.store, &entry));
+            self.error = earlier_error.or(error);
             entries += 1;
         }
-        if self.trouble.is_some() {
+        if self.error.is_some() {
             return Ok(());
         }
         let blake3 = Digest::from(self.hasher.finalize());
@@ -157,8 +156,8 @@ impl<'a, W: Write> Export<'a, W> {
         self.out.write_all(&line)
     }
 
-    fn or_note<T>(&mut self, result: Result<T>) -> Option<T> {
-        result.map_err(|error| _ = self.trouble.get_or_insert(error)).ok()
+    fn ok_or_record<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| _ = self.error.get_or_insert(error)).ok()
     }
 
     /// Returns whether anything was masked.
@@ -180,33 +179,27 @@ impl<'a, W: Write> Export<'a, W> {
         is_masked
     }
 
-    /// It works on the JSON, so that a field that is added later is masked too.
-    fn mask_event(
-        &mut self,
-        event: &mut Event,
-        id: &OperationId,
-        pseudonyms: &Pseudonyms<'_>,
-    ) -> bool {
+    /// Works on the event's JSON, so that fields added in future are masked too.
+    fn mask_event(&mut self, event: &mut Event, id: &OperationId, pseudonyms: &Pseudonyms) -> bool {
         let mut value = serde_json::to_value(&*event).expect("an event is JSON");
-        let mut take = |(pointer, _)| value.pointer_mut(pointer).map(Value::take);
-        let payloads = PAYLOADS.map(&mut take);
+        let payloads = PAYLOADS.map(|(pointer, _)| value.pointer_mut(pointer).map(Value::take));
         let mut changed = changes(&mut value, mask_strings);
         let mut moved = false;
-        for ((pointer, whose), payload) in PAYLOADS.into_iter().zip(payloads) {
+        for ((pointer, kind), payload) in PAYLOADS.into_iter().zip(payloads) {
             let Some((slot, payload)) = value.pointer_mut(pointer).zip(payload) else { continue };
             moved |= payload.get("blob").is_some();
-            let stored = match whose {
-                Whose::Arguments => args_in(event),
-                Whose::Result => result_in(event),
-                Whose::Ours => None,
+            let stored = match kind {
+                PayloadKind::Arguments => args_in(event),
+                PayloadKind::Result => result_in(event),
+                PayloadKind::Internal => None,
             };
             let hidden = stored.map_or(Hidden::NONE, |(_, hidden)| hidden);
             let (mut inner, is_exact) = self.inline(payload, hidden);
             changed |= !is_exact;
-            changed |= changes(&mut inner, |inner| match whose {
-                Whose::Ours => mask_own_payload(inner, pseudonyms.writes_a_secret(id)),
-                Whose::Arguments | Whose::Result if is_exact => *inner = mask_stored(inner, hidden),
-                Whose::Arguments | Whose::Result => {}
+            changed |= changes(&mut inner, |inner| match kind {
+                PayloadKind::Internal => mask_own_payload(inner, pseudonyms.writes_a_secret(id)),
+                _ if is_exact => *inner = mask_stored(inner, hidden),
+                _ => {}
             });
             *slot = Value::from_iter([("json", inner)]);
         }
@@ -226,11 +219,8 @@ impl<'a, W: Write> Export<'a, W> {
             *event = Event::deserialize(value).expect("masking changes only free text");
         }
         // The recorded positions are those of the text before it was masked.
-        match event {
-            Event::Done { hidden, .. } | Event::Salvaged(Salvage { hidden, .. }) => {
-                *hidden = Hidden::default();
-            }
-            _ => {}
+        if let Event::Done { hidden, .. } | Event::Salvaged(Salvage { hidden, .. }) = event {
+            *hidden = Hidden::default();
         }
         if let Event::Intent(intent) | Event::Salvaged(Salvage { intent: Some(intent), .. }) = event
         {
@@ -249,7 +239,7 @@ impl<'a, W: Write> Export<'a, W> {
         let read = self.store.open_blob(digest).and_then(|mut blob| {
             blob.read_to_string(&mut text).map_err(|cause| unreadable(digest, cause))
         });
-        match self.or_note(read).map(|_| json::parse_lossless(&text)) {
+        match self.ok_or_record(read).map(|_| json::parse_lossless(&text)) {
             Some(Ok(value)) => (value, true),
             Some(Err(_)) => match serde_json::from_str(&text) {
                 Ok(value) => (mask_stored(&value, hidden).to_string().into(), false),
@@ -260,8 +250,8 @@ impl<'a, W: Write> Export<'a, W> {
     }
 
     fn blobs_of(&mut self, entry: &Entry) -> Vec<Digest> {
-        let Named { payloads, settings } = Named::by(entry);
-        let copies = self.or_note(undo_copies(self.store, entry)).unwrap_or_default();
+        let BlobRefs { payloads, settings } = BlobRefs::of(entry);
+        let copies = self.ok_or_record(undo_copies(self.store, entry)).unwrap_or_default();
         [payloads, settings, copies].concat()
     }
 
@@ -272,13 +262,12 @@ impl<'a, W: Write> Export<'a, W> {
         if !self.blobs.insert(digest) {
             return Ok(());
         }
-        let Some(mut blob) = self.or_note(self.store.open_blob(digest)) else { return Ok(()) };
+        let Some(mut blob) = self.ok_or_record(self.store.open_blob(digest)) else { return Ok(()) };
         for offset in (0_u64..).step_by(CHUNK_BYTES as usize) {
             let mut chunk = Bytes::default();
             let read = blob.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk.0);
-            let Some(len) = self.or_note(read.map_err(|cause| unreadable(digest, cause))) else {
-                break;
-            };
+            let read = read.map_err(|cause| unreadable(digest, cause));
+            let Some(len) = self.ok_or_record(read) else { break };
             let (last, base64) = ((len as u64) < CHUNK_BYTES, chunk.to_base64());
             let piece =
                 json!({ "blake3": digest, "offset": offset, "last": last, "base64": base64 });
@@ -291,29 +280,29 @@ impl<'a, W: Write> Export<'a, W> {
     }
 }
 
-/// The blobs that an entry names itself.
+/// The blobs that an entry refers to directly.
 #[derive(Default)]
-pub(crate) struct Named {
-    pub(crate) payloads: Vec<Digest>,
+pub(super) struct BlobRefs {
+    pub(super) payloads: Vec<Digest>,
     /// The policy that was in force, which many operations share.
-    pub(crate) settings: Vec<Digest>,
+    pub(super) settings: Vec<Digest>,
 }
 
-impl Named {
-    pub(crate) fn by(entry: &Entry) -> Self {
-        let mut named = Self::default();
+impl BlobRefs {
+    pub(super) fn of(entry: &Entry) -> Self {
+        let mut refs = Self::default();
         for event in &entry.events {
             let value = serde_json::to_value(event).expect("an event is JSON");
             let payloads = PAYLOADS.iter().filter_map(|(pointer, _)| value.pointer(pointer));
-            named.payloads.extend(payloads.filter_map(|it| Digest::deserialize(&it["blob"]).ok()));
-            named.settings.extend(Digest::deserialize(&value["judgement"]["settings"]));
+            refs.payloads.extend(payloads.filter_map(|it| Digest::deserialize(&it["blob"]).ok()));
+            refs.settings.extend(Digest::deserialize(&value["judgement"]["settings"]));
         }
-        named
+        refs
     }
 }
 
 /// The blobs that an entry's witness names.
-pub(crate) fn undo_copies(store: &(dyn Store + 'static), entry: &Entry) -> Result<Vec<Digest>> {
+pub(super) fn undo_copies(store: &(dyn Store + 'static), entry: &Entry) -> Result<Vec<Digest>> {
     let mut copies = Vec::new();
     for event in &entry.events {
         let Event::Executing(execution) = event else { continue };
@@ -327,7 +316,7 @@ pub(crate) fn undo_copies(store: &(dyn Store + 'static), entry: &Entry) -> Resul
     Ok(copies)
 }
 
-/// The content of an append is the one part of our own payloads that comes from the caller's file.
+/// Appended content is the only part of an internal payload that comes from the caller's file.
 fn mask_own_payload(payload: &mut Value, writes_a_secret: bool) {
     let append = payload.get_mut("append").map(Value::take);
     mask_strings(payload);

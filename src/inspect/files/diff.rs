@@ -1,25 +1,100 @@
-//! Finds what files held before and after an operation.
-//!
-//! The journal keeps a copy of what is replaced, but only the hash of what replaces it. That
-//! content is looked for wherever it may be, and believed only if it has the hash.
+//! Shows what one operation did to files: its diff, and whether its paths are still as it left them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::steps::effect_of;
+use serde::Serialize;
+
+use super::operations::{FileOperation, FileOperations, effect_of};
 use crate::effects::files::diff::{self, MAX_DIFFED_BYTES};
-use crate::effects::files::{ChangeKind, Content, FileChange, FileWitness, Step};
-use crate::inspect::Inspector;
-use crate::model::{Digest, Intent};
+use crate::effects::files::{ChangeKind, Content, Expected, FileChange, FileWitness, Step};
+use crate::error::Result;
+use crate::inspect::verify::vacated_path;
+use crate::inspect::{Inspector, MismatchKind};
+use crate::model::{Digest, Entry, Intent};
 use crate::sys::{Access, FileReader, Kind};
+
+/// Whether a path is still as one operation left it. See [`History::files`](crate::History::files).
+///
+/// Later operations are not taken into account. [`Inspector::file_history`] tells their changes
+/// from those made outside the journal.
+#[derive(Clone, Debug, Serialize)]
+pub struct PathCheck {
+    path: PathBuf,
+    mismatch: Option<MismatchKind>,
+}
+
+impl Inspector {
+    /// What an operation's last attempt did or set out to do to files, as a unified diff with
+    /// secrets masked. It is empty unless a file effect has started. See
+    /// [`file_history`](Self::file_history) for an example.
+    ///
+    /// # Errors
+    ///
+    /// As for [`history`](Self::history).
+    pub fn diff(&self, id: impl AsRef<str>) -> Result<String> {
+        self.diff_of(&self.load_operation(id.as_ref())?.1)
+    }
+
+    pub(crate) fn diff_of(&self, entries: &[Entry]) -> Result<String> {
+        let op = self.unless_pruned(entries, FileOperations::last(&*self.store, entries))?;
+        let Some(FileOperation { intent, witness: Some(witness), .. }) = &op else {
+            return Ok(String::new());
+        };
+        let contents = Contents::new(self, intent, witness);
+        Ok(witness.changes().changes().iter().map(|change| contents.diff(change)).collect())
+    }
+
+    pub(crate) fn check_files(&self, entries: &[Entry]) -> Result<Vec<PathCheck>> {
+        let op = self.unless_pruned(entries, FileOperations::last(&*self.store, entries))?;
+        let Some(witness) = op.as_ref().and_then(FileOperation::applied) else {
+            return Ok(Vec::new());
+        };
+        let mut expected = BTreeMap::new();
+        for change in witness.changes().changes() {
+            let absolute = |path| Path::new(&witness.root).join(path);
+            // Another file may have taken the place of one that left.
+            if let Some(left) = vacated_path(change) {
+                expected.entry(absolute(left)).or_insert_with(Expected::nothing);
+            }
+            if change.kind() != ChangeKind::Deleted {
+                expected.insert(absolute(change.path()), Expected::of_alone(change));
+            }
+        }
+        let checks = expected.into_iter().map(|(path, it)| (self.mismatch(&it, &path), path));
+        Ok(checks.map(|(mismatch, path)| PathCheck { path, mismatch }).collect())
+    }
+
+    /// Returns `None` unless `path` is a regular file that is small enough for a diff.
+    pub(super) fn read_file(&self, path: &Path) -> Option<Vec<u8>> {
+        let (dir, name) = (self.disk.open_dir(path.parent()?).ok()?, path.file_name()?.to_str()?);
+        dir.stat(name).ok()?.filter(|it| it.kind == Kind::File && it.len <= MAX_DIFFED_BYTES)?;
+        read_small(FileReader::whole(dir.open(name, Access::Read).ok()?))
+    }
+}
+
+impl PathCheck {
+    /// The absolute path.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// How it differs, if it does. A file that has only grown since an append does not.
+    pub fn mismatch(&self) -> Option<MismatchKind> {
+        self.mismatch
+    }
+}
 
 const HOLDS_SECRET: &str = "not shown, since it holds a secret";
 
+/// Finds what files held before and after an operation. The journal keeps a copy of the old content,
+/// but only the hash of the new. So the new content is sought in the arguments, the blobs and the
+/// disk, and is used only if it matches that hash.
 pub(super) struct Contents<'a> {
     inspector: &'a Inspector,
     witness: &'a FileWitness,
-    /// What the arguments come to.
+    /// The contents that the arguments would produce, by hash.
     made: HashMap<Digest, Vec<u8>>,
     /// Whether the operation wrote a secret argument. The journal does not know that secret, so it
     /// cannot be masked, and none of the content is shown.
@@ -31,13 +106,13 @@ impl<'a> Contents<'a> {
         let holds_secret = intent.hidden.in_files;
         let mut contents = Self { inspector, witness, made: HashMap::new(), holds_secret };
         if let Some(effect) = effect_of(&*inspector.store, intent) {
-            let made = contents.play(effect.steps).into_values();
+            let made = contents.simulate(effect.steps).into_values();
             contents.made = made.map(|bytes| (Digest::of(&bytes), bytes)).collect();
         }
         contents
     }
 
-    /// A file's bytes, if they are few enough and can still be found. `path` is where it was.
+    /// A file's bytes, if it is small enough and can still be found. `path` is where it was.
     pub(super) fn get(&self, content: &Content, path: &str) -> Option<Vec<u8>> {
         let &Content::File { blake3, bytes: ..=MAX_DIFFED_BYTES } = content else { return None };
         let kept = || read_small(self.inspector.store.open_blob(blake3).ok()?);
@@ -79,11 +154,11 @@ impl<'a> Contents<'a> {
         }
     }
 
-    /// What the steps make of the files that were displaced. A wrong guess fails the hash.
-    fn play(&self, steps: Vec<Step>) -> HashMap<String, Vec<u8>> {
+    /// Applies `steps` in memory to the saved originals. A wrong result fails the hash check later.
+    fn simulate(&self, steps: Vec<Step>) -> HashMap<String, Vec<u8>> {
         let displaced = self.witness.displaced();
         let original = |path: &str| {
-            // Through a link, the step knows the file by another name.
+            // A step that went through a symbolic link names the file differently.
             let only = displaced.first().filter(|_| displaced.len() == 1);
             let (path, content) = displaced.iter().find(|(name, _)| *name == path).or(only)?;
             self.get(content, path)
@@ -96,8 +171,8 @@ impl<'a> Contents<'a> {
                     Some((path, content.0))
                 }
                 Step::Append { path, content } => {
-                    Some((take(&path).unwrap_or_default(), content.0))
-                        .map(|(old, more)| (path, [old, more].concat()))
+                    let old = take(&path).unwrap_or_default();
+                    Some((path, [old, content.0].concat()))
                 }
                 Step::Edit { path, old, new } => take(&path).and_then(|mut bytes| {
                     let at = memchr::memmem::find(&bytes, &old.0)?;
@@ -111,15 +186,6 @@ impl<'a> Contents<'a> {
             files.extend(made);
         }
         files
-    }
-}
-
-impl Inspector {
-    /// `None` unless it is a plain file that is small enough for a diff.
-    pub(super) fn read_file(&self, path: &Path) -> Option<Vec<u8>> {
-        let (dir, name) = (self.disk.open_dir(path.parent()?).ok()?, path.file_name()?.to_str()?);
-        dir.stat(name).ok()?.filter(|it| it.kind == Kind::File && it.len <= MAX_DIFFED_BYTES)?;
-        read_small(FileReader::whole(dir.open(name, Access::Read).ok()?))
     }
 }
 

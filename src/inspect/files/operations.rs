@@ -1,6 +1,7 @@
-//! Reads the log as a series of things that file effects did, or did not.
+//! Reconstructs each file operation from its log entries.
 
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
@@ -9,9 +10,9 @@ use crate::error::Result;
 use crate::model::{Context, Entry, Event, Intent, OperationId, Salvage, State};
 use crate::store::Store;
 
-/// A file effect, at a moment when its state changed.
+/// A file operation, as it was just after a change of state.
 #[derive(Clone, Debug)]
-pub(super) struct Step {
+pub(super) struct FileOperation {
     pub(super) id: OperationId,
     pub(super) at: Timestamp,
     pub(super) state: State,
@@ -20,45 +21,48 @@ pub(super) struct Step {
     pub(super) intent: Intent,
     /// Absent unless an attempt got as far as planning its changes.
     pub(super) witness: Option<FileWitness>,
-    /// Whether the witness speaks of files that can be seen from this machine.
+    /// Whether the witness describes files that this machine can see.
     is_here: bool,
-    pub(super) reach: Reach,
+    pub(super) impact: Impact,
     pub(super) reason: Option<String>,
 }
 
-/// What a step says of the files.
+/// What an operation is known to have done to its files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reach {
-    /// They are as the witness has them.
+pub(super) enum Impact {
+    /// The files are as the witness describes them.
     Applied,
-    /// Nothing: they were left alone, or recovery has yet to look.
+    /// The files were left alone, or recovery has not examined them yet.
     Nothing,
-    /// They may have changed, and there will be no telling how.
-    Lost,
-    /// It is done, but others had changed its paths before that was found out.
-    Overtaken,
+    /// The files may have changed, and the log will never say how.
+    Unknown,
+    /// Other operations may have changed the files before this one was found to be done.
+    Superseded,
 }
 
-/// The file effects that are not done. Even a denied or a failed one may yet be.
+/// The file operations that are not done. A denied or failed one may still become done.
 #[derive(Default)]
-pub(super) struct Steps(HashMap<OperationId, Step>);
+pub(super) struct FileOperations(HashMap<OperationId, FileOperation>);
 
-impl Steps {
-    /// Where one operation's entries leave it, if it is a file effect.
-    pub(super) fn last(store: &(dyn Store + 'static), entries: &[Entry]) -> Result<Option<Step>> {
-        let (mut steps, mut last) = (Self::default(), None);
+impl FileOperations {
+    /// The final state of the operation that `entries` belong to, if it is a file operation.
+    pub(super) fn last(
+        store: &(dyn Store + 'static),
+        entries: &[Entry],
+    ) -> Result<Option<FileOperation>> {
+        let (mut ops, mut last) = (Self::default(), None);
         for entry in entries {
-            last = steps.add(store, entry)?.or(last);
+            last = ops.add(store, entry)?.or(last);
         }
-        Ok(steps.0.into_values().next().or(last.filter(|step| step.state == State::Done)))
+        Ok(ops.0.into_values().next().or(last.filter(|op| op.state == State::Done)))
     }
 
-    /// Returns a step if the entry ends an attempt or a call, or gives up on one.
+    /// Returns the operation if `entry` ends an attempt or a call, or gives up on one.
     pub(super) fn add(
         &mut self,
         store: &(dyn Store + 'static),
         entry: &Entry,
-    ) -> Result<Option<Step>> {
+    ) -> Result<Option<FileOperation>> {
         let Some(state) = entry.state else { return Ok(None) };
         for event in &entry.events {
             match event {
@@ -69,41 +73,41 @@ impl Steps {
                 _ => {}
             }
         }
-        let Some(step) = self.0.get_mut(&entry.op) else { return Ok(None) };
-        let before = (step.state, step.reach);
+        let Some(op) = self.0.get_mut(&entry.op) else { return Ok(None) };
+        let before = (op.state, op.impact);
         for event in &entry.events {
-            step.add(store, event)?;
+            op.add(store, event)?;
         }
-        if before == (state, step.reach) {
+        if before == (state, op.impact) {
             return Ok(None);
         }
-        (step.state, step.at) = (state, entry.at);
+        (op.state, op.at) = (state, entry.at);
         Ok(match state {
             State::Intent | State::Authorized | State::Executing => None,
             State::Done => self.0.remove(&entry.op),
-            State::Failed | State::Unknown => Some(step.clone()),
-            State::Denied | State::Invalid | State::Cancelled => Some(step.clone()),
+            State::Failed | State::Unknown => Some(op.clone()),
+            State::Denied | State::Invalid | State::Cancelled => Some(op.clone()),
         })
     }
 
-    /// The last word on those that the log leaves open, oldest first.
-    pub(super) fn finish(self) -> Vec<Step> {
-        let open = self.0.into_values().filter_map(|step| match (step.state, step.reach) {
-            (State::Intent | State::Authorized, _) => Some(step),
-            (State::Executing | State::Unknown, Reach::Nothing) => {
-                Some(Step { reach: Reach::Lost, ..step })
+    /// The operations that are still open at the end of the log, oldest first.
+    pub(super) fn finish(self) -> Vec<FileOperation> {
+        let open = self.0.into_values().filter_map(|op| match (op.state, op.impact) {
+            (State::Intent | State::Authorized, _) => Some(op),
+            (State::Executing | State::Unknown, Impact::Nothing) => {
+                Some(FileOperation { impact: Impact::Unknown, ..op })
             }
             _ => None,
         });
         let mut open: Vec<_> = open.collect();
-        open.sort_by_key(|step| step.at);
+        open.sort_by_key(|op| op.at);
         open
     }
 
     fn propose(&mut self, entry: &Entry, intent: &Intent) {
         let attempts = self.0.remove(&entry.op).map_or(0, |earlier| earlier.attempts);
         if intent.scope["root"].is_string() {
-            let step = Step {
+            let op = FileOperation {
                 id: entry.op.clone(),
                 at: entry.at,
                 state: State::Intent,
@@ -112,31 +116,35 @@ impl Steps {
                 intent: intent.clone(),
                 witness: None,
                 is_here: true,
-                reach: Reach::Nothing,
+                impact: Impact::Nothing,
                 reason: None,
             };
-            self.0.insert(entry.op.clone(), step);
+            self.0.insert(entry.op.clone(), op);
         }
     }
 }
 
-impl Step {
+impl FileOperation {
     pub(super) fn root(&self) -> &str {
         self.intent.scope["root"].as_str().unwrap_or_default()
     }
 
-    /// What it has done to this machine's files, if that is known.
-    pub(super) fn applied(&self) -> Option<&FileWitness> {
-        self.witness.as_ref().filter(|_| self.reach == Reach::Applied && self.is_here)
+    pub(super) fn absolute(&self, path: &str) -> PathBuf {
+        Path::new(self.root()).join(path)
     }
 
-    /// The paths that it changes, or failing a witness those that it names, below its root.
+    /// What it has done to this machine's files, if that is known.
+    pub(super) fn applied(&self) -> Option<&FileWitness> {
+        self.witness.as_ref().filter(|_| self.impact == Impact::Applied && self.is_here)
+    }
+
+    /// The paths in its witness, or else in its arguments, relative to its root.
     pub(super) fn paths(&self, store: &(dyn Store + 'static)) -> Vec<String> {
         if let Some(witness) = &self.witness {
             return witness.paths().map(str::to_owned).collect();
         }
         let steps = effect_of(store, &self.intent).map(|effect| effect.steps).unwrap_or_default();
-        steps.iter().flat_map(|step| step.paths()).map(str::to_owned).collect()
+        steps.iter().flat_map(|it| it.paths()).map(str::to_owned).collect()
     }
 
     fn add(&mut self, store: &(dyn Store + 'static), event: &Event) -> Result<()> {
@@ -147,20 +155,20 @@ impl Step {
                 self.is_here = store.sees(Some(&execution.host()), self.root());
             }
             Event::Salvaged(salvage) => self.attempts = salvage.carried.attempts,
-            Event::Superseded { .. } => self.reach = Reach::Lost,
+            Event::Superseded { .. } => self.impact = Impact::Unknown,
             Event::Done { result, reason, .. } => {
                 let (witness, result) = (self.witness.take(), result.as_ref());
-                self.reach = match &witness {
-                    _ if self.reach != Reach::Nothing => Reach::Overtaken,
-                    Some(witness) if !witness.is_unplaced(result) => Reach::Applied,
-                    Some(_) | None => Reach::Lost,
+                self.impact = match &witness {
+                    _ if self.impact != Impact::Nothing => Impact::Superseded,
+                    Some(witness) if !witness.is_unplaced(result) => Impact::Applied,
+                    Some(_) | None => Impact::Unknown,
                 };
                 self.witness = witness.map(|it| it.corrected_by(store, result)).transpose()?;
                 self.reason.clone_from(reason);
             }
-            // Only a person can still call it done, and others may have had the files by then.
+            // Only a person can still mark it done, and others may have changed the files by then.
             Event::Failed { reason, .. } => {
-                (self.reach, self.reason) = (Reach::Overtaken, Some(reason.clone()));
+                (self.impact, self.reason) = (Impact::Superseded, Some(reason.clone()));
             }
             Event::Unknown { reason, .. }
             | Event::Denied { reason, .. }
@@ -172,7 +180,7 @@ impl Step {
     }
 }
 
-/// `None` for an undo or a caller's own tool, whose arguments are no list of steps.
+/// `None` for an undo or a caller's own tool, whose arguments are not a list of steps.
 pub(super) fn effect_of(store: &(dyn Store + 'static), intent: &Intent) -> Option<FileEffect> {
     FileEffect::from_json(&intent.tool, &*store.get_value(&intent.args).ok()?).ok()
 }
