@@ -2,20 +2,18 @@
 
 use std::time::Duration;
 
-use crate::{
-    CommandOutput, ErrorKind, Inspector, Journal, Operation, Outcome, Permission, State, ToolCall,
-};
 use anyhow::Result;
 use clap::Args;
 use serde::Deserialize as _;
 use serde_json::{Value, json};
 
-use crate::frontends::cli::exit::{Exit, Usage};
-use crate::frontends::cli::globals::{Globals, duration, read_stdin};
-use crate::frontends::cli::text::{
-    eprint_line, plain, plain_lines, print_bytes, print_json, print_line,
+use super::exit::Exit;
+use super::globals::{Globals, duration, tool_args};
+use super::output::{eprint_line, plain, plain_lines, print_bytes, print_json, print_line};
+use super::{outcome, run};
+use crate::{
+    CommandOutput, ErrorKind, Inspector, Journal, Operation, Outcome, Permission, State, ToolCall,
 };
-use crate::frontends::cli::{outcome, run};
 
 const AFTER_HELP: &str = r#"Tools:
   create_file  {path, content}           write_file   {path, content, expect?}
@@ -24,27 +22,27 @@ const AFTER_HELP: &str = r#"Tools:
   create_dir   {path}                    file_batch   {steps: [{tool, args}]}
   command      {argv}
 
-Paths are relative to the root, and cannot leave it. For bytes that are not text, use content_base64,
-old_base64 or new_base64. `expect` is the BLAKE3 of the content that you last saw.
+Paths are relative to --root, and cannot leave it. For binary data, use content_base64, old_base64
+or new_base64. With `expect`, the file is written only if its current content has that BLAKE3 hash.
 
 Examples:
   journal call --id plan:week-3 create_file '{"path": "plans/3.txt", "content": "read\n"}'
   journal call --id fix:17 --dry-run edit_file '{"path": "a.conf", "old": "80", "new": "8080"}'
   journal call --id patch:17 file_batch - < steps.json"#;
 
-/// Call a built-in tool, unless it has been called under this ID already
+/// Call a built-in tool, such as a file edit, once per ID
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct Call {
-    /// The business fact, such as plan:week-3. It must be the same on every retry
+    /// A name for this action, such as plan:week-3. Use the same ID on every retry
     #[arg(long)]
     id: String,
 
-    /// Wait this long for another caller of the same ID or for an approval, such as 30s
+    /// How long to wait for an approval, or for another call with this ID, such as 30s
     #[arg(long, value_name = "T", value_parser = duration)]
     wait: Option<Duration>,
 
-    /// Show the paths and a diff, and change nothing
+    /// Show what would change, without changing anything
     #[arg(long)]
     dry_run: bool,
 
@@ -62,21 +60,13 @@ impl Call {
     }
 
     fn call(&self, globals: &Globals) -> Result<Exit> {
-        let args = match self.args.as_str() {
-            "-" => String::from_utf8(read_stdin()?).map_err(|error| Usage {
-                message: format!("the arguments are not UTF-8 text: {error}"),
-                hint: "save them as UTF-8",
-            })?,
-            args => args.to_owned(),
-        };
-        let operation = globals.with_caller(
-            Operation::tool_call(&self.id, globals.root(), &self.tool, &args)?,
-            self.wait,
-        );
+        let args = tool_args(&self.args)?;
+        let operation = Operation::tool_call(&self.id, globals.root(), &self.tool, &args)?;
+        let operation = globals.with_caller(operation).wait(self.wait.unwrap_or_default());
         if self.dry_run {
             return preview(globals, &operation);
         }
-        let (journal, operation) = globals.govern(operation)?;
+        let (journal, operation) = globals.prepare_call(operation)?;
         print_outcome(globals, &journal, &self.tool, journal.run_tool(operation)?)
     }
 }
@@ -88,11 +78,8 @@ pub(crate) fn print_outcome(
     outcome: Outcome<Value>,
 ) -> Result<Exit> {
     if tool == "command" {
-        outcome
-            .report()
-            .command_output()
-            .filter(|_| !globals.json)
-            .map_or(Ok(()), run::print_output)?;
+        let output = outcome.report().command_output().filter(|_| !globals.json);
+        output.map_or(Ok(()), run::print_output)?;
         let outcome = outcome.map(|result| {
             CommandOutput::deserialize(result).expect("the result was made from such an output")
         });
@@ -108,29 +95,21 @@ pub(crate) fn print_outcome(
 
 fn preview(globals: &Globals, operation: &Operation<ToolCall>) -> Result<Exit> {
     let (id, journal) = (operation.id(), globals.journal_path()?);
-    match Inspector::open(&journal)
-        .and_then(|inspector| inspector.history(id))
-        .map(|found| found.summary().state())
-    {
-        Ok(state @ (State::Done | State::Executing | State::Unknown)) => {
-            eprint_line(format_args!(
-                "journal: \"{}\" is {state} already, so a real call would not run as shown",
-                plain(id)
-            ));
+    let history = Inspector::open(&journal).and_then(|inspector| inspector.history(id));
+    match history.map(|found| found.summary().state()) {
+        Ok(state @ (State::Done | State::Executing | State::Unknown)) => eprint_line(format_args!(
+            "journal: \"{}\" is {state} already, so a real call would not run as shown",
+            plain(id)
+        )),
+        Ok(_) => {}
+        Err(error) if matches!(error.kind(), ErrorKind::NoJournal | ErrorKind::NoSuchOperation) => {
         }
-        Err(error)
-            if !matches!(error.kind(), ErrorKind::NoJournal | ErrorKind::NoSuchOperation) =>
-        {
-            return Err(error.into());
-        }
-        Ok(_) | Err(_) => {}
+        Err(error) => return Err(error.into()),
     }
     let decision = globals.policy()?.and_then(|policy| operation.explain(&policy, &journal).ok());
     if let Some(decision) = decision.filter(|decision| decision.permission() != Permission::Allow) {
-        eprint_line(format_args!(
-            "journal: the policy would not simply allow it: {}",
-            plain(&decision.to_string())
-        ));
+        let decision = plain(&decision.to_string());
+        eprint_line(format_args!("journal: the policy would not simply allow it: {decision}"));
     }
     let preview = match operation.preview(journal)? {
         Ok(preview) => preview,

@@ -1,6 +1,6 @@
 //! Exit codes, and how an error is printed: the message, its causes, then a hint.
 
-use super::text::{eprint_line, lost_output, plain};
+use super::output::{eprint_line, lost_output, plain};
 use crate::{Error, ErrorKind, Outcome};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +53,11 @@ impl Exit {
         eprint_line(format_args!("error: the work is done, but its output is incomplete\n  {why}"));
         eprint_line("hint: do not do the work again; `journal inspect` shows what is on record");
         Self::OutputLost
+    }
+
+    /// Ends a view. A view first shows all that it can read, and only then reports damage.
+    pub(crate) fn unless_damaged(damage: Option<&Error>) -> anyhow::Result<Self> {
+        damage.map_or(Ok(Self::Done), |damage| Err(damage.clone().into()))
     }
 
     pub(crate) fn of_error(error: &anyhow::Error) -> Self {

@@ -3,23 +3,23 @@
 use anyhow::Result;
 use clap::Args;
 
-use crate::frontends::cli::exit::Exit;
-use crate::frontends::cli::globals::Globals;
-use crate::frontends::cli::text::{Stdout, reader_is_gone};
+use super::exit::Exit;
+use super::globals::Globals;
+use super::output::{Stdout, reader_is_gone};
 
 const AFTER_HELP: &str = "\
-The first line names the format, and the last is there only if nothing is missing. It works beside
-running operations, and changes nothing.
+Secrets are masked unless you pass --unmasked. The first line names the format. A complete export
+finishes with an `end` line. Exporting changes nothing, and is safe while the journal is in use.
 
 Examples:
   journal export | jq -c 'select(.op == \"refund:order-17\")'
   (umask 077; journal export --unmasked > journal.jsonl)";
 
-/// Print every entry of the log as JSON Lines
+/// Print the whole journal as JSON Lines
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct Export {
-    /// Give results and file contents exactly, with any secrets in them, and undo copies too
+    /// Include secrets in results and file contents, and the file copies kept for undo
     #[arg(long)]
     unmasked: bool,
 }

@@ -1,18 +1,23 @@
-//! The global flags, and the inputs that several subcommands take.
+//! The global flags: what they mean, and which subcommands accept them.
+//!
+//! A subcommand refuses a flag that it does not use. If it ignored the flag, the user might believe
+//! that the flag had narrowed or recorded something.
 
 use std::io::Read as _;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::{Inspector, Journal, Mode, OpenOptions, Operation, Policy};
 use anyhow::Result;
-use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, Command};
+use serde::Serialize;
 
-use crate::frontends::cli::exit::Usage;
-use crate::frontends::cli::text::{eprint_line, plain, quoted};
-use crate::frontends::cli::{prompt, signals};
+use super::exit::usage;
+use super::output::{eprint_line, plain, print_json, print_line, quoted};
+use super::{prompt, signals};
 use crate::store::without_password;
+use crate::{Inspector, Journal, Mode, OpenOptions, Operation, Policy};
 
 const MAX_INPUT_BYTES: u64 = 64 << 20;
 
@@ -23,35 +28,35 @@ pub(crate) struct Globals {
     #[arg(long, global = true, value_name = "DIR")]
     journal: Option<PathBuf>,
 
-    /// The folder that files stay inside and commands run in [default: the current one]
+    /// The working folder. Commands run in it, and file tools cannot leave it [default: .]
     #[arg(long, global = true, value_name = "DIR")]
     root: Option<PathBuf>,
 
-    /// A policy file for this call, nearer than the user's, the project's and the system's
+    /// An extra policy file, consulted before the user, project and system ones
     #[arg(long, global = true, value_name = "FILE")]
     policy: Option<PathBuf>,
 
-    /// What to do where no rule matches: default, plan, accept_edits, bypass or dont_ask
+    /// What to do when no policy rule matches: default, plan, accept_edits, bypass or dont_ask
     #[arg(long, global = true, value_name = "MODE")]
     mode: Option<Mode>,
 
-    /// The conversation or run that is calling; for `inspect` and `undo`, the one to select
+    /// The conversation or run making the call. For `inspect` and `undo`, the one to select
     #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) session: Option<String>,
 
-    /// The agent that is calling; for `inspect` and `undo`, the one to select
+    /// The agent making the call. For `inspect` and `undo`, the one to select
     #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) agent: Option<String>,
 
-    /// The user who calls or answers [default: $USER]; for `inspect` and `undo`, the one to select
+    /// The user who calls or answers [default: $USER]. For `inspect` and `undo`, the one to select
     #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub(crate) user: Option<String>,
 
-    /// Print JSON, one object a line
+    /// Print JSON, one object per line
     #[arg(long, global = true)]
     pub(crate) json: bool,
 
-    /// Accept a journal on a network file system, whose locks may not hold
+    /// Allow a journal on a network file system, where locking may be unreliable
     #[arg(long, global = true)]
     allow_network_fs: bool,
 }
@@ -61,17 +66,14 @@ impl Globals {
         Ok(self.journal.clone().map_or_else(Journal::default_location, Ok)?)
     }
 
-    /// For work on stored operations, which have their own roots: `--root` must not name another.
+    /// A stored operation has its own root. Refuses a `--root` that names a different one.
     pub(crate) fn check_root(&self, id: &str, its_root: Option<&str>) -> Result<()> {
-        match self.root.as_ref().zip(its_root) {
-            Some((given, root))
-                if given.canonicalize().ok().as_deref() != Some(Path::new(root)) =>
-            {
-                let message = format!("{id:?} works in {root:?}, and not in the --root {given:?}");
-                Err(Usage { message, hint: "leave the flag out, or give that root" }.into())
-            }
-            _ => Ok(()),
+        let Some((given, root)) = self.root.as_ref().zip(its_root) else { return Ok(()) };
+        if given.canonicalize().is_ok_and(|given| given == Path::new(root)) {
+            return Ok(());
         }
+        let message = format!("{id:?} works in {root:?}, and not in the --root {given:?}");
+        Err(usage(message, "leave the flag out, or give that root"))
     }
 
     pub(crate) fn has_root(&self) -> bool {
@@ -82,13 +84,13 @@ impl Globals {
         self.root.clone().unwrap_or_else(|| ".".into())
     }
 
-    /// `None` if there is no policy file and no `--mode`: then the caller is the authority.
+    /// Returns `None` if there is no policy file and no `--mode`. Every call is then allowed.
     pub(crate) fn policy(&self) -> Result<Option<Policy>> {
         self.policy_at(&self.root(), None)
     }
 
-    /// Whatever the policy files say, though it be no policy.
-    #[cfg(feature = "mcp")]
+    /// The settings in the policy files, even if they define no policy.
+
     pub(crate) fn policy_files(&self) -> Result<Policy> {
         Ok(Policy::of_files(&self.root(), self.policy.as_deref())?)
     }
@@ -110,9 +112,12 @@ impl Globals {
         self.user.clone().unwrap_or_else(prompt::login_name)
     }
 
-    /// Opens the journal for a call, and puts the call under the policy, the person at the
-    /// terminal if there is one, and this process's signals.
-    pub(crate) fn govern<K>(&self, operation: Operation<K>) -> Result<(Journal, Operation<K>)> {
+    /// Opens the journal for a call. Gives the call its policy, a terminal prompt if a person is
+    /// there, and an abort on this process's signals.
+    pub(crate) fn prepare_call<K>(
+        &self,
+        operation: Operation<K>,
+    ) -> Result<(Journal, Operation<K>)> {
         let operation = self.policy()?.iter().fold(operation, Operation::policy);
         let (journal, abort) = (self.open_or_create()?, signals::forwarded()?);
         let approver = (!self.json && prompt::can_ask()).then(|| prompt::approver(&abort));
@@ -123,10 +128,8 @@ impl Globals {
     pub(crate) fn open_or_create(&self) -> Result<Journal> {
         let journal = self.options().open(self.journal_path()?)?;
         if journal.was_created() {
-            eprint_line(format_args!(
-                "journal: created a new journal in {}",
-                plain(&journal.path().to_string_lossy())
-            ));
+            let path = plain(&journal.path().to_string_lossy());
+            eprint_line(format_args!("journal: created a new journal in {path}"));
         }
         Ok(journal)
     }
@@ -143,23 +146,23 @@ impl Globals {
         OpenOptions::new().allow_network_fs(self.allow_network_fs)
     }
 
-    pub(crate) fn with_caller<K>(
-        &self,
-        operation: Operation<K>,
-        wait: Option<Duration>,
-    ) -> Operation<K> {
+    pub(crate) fn with_caller<K>(&self, operation: Operation<K>) -> Operation<K> {
         let operation = self.session.iter().fold(operation.user(self.user()), Operation::session);
-        self.agent.iter().fold(operation, Operation::agent).wait(wait.unwrap_or_default())
+        self.agent.iter().fold(operation, Operation::agent)
     }
 
-    /// The start of a command line to paste, for the same journal.
-    pub(crate) fn suggest_bare(&self, subcommand: &str) -> String {
-        match &self.journal {
-            Some(path) => {
-                format!("journal --journal {} {subcommand}", quoted(&without_password(path)))
-            }
-            None => format!("journal {subcommand}"),
+    /// Prints `json` if `--json` was given, and otherwise `lines`, escaped.
+    pub(crate) fn print(&self, json: &impl Serialize, lines: &[String]) -> Result<()> {
+        match self.json {
+            true => print_json(json),
+            false => lines.iter().try_for_each(|line| print_line(plain(line))),
         }
+    }
+
+    /// A command line that the user can paste to run `subcommand` on the same journal.
+    pub(crate) fn suggest_bare(&self, subcommand: &str) -> String {
+        let Some(path) = &self.journal else { return format!("journal {subcommand}") };
+        format!("journal --journal {} {subcommand}", quoted(&without_password(path)))
     }
 
     /// A command line about one operation. `after` and `flags` are not quoted.
@@ -172,7 +175,7 @@ impl Globals {
         words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
     }
 
-    /// The two commands that answer a question.
+    /// Prints the two commands that answer a question.
     pub(crate) fn suggest_answering(&self, question: &crate::Question) {
         let (id, token) = (question.id(), format!("--token {}", question.token()));
         eprint_line("hint: a person can answer with one of:");
@@ -180,7 +183,7 @@ impl Globals {
         eprint_line(format_args!("  {}", self.suggest("deny", id, "", "--reason 'why not'")));
     }
 
-    /// The two commands that settle an `unknown` operation.
+    /// Prints the two commands that settle an `unknown` operation.
     pub(crate) fn suggest_resolving(&self, id: &str, attempt: u32) {
         eprint_line(
             "hint: repeating the call is safe, and goes by any checks or --idempotent that it has",
@@ -196,17 +199,23 @@ impl Globals {
 pub(crate) fn read_stdin() -> Result<Vec<u8>> {
     let mut input = Vec::new();
     let read = std::io::stdin().take(MAX_INPUT_BYTES + 1).read_to_end(&mut input);
-    let (message, hint) = match read {
-        Ok(len) if len as u64 <= MAX_INPUT_BYTES => return Ok(input),
-        Ok(_) => (
-            "standard input is larger than the limit of 64 MiB".to_owned(),
-            "keep large data in a file, and pass its name",
-        ),
-        Err(error) => {
-            (format!("cannot read standard input: {error}"), "redirect it from a file or a pipe")
-        }
-    };
-    Err(Usage { message, hint }.into())
+    let unreadable = |error| format!("cannot read standard input: {error}");
+    read.map_err(|error| usage(unreadable(error), "redirect it from a file or a pipe"))?;
+    if input.len() as u64 > MAX_INPUT_BYTES {
+        let message = "standard input is larger than the limit of 64 MiB";
+        return Err(usage(message, "keep large data in a file, and pass its name"));
+    }
+    Ok(input)
+}
+
+/// A tool's JSON arguments: `given` itself, or standard input if it is `-`.
+pub(crate) fn tool_args(given: &str) -> Result<String> {
+    if given != "-" {
+        return Ok(given.to_owned());
+    }
+    String::from_utf8(read_stdin()?).map_err(|error| {
+        usage(format!("the arguments are not UTF-8 text: {error}"), "save them as UTF-8")
+    })
 }
 
 /// Reads `90`, `1.5s`, `500ms`, `2h30m` or `1d`. A bare number is seconds.
@@ -220,7 +229,7 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     parsed.ok_or_else(|| "expected a time such as 500ms, 30s, 5m, 2h or 1d".to_owned())
 }
 
-/// How long ago. Whoever types `30` may well mean days, and whoever types `6M` months.
+/// Reads an age. It refuses `30` and `6M`, which the user may mean as days and months.
 pub(crate) fn age(text: &str) -> Result<Duration, String> {
     match (text.trim().parse::<f64>(), text.trim().ends_with('M')) {
         (Ok(number), _) if number != 0.0 => {
@@ -229,4 +238,118 @@ pub(crate) fn age(text: &str) -> Result<Duration, String> {
         (_, true) => Err("M may be minutes or months: give `min`, or days as in 180d".to_owned()),
         _ => duration(&text.to_lowercase()),
     }
+}
+
+/// The global flags that a subcommand uses. A nested one is named like `grant add`.
+fn flags_used_by(subcommand: &str) -> &'static [&'static str] {
+    match subcommand {
+        "run" | "call" => {
+            &["journal", "root", "policy", "mode", "session", "agent", "user", "json"]
+        }
+        "mcp" => &["journal", "root", "policy", "mode", "session", "agent", "user"],
+        "resume" => &["journal", "root", "policy", "mode", "json"],
+        "inspect" | "undo" => &["journal", "root", "session", "agent", "user", "json"],
+        "resolve" | "approve" | "deny" | "cancel" => &["journal", "user", "json"],
+        "grant" | "grant add" => &["journal", "root", "session", "user", "json"],
+        "grant list" | "grant revoke" => &["journal", "session", "json"],
+        "policy show" | "policy check" => &["root", "policy", "mode", "json"],
+        "policy" | "policy explain" => {
+            &["journal", "root", "policy", "mode", "agent", "user", "json"]
+        }
+        "completions" => &[],
+        _ => &["journal", "json"],
+    }
+}
+
+fn uses_flag(subcommand: &str, flag: &str) -> bool {
+    // This flag says how to open the journal, so it is accepted wherever `--journal` is.
+    let flag = if flag == "allow_network_fs" { "journal" } else { flag };
+    flags_used_by(subcommand).contains(&flag)
+}
+
+/// Whether an unused `flag` is accepted anyway. Aliases and wrappers pass the flags that describe
+/// the workspace to every subcommand, so those are allowed where they cannot mislead.
+fn is_harmless(subcommand: &str, flag: &str) -> bool {
+    match flag {
+        "journal" | "allow_network_fs" | "policy" => true,
+        // It could seem to narrow what is deleted or granted.
+        "root" => !matches!(subcommand, "prune" | "grant add"),
+        // `--mode plan` could seem to ask for a dry run.
+        "mode" => !matches!(subcommand, "prune" | "undo"),
+        _ => false,
+    }
+}
+
+/// The subcommand that was given, and its arguments.
+pub(crate) struct Invocation<'a> {
+    subcommand: String,
+    arguments: &'a ArgMatches,
+}
+
+impl<'a> Invocation<'a> {
+    pub(crate) fn of(mut arguments: &'a ArgMatches) -> Self {
+        let mut names = Vec::new();
+        while let Some((name, inner)) = arguments.subcommand() {
+            names.push(name);
+            arguments = inner;
+        }
+        Self { subcommand: names.join(" "), arguments }
+    }
+
+    /// Refuses the first global flag of `command` that was given and would have no effect.
+    pub(crate) fn check_flags(&self, command: &Command) -> Result<()> {
+        let globals = command.get_arguments().filter(|flag| flag.is_global_set());
+        for flag in globals.filter(|flag| self.has(flag.get_id().as_str())) {
+            let Some(why) = self.refusal(flag.get_id().as_str()) else { continue };
+            let (subcommand, name) = (&self.subcommand, flag.get_long().unwrap_or_default());
+            let message = format!("`journal {subcommand}` does not take --{name}{why}");
+            let hint = "leave the flag out; the subcommand's `--help` lists those that it takes";
+            return Err(usage(message, hint));
+        }
+        Ok(())
+    }
+
+    /// Whether the subcommand only prints, so that losing its output means that it achieved
+    /// nothing.
+    pub(crate) fn only_prints(&self) -> bool {
+        let name = self.subcommand.as_str();
+        matches!(name, "inspect" | "export" | "verify" | "completions" | "grant list")
+            || name.starts_with("policy")
+            || self.has("dry_run")
+    }
+
+    /// The end of the message that refuses `flag`, or `None` if the flag is accepted.
+    fn refusal(&self, flag: &str) -> Option<&'static str> {
+        match (self.subcommand.as_str(), flag) {
+            ("grant add", "root") if !self.has("path") => Some(" without --path"),
+            ("grant add", "user") if self.has("no_user") => Some(" together with --no-user"),
+            (subcommand, _) if uses_flag(subcommand, flag) || is_harmless(subcommand, flag) => None,
+            (_, "mode") => Some(", since it is not judged by a policy"),
+            ("resume", _) => Some(", since it runs the call as it was stored"),
+            ("export", _) => Some(", since an export holds the whole journal"),
+            _ => Some(", which would have no effect on it"),
+        }
+    }
+
+    fn has(&self, id: &str) -> bool {
+        self.arguments.ids().any(|known| known == id)
+            && self.arguments.value_source(id) == Some(ValueSource::CommandLine)
+    }
+}
+
+/// Hides, in each subcommand's help, the global flags that it does not use.
+pub(crate) fn with_exact_help(mut command: Command) -> Command {
+    fn hide_below(command: Command, prefix: &str) -> Command {
+        command.mut_subcommands(|subcommand| {
+            let name = format!("{prefix}{}", subcommand.get_name());
+            let subcommand = subcommand.mut_args(|flag| {
+                let is_refused = flag.is_global_set() && !uses_flag(&name, flag.get_id().as_str());
+                if is_refused { flag.hide(true) } else { flag }
+            });
+            hide_below(subcommand, &format!("{name} "))
+        })
+    }
+    // This copies the global flags into each subcommand.
+    command.build();
+    hide_below(command, "")
 }

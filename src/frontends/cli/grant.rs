@@ -2,19 +2,20 @@
 
 use std::time::Duration;
 
-use crate::GrantStatus;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use crate::frontends::cli::exit::{Exit, Usage};
-use crate::frontends::cli::globals::{Globals, duration};
-use crate::frontends::cli::prompt::login_name;
-use crate::frontends::cli::text::{counted, eprint_line, print_json, print_line, print_table};
+use super::exit::{Exit, usage};
+use super::globals::{Globals, duration};
+use super::output::{counted, eprint_line, print_json, print_table};
+use super::prompt::login_name;
+use crate::GrantStatus;
 use crate::model::mask_globs;
 
 const AFTER_HELP: &str = "\
-A grant answers the policy's questions for one --user in one --session. It never lifts a deny.
+A grant approves matching calls that the policy would otherwise ask a person about. It covers one
+--user in one --session. It never allows a call that the policy denies.
 
 Examples:
   journal grant add --session run-812 --tool edit_file --path 'src/**' --max-paths 20 --for 1h
@@ -35,9 +36,9 @@ enum Action {
     /// Add a grant to --session, and print its ID
     #[command(after_help = AFTER_HELP)]
     Add(Add),
-    /// List the grants in force, or those of --session
+    /// List the active grants, or only those of --session
     List,
-    /// End one grant, or all those of --session
+    /// Revoke one grant, or every grant of --session
     Revoke {
         /// The grant's ID
         grant: Option<String>,
@@ -46,35 +47,35 @@ enum Action {
 
 #[derive(Args)]
 struct Add {
-    /// A tool that it allows
+    /// Allow tools whose name matches. Can be repeated
     #[arg(long, value_name = "GLOB", required = true)]
     tool: Vec<String>,
 
-    /// Paths that it allows, relative to the root
+    /// Allow only paths that match, relative to --root. Can be repeated
     #[arg(long, value_name = "GLOB")]
     path: Vec<String>,
 
-    /// A value that it allows for an argument, which is named by a JSON pointer
+    /// Allow only calls whose argument at this JSON pointer matches, such as /argv/0=cargo
     #[arg(long, value_name = "POINTER=GLOB", value_parser = pointer_and_glob)]
     arg: Vec<(String, String)>,
 
-    /// A destination that it allows
+    /// Allow only destinations that match. Can be repeated
     #[arg(long, value_name = "GLOB")]
     to: Vec<String>,
 
-    /// Cover the calls that name no user, as a library's may, rather than those of --user
+    /// Cover calls that name no user, as library calls may, instead of calls by --user
     #[arg(long)]
     no_user: bool,
 
-    /// How many attempts it allows
+    /// Allow at most this many attempts
     #[arg(long, value_name = "N")]
     max_uses: Option<u32>,
 
-    /// How many different paths it allows
+    /// Allow at most this many different paths
     #[arg(long, value_name = "N")]
     max_paths: Option<u32>,
 
-    /// How long it lasts [default: until it is revoked]
+    /// How long the grant lasts, such as 1h [default: until it is revoked]
     #[arg(long = "for", value_name = "T", value_parser = duration)]
     lasts: Option<Duration>,
 }
@@ -101,10 +102,9 @@ impl Add {
         let grant = self.to.iter().fold(grant, Grant::destination);
         let grant = self.max_uses.into_iter().fold(grant, Grant::max_uses);
         let grant = self.max_paths.into_iter().fold(grant, Grant::max_paths);
-        let id = globals
-            .open_or_create()?
-            .add_grant(self.lasts.into_iter().fold(grant, Grant::lasts))?;
-        if globals.json { print_json(&json!({ "id": id })) } else { print_line(id) }
+        let grant = self.lasts.into_iter().fold(grant, Grant::lasts);
+        let id = globals.open_or_create()?.add_grant(grant)?;
+        globals.print(&json!({ "id": id }), &[id])
     }
 }
 
@@ -118,7 +118,7 @@ fn list(globals: &Globals) -> Result<()> {
         return Ok(());
     }
     let header = ["ID", "SESSION", "USER", "ALLOWS"].map(str::to_owned);
-    print_table(&[header].into_iter().chain(grants.iter().map(row)).collect::<Vec<_>>())
+    print_table([header].into_iter().chain(grants.iter().map(row)))
 }
 
 fn masked(grant: &GrantStatus) -> Value {
@@ -132,10 +132,8 @@ fn row(grant: &GrantStatus) -> [String; 4] {
     let is_set = |value: &Value| ![json!(null), json!([]), json!({})].contains(value);
     let names =
         ["tools", "root", "paths", "args", "destinations", "uses_left", "paths_left", "expires_at"];
-    let terms = names
-        .iter()
-        .filter(|name| is_set(&fields[name]))
-        .map(|name| format!("{name} {}", fields[name]));
+    let set = names.iter().filter(|name| is_set(&fields[name]));
+    let terms = set.map(|name| format!("{name} {}", fields[name]));
     let [id, session, user] =
         [grant.id(), grant.session(), grant.user().unwrap_or("-")].map(str::to_owned);
     [id, session, user, terms.collect::<Vec<_>>().join(", ")]
@@ -146,25 +144,21 @@ fn revoke(globals: &Globals, id: Option<String>) -> Result<()> {
     let revoked = match id {
         None => journal.end_session(session(globals)?)?,
         Some(id) => {
-            let found = journal
-                .grants(globals.session.as_deref())?
-                .into_iter()
-                .find(|grant| grant.id() == id);
-            let message = format!("no grant {id:?} is in force");
-            let found = found
-                .ok_or(Usage { message, hint: "`journal grant list` shows those that are" })?;
+            let grants = journal.grants(globals.session.as_deref())?;
+            let Some(found) = grants.iter().find(|grant| grant.id() == id) else {
+                let message = format!("no grant {id:?} is in force");
+                return Err(usage(message, "`journal grant list` shows those that are"));
+            };
             journal.revoke_grant(found.session(), &id).map(|()| 1)?
         }
     };
-    match globals.json {
-        true => print_json(&json!({ "revoked": revoked })),
-        false => print_line(format_args!("Revoked {}.", counted(revoked as u64, "grant"))),
-    }
+    let message = format!("Revoked {}.", counted(revoked as u64, "grant"));
+    globals.print(&json!({ "revoked": revoked }), &[message])
 }
 
 fn session(globals: &Globals) -> Result<&str> {
-    let message = "grants belong to a session, and none is named".to_owned();
-    Ok(globals.session.as_deref().ok_or(Usage { message, hint: "add `--session NAME`" })?)
+    let message = "grants belong to a session, and none is named";
+    globals.session.as_deref().ok_or_else(|| usage(message, "add `--session NAME`"))
 }
 
 fn pointer_and_glob(text: &str) -> Result<(String, String), String> {

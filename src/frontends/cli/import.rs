@@ -7,27 +7,29 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result};
 use clap::Args;
 
+use super::exit::{Exit, usage};
+use super::globals::Globals;
+use super::output::{counted, eprint_line};
 use crate::Imported;
-use crate::frontends::cli::exit::{Exit, Usage};
-use crate::frontends::cli::globals::Globals;
-use crate::frontends::cli::text::{counted, eprint_line, plain, print_json, print_line};
 use crate::store::without_password;
 use crate::transfer::CheckedExport;
 
 const AFTER_HELP: &str = "\
-Stop the old journal's users first, and start the new one's only once this has succeeded. The whole export
-is checked before anything is written. If it is cut short, run it again. It exits 7 if an ID has
-another history here, and leaves that one as it is.
+Stop the programs that use the old journal before you export. Start them on the new journal only
+after the import succeeds. The whole export is checked before anything is written. If the import
+is interrupted, run it again.
+
+An ID that already has a different history in this journal is skipped, and the exit code is 7.
 
 Examples:
   journal export --unmasked | journal --journal postgres://app@db/shop import
   journal --journal postgres://app@db/shop import journal.jsonl";
 
-/// Add the operations of another journal, from what `journal export` printed
+/// Add the operations from another journal's export
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct Import {
-    /// The export [default: standard input]
+    /// The file that `journal export` wrote [default: standard input]
     file: Option<PathBuf>,
 }
 
@@ -35,10 +37,7 @@ impl Import {
     pub(crate) fn execute(self, globals: &Globals) -> Result<Exit> {
         let export = CheckedExport::new(self.open()?)?;
         let imported = export.import_into(&globals.open_or_create()?)?;
-        match globals.json {
-            true => print_json(&imported)?,
-            false => report(&imported).iter().try_for_each(|line| print_line(plain(line)))?,
-        }
+        globals.print(&imported, &report(&imported))?;
         let Some(id) = imported.conflicts().first() else { return Ok(Exit::Done) };
         let inspect = globals.suggest("inspect", id, "", "");
         eprint_line(format_args!(
@@ -47,7 +46,7 @@ impl Import {
         Ok(Exit::Conflict)
     }
 
-    /// It is read twice, so a pipe goes into a file first.
+    /// Opens the export. It is read twice, so a pipe is first copied to a temporary file.
     fn open(&self) -> Result<File> {
         let hint = "name a file that `journal export` wrote, or pipe that in";
         let mut pipe: Box<dyn io::Read> = match self.file.as_ref().filter(|path| *path != "-") {
@@ -57,15 +56,12 @@ impl Import {
                 other => {
                     let why =
                         other.map_or_else(|error| error.to_string(), |_| "it is a folder".into());
-                    return Err(Usage {
-                        message: format!("cannot read {}: {why}", without_password(path)),
-                        hint,
-                    }
-                    .into());
+                    let message = format!("cannot read {}: {why}", without_password(path));
+                    return Err(usage(message, hint));
                 }
             },
             None if io::stdin().is_terminal() => {
-                return Err(Usage { message: "there is no export to read".to_owned(), hint }.into());
+                return Err(usage("there is no export to read", hint));
             }
             None => Box::new(io::stdin()),
         };
@@ -88,10 +84,8 @@ fn report(imported: &Imported) -> Vec<String> {
         lines.push(format!("Done, but without the result, which the export had masked: {masked}."));
     }
     if let conflicts @ [_, ..] = imported.conflicts() {
-        lines.push(format!(
-            "Left out, with another history here: {}",
-            operations(conflicts.len() as u64)
-        ));
+        let count = operations(conflicts.len() as u64);
+        lines.push(format!("Left out, with another history here: {count}"));
         lines.extend(conflicts.iter().map(|id| format!("  {id}")));
     }
     lines

@@ -6,7 +6,7 @@ mod call;
 mod completions;
 mod exit;
 mod export;
-mod flags;
+
 mod globals;
 mod grant;
 mod import;
@@ -17,7 +17,7 @@ mod mcp;
 #[cfg(feature = "mcp")]
 mod mcp_server;
 mod outcome;
-mod paint;
+mod output;
 mod policy;
 mod progress;
 mod prompt;
@@ -28,8 +28,7 @@ mod resolve;
 mod resume;
 mod run;
 mod signals;
-mod table;
-mod text;
+
 mod undo;
 mod verify;
 mod warnings;
@@ -39,9 +38,8 @@ use std::io;
 
 use clap::{ArgMatches, Args as _, CommandFactory as _, FromArgMatches as _, Parser, Subcommand};
 
-use crate::frontends::cli::exit::Exit;
-use crate::frontends::cli::flags::Invocation;
-use crate::frontends::cli::globals::Globals;
+use self::exit::Exit;
+use self::globals::{Globals, Invocation, with_exact_help};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -50,13 +48,13 @@ Examples:
   journal inspect release:1.0
 
 Exit codes:
-  0  done, now or earlier              5  in progress
-  1  failed, and had no effect         6  unknown: it may have happened
-  2  usage, invalid, or no such ID     7  conflict: the ID has other arguments
+  0  done, now or earlier              5  still in progress
+  1  failed, with no effect            6  unknown: it may or may not have happened
+  2  bad input, or no such ID          7  conflict: the ID was used with other arguments
   3  denied or cancelled               8  the journal cannot be used
-  4  awaiting approval                 9  done, but its output is lost or cut";
+  4  awaiting approval                 9  done, but its output is lost or incomplete";
 
-/// Run each side effect once, through crashes and retries.
+/// Run each side effect once, even after a crash or a retry.
 #[derive(Parser)]
 #[command(name = "journal", version, after_help = AFTER_HELP, max_term_width = 100)]
 struct Cli {
@@ -97,37 +95,37 @@ enum Command {
     Mcp(mcp::Mcp),
 }
 
-/// An error quotes the argument that is out of place, which may be a URL with a password.
+/// Parses again for an error message, with passwords removed, since clap quotes the bad argument.
 fn parse(args: Vec<OsString>) -> Result<(Cli, ArgMatches), clap::Error> {
     let matches = Cli::command().try_get_matches_from(&args).map_err(|error| {
         let shown = args.iter().map(|arg| crate::store::without_password(arg.as_ref()));
-        flags::with_exact_help(Cli::command()).try_get_matches_from(shown).err().unwrap_or(error)
+        with_exact_help(Cli::command()).try_get_matches_from(shown).err().unwrap_or(error)
     })?;
     Ok((Cli::from_arg_matches(&matches)?, matches))
 }
 
 /// Prints a usage error, the help or the version.
-fn print_instead(message: &clap::Error) -> Exit {
+fn print_clap_message(message: &clap::Error) -> Exit {
     let printed = message.print();
     if message.use_stderr() {
         return Exit::Usage;
     }
     if let Some(error) = printed.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
-        text::note_lost_output(format_args!("cannot write to standard output: {error}"));
+        output::note_lost_output(format_args!("cannot write to standard output: {error}"));
     }
     Exit::Done.after_output(true)
 }
 
-/// Is the whole of a process's work, and returns its exit code. `args` start with the program's name.
-/// If a signal has asked the process to end, it does not return.
+/// Runs the `journal` command, and returns its exit code. `args` starts with the program's name. It
+/// must be all that the process does, and does not return if a signal asked the process to end.
 pub fn run_command_line(args: impl IntoIterator<Item = OsString>) -> u8 {
     let (Cli { globals, command }, matches) = match parse(args.into_iter().collect()) {
         Ok(parsed) => parsed,
-        Err(message) => return print_instead(&message) as u8,
+        Err(message) => return print_clap_message(&message) as u8,
     };
     let invocation = Invocation::of(&matches);
     if let Err(usage) = invocation.check_flags(&Globals::augment_args(clap::Command::new(""))) {
-        return exit::report(&usage.into()) as u8;
+        return exit::report(&usage) as u8;
     }
     warnings::show();
     let result = match command {
@@ -152,7 +150,7 @@ pub fn run_command_line(args: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Repair(repair) => repair.execute(&globals),
         #[cfg(feature = "mcp")]
         Command::Mcp(mcp) => match mcp.execute(&globals) {
-            Ok(code_of_server) => return code_of_server,
+            Ok(server_exit_code) => return server_exit_code,
             Err(error) => Err(error),
         },
     };

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::exit::Exit;
 use super::globals::Globals;
+use super::output::{eprint_line, note_lost_output, plain, print_json, quoted};
 use super::prompt;
-use super::text::{eprint_line, note_lost_output, plain, print_json, quoted};
 use crate::{Difference, Error, Outcome};
 
 /// Prints `outcome`, and returns its exit code. Without `--json`, `print_done` prints a success.

@@ -1,17 +1,17 @@
 //! `journal policy`
 
-use crate::{Decision, Operation, Policy};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use crate::frontends::cli::exit::{Exit, Usage};
-use crate::frontends::cli::globals::{Globals, read_stdin};
-use crate::frontends::cli::text::{
-    counted, eprint_line, plain, print_json, print_line, print_table,
-};
+use super::exit::Exit;
+use super::globals::{Globals, tool_args};
+use super::output::{counted, eprint_line, plain, print_json, print_line, print_table};
+use crate::{Decision, Operation, Policy};
 
-const AFTER_HELP: &str = r#"Sources, nearest first:
+const AFTER_HELP: &str = r#"The policy decides whether a call is allowed, is denied, or needs a person's approval.
+
+Its sources, in the order they are consulted:
   session  --policy FILE, and --mode MODE
   user     $XDG_CONFIG_HOME/action-journal/journal.toml
   project  the nearest journal.toml at or above the root
@@ -24,7 +24,7 @@ Examples:
 
 const NO_POLICY: &str = "there is no policy file and no --mode, so the caller is the authority";
 
-/// Show the policy, check it, or ask what it says of a call
+/// Show or check the policy, or see what it would decide for a call
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct PolicyCommand {
@@ -36,9 +36,9 @@ pub(crate) struct PolicyCommand {
 enum Action {
     /// Show each effective setting and rule, and where it came from
     Show,
-    /// Report errors by file and line (exit 2), and warn of rules that can never win
+    /// Check the policy files. Exits 2 on an error, and warns of rules that can never decide a call
     Check,
-    /// Say what the policy decides for a call, and why. It runs nothing, and exits 0 either way
+    /// Show what the policy would decide for a call, and why. Runs nothing, and exits 0 for any decision
     Explain {
         /// A built-in tool, or the name of a custom one
         tool: String,
@@ -59,15 +59,10 @@ impl PolicyCommand {
             Action::Check => check(globals, policy)?,
             Action::Explain { tool, args, user } => {
                 let policy = policy?;
-                let args = match args.as_str() {
-                    "-" => String::from_utf8(read_stdin()?).map_err(|error| Usage {
-                        message: format!("the arguments are not UTF-8 text: {error}"),
-                        hint: "save them as UTF-8",
-                    })?,
-                    _ => args,
-                };
-                let call = Operation::tool_call("explain", globals.root(), tool, &args)?;
-                let call = user.iter().fold(globals.with_caller(call, None), Operation::user);
+
+                let call =
+                    Operation::tool_call("explain", globals.root(), tool, &tool_args(&args)?)?;
+                let call = user.iter().fold(globals.with_caller(call), Operation::user);
                 let journal = globals.journal_path()?;
                 let decision = policy.map(|policy| call.explain(&policy, journal)).transpose()?;
                 explain(globals, decision)?;
@@ -97,7 +92,7 @@ fn show(globals: &Globals, policy: Option<Policy>) -> Result<()> {
             value => rows.push(row(text(value), setting)),
         }
     }
-    print_table(&rows)?;
+    print_table(rows)?;
 
     let mut rows = vec![["RULE", "DECISION", "WHEN", "FROM"].map(String::from)];
     for rule in policy["rules"].as_array().into_iter().flatten() {
@@ -111,7 +106,7 @@ fn show(globals: &Globals, policy: Option<Policy>) -> Result<()> {
         return print_line("\nThere are no rules.");
     }
     print_line("")?;
-    print_table(&rows)
+    print_table(rows)
 }
 
 fn check(globals: &Globals, policy: Result<Option<Policy>>) -> Result<()> {
@@ -122,9 +117,8 @@ fn check(globals: &Globals, policy: Result<Option<Policy>>) -> Result<()> {
         return policy.map(drop);
     }
     if policy?.is_none() {
-        return print_line(format_args!(
-            "Nothing to check: {NO_POLICY}. Any [mcp] settings are valid."
-        ));
+        let message = format!("Nothing to check: {NO_POLICY}. Any [mcp] settings are valid.");
+        return print_line(message);
     }
     warnings.iter().try_for_each(|it| print_line(format_args!("warning: {}", plain(it))))?;
     print_line(format_args!("The policy is valid. {}.", counted(warnings.len() as u64, "warning")))
@@ -152,7 +146,7 @@ fn explain(globals: &Globals, decision: Option<Decision>) -> Result<()> {
         let (rule, permission) = (text(&beaten["rule"]), text(&beaten["decision"]));
         rows.push(["beat:".to_owned(), format!("{rule} ({permission}) from {}", origin(beaten))]);
     }
-    print_table(&rows)
+    print_table(rows)
 }
 
 fn origin(of: &Value) -> String {

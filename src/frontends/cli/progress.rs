@@ -1,4 +1,4 @@
-//! Draws the library's reports of long work as a bar, if standard error is a terminal.
+//! Draws a progress bar for the library's long work, if standard error is a terminal.
 
 use std::fmt::Debug;
 use std::sync::{LazyLock, Mutex, PoisonError};
@@ -23,13 +23,13 @@ struct Work {
     bar: Option<ProgressBar>,
 }
 
-/// Takes the bar off the screen, to make way for a line. It comes back if the work goes on.
+/// Removes the bar so that a line can be printed. The bar returns if the work continues.
 pub(crate) fn clear() {
     WORK.lock().unwrap_or_else(PoisonError::into_inner).take();
 }
 
 /// Output that goes to a file cannot reach the screen, so the bar stays.
-pub(crate) fn make_way_for_output() {
+pub(crate) fn clear_for_stdout() {
     static GOES_TO_A_FILE: LazyLock<bool> = LazyLock::new(|| std::io::stdout().is_regular_file());
     if !*GOES_TO_A_FILE {
         clear();

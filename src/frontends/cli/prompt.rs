@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::frontends::cli::text::{eprint_bytes, local_time, plain, plain_lines, quoted};
+use super::output::{eprint_bytes, local_time, plain, plain_lines, quoted};
 use crate::sys::{self, Stream as _};
 use crate::{AbortSignal, Answer, Approver, Question};
 

@@ -1,28 +1,29 @@
 //! `journal recover`
 
-use crate::{Recovered, State};
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 
-use crate::frontends::cli::exit::Exit;
-use crate::frontends::cli::globals::Globals;
-use crate::frontends::cli::signals;
-use crate::frontends::cli::text::{eprint_line, print_json, print_table};
+use super::exit::Exit;
+use super::globals::Globals;
+use super::output::{eprint_line, print_json, print_table};
+use super::signals;
+use crate::{Recovered, State};
 
 const AFTER_HELP: &str = "\
-It looks at the files, and runs the stored --done-if and --retry-if checks. It may finish a file
-effect that was cut off halfway, and never starts an attempt. It exits 6 if anything is left unknown.
+Recovery examines the files of each interrupted operation, and runs its stored --done-if and
+--retry-if checks. It may finish a half-applied file change, but never starts a new attempt.
+It exits 6 if any outcome is still unknown. Settle those with `journal resolve`.
 
 Examples:
   journal recover --dry-run
   journal recover --json";
 
-/// Settle what a crash interrupted, as far as the evidence allows
+/// Find out whether operations that a crash interrupted took effect
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct Recover {
-    /// Show what would be found, and record nothing. Stored checks still run
+    /// Show the findings without recording them. Stored checks still run
     #[arg(long)]
     dry_run: bool,
 }
@@ -41,11 +42,8 @@ impl Recover {
                 )?;
             }
         } else {
-            print_table(
-                &all.iter()
-                    .map(|one| [one.id(), outcome(one), one.reason()].map(str::to_owned))
-                    .collect::<Vec<_>>(),
-            )?;
+            let rows = all.iter().map(|one| [one.id(), outcome(one), one.reason()]);
+            print_table(rows.map(|row| row.map(str::to_owned)))?;
         }
         match (all.is_empty(), self.dry_run) {
             _ if signals::received().is_some() => eprint_line("journal: recovery was interrupted"),
@@ -53,12 +51,10 @@ impl Recover {
             (false, true) => eprint_line("journal: this was a dry run, and nothing was recorded"),
             (false, false) => {}
         }
-        match all.iter().find(|one| one.state() == State::Unknown && !one.is_in_progress()) {
-            Some(unknown) if !self.dry_run => {
-                globals.suggest_resolving(unknown.id(), unknown.attempts())
-            }
-            Some(_) => {}
-            None => return Ok(Exit::Done),
+        let unknown = all.iter().find(|one| one.state() == State::Unknown && !one.is_in_progress());
+        let Some(unknown) = unknown else { return Ok(Exit::Done) };
+        if !self.dry_run {
+            globals.suggest_resolving(unknown.id(), unknown.attempts());
         }
         Ok(Exit::Unknown)
     }

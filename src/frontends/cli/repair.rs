@@ -1,20 +1,20 @@
 //! `journal repair`
 
-use crate::{Gap, Loss, Repaired};
 use anyhow::Result;
 use clap::Args;
 
-use crate::frontends::cli::exit::Exit;
-use crate::frontends::cli::globals::Globals;
-use crate::frontends::cli::text::{counted, eprint_line, plain, print_json, print_line};
+use super::exit::Exit;
+use super::globals::Globals;
+use super::output::{counted, eprint_line};
+use crate::{Gap, Loss, Repaired};
 
 const AFTER_HELP: &str = "\
-Stop the programs that use the journal first. The damaged files are kept. What is known to be done stays
-done, and every other operation that the damage could have changed becomes unknown. It exits 6 if
-there are such, and 8, having changed nothing, if it needs --accept-loss.
+For a damaged journal, first stop the programs that use it. The damaged files are kept. Operations
+known to be done stay done. Any others that the damage may have affected become unknown, and the
+exit code is then 6. If the repair needs --accept-loss, it changes nothing and exits 8.
 
-A restored backup starts no new effect until `repair --accept-loss` is run on it. That revokes every
-grant, and the programs that use the journal need not stop for it.
+A restored backup runs nothing new until you use `journal repair --accept-loss` on it. This revokes
+every grant. Programs that use the backup can keep running.
 
 Examples:
   journal repair
@@ -24,7 +24,7 @@ Examples:
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct Repair {
-    /// Go ahead even if operations may have vanished, which would then run again if repeated
+    /// Repair even if whole operations may be lost. A lost operation runs again if it is repeated
     #[arg(long)]
     accept_loss: bool,
 }
@@ -33,10 +33,7 @@ impl Repair {
     pub(crate) fn execute(self, globals: &Globals) -> Result<Exit> {
         let loss = if self.accept_loss { Loss::Accept } else { Loss::Refuse };
         let repaired = globals.options().repair(globals.journal_path()?, loss)?;
-        match globals.json {
-            true => print_json(&repaired)?,
-            false => report(&repaired).iter().try_for_each(|line| print_line(plain(line)))?,
-        }
+        globals.print(&repaired, &report(&repaired))?;
         if repaired.unknown().is_empty() {
             return Ok(Exit::Done);
         }
@@ -46,39 +43,32 @@ impl Repair {
     }
 }
 
-pub(crate) fn describe(gap: &Gap) -> String {
-    match gap.is_blind() {
-        true => {
-            format!("What lay {gap} is lost, and may have held operations that are now forgotten.")
-        }
-        false => format!("What lay {gap} is lost, and the index named the operations in it."),
-    }
+pub(crate) fn describe_gap(gap: &Gap) -> String {
+    let consequence = match gap.is_blind() {
+        true => "may have held operations that are now forgotten",
+        false => "the index named the operations in it",
+    };
+    format!("What lay {gap} is lost, and {consequence}.")
 }
 
 fn report(repaired: &Repaired) -> Vec<String> {
-    let headlines = [
-        (repaired.was_damaged(), "The journal is repaired."),
-        (
-            repaired.was_restored(),
-            "The backup is now a working journal, and new effects may start.",
-        ),
-    ];
-    let mut lines = Vec::from_iter(headlines.iter().filter(|it| it.0).map(|it| it.1.to_owned()));
+    let restored = "The backup is now a working journal, and new effects may start.";
+    let mut lines = Vec::new();
+    lines.extend(repaired.was_damaged().then(|| "The journal is repaired.".to_owned()));
+    lines.extend(repaired.was_restored().then(|| restored.to_owned()));
     if lines.is_empty() {
         return vec!["The journal is sound, and nothing was changed.".to_owned()];
     }
-    lines.extend(repaired.gaps().iter().map(describe));
-    lines.extend(
-        repaired.kept().iter().map(|path| format!("Kept the damaged file as {}", path.display())),
-    );
+    lines.extend(repaired.gaps().iter().map(describe_gap));
+    let kept = repaired.kept().iter();
+    lines.extend(kept.map(|path| format!("Kept the damaged file as {}", path.display())));
     for (ids, kind, what) in [
         (repaired.done(), "operation", "Still done, with part of the story lost"),
         (repaired.unknown(), "operation", "Now unknown"),
         (repaired.revoked_grants(), "grant", "Revoked"),
     ] {
-        lines.extend(
-            (!ids.is_empty()).then(|| format!("{what}: {}", counted(ids.len() as u64, kind))),
-        );
+        let count = counted(ids.len() as u64, kind);
+        lines.extend((!ids.is_empty()).then(|| format!("{what}: {count}")));
         lines.extend(ids.iter().map(|id| format!("  {id}")));
     }
     lines

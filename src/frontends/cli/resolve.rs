@@ -1,47 +1,48 @@
 //! `journal resolve`
 
-use crate::Resolution;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use serde_json::json;
 
-use crate::frontends::cli::exit::Exit;
-use crate::frontends::cli::globals::Globals;
-use crate::frontends::cli::text::{plain, print_json, print_line};
+use super::exit::Exit;
+use super::globals::Globals;
+use crate::Resolution;
 
 const AFTER_HELP: &str = "\
+Use this when the journal cannot tell whether an operation took effect. Check for yourself first.
+
 Examples:
   journal resolve refund:order-17 done --reason 'the dashboard shows refund re_123'
   journal resolve mail:welcome-17 failed --reason 'not in the relay log'";
 
-/// Record what you found out about an unknown operation
+/// Record whether an unknown operation took effect
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct Resolve {
-    /// The operation
+    /// The operation's ID
     id: String,
 
-    /// What became of it
+    /// What you found
     verdict: Verdict,
 
-    /// How you know
+    /// How you know. This is recorded in the journal
     #[arg(long, value_name = "TEXT")]
     reason: String,
 
-    /// The attempt that you looked into; refuse if another has started since
+    /// The number of the attempt that you checked. Fails if a later attempt has started
     #[arg(long, value_name = "N")]
     attempt: Option<u32>,
 
-    /// Go ahead although its processes may still be running, or turn a wrong `failed` into `done`
+    /// Resolve even if its processes may still be running, or turn a mistaken `failed` into `done`
     #[arg(long)]
     force: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Verdict {
-    /// It took effect; a repeat does nothing
+    /// It took effect. Repeating the call will not run it again
     Done,
-    /// It did not, and cannot; a repeat runs it
+    /// It did not take effect, and no longer can. Repeating the call will run it again
     Failed,
 }
 
@@ -53,15 +54,11 @@ impl Resolve {
         };
         let resolution =
             self.attempt.into_iter().fold(resolution.user(globals.user()), Resolution::attempt);
-        globals
-            .open()?
-            .resolve(&self.id, if self.force { resolution.force() } else { resolution })?;
+        let resolution = if self.force { resolution.force() } else { resolution };
+        globals.open()?.resolve(&self.id, resolution)?;
         let message =
             format!("\"{}\" is on record as {state}. A repeated call {consequence}.", self.id);
-        match globals.json {
-            true => print_json(&json!({ "id": self.id, "state": state, "message": message }))?,
-            false => print_line(plain(&message))?,
-        }
+        globals.print(&json!({ "id": self.id, "state": state, "message": message }), &[message])?;
         Ok(Exit::Done)
     }
 }

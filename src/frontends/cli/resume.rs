@@ -6,15 +6,16 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 
+use super::exit::Exit;
+use super::globals::{Globals, duration};
+use super::{call, outcome, signals};
 use crate::Operation;
-use crate::frontends::cli::exit::Exit;
-use crate::frontends::cli::globals::{Globals, duration};
-use crate::frontends::cli::{call, outcome, signals};
 
 const AFTER_HELP: &str = "\
-It runs the stored arguments in the stored root, under today's policy. A command gets no input, and
-is refused (exit 7) if the environment differs from the one in which it was proposed. A call that held
-a secret or was given input was not stored whole, so repeat that call instead.
+The call runs with its stored arguments and working folder, under the current policy. A command
+gets no standard input. If its environment has changed since the original call, it is refused with
+exit code 7. A call that had a secret or standard input was not stored in full, so it cannot be
+resumed. Repeat the original call instead.
 
 Examples:
   journal approve deploy:42 && journal resume deploy:42
@@ -24,14 +25,14 @@ Examples:
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct Resume {
-    /// The operation
+    /// The operation's ID
     id: String,
 
-    /// Wait this long for the approval, or for another caller
+    /// How long to wait for the approval, or for another call with this ID, such as 30s
     #[arg(long, value_name = "T", value_parser = duration)]
     wait: Option<Duration>,
 
-    /// Run a command although these environment variables differ from when it was proposed
+    /// Run the command even if these environment variables have changed
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     accept_env: Vec<String>,
 }

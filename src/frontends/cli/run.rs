@@ -2,21 +2,23 @@
 
 use std::time::Duration;
 
-use crate::{Command, CommandOutput, Done, Journal, Operation, Outcome};
 use anyhow::Result;
 use clap::Args;
 
-use crate::frontends::cli::exit::Exit;
-use crate::frontends::cli::globals::{Globals, duration, read_stdin};
-use crate::frontends::cli::text::{
+use super::exit::Exit;
+use super::globals::{Globals, duration, read_stdin};
+use super::output::{
     eprint_line, eprint_output, note_lost_output, plain, print_bytes, reader_is_gone,
 };
-use crate::frontends::cli::{input, outcome};
+use super::{input, outcome};
+use crate::{Command, CommandOutput, Done, Journal, Operation, Outcome};
 
 const AFTER_HELP: &str = "\
-Exit 0 from the program means done, and a repeat prints its stored output. Any other ending means
-unknown (exit 6), since the program may have done part of its work. A repeat then runs it again only
-if --retry-if, --idempotent or `journal resolve` allows it.
+If the program exits 0, the operation is done. Repeating the call prints the stored output, and
+does not run the program again.
+
+If it ends any other way, it may have done part of its work, so the outcome is unknown (exit 6).
+It then runs again only if --retry-if, --idempotent or `journal resolve` says that this is safe.
 
 Examples:
   journal run --id release:1.0 -- git commit --allow-empty -m 'Release 1.0'
@@ -26,43 +28,43 @@ Examples:
   journal run --id refund:17 --timeout 30s --failed-on 6,7 --idempotent=23h -- \\
       sh -c 'curl -fsS -H \"Idempotency-Key: $ACTION_JOURNAL_IDEMPOTENCY_KEY\" -d order=17 \"$URL\"'";
 
-/// Run a program, unless it has run under this ID already
+/// Run a program once per ID
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct Run {
-    /// The business fact, such as refund:order-17. It must be the same on every retry
+    /// A name for this action, such as refund:order-17. Use the same ID on every retry
     #[arg(long)]
     id: String,
 
-    /// End the program's whole process tree after this time, such as 30s or 5m
+    /// Stop the program and its child processes after this time, such as 30s or 5m
     #[arg(long, value_name = "T", value_parser = duration)]
     timeout: Option<Duration>,
 
-    /// Wait this long for another caller of the same ID, an approval, or the settle time
+    /// How long to wait for an approval, another call with this ID, or the --settle time
     #[arg(long, value_name = "T", value_parser = duration)]
     wait: Option<Duration>,
 
-    /// Read all input first, and count it as part of the arguments
+    /// Read all standard input first, and treat different input as a different call
     #[arg(long)]
     stdin: bool,
 
-    /// Exit codes that mean the program did nothing, such as 6,7
+    /// Exit codes that mean the program did nothing and can be retried, such as 6,7
     #[arg(long, value_name = "CODES", value_delimiter = ',', value_parser = exit_code)]
     failed_on: Vec<u8>,
 
-    /// Running it again is harmless: always, or for this long after the first attempt
+    /// Declare that running the program twice is harmless: always, or for this long after the first attempt
     #[arg(long, value_name = "T", value_parser = duration, num_args = 0..=1, require_equals = true)]
     idempotent: Option<Option<Duration>>,
 
-    /// A shell line that exits 0 if the effect applied; asked when the outcome is in doubt
+    /// A shell command that exits 0 if the program took effect. Runs when the outcome is unknown
     #[arg(long, value_name = "CMD")]
     done_if: Option<String>,
 
-    /// A shell line that exits 0 if the effect did not apply; asked after --done-if
+    /// A shell command that exits 0 if the program did not take effect. Runs after --done-if
     #[arg(long, value_name = "CMD")]
     retry_if: Option<String>,
 
-    /// Believe --retry-if only this long after the program was found gone [default: 1m]
+    /// Trust --retry-if only once the program has been gone this long, as its effect may arrive late [default: 1m]
     #[arg(long, value_name = "T", value_parser = duration)]
     settle: Option<Duration>,
 
@@ -87,13 +89,14 @@ impl Run {
         let command = self.done_if.iter().fold(command, Command::done_if);
         let command = self.retry_if.iter().fold(command, Command::retry_if);
 
-        let operation = globals.with_caller(Operation::command(&self.id, command)?, self.wait);
+        let operation = globals.with_caller(Operation::command(&self.id, command)?);
+        let operation = operation.wait(self.wait.unwrap_or_default());
         let operation = match self.idempotent {
             None => operation,
             Some(None) => operation.idempotent(),
             Some(Some(window)) => operation.idempotent_for(window),
         };
-        let (journal, operation) = globals.govern(operation)?;
+        let (journal, operation) = globals.prepare_call(operation)?;
         let outcome = journal.run_command(operation)?;
         let exit = print_outcome(globals, &journal, &outcome, !globals.json)?;
         if let Outcome::Done(done) = &outcome
@@ -106,8 +109,8 @@ impl Run {
     }
 }
 
-/// Prints a command's output as it was, byte for byte, and notes it if some of that is missing.
-/// `streams` says that a command that has just run has passed its output on already.
+/// Prints a command's output byte for byte, and notes any that is missing. With `streams`, a
+/// command that has just run has already printed its own output.
 pub(crate) fn print_outcome(
     globals: &Globals,
     journal: &Journal,
@@ -147,9 +150,6 @@ pub(crate) fn print_output(output: &CommandOutput) -> Result<()> {
 }
 
 fn exit_code(text: &str) -> Result<u8, String> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|&code| code != 0)
-        .ok_or_else(|| "expected an exit code from 1 to 255".to_owned())
+    let code = text.trim().parse().ok().filter(|&code| code != 0);
+    code.ok_or_else(|| "expected an exit code from 1 to 255".to_owned())
 }

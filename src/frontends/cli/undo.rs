@@ -1,22 +1,22 @@
 //! `journal undo`
 
-use crate::{Inspector, Operation, Outcome, Query, SessionUndo, Undone};
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 
-use crate::frontends::cli::exit::{Exit, Usage};
-use crate::frontends::cli::globals::Globals;
-use crate::frontends::cli::text::{eprint_line, plain, print_json, print_line, print_table};
-use crate::frontends::cli::{outcome, signals};
+use super::exit::{Exit, usage};
+use super::globals::Globals;
+use super::output::{eprint_line, plain, print_json, print_line, print_table};
+use super::{outcome, signals};
+use crate::{Inspector, Operation, Outcome, Query, SessionUndo, Undone};
 
 const AFTER_HELP: &str = "\
-An undo is an operation of its own, with the ID `undo:ID`, and can be undone in turn. It leaves alone
-any file that has changed since.
+Undo never overwrites a file that has changed since the operation. An undo is itself an operation,
+with the ID `undo:ID`, so it can be undone too.
 
-Without an ID it undoes the operations of --session, or only those of --agent or --user in it. If any
-of their changes to files cannot be undone, it shows the plan, changes nothing and exits 1. With an
-ID, those three flags say who is undoing it.
+With an ID, --session, --agent and --user record who is undoing it. Without an ID, they select the
+operations to undo, and --session is required. If any selected file change cannot be undone, it
+shows the plan, changes nothing and exits 1.
 
 Examples:
   journal undo patch:17
@@ -24,14 +24,14 @@ Examples:
   journal undo --session run-812
   journal undo --session run-812 --agent reviewer --keep-going";
 
-/// Take back the file changes of an operation, or of a whole session
+/// Undo the file changes of an operation, or of a whole session
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct Undo {
-    /// The operation. Without it, every operation of --session, the latest first
+    /// The operation's ID [default: every operation of --session, newest first]
     id: Option<String>,
 
-    /// Undo the rest of the session even if some changes to files cannot be undone
+    /// Undo what can be undone, even if some of the session's file changes cannot
     #[arg(long, conflicts_with = "id")]
     keep_going: bool,
 }
@@ -43,14 +43,14 @@ impl Undo {
             (None, Some(session)) => undo_session(globals, session, self.keep_going),
             (None, None) => {
                 let hint = "use `journal undo ID` or `journal undo --session NAME`";
-                Err(Usage { message: "nothing is named to undo".to_owned(), hint }.into())
+                Err(usage("nothing is named to undo", hint))
             }
         }
     }
 }
 
 fn undo_one(globals: &Globals, id: &str) -> Result<Exit> {
-    let (undo, journal) = (globals.with_caller(Operation::undo(id)?, None), globals.open()?);
+    let (undo, journal) = (globals.with_caller(Operation::undo(id)?), globals.open()?);
     if globals.has_root() {
         check_root(globals, &Inspector::of(&journal)?, id)?;
     }
@@ -90,7 +90,7 @@ fn undo_session(globals: &Globals, session: &str, keep_going: bool) -> Result<Ex
             print_json(&object)?;
         }
     } else {
-        print_table(&all.iter().map(row).collect::<Vec<_>>())?;
+        print_table(all.iter().map(row))?;
     }
     if all.is_empty() {
         eprint_line("journal: nothing that ran in this session took effect");
@@ -116,12 +116,9 @@ fn row(one: &Undone) -> [String; 4] {
             ("held back", format!("would restore {}", one.paths().join(", ")))
         }
         Ok(Outcome::Done(done)) => {
-            let changes =
-                done.value().into_iter().flat_map(|value| value.changes()).map(ToString::to_string);
-            (
-                if done.replayed() { "undone already" } else { "undone" },
-                changes.collect::<Vec<_>>().join(", "),
-            )
+            let changes = done.value().into_iter().flat_map(|value| value.changes());
+            let changes: Vec<_> = changes.map(ToString::to_string).collect();
+            (if done.replayed() { "undone already" } else { "undone" }, changes.join(", "))
         }
         Ok(unknown @ Outcome::Unknown(_)) => ("unknown", unknown.message().to_owned()),
         Ok(other) => ("not undone", other.report().reason().to_owned()),

@@ -1,35 +1,35 @@
 //! `journal verify`
 
-use crate::{Gap, Head, Verification};
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 
-use crate::frontends::cli::exit::Exit;
-use crate::frontends::cli::globals::Globals;
-use crate::frontends::cli::repair::describe;
-use crate::frontends::cli::text::{counted, eprint_line, plain, print_json, print_line};
+use super::exit::Exit;
+use super::globals::Globals;
+use super::output::{counted, eprint_line};
+use super::repair::describe_gap;
+use crate::{Gap, Head, Verification};
 
 const AFTER_HELP: &str = "\
-It exits 1 if a file is missing, has changed, or exists where it should not, and 8 if the journal is
-damaged, which then stops new effects until a repair. It runs nothing again.
+It exits 1 if a file is missing, has changed, or exists where it should not. It exits 8 if the
+journal is damaged, and nothing new then runs until `journal repair`. It never reruns an operation.
 
-It prints the log's head. Note that somewhere else, and --head later shows that nothing up to it was
-altered or removed, or exits 1. A prune or a repair rewrites the log, so note the head anew after one.
+It also prints the head, a hash of the log so far. Save that elsewhere, and pass it to --head later
+to detect tampering (exit 1). Pruning and repairing rewrite the log, so save a new head afterwards.
 
 Examples:
   journal verify
   journal verify plan:week-3 --json
   journal verify --head \"$(cat /secure/journal-head)\"";
 
-/// Check the log's hash chain, and then the files against the log
+/// Check that the journal is intact, and that files are as it left them
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct Verify {
-    /// Check only this operation's paths
+    /// Check only the files of the operation with this ID
     id: Option<String>,
 
-    /// Check too that the log still leads to this head, which an earlier `verify` printed
+    /// A head from an earlier `verify`. Checks that nothing up to it was altered or removed
     #[arg(long, value_name = "HEAD")]
     head: Option<Head>,
 }
@@ -51,10 +51,7 @@ impl Verify {
             self.id.map_or_else(|| inspector.verify(), |id| inspector.verify_operation(id))?;
         let has_head = self.head.map(|noted| inspector.has_head(&noted)).transpose()?;
         let report = Report { found, head: inspector.head()?, has_head, gaps: inspector.gaps()? };
-        match globals.json {
-            true => print_json(&report)?,
-            false => report.lines().iter().try_for_each(|line| print_line(plain(line)))?,
-        }
+        globals.print(&report, &report.lines())?;
         let first = report.found.mismatches().first();
         if let Some(first) = first {
             let inspect = globals.suggest("inspect", first.id(), "", "");
@@ -69,11 +66,9 @@ impl Report {
         let (mismatches, paths) = (self.found.mismatches(), counted(self.found.paths(), "path"));
         let mut lines: Vec<_> = mismatches.iter().map(ToString::to_string).collect();
         let log = if self.gaps.is_empty() { "intact" } else { "intact since it was repaired" };
-        lines.push(format!(
-            "The log is {log}. {paths} checked, {} not as recorded.",
-            mismatches.len()
-        ));
-        lines.extend(self.gaps.iter().map(describe));
+        let count = mismatches.len();
+        lines.push(format!("The log is {log}. {paths} checked, {count} not as recorded."));
+        lines.extend(self.gaps.iter().map(describe_gap));
         lines.extend(self.has_head.map(|has_head| match has_head {
             true => "It still leads to the head that was given.".to_owned(),
             false => "It does not lead to the head that was given: it has been pruned, repaired, restored or altered since, or is another journal.".to_owned(),

@@ -9,8 +9,8 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::frontends::cli::progress;
-use crate::frontends::cli::text::plain;
+use super::output::plain;
+use super::progress;
 
 pub(crate) fn show() {
     let stderr = || {
@@ -24,7 +24,7 @@ pub(crate) fn show() {
         .with(progress::Bars.with_filter(bars))
         .init();
 
-    // The library catches redb's panics at a damaged index, and warns of them in its own words.
+    // The library catches redb's panics on a damaged index, and gives its own warning instead.
     let usual = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         if !panic.location().is_some_and(|at| at.file().contains("/redb-")) {

@@ -1,16 +1,18 @@
-//! What was done to this file?
+//! `journal inspect --path`: the history of a file.
 
 use std::path::Path;
 
-use crate::{FileEvent, Inspector, MismatchKind, OutsideChange, Query};
 use anyhow::Result;
 
-use super::Damage;
-use super::words::{command_line, cut, diff_lines, style_of_state, to_the_second, with_caller};
+use super::format::{command_line, diff_lines, style_of_state, to_the_second, with_caller};
+use crate::frontends::cli::exit::Exit;
 use crate::frontends::cli::globals::Globals;
-use crate::frontends::cli::paint::{DOUBTFUL, FAINT, PLAIN};
-use crate::frontends::cli::table::{Cell, Table, cell};
-use crate::frontends::cli::text::{counted, eprint_line, plain, print_bytes, print_json, quoted};
+use crate::frontends::cli::output::{
+    Cell, DOUBTFUL, FAINT, PLAIN, Table, cell, counted, eprint_line, plain, print_bytes,
+    print_json, quoted,
+};
+use crate::model::shortened;
+use crate::{FileEvent, Inspector, MismatchKind, OutsideChange, Query};
 
 /// A row, and the lines that go below it.
 type Item = ([Cell; 4], String);
@@ -21,7 +23,7 @@ pub(super) fn show(
     query: &Query,
     path: &Path,
     with_diffs: bool,
-) -> Result<Damage> {
+) -> Result<Exit> {
     let path = globals.root().join(path);
     let history = match with_diffs {
         true => inspector.file_history_with_diffs(&path, query)?,
@@ -43,7 +45,7 @@ pub(super) fn show(
             print_bytes(format!("{line}\n{below}").as_bytes())?;
         }
     }
-    Ok(history.damage().cloned())
+    Exit::unless_damaged(history.damage())
 }
 
 fn items(event: &FileEvent, with_diffs: bool) -> Vec<Item> {
@@ -55,14 +57,14 @@ fn items(event: &FileEvent, with_diffs: bool) -> Vec<Item> {
         cell(PLAIN, with_caller(event.description(), &caller)),
     ];
     let mut items = vec![(row, diff_lines(event.diff().unwrap_or_default()))];
-    items.extend(
-        event.outside_change().into_iter().flat_map(|change| outside_items(change, with_diffs)),
-    );
+    if let Some(change) = event.outside_change() {
+        items.extend(outside_items(change, with_diffs));
+    }
     items
 }
 
 fn outside_items(change: &OutsideChange, with_diffs: bool) -> Vec<Item> {
-    let deed = match change.kind() {
+    let action = match change.kind() {
         MismatchKind::Missing => "was removed outside the file tools",
         MismatchKind::Unexpected => "was made outside the file tools",
         MismatchKind::Unreadable => "cannot be examined",
@@ -79,30 +81,29 @@ fn outside_items(change: &OutsideChange, with_diffs: bool) -> Vec<Item> {
         cell(FAINT, when),
         cell(DOUBTFUL, "outside"),
         cell(PLAIN, ""),
-        cell(DOUBTFUL, format!("{name} {deed}; {meanwhile}")),
+        cell(DOUBTFUL, format!("{name} {action}; {meanwhile}")),
     ];
     let commands = change.commands().iter().map(|command| {
-        let line = cut(command_line(command.argv().iter().map(String::as_str)), 100);
+        let line = shortened(&command_line(command.argv().iter().map(String::as_str)), 100);
         let line = if command.had_ended() { line } else { line + " (unless it had died by then)" };
         [&to_the_second(command.at()), "command", command.id(), &line].map(|it| cell(FAINT, it))
     });
     let mut items: Vec<_> =
         [row].into_iter().chain(commands).map(|row| (row, String::new())).collect();
     if let Some((_, below)) = items.last_mut() {
-        let is_owed = with_diffs && change.kind() == MismatchKind::Changed;
-        let lack = is_owed.then_some("no copy is kept to compare");
-        *below =
-            diff_lines(change.diff().filter(|diff| !diff.is_empty()).or(lack).unwrap_or_default());
+        let expects_diff = with_diffs && change.kind() == MismatchKind::Changed;
+        let no_diff = expects_diff.then_some("no copy is kept to compare");
+        *below = diff_lines(
+            change.diff().filter(|diff| !diff.is_empty()).or(no_diff).unwrap_or_default(),
+        );
     }
     items
 }
 
 fn suggest_searching(globals: &Globals, path: &Path) {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    eprint_line(format_args!(
-        "journal: no file effect on {} matches",
-        plain(&path.to_string_lossy())
-    ));
+    let shown = plain(&path.to_string_lossy());
+    eprint_line(format_args!("journal: no file effect on {shown} matches"));
     if let Some(name) = path.file_name() {
         let search = format!("inspect --grep {}", quoted(&name.to_string_lossy()));
         let search = globals.suggest_bare(&search);

@@ -2,7 +2,6 @@
 
 use std::time::SystemTime;
 
-use crate::{Query, State, Status};
 use anyhow::Result;
 use clap::Args;
 use clap::builder::{
@@ -11,8 +10,9 @@ use clap::builder::{
 use jiff::{Timestamp, ZonedDateTime, civil};
 use serde::Deserialize;
 
-use crate::frontends::cli::exit::Usage;
+use crate::frontends::cli::exit::usage;
 use crate::frontends::cli::globals::{Globals, age, duration};
+use crate::{Query, State, Status};
 
 const STATES: [&str; 15] = [
     "intent",
@@ -35,27 +35,27 @@ const STATES: [&str; 15] = [
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
 pub(super) struct Filters {
-    /// In this state or status; give several to take any of them
-    #[arg(long, value_name = "S", value_delimiter = ',', value_parser = StandingParser)]
+    /// Only operations in this state or status. Give several to match any of them
+    #[arg(long, value_name = "S", value_delimiter = ',', value_parser = StateFilterParser)]
     state: Vec<StateFilter>,
 
-    /// Of this tool
+    /// Only operations of this tool
     #[arg(long, value_name = "T", value_parser = NonEmptyStringValueParser::new())]
     tool: Option<String>,
 
-    /// With an event at or after this time: 2h (ago), 03:15, yesterday, '2026-03-01 03:15'
-    #[arg(long, value_name = "T", value_parser = moment, allow_hyphen_values = true)]
+    /// Only operations with an event at or after this time: 2h (ago), 03:15, yesterday, '2026-03-01 03:15'
+    #[arg(long, value_name = "T", value_parser = parse_time, allow_hyphen_values = true)]
     since: Option<SystemTime>,
 
-    /// With an event at or before this time
-    #[arg(long, value_name = "T", value_parser = moment, allow_hyphen_values = true)]
+    /// Only operations with an event at or before this time
+    #[arg(long, value_name = "T", value_parser = parse_time, allow_hyphen_values = true)]
     until: Option<SystemTime>,
 
-    /// With this text, in any case, in the ID, arguments, result, reasons, keys or caller
-    #[arg(long, value_name = "TEXT", value_parser = needle, allow_hyphen_values = true)]
+    /// Search IDs, arguments, results, reasons, keys and callers for this text, ignoring case
+    #[arg(long, value_name = "TEXT", value_parser = search_text, allow_hyphen_values = true)]
     grep: Option<String>,
 
-    /// That ran with the same tool and arguments under different IDs
+    /// Only operations that ran with the same tool and arguments under different IDs
     #[arg(long)]
     pub(super) duplicates: bool,
 }
@@ -71,11 +71,11 @@ impl Filters {
     /// `None` if there is no filter.
     pub(super) fn query(&self, globals: &Globals) -> Result<Option<Query>> {
         if self.since.zip(self.until).is_some_and(|(since, until)| since > until) {
-            let message = "--since is later than --until, so nothing can match".to_owned();
+            let message = "--since is later than --until, so nothing can match";
             let hint = "a length of time counts back from now, as in `--since 2h --until 1h`";
-            return Err(Usage { message, hint }.into());
+            return Err(usage(message, hint));
         }
-        let query = self.state.iter().fold(Query::new(), |query, op_state| match *op_state {
+        let query = self.state.iter().fold(Query::new(), |query, filter| match *filter {
             StateFilter::State(state) => query.state(state),
             StateFilter::Status(status) => query.status(status),
         });
@@ -97,11 +97,11 @@ impl Filters {
     }
 }
 
-/// Takes a name as it is shown, too, such as `Awaiting approval`.
+/// Also accepts a name as it is displayed, such as `Awaiting approval`.
 #[derive(Clone)]
-struct StandingParser;
+struct StateFilterParser;
 
-impl TypedValueParser for StandingParser {
+impl TypedValueParser for StateFilterParser {
     type Value = StateFilter;
 
     fn parse_ref(
@@ -111,8 +111,8 @@ impl TypedValueParser for StandingParser {
         value: &std::ffi::OsStr,
     ) -> Result<StateFilter, clap::Error> {
         let name = value.to_string_lossy().trim().to_lowercase().replace([' ', '-'], "_");
-        let op_state = |name: String| serde_json::from_value(name.into());
-        PossibleValuesParser::new(STATES).try_map(op_state).parse_ref(command, arg, name.as_ref())
+        let parse = |name: String| serde_json::from_value(name.into());
+        PossibleValuesParser::new(STATES).try_map(parse).parse_ref(command, arg, name.as_ref())
     }
 
     fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
@@ -120,23 +120,24 @@ impl TypedValueParser for StandingParser {
     }
 }
 
-/// Pasted text often brings white space along.
-fn needle(text: &str) -> Result<String, &'static str> {
+/// Trims the text, since pasted text often has white space around it.
+fn search_text(text: &str) -> Result<String, &'static str> {
     Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or("there is no text to find")
 }
 
-fn moment(text: &str) -> Result<SystemTime, String> {
+fn parse_time(text: &str) -> Result<SystemTime, String> {
     let length = text.trim().trim_start_matches('-').trim_end_matches("ago");
     if duration(&length.to_lowercase()).is_ok() {
         age(length)?;
     }
-    let found = moment_before(&ZonedDateTime::now(), text).and_then(|at| at.try_into().ok());
+    let found = time_before(&ZonedDateTime::now(), text).and_then(|at| at.try_into().ok());
     let expected = "expected a time such as 30m, 2h, 1d, 03:15, yesterday or '2026-03-01 03:15'";
     found.ok_or_else(|| expected.to_owned())
 }
 
-/// A time without a zone is local. A day stands for its start, and a time of day for the last one.
-fn moment_before(now: &ZonedDateTime, text: &str) -> Option<Timestamp> {
+/// A time without a zone is local. A date means the start of that day. A time of day means its most
+/// recent occurrence.
+fn time_before(now: &ZonedDateTime, text: &str) -> Option<Timestamp> {
     let local = |time: civil::DateTime| now.time_zone().to_timestamp(time).ok();
     let (text, today) = (text.trim(), now.date());
     match text.to_lowercase().as_str() {
@@ -187,14 +188,10 @@ mod tests {
             ("2026-03-01 12:30:00 UTC", "03-01T12:30"),
             ("2026-03-01T12:30:00+09:00", "03-01T03:30"),
         ] {
-            assert_eq!(
-                moment_before(&now, typed),
-                format!("2026-{meant}Z").parse().ok(),
-                "{typed}"
-            );
+            assert_eq!(time_before(&now, typed), format!("2026-{meant}Z").parse().ok(), "{typed}");
         }
         for nonsense in ["", "soon", "2026-13-01", "25:00", "2026-03-01 12:30 PST", "1e30"] {
-            assert_eq!(moment_before(&now, nonsense), None, "{nonsense}");
+            assert_eq!(time_before(&now, nonsense), None, "{nonsense}");
         }
     }
 }

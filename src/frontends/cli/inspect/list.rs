@@ -1,17 +1,22 @@
-//! Operations, one a line, printed as they are found.
+//! The views of many operations: a filtered list, and the overview of what needs attention.
 
 use std::collections::HashMap;
+use std::time::SystemTime;
 
-use crate::{Inspector, Query, Summary};
 use anyhow::Result;
 use serde::Serialize;
 
-use super::Damage;
-use super::words::{call, diff_lines, forgotten, op_state, style_of, to_the_second};
+use super::format::{
+    call, diff_lines, loss_warnings, short_duration, state_label, style_of, style_of_state,
+    to_the_second,
+};
+use crate::frontends::cli::exit::Exit;
 use crate::frontends::cli::globals::Globals;
-use crate::frontends::cli::paint::{FAINT, PLAIN, STRONG, paint};
-use crate::frontends::cli::table::{Cell, Table, cell};
-use crate::frontends::cli::text::{eprint_line, print_bytes, reader_is_gone, to_json};
+use crate::frontends::cli::output::{
+    Cell, DOUBTFUL, FAINT, PLAIN, STRONG, Table, cell, counted, eprint_line, paint, plain,
+    print_bytes, print_line, reader_is_gone, to_json,
+};
+use crate::{Error, History, Inspector, Overview, Query, Status, Summary};
 
 /// How many rows are aligned, or sorted into groups, at a time.
 const BATCH: usize = 10_000;
@@ -19,8 +24,8 @@ const BATCH: usize = 10_000;
 const COLUMNS: usize = 7;
 
 #[derive(Clone, Copy)]
-pub(super) struct Form {
-    /// Whether those with one fingerprint stand together.
+pub(super) struct Layout {
+    /// Whether operations with the same fingerprint are listed together.
     pub(super) grouped: bool,
     pub(super) with_diffs: bool,
 }
@@ -37,10 +42,10 @@ pub(super) fn show(
     globals: &Globals,
     inspector: &Inspector,
     query: &Query,
-    form: Form,
-) -> Result<Damage> {
+    layout: Layout,
+) -> Result<Exit> {
     let (mut damage, mut table, mut is_first) = (None, Table::new(), true);
-    let mut list = List { inspector, form, damage: None };
+    let mut list = List { inspector, layout, damage: None };
     let found = inspector.operations(query);
     let mut found = found.filter_map(|item| item.map_err(|it| _ = damage.get_or_insert(it)).ok());
     while !reader_is_gone() {
@@ -48,7 +53,7 @@ pub(super) fn show(
         if batch.is_empty() {
             break;
         }
-        if form.grouped {
+        if layout.grouped {
             group(&mut batch);
         }
         match globals.json {
@@ -60,9 +65,9 @@ pub(super) fn show(
     drop(found);
     if is_first && !globals.json {
         eprint_line("journal: no operation matches");
-        forgotten(inspector).for_each(|line| eprint_line(format_args!("  {line}")));
+        loss_warnings(inspector).for_each(|line| eprint_line(format_args!("  {line}")));
     }
-    Ok(damage.or(list.damage))
+    Exit::unless_damaged(damage.or(list.damage).as_ref())
 }
 
 /// The groups keep the order of their first members.
@@ -76,8 +81,8 @@ fn group(batch: &mut [Summary]) {
 
 struct List<'a> {
     inspector: &'a Inspector,
-    form: Form,
-    damage: Damage,
+    layout: Layout,
+    damage: Option<Error>,
 }
 
 impl List<'_> {
@@ -86,7 +91,7 @@ impl List<'_> {
         for item in batch {
             out.extend(to_json(&WithDiff { item, diff: self.diff(item) })?.bytes());
             out.push(b'\n');
-            spill(&mut out)?;
+            flush_if_large(&mut out)?;
         }
         print_bytes(&out)
     }
@@ -102,7 +107,7 @@ impl List<'_> {
         let mut out = lines.next().filter(|_| is_first).unwrap_or_default().into_bytes();
         let mut group = None;
         for (summary, line) in batch.iter().zip(lines) {
-            if self.form.grouped
+            if self.layout.grouped
                 && group.replace(summary.fingerprint()) != Some(summary.fingerprint())
             {
                 let call = self.call(summary).unwrap_or_else(|| summary.tool().to_owned());
@@ -110,12 +115,13 @@ impl List<'_> {
             }
             out.extend(line.bytes());
             out.extend(diff_lines(&self.diff(summary).unwrap_or_default()).bytes());
-            spill(&mut out)?;
+            flush_if_large(&mut out)?;
         }
         print_bytes(&out)
     }
 
-    /// In a damaged journal each look-up reads the whole log, so a heading does without.
+    /// The call, for a group's heading. Skipped in a damaged journal, where each look-up reads the
+    /// whole log.
     fn call(&mut self, summary: &Summary) -> Option<String> {
         let history = self.damage.is_none().then(|| self.inspector.history(summary.id()))?.ok()?;
         self.damage = history.damage().cloned();
@@ -123,29 +129,126 @@ impl List<'_> {
     }
 
     fn diff(&mut self, summary: &Summary) -> Option<String> {
-        let is_wanted = self.form.with_diffs && !reader_is_gone();
+        let is_wanted = self.layout.with_diffs && !reader_is_gone();
         let diff = is_wanted.then(|| self.inspector.diff(summary.id()))?;
         diff.map_err(|error| _ = self.damage.get_or_insert(error)).ok()
     }
 }
 
-/// Prints what has piled up, if that is much.
-fn spill(out: &mut Vec<u8>) -> Result<()> {
+fn flush_if_large(out: &mut Vec<u8>) -> Result<()> {
     if out.len() < 64 << 10 { Ok(()) } else { print_bytes(&std::mem::take(out)) }
 }
 
-pub(super) fn header() -> [Cell; COLUMNS] {
+fn header() -> [Cell; COLUMNS] {
     ["ID", "TOOL", "STATE", "ATTEMPTS", "REPLAYS", "UPDATED", "SESSION"].map(|it| cell(FAINT, it))
 }
 
-pub(super) fn row(summary: &Summary) -> [Cell; COLUMNS] {
+fn row(summary: &Summary) -> [Cell; COLUMNS] {
     [
         cell(PLAIN, summary.id()),
         cell(PLAIN, summary.tool()),
-        cell(style_of(summary), op_state(summary)),
+        cell(style_of(summary), state_label(summary)),
         cell(PLAIN, summary.attempts().to_string()),
         cell(PLAIN, summary.replays().to_string()),
         cell(PLAIN, to_the_second(summary.updated_at())),
         cell(PLAIN, summary.session().unwrap_or_default()),
     ]
+}
+
+const MAX_SHOWN_PER_STATUS: usize = 10;
+const LATEST: usize = 10;
+
+pub(super) fn show_overview(globals: &Globals, inspector: &Inspector) -> Result<Exit> {
+    let overview = inspector.overview()?;
+    print_line(counts(&overview))?;
+    loss_warnings(inspector).try_for_each(|line| print_line(paint(DOUBTFUL, &line)))?;
+    for group in overview.unsettled().chunk_by(|a, b| a.status() == b.status()) {
+        show_group(globals, inspector, group, overview.damage().is_some())?;
+    }
+    if overview.unsettled().is_empty() && overview.damage().is_none() {
+        print_line("Nothing is in doubt, running or awaiting approval.")?;
+    }
+
+    let latest = &overview.latest()[..overview.latest().len().min(LATEST)];
+    if !latest.is_empty() {
+        print_line(format_args!("\n{}", paint(STRONG, "Latest")))?;
+        let rows = [header()].into_iter().chain(latest.iter().rev().map(row));
+        Table::new().print(&rows.collect::<Vec<_>>())?;
+    }
+    if overview.counts().values().sum::<u64>() > latest.len() as u64 {
+        let hint = format!("`{}` lists them all.", globals.suggest_bare("inspect --all"));
+        print_line(paint(FAINT, &hint))?;
+    }
+    Exit::unless_damaged(overview.damage())
+}
+
+fn counts(overview: &Overview) -> String {
+    let total = counted(overview.counts().values().sum::<u64>(), "operation");
+    let total = if overview.damage().is_some() { format!("{total} can be read") } else { total };
+    let each = overview.counts().iter();
+    let each =
+        each.map(|(&state, count)| paint(style_of_state(state), &format!("{count} {state}")));
+    match each.collect::<Vec<_>>().join(", ") {
+        each if each.is_empty() => total,
+        each => format!("{total}: {each}"),
+    }
+}
+
+fn show_group(
+    globals: &Globals,
+    inspector: &Inspector,
+    group: &[Summary],
+    is_damaged: bool,
+) -> Result<()> {
+    let mut title = format!("{} ({})", group[0].status(), group.len());
+    title[..1].make_ascii_uppercase();
+    print_line(format_args!("\n{}", paint(style_of(&group[0]), &title)))?;
+
+    let older = group.len().saturating_sub(MAX_SHOWN_PER_STATUS);
+    if older > 0 {
+        let all = globals.suggest_bare(&format!("inspect --state {}", group[0].status().name()));
+        print_line(paint(FAINT, &format!("  These are the latest. `{all}` lists them all.")))?;
+    }
+    for summary in &group[older..] {
+        // In a damaged journal each look-up reads the whole log, and nothing can be settled yet.
+        if is_damaged {
+            let (id, tool) = (paint(STRONG, summary.id()), plain(summary.tool()));
+            print_line(format_args!("  {id}  {tool}"))?;
+            continue;
+        }
+        let history = inspector.history(summary.id())?;
+        let age = SystemTime::now().duration_since(summary.updated_at()).unwrap_or_default();
+        let (id, age) = (paint(STRONG, summary.id()), format!("for {}", short_duration(age)));
+        print_line(format_args!("  {id}  {}  {}", plain(&call(&history)), paint(FAINT, &age)))?;
+        print_line(format_args!("    {}", plain(history.diagnosis())))?;
+        for (label, command) in next_commands(globals, &history) {
+            print_line(format_args!("    {}  {command}", paint(FAINT, &format!("{label:>4}:"))))?;
+        }
+    }
+    Ok(())
+}
+
+fn next_commands(globals: &Globals, history: &History) -> Vec<(&'static str, String)> {
+    let summary = history.summary();
+    let about = |subcommand, flags: &str| globals.suggest(subcommand, summary.id(), "", flags);
+    let resolve = |verdict| {
+        let flags = format!("--attempt {} --reason 'how you know'", summary.attempts());
+        globals.suggest("resolve", summary.id(), verdict, &flags)
+    };
+    let recover = ("next", globals.suggest_bare("recover"));
+    match summary.status() {
+        Status::Unknown if history.is_recoverable() => {
+            vec![recover, ("or", resolve("done")), ("or", resolve("failed"))]
+        }
+        Status::Unknown => vec![("next", resolve("done")), ("or", resolve("failed"))],
+        Status::Interrupted | Status::Expired => vec![recover],
+        Status::Running => vec![("next", about("inspect", "--follow"))],
+        Status::AwaitingApproval => vec![
+            ("read", about("inspect", "")),
+            ("then", about("approve", &format!("--token {}", summary.token().unwrap_or_default()))),
+            ("or", about("deny", "--reason 'why not'")),
+        ],
+        Status::Approved => vec![("next", about("resume", "")), ("or", about("cancel", ""))],
+        _ => Vec::new(),
+    }
 }

@@ -2,26 +2,26 @@
 
 mod files;
 mod filters;
-mod follow;
+mod format;
 mod list;
-mod overview;
-mod page;
-mod story;
-mod words;
+mod timeline;
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{Read as _, Write as _};
+use std::path::{Path, PathBuf};
 
-use crate::Error;
 use anyhow::Result;
 use clap::{Args, ValueHint};
 
 use self::filters::Filters;
-use crate::frontends::cli::exit::{Exit, Usage};
-use crate::frontends::cli::globals::Globals;
+use super::exit::{Exit, usage};
+use super::globals::Globals;
+use super::output::{counted, eprint_line, plain, print_bytes};
+use crate::{Inspector, Query};
 
 const AFTER_HELP: &str = "\
-With no ID and no filter, it shows what needs a person. --session, --agent and --user are filters too.
-It changes nothing, runs nothing, and masks secrets.
+With no ID and no filter, it shows the operations that need attention. --session, --agent and
+--user also act as filters. Inspecting changes nothing, runs nothing, and masks secrets.
 
 Examples:
   journal inspect                                 What needs me?
@@ -31,11 +31,11 @@ Examples:
   journal inspect --session s1 --since 2h         What did that run do?
   journal inspect --since 1d --html report.html   Can I show the team?";
 
-/// Show what needs a person, tell the story of an operation or a file, or search the journal
+/// Show what needs attention, see the history of an operation or a file, or search
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct Inspect {
-    /// The operation whose timeline to show
+    /// Show the timeline of the operation with this ID
     #[arg(conflicts_with_all = ["Filters", "all", "path", "html"])]
     id: Option<String>,
 
@@ -43,7 +43,7 @@ pub(crate) struct Inspect {
     #[arg(long)]
     all: bool,
 
-    /// Show what was done to this file or folder, through moves and changes from outside
+    /// Show the history of this file or folder, including moves and changes made outside the journal
     #[arg(long, value_name = "P", value_hint = ValueHint::AnyPath, conflicts_with_all = ["html", "follow"])]
     path: Option<PathBuf>,
 
@@ -51,11 +51,11 @@ pub(crate) struct Inspect {
     #[arg(long)]
     diff: bool,
 
-    /// Print events as they are recorded, from now or from --since
+    /// Keep printing events as they are recorded, starting from now or from --since
     #[arg(short, long, conflicts_with_all = ["html", "until", "duplicates", "diff"])]
     follow: bool,
 
-    /// Write one web page that needs no other file; `-` is standard output
+    /// Write a self-contained web page to this file, or to standard output for `-`
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     html: Option<PathBuf>,
 
@@ -63,43 +63,79 @@ pub(crate) struct Inspect {
     filters: Filters,
 }
 
-/// A view shows all that it can read, and only then tells of damage.
-type Damage = Option<Error>;
-
 impl Inspect {
     pub(crate) fn execute(self, globals: &Globals) -> Result<Exit> {
         let query = self.filters.query(globals)?;
         if self.html.is_some() && globals.json {
-            let message = "--html and --json are two forms of output".to_owned();
-            return Err(Usage { message, hint: "give one of them" }.into());
+            return Err(usage("--html and --json are two forms of output", "give one of them"));
         }
         if self.id.is_some() && query.is_some() {
             let message =
                 "--session, --agent and --user choose among operations, and an ID names one";
-            return Err(Usage { message: message.to_owned(), hint: "give one or the other" }.into());
+            return Err(usage(message, "give one or the other"));
         }
         let inspector = globals.inspector()?;
         let is_bare = query.is_none() && !self.all && !self.diff && !globals.json;
         let query = query.unwrap_or_default();
 
-        let damage = if let Some(id) = &self.id {
-            return story::show(globals, &inspector, id, self.diff, self.follow);
+        if let Some(id) = &self.id {
+            timeline::show(globals, &inspector, id, self.diff, self.follow)
         } else if let Some(file) = &self.html {
-            page::write(globals, &inspector, &query, file)?
+            write_page(globals, &inspector, &query, file)
         } else if let Some(path) = &self.path {
-            files::show(globals, &inspector, &query, path, self.diff)?
+            files::show(globals, &inspector, &query, path, self.diff)
         } else if self.follow {
-            follow::show(globals, &inspector, inspector.follow(&query)?, None)?
+            timeline::follow(globals, &inspector, inspector.follow(&query)?, None)
         } else if is_bare {
-            overview::show(globals, &inspector)?
+            list::show_overview(globals, &inspector)
         } else {
-            let form = list::Form { grouped: self.filters.duplicates, with_diffs: self.diff };
-            list::show(globals, &inspector, &query, form)?
-        };
-        finish(damage)
+            let layout = list::Layout { grouped: self.filters.duplicates, with_diffs: self.diff };
+            list::show(globals, &inspector, &query, layout)
+        }
     }
 }
 
-fn finish(damage: Damage) -> Result<Exit> {
-    damage.map_or(Ok(Exit::Done), |damage| Err(damage.into()))
+fn write_page(
+    globals: &Globals,
+    inspector: &Inspector,
+    query: &Query,
+    file: &Path,
+) -> Result<Exit> {
+    let name = file.display();
+    if file != "-" && is_within(file, &globals.journal_path()?) {
+        let message = format!("{name} is inside the journal, which inspecting never changes");
+        return Err(usage(message, "name a file somewhere else"));
+    }
+    if file != "-" && holds_something_else(file) {
+        let message = format!("{name} exists, and is not a page of a journal");
+        return Err(usage(message, "name a new file, or remove that one first"));
+    }
+    let page = inspector.page(query)?;
+    if file == "-" {
+        print_bytes(page.html().as_bytes())?;
+    } else {
+        // Like the journal, the page is readable only by its owner.
+        let opened = crate::sys::create_private_file(file);
+        opened.and_then(|mut file| file.write_all(page.html().as_bytes())).map_err(|error| {
+            let hint = "name a file in a folder that exists, and that you may write to";
+            usage(format!("cannot write {name}: {error}"), hint)
+        })?;
+        let operations = counted(page.operations() as u64, "operation");
+        eprint_line(format_args!("journal: wrote {operations} to {}", plain(&name.to_string())));
+    }
+    Exit::unless_damaged(page.damage())
+}
+
+fn holds_something_else(file: &Path) -> bool {
+    let mut start = Vec::new();
+    let mut read = || File::open(file)?.take(1024).read_to_end(&mut start);
+    file.is_file()
+        && read().is_ok_and(|n| n > 0)
+        && !String::from_utf8_lossy(&start).contains("<title>Action journal</title>")
+}
+
+fn is_within(file: &Path, folder: &Path) -> bool {
+    let file = std::path::absolute(file).unwrap_or_default();
+    let real = file.ancestors().find_map(|path| path.canonicalize().ok());
+    real.zip(folder.canonicalize().ok()).is_some_and(|(file, folder)| file.starts_with(folder))
 }

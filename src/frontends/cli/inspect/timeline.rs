@@ -1,24 +1,28 @@
-//! What happened to this one?
+//! The views of events: one operation's timeline, and `--follow`.
 
-use crate::{
-    Error, ErrorKind, History, Inspector, MismatchKind, PathCheck, Query, Status, TimelineEvent,
-};
+use std::io;
+use std::time::Duration;
+
 use anyhow::Result;
 use serde_json::Value;
 
-use super::list::WithDiff;
-use super::words::{
-    arguments, cut, diff_lines, forgotten, length_of, op_state, style_of, style_of_event,
-    to_the_millisecond, told,
+use super::format::{
+    arguments, diff_lines, event_text, loss_warnings, short_duration, state_label, style_of,
+    style_of_event, to_the_millisecond,
 };
-use super::{finish, follow};
+use super::list::WithDiff;
 use crate::frontends::cli::exit::Exit;
 use crate::frontends::cli::globals::Globals;
-use crate::frontends::cli::paint::{DOUBTFUL, FAINT, PLAIN, STRONG, paint};
+use crate::frontends::cli::output::{
+    Cell, DOUBTFUL, FAINT, PLAIN, STRONG, Table, cell, counted, eprint_line, paint, plain,
+    print_bytes, print_json, print_line, quoted, reader_is_gone,
+};
 use crate::frontends::cli::prompt;
-use crate::frontends::cli::table::{Cell, Table, cell};
-use crate::frontends::cli::text::{
-    counted, eprint_line, plain, print_bytes, print_json, print_line, quoted,
+use crate::model::shortened;
+use crate::sys::Stream as _;
+use crate::{
+    Error, ErrorKind, Follow, History, Inspector, MismatchKind, PathCheck, Query, Status,
+    TimelineEvent, Update,
 };
 
 /// Longer arguments and results are cut, and so are longer lists. `--json` has them whole.
@@ -33,7 +37,7 @@ pub(super) fn show(
     with_diff: bool,
     then_follow: bool,
 ) -> Result<Exit> {
-    // First, so that nothing falls between the timeline and what follows it.
+    // Start following first, so that no event falls between the timeline and the updates.
     let updates = then_follow.then(|| inspector.follow(&Query::new())).transpose()?;
     let history = match inspector.history(id) {
         Err(error) if error.kind() == ErrorKind::NoSuchOperation => {
@@ -45,22 +49,22 @@ pub(super) fn show(
     if globals.json {
         print_json(&WithDiff { item: &history, diff })?;
     } else {
-        print_story(&history, &diff.unwrap_or_default())?;
-        // Only a repair can come next, and the error says so.
+        print_history(&history, &diff.unwrap_or_default())?;
+        // In a damaged journal the only next step is a repair, and the error says so.
         if history.damage().is_none() {
             suggest_next(globals, &history);
         }
     }
     match updates.filter(|_| history.summary().status() != Status::Settled) {
-        Some(updates) => finish(follow::show(globals, inspector, updates, Some(&history))?),
-        None => finish(history.damage().cloned()),
+        Some(updates) => follow(globals, inspector, updates, Some(&history)),
+        None => Exit::unless_damaged(history.damage()),
     }
 }
 
-/// The error comes first, since the search reads the whole log.
+/// Prints the error before searching for similar IDs, since the search reads the whole log.
 fn suggest_others(globals: &Globals, inspector: &Inspector, id: &str, error: &Error) -> Exit {
     eprint_line(format_args!("error: {}", plain(&error.to_string())));
-    forgotten(inspector).for_each(|line| eprint_line(format_args!("  {line}")));
+    loss_warnings(inspector).for_each(|line| eprint_line(format_args!("  {line}")));
     let similar = inspector.similar_ids(id);
     if similar.is_empty() {
         let search = globals.suggest_bare(&format!("inspect --grep {}", quoted(id)));
@@ -74,14 +78,14 @@ fn suggest_others(globals: &Globals, inspector: &Inspector, id: &str, error: &Er
     Exit::Usage
 }
 
-fn print_story(history: &History, diff: &str) -> Result<()> {
+fn print_history(history: &History, diff: &str) -> Result<()> {
     let summary = history.summary();
-    let (id, op_state) =
-        (paint(STRONG, summary.id()), paint(style_of(summary), &op_state(summary)));
+    let id = paint(STRONG, summary.id());
+    let state = paint(style_of(summary), &state_label(summary));
     let mut counts =
         vec![counted(summary.attempts(), "attempt"), counted(summary.replays(), "replay")];
     counts.extend((summary.conflicts() > 0).then(|| counted(summary.conflicts(), "conflict")));
-    print_line(format_args!("{id}: {op_state}, {}", counts.join(", ")))?;
+    print_line(format_args!("{id}: {state}, {}", counts.join(", ")))?;
     print_line(format_args!("{}\n", plain(history.diagnosis())))?;
 
     Table::new().print(&facts(history))?;
@@ -116,8 +120,10 @@ fn facts(history: &History) -> Vec<[Cell; 2]> {
         _ if !history.files().is_empty() => {} // The paths come next, and say it better.
         result => facts.push(("result", result.to_string())),
     }
-    let fact = |(name, text)| [cell(FAINT, name), cell(PLAIN, cut(text, MAX_SHOWN_CHARS))];
-    let mut rows: Vec<_> = facts.into_iter().map(fact).collect();
+    let fact = |(name, text): &(_, String)| {
+        [cell(FAINT, name), cell(PLAIN, shortened(text, MAX_SHOWN_CHARS))]
+    };
+    let mut rows: Vec<_> = facts.iter().map(fact).collect();
 
     let mut files: Vec<_> = history.files().iter().collect();
     files.sort_by_key(|file| file.mismatch().is_none());
@@ -159,9 +165,9 @@ fn timeline(events: &[TimelineEvent]) -> Vec<[Cell; 4]> {
 fn event_row(event: &TimelineEvent) -> [Cell; 4] {
     [
         cell(PLAIN, to_the_millisecond(event.at())),
-        cell(FAINT, format!("{:>7}", format!("+{}", length_of(event.elapsed())))),
+        cell(FAINT, format!("{:>7}", format!("+{}", short_duration(event.elapsed())))),
         cell(style_of_event(event), event.name()),
-        cell(PLAIN, told(event)),
+        cell(PLAIN, event_text(event)),
     ]
 }
 
@@ -181,4 +187,65 @@ fn suggest_next(globals: &Globals, history: &History) {
         let flags = format!("inspect --path {} --diff", quoted(&file.path().to_string_lossy()));
         hint(globals.suggest_bare(&flags), "shows what has been done to it since");
     }
+}
+
+const PAUSE: Duration = Duration::from_millis(200);
+
+/// Prints events as they are recorded. With `only`, it continues that operation's timeline, and
+/// stops when the operation is settled.
+pub(super) fn follow(
+    globals: &Globals,
+    inspector: &Inspector,
+    mut updates: Follow<'_>,
+    only: Option<&History>,
+) -> Result<Exit> {
+    eprint_line("journal: following the log; Ctrl-C stops");
+    let mut table = Table::with_widths([0, 24, "authorized".len(), 0]);
+    let mut watched = only.filter(|history| history.summary().status() == Status::Running);
+    while !reader_is_gone() {
+        let update = match updates.next() {
+            Some(Ok(update)) => update,
+            Some(Err(error)) => return Err(error.into()),
+            // Otherwise `| head -1` would not end until there was another line to write.
+            None if io::stdout().wait_until_closed(PAUSE) => break,
+            None => {
+                // A process that dies writes nothing to the log, so its status is polled.
+                if let Some(history) = watched
+                    && inspector.history(history.summary().id())?.summary().status()
+                        == Status::Interrupted
+                {
+                    let recover = globals.suggest_bare("recover");
+                    eprint_line(format_args!(
+                        "journal: its process has died or is out of reach; `{recover}` looks into it"
+                    ));
+                    watched = None;
+                }
+                continue;
+            }
+        };
+        if only.is_some_and(|history| !has_new_events(&update, history)) {
+            continue;
+        }
+        watched = only;
+        let row = |event: &TimelineEvent| {
+            let (at, id) = (to_the_millisecond(event.at()), update.summary().id());
+            let name = cell(style_of_event(event), event.name());
+            [cell(PLAIN, at), cell(PLAIN, id), name, cell(PLAIN, event_text(event))]
+        };
+        match globals.json {
+            true => print_json(&update)?,
+            false => table.print(&update.events().iter().map(row).collect::<Vec<_>>())?,
+        }
+        if only.is_some() && update.summary().status() == Status::Settled {
+            break;
+        }
+    }
+    Ok(Exit::Done)
+}
+
+fn has_new_events(update: &Update, history: &History) -> bool {
+    let is_shown = |new: &TimelineEvent| {
+        history.events().iter().any(|old| (old.at(), old.name()) == (new.at(), new.name()))
+    };
+    update.summary().id() == history.summary().id() && !update.events().iter().all(is_shown)
 }

@@ -1,23 +1,25 @@
-//! The wording that several views share.
+//! Formatting that several views share.
 
 use std::time::{Duration, SystemTime};
 
-use crate::{Gap, History, Inspector, State, Status, Summary, TimelineEvent};
 use clap::builder::styling::Style;
 use serde_json::Value;
 
-use crate::frontends::cli::paint::{BAD, DOUBTFUL, FAINT, GOOD, PLAIN, WAITING, styled};
-use crate::frontends::cli::repair;
-use crate::frontends::cli::text::{local_time, plain_lines, quoted};
+use crate::frontends::cli::output::{
+    BAD, DOUBTFUL, FAINT, GOOD, PLAIN, WAITING, local_time, plain_lines, quoted, styled,
+};
+use crate::frontends::cli::repair::describe_gap;
+use crate::model::shortened;
+use crate::{Gap, History, Inspector, State, Status, Summary, TimelineEvent};
 
-/// What a repair had to forget. Without it, "no such operation" would read as "it never ran".
-pub(super) fn forgotten(inspector: &Inspector) -> impl Iterator<Item = String> {
+/// Warnings about operations that a repair lost. Without them, "no such operation" would read as
+/// "it never ran".
+pub(super) fn loss_warnings(inspector: &Inspector) -> impl Iterator<Item = String> {
     let gaps = inspector.gaps().unwrap_or_default().into_iter();
-    gaps.filter(Gap::is_blind)
-        .map(|gap| format!("The log was repaired. {}", repair::describe(&gap)))
+    gaps.filter(Gap::is_blind).map(|gap| format!("The log was repaired. {}", describe_gap(&gap)))
 }
 
-pub(super) fn op_state(summary: &Summary) -> String {
+pub(super) fn state_label(summary: &Summary) -> String {
     match summary.status() {
         Status::Settled | Status::Unknown => summary.state().to_string(),
         status => format!("{} ({status})", summary.state()),
@@ -50,7 +52,7 @@ pub(super) fn style_of_event(event: &TimelineEvent) -> Style {
 }
 
 /// An event's description, and who was calling.
-pub(super) fn told(event: &TimelineEvent) -> String {
+pub(super) fn event_text(event: &TimelineEvent) -> String {
     let caller = [
         ("session", event.session()),
         ("agent", event.agent()),
@@ -84,18 +86,11 @@ pub(super) fn call(history: &History) -> String {
         _ if history.args().is_null() => history.summary().tool().to_owned(),
         (_, args) => format!("{} {args}", history.summary().tool()),
     };
-    cut(call, 100)
+    shortened(&call, 100)
 }
 
 pub(super) fn command_line<'a>(argv: impl Iterator<Item = &'a str>) -> String {
     argv.map(quoted).collect::<Vec<_>>().join(" ")
-}
-
-pub(super) fn cut(text: String, most_chars: usize) -> String {
-    match text.char_indices().nth(most_chars) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text,
-    }
 }
 
 pub(super) fn to_the_second(time: SystemTime) -> String {
@@ -106,8 +101,8 @@ pub(super) fn to_the_millisecond(time: SystemTime) -> String {
     local_time(time, "%F %T%.3f %Z")
 }
 
-/// Its two largest units.
-pub(super) fn length_of(time: Duration) -> String {
+/// A duration in its two largest units, such as `3h05m`.
+pub(super) fn short_duration(time: Duration) -> String {
     let seconds = time.as_secs();
     let (minutes, hours) = (seconds / 60, seconds / 3600);
     match seconds {
@@ -119,7 +114,7 @@ pub(super) fn length_of(time: Duration) -> String {
     }
 }
 
-/// Set off, so that no line of a file can pass for one of ours.
+/// Prefixes each line, so that a file's content cannot be mistaken for the journal's output.
 pub(super) fn diff_lines(diff: &str) -> String {
     let line = |line: &str| {
         let style = match line.as_bytes() {

@@ -1,0 +1,231 @@
+//! Prints text, JSON and tables. Stored text is escaped, so that it cannot control a terminal.
+//!
+//! A closed pipe is not an error. Any other failure to print is remembered and reported at exit, so
+//! that it cannot hide an effect's outcome. Only a terminal gets colour, and colour never carries
+//! meaning alone.
+
+use std::env::var_os;
+use std::fmt::Display;
+use std::io::{self, IsTerminal as _, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, OnceLock};
+use std::time::SystemTime;
+
+use anyhow::Result;
+use clap::builder::styling::{AnsiColor, Style};
+use unicode_width::UnicodeWidthStr as _;
+
+use super::progress;
+use crate::sys::Stream as _;
+
+static READER_IS_GONE: AtomicBool = AtomicBool::new(false);
+
+/// Why output was first lost.
+static LOST_OUTPUT: OnceLock<String> = OnceLock::new();
+
+/// Standard output. Unlike [`print_bytes`], it returns its errors, so that long work stops.
+pub(crate) struct Stdout;
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        progress::clear_for_stdout();
+        io::stdout().write_unbuffered(bytes).inspect_err(|error| {
+            READER_IS_GONE.store(true, Ordering::Relaxed);
+            note_failed_write("standard output", error);
+        })?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Whether a write to standard output has failed, so that printing more is pointless.
+pub(crate) fn reader_is_gone() -> bool {
+    READER_IS_GONE.load(Ordering::Relaxed)
+}
+
+/// Notes that the caller has not got all of the output that it should have.
+pub(crate) fn note_lost_output(why: impl Display) {
+    LOST_OUTPUT.get_or_init(|| why.to_string());
+}
+
+/// Why some output was lost, if any was.
+pub(crate) fn lost_output() -> Option<&'static str> {
+    LOST_OUTPUT.get().map(String::as_str)
+}
+
+fn note_failed_write(stream: &str, error: &io::Error) {
+    if error.kind() != io::ErrorKind::BrokenPipe {
+        note_lost_output(format_args!("cannot write to {stream}: {error}"));
+    }
+}
+
+pub(crate) fn print_bytes(bytes: &[u8]) -> Result<()> {
+    // Nothing is printed after a failure, so the output has no gap in the middle.
+    if !reader_is_gone() {
+        let _ = Stdout.write_all(bytes);
+    }
+    Ok(())
+}
+
+/// Prints what a command wrote to standard error. Unlike our own messages, it is part of the result.
+pub(crate) fn eprint_output(bytes: &[u8]) {
+    progress::clear();
+    if let Err(error) = io::stderr().write_unbuffered(bytes) {
+        note_failed_write("standard error", &error);
+    }
+}
+
+pub(crate) fn print_line(line: impl Display) -> Result<()> {
+    print_bytes(format!("{line}\n").as_bytes())
+}
+
+pub(crate) fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print_line(to_json(value)?)
+}
+
+/// Also escapes the terminal controls that JSON allows unescaped. The result parses the same.
+pub(crate) fn to_json(value: &impl serde::Serialize) -> Result<String> {
+    let json = serde_json::to_string(value)?;
+    if !json.contains(controls_terminal) {
+        return Ok(json);
+    }
+    let escape = |c| format!("\\u{:04x}", u32::from(c));
+    Ok(json.chars().map(|c| if controls_terminal(c) { escape(c) } else { c.into() }).collect())
+}
+
+/// If standard error fails, there is nowhere left to say so.
+pub(crate) fn eprint_bytes(bytes: &[u8]) {
+    progress::clear();
+    let _ = io::stderr().write_unbuffered(bytes);
+}
+
+pub(crate) fn eprint_line(line: impl Display) {
+    eprint_bytes(format!("{line}\n").as_bytes());
+}
+
+/// Escapes what a terminal would act on: control characters, and characters that reorder text.
+pub(crate) fn plain(text: &str) -> String {
+    escaping(text, |_| true)
+}
+
+/// Like [`plain`], for text of several lines, such as a diff.
+pub(crate) fn plain_lines(text: &str) -> String {
+    escaping(text, |c| !matches!(c, '\n' | '\t'))
+}
+
+fn controls_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn escaping(text: &str, applies: impl Fn(char) -> bool) -> String {
+    let mut shown = String::new();
+    for c in text.chars() {
+        match controls_terminal(c) && applies(c) {
+            true => shown.extend(c.escape_default()),
+            false => shown.push(c),
+        }
+    }
+    shown
+}
+
+/// Quotes `word` as one shell argument.
+pub(crate) fn quoted(word: &str) -> String {
+    plain(&shlex::try_quote(word).unwrap_or(word.into()))
+}
+
+pub(crate) fn local_time(time: SystemTime, format: &str) -> String {
+    let time = jiff::ZonedDateTime::try_from(time);
+    time.map(|time| time.strftime(format).to_string()).unwrap_or_default()
+}
+
+pub(crate) fn counted(count: impl Into<u64>, noun: &str) -> String {
+    let count = count.into();
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub(crate) const PLAIN: Style = Style::new();
+pub(crate) const STRONG: Style = Style::new().bold();
+pub(crate) const FAINT: Style = Style::new().dimmed();
+pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
+pub(crate) const BAD: Style = AnsiColor::Red.on_default();
+pub(crate) const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
+pub(crate) const WAITING: Style = AnsiColor::Cyan.on_default();
+
+static USES_COLOUR: LazyLock<bool> = LazyLock::new(|| {
+    io::stdout().is_terminal()
+        && var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && var_os("TERM").is_none_or(|term| term != "dumb")
+});
+
+/// Escapes stored text for standard output, and applies `style`.
+pub(crate) fn paint(style: Style, text: &str) -> String {
+    styled(style, plain(text))
+}
+
+/// Applies `style` to text that is already escaped.
+pub(crate) fn styled(style: Style, text: String) -> String {
+    if *USES_COLOUR && !text.is_empty() { format!("{style}{text}{style:#}") } else { text }
+}
+
+/// A cell that is wider than this does not widen its column.
+const MAX_COLUMN_WIDTH: usize = 48;
+
+const COLUMN_GAP: usize = 2;
+
+pub(crate) struct Cell {
+    text: String,
+    style: Style,
+}
+
+pub(crate) fn cell(style: Style, text: impl AsRef<str>) -> Cell {
+    Cell { text: plain(text.as_ref()), style }
+}
+
+/// Lays out rows a batch at a time. A later batch can widen a column, but not narrow it.
+pub(crate) struct Table<const N: usize> {
+    widths: [usize; N],
+}
+
+impl<const N: usize> Table<N> {
+    pub(crate) fn new() -> Self {
+        Self { widths: [0; N] }
+    }
+
+    pub(crate) fn with_widths(widths: [usize; N]) -> Self {
+        Self { widths }
+    }
+
+    /// A line for each row, without its line break.
+    pub(crate) fn lines(&mut self, rows: &[[Cell; N]]) -> Vec<String> {
+        for (n, width) in self.widths.iter_mut().enumerate() {
+            let widths = rows.iter().map(|row| row[n].text.width());
+            *width = widths.filter(|&width| width <= MAX_COLUMN_WIDTH).fold(*width, usize::max);
+        }
+        rows.iter().map(|row| self.line(row)).collect()
+    }
+
+    pub(crate) fn print(&mut self, rows: &[[Cell; N]]) -> Result<()> {
+        let lines = self.lines(rows).into_iter().map(|line| line + "\n");
+        print_bytes(lines.collect::<String>().as_bytes())
+    }
+
+    fn line(&self, row: &[Cell; N]) -> String {
+        let mut line = String::new();
+        for (Cell { text, style }, width) in row.iter().zip(self.widths) {
+            line += &styled(*style, text.clone());
+            line += &" ".repeat(width.saturating_sub(text.width()) + COLUMN_GAP);
+        }
+        line.truncate(line.trim_end_matches(' ').len());
+        line
+    }
+}
+
+pub(crate) fn print_table<const N: usize>(
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<()> {
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|it| cell(PLAIN, it))).collect();
+    Table::new().print(&rows)
+}
