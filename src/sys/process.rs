@@ -7,6 +7,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group, test_kill_process};
 use uuid::Uuid;
 
+pub(crate) use self::platform::{describe_process, process_liveness};
 use crate::model::{Liveness, ProcessGroup};
 use crate::wait::WaitLimit;
 
@@ -27,16 +28,6 @@ pub(crate) fn user_id() -> u32 {
 /// Returns `false` only if the system says that no process has this ID. IDs are reused.
 pub(crate) fn process_exists(pid: u32) -> bool {
     to_pid(pid).is_none_or(|pid| test_kill_process(pid) != Err(Errno::SRCH))
-}
-
-/// Records the process `pid`, with the facts that tell it from a later process with the same ID.
-pub(crate) fn describe_process(pid: u32) -> ProcessGroup {
-    platform::describe(pid)
-}
-
-/// Whether the process that [`describe_process`] recorded still runs.
-pub(crate) fn process_liveness(process: &ProcessGroup) -> Liveness {
-    platform::process_liveness(process)
 }
 
 /// Text that stands for the process `pid`, and for no earlier or later one with the same ID.
@@ -134,12 +125,14 @@ mod platform {
         is_dead: bool,
     }
 
-    pub(super) fn describe(group: u32) -> ProcessGroup {
+    /// Records a process, with the facts that tell it from a later process with the same ID.
+    pub(crate) fn describe_process(group: u32) -> ProcessGroup {
         let started = read(group).map(|leader| leader.started);
         ProcessGroup { group, boot: boot_id(), namespace: namespace(), started }
     }
 
-    pub(super) fn process_liveness(then: &ProcessGroup) -> Liveness {
+    /// Whether the process that [`describe_process`] recorded still runs.
+    pub(crate) fn process_liveness(then: &ProcessGroup) -> Liveness {
         if is_from_another_boot(then) {
             return Liveness::Gone;
         }
@@ -232,11 +225,11 @@ mod platform {
 mod platform {
     use super::{Errno, Liveness, Pid, ProcessGroup, ProcessTree, process_exists};
 
-    pub(super) fn describe(group: u32) -> ProcessGroup {
+    pub(crate) fn describe_process(group: u32) -> ProcessGroup {
         ProcessGroup { group, boot: None, namespace: None, started: None }
     }
 
-    pub(super) fn process_liveness(process: &ProcessGroup) -> Liveness {
+    pub(crate) fn process_liveness(process: &ProcessGroup) -> Liveness {
         if process_exists(process.group) { Liveness::Alive } else { Liveness::Gone }
     }
 

@@ -1,7 +1,7 @@
 //! Terminals and job control.
 //!
 //! A command runs in a process group of its own, so that all of it can be ended. Only the
-//! foreground group may read a terminal, so we make the command's group the foreground, as a shell does.
+//! foreground group may read a terminal, so we give the command the foreground, as a shell does.
 //!
 //! Ctrl-C then reaches only the command, which may answer with any exit code. To detect it, we add
 //! a listener process to the command's group. The listener does nothing, and dies of the signal.

@@ -21,15 +21,7 @@ const SEARCHES: &[Search] = &[
     (scenes::batch_that_cannot_go_forward_goes_back_through_any_crash, &["renames.rs"]),
     (
         scenes::batch_is_whole_or_absent_after_a_power_cut_at_any_io,
-        &[
-            "renames.rs",
-            "stage.rs",
-            "tidy.rs",
-            "local/mod.rs",
-            "appends.rs",
-            "segment.rs",
-            "writer.rs",
-        ],
+        &["renames.rs", "stage.rs", "local/mod.rs", "appends.rs", "segment.rs", "writer.rs"],
     ),
     (scenes::append_is_finished_durably_and_taken_back_durably, &["append.rs"]),
     (

@@ -1,4 +1,4 @@
-//! What tells, afterwards, whether a command applied. It is the command's witness.
+//! The checks that tell afterwards whether a command applied. They are the command's witness.
 
 use std::path::Path;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::effects::{AbortSignal, Evidence};
 use crate::model::Secrets;
 use crate::model::environment::Environment;
 
-/// A check that has not answered by then proves nothing.
+/// A check that has not finished in this time proves nothing.
 const CHECK_LIMIT: Duration = Duration::from_secs(60);
 
 /// A request can outlive its sender, so "it did not apply" is not believed sooner unless the caller
@@ -67,12 +67,10 @@ impl Checks {
             |stored: &Option<String>, given: &Option<String>| stored.is_none() || given.is_some();
         let all_given =
             is_given(&self.done_if, &given.done_if) && is_given(&self.retry_if, &given.retry_if);
+        let failed_on =
+            if given.failed_on.is_empty() { self.failed_on } else { given.failed_on.clone() };
         Self {
-            failed_on: if given.failed_on.is_empty() {
-                self.failed_on
-            } else {
-                given.failed_on.clone()
-            },
+            failed_on,
             done_if: given.done_if.clone().or(self.done_if),
             retry_if: given.retry_if.clone().or(self.retry_if),
             settle_ms: given.settle_ms.or(self.settle_ms),
@@ -87,14 +85,13 @@ impl Checks {
     }
 
     pub(crate) fn in_words(&self) -> Vec<String> {
+        let may_run = |question: &str, line: &Option<String>| {
+            Some(format!("to learn whether {question}, this may run: {}", line.as_ref()?))
+        };
         let codes = Some(&self.failed_on).filter(|codes| !codes.is_empty());
         let words = [
-            self.done_if
-                .as_ref()
-                .map(|line| format!("to learn whether it applied, this may run: {line}")),
-            self.retry_if
-                .as_ref()
-                .map(|line| format!("to learn whether it did not, this may run: {line}")),
+            may_run("it applied", &self.done_if),
+            may_run("it did not", &self.retry_if),
             codes.map(|codes| format!("the exit codes {codes:?} count as having done nothing")),
         ];
         words.into_iter().flatten().collect()
@@ -116,26 +113,27 @@ impl Checks {
         environment: &[(&str, &str)],
         abort: &AbortSignal,
     ) -> Option<Evidence> {
+        let unknown = |why: String| Some(Evidence::unknown(why));
         if self.masked {
             let why =
                 "its checks hold a secret, so they were not stored; repeat the call with them";
-            return Some(Evidence::unknown(why));
+            return unknown(why.to_owned());
         }
         let changes = (self.environment.iter())
             .flat_map(|then| changes_since(then, |name| self.names_variable(name)));
         let changes: Vec<String> = changes.map(|change| change.to_string()).collect();
         if !changes.is_empty() {
-            return Some(Evidence::unknown(format!(
+            return unknown(format!(
                 "its checks were not run, because they use variables that differ here ({}); \
                  set those as they were, or repeat the call with its checks",
                 changes.join("; ")
-            )));
+            ));
         }
         let lines = [
             (&self.done_if, "--done-if", Evidence::applied as fn(String) -> Evidence),
             (&self.retry_if, "--retry-if", Evidence::not_applied),
         ];
-        let mut silent = Vec::new();
+        let mut inconclusive = Vec::new();
         for (line, flag, evidence) in lines {
             let Some(line) = line else { continue };
             let argv = ["sh", "-c", line].map(str::to_owned);
@@ -149,24 +147,23 @@ impl Checks {
                 timeout: Some(CHECK_LIMIT),
                 inherit: None,
             };
-            match launch.spawn().map(|child| child.wait(abort, &mut OutputForwarder::default())) {
-                Ok(output) if output.succeeded() => {
-                    return Some(evidence(format!("{flag} exited 0")));
-                }
-                // Cut short or not found, `--done-if` has not said no, and `--retry-if` may count on that.
-                Ok(output)
-                    if output.was_interrupted()
-                        || matches!(output.exit_code(), None | Some(126 | 127)) =>
-                {
-                    return Some(Evidence::unknown(format!("{flag} {}", output.ending())));
-                }
-                Ok(output) => silent.push(format!("{flag} {}", output.ending())),
-                Err(error) => {
-                    return Some(Evidence::unknown(format!("{flag} cannot be started: {error}")));
-                }
+            let output = match launch.spawn() {
+                Ok(child) => child.wait(abort, &mut OutputForwarder::default()),
+                Err(error) => return unknown(format!("{flag} cannot be started: {error}")),
+            };
+            let ending = format!("{flag} {}", output.ending());
+            if output.succeeded() {
+                return Some(evidence(ending));
             }
+            // A check that was interrupted or not found has not said no, and `--retry-if` may rely
+            // on a no from `--done-if`.
+            if output.was_interrupted() || matches!(output.exit_code(), None | Some(126 | 127)) {
+                return unknown(ending);
+            }
+            inconclusive.push(ending);
         }
-        (!silent.is_empty())
-            .then(|| Evidence::unknown(format!("{}, which proves nothing", silent.join(" and "))))
+        (!inconclusive.is_empty()).then(|| {
+            Evidence::unknown(format!("{}, which proves nothing", inconclusive.join(" and ")))
+        })
     }
 }

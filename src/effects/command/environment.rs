@@ -1,4 +1,4 @@
-//! The environment that a command would get from this process, as against the one on record.
+//! Records the environment that a command would inherit, and compares it with a recorded one.
 
 use uuid::Uuid;
 

@@ -13,7 +13,9 @@ pub use output::CommandOutput;
 pub(crate) use output::{OutputForwarder, OutputForwarder as Echoes};
 pub(crate) use supervise::{Input, Launch};
 
-pub(crate) use crate::sys::{ProcessTree as Tree, identity_of};
+pub(crate) use crate::sys::ProcessTree as Tree;
+#[cfg(feature = "toolbox")]
+pub(crate) use crate::sys::identity_of;
 
 use crate::wait::millis;
 
@@ -43,6 +45,7 @@ pub struct Command {
     pub(crate) argv: Vec<String>,
     pub(crate) current_dir: PathBuf,
     pub(crate) input: Input,
+    /// Whether the output is also forwarded to this process's own streams.
     pub(crate) echo: bool,
     pub(crate) timeout: Option<Duration>,
     pub(crate) checks: Checks,
@@ -114,8 +117,8 @@ impl Command {
         self
     }
 
-    /// How long after the program is found gone before [`retry_if`](Self::retry_if) is believed.
-    /// A request can outlive its sender. The default is a minute. For a program whose whole
+    /// How long to wait after the program has ended before [`retry_if`](Self::retry_if) is believed,
+    /// since a request can outlive its sender. The default is a minute. For a program whose whole
     /// effect ends with its processes, [`Duration::ZERO`] is safe.
     pub fn settle(mut self, time: Duration) -> Self {
         self.checks.settle_ms = Some(millis(time));

@@ -3,8 +3,9 @@
 use std::io::{self, IsTerminal as _, Write as _};
 use std::path::Path;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use uuid::Uuid;
@@ -54,7 +55,8 @@ pub(crate) struct Child {
     process: std::process::Child,
     pub(crate) tree: ProcessTree,
     terminal: Option<Terminal>,
-    stop: (io::PipeReader, io::PipeWriter),
+    /// Closing this pipe tells the threads that read the output to stop.
+    stop: Option<(io::PipeReader, io::PipeWriter)>,
     input: Input,
     input_had_ended: bool,
     echo: bool,
@@ -79,22 +81,14 @@ impl Launch<'_> {
             Input::Inherit => Stdio::inherit(),
             Input::Bytes(_) => Stdio::piped(),
         });
-        let (stop, input_had_ended) = (io::pipe()?, self.input.has_ended());
+        let (stop, input_had_ended) = (Some(io::pipe()?), self.input.has_ended());
         let process = sys::spawn_with_file(command, self.inherit)?;
         let tree = ProcessTree::new(Some(sys::describe_process(process.id())), self.attempt);
         let terminal =
             matches!(self.input, Input::Inherit).then(|| Terminal::share_with(&tree)).flatten();
         let deadline = self.timeout.and_then(|limit| Instant::now().checked_add(limit));
-        Ok(Child {
-            process,
-            tree,
-            terminal,
-            stop,
-            input: self.input.clone(),
-            input_had_ended,
-            echo: self.echo,
-            deadline,
-        })
+        let (input, echo) = (self.input.clone(), self.echo);
+        Ok(Child { process, tree, terminal, stop, input, input_had_ended, echo, deadline })
     }
 }
 
@@ -113,13 +107,8 @@ impl Child {
         }
         let (stdout, stderr) = (self.process.stdout.take(), self.process.stderr.take());
         let (stdout, stderr) = stdout.zip(stderr).expect("both are piped");
-        let (child, (stop, stopper)) = (ChildId::of(&self.process), self.stop);
-        let supervisor = Supervisor {
-            tree: &self.tree,
-            terminal: self.terminal.as_ref(),
-            deadline: self.deadline,
-            abort,
-        };
+        let (stop, stopper) = self.stop.take().expect("it is waited for once");
+        let child = ChildId::of(&self.process);
         let to_stdout = self.echo.then(|| forwarder.start(io::stdout()));
         let to_stderr = self.echo.then(|| forwarder.start(io::stderr()));
         let has_ended = AtomicBool::new(false);
@@ -128,7 +117,7 @@ impl Child {
             let stderr = scope.spawn(|| capture(stderr, &stop, to_stderr, &has_ended));
             let (sender, statuses) = mpsc::channel();
             scope.spawn(move || report_statuses(child, &sender));
-            let mut output = supervisor.until_exit(&statuses);
+            let mut output = self.supervise(&statuses, abort);
             drop(stopper);
             has_ended.store(true, Ordering::SeqCst);
             forwarder.timed_out = output.timed_out;
@@ -145,31 +134,14 @@ impl Child {
         }
         output
     }
-}
 
-/// Sends each stop, and then the exit, unless the host reaps the process first.
-fn report_statuses(child: ChildId, sender: &mpsc::Sender<ChildStatus>) {
-    while let Some(status) = child.next_status()
-        && sender.send(status).is_ok()
-        && matches!(status, ChildStatus::Stopped(_))
-    {}
-}
-
-/// Enforces the timeout and the abort signal, and does the job control.
-struct Supervisor<'a> {
-    tree: &'a ProcessTree,
-    terminal: Option<&'a Terminal>,
-    deadline: Option<Instant>,
-    abort: &'a AbortSignal,
-}
-
-impl Supervisor<'_> {
-    fn until_exit(&self, statuses: &mpsc::Receiver<ChildStatus>) -> CommandOutput {
+    /// Until the program ends, enforces the timeout and the abort signal, and does the job control.
+    fn supervise(&self, statuses: &Receiver<ChildStatus>, abort: &AbortSignal) -> CommandOutput {
         let (mut output, mut terminated, mut forwarded) = (CommandOutput::default(), false, 0);
         loop {
             match statuses.recv_timeout(POLL_INTERVAL) {
                 Ok(ChildStatus::Stopped(signal)) => {
-                    self.terminal.inspect(|terminal| terminal.child_stopped(signal, self.tree));
+                    self.terminal.iter().for_each(|it| it.child_stopped(signal, &self.tree));
                 }
                 // Its exit code shows how it handled our signal, and not how its work went.
                 Ok(ChildStatus::Ended { signal, .. }) if terminated => {
@@ -180,16 +152,16 @@ impl Supervisor<'_> {
                     (output.exit_code, output.signal) = (code, signal);
                     return output;
                 }
-                Err(mpsc::RecvTimeoutError::Disconnected) => return output,
-                Err(mpsc::RecvTimeoutError::Timeout) if terminated => {}
-                Err(mpsc::RecvTimeoutError::Timeout) => {
-                    for signal in self.abort.signals_after(&mut forwarded) {
+                Err(RecvTimeoutError::Disconnected) => return output,
+                Err(RecvTimeoutError::Timeout) if terminated => {}
+                Err(RecvTimeoutError::Timeout) => {
+                    for signal in abort.signals_after(&mut forwarded) {
                         if self.tree.signal_group(signal) {
                             output.interrupted_by = Some(signal);
                         }
                     }
                     output.timed_out = self.deadline.is_some_and(|at| Instant::now() >= at);
-                    terminated = output.timed_out || self.abort.should_terminate();
+                    terminated = output.timed_out || abort.should_terminate();
                     if terminated {
                         self.tree.terminate();
                     }
@@ -197,4 +169,12 @@ impl Supervisor<'_> {
             }
         }
     }
+}
+
+/// Sends each stop, and then the exit, unless the host reaps the process first.
+fn report_statuses(child: ChildId, sender: &mpsc::Sender<ChildStatus>) {
+    while let Some(status) = child.next_status()
+        && sender.send(status).is_ok()
+        && matches!(status, ChildStatus::Stopped(_))
+    {}
 }

@@ -3,21 +3,37 @@
 
 use std::io;
 
+use serde::{Deserialize, Serialize};
+
 use super::Root;
 use super::object::Identity;
 use super::root::ancestors;
-use super::witness::Append;
 use crate::effects::Evidence;
 use crate::model::Bytes;
 use crate::sys::{Access, File, Kind};
 
+/// The witness of an append. It is part of the stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Append {
+    pub(super) path: String,
+    #[serde(flatten)]
+    identity: Identity,
+    /// The file's length before the append.
+    pub(super) offset: u64,
+    /// The file's change time before the append.
+    changed: i64,
+    pub(super) content: Bytes,
+}
+
+/// What recovery finds at the end of the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum End {
+enum Tail {
     /// Our bytes are at the recorded offset.
     Ours,
     Untouched,
     /// The file ends in this many bytes, each of them ours or zero.
     Torn(usize),
+    /// Someone else has changed the file.
     Foreign,
 }
 
@@ -30,14 +46,8 @@ pub(super) fn prepare(root: &Root, path: &str, content: &Bytes) -> io::Result<Ap
     // Otherwise a power cut could change what we are about to record, or take the file away.
     file.sync_all()?;
     root.sync_parents(ancestors(path).chain([path]))?;
-    let (path, content) = (path.to_owned(), content.clone());
-    Ok(Append {
-        path,
-        identity: Identity::of(&stat),
-        offset: stat.len,
-        changed: stat.changed,
-        content,
-    })
+    let (path, content, identity) = (path.to_owned(), content.clone(), Identity::of(&stat));
+    Ok(Append { path, identity, offset: stat.len, changed: stat.changed, content })
 }
 
 pub(super) fn apply(root: &Root, append: &mut Append) -> Evidence {
@@ -46,9 +56,8 @@ pub(super) fn apply(root: &Root, append: &mut Append) -> Evidence {
     let (before, file) = match opened {
         Ok((stat, file)) if Identity::of(&stat) == append.identity => (stat.len, file),
         Ok(_) => {
-            return Evidence::not_applied(format!(
-                "{path:?} was replaced by someone else meanwhile"
-            ));
+            let why = format!("{path:?} was replaced by someone else meanwhile");
+            return Evidence::not_applied(why);
         }
         Err(error) => return Evidence::not_applied(format!("cannot open {path:?}: {error}")),
     };
@@ -59,7 +68,7 @@ pub(super) fn apply(root: &Root, append: &mut Append) -> Evidence {
         Ok(end) => append.offset = end.saturating_sub(content.len() as u64),
         Err(error) => {
             let reason = format!("cannot append to {path:?}: {error}");
-            return match take_back(&*file, before, content) {
+            return match roll_back(&*file, before, content) {
                 Ok(true) => Evidence::not_applied(reason),
                 Ok(false) | Err(_) => Evidence::unknown(reason),
             };
@@ -73,8 +82,8 @@ pub(super) fn apply(root: &Root, append: &mut Append) -> Evidence {
     }
 }
 
-/// Removes the piece that a full disk let through, unless anything else has come after it.
-fn take_back(file: &dyn File, before: u64, content: &[u8]) -> io::Result<bool> {
+/// Removes the bytes that were written before the disk filled up, unless other bytes follow them.
+fn roll_back(file: &dyn File, before: u64, content: &[u8]) -> io::Result<bool> {
     let piece = read(file, before, content.len() + 1)?;
     if !content.starts_with(&piece) {
         return Ok(false);
@@ -88,43 +97,41 @@ fn take_back(file: &dyn File, before: u64, content: &[u8]) -> io::Result<bool> {
 
 pub(super) fn recover(root: &Root, append: &Append, may_finish: bool) -> io::Result<Evidence> {
     let Append { path, offset, content: Bytes(content), .. } = append;
+    let unknown = |why: String| Ok(Evidence::unknown(why));
     if root.stat(path)?.is_none_or(|stat| Identity::of(&stat) != append.identity) {
-        return Ok(Evidence::unknown(format!("{path:?} has been moved or replaced since")));
+        return unknown(format!("{path:?} has been moved or replaced since"));
     }
     let file = root.open_file(path, if may_finish { Access::ReadWrite } else { Access::Read })?;
     let stat = file.stat()?;
     let untouched = (stat.len, stat.changed) == (*offset, append.changed);
-    let (written, reason) =
-        match classify(content, &read(&*file, *offset, content.len() + 1)?, untouched) {
-            End::Untouched => {
-                return Ok(Evidence::not_applied(
-                    "it stopped before the append, and the file was untouched",
-                ));
-            }
-            End::Foreign => {
-                return Ok(Evidence::unknown(format!(
-                    "{path:?} has been changed since, and our bytes are not where they would be"
-                )));
-            }
-            End::Torn(_) if !may_finish => {
-                return Ok(Evidence::unknown(format!(
-                    "it stopped halfway through appending to {path:?}"
-                )));
-            }
-            End::Torn(len) => (len, "it stopped halfway through the append, which was finished"),
-            End::Ours => (content.len(), "it stopped after the append, which was found in place"),
-        };
+    let found = read(&*file, *offset, content.len() + 1)?;
+    let (written, reason) = match classify(content, &found, untouched) {
+        Tail::Untouched => {
+            let why = "it stopped before the append, and the file was untouched";
+            return Ok(Evidence::not_applied(why));
+        }
+        Tail::Foreign => {
+            return unknown(format!(
+                "{path:?} has been changed since, and our bytes are not where they would be"
+            ));
+        }
+        Tail::Torn(_) if !may_finish => {
+            return unknown(format!("it stopped halfway through appending to {path:?}"));
+        }
+        Tail::Torn(len) => (len, "it stopped halfway through the append, which was finished"),
+        Tail::Ours => (content.len(), "it stopped after the append, which was found in place"),
+    };
     if may_finish {
-        // Even bytes that read well are written again: a failed sync may have given up on them.
+        // Bytes that read back correctly are written again, since a failed sync may have lost them.
         file.write_at(*offset, &content[..written])?;
-        // The rest is appended, which cannot overwrite an outside writer who has just got in.
+        // The rest is appended, so that it cannot overwrite what another writer has just added.
         if written < content.len()
             && root.open_file(path, Access::Append)?.append(&content[written..])?
                 != offset + content.len() as u64
         {
-            return Ok(Evidence::unknown(format!(
+            return unknown(format!(
                 "someone else appended to {path:?} in the middle of our bytes"
-            )));
+            ));
         }
         file.sync_data()?; // Otherwise a power cut could take the bytes after the verdict.
     }
@@ -132,16 +139,16 @@ pub(super) fn recover(root: &Root, append: &Append, may_finish: bool) -> io::Res
 }
 
 /// `found` is the file from the recorded offset on, up to one byte more than `content`.
-fn classify(content: &[u8], found: &[u8], untouched: bool) -> End {
+fn classify(content: &[u8], found: &[u8], untouched: bool) -> Tail {
     // After a power cut, an append can come back at its full length with zeros for content.
     let is_piece = || found.iter().zip(content).all(|(found, ours)| found == ours || *found == 0);
     match found.len() {
-        _ if found.starts_with(content) => End::Ours,
-        0 if untouched => End::Untouched,
+        _ if found.starts_with(content) => Tail::Ours,
+        0 if untouched => Tail::Untouched,
         // It may have been appended and then cut off again, as by log rotation.
-        0 => End::Foreign,
-        len if len <= content.len() && is_piece() => End::Torn(len),
-        _ => End::Foreign,
+        0 => Tail::Foreign,
+        len if len <= content.len() && is_piece() => Tail::Torn(len),
+        _ => Tail::Foreign,
     }
 }
 
@@ -159,15 +166,15 @@ mod tests {
     #[test]
     fn every_way_that_the_file_can_end() {
         for (found, untouched, end) in [
-            (&b"abc"[..], false, End::Ours),
-            (b"abcX", false, End::Ours),
-            (b"", true, End::Untouched),
-            (b"", false, End::Foreign),
-            (b"ab", false, End::Torn(2)),
-            (b"\0\0\0", false, End::Torn(3)),
-            (b"a\0c", false, End::Torn(3)),
-            (b"\0\0\0X", false, End::Foreign),
-            (b"aX", false, End::Foreign),
+            (&b"abc"[..], false, Tail::Ours),
+            (b"abcX", false, Tail::Ours),
+            (b"", true, Tail::Untouched),
+            (b"", false, Tail::Foreign),
+            (b"ab", false, Tail::Torn(2)),
+            (b"\0\0\0", false, Tail::Torn(3)),
+            (b"a\0c", false, Tail::Torn(3)),
+            (b"\0\0\0X", false, Tail::Foreign),
+            (b"aX", false, Tail::Foreign),
         ] {
             assert_eq!(classify(b"abc", found, untouched), end, "{found:?}");
         }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Content;
+use super::object::Content;
 
 /// What a file effect did, path by path. It is empty if nothing needed changing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub struct FileChange {
     /// For an append, where the new bytes start.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) offset: Option<u64>,
-    /// For an append, the new bytes alone. For a delete, what was there.
+    /// For an append, it describes only the new bytes. For a delete, it describes what was there.
     #[serde(flatten)]
     pub(crate) content: Content,
 }
@@ -54,13 +54,8 @@ impl FileChanges {
     /// A sentence for an outcome's message.
     pub(crate) fn summary(&self) -> String {
         const MOST_NAMED: usize = 10;
-        let named = self
-            .changes
-            .iter()
-            .take(MOST_NAMED)
-            .map(ToString::to_string)
-            .collect::<Vec<_>>()
-            .join(", ");
+        let named = Vec::from_iter(self.changes.iter().take(MOST_NAMED).map(ToString::to_string));
+        let named = named.join(", ");
         match self.changes.len() {
             0 => "Nothing needed changing.".to_owned(),
             1..=MOST_NAMED => format!("It {named}."),
@@ -70,10 +65,6 @@ impl FileChanges {
 }
 
 impl FileChange {
-    pub(super) fn new(kind: ChangeKind, path: &str, content: &Content) -> Self {
-        Self { kind, path: path.to_owned(), from: None, offset: None, content: content.clone() }
-    }
-
     /// What happened.
     pub fn kind(&self) -> ChangeKind {
         self.kind

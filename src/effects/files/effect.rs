@@ -110,10 +110,8 @@ impl FileEffect {
 
     /// Applies up to 1,000 effects as one. Each sees what those before it have done.
     pub fn batch(effects: impl IntoIterator<Item = Self>) -> Self {
-        Self {
-            steps: effects.into_iter().flat_map(|effect| effect.steps).collect(),
-            is_batch: true,
-        }
+        let steps = effects.into_iter().flat_map(|effect| effect.steps).collect();
+        Self { steps, is_batch: true }
     }
 
     /// Reads the arguments of one of [`TOOLS`]. The error is the reason why they are invalid.
@@ -160,8 +158,8 @@ impl FileEffect {
         Self::from_json(&tool, args)
     }
 
-    /// Checks what can be checked without the disk, and gives each path and hash one spelling,
-    /// so that spelling does not change the fingerprint. `roots` are the spellings of the root.
+    /// Checks what can be checked without the disk. Also normalizes each path and hash, so that
+    /// their spelling does not change the fingerprint. `roots` are the spellings of the root.
     pub(crate) fn normalize(&mut self, roots: [&Path; 2]) -> Result<(), String> {
         if !(1..=MAX_STEPS).contains(&self.steps.len()) {
             return Err(format!("a batch has 1 to {MAX_STEPS} steps, not {}", self.steps.len()));

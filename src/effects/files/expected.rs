@@ -1,9 +1,9 @@
-//! What a path should hold by the journal's account, and whether it does.
+//! What a path should hold according to the journal, and whether it does.
 
 use std::collections::HashSet;
 use std::io;
 
-use super::object::Content;
+use super::object::{Content, hash};
 use super::{ChangeKind, FileChange, FileEffect, Root, Step};
 use crate::model::Digest;
 use crate::sys::{Access, FileReader, Kind};
@@ -14,16 +14,15 @@ pub(crate) struct Expected(Expectation);
 #[derive(Debug)]
 enum Expectation {
     Nothing,
-    /// A call to make the file was refused. If it was to be new, any file here is suspect;
-    /// otherwise only one with this content.
+    /// A call to make the file was refused. If there is content, only a file with that content is
+    /// suspect. If not, the file was to be new, and any file here is suspect.
     Refused(Option<Content>),
-    /// A folder or a link.
-    Just(Content),
+    FolderOrLink(Content),
     /// A file that ends with its last piece. Appends to a file that the journal did not make, or
     /// that others append to as well, leave gaps of which nothing is known.
     File(Vec<Piece>),
     /// A file that has this piece, whatever has come after it.
-    Holding(Piece),
+    Contains(Piece),
 }
 
 #[derive(Debug)]
@@ -48,7 +47,7 @@ impl Expected {
 
     pub(crate) fn after(change: &FileChange, before: Option<Self>) -> Self {
         let Content::File { blake3, bytes } = change.content else {
-            return Self(Expectation::Just(change.content.clone()));
+            return Self(Expectation::FolderOrLink(change.content.clone()));
         };
         let mut pieces = match (change.kind, before) {
             (ChangeKind::Appended, Some(Self(Expectation::File(pieces)))) => pieces,
@@ -63,11 +62,11 @@ impl Expected {
         Self(Expectation::File(pieces))
     }
 
-    /// What one change says by itself, when later ones are not known: others may append too.
+    /// What follows from one change when later ones are not known. Others may have appended since.
     pub(crate) fn of_alone(change: &FileChange) -> Self {
         match (&change.content, change.offset) {
             (&Content::File { blake3, bytes }, Some(offset)) => {
-                Self(Expectation::Holding(Piece { offset, bytes, blake3 }))
+                Self(Expectation::Contains(Piece { offset, bytes, blake3 }))
             }
             _ => Self::after(change, None),
         }
@@ -85,15 +84,13 @@ impl Expected {
         effect.steps.iter().filter(is_first).filter_map(|step| match step {
             Step::Create { path, .. } => Some((path.as_str(), Self(Expectation::Refused(None)))),
             Step::Write { path, content, expect: None } => {
-                let content =
-                    Content::File { blake3: Digest::of(&content.0), bytes: content.0.len() as u64 };
-                Some((path, Self(Expectation::Refused(Some(content)))))
+                Some((path, Self(Expectation::Refused(Some(Content::of_bytes(&content.0))))))
             }
             _ => None,
         })
     }
 
-    /// A call was refused that would have made a file where there was none.
+    /// For a path at which a refused call would have made a new file.
     pub(crate) fn never_made() -> Self {
         Self(Expectation::Refused(None))
     }
@@ -110,13 +107,13 @@ impl Expected {
                 Found::AsExpected
             }
             (Expectation::Nothing | Expectation::Refused(_), Some(_)) => Found::Present,
-            (Expectation::Just(_) | Expectation::File(_) | Expectation::Holding(_), None) => {
-                Found::Missing
-            }
-            (Expectation::Holding(piece), Some(stat)) => changed_unless(
+            (_, None) => Found::Missing,
+            (Expectation::Contains(piece), Some(stat)) => changed_unless(
                 stat.kind == Kind::File && holds(root, path, std::slice::from_ref(piece))?,
             ),
-            (Expectation::Just(content), Some(_)) => changed_unless(content.is_at(root, path)?),
+            (Expectation::FolderOrLink(content), Some(_)) => {
+                changed_unless(content.is_at(root, path)?)
+            }
             (Expectation::File(pieces), Some(stat)) => {
                 let end = pieces.last().map(|last| last.offset + last.bytes);
                 changed_unless(
@@ -129,12 +126,8 @@ impl Expected {
 
 fn holds(root: &Root, path: &str, pieces: &[Piece]) -> io::Result<bool> {
     for Piece { offset, bytes, blake3 } in pieces {
-        let mut hasher = blake3::Hasher::new();
-        hasher.update_reader(FileReader::new(
-            root.open_file(path, Access::Read)?,
-            *offset..offset + bytes,
-        ))?;
-        if Digest::from(hasher.finalize()) != *blake3 {
+        let file = root.open_file(path, Access::Read)?;
+        if hash(FileReader::new(file, *offset..offset + bytes))?.0 != *blake3 {
             return Ok(false);
         }
     }

@@ -9,14 +9,15 @@ use super::Root;
 use crate::model::{Bytes, Digest};
 use crate::sys::{Access, File, FileReader, Kind, Stat};
 
+/// A file, a folder or a link.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Object {
     #[serde(flatten)]
     pub(crate) content: Content,
     #[serde(flatten)]
     pub(super) identity: Identity,
-    /// Recorded for what is replaced or deleted, so that undoing can bring it back as it was.
-    /// Also for a replacement, if they differ from those of the file that it replaces.
+    /// These are recorded for an object that is replaced or deleted, so that an undo can restore it.
+    /// They are also recorded for a replacement whose attributes differ from the old file's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) attributes: Option<Attributes>,
 }
@@ -36,7 +37,7 @@ pub(crate) enum Content {
     Special,
 }
 
-/// Without the device number, which can change at a reboot.
+/// Tells one object from another. It leaves out the device number, which can change at a reboot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Identity {
     inode: u64,
@@ -53,14 +54,14 @@ pub(super) struct Attributes {
     extended: BTreeMap<String, Bytes>,
 }
 
-/// What is found at a path, as against an object on record.
+/// How the object at a path compares with a recorded object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Sight {
+pub(super) enum Observation {
     Absent,
-    /// That very object, whatever it holds by now.
+    /// The recorded object itself, even if its content has changed.
     Same,
-    /// Another object with its content.
-    Alike,
+    /// Another object with the same content.
+    SameContent,
     Other,
 }
 
@@ -70,47 +71,56 @@ impl Identity {
     }
 }
 
-/// Reads what is at `path`, hashing a file in bounded memory.
-pub(crate) fn look(root: &Root, path: &str) -> io::Result<Option<Object>> {
-    let Some(mut stat) = root.stat(path)? else { return Ok(None) };
-    let content = match stat.kind {
-        Kind::Dir => Content::Dir,
-        Kind::Special => Content::Special,
-        Kind::Link => {
-            let (dir, name) = root.locate(path)?;
-            let target = dir.read_link(name)?.into_os_string().into_string();
-            Content::Link {
-                target: target.map_err(|_| io::Error::other("its target is not UTF-8"))?,
-            }
-        }
-        Kind::File => {
-            let file = root.open_file(path, Access::Read)?;
-            stat = file.stat()?;
-            let mut hasher = blake3::Hasher::new();
-            hasher.update_reader(FileReader::whole(file))?;
-            Content::File { blake3: hasher.finalize().into(), bytes: hasher.count() }
-        }
-    };
-    Ok(Some(Object { content, identity: Identity::of(&stat), attributes: None }))
-}
-
 impl Object {
-    pub(super) fn sight(&self, root: &Root, path: &str) -> io::Result<Sight> {
-        let Some(stat) = root.stat(path)? else { return Ok(Sight::Absent) };
+    /// Reads what is at `path`, hashing a file in bounded memory.
+    pub(super) fn read(root: &Root, path: &str) -> io::Result<Option<Self>> {
+        let Some(mut stat) = root.stat(path)? else { return Ok(None) };
+        let content = match stat.kind {
+            Kind::Dir => Content::Dir,
+            Kind::Special => Content::Special,
+            Kind::Link => {
+                let (dir, name) = root.locate(path)?;
+                let target = dir.read_link(name)?.into_os_string().into_string();
+                let target = target.map_err(|_| io::Error::other("its target is not UTF-8"))?;
+                Content::Link { target }
+            }
+            Kind::File => {
+                let file = root.open_file(path, Access::Read)?;
+                stat = file.stat()?;
+                let (blake3, bytes) = hash(FileReader::whole(file))?;
+                Content::File { blake3, bytes }
+            }
+        };
+        Ok(Some(Self { content, identity: Identity::of(&stat), attributes: None }))
+    }
+
+    pub(super) fn observe(&self, root: &Root, path: &str) -> io::Result<Observation> {
+        let Some(stat) = root.stat(path)? else { return Ok(Observation::Absent) };
         let same_identity = Identity::of(&stat) == self.identity;
         // Inode numbers are reused, so without a birth time the content must match too.
         if same_identity && self.identity.born.is_some() {
-            return Ok(Sight::Same);
+            return Ok(Observation::Same);
         }
         Ok(match (self.content.is_at(root, path)?, same_identity) {
-            (true, true) => Sight::Same,
-            (true, false) => Sight::Alike,
-            (false, _) => Sight::Other,
+            (true, true) => Observation::Same,
+            (true, false) => Observation::SameContent,
+            (false, _) => Observation::Other,
         })
     }
 }
 
+/// The digest and the length of all that `reader` yields.
+pub(super) fn hash(reader: impl io::Read) -> io::Result<(Digest, u64)> {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update_reader(reader)?;
+    Ok((hasher.finalize().into(), hasher.count()))
+}
+
 impl Content {
+    pub(super) fn of_bytes(bytes: &[u8]) -> Self {
+        Self::File { blake3: Digest::of(bytes), bytes: bytes.len() as u64 }
+    }
+
     /// A file's length.
     pub(crate) fn len(&self) -> Option<u64> {
         if let Self::File { bytes, .. } = self { Some(*bytes) } else { None }
@@ -122,7 +132,7 @@ impl Content {
         {
             return Ok(false);
         }
-        Ok(look(root, path)?.is_some_and(|found| found.content == *self))
+        Ok(Object::read(root, path)?.is_some_and(|found| found.content == *self))
     }
 }
 
@@ -135,9 +145,9 @@ impl Attributes {
         Ok(Self { mode, uid, gid, extended: extended.map(|(name, v)| (name, Bytes(v))).collect() })
     }
 
-    /// The owner goes first, since changing it clears other attributes, and the mode last, since it
+    /// Sets the owner first, since changing it clears other attributes. Sets the mode last, since it
     /// may take away our right to set the rest.
-    pub(super) fn give_to(&self, file: &dyn File) -> io::Result<()> {
+    pub(super) fn apply_to(&self, file: &dyn File) -> io::Result<()> {
         let explain = |what: &str, error: io::Error| {
             io::Error::new(error.kind(), format!("its {what} cannot be kept: {error}"))
         };
@@ -145,7 +155,7 @@ impl Attributes {
         if (present.uid, present.gid) != (self.uid, self.gid) {
             file.set_owner(self.uid, self.gid).map_err(|error| explain("owner", error))?;
         }
-        // A new file inherits its folder's access list, which may let in more than the old one did.
+        // A new file inherits its folder's access list, which may allow more than the old one did.
         let inherited = present.extended.keys().filter(|name| name.starts_with("system.posix_acl"));
         for name in self.extended.keys().chain(inherited) {
             let wanted = self.extended.get(name);

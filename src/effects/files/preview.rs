@@ -1,11 +1,11 @@
 //! What a file effect would do, for a person to read first.
 
-use super::body::{Body, Sources};
 use super::diff::{MAX_DIFFED_BYTES, in_a_line, unified};
-use super::plan::{Item, Make, Plan, Slot, StartingPoint};
-use super::root::ancestors;
-use super::stage::{Sketch, sketch};
-use super::{Content, OrFail, Refusal, Root, fail};
+use super::piece_table::{PieceTable, Sources};
+use super::plan::{Plan, PlannedRoute, StartingPoint, planned_routes};
+use super::planner::{NewContent, Planned};
+use super::refusal::{OrFail, Refusal};
+use super::root::Root;
 
 /// The paths that a file effect would change, and how.
 ///
@@ -38,86 +38,47 @@ impl Preview {
         let diff = match plan {
             Plan::Append { path, content } => {
                 let len = root.stat(path).or_fail("examine", path)?.map_or(0, |stat| stat.len);
-                let old = Body::of_file(path, len);
-                diff(
-                    sources,
-                    path,
-                    Some(&old),
-                    Some(&old.clone().then(Body::of_bytes(&content.0))),
-                )?
+                let old = PieceTable::of_file(path, len);
+                let new = old.clone().concat(PieceTable::of_bytes(&content.0));
+                diff(sources, path, Some(&old), Some(&new))?
             }
-            Plan::Renames(slots) => {
-                let before = |path: &str| slots[path].before.as_ref().map(|object| &object.content);
-                let describe = |Sketch { from, to, replaces, .. }| match (from, to) {
+            Plan::Renames(states) => {
+                let file_at = |path: &str| {
+                    Some(PieceTable::of_file(path, states[path].before.as_ref()?.content.len()?))
+                };
+                let describe = |PlannedRoute { from, to, replaces, .. }| match (from, to) {
                     (Some(from), Some((to, _))) => Ok(format!("move {from} to {to}\n")),
-                    (Some(path), None) => match before(path) {
-                        Some(Content::File { bytes, .. }) => {
-                            diff(sources, path, Some(&Body::of_file(path, *bytes)), None)
-                        }
-                        _ => Ok(format!("delete {path}\n")),
+                    (Some(path), None) => match file_at(path) {
+                        Some(old) => diff(sources, path, Some(&old), None),
+                        None => Ok(format!("delete {path}\n")),
                     },
-                    (None, Some((path, Item::New { make: Make::File(new), .. }))) => {
-                        let old = match replaces.map(|old| &old.content) {
-                            Some(Content::File { bytes, .. }) => Some(Body::of_file(path, *bytes)),
-                            _ => None,
-                        };
-                        diff(sources, path, old.as_ref(), Some(new))
-                    }
+                    (None, Some((path, Planned::New(NewContent::File(new), _)))) => diff(
+                        sources,
+                        path,
+                        replaces.and_then(|_| file_at(path)).as_ref(),
+                        Some(new),
+                    ),
                     (None, Some((path, _))) => Ok(format!("create {path}/\n")),
                     (None, None) => Ok(String::new()),
                 };
-                sketch(slots).into_iter().map(describe).collect::<Result<_, _>>()?
+                planned_routes(states).into_iter().map(describe).collect::<Result<_, _>>()?
             }
         };
         Ok(Self { starting_point: plan.starting_point(), diff })
     }
 }
 
-impl Plan {
-    /// The files that it makes where there is nothing.
-    pub(crate) fn new_files(&self) -> Vec<String> {
-        let Self::Renames(slots) = self else { return Vec::new() };
-        let is_new = |slot: &Slot| {
-            slot.before.is_none()
-                && matches!(slot.after, Some(Item::New { make: Make::File(_), .. }))
-        };
-        slots.iter().filter(|(_, slot)| is_new(slot)).map(|(path, _)| path.clone()).collect()
-    }
-
-    /// Fails unless it changes just the paths that were shown, and they hold what they held then.
-    pub(crate) fn check_starts_from(&self, shown: &StartingPoint) -> Result<(), Refusal> {
-        let now = self.starting_point();
-        match shown.keys().chain(now.keys()).find(|path| shown.get(*path) != now.get(*path)) {
-            Some(path) => fail(path, "has changed since the preview, and was left alone"),
-            None => Ok(()),
-        }
-    }
-
-    /// Fails if a link has come to lead anywhere but to the paths that were judged.
-    pub(crate) fn check_stays_within(&self, judged: &[String]) -> Result<(), Refusal> {
-        let is_judged = |path: &String| {
-            judged.iter().any(|one| one == path || ancestors(one).any(|above| above == path))
-        };
-        match self.starting_point().keys().find(|path| !is_judged(path)) {
-            Some(path) => {
-                fail(path, "is not one of the paths that were authorized, and was left alone")
-            }
-            None => Ok(()),
-        }
-    }
-}
-
 fn diff(
     sources: Sources<'_>,
     path: &str,
-    old: Option<&Body>,
-    new: Option<&Body>,
+    old: Option<&PieceTable>,
+    new: Option<&PieceTable>,
 ) -> Result<String, Refusal> {
-    let lengths = [old, new].map(|body| body.map(Body::len));
+    let lengths = [old, new].map(|body| body.map(PieceTable::len));
     if lengths.iter().flatten().any(|&len| len > MAX_DIFFED_BYTES) {
         return Ok(in_a_line(path, lengths, "too large to show"));
     }
-    let read = |body: Option<&Body>| body.map(|body| body.to_vec(sources)).transpose();
+    let read = |body: Option<&PieceTable>| body.map(|body| body.to_vec(sources)).transpose();
     let (old, new) = (read(old).or_fail("read", path)?, read(new).or_fail("read", path)?);
     Ok(unified(path, old.as_deref(), new.as_deref()))
 }

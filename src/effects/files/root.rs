@@ -1,14 +1,14 @@
 //! The folder that file effects stay inside.
 //!
-//! A path is first resolved, to judge it and to name it. It is then opened one component at a time
-//! from the root, following no link, so a link that is repointed in between leads nowhere.
+//! A path is first resolved, so that it can be checked and recorded. It is then opened one component
+//! at a time from the root, following no link. A link that is changed in between cannot redirect it.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{OrFail, Refusal};
-use crate::sys::{self, Access, Dir, Disk, File, OsError, Stat};
+use super::refusal::{OrFail, Refusal};
+use crate::sys::{self, Access, Dir, Disk, File, Kind, OsError, Stat};
 
 const POLICY_FILE: &str = "journal.toml";
 pub(super) const STAGE_PREFIX: &str = ".journal-";
@@ -32,8 +32,8 @@ impl Root {
         Path::new(&self.path).join(path)
     }
 
-    /// Turns a caller's path into one of ours, or denies it. `planned` says what an earlier step
-    /// has made of a path: `Some(None)` if it is no link.
+    /// Makes a caller's path relative and free of links, or denies it. For a path that an earlier
+    /// step has changed, `planned` returns the link's target, or `Some(None)` if it is no link.
     pub(crate) fn resolve(
         &self,
         given: &str,
@@ -88,6 +88,15 @@ impl Root {
     pub(super) fn open_file(&self, path: &str, access: Access) -> io::Result<Box<dyn File>> {
         let (dir, name) = self.locate(path)?;
         dir.open(name, access)
+    }
+
+    /// Removes a file, a link or an empty folder, if there is one.
+    pub(super) fn remove(&self, path: &str) -> io::Result<()> {
+        let Some(stat) = self.stat(path)? else { return Ok(()) };
+        let (dir, name) = self.locate(path)?;
+        let removed =
+            if stat.kind == Kind::Dir { dir.remove_dir(name) } else { dir.remove_file(name) };
+        sys::if_present(removed).map(drop)
     }
 
     /// Syncs the folders that hold `paths`, as far as they exist.

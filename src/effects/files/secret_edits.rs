@@ -1,7 +1,7 @@
-//! Finds the secrets in a file effect that a view could not find by itself.
+//! Finds the secrets in a file effect that could not be recognized later, when it is shown.
 //!
 //! An edit of `hunter2` into `hunter3` changes a password if the line is `PASSWORD=hunter2`. Only
-//! the file shows that, and by the time of a view the file may have changed.
+//! the file shows that, and the file may have changed by the time the edit is shown.
 
 use std::collections::HashMap;
 use std::io::Read as _;
@@ -21,7 +21,7 @@ const CONTEXT_BYTES: usize = 16 << 10;
 /// How much of a file is read. An edit that lies beyond it counts as one that is not found.
 const MOST_READ_BYTES: u64 = 16 * MAX_DIFFED_BYTES;
 
-/// What views must hide of `args`, the stored arguments of the call that makes `steps`.
+/// What must be hidden when `args` is shown. `args` holds the stored arguments of the call.
 pub(crate) fn secrets_in_steps(
     open_root: impl FnOnce() -> Option<Root>,
     journal: &Path,
@@ -98,7 +98,7 @@ fn secrets_in_edits<'a>(
 /// Makes the edit in `text`, and returns the secret bytes of `old` and of `new`.
 fn edit(text: &mut Vec<u8>, syntax: Syntax, old: &[u8], new: &[u8]) -> [Vec<Span>; 2] {
     let Some(at) = memchr::memmem::find(text, old) else {
-        // The edit will fail. In a file with secrets, a bare word may be one that has been changed.
+        // The edit will fail. In a file with secrets, a single word may be a secret's old value.
         let has_secrets = !spans_by_shape(text, syntax).is_empty();
         let is_bare = |side: &[u8]| {
             !side.is_empty() && !side.trim_ascii().iter().any(u8::is_ascii_whitespace)

@@ -4,7 +4,7 @@ use crate::effects::AbortSignal;
 use crate::model::Context;
 
 /// Which operations [`Journal::undo_session_with`](crate::Journal::undo_session_with) takes back,
-/// and what it does at an obstacle.
+/// and what it does if one cannot be undone.
 ///
 /// ```
 /// use action_journal::{FileEffect, Journal, Operation, SessionUndo};
@@ -59,7 +59,7 @@ impl SessionUndo {
         self
     }
 
-    /// Lets `signal` stop it between two operations, as an obstacle would.
+    /// Lets `signal` stop the undo between two operations, as if the next could not be undone.
     pub fn abort_on(mut self, signal: &AbortSignal) -> Self {
         self.abort = signal.clone();
         self

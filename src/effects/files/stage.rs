@@ -1,45 +1,40 @@
-//! Turns a plan into durable stages and a witness. No path of the user's changes yet.
+//! The temporary files of an attempt: naming them, writing them, and removing them at the end.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::body::Sources;
+use super::append;
 use super::object::{Attributes, Content, Identity, Object};
-use super::plan::{Item, Make, Plan, Slots};
-use super::root::{STAGE_PREFIX, STAGE_SUFFIX, ancestors, join};
-use super::witness::{FileWitness, Method, Route};
-use super::{OrFail, Refusal, Root, append, exchange, fail, tidy};
+use super::piece_table::Sources;
+use super::plan::{Plan, PlannedRoute, planned_routes};
+use super::planner::{NewContent, PathStates, Planned};
+use super::refusal::{CHANGED_MEANWHILE, OrFail, Refusal, fail};
+use super::renames::{Route, split_asides};
+use super::root::{Root, STAGE_PREFIX, STAGE_SUFFIX, ancestors, join};
+use super::witness::{FileWitness, Method};
 use crate::model::{Digest, OperationId};
 use crate::store::Store;
-use crate::sys::{self, Access, FileReader};
+use crate::sys::{self, Access, Disk, FileReader, Rename, if_present};
 
 /// The temporary names of one attempt. They are on record before any of them exists.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stages {
-    pub(super) root: String,
-    pub(super) names: Vec<String>,
-}
-
-/// A route whose object may not exist yet.
-pub(super) struct Sketch<'a> {
-    pub(super) from: Option<&'a str>,
-    pub(super) to: Option<(&'a str, &'a Item)>,
-    pub(super) replaces: Option<&'a Object>,
-    /// The folder for its temporary name, if it needs one.
-    via_dir: Option<&'a str>,
+    root: String,
+    names: Vec<String>,
 }
 
 impl Stages {
-    /// The same attempt always gets the same names. If a power cut takes the record that names
-    /// them and leaves the files, the retry names them again and so removes them.
+    /// The same attempt always gets the same names. A power cut may lose the record of the names
+    /// and keep the files. The retry then uses the same names, and so removes those files.
     ///
-    /// Among several machines that record is durable, and the names are new each time: a caller
-    /// that is cut off may still be staging, or tidying, when another takes its place.
+    /// If several machines share the journal, that record is durable and the names are new each time.
+    /// A disconnected caller may still be writing or removing its files when another takes over.
     pub(crate) fn name(
         root: &Root,
         plan: &Plan,
@@ -51,9 +46,9 @@ impl Stages {
         let tag = Digest::of(format!("{salt} {attempt} {id}").as_bytes());
         let dirs = match plan {
             Plan::Append { .. } => Vec::new(),
-            Plan::Renames(slots) => {
+            Plan::Renames(states) => {
                 // A second name for each replaced file comes after all the first names.
-                let routes = sketch(slots);
+                let routes = planned_routes(states);
                 let replacing = routes.iter().filter(|route| route.replaces.is_some());
                 routes.iter().chain(replacing).filter_map(|route| route.via_dir).collect()
             }
@@ -63,52 +58,7 @@ impl Stages {
     }
 }
 
-/// One route for each object that comes, goes or moves.
-pub(super) fn sketch(slots: &Slots) -> Vec<Sketch<'_>> {
-    let changed = || slots.iter().filter(|(path, slot)| !slot.is_unchanged(path));
-    let stays = |dir: &&str| slots.get(*dir).is_none_or(|slot| slot.is_unchanged(dir));
-    // Beside the path, or as near as a folder exists both before and after.
-    let beside = |path| Some(ancestors(path).find(stays).unwrap_or(""));
-    let moved: BTreeMap<&str, &str> = changed()
-        .filter_map(|(to, slot)| match &slot.after {
-            Some(Item::Original(from)) => Some((from.as_str(), to.as_str())),
-            _ => None,
-        })
-        .collect();
-
-    let mut routes = Vec::new();
-    for (path, slot) in changed() {
-        let mut displaced = slot.before.as_ref().filter(|_| !moved.contains_key(path.as_str()));
-        let to = slot.after.as_ref().map(|item| (path.as_str(), item));
-        match &slot.after {
-            None => {}
-            Some(Item::New { make, .. }) => {
-                let file_for_file = |old: &mut &Object| {
-                    matches!((make, &old.content), (Make::File(_), Content::File { .. }))
-                };
-                let replaces = displaced.take_if(file_for_file);
-                routes.push(Sketch { from: None, to, replaces, via_dir: beside(path) });
-            }
-            Some(Item::Original(from)) => {
-                let is_direct = slot.before.is_none()
-                    && slots[from].after.is_none()
-                    && ancestors(from).all(|dir| stays(&dir));
-                let via_dir = if is_direct { None } else { beside(from) };
-                routes.push(Sketch { from: Some(from), to, replaces: None, via_dir });
-            }
-        }
-        if displaced.is_some() {
-            routes.push(Sketch {
-                from: Some(path),
-                to: None,
-                replaces: None,
-                via_dir: beside(path),
-            });
-        }
-    }
-    routes
-}
-
+/// Writes the plan's new content durably, and returns the witness. No path of the user's changes yet.
 pub(crate) fn stage(
     root: &Root,
     plan: &Plan,
@@ -120,7 +70,7 @@ pub(crate) fn stage(
         Plan::Append { path, content } => {
             Method::Append(append::prepare(root, path, content).or_fail("open", path)?)
         }
-        Plan::Renames(slots) => Method::Routes(Stager { root, store, id }.routes(slots, stages)?),
+        Plan::Renames(states) => Method::Routes(Stager { root, store, id }.routes(states, stages)?),
     };
     Ok(FileWitness { root: root.path.clone(), method })
 }
@@ -132,34 +82,34 @@ struct Stager<'a> {
 }
 
 impl Stager<'_> {
-    fn routes(&self, slots: &Slots, stages: &Stages) -> Result<Vec<Route>, Refusal> {
-        let sketches = sketch(slots);
+    fn routes(&self, states: &PathStates, stages: &Stages) -> Result<Vec<Route>, Refusal> {
+        let planned = planned_routes(states);
         let mut names = stages.names.iter();
-        let mut second_names =
-            names.clone().skip(sketches.iter().flat_map(|it| it.via_dir).count());
+        let mut second_names = names.clone().skip(planned.iter().flat_map(|it| it.via_dir).count());
         let (mut can_exchange, mut routes) = (BTreeMap::new(), Vec::new());
-        for Sketch { from, to, replaces, via_dir } in sketches {
+        for PlannedRoute { from, to, replaces, via_dir } in planned {
             let via = via_dir.and_then(|_| names.next());
             let mut aside = replaces.and_then(|_| second_names.next()).cloned();
             if let (Some(stage), Some(second), Some((path, _))) = (via, &aside, to) {
                 if let Entry::Vacant(untried) = can_exchange.entry(via_dir) {
-                    let found = exchange::is_reliable(self.root, stage, second);
+                    let found = exchange_works(self.root, stage, second);
                     untried.insert(found.or_fail("write", path)?);
                 }
                 aside.take_if(|_| can_exchange[&via_dir]);
             }
             let original =
-                from.and_then(|from| slots[from].before.as_ref().map(|object| (from, object)));
+                from.and_then(|from| states[from].before.as_ref().map(|object| (from, object)));
             let mut object = match (original, to, via) {
-                (Some((from, object)), None, _) => self.keep(from, object)?,
+                (Some((from, object)), None, _) => self.back_up(from, object)?,
                 (Some((_, object)), Some(_), _) => object.clone(),
-                (None, Some((path, Item::New { make, attributes })), Some(stage)) => {
-                    self.make(stage, make, attributes.as_ref()).or_fail("write", path)?
+                (None, Some((path, Planned::New(new, attributes))), Some(stage)) => {
+                    self.create(stage, new, attributes.as_ref()).or_fail("write", path)?
                 }
                 (None, ..) => unreachable!("a route starts at an original or at a stage"),
             };
             let to = to.map(|(path, _)| path);
-            let replaces = replaces.zip(to).map(|(old, path)| self.keep(path, old)).transpose()?;
+            let replaces =
+                replaces.zip(to).map(|(old, path)| self.back_up(path, old)).transpose()?;
             if from.is_none() {
                 let old = replaces.as_ref().and_then(|old| old.attributes.as_ref());
                 object.attributes.take_if(|new| old.is_none_or(|old| old == new));
@@ -167,40 +117,37 @@ impl Stager<'_> {
             let [from, to] = [from, to].map(|path| path.map(str::to_owned));
             routes.push(Route { object, from, via: via.cloned(), to, replaces, aside });
         }
-        let made = routes
-            .iter()
-            .filter(|route| route.from.is_none())
-            .filter_map(|route| route.via.as_deref());
-        let relied_on = slots.iter().flat_map(|(path, slot)| {
-            ancestors(path).chain(slot.is_unchanged(path).then_some(path.as_str()))
+        let made = routes.iter().filter(|it| it.from.is_none()).filter_map(|it| it.via.as_deref());
+        let relied_on = states.iter().flat_map(|(path, state)| {
+            ancestors(path).chain(state.is_unchanged(path).then_some(path.as_str()))
         });
-        // Otherwise a power cut could take a stage, which would look as if it had been published,
-        // or a folder that someone else has just made, with all that we put in it.
+        // Otherwise a power cut could lose a stage, which would look as if it had been published.
+        // It could also lose a folder that someone else has just made, with all that we put in it.
         self.root
             .sync_parents(made.chain(relied_on))
             .or_fail("sync the folders in", &self.root.path)?;
         Ok(routes)
     }
 
-    fn make(
+    fn create(
         &self,
         stage: &str,
-        make: &Make,
+        new: &NewContent,
         attributes: Option<&Attributes>,
     ) -> io::Result<Object> {
-        tidy::remove(self.root, stage)?;
+        self.root.remove(stage)?;
         let (dir, name) = self.root.locate(stage)?;
-        let (content, file) = match make {
-            Make::Link(target) => {
+        let (content, file) = match new {
+            NewContent::Link(target) => {
                 dir.create_link(name, Path::new(target))?;
                 (Content::Link { target: target.clone() }, None)
             }
-            Make::Dir => {
+            NewContent::Dir => {
                 dir.create_dir(name, 0o777)?;
                 (Content::Dir, Some(dir.open(name, Access::Read)?))
             }
-            Make::File(body) => {
-                // Content that is to be private is never readable on the way.
+            NewContent::File(body) => {
+                // Content that is to be private is never readable by others, even briefly.
                 let file = dir.create(name, if attributes.is_some() { 0o600 } else { 0o666 })?;
                 let sources = Sources { root: self.root, store: Some(self.store) };
                 let (hash, bytes) = sys::fill(&*file, &mut body.reader(sources))?;
@@ -211,7 +158,7 @@ impl Stager<'_> {
             }
         };
         if let Some(file) = &file {
-            attributes.map_or(Ok(()), |attributes| attributes.give_to(&**file))?;
+            attributes.map_or(Ok(()), |attributes| attributes.apply_to(&**file))?;
             file.sync_all()?; // Otherwise a power cut could leave the published name empty.
         }
         let stat = dir.stat(name)?.ok_or(io::ErrorKind::NotFound)?;
@@ -220,7 +167,7 @@ impl Stager<'_> {
     }
 
     /// Copies what is about to be replaced or deleted into the journal.
-    fn keep(&self, path: &str, object: &Object) -> Result<Object, Refusal> {
+    fn back_up(&self, path: &str, object: &Object) -> Result<Object, Refusal> {
         if matches!(object.content, Content::Link { .. }) {
             return Ok(object.clone());
         }
@@ -229,8 +176,100 @@ impl Stager<'_> {
         if let Content::File { blake3, .. } = object.content
             && self.store.put_blob(self.id, &mut FileReader::whole(file))? != blake3
         {
-            return fail(path, "was changed by someone else meanwhile, and was left alone");
+            return fail(path, CHANGED_MEANWHILE);
         }
         Ok(Object { attributes, ..object.clone() })
     }
+}
+
+/// Whether the file system can exchange two names. `first` and `second` are temporary names in one
+/// folder, and both are free afterwards.
+///
+/// Some file systems refuse an exchange. Others, such as the mounts that some container engines
+/// share with their host, report success and do a plain rename, which destroys the second file.
+/// Neither their type nor their answer shows this, so the exchange is tried on two empty files.
+fn exchange_works(root: &Root, first: &str, second: &str) -> io::Result<bool> {
+    root.remove(first)?;
+    root.remove(second)?;
+    let ((dir, first), (_, second)) = (root.locate(first)?, root.locate(second)?);
+    dir.create(first, 0o600)?;
+    dir.create(second, 0o600)?;
+    let is_accepted = match dir.rename(first, &*dir, second, Rename::Exchange) {
+        Err(error) if error.kind() == io::ErrorKind::Unsupported => false,
+        other => other.map(|()| true)?,
+    };
+    // The kernel believes the file system, and may go on showing both names from its cache. A
+    // removal always reaches the file system itself.
+    let first_was_there = if_present(dir.remove_file(first))?.is_some();
+    let second_was_there = if_present(dir.remove_file(second))?.is_some();
+    Ok(is_accepted && first_was_there && second_was_there)
+}
+
+/// The temporary files that stay, by absolute path.
+#[derive(Debug, Default)]
+pub(crate) struct Leftovers {
+    /// These may be somebody's only copy of something.
+    pub(crate) kept: Vec<String>,
+    /// These could not be removed durably. Another try may succeed.
+    pub(crate) stuck: Vec<String>,
+}
+
+impl Leftovers {
+    /// Reports all the stages as left over, because they are on another machine.
+    pub(crate) fn on(host: &str, stages: &Stages) -> Self {
+        let stuck = stages.names.iter().map(|name| format!("{host}:{}/{name}", stages.root));
+        Self { stuck: stuck.collect(), kept: Vec::new() }
+    }
+}
+
+/// Removes an attempt's temporary files, once its verdict is durable. `witness` is `None`
+/// if the attempt never started.
+pub(crate) fn tidy(
+    disk: &Arc<dyn Disk>,
+    stages: &Stages,
+    witness: Option<&FileWitness>,
+    applied: bool,
+) -> Leftovers {
+    let absolute = |name: &String| format!("{}/{name}", stages.root);
+    let all_stuck =
+        || Leftovers { stuck: stages.names.iter().map(absolute).collect(), kept: Vec::new() };
+    let root = match if_present(Root::open(disk, &stages.root)) {
+        Ok(Some(root)) => root,
+        Ok(None) => return Leftovers::default(),
+        Err(_) => return all_stuck(),
+    };
+    let routes = split_asides(witness.map(FileWitness::routes).unwrap_or_default());
+    let mut left = Leftovers::default();
+    for name in &stages.names {
+        let route = routes.iter().find(|route| route.via.as_ref() == Some(name));
+        match remove_if_unneeded(&root, name, route, applied) {
+            Ok(true) => {}
+            Err(error) if error.kind() != io::ErrorKind::DirectoryNotEmpty => {
+                left.stuck.push(absolute(name))
+            }
+            Ok(false) | Err(_) => left.kept.push(absolute(name)),
+        }
+    }
+    // Otherwise a power cut could bring them back after the log says that they are gone.
+    root.sync_parents(stages.names.iter().map(String::as_str))
+        .map_or_else(|_| all_stuck(), |()| left)
+}
+
+/// Returns whether the name is free afterwards.
+fn remove_if_unneeded(
+    root: &Root,
+    name: &str,
+    route: Option<&Route>,
+    applied: bool,
+) -> io::Result<bool> {
+    if let Some(route) = route {
+        let made = Some(&route.object).filter(|_| route.from.is_none());
+        // The journal has a copy of what was displaced, but only `undo` can fetch it.
+        let unneeded = made.into_iter().chain(route.displaced().filter(|_| applied));
+        let holds = |object: &Object| object.content.is_at(root, name);
+        if !unneeded.map(holds).collect::<io::Result<Vec<_>>>()?.contains(&true) {
+            return Ok(root.stat(name)?.is_none());
+        }
+    }
+    root.remove(name).map(|()| true)
 }

@@ -1,5 +1,5 @@
-//! The content of a file that is yet to be written, as pieces of content that exist. However
-//! large the file, only the caller's own bytes are in memory.
+//! The planned content of a file, as a list of ranges of content that already exists. However
+//! large the file is, only the caller's own bytes are in memory.
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -12,13 +12,13 @@ use crate::store::Store;
 use crate::sys::{Access, FileReader};
 
 #[derive(Clone, Debug)]
-pub(super) struct Body(Vec<(Origin, Range<u64>)>);
+pub(super) struct PieceTable(Vec<(Origin, Range<u64>)>);
 
 #[derive(Clone, Debug)]
 enum Origin {
     Memory(Arc<[u8]>),
     File(String),
-    /// With its whole length.
+    /// A blob in the journal, and its whole length.
     Blob(Digest, u64),
 }
 
@@ -29,7 +29,7 @@ pub(super) struct Sources<'a> {
     pub(super) store: Option<&'a dyn Store>,
 }
 
-impl Body {
+impl PieceTable {
     pub(super) fn of_bytes(bytes: &[u8]) -> Self {
         Self(vec![(Origin::Memory(bytes.into()), 0..bytes.len() as u64)])
     }
@@ -58,13 +58,13 @@ impl Body {
         Self(pieces.collect())
     }
 
-    pub(super) fn then(mut self, more: Self) -> Self {
+    pub(super) fn concat(mut self, more: Self) -> Self {
         self.0.extend(more.0);
         self
     }
 
     pub(super) fn reader<'a>(&'a self, sources: Sources<'a>) -> impl Read + 'a {
-        BodyReader { sources, pieces: self.0.iter(), current: Box::new(io::empty()) }
+        PieceReader { sources, pieces: self.0.iter(), current: Box::new(io::empty()) }
     }
 
     pub(super) fn to_vec(&self, sources: Sources<'_>) -> io::Result<Vec<u8>> {
@@ -72,7 +72,7 @@ impl Body {
         self.reader(sources).read_to_end(&mut bytes).map(|_| bytes)
     }
 
-    /// How often `needle` occurs, overlaps included, and where first.
+    /// Returns how often `needle` occurs, overlaps included, and the offset of the first match.
     pub(super) fn find(
         &self,
         sources: Sources<'_>,
@@ -103,13 +103,13 @@ impl Body {
 /// Counting stops here, since overlapping matches can take quadratic time.
 pub(super) const MOST_COUNTED: u64 = 10_000;
 
-struct BodyReader<'a> {
+struct PieceReader<'a> {
     sources: Sources<'a>,
     pieces: std::slice::Iter<'a, (Origin, Range<u64>)>,
     current: Box<dyn Read + 'a>,
 }
 
-impl Read for BodyReader<'_> {
+impl Read for PieceReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             let read = self.current.read(buffer)?;
@@ -119,10 +119,10 @@ impl Read for BodyReader<'_> {
             let Some((origin, range)) = self.pieces.next() else { return Ok(0) };
             self.current = match origin {
                 Origin::Memory(bytes) => Box::new(&bytes[range.start as usize..range.end as usize]),
-                Origin::File(path) => Box::new(FileReader::new(
-                    self.sources.root.open_file(path, Access::Read)?,
-                    range.clone(),
-                )),
+                Origin::File(path) => {
+                    let file = self.sources.root.open_file(path, Access::Read)?;
+                    Box::new(FileReader::new(file, range.clone()))
+                }
                 Origin::Blob(digest, len) => {
                     let store = self.sources.store.ok_or(io::ErrorKind::Unsupported)?;
                     let mut blob = store
