@@ -1,20 +1,21 @@
-//! The answer of a policy, with its grounds. It is stored in the log, so its JSON is a format.
+//! A policy's answer and the reason for it. It is stored in the log, so its JSON is a stable
+//! format.
 
 use std::fmt::{self, Write as _};
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::origin::Origin;
 use crate::model::mask_text;
 
-// In bytes of JSON. Together they keep a decision under 8 KiB.
+// These limits count bytes of JSON. Together they keep a decision under 8 KiB.
 pub(super) const MAX_ID_BYTES: usize = 128;
 const MAX_FILE_BYTES: usize = 512;
 const MAX_TEXT_BYTES: usize = 1024;
-const MOST_BEATEN: usize = 6;
+const MAX_BEATEN: usize = 6;
 
-/// What a policy says of a call. They are ordered from the loosest to the strictest.
+/// What a policy says about a call, ordered from the loosest to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -25,6 +26,24 @@ pub enum Permission {
     Ask,
     /// The call may not run.
     Deny,
+}
+
+/// The kinds of policy file, nearest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Source {
+    Session,
+    User,
+    Project,
+    System,
+    BuiltIn,
+}
+
+/// Where a rule or a setting was written.
+#[derive(Clone, Debug)]
+pub(super) struct Origin {
+    pub(super) source: Source,
+    pub(super) file: Option<Arc<str>>,
+    pub(super) line: Option<u32>,
 }
 
 /// What kind of thing decided.
@@ -38,7 +57,7 @@ pub(crate) enum Basis {
     Rule,
 }
 
-/// A [`Permission`] and its grounds: the rule, where it was written, and the rules that it beat.
+/// A [`Permission`] and its reason: the rule, where it was written, and the rules that it beat.
 ///
 /// It displays as one line. Secrets in it are masked, and long text is cut.
 ///
@@ -70,23 +89,19 @@ pub struct Decision {
     part: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     beaten: Vec<Decision>,
-    /// Whether some part of the call may be what a rule or a protection denies.
+    /// Whether a rule or a protection might deny some part of the call, such as `git $VERB`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    may_hide_a_deny: bool,
+    pub(super) may_hide_a_deny: bool,
 }
 
 impl Decision {
     /// A denial by a protection that is built into an effect, such as that no path leaves the root.
     pub(crate) fn protecting(reason: String) -> Self {
-        Self::new(Permission::Deny, Basis::Protection, &Origin::BUILT_IN, reason).finish()
+        Self::by_protection(Permission::Deny, reason).masked()
     }
 
-    /// A question that the mode would not have asked, had the path not been a start-up file. Unlike
-    /// a protection's other questions it hides no deny, so a grant can answer it.
-    pub(super) fn about_startup_file(name: &str) -> Self {
-        let reason = format!("no rule matches, and {name} can make another program run code");
-        let ask = Self::new(Permission::Ask, Basis::Protection, &Origin::BUILT_IN, reason);
-        Self { may_hide_a_deny: false, ..ask }
+    pub(super) fn by_protection(permission: Permission, reason: impl Into<String>) -> Self {
+        Self::new(permission, Basis::Protection, &Origin::BUILT_IN, reason)
     }
 
     /// Allow, ask or deny.
@@ -127,8 +142,8 @@ impl Decision {
         self.part.as_deref()
     }
 
-    /// The other rules that matched that part, six at most, each as the decision that it would have
-    /// made, without a reason. Those that disagree come first.
+    /// Up to six other rules that matched that part. Each is given as the decision that it would
+    /// have made, without a reason. Those that disagree come first.
     pub fn beaten(&self) -> &[Decision] {
         &self.beaten
     }
@@ -163,18 +178,18 @@ impl Decision {
         }
     }
 
-    /// As it displays, for a sentence that has already said what was decided.
+    /// The displayed text without its first word, which is the permission.
     pub(crate) fn grounds(&self) -> String {
         let whole = self.to_string();
         whole[self.decision.to_string().len()..].trim_start_matches([':', ' ']).to_owned()
     }
 
-    /// If so, a person must look at it: no grant lifts a deny.
+    /// If so, a person must look at the call, because no grant may lift a deny.
     pub(crate) fn may_hide_a_deny(&self) -> bool {
         self.may_hide_a_deny
     }
 
-    pub(super) fn hiding_a_deny(self, maybe: bool) -> Self {
+    pub(super) fn or_may_hide_a_deny(self, maybe: bool) -> Self {
         Self { may_hide_a_deny: self.may_hide_a_deny || maybe, ..self }
     }
 
@@ -182,43 +197,42 @@ impl Decision {
         Self { rule: Some(cut(id, MAX_ID_BYTES)), ..self }
     }
 
-    pub(super) fn about(self, part: Option<String>) -> Self {
+    pub(super) fn with_part(self, part: Option<String>) -> Self {
         Self { part, ..self }
     }
 
     pub(super) fn beating(self, rules: impl Iterator<Item = Self>) -> Self {
-        Self { beaten: rules.take(MOST_BEATEN).collect(), ..self }
+        Self { beaten: rules.take(MAX_BEATEN).collect(), ..self }
     }
 
-    /// This decision, as one that lost.
-    pub(super) fn mention(&self) -> Self {
+    /// The short form in which this decision is listed by one that beat it.
+    pub(super) fn as_beaten(&self) -> Self {
         Self { reason: String::new(), part: None, beaten: Vec::new(), ..self.clone() }
     }
 
-    /// A deny on the same grounds.
-    pub(super) fn denied(self, why: &str) -> Self {
+    /// A deny that keeps the rule and the origin of this decision.
+    pub(super) fn into_deny(self, why: &str) -> Self {
         Self { decision: Permission::Deny, reason: format!("{why}: {}", self.reason), ..self }
     }
 
-    /// Makes it fit to be stored and shown.
-    pub(super) fn finish(self) -> Self {
+    /// Masks secrets and cuts long text, so that the decision can be stored and shown.
+    pub(super) fn masked(self) -> Self {
         self.masked_by(mask_text)
     }
 
-    /// The stricter of two. Between equals, it is the one that comes first in the order of
-    /// precedence, and then `self`.
+    /// The stricter of two decisions. A tie goes by precedence, and then to `self`.
     pub(super) fn or_stricter(self, other: Self) -> Self {
         let weight = |decision: &Self| {
-            let grounds = match (decision.basis, decision.decision) {
+            let precedence = match (decision.basis, decision.decision) {
                 (Basis::Protection, _) => 3,
                 (Basis::Settings, Permission::Deny) => 2,
                 (Basis::Rule, _) => 1,
                 (Basis::Settings, Permission::Allow | Permission::Ask) => 0,
             };
-            (decision.decision, grounds)
+            (decision.decision, precedence)
         };
         let maybe = self.may_hide_a_deny || other.may_hide_a_deny;
-        if weight(&other) > weight(&self) { other } else { self }.hiding_a_deny(maybe)
+        if weight(&other) > weight(&self) { other } else { self }.or_may_hide_a_deny(maybe)
     }
 }
 
@@ -240,6 +254,34 @@ fn cut(text: &str, limit: usize) -> String {
         }
     }
     text.to_owned()
+}
+
+impl Source {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Session => "session",
+            Self::User => "user",
+            Self::Project => "project",
+            Self::System => "system",
+            Self::BuiltIn => "built_in",
+        }
+    }
+}
+
+impl Origin {
+    pub(super) const BUILT_IN: Self = Self { source: Source::BuiltIn, file: None, line: None };
+    /// A flag, or a call of the API.
+    pub(super) const CALLER: Self = Self { source: Source::Session, file: None, line: None };
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => write!(f, "{file}:{line}"),
+            (None, Some(line)) => write!(f, "{} policy, line {line}", self.source.name()),
+            (_, None) => f.write_str(self.source.name()),
+        }
+    }
 }
 
 impl fmt::Display for Permission {

@@ -7,12 +7,10 @@ mod decision;
 #[cfg(feature = "policy")]
 mod evaluator;
 mod mode;
-mod origin;
 mod pattern;
 mod rules;
-mod subject;
 
-pub(crate) use decision::Basis;
+pub(crate) use decision::{Basis, Source};
 pub use decision::{Decision, Permission};
 #[cfg(feature = "policy")]
 pub use evaluator::Policy;
@@ -21,8 +19,5 @@ pub(crate) use evaluator::mcp;
 #[cfg(feature = "policy")]
 pub(crate) use evaluator::{Layer, MAX_POLICY_BYTES, POLICY_FILE};
 pub use mode::Mode;
-#[cfg(feature = "policy")]
-pub(crate) use origin::Source;
 pub(crate) use pattern::Pattern;
-pub(crate) use rules::{DEFAULT_APPROVAL_LIFETIME, Rules};
-pub(crate) use subject::{Access, CommandLine, Subject};
+pub(crate) use rules::{Access, CommandLine, DEFAULT_APPROVAL_LIFETIME, Rules, Subject};

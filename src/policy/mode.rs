@@ -1,4 +1,4 @@
-//! The modes: what happens to a call that no rule speaks of.
+//! The modes, which decide about a call that no rule matches.
 
 use std::fmt;
 use std::str::FromStr;
@@ -26,9 +26,9 @@ pub enum Mode {
     Default,
     /// Denies whatever writes, even where a rule allows it.
     Plan,
-    /// Allows the file tools but `delete_file`, and asks about the rest.
+    /// Allows the file tools except `delete_file`, and asks about the rest.
     AcceptEdits,
-    /// Allows all but the tools in the `bypass_immune` list.
+    /// Allows every tool except those in the `bypass_immune` list.
     Bypass,
     /// Denies whatever would be asked about.
     DontAsk,

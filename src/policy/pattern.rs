@@ -7,14 +7,14 @@ use once_cell::race::OnceBox;
 
 use crate::error::{Error, Result};
 
-// globset panics if it cannot compile a glob that it has parsed. These keep well short of that.
+// globset panics if it cannot compile a glob that it has parsed. These limits prevent that.
 const MAX_BYTES: usize = 4096;
-const MOST_BRACES: usize = 32;
+const MAX_BRACES: usize = 32;
 
 const SPECIAL: [char; 6] = ['*', '?', '[', '{', '}', '\\'];
 
-/// A Unicode normalization. The caller supplies it, so that only the evaluator needs its tables.
-type Normalize = fn(&str) -> Cow<'_, str>;
+/// Normalizes Unicode, and borrows text that is already normal. Only the evaluator has the tables.
+pub(super) type Normalize = fn(&str) -> Cow<'_, str>;
 
 /// A glob, with `*`, `?`, `[a-z]`, `{a,b}`, and `\` to escape any of them.
 #[derive(Clone, Debug)]
@@ -22,7 +22,7 @@ pub(crate) struct Pattern {
     text: String,
     /// How many bytes of `text` come before its first special character.
     literal: usize,
-    /// Its last literal byte. Most patterns fail on this alone, with no look at `text`.
+    /// The last of those bytes. Most matches fail on this byte alone, without reading `text`.
     last: u8,
     is_path: bool,
     folds_case: bool,
@@ -36,7 +36,7 @@ enum Shape {
     Literal,
     /// The literal start, then anything.
     Prefix,
-    /// Compiling costs more than a decision, so it is put off until some text has the literal start.
+    /// Compiling costs more than a decision, so it waits until some text has the literal start.
     Glob(Box<(Glob, OnceBox<GlobMatcher>)>),
 }
 
@@ -47,7 +47,7 @@ impl Pattern {
     }
 
     /// A glob in which `*` stops at `/`, and `**` does not. `dir/` stands for `dir/**`. Unless it
-    /// starts with `/`, it is about the root, and matches no absolute path.
+    /// starts with `/`, it is relative to the root and matches no absolute path.
     pub(crate) fn for_path(glob: &str) -> Result<Self> {
         let relative = glob.trim_start_matches("./");
         let rest = if relative.is_empty() || relative.ends_with('/') { "**" } else { "" };
@@ -72,14 +72,9 @@ impl Pattern {
     /// Like [`matches`](Self::matches), but `**/.env` also matches outside the root.
     #[inline]
     pub(super) fn matches_anywhere(&self, text: &str) -> bool {
-        match self.normalize {
-            Some(normalize) => self.matches_normalized(&normalize(text)),
-            None => self.matches_normalized(text),
+        if let Some(Cow::Owned(normal)) = self.normalize.map(|normalize| normalize(text)) {
+            return self.matches_anywhere(&normal);
         }
-    }
-
-    #[inline]
-    fn matches_normalized(&self, text: &str) -> bool {
         self.starts(text)
             && match &self.shape {
                 Shape::Literal => text.len() == self.literal,
@@ -90,14 +85,14 @@ impl Pattern {
             }
     }
 
-    /// The same glob, with no regard to ASCII case, nor to whether `é` is written as one character
-    /// or as two. The two look alike, and macOS takes them for the same file name.
+    /// The same glob, ignoring ASCII case and whether `é` is written as one character or as two.
+    /// The two forms look alike, and macOS treats them as the same file name.
     pub(super) fn folding_case(self, normalize: Normalize) -> Result<Self> {
         let folded = Self::new(normalize(&self.text).into_owned(), self.is_path, true)?;
         Ok(Self { normalize: (!self.text.is_ascii()).then_some(normalize), ..folded })
     }
 
-    /// Whether some text that starts with `start` might match. It errs towards yes.
+    /// Whether some text that starts with `start` might match. When in doubt, it says yes.
     pub(super) fn might_match_from(&self, start: &str) -> bool {
         match self.text.as_bytes()[..self.literal].get(..start.len()) {
             Some(own) => self.same(own, start.as_bytes()),
@@ -105,7 +100,7 @@ impl Pattern {
         }
     }
 
-    /// Whether this matches all that `other` does. It errs towards no.
+    /// Whether this matches everything that `other` does. When in doubt, it says no.
     pub(super) fn covers(&self, other: &Self) -> bool {
         match (&self.shape, &other.shape) {
             _ if self.text == other.text => true,
@@ -115,7 +110,7 @@ impl Pattern {
         }
     }
 
-    /// Whether whatever follows a match matches too.
+    /// Whether a matching text still matches with anything appended.
     pub(super) fn is_open_ended(&self) -> bool {
         self.text.ends_with('*') && !self.text.ends_with("\\*")
     }
@@ -133,9 +128,9 @@ impl Pattern {
     }
 
     fn new(text: String, is_path: bool, folds_case: bool) -> Result<Self> {
-        if text.len() > MAX_BYTES || text.matches('{').count() > MOST_BRACES {
+        if text.len() > MAX_BYTES || text.matches('{').count() > MAX_BRACES {
             return Err(Error::invalid(
-                format!("a pattern has at most {MAX_BYTES} bytes and {MOST_BRACES} braces"),
+                format!("a pattern has at most {MAX_BYTES} bytes and {MAX_BRACES} braces"),
                 "split it into several",
             ));
         }
@@ -207,9 +202,9 @@ mod tests {
     #[test]
     fn largest_patterns_compile_and_larger_are_refused() {
         let nested = |depth| format!("{}b{}", "{a,".repeat(depth), "}".repeat(depth));
-        assert!(Pattern::for_text(&nested(MOST_BRACES)).unwrap().matches("b"));
+        assert!(Pattern::for_text(&nested(MAX_BRACES)).unwrap().matches("b"));
         assert!(!Pattern::for_text(&"*a".repeat(MAX_BYTES / 2)).unwrap().matches("a"));
-        assert!(Pattern::for_text(&nested(MOST_BRACES + 1)).is_err());
+        assert!(Pattern::for_text(&nested(MAX_BRACES + 1)).is_err());
         assert!(Pattern::for_text(&"a".repeat(MAX_BYTES + 1)).is_err());
     }
 

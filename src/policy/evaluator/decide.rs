@@ -1,128 +1,236 @@
-//! The decision: a call is taken apart, each part is judged, and the strictest answer wins.
+//! Decides about a call. The call is split into parts (paths, commands and steps), each part is
+//! judged alone, and the strictest answer wins.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use super::command::Spellings;
+use super::conditions::{CommandText, Match};
 use super::protection::Protection;
-use super::rule::{Object, Part};
+use super::rule::{COMMAND, DELETE_FILE, FILE_BATCH, Part, Rule, Target, WRITE_FILE};
 use super::rule_set::RuleSet;
-use super::shell::{Action, Role, Script, Word};
-use crate::policy::origin::{Origin, Source};
-use crate::policy::subject::{COMMAND, FILE_BATCH, WRITE_FILE};
-use crate::policy::{Access, Basis, Decision, Mode, Permission, Subject};
+use super::shell::{Action, CommandKind, Script, Word};
+use super::startup_files;
+use crate::policy::Permission::{Allow, Ask, Deny};
+use crate::policy::decision::{Origin, Source};
+use crate::policy::{Access, Basis, Decision, Mode, Rules, Subject};
 
-/// The judging of one call, or of one step of it.
-struct Hearing<'a> {
+/// The state of judging one call, or one step of it.
+struct Evaluation<'a> {
     policy: &'a RuleSet,
     whole: Part<'a>,
     protection: Protection<'a>,
-    /// The rule that allows the tool as such. It answers for what the tool does by way of other
-    /// tools, but only where no rule speaks of that.
-    blanket: Option<Decision>,
+    /// The rule that allows the tool itself. It also covers the commands and steps that the tool
+    /// runs, unless another rule matches those.
+    tool_allowed: Option<Decision>,
     strictest: Option<Decision>,
 }
 
-impl RuleSet {
-    /// Allow, ask or deny, before grants and `dont_ask` have their say.
-    pub(super) fn evaluate(&self, call: &Subject<'_>) -> Decision {
+impl Rules for RuleSet {
+    fn decide(&self, call: &Subject<'_>) -> Decision {
         let decision = self.decide_by_precedence(call);
         let Some(others) = &self.without_project else { return decision };
-        let theirs = others.decide_by_precedence(call);
-        // A project may answer a question that is asked only because nobody has chosen a mode.
-        let is_binding = theirs.permission() == Permission::Deny
-            || theirs.basis() != Basis::Settings
-            || others.settings.mode_binds_project;
-        if !is_binding || theirs.permission() <= decision.permission() {
-            return decision.hiding_a_deny(theirs.may_hide_a_deny());
+        let baseline = others.decide_by_precedence(call);
+        // A project may allow what is asked about only because nobody has chosen a mode.
+        let is_binding = baseline.permission() == Deny
+            || baseline.basis() != Basis::Settings
+            || others.mode_binds_project;
+        if !is_binding || baseline.permission() <= decision.permission() {
+            return decision.or_may_hide_a_deny(baseline.may_hide_a_deny());
         }
         let of_project = overruled(&decision).filter(|it| it.source() == Source::Project.name());
-        let beaten: Vec<_> = of_project.chain(theirs.beaten().iter().cloned()).collect();
-        theirs.beating(beaten.into_iter())
+        let beaten = of_project.chain(baseline.beaten().to_vec());
+        baseline.beating(beaten)
     }
 
+    fn unanswered(&self, decision: Decision) -> Decision {
+        match (self.mode(), decision.permission()) {
+            (Mode::DontAsk, Ask) => {
+                decision.into_deny("dont_ask mode denies what would be asked about").masked()
+            }
+            _ => decision,
+        }
+    }
+
+    fn mode(&self) -> Mode {
+        self.mode.value
+    }
+
+    fn snapshot(&self) -> &str {
+        self.snapshot.get_or_init(|| Box::new(self.to_json().to_string()))
+    }
+
+    fn approval_lifetime(&self) -> Duration {
+        self.approval_expires.value
+    }
+
+    fn session_file(&self) -> Option<&str> {
+        self.inputs.session_file.as_deref()
+    }
+}
+
+impl RuleSet {
     fn decide_by_precedence(&self, call: &Subject<'_>) -> Decision {
-        let decision = self.hear(call, 0, None);
-        // Only a batch's steps are the caller's choice. A custom tool's are its own affair.
+        let decision = self.evaluate(call, None);
+        // The caller chooses the steps of a batch, but not those of a custom tool.
         let steps = if call.tool == FILE_BATCH { &call.steps[..] } else { &[] };
-        let tools = [call.tool].into_iter().chain(steps.iter().map(|step| step.tool));
-        let unlisted = tools.filter_map(|tool| self.unlisted(tool, call.offered));
-        let refusal = unlisted.take(1).map(|refusal| refusal.beating(overruled(&decision))).next();
-        refusal.into_iter().fold(decision, Decision::or_stricter).finish()
+        let mut tools = [call.tool].into_iter().chain(steps.iter().map(|step| step.tool));
+        let refusal = tools.find_map(|tool| self.deny_if_unlisted(tool, call.offered));
+        let refusal = refusal.map(|refusal| refusal.beating(overruled(&decision)));
+        refusal.into_iter().fold(decision, Decision::or_stricter).masked()
     }
 
-    fn unlisted(&self, tool: &str, offered: Option<&[String]>) -> Option<Decision> {
-        let (origin, why) = match &self.settings.tools {
+    fn deny_if_unlisted(&self, tool: &str, offered: Option<&[String]>) -> Option<Decision> {
+        let (origin, why) = match &self.tools {
             Some(tools) if !self.offers(tool) => (&tools.origin, "is not in the tools list"),
             _ if offered.is_some_and(|tools| !tools.iter().any(|name| name == tool)) => {
                 (&Origin::CALLER, "is not offered for this call")
             }
             _ => return None,
         };
-        Some(Decision::new(Permission::Deny, Basis::Settings, origin, format!("{tool} {why}")))
+        Some(Decision::new(Deny, Basis::Settings, origin, format!("{tool} {why}")))
     }
 
-    /// For a step, `paths` and `blanket` are those of the call that it belongs to.
-    fn hear(&self, call: &Subject<'_>, paths: usize, blanket: Option<&Decision>) -> Decision {
+    /// For a step, `parent` is the evaluation of the call that it belongs to.
+    fn evaluate(&self, call: &Subject<'_>, parent: Option<&Evaluation<'_>>) -> Decision {
         let scripts: Vec<_> = call.commands.iter().map(|line| Script::read(*line)).collect();
-        let paths = paths.max(count_paths(call, &scripts));
+        let paths = count_paths(call, &scripts).max(parent.map_or(0, |it| it.whole.paths));
         let whole =
-            Part { call, tool: call.tool, access: call.access, object: Object::Call, paths };
-        let protection = Protection::new(call, &self.files);
-        let blanket = blanket.cloned();
-        let mut hearing = Hearing { policy: self, whole, protection, blanket, strictest: None };
+            Part { call, tool: call.tool, access: call.access, target: Target::Call, paths };
+        let protection = Protection::new(call, &self.inputs.files);
+        let tool_allowed = parent.and_then(|it| it.tool_allowed.clone());
+        let mut evaluation =
+            Evaluation { policy: self, whole, protection, tool_allowed, strictest: None };
 
-        call.paths.iter().for_each(|path| hearing.path(whole, path));
+        call.paths.iter().for_each(|path| evaluation.path(whole, path));
         let runs_something = !scripts.is_empty() && scripts.iter().all(Script::runs_something);
         if call.paths.is_empty() && !(call.tool == COMMAND && runs_something) {
-            hearing.part(&whole, || None);
+            evaluation.part(&whole, || None);
         }
         if call.tool != FILE_BATCH && !(scripts.is_empty() && call.steps.is_empty()) {
             let own = match call.tool {
-                COMMAND => self.judge(&whole, || None),
-                _ => hearing.strictest.clone(),
+                COMMAND => self.by_rules(&whole, || None),
+                _ => evaluation.strictest.clone(),
             };
-            hearing.blanket = own
-                .filter(|own| (own.permission(), own.basis()) == (Permission::Allow, Basis::Rule));
+            evaluation.tool_allowed =
+                own.filter(|own| (own.permission(), own.basis()) == (Allow, Basis::Rule));
         }
-        scripts.iter().for_each(|script| hearing.script(script));
+        scripts.iter().for_each(|script| evaluation.script(script));
         for step in &call.steps {
-            let decision = self.hear(step, paths, hearing.blanket.as_ref());
+            let decision = self.evaluate(step, Some(&evaluation));
             let name = decision.part().map(|part| format!("{} {part}", step.tool));
-            hearing.note(Some(decision), || name.or(Some(step.tool.to_owned())));
+            evaluation.record(Some(decision), || name.or(Some(step.tool.to_owned())));
         }
-        hearing.strictest.unwrap_or_else(|| self.by_mode(&whole))
+        evaluation.strictest.unwrap_or_else(|| self.by_mode(&whole))
+    }
+
+    /// Finds the rule that decides one part. If there is none, `otherwise` gives the answer.
+    fn by_rules(
+        &self,
+        part: &Part<'_>,
+        otherwise: impl FnOnce() -> Option<Decision>,
+    ) -> Option<Decision> {
+        let matching = self.rules().map(|rule| (rule, rule.test(part)));
+        let matching: Vec<_> = matching.filter(|(_, matched)| *matched != Match::No).collect();
+        let certain =
+            || matching.iter().filter(|(_, matched)| *matched == Match::Yes).map(|(rule, _)| rule);
+        let lock = certain().filter(|rule| rule.locked).map(|rule| rule.origin.source).max();
+        let deciding = lock.or(certain().map(|rule| rule.origin.source).min());
+        let deciding = deciding.unwrap_or(Source::BuiltIn);
+
+        // A rule that only might match can make the answer stricter, but it overrides no other
+        // rule. Otherwise, leaving out an argument would bypass a deny in a farther layer.
+        let is_eligible = |(rule, _): &&(&Rule, Match)| match rule.origin.source.cmp(&deciding) {
+            Ordering::Less => lock.is_none(),
+            Ordering::Equal => true,
+            Ordering::Greater => rule.locked,
+        };
+        let strictest = (matching.iter().filter(is_eligible).rev())
+            .max_by_key(|(rule, matched)| (rule.permission_for(*matched), *matched));
+        let Some(&(winner, matched)) = strictest else { return otherwise() };
+        let losers = matching.iter().map(|(rule, _)| *rule);
+        let mut losers: Vec<_> = losers.filter(|rule| !std::ptr::eq(*rule, winner)).collect();
+        losers.sort_by_key(|rule| rule.permission == winner.permission);
+        // The mode asks at worst, so its answer is never stricter than a doubtful rule's.
+        let is_reduced_to_ask =
+            |(rule, matched): &(&Rule, Match)| rule.permission_for(*matched) < rule.permission;
+        let may_deny = matching.iter().filter(is_eligible).any(is_reduced_to_ask);
+        let decision = winner.decision(matched).or_may_hide_a_deny(may_deny);
+        Some(decision.beating(losers.into_iter().map(Rule::as_beaten)))
+    }
+
+    /// The mode's answer for a part that no rule matches.
+    fn by_mode(&self, part: &Part<'_>) -> Decision {
+        let mode = &self.mode;
+        let is_outside = match part.target {
+            Target::Path(path, _) => path.starts_with('/'),
+            Target::AnyPath => true,
+            Target::Call | Target::Command(_) | Target::Wrapper(_) | Target::AnyCommand => false,
+        };
+        let is_edit = part.access == Access::EditsFiles && part.tool != DELETE_FILE && !is_outside;
+        let (permission, why) = match mode.value {
+            _ if part.access == Access::ReadOnly => (Allow, "the tool is read-only".to_owned()),
+            Mode::AcceptEdits if is_edit => (Allow, "accept_edits mode allows edits".to_owned()),
+            Mode::Bypass => {
+                let tools = [Some(part.tool), (!is_edit).then_some(part.call.tool)];
+                let immune = |tool| Some((tool, self.bypass_immune.find(tool)?));
+                if let Some((tool, origin)) = tools.into_iter().flatten().find_map(immune) {
+                    let reason = format!("no rule matches, and {tool} is in bypass_immune");
+                    return Decision::new(Ask, Basis::Settings, origin, reason);
+                }
+                (Allow, "bypass mode allows it".to_owned())
+            }
+            Mode::Default | Mode::Plan | Mode::AcceptEdits | Mode::DontAsk => {
+                (Ask, format!("{} needs approval", part.tool))
+            }
+        };
+        // Changing a start-up file can run a command, so it is asked about if commands are.
+        let asks_about_commands =
+            mode.value != Mode::Bypass || self.bypass_immune.find(COMMAND).is_some();
+        if let Target::Path(_, absolute) = part.target
+            && permission == Allow
+            && part.access != Access::ReadOnly
+            && asks_about_commands
+            && let Some(name) = startup_files::find(part.call, absolute)
+        {
+            let reason = format!("no rule matches, and {name} can make another program run code");
+            let mut ask = Decision::by_protection(Ask, reason);
+            // Unlike the other protections' questions, a grant can answer this one.
+            ask.may_hide_a_deny = false;
+            return ask;
+        }
+        let reason = format!("no rule matches, and {why}");
+        Decision::new(permission, Basis::Settings, &mode.origin, reason)
     }
 }
 
-impl Hearing<'_> {
+impl Evaluation<'_> {
     fn script(&mut self, script: &Script) {
         let call = self.whole.call;
         let access = if call.access == Access::ReadOnly { call.access } else { Access::Writes };
         let command = Part { tool: COMMAND, access, ..self.whole };
         for action in &script.actions {
             match action {
-                Action::Run { words, role, own } => {
-                    let (spellings, name) = (Spellings::of(words), || Some(Word::show(words)));
-                    self.note(self.protection.command(words, *own, script), name);
-                    let object = match role {
-                        Role::Program => Object::Command(&spellings),
-                        Role::Wrapper => Object::Wrapper(&spellings),
+                Action::Run { words, kind, own } => {
+                    let (text, name) = (CommandText::of(words), || Some(Word::show(words)));
+                    self.record(self.protection.command(words, *own, script), name);
+                    let target = match kind {
+                        CommandKind::Program => Target::Command(&text),
+                        CommandKind::Wrapper => Target::Wrapper(&text),
                     };
-                    self.part(&Part { object, ..command }, name);
+                    self.part(&Part { target, ..command }, name);
                 }
                 Action::Write(target) => self.redirect(target, script),
                 Action::Opaque { text, why } => {
-                    let (part, name) =
-                        (Part { object: Object::AnyCommand, ..command }, || Some(text.clone()));
-                    self.note(self.protection.opaque(text), name);
+                    let part = Part { target: Target::AnyCommand, ..command };
+                    let name = || Some(text.clone());
+                    self.record(self.protection.opaque(text), name);
                     self.part(&part, name);
-                    let is_bypassed = self.policy.settings.mode.value == Mode::Bypass
-                        && self.policy.by_mode(&part).permission() == Permission::Allow;
+                    let is_bypassed = self.policy.mode.value == Mode::Bypass
+                        && self.policy.by_mode(&part).permission() == Allow;
                     if !is_bypassed {
                         let reason = format!("there is no telling what this runs: {why}");
-                        let origin = &Origin::BUILT_IN;
-                        let ask = Decision::new(Permission::Ask, Basis::Protection, origin, reason);
-                        self.note(Some(ask), name);
+                        self.record(Some(Decision::by_protection(Ask, reason)), name);
                     }
                 }
             }
@@ -133,45 +241,45 @@ impl Hearing<'_> {
     fn redirect(&mut self, target: &Word, script: &Script) {
         let (call, name) = (self.whole.call, || Some(format!("> {}", target.text)));
         let write = Part { tool: WRITE_FILE, access: Access::EditsFiles, ..self.whole };
-        let (places, is_certain) = script.places(&target.text, call);
+        let (real_paths, is_certain) = script.real_paths(&target.text, call);
         if is_certain && target.is_known() {
-            return places.iter().for_each(|real| self.path(write, &call.relative(real)));
+            return real_paths.iter().for_each(|real| self.path(write, &call.relative(real)));
         }
-        self.note(self.protection.argument(target, script), name);
-        self.note(Some(Protection::unknown_target()), name);
-        self.part(&Part { object: Object::AnyPath, ..write }, name);
+        self.record(self.protection.argument(target, script), name);
+        let ask = Decision::by_protection(Ask, "there is no telling which file this writes");
+        self.record(Some(ask), name);
+        self.part(&Part { target: Target::AnyPath, ..write }, name);
     }
 
     fn path(&mut self, part: Part<'_>, path: &str) {
         let (absolute, name) = (part.call.absolute(path), || Some(path.to_owned()));
-        self.note(self.protection.path(&absolute), name);
-        let object = Object::Path { path, absolute: &absolute.to_string_lossy() };
-        self.part(&Part { object, ..part }, name);
+        self.record(self.protection.path(&absolute), name);
+        let target = Target::Path(path, &absolute.to_string_lossy());
+        self.part(&Part { target, ..part }, name);
     }
 
     fn part(&mut self, part: &Part<'_>, name: impl FnOnce() -> Option<String>) {
         // A wrapper or a batch needs no permission of its own, though a rule can stop it.
-        let is_wrapper = matches!(part.object, Object::Wrapper(_));
+        let is_wrapper = matches!(part.target, Target::Wrapper(_));
         let is_batch = part.tool == FILE_BATCH && !part.call.steps.is_empty();
-        let mode = &self.policy.settings.mode;
-        let mut decision = self.policy.judge(part, || {
-            let by_mode = || self.blanket.clone().unwrap_or_else(|| self.policy.by_mode(part));
-            let is_immune = mode.value == Mode::Bypass
-                && self.policy.settings.bypass_immune.find(FILE_BATCH).is_some();
+        let mode = &self.policy.mode;
+        let mut decision = self.policy.by_rules(part, || {
+            let by_mode = || self.tool_allowed.clone().unwrap_or_else(|| self.policy.by_mode(part));
+            let is_immune =
+                mode.value == Mode::Bypass && self.policy.bypass_immune.find(FILE_BATCH).is_some();
             (!is_wrapper && (!is_batch || is_immune)).then(by_mode)
         });
         if mode.value == Mode::Plan && part.access != Access::ReadOnly && !is_wrapper {
             let reason = "plan mode denies whatever writes";
-            let denial = Decision::new(Permission::Deny, Basis::Settings, &mode.origin, reason);
+            let denial = Decision::new(Deny, Basis::Settings, &mode.origin, reason);
             decision = Some(denial.beating(decision.iter().flat_map(overruled)));
         }
-        let counts =
-            |it: &Decision| !(is_wrapper || is_batch) || it.permission() > Permission::Allow;
-        self.note(decision.filter(counts), name);
+        let counts = |it: &Decision| !(is_wrapper || is_batch) || it.permission() > Allow;
+        self.record(decision.filter(counts), name);
     }
 
-    fn note(&mut self, decision: Option<Decision>, name: impl FnOnce() -> Option<String>) {
-        let Some(decision) = decision.map(|decision| decision.about(name())) else { return };
+    fn record(&mut self, decision: Option<Decision>, name: impl FnOnce() -> Option<String>) {
+        let Some(decision) = decision.map(|decision| decision.with_part(name())) else { return };
         self.strictest = Some(match self.strictest.take() {
             Some(earlier) => earlier.or_stricter(decision),
             None => decision,
@@ -181,7 +289,7 @@ impl Hearing<'_> {
 
 /// The rules behind a decision that a setting overrules.
 fn overruled(decision: &Decision) -> impl Iterator<Item = Decision> {
-    let own = (decision.basis() == Basis::Rule).then(|| decision.mention());
+    let own = (decision.basis() == Basis::Rule).then(|| decision.as_beaten());
     own.into_iter().chain(decision.beaten().iter().cloned())
 }
 

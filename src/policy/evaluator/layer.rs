@@ -1,4 +1,4 @@
-//! The text of one policy file, read strictly: whatever is not understood is an error.
+//! Parses one policy file. Anything that is not understood is an error.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -7,19 +7,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::argument::Argument;
-use super::command::{CommandPattern, compose};
-use super::mcp::Section;
+use super::conditions::{ArgumentPattern, CommandPattern, widen_if};
+use super::mcp::{Section, parse_duration};
 use super::rule::Rule;
-use super::settings::{ListChange, Setting};
 use crate::error::{Error, Result};
 use crate::model::mask_text;
-use crate::policy::decision::MAX_ID_BYTES;
-use crate::policy::origin::{Origin, Source};
+use crate::policy::decision::{MAX_ID_BYTES, Origin, Source};
 use crate::policy::{Mode, Pattern, Permission};
 
 pub(crate) const MAX_POLICY_BYTES: usize = 1 << 20;
-const LONGEST_APPROVAL: Duration = Duration::from_secs(3650 * 24 * 60 * 60);
+const MAX_APPROVAL_LIFETIME: Duration = Duration::from_secs(3650 * 24 * 60 * 60);
 
 #[derive(Debug)]
 pub(crate) struct Layer {
@@ -31,8 +28,22 @@ pub(crate) struct Layer {
     pub(super) bypass_immune: ListChange,
     pub(super) rules: Vec<Rule>,
     pub(super) mcp: Option<Section>,
-    /// A file that holds `[mcp]` and nothing else is none, so that it does not start the asking.
+    /// False if the file has only `[mcp]`. Such a file must not cause calls to be asked about.
     pub(crate) is_policy: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Setting<T> {
+    pub(super) value: T,
+    pub(super) origin: Origin,
+}
+
+/// What one layer does to a list.
+#[derive(Debug)]
+pub(super) struct ListChange {
+    /// Where the layer replaces the items of farther layers, if it does.
+    pub(super) replaces: Option<Origin>,
+    pub(super) items: Vec<Setting<Pattern>>,
 }
 
 type Text = Option<Spanned<String>>;
@@ -73,8 +84,8 @@ struct WrittenRule {
     reason: Option<String>,
 }
 
-/// Turns places in the text into origins.
-struct Reader {
+/// Converts the values of one file, and attaches a file name and line to each value or error.
+struct Parser {
     source: Source,
     file: Option<Arc<str>>,
     line_ends: Vec<usize>,
@@ -95,47 +106,50 @@ impl Layer {
         }
         let text = text.replace("\r\n", "\n"); // Otherwise a string of several lines would differ.
         let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
-        let reader = Reader { source, file: file.map(Arc::from), line_ends };
+        let parser = Parser { source, file: file.map(Arc::from), line_ends };
         let written: WrittenLayer = toml::from_str(&text).map_err(|error| {
             let at = error.span().map_or(0, |span| span.start);
-            let line = text.split('\n').nth(reader.line_ends.partition_point(|&end| end < at));
-            reader.blame(at, &Error::invalid(error.message(), hint_for(line.unwrap_or_default())))
+            let line = text.split('\n').nth(parser.line_ends.partition_point(|&end| end < at));
+            parser
+                .error_at(at, &Error::invalid(error.message(), hint_for(line.unwrap_or_default())))
         })?;
         let mut ids = HashSet::new();
-        let rules = written.rule.iter().zip(1..).map(|(rule, n)| reader.rule(rule, n, &mut ids));
+        let rules = written.rule.iter().zip(1..).map(|(rule, n)| parser.rule(rule, n, &mut ids));
+        let expires =
+            written.approval_expires.map(|it| parser.read(&it, |text| approval_lifetime(text)));
         let has_other_keys = || text.parse::<toml::Table>().is_ok_and(|keys| keys.len() > 1);
         Ok(Self {
             source,
             is_policy: written.mcp.is_none() || has_other_keys(),
-            mode: reader.setting(&written.mode, |mode| Ok(*mode))?,
-            model: reader.setting(&written.model, |model| Ok(model.clone()))?,
-            approval_expires: reader.setting(&written.approval_expires, |text| lifetime(text))?,
-            tools: reader.list(&written.tools, &written.tools_add)?,
-            bypass_immune: reader.list(&written.bypass_immune, &written.bypass_immune_add)?,
+            mode: written.mode.map(|mode| parser.locate(mode)),
+            model: written.model.map(|model| parser.locate(model)),
+            approval_expires: expires.transpose()?,
+            tools: parser.list(&written.tools, &written.tools_add)?,
+            bypass_immune: parser.list(&written.bypass_immune, &written.bypass_immune_add)?,
             rules: rules.collect::<Result<_>>()?,
             mcp: written.mcp,
         })
     }
 }
 
-impl Reader {
+impl Parser {
     fn rule(&self, rule: &Spanned<WrittenRule>, n: u32, ids: &mut HashSet<String>) -> Result<Rule> {
         let (at, rule) = (rule.span().start, rule.get_ref());
         if rule.path.is_some() && rule.command.is_some() {
             let message = "a rule with both `path` and `command` matches nothing";
-            return Err(self.blame(at, &Error::invalid(message, "write a rule for each")));
+            return Err(self.error_at(at, &Error::invalid(message, "write a rule for each")));
         }
         let restricts = rule.decision != Permission::Allow;
         let id = self.value(&rule.id, |id| {
             let why = match id.len() {
-                1..=MAX_ID_BYTES if ids.insert(id.clone()) => return Ok(id.clone()),
+                1..=MAX_ID_BYTES if ids.insert(id.to_owned()) => return Ok(id.to_owned()),
                 1..=MAX_ID_BYTES => format!("an earlier rule has the id {id:?}"),
                 _ => format!("a rule's id has 1 to {MAX_ID_BYTES} bytes"),
             };
             Err(Error::invalid(why, "give the rule another id"))
         })?;
         let args = rule.args.iter().flatten().map(|(pointer, test)| {
-            Ok(self.read(test, |test| Argument::new(pointer, test, restricts))?.value)
+            Ok(self.read(test, |test| ArgumentPattern::new(pointer, test, restricts))?.value)
         });
         let mut written = serde_json::json!(rule);
         written.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, it| !it.is_null()));
@@ -146,13 +160,10 @@ impl Reader {
             reason: rule.reason.clone(),
             origin: self.origin(at),
             base: None,
-            tool: self.value(&rule.tool, |glob| name(glob))?,
-            agent: self.value(&rule.agent, |glob| name(glob))?,
-            user: self.value(&rule.user, |glob| name(glob))?,
-            path: self.value(&rule.path, |glob| match restricts {
-                true => Pattern::for_path(glob)?.folding_case(compose), // Some file systems fold case.
-                false => Pattern::for_path(glob),
-            })?,
+            tool: self.value(&rule.tool, name)?,
+            agent: self.value(&rule.agent, name)?,
+            user: self.value(&rule.user, name)?,
+            path: self.value(&rule.path, |glob| widen_if(restricts, Pattern::for_path(glob)?))?,
             command: self.value(&rule.command, |text| CommandPattern::new(text, restricts))?,
             args: args.collect::<Result<_>>()?,
             max_paths: rule.max_paths,
@@ -169,29 +180,21 @@ impl Reader {
         Ok(ListChange { replaces, items: [items(replace)?, items(add)?].concat() })
     }
 
+    fn locate<T>(&self, it: Spanned<T>) -> Setting<T> {
+        Setting { origin: self.origin(it.span().start), value: it.into_inner() }
+    }
+
     fn read<T, U>(
         &self,
         it: &Spanned<T>,
         read: impl FnOnce(&T) -> Result<U>,
     ) -> Result<Setting<U>> {
-        let value = read(it.get_ref()).map_err(|error| self.blame(it.span().start, &error))?;
+        let value = read(it.get_ref()).map_err(|error| self.error_at(it.span().start, &error))?;
         Ok(Setting { value, origin: self.origin(it.span().start) })
     }
 
-    fn setting<T, U>(
-        &self,
-        written: &Option<Spanned<T>>,
-        read: impl FnOnce(&T) -> Result<U>,
-    ) -> Result<Option<Setting<U>>> {
-        written.as_ref().map(|written| self.read(written, read)).transpose()
-    }
-
-    fn value<T, U>(
-        &self,
-        written: &Option<Spanned<T>>,
-        read: impl FnOnce(&T) -> Result<U>,
-    ) -> Result<Option<U>> {
-        Ok(self.setting(written, read)?.map(|setting| setting.value))
+    fn value<U>(&self, text: &Text, read: impl FnOnce(&str) -> Result<U>) -> Result<Option<U>> {
+        text.as_ref().map(|text| Ok(self.read(text, |text| read(text))?.value)).transpose()
     }
 
     fn origin(&self, offset: usize) -> Origin {
@@ -199,14 +202,14 @@ impl Reader {
         Origin { source: self.source, file: self.file.clone(), line: line.try_into().ok() }
     }
 
-    fn blame(&self, offset: usize, error: &Error) -> Error {
+    fn error_at(&self, offset: usize, error: &Error) -> Error {
         let message = format!("{}: {}", self.origin(offset), mask_text(&error.to_string()));
         Error::invalid(message, error.hint())
     }
 }
 
-/// What to do about a line that is not valid. Text that was copied from a web page or a chat can
-/// have faults that the parser's own message does not name.
+/// The hint for an invalid line. Text copied from a web page or a chat can have faults that the
+/// TOML parser's message does not name.
 fn hint_for(line: &str) -> &'static str {
     if line.trim_start_matches('\u{feff}').starts_with("```") {
         "remove the Markdown code fence from around the policy"
@@ -227,14 +230,11 @@ fn name(glob: &str) -> Result<Pattern> {
     Pattern::for_text(glob)
 }
 
-pub(super) fn duration(text: &str) -> Option<Duration> {
-    let days = jiff::SpanRelativeTo::days_are_24_hours();
-    text.parse::<jiff::Span>().ok()?.to_duration(days).ok()?.try_into().ok()
-}
-
-fn lifetime(text: &str) -> Result<Duration> {
-    duration(text).filter(|time| !time.is_zero() && *time <= LONGEST_APPROVAL).ok_or_else(|| {
-        let message = format!("{text:?} is not a time above zero and up to 3650d");
-        Error::invalid(message, "write a time such as \"30s\", \"15m\", \"24h\" or \"7d\"")
-    })
+fn approval_lifetime(text: &str) -> Result<Duration> {
+    parse_duration(text)
+        .filter(|time| !time.is_zero() && *time <= MAX_APPROVAL_LIFETIME)
+        .ok_or_else(|| {
+            let message = format!("{text:?} is not a time above zero and up to 3650d");
+            Error::invalid(message, "write a time such as \"30s\", \"15m\", \"24h\" or \"7d\"")
+        })
 }

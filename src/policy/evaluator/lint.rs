@@ -1,27 +1,25 @@
-//! Finds what is valid in a policy, but probably not meant.
+//! Warns about what is valid in a policy, but probably a mistake.
 
 use std::cmp::Ordering;
 
-use super::rule::Rule;
+use super::rule::{COMMAND, DELETE_FILE, FILE_BATCH, Rule, WRITE_FILE};
 use super::rule_set::RuleSet;
-use crate::policy::Pattern;
-use crate::policy::origin::Source;
-use crate::policy::subject::{COMMAND, DELETE_FILE, FILE_BATCH, WRITE_FILE};
+use crate::policy::{Pattern, Source};
 
 pub(super) fn warnings(policy: &RuleSet) -> Vec<String> {
     let rules: Vec<&Rule> = policy.rules().collect();
-    let mut warnings = policy.settings.ignored.clone();
+    let mut warnings = policy.ignored.clone();
     for (n, rule) in rules.iter().enumerate() {
         let mut others = rules.iter().enumerate();
         let winner = others.find(|(m, other)| beats(other, rule, *m < n) && covers(other, rule));
         let hidden = winner.map(|(_, Rule { id, permission, origin, .. })| {
             format!("can never win: rule {id} ({permission}, {origin}) matches all that it does")
         });
-        let found = hidden.into_iter().chain(oddity(policy, rule));
+        let found = hidden.into_iter().chain(likely_mistake(policy, rule));
         warnings.extend(found.map(|what| format!("{}: rule {} {what}", rule.origin, rule.id)));
     }
-    if policy.settings.tools.is_none() {
-        let added = policy.layers.iter().filter_map(|layer| layer.tools.items.first());
+    if policy.tools.is_none() {
+        let added = policy.inputs.layers.iter().filter_map(|layer| layer.tools.items.first());
         warnings.extend(added.map(|item| {
             format!("{}: tools_add does nothing: with no `tools`, all are offered", item.origin)
         }));
@@ -29,9 +27,9 @@ pub(super) fn warnings(policy: &RuleSet) -> Vec<String> {
     warnings
 }
 
-fn oddity(policy: &RuleSet, rule: &Rule) -> Option<String> {
+fn likely_mistake(policy: &RuleSet, rule: &Rule) -> Option<String> {
     let tool = rule.tool.as_ref().filter(|tool| tool.is_literal()).map(Pattern::as_str);
-    // These also stand for what other tools do.
+    // Rules about these tools also apply to the commands and steps of other tools.
     let is_indirect = matches!(tool, Some(COMMAND | WRITE_FILE | DELETE_FILE));
     match (tool, rule.max_paths) {
         (Some(tool), _) if !is_indirect && !policy.offers(tool) => {
@@ -42,7 +40,7 @@ fn oddity(policy: &RuleSet, rule: &Rule) -> Option<String> {
         }
         _ if rule.origin.source == Source::Project
             && !rule.restricts()
-            && policy.settings.mode_binds_project =>
+            && policy.mode_binds_project =>
         {
             Some("allows nothing that the mode asks about: the user or the system has set a mode, and a project cannot loosen it".to_owned())
         }
@@ -55,17 +53,12 @@ fn oddity(policy: &RuleSet, rule: &Rule) -> Option<String> {
 
 /// Whether `rule` wins over `other` where both match.
 fn beats(rule: &Rule, other: &Rule, is_earlier: bool) -> bool {
-    let [is_projects, is_other_projects] =
-        [rule, other].map(|it| it.origin.source == Source::Project);
+    // A project's rule never loosens the rule of another source.
+    let is_looser =
+        |a: &Rule, b: &Rule| a.origin.source == Source::Project && a.permission < b.permission;
     match rule.origin.source.cmp(&other.origin.source) {
-        Ordering::Less | Ordering::Greater if is_projects && rule.permission < other.permission => {
-            false
-        }
-        Ordering::Less | Ordering::Greater
-            if is_other_projects && other.permission < rule.permission =>
-        {
-            true
-        }
+        Ordering::Less | Ordering::Greater if is_looser(rule, other) => false,
+        Ordering::Less | Ordering::Greater if is_looser(other, rule) => true,
         Ordering::Less => !other.locked,
         // A lock has an effect even where another rule of its source is the one named.
         Ordering::Equal if other.locked && !rule.locked => false,
@@ -74,7 +67,7 @@ fn beats(rule: &Rule, other: &Rule, is_earlier: bool) -> bool {
     }
 }
 
-/// Whether `rule` matches all that `other` does. It errs towards no.
+/// Whether `rule` matches everything that `other` does. When in doubt, it says no.
 fn covers(rule: &Rule, other: &Rule) -> bool {
     fn holds<T>(own: &Option<T>, other: &Option<T>, covers: impl Fn(&T, &T) -> bool) -> bool {
         own.as_ref().is_none_or(|own| other.as_ref().is_some_and(|other| covers(own, other)))

@@ -7,9 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::argument::Argument;
-use super::layer::duration;
-use super::rule::Fit;
+use super::conditions::{ArgumentPattern, Match};
 use crate::model::repeat_rule::RETRY_WINDOW;
 use crate::model::template::{Template, argument};
 
@@ -26,7 +24,7 @@ pub(super) struct Section {
     forward_cancel: Option<bool>,
     trust_annotations: Option<bool>,
     #[serde(default)]
-    tools: BTreeMap<String, Checked>,
+    tools: BTreeMap<String, Arc<Tool>>,
     #[serde(default)]
     servers: BTreeMap<String, ServerSection>,
 }
@@ -51,12 +49,8 @@ struct WrittenTool {
     errors_mean: Errors,
     #[serde(default)]
     secrets: Vec<String>,
-    reconciler: Option<LookUp>,
+    reconciler: Option<Arc<LookUp>>,
 }
-
-#[derive(Debug, Deserialize)]
-#[serde(try_from = "WrittenTool")]
-struct Checked(Arc<Tool>);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -70,7 +64,7 @@ struct WrittenLookUp {
     settle: Option<Time>,
 }
 
-/// What the files say of one server. A nearer file overrides, and in a file the server's own section.
+/// One server's settings. A nearer file wins, and within a file the server's own section wins.
 #[derive(Debug)]
 pub(crate) struct Settings {
     /// For how long after a call has finished an identical one may be its retry.
@@ -87,7 +81,9 @@ pub(crate) struct Settings {
     tools: BTreeMap<String, Arc<Tool>>,
 }
 
-#[derive(Clone, Debug, Default)]
+/// `[mcp.tools.NAME]`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(try_from = "WrittenTool")]
 pub(crate) struct Tool {
     pub(crate) id: Option<Template>,
     /// These two override the server's annotations.
@@ -110,14 +106,14 @@ pub(crate) enum Errors {
     NotApplied,
 }
 
-/// A call of a read-only tool, whose result tells whether another applied.
+/// A reconciler: a call of a read-only tool whose result shows whether another call applied.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "WrittenLookUp")]
 pub(crate) struct LookUp {
     pub(crate) tool: String,
     args: Option<Map<String, Value>>,
-    applied_if: Vec<Argument>,
-    not_applied_if: Vec<Argument>,
+    applied_if: Vec<ArgumentPattern>,
+    not_applied_if: Vec<ArgumentPattern>,
     pub(crate) settle: Duration,
 }
 
@@ -136,12 +132,12 @@ impl Settings {
             cancel_grace: time(|it| it.cancel_grace).unwrap_or(CANCEL_GRACE),
             forward_cancel: sections.iter().find_map(|it| it.forward_cancel).unwrap_or(true),
             trust_annotations: sections.iter().find_map(|it| it.trust_annotations).unwrap_or(false),
-            tools: tools.map(|(name, tool)| (name.clone(), tool.0.clone())).collect(),
+            tools: tools.map(|(name, tool)| (name.clone(), tool.clone())).collect(),
         }
     }
 
-    /// Takes a tool for read-only, which the policy then allows, only where `others` say so. A
-    /// project's file comes with a clone, and must not get a call past the user's policy.
+    /// Treats a tool as read-only, and so as allowed, only if `others` do. A project's file arrives
+    /// with a cloned repository, and must not get a call past the user's policy.
     pub(super) fn trusting_only(mut self, others: &Self) -> Self {
         self.trust_annotations &= others.trust_annotations;
         let of_project =
@@ -174,10 +170,10 @@ impl LookUp {
         }
     }
 
-    /// `None` unless just one of its two conditions holds.
+    /// Whether the call applied. `None` unless exactly one of the two conditions holds.
     pub(crate) fn says_applied(&self, result: &Value) -> Option<bool> {
-        let holds = |tests: &[Argument]| {
-            !tests.is_empty() && tests.iter().all(|test| test.fit(result, false) == Fit::Yes)
+        let holds = |tests: &[ArgumentPattern]| {
+            !tests.is_empty() && tests.iter().all(|it| it.test(result, false) == Match::Yes)
         };
         let (applied, not_applied) = (holds(&self.applied_if), holds(&self.not_applied_if));
         (applied != not_applied).then_some(applied)
@@ -196,44 +192,30 @@ impl TryFrom<String> for Time {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        duration(&text)
-            .map(Self)
-            .ok_or(format!("{text:?} is not a time such as \"30s\" or \"10m\""))
+        let time = parse_duration(&text).map(Self);
+        time.ok_or(format!("{text:?} is not a time such as \"30s\" or \"10m\""))
     }
 }
 
-impl TryFrom<WrittenTool> for Checked {
+impl TryFrom<WrittenTool> for Tool {
     type Error = String;
 
     fn try_from(written: WrittenTool) -> Result<Self, String> {
-        let WrittenTool {
-            id,
-            read_only,
-            idempotent,
-            hold_repeats,
-            settle,
-            errors_mean,
-            secrets,
-            reconciler,
-        } = written;
-        if id.as_ref().is_some_and(|id| !id.contains('{')) {
+        if written.id.as_ref().is_some_and(|id| !id.contains('{')) {
             return Err("this `id` names no argument, so all calls would be one operation".into());
         }
-        let id = id.map(|text| Template::new(&text, &secrets)).transpose();
-        let (id, reconciler) =
-            (id.map_err(|why| format!("the tool {why}"))?, reconciler.map(Arc::new));
-        let of_reconciler = reconciler.as_ref().map(|it| it.settle).filter(|it| !it.is_zero());
-        let settle = settle.map(|time| time.0).or(of_reconciler);
-        Ok(Self(Arc::new(Tool {
-            id,
-            read_only,
-            idempotent,
-            hold_repeats,
-            settle,
-            errors_mean,
-            secrets,
-            reconciler,
-        })))
+        let id = written.id.map(|text| Template::new(&text, &written.secrets)).transpose();
+        let fallback = written.reconciler.as_ref().map(|it| it.settle).filter(|it| !it.is_zero());
+        Ok(Self {
+            id: id.map_err(|why| format!("the tool {why}"))?,
+            read_only: written.read_only,
+            idempotent: written.idempotent,
+            hold_repeats: written.hold_repeats,
+            settle: written.settle.map(|time| time.0).or(fallback),
+            errors_mean: written.errors_mean,
+            secrets: written.secrets,
+            reconciler: written.reconciler,
+        })
     }
 }
 
@@ -248,7 +230,7 @@ impl TryFrom<WrittenLookUp> for LookUp {
         if !not_applied_if.is_empty() && settle.is_none() {
             return Err("`not_applied_if` needs `settle`: a request can outlive its sender".into());
         }
-        // Sent as it stands, it would find nothing, and that would pass for "not applied".
+        // A name in braces that is not filled in would find nothing, which reads as "not applied".
         let is_misread = |value: &Value| match value {
             Value::String(text) => {
                 let inside = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
@@ -260,7 +242,8 @@ impl TryFrom<WrittenLookUp> for LookUp {
             return Err(format!("in {name:?}, a name in braces must be the whole value"));
         }
         let tests = |table: &toml::Table| {
-            let tests = table.iter().map(|(pointer, test)| Argument::new(pointer, test, false));
+            let tests =
+                table.iter().map(|(pointer, test)| ArgumentPattern::new(pointer, test, false));
             tests.collect::<Result<_, _>>().map_err(|error| error.to_string())
         };
         Ok(Self {
@@ -271,4 +254,9 @@ impl TryFrom<WrittenLookUp> for LookUp {
             args,
         })
     }
+}
+
+pub(super) fn parse_duration(text: &str) -> Option<Duration> {
+    let days = jiff::SpanRelativeTo::days_are_24_hours();
+    text.parse::<jiff::Span>().ok()?.to_duration(days).ok()?.try_into().ok()
 }

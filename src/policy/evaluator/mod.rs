@@ -1,16 +1,13 @@
 //! [`Policy`]: reads the text of policy files, and evaluates their rules against a call.
 
-mod argument;
-mod command;
+mod conditions;
 mod decide;
 mod layer;
 mod lint;
 pub(crate) mod mcp;
-mod precedence;
 mod protection;
 mod rule;
 mod rule_set;
-mod settings;
 mod shell;
 mod startup_files;
 #[cfg(test)]
@@ -27,17 +24,15 @@ pub(crate) use layer::{Layer, MAX_POLICY_BYTES};
 pub(crate) use protection::POLICY_FILE;
 
 use crate::error::Result;
-use crate::policy::origin::Source;
-use crate::policy::{Decision, Mode, Permission, Rules, Subject};
-use rule_set::RuleSet;
-use settings::Overrides;
+use crate::policy::{Decision, Mode, Rules, Source, Subject};
+use rule_set::{Inputs, RuleSet};
 
 /// Says which tool calls are allowed, which need a person's approval, and which are denied.
 ///
 /// A policy is made of layers from four sources, nearest first: session, user, project and system.
-/// The project's layer comes with a clone, so it never loosens what another layer says.
-/// A policy never changes, and clones are cheap. It serializes as its effective settings and rules, each
-/// with where it came from. It judges what a call says, and is no sandbox.
+/// The project's layer arrives with a cloned repository, so it can never loosen another layer. A
+/// policy is immutable and cheap to clone. It serializes as its effective settings and rules, each
+/// with its origin. It judges only the text of a call, and is not a sandbox.
 ///
 /// ```
 /// use action_journal::{Mode, Policy};
@@ -69,57 +64,54 @@ impl Policy {
     /// # Errors
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput), naming the line, if the text is not TOML
-    /// or has a key or a value that a policy does not.
+    /// or has an unknown key or an invalid value.
     pub fn parse(toml: &str) -> Result<Self> {
         Self::new().with_session_toml(toml)
     }
 
-    /// Adds the text of a policy file to the session source. Its settings override those of an
-    /// earlier session layer, and its rules stand beside that layer's.
+    /// Adds the text of a policy file as a session layer. Its settings override those of an earlier
+    /// session layer. The rules of both layers apply.
     ///
     /// # Errors
     ///
     /// As for [`parse`](Self::parse).
     pub fn with_session_toml(self, toml: &str) -> Result<Self> {
-        let mut layers = self.0.layers.clone();
-        layers.insert(0, Arc::new(Layer::parse(Source::Session, None, toml)?));
-        Ok(Self::assemble(layers, self.0.overrides.clone(), self.0.files.clone()))
+        let layer = Arc::new(Layer::parse(Source::Session, None, toml)?);
+        Ok(self.with(|inputs| inputs.layers.insert(0, layer)))
     }
 
-    /// Sets the mode, over that of every layer.
+    /// Sets the mode, overriding every layer.
     #[must_use]
     pub fn with_mode(self, mode: Mode) -> Self {
-        let overrides = Overrides { mode: Some(mode), ..self.0.overrides.clone() };
-        Self::assemble(self.0.layers.clone(), overrides, self.0.files.clone())
+        self.with(|inputs| inputs.mode = Some(mode))
     }
 
-    /// Sets the name of the model, over that of every layer. It goes on record, and decides nothing.
+    /// Sets the name of the model, overriding every layer. It is recorded, and decides nothing.
     #[must_use]
     pub fn with_model(self, name: impl Into<String>) -> Self {
-        let overrides = Overrides { model: Some(name.into()), ..self.0.overrides.clone() };
-        Self::assemble(self.0.layers.clone(), overrides, self.0.files.clone())
+        self.with(|inputs| inputs.model = Some(name.into()))
     }
 
     /// The effective mode.
     pub fn mode(&self) -> Mode {
-        self.0.settings.mode.value
+        self.0.mode()
     }
 
-    /// What is valid but probably not meant, such as a rule that can never win. Each warning is a
-    /// line for a person, and starts with the file and line that it is about.
+    /// Warnings about what is valid but probably a mistake, such as a rule that can never win. Each
+    /// is one line of text that starts with the file and line number.
     pub fn warnings(&self) -> Vec<String> {
         lint::warnings(&self.0)
     }
 
-    /// Whether any of its files says more than how to proxy a server.
+    /// Whether any of its files has more than an `[mcp]` section.
     pub(crate) fn is_written(&self) -> bool {
-        self.0.layers.iter().any(|layer| layer.is_policy)
+        self.0.inputs.layers.iter().any(|layer| layer.is_policy)
     }
 
-    /// What its files say of the MCP server with this name.
+    /// The settings for the MCP server with this name.
     pub(crate) fn mcp_settings(&self, server: &str) -> mcp::Settings {
         let (project, others): (Vec<_>, Vec<_>) =
-            self.0.layers.iter().partition(|layer| layer.source == Source::Project);
+            self.0.inputs.layers.iter().partition(|layer| layer.source == Source::Project);
         let settings = |layers: &[&Arc<Layer>]| {
             mcp::Settings::merge(layers.iter().filter_map(|layer| layer.mcp.as_ref()), server)
         };
@@ -132,13 +124,13 @@ impl Policy {
 
     /// `layers` are nearest first, and `files` are real, absolute paths.
     pub(crate) fn of_layers(layers: Vec<Layer>, files: Vec<PathBuf>) -> Self {
-        Self::assemble(layers.into_iter().map(Arc::new).collect(), Overrides::default(), files)
+        let layers = layers.into_iter().map(Arc::new).collect();
+        Self(Arc::new(RuleSet::new(Inputs { layers, files, ..Inputs::default() })))
     }
 
-    /// Notes the real path of the file that the session layer came from.
+    /// Records the real path of the file that the session layer came from.
     pub(crate) fn with_session_file(self, path: String) -> Self {
-        let overrides = Overrides { session_file: Some(path), ..self.0.overrides.clone() };
-        Self::assemble(self.0.layers.clone(), overrides, self.0.files.clone())
+        self.with(|inputs| inputs.session_file = Some(path))
     }
 
     /// Whether the effective `tools` list has this tool.
@@ -173,42 +165,13 @@ impl Policy {
 
     #[cfg(test)]
     pub(crate) fn files(&self) -> &[PathBuf] {
-        &self.0.files
+        &self.0.inputs.files
     }
 
-    fn assemble(layers: Vec<Arc<Layer>>, overrides: Overrides, files: Vec<PathBuf>) -> Self {
-        Self(Arc::new(RuleSet::new(layers, overrides, files)))
-    }
-}
-
-impl Rules for RuleSet {
-    fn decide(&self, call: &Subject<'_>) -> Decision {
-        self.evaluate(call)
-    }
-
-    fn unanswered(&self, decision: Decision) -> Decision {
-        match (self.mode(), decision.permission()) {
-            (Mode::DontAsk, Permission::Ask) => {
-                decision.denied("dont_ask mode denies what would be asked about").finish()
-            }
-            _ => decision,
-        }
-    }
-
-    fn mode(&self) -> Mode {
-        self.settings.mode.value
-    }
-
-    fn snapshot(&self) -> &str {
-        self.snapshot.get_or_init(|| Box::new(self.to_json().to_string()))
-    }
-
-    fn approval_lifetime(&self) -> Duration {
-        self.settings.approval_expires.value
-    }
-
-    fn session_file(&self) -> Option<&str> {
-        self.overrides.session_file.as_deref()
+    fn with(self, change: impl FnOnce(&mut Inputs)) -> Self {
+        let mut inputs = self.0.inputs.clone();
+        change(&mut inputs);
+        Self(Arc::new(RuleSet::new(inputs)))
     }
 }
 

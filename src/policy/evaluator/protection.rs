@@ -1,24 +1,23 @@
-//! What no policy can allow: a tool that changes the journal or a policy, or answers for a person.
+//! Built-in protections: no tool may change the journal or a policy, or answer for a person.
 
 use std::path::{Path, PathBuf};
 
 use super::shell::{Script, Word, journal_subcommand};
-use crate::policy::origin::Origin;
-use crate::policy::{Basis, Decision, Permission, Subject};
+use crate::policy::{Decision, Permission, Subject};
 
 pub(crate) const POLICY_FILE: &str = "journal.toml";
 
-/// The subcommands of `journal` that speak for a person, or alter the record.
+/// The subcommands of `journal` that only a person may run, because they decide or alter records.
 const RESERVED: [&str; 10] = [
     "approve", "deny", "cancel", "resume", "resolve", "grant", "repair", "prune", "undo", "import",
 ];
 
-/// A longer argument is no path.
+/// A longer argument cannot be a path.
 const MAX_PATH_BYTES: usize = 4096;
 
 pub(super) struct Protection<'a> {
     call: &'a Subject<'a>,
-    /// These are folded, since some file systems fold case.
+    /// Both are in lower case, since some file systems ignore case.
     journal: PathBuf,
     files: Vec<PathBuf>,
 }
@@ -48,20 +47,17 @@ impl<'a> Protection<'a> {
             "mv" => arguments.split_last().map_or(arguments, |(_, sources)| sources),
             _ => &[],
         };
-        let above = removed.iter().filter(|word| !word.text.is_empty());
-        let mut above = above.flat_map(|word| script.places(&word.text, self.call).0);
-        let above = above.find(|real| self.journal.starts_with(folded(real))).map(|real| {
+        let parents = removed.iter().filter(|word| !word.text.is_empty());
+        let mut parents = parents.flat_map(|word| script.real_paths(&word.text, self.call).0);
+        let parents = parents.find(|real| self.journal.starts_with(folded(real))).map(|real| {
             deny(format!("{} holds the journal, which no tool may touch", real.display()))
         });
         let named = arguments.iter().filter_map(|word| self.argument(word, script));
-        self.reserved(words, own, script)
-            .into_iter()
-            .chain(named)
-            .chain(above)
-            .reduce(Decision::or_stricter)
+        let journal_command = self.journal_command(words, own, script);
+        journal_command.into_iter().chain(named).chain(parents).reduce(Decision::or_stricter)
     }
 
-    /// A guess, since only the program knows which of its arguments are paths.
+    /// Checks an argument as if it were a path. Only the program knows whether it is one.
     pub(super) fn argument(&self, word: &Word, script: &Script) -> Option<Decision> {
         let text = word.text.as_str();
         let after_equals = text.split_once('=').map(|(_, value)| value);
@@ -70,10 +66,10 @@ impl<'a> Protection<'a> {
         let paths = paths.into_iter().flatten();
         let mut paths = paths.filter(|path| (1..=MAX_PATH_BYTES).contains(&path.len()));
         paths.find_map(|path| {
-            let (places, is_certain) = script.places(path, self.call);
+            let (real_paths, is_certain) = script.real_paths(path, self.call);
             let by_name =
                 || folded(path).ends_with(POLICY_FILE).then(|| self.path(path.as_ref()))?;
-            let found = places.iter().find_map(|real| self.path(real)).or_else(by_name);
+            let found = real_paths.iter().find_map(|real| self.path(real)).or_else(by_name);
             found.or_else(|| {
                 let is_in_doubt = !(is_certain && word.is_known()) && self.is_named_in(path);
                 is_in_doubt.then(|| ask(format!("{path} may be the journal or a policy file")))
@@ -81,7 +77,7 @@ impl<'a> Protection<'a> {
         })
     }
 
-    /// For text that could not be read as commands.
+    /// Checks text that could not be parsed into commands.
     pub(super) fn opaque(&self, text: &str) -> Option<Decision> {
         let text = text.to_lowercase();
         let own_names = self.names().any(|name| text.contains(&*name.to_string_lossy()));
@@ -89,15 +85,13 @@ impl<'a> Protection<'a> {
             .then(|| ask("there is no telling what this runs, and it may touch the journal"))
     }
 
-    pub(super) fn unknown_target() -> Decision {
-        ask("there is no telling which file this writes")
-    }
-
-    fn reserved(&self, words: &[Word], own: usize, script: &Script) -> Option<Decision> {
+    fn journal_command(&self, words: &[Word], own: usize, script: &Script) -> Option<Decision> {
         let (program, is_journal) = (&words[0], |path: &Path| folded(path).ends_with("journal"));
-        let leads_there =
-            || script.places(&program.text, self.call).0.iter().any(|it| is_journal(it));
-        if !(is_journal(program.text.as_ref()) || (program.text.contains('/') && leads_there())) {
+        let links_to_journal =
+            || script.real_paths(&program.text, self.call).0.iter().any(|it| is_journal(it));
+        if !(is_journal(program.text.as_ref())
+            || (program.text.contains('/') && links_to_journal()))
+        {
             return None;
         }
         let at = journal_subcommand(words);
@@ -109,11 +103,11 @@ impl<'a> Protection<'a> {
                 Some(deny(format!("`journal {verb}` is for a person, and no tool may run it")))
             }
             Some("export") if has_flag("--unmasked") => {
-                Some(deny("no tool may read the journal unmasked".to_owned()))
+                Some(deny("no tool may read the journal unmasked"))
             }
-            Some("run" | "call" | "mcp") if has_flag("--mode") || has_flag("--policy") => Some(
-                deny("no tool may run `journal` under a policy of its own choosing".to_owned()),
-            ),
+            Some("run" | "call" | "mcp") if has_flag("--mode") || has_flag("--policy") => {
+                Some(deny("no tool may run `journal` under a policy of its own choosing"))
+            }
             Some("run" | "call" | "mcp") if has_flag("--root") => {
                 Some(ask("another root may have another policy"))
             }
@@ -135,10 +129,10 @@ fn folded(path: impl AsRef<Path>) -> PathBuf {
     path.as_ref().to_string_lossy().to_lowercase().into()
 }
 
-fn deny(reason: String) -> Decision {
-    Decision::new(Permission::Deny, Basis::Protection, &Origin::BUILT_IN, reason)
+fn deny(reason: impl Into<String>) -> Decision {
+    Decision::by_protection(Permission::Deny, reason)
 }
 
 fn ask(reason: impl Into<String>) -> Decision {
-    Decision::new(Permission::Ask, Basis::Protection, &Origin::BUILT_IN, reason)
+    Decision::by_protection(Permission::Ask, reason)
 }

@@ -36,7 +36,7 @@ const NAMES: &[&str] = &[
     ".gdbinit", ".lldbinit",
 ];
 
-/// Where else a link commonly stands for one of the files inside the folders in [`NAMES`].
+/// Paths inside the folders of [`NAMES`] that are often symbolic links to somewhere else.
 #[rustfmt::skip]
 const OFTEN_LINKED: &[&str] = &[
     ".git/config", ".git/hooks", ".git/hooks/pre-commit", ".git/hooks/prepare-commit-msg",
@@ -46,8 +46,8 @@ const OFTEN_LINKED: &[&str] = &[
     ".claude/settings.local.json", ".claude/hooks", ".vscode/tasks.json", ".vscode/settings.json",
 ];
 
-/// The start-up file or folder that `absolute` is, or is inside of, or that a link in the call's
-/// root makes it stand for.
+/// Names the start-up file or folder that `absolute` is or is inside. That includes the target of a
+/// link with such a name in the call's root.
 pub(super) fn find(call: &Subject<'_>, absolute: &str) -> Option<String> {
     let path = folded(absolute);
     by_name(&path).or_else(|| {

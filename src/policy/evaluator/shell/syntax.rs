@@ -1,31 +1,45 @@
-//! Walks a parsed line to every simple command and redirect in it, whichever branch they are on.
+//! Walks a parsed line and its expansions, to find every simple command and redirect on any branch.
+
+use std::path::PathBuf;
 
 use brush_parser::ast::{
     self, AndOr, AssignmentName, BinaryPredicate, Command, CommandPrefixOrSuffixItem as Item,
     CompoundCommand, CompoundList, ExtendedTestExpr, IoFileRedirectKind as Kind,
     IoFileRedirectTarget as Target, IoRedirect, RedirectList, UnaryPredicate,
 };
+use brush_parser::word::{Parameter, ParameterExpr, WordPiece, WordPieceWithSource};
 
-use super::limits::{self, MAX_PARSED_BYTES};
-use super::{Action, Script, Word, misreadings};
+use super::parser;
+use super::script::{Action, Script, Word};
+use crate::policy::CommandLine;
+
+/// The most text that is parsed for one command. A line within a line counts again.
+const MAX_PARSED_BYTES: usize = 128 << 10;
 
 /// Writing to these changes no file.
-const SINKS: [&str; 6] =
+const NOT_FILES: [&str; 6] =
     ["/dev/null", "/dev/stdout", "/dev/stderr", "/dev/tty", "/dev/fd/1", "/dev/fd/2"];
 
 impl Script {
+    pub(crate) fn read(line: CommandLine<'_>) -> Self {
+        let mut script = Self { folders: vec![PathBuf::new()], ..Self::default() };
+        match line {
+            CommandLine::Argv(argv) => script.run(&Vec::from_iter(argv.iter().map(Word::known))),
+            CommandLine::Shell(line) => script.line(line),
+        }
+        script
+    }
+
     pub(super) fn line(&mut self, line: &str) {
         self.parsed_bytes = self.parsed_bytes.saturating_add(line.len());
         if self.parsed_bytes > MAX_PARSED_BYTES {
             return self.opaque(line, "it is too long");
         }
-        self.nested(
-            || line.to_owned(),
-            |script| match limits::parse_line(line) {
-                Ok(program) => program.complete_commands.iter().for_each(|list| script.list(list)),
-                Err(why) => script.opaque(line, why),
-            },
-        );
+        let read = |script: &mut Self| match parser::parse_line(line) {
+            Ok(program) => program.complete_commands.iter().for_each(|list| script.list(list)),
+            Err(why) => script.opaque(line, why),
+        };
+        self.nested(|| line.to_owned(), read);
     }
 
     fn list(&mut self, list: &CompoundList) {
@@ -44,7 +58,7 @@ impl Script {
                 self.redirects(redirects);
             }
             Command::Function(function) => {
-                self.repeated(|script| script.compound(&function.body.0));
+                self.in_loop(|script| script.compound(&function.body.0));
                 self.redirects(&function.body.1);
             }
             Command::ExtendedTest(test, redirects) => {
@@ -76,15 +90,15 @@ impl Script {
             CompoundCommand::ForClause(clause) => {
                 self.assign(&Word::unknown(format!("{}=…", clause.variable_name)));
                 clause.values.iter().flatten().for_each(|value| drop(self.word(&value.value)));
-                self.repeated(|script| script.list(&clause.body.list));
+                self.in_loop(|script| script.list(&clause.body.list));
             }
             CompoundCommand::WhileClause(clause) | CompoundCommand::UntilClause(clause) => {
-                self.repeated(|script| [&clause.0, &clause.1.list].map(|it| script.list(it)));
+                self.in_loop(|script| [&clause.0, &clause.1.list].map(|it| script.list(it)));
             }
             CompoundCommand::ArithmeticForClause(clause) => {
                 let head = [&clause.initializer, &clause.condition, &clause.updater];
                 head.into_iter().flatten().for_each(|it| self.arithmetic(&it.value));
-                self.repeated(|script| script.list(&clause.body.list));
+                self.in_loop(|script| script.list(&clause.body.list));
             }
             // To a POSIX shell, `((rm x))` is a subshell in a subshell.
             CompoundCommand::Arithmetic(command) => {
@@ -94,10 +108,10 @@ impl Script {
         }
     }
 
-    fn repeated<T>(&mut self, read: impl FnOnce(&mut Self) -> T) {
-        self.repeats += 1;
+    fn in_loop<T>(&mut self, read: impl FnOnce(&mut Self) -> T) {
+        self.loop_depth += 1;
         read(self);
-        self.repeats -= 1;
+        self.loop_depth -= 1;
     }
 
     fn test(&mut self, test: &ExtendedTestExpr) {
@@ -188,10 +202,10 @@ impl Script {
                 return self.list(&subshell.list);
             }
             IoRedirect::HereDocument(_, here) if here.requires_expansion => {
-                if misreadings::may_end_elsewhere(here) {
+                if parser::may_end_elsewhere(here) {
                     self.opaque(&here.doc.value, "a continued line may move the document's end");
                 }
-                return self.document(&here.doc.value);
+                return self.here_document(&here.doc.value);
             }
             IoRedirect::HereDocument(..) => return,
             IoRedirect::File(_, kind, Target::Filename(word) | Target::Duplicate(word)) => {
@@ -209,8 +223,153 @@ impl Script {
                 !target.text.trim_end_matches('-').bytes().all(|byte| byte.is_ascii_digit())
             }
         };
-        if writes && !(target.is_known() && SINKS.contains(&target.text.as_str())) {
+        if writes && !(target.is_known() && NOT_FILES.contains(&target.text.as_str())) {
             self.push(Action::Write(target));
         }
+    }
+
+    /// Reads a word, and the commands that its expansions run.
+    fn word(&mut self, source: &str) -> Word {
+        if !source.contains(['\'', '"', '\\', '$', '`', '*', '?', '[', '{', '~']) {
+            return Word::known(source);
+        }
+        let mut word = self.expand(source, false);
+        if source.starts_with('~') {
+            word.mark_unknown_from(0);
+        }
+        word
+    }
+
+    /// Reads the commands that a here-document's expansions run.
+    fn here_document(&mut self, source: &str) {
+        if source.contains("$\\\n") {
+            self.opaque(source, "an expansion is split over lines");
+        }
+        self.nested(|| source.to_owned(), |script| drop(script.expand(source, true)));
+    }
+
+    /// Bash runs commands that it finds in the value of a variable that arithmetic names.
+    fn arithmetic(&mut self, expression: &str) {
+        if expression.contains(|c: char| c.is_alphabetic() || matches!(c, '_' | '$' | '`')) {
+            self.opaque(expression, "arithmetic on a variable can run commands");
+            self.here_document(expression);
+        }
+    }
+
+    fn expand(&mut self, source: &str, is_document: bool) -> Word {
+        let mut word = Word::default();
+        match parser::parse_word(source, is_document) {
+            Ok(pieces) => self.pieces(&pieces, source, is_document, &mut word),
+            Err(why) => {
+                self.opaque(source, why);
+                word = Word::unknown(source);
+            }
+        }
+        word
+    }
+
+    fn pieces(&mut self, all: &[WordPieceWithSource], source: &str, quoted: bool, word: &mut Word) {
+        for WordPieceWithSource { piece, start_index, end_index } in all {
+            let written = source.get(*start_index..*end_index).unwrap_or_default();
+            match piece {
+                WordPiece::Text(text) => {
+                    let rest = source.get(*start_index..).unwrap_or_default();
+                    if let Some(at) = first_wildcard(text, rest).filter(|_| !quoted) {
+                        word.mark_unknown_from(word.text.len() + at);
+                    }
+                    // The parser leaves as text what it does not know as an expansion.
+                    if text.contains('`') || (text == "$" && rest[1..].starts_with(['(', '{', '[']))
+                    {
+                        self.opaque(source, "it has an expansion that cannot be parsed");
+                    }
+                    word.text.push_str(text);
+                }
+                WordPiece::SingleQuotedText(text) => word.text.push_str(text),
+                WordPiece::EscapeSequence(text) if text == "\\\n" => {}
+                WordPiece::EscapeSequence(text) => word.text.push_str(&text[1..]),
+                WordPiece::DoubleQuotedSequence(inner) => self.pieces(inner, source, true, word),
+                // Shells differ over these two.
+                WordPiece::GettextDoubleQuotedSequence(inner) => {
+                    word.mark_unknown_from(word.text.len());
+                    self.pieces(inner, source, true, word);
+                }
+                WordPiece::AnsiCQuotedText(text) => {
+                    if text.contains("\\'") {
+                        self.opaque(source, "shells differ over where its quotes end");
+                    }
+                    word.mark_unknown_from(word.text.len());
+                    word.text.push_str(text);
+                }
+                WordPiece::TildeExpansion(_)
+                | WordPiece::ParameterExpansion(_)
+                | WordPiece::CommandSubstitution(_)
+                | WordPiece::BackquotedCommandSubstitution(_)
+                | WordPiece::ArithmeticExpression(_) => {
+                    self.expansion(piece, written);
+                    word.mark_unknown_from(word.text.len());
+                    word.text.push_str(written);
+                }
+            }
+        }
+    }
+
+    fn expansion(&mut self, piece: &WordPiece, written: &str) {
+        match piece {
+            WordPiece::CommandSubstitution(line) => {
+                if parser::ends_in_comment(line) {
+                    self.opaque(written, "its closing bracket is in a comment");
+                }
+                self.line(line);
+            }
+            WordPiece::BackquotedCommandSubstitution(line) => {
+                if line.contains('\\') {
+                    self.opaque(written, "backquotes change what a backslash means");
+                }
+                self.line(line);
+            }
+            WordPiece::ArithmeticExpression(expression) => self.arithmetic(&expression.value),
+            WordPiece::ParameterExpansion(expression) => {
+                let inside = written.get(2..).unwrap_or_default();
+                if !only_reads(expression) || inside.contains(['\'', '(']) {
+                    self.opaque(written, "such an expansion can run commands or set variables");
+                }
+                if inside.contains(['$', '`']) {
+                    self.here_document(inside);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Where a glob or a brace expansion starts in unquoted `text`, with which `rest` starts.
+fn first_wildcard(text: &str, rest: &str) -> Option<usize> {
+    let (bracket, brace) = (rest.rfind(']'), rest.rfind('}'));
+    let separator = rest.rfind(',').max(rest.rfind(".."));
+    let starts = |&(at, c): &(usize, char)| match c {
+        '*' | '?' => true,
+        '[' => bracket > Some(at),
+        '{' => brace > Some(at) && separator > Some(at),
+        _ => false,
+    };
+    text.char_indices().find(starts).map(|(at, _)| at)
+}
+
+fn only_reads(expression: &ParameterExpr) -> bool {
+    use ParameterExpr::*;
+    match expression {
+        Parameter { parameter, indirect }
+        | ParameterLength { parameter, indirect }
+        | UseDefaultValues { parameter, indirect, .. }
+        | UseAlternativeValue { parameter, indirect, .. }
+        | IndicateErrorIfNullOrUnset { parameter, indirect, .. }
+        | RemoveSmallestSuffixPattern { parameter, indirect, .. }
+        | RemoveLargestSuffixPattern { parameter, indirect, .. }
+        | RemoveSmallestPrefixPattern { parameter, indirect, .. }
+        | RemoveLargestPrefixPattern { parameter, indirect, .. }
+        | ReplaceSubstring { parameter, indirect, .. } => {
+            !indirect && !matches!(parameter, self::Parameter::NamedWithIndex { .. })
+        }
+        _ => false,
     }
 }

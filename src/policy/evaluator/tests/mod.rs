@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::*;
 use crate::policy::Permission::{Allow, Ask, Deny};
-use crate::policy::{Access, Basis, CommandLine};
+use crate::policy::{Access, Basis, CommandLine, Permission};
 
 /// Rules in short: a decision, then the other fields of an inline table.
 fn rules(rules: &[(&str, &str)]) -> String {

@@ -1,12 +1,12 @@
 //! Programs that run other programs, and variables that change what a program runs.
 
-use super::limits::MOST_WORDS;
-use super::{Action, Role, Script, Word};
+use super::parser::MAX_WORDS;
+use super::script::{Action, CommandKind, Script, Word};
 
 /// A program whose arguments are options, some operands, and then a command.
 struct Wrapper {
     name: &'static str,
-    role: Role,
+    kind: CommandKind,
     /// Options that stand alone. One that is in neither list makes the command opaque.
     flags: &'static str,
     /// Options that take a value.
@@ -15,97 +15,102 @@ struct Wrapper {
 }
 
 /// A wrapper that needs no permission of its own.
-const fn plain(name: &'static str, flags: &'static str, valued: &'static str) -> Wrapper {
-    Wrapper { name, role: Role::Wrapper, flags, valued, operands: 0 }
+const fn transparent(name: &'static str, flags: &'static str, valued: &'static str) -> Wrapper {
+    Wrapper { name, kind: CommandKind::Wrapper, flags, valued, operands: 0 }
 }
 
 /// A wrapper that does something itself, and so is judged like any program too.
-const fn active(name: &'static str, flags: &'static str, valued: &'static str) -> Wrapper {
-    Wrapper { role: Role::Program, ..plain(name, flags, valued) }
+const fn judged(name: &'static str, flags: &'static str, valued: &'static str) -> Wrapper {
+    Wrapper { kind: CommandKind::Program, ..transparent(name, flags, valued) }
 }
 
 #[rustfmt::skip]
 const WRAPPERS: &[Wrapper] = &[
-    plain("builtin", "", ""),
-    plain("command", "-p", ""),
-    plain("env", "- -i -v --ignore-environment", "-u --unset -C --chdir"),
-    plain("exec", "-c -l", ""),
-    plain("ionice", "-t --ignore", "-c --class -n --classdata"),
-    plain("nice", "", "-n --adjustment"),
-    plain("nohup", "", ""),
-    plain("setsid", "-c -f -w --ctty --fork --wait", ""),
-    plain("stdbuf", "", "-i -o -e --input --output --error"),
-    plain("time", "-p -v --portability --verbose", "-f --format"),
+    transparent("builtin", "", ""),
+    transparent("command", "-p", ""),
+    transparent("env", "- -i -v --ignore-environment", "-u --unset -C --chdir"),
+    transparent("exec", "-c -l", ""),
+    transparent("ionice", "-t --ignore", "-c --class -n --classdata"),
+    transparent("nice", "", "-n --adjustment"),
+    transparent("nohup", "", ""),
+    transparent("setsid", "-c -f -w --ctty --fork --wait", ""),
+    transparent("stdbuf", "", "-i -o -e --input --output --error"),
+    transparent("time", "-p -v --portability --verbose", "-f --format"),
     Wrapper {
         operands: 1,
-        ..plain("timeout", "-v --verbose --foreground --preserve-status", "-k --kill-after -s --signal")
+        ..transparent("timeout", "-v --verbose --foreground --preserve-status", "-k --kill-after -s --signal")
     },
-    active("busybox", "", ""),
-    active("caffeinate", "-d -i -m -s -u", "-t -w"),
-    active("doas", "-n", "-u"),
-    active("strace", "-c -f -t", "-e -o -s"),
-    active("sudo", "-b -E -H -n -S --non-interactive --preserve-env", "-g --group -u --user"),
-    active("xargs", "-0 -r -t -x --null --no-run-if-empty", "-a -d -E -I -L -n -P -s --max-args"),
-    Wrapper { operands: 1, ..active("chrt", "-b -f -i -o -r", "") },
-    Wrapper { operands: 1, ..active("flock", "-n -o -s -x --nonblock", "-E -w --timeout") },
-    Wrapper { operands: 1, ..active("taskset", "-a -c", "") },
+    judged("busybox", "", ""),
+    judged("caffeinate", "-d -i -m -s -u", "-t -w"),
+    judged("doas", "-n", "-u"),
+    judged("strace", "-c -f -t", "-e -o -s"),
+    judged("sudo", "-b -E -H -n -S --non-interactive --preserve-env", "-g --group -u --user"),
+    judged("xargs", "-0 -r -t -x --null --no-run-if-empty", "-a -d -E -I -L -n -P -s --max-args"),
+    Wrapper { operands: 1, ..judged("chrt", "-b -f -i -o -r", "") },
+    Wrapper { operands: 1, ..judged("flock", "-n -o -s -x --nonblock", "-E -w --timeout") },
+    Wrapper { operands: 1, ..judged("taskset", "-a -c", "") },
 ];
 
 const SHELLS: &str = "sh ash bash dash ksh zsh";
-/// These run commands in ways that are not followed.
-const UNREAD: &str =
+/// These programs run commands in ways that this module does not follow.
+const OPAQUE_PROGRAMS: &str =
     "alias chroot csh fish hash nsenter parallel runuser script su tcsh unshare watch";
 const SYSTEM_FOLDERS: [&str; 3] = ["", "/bin/", "/usr/bin/"];
 
-/// Starts and ends of the names of variables that choose or load code.
+/// Prefixes, suffixes and whole names of the variables that choose or load code.
 const CODE_PREFIXES: &str = "BASH DYLD_ GIT_ LD_ PERL PS4 PYTHON RUBY RUSTC XDG_ ZDOTDIR";
 const CODE_SUFFIXES: &str =
     "ASKPASS BROWSER CMD COMMAND EDITOR HOME JOURNAL OPTIONS OPTS PAGER PATH RUNNER SHELL WRAPPER";
 const CODE_NAMES: &str = "CC CXX ENV IFS LESSOPEN MAKEFLAGS RUSTFLAGS VISUAL path";
 
-/// Whether a list with spaces between its items has `word`.
-pub(super) fn has(list: &str, word: &str) -> bool {
+/// The options of `journal` that take a value, in the subcommands that a tool may run.
+const JOURNAL_OPTIONS: &str = "--journal --root --policy --mode --session --agent --user \
+                      --id --timeout --wait --failed-on --done-if --retry-if --settle \
+                      --state --tool --since --until --grep --path --html --head --name";
+
+/// Whether a space-separated list contains `word`.
+fn lists(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|item| item == word)
 }
 
 impl Script {
     /// Reads a simple command, and those that it runs in turn.
     pub(super) fn run(&mut self, words: &[Word]) {
-        if words.len() > MOST_WORDS {
+        if words.len() > MAX_WORDS {
             self.opaque(Word::show(words), "it has too many arguments");
-            return self.run(&[&words[..MOST_WORDS - 1], &[Word::unknown("…")]].concat());
+            return self.run(&[&words[..MAX_WORDS - 1], &[Word::unknown("…")]].concat());
         }
         let Some(program) = words.first() else { return };
         let name = program.file_name().to_lowercase();
-        // `./env` is whatever somebody put there.
+        // `./env` could be any program.
         let folder = program.text.strip_suffix(&name);
-        let is_genuine = folder.is_some_and(|folder| SYSTEM_FOLDERS.contains(&folder));
-        let record = |script: &mut Self, role, own| {
-            let role = if is_genuine { role } else { Role::Program };
-            script.push(Action::Run { words: words.to_vec(), role, own });
+        let is_system_program = folder.is_some_and(|folder| SYSTEM_FOLDERS.contains(&folder));
+        let record = |script: &mut Self, kind, own| {
+            let kind = if is_system_program { kind } else { CommandKind::Program };
+            script.push(Action::Run { words: words.to_vec(), kind, own });
         };
-        let is_lookup = name == "command" && words.get(1).is_some_and(|it| has("-v -V", &it.text));
+        let is_lookup =
+            name == "command" && words.get(1).is_some_and(|it| lists("-v -V", &it.text));
         let read = if let Some(wrapper) = WRAPPERS.iter().find(|it| it.name == name && !is_lookup) {
             let start = wrapper.command_start(words);
             match start.filter(|&start| start < words.len()) {
-                Some(start) => record(self, wrapper.role, start),
-                None => record(self, Role::Program, words.len()),
+                Some(start) => record(self, wrapper.kind, start),
+                None => record(self, CommandKind::Program, words.len()),
             }
             start.map(|start| self.wrapped(&name, words.split_at(start)))
-        } else if has(SHELLS, &name) {
+        } else if lists(SHELLS, &name) {
             let input = shell_input(words);
-            match input {
-                Some(Input::Line(at)) => record(self, Role::Wrapper, at),
-                Some(Input::File) | None => record(self, Role::Program, words.len()),
-            }
-            if let Some(Input::Line(at)) = input {
+            if let Some(ShellInput::Line(at)) = input {
+                record(self, CommandKind::Wrapper, at);
                 self.evaluate(&words[at..=at]);
+            } else {
+                record(self, CommandKind::Program, words.len());
             }
             input.map(drop)
         } else {
-            record(self, Role::Program, words.len());
-            self.special(&name, words);
-            (program.is_known() && !has(UNREAD, &name)).then_some(())
+            record(self, CommandKind::Program, words.len());
+            self.program_specific(&name, words);
+            (program.is_known() && !lists(OPAQUE_PROGRAMS, &name)).then_some(())
         };
         if read.is_none() {
             self.opaque(Word::show(words), "the command that it leads to cannot be read from it");
@@ -115,13 +120,13 @@ impl Script {
     /// An assignment that changes what programs run is judged as a command of its own.
     pub(super) fn assign(&mut self, assignment: &Word) {
         let name = assignment.text.split(['=', '+', '[']).next().unwrap_or_default();
-        self.is_lost |= name == "CDPATH";
-        if has(CODE_NAMES, name)
+        self.folder_unknown |= name == "CDPATH";
+        if lists(CODE_NAMES, name)
             || CODE_PREFIXES.split(' ').any(|start| name.starts_with(start))
             || CODE_SUFFIXES.split(' ').any(|end| name.ends_with(end))
         {
             let words = vec![Word::known("export"), assignment.clone()];
-            self.push(Action::Run { words, role: Role::Program, own: 1 });
+            self.push(Action::Run { words, kind: CommandKind::Program, own: 1 });
         }
     }
 
@@ -146,16 +151,16 @@ impl Script {
                 Some(mark) => command = filled_in(&command, &mark.text),
                 None => command.push(Word::unknown("…")),
             },
-            "flock" if command.first().is_some_and(|word| has("-c --command", &word.text)) => {
+            "flock" if command.first().is_some_and(|word| lists("-c --command", &word.text)) => {
                 return self.evaluate(&command[1..]);
             }
             _ => {}
         }
-        self.inner(&command);
+        self.nested_command(&command);
     }
 
-    fn special(&mut self, name: &str, words: &[Word]) {
-        let operands = || words[1..].iter().filter(|word| !has("-- -L -P", &word.text));
+    fn program_specific(&mut self, name: &str, words: &[Word]) {
+        let operands = || words[1..].iter().filter(|word| !lists("-- -L -P", &word.text));
         match name {
             "cd" | "pushd" => self.change_folder(operands().next()),
             "eval" => match &words[1..] {
@@ -164,15 +169,16 @@ impl Script {
             },
             "trap" => operands().take(1).for_each(|line| self.evaluate(std::slice::from_ref(line))),
             "find" => {
-                let starts = |word: &Word| has("-exec -execdir -ok -okdir", &word.text);
-                self.is_lost |= words.iter().any(|word| has("-execdir -okdir", &word.text));
+                let starts = |word: &Word| lists("-exec -execdir -ok -okdir", &word.text);
+                self.folder_unknown |=
+                    words.iter().any(|word| lists("-execdir -okdir", &word.text));
                 for clause in words.split(starts).skip(1) {
                     let ends = |n: &usize| {
                         let text = |n: usize| clause[n].text.as_str();
                         text(*n) == ";" || (text(*n) == "+" && *n > 0 && text(n - 1) == "{}")
                     };
                     let end = (0..clause.len()).find(ends).unwrap_or(clause.len());
-                    self.inner(&filled_in(&clause[..end], "{}"));
+                    self.nested_command(&filled_in(&clause[..end], "{}"));
                 }
             }
             "journal" => self.journal(words),
@@ -180,22 +186,50 @@ impl Script {
         }
     }
 
-    pub(super) fn inner(&mut self, words: &[Word]) {
+    fn nested_command(&mut self, words: &[Word]) {
         self.nested(|| Word::show(words), |script| script.run(words));
     }
 
-    /// Reads words that a shell will take for a line.
-    pub(super) fn evaluate(&mut self, words: &[Word]) {
+    /// Reads words that a shell will parse as a command line.
+    fn evaluate(&mut self, words: &[Word]) {
         let line = words.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join(" ");
         if !words.iter().all(Word::is_known) {
             self.opaque(&line, "an expansion becomes part of a command line");
         }
         self.line(&line);
     }
+
+    /// Reads the commands that `journal` is to run.
+    fn journal(&mut self, words: &[Word]) {
+        let Some(at) = journal_subcommand(words) else { return };
+        let operand = next_operand(words, at + 1).unwrap_or(words.len());
+        let (own, rest) = words.split_at(operand);
+        match words[at].text.as_str() {
+            "run" | "mcp" => {
+                if !own.iter().all(Word::is_known) {
+                    self.opaque(Word::show(words), "an expansion may hold the command");
+                }
+                for (n, word) in own.iter().enumerate() {
+                    match word.text.split_once('=') {
+                        Some(("--done-if" | "--retry-if", line)) => self.line(line),
+                        None if lists("--done-if --retry-if", &word.text) => {
+                            self.evaluate(own.get(n + 1..n + 2).unwrap_or_default());
+                        }
+                        _ => {}
+                    }
+                }
+                self.nested_command(rest);
+            }
+            "call" if rest.first().is_some_and(|it| it.text == "command" || !it.is_known()) => {
+                self.opaque(Word::show(words), "its command is in JSON");
+            }
+            _ => {}
+        }
+    }
 }
 
 impl Wrapper {
-    /// Where the command starts, or `None` if there is no telling.
+    /// The index at which the wrapped command starts, or `None` if the text does not show it.
     fn command_start(&self, words: &[Word]) -> Option<usize> {
         let mut at = 1;
         while let Some(option) = words.get(at).map(|word| word.text.as_str()) {
@@ -210,14 +244,15 @@ impl Wrapper {
                     break;
                 }
                 _ if !option.starts_with('-') => break,
-                _ if has(self.valued, option) => 2,
-                _ if has(self.flags, option) || is_priority => 1,
-                _ if name.is_some_and(|name| has(self.valued, name)) => 1,
+                _ if lists(self.valued, option) => 2,
+                _ if lists(self.flags, option) || is_priority => 1,
+                _ if name.is_some_and(|name| lists(self.valued, name)) => 1,
                 _ => return None,
             };
         }
         at += self.operands;
-        while has("env sudo", self.name) && words.get(at).is_some_and(|it| it.text.contains('=')) {
+        while lists("env sudo", self.name) && words.get(at).is_some_and(|it| it.text.contains('='))
+        {
             at += 1;
         }
         let at = at.min(words.len());
@@ -227,33 +262,33 @@ impl Wrapper {
 }
 
 #[derive(Clone, Copy)]
-enum Input {
-    /// The word at this place.
+enum ShellInput {
+    /// A command line, in the word at this index.
     Line(usize),
     File,
 }
 
-/// What a shell is to run. `None` if that is its standard input, or there is no telling.
-fn shell_input(words: &[Word]) -> Option<Input> {
+/// What a shell will run. `None` if it reads standard input, or if the text does not show it.
+fn shell_input(words: &[Word]) -> Option<ShellInput> {
     let (mut at, mut has_line) = (1, false);
     loop {
         let word = words.get(at)?;
         let is_operand = !word.text.starts_with(['-', '+']) || words[at - 1].text == "--";
         match word.text.as_str() {
-            _ if is_operand && has_line => return Some(Input::Line(at)),
+            _ if is_operand && has_line => return Some(ShellInput::Line(at)),
             _ if !word.is_known() => return None,
             file if is_operand => {
                 let is_stream = file.starts_with("/dev/") || file.starts_with("/proc/");
-                return (!is_stream).then_some(Input::File);
+                return (!is_stream).then_some(ShellInput::File);
             }
-            "--version" | "--help" => return Some(Input::File),
+            "--version" | "--help" => return Some(ShellInput::File),
             "--" | "--login" | "--noprofile" | "--norc" | "--posix" => {}
             option if option.len() > 1 && option[1..].chars().all(|c| "ceflnouvx".contains(c)) => {
                 has_line |= option.contains('c');
                 for _ in option.matches('o') {
                     at += 1;
                     let setting = words.get(at)?;
-                    has("errexit noglob nounset pipefail xtrace", &setting.text).then_some(())?;
+                    lists("errexit noglob nounset pipefail xtrace", &setting.text).then_some(())?;
                 }
             }
             _ => return None,
@@ -262,11 +297,23 @@ fn shell_input(words: &[Word]) -> Option<Input> {
     }
 }
 
-/// The words of a command in which `mark` stands for text that is found as it runs.
+/// Marks as unknown each word that contains `mark`, which is replaced when the command runs.
 fn filled_in(words: &[Word], mark: &str) -> Vec<Word> {
     let fill = |word: &Word| match word.text.contains(mark) {
         true => Word::unknown(&word.text),
         false => word.clone(),
     };
     words.iter().map(fill).collect()
+}
+
+/// Which of the words of a `journal` command is its subcommand.
+pub(crate) fn journal_subcommand(words: &[Word]) -> Option<usize> {
+    next_operand(words, 1)
+}
+
+fn next_operand(words: &[Word], mut at: usize) -> Option<usize> {
+    while words.get(at)?.text.starts_with('-') {
+        at += if lists(JOURNAL_OPTIONS, &words[at].text) { 2 } else { 1 };
+    }
+    Some(at)
 }

@@ -1,0 +1,162 @@
+//! What a command line would do, as far as its text shows.
+
+use std::path::{Path, PathBuf};
+
+use crate::policy::Subject;
+
+/// How deeply command lines and wrappers may be nested.
+const MAX_DEPTH: usize = 12;
+const MAX_ACTIONS: usize = 1024;
+const MAX_FOLDERS: usize = 16;
+
+#[derive(Debug)]
+pub(crate) enum Action {
+    /// A simple command of at least one word. Any words after the first `own` are a wrapped
+    /// command.
+    Run {
+        words: Vec<Word>,
+        kind: CommandKind,
+        own: usize,
+    },
+    /// The target of a redirect.
+    Write(Word),
+    Opaque {
+        text: String,
+        why: &'static str,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CommandKind {
+    Program,
+    /// It only runs another command, as `nohup` does.
+    Wrapper,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Script {
+    pub(crate) actions: Vec<Action>,
+    /// Every folder that `cd` may have reached, relative to the working folder. Which branch runs
+    /// is not known, so each folder counts for the whole line.
+    pub(super) folders: Vec<PathBuf>,
+    /// Whether the line may also be in a folder that is not in `folders`.
+    pub(super) folder_unknown: bool,
+    /// How many loops and functions surround what is being read.
+    pub(super) loop_depth: usize,
+    pub(super) depth: usize,
+    pub(super) parsed_bytes: usize,
+}
+
+impl Script {
+    pub(crate) fn runs_something(&self) -> bool {
+        self.actions.iter().any(|action| match action {
+            Action::Run { kind, .. } => *kind == CommandKind::Program,
+            Action::Write(_) => false,
+            Action::Opaque { .. } => true,
+        })
+    }
+
+    pub(crate) fn targets(&self) -> impl Iterator<Item = &Word> {
+        self.actions.iter().filter_map(|action| match action {
+            Action::Write(target) => Some(target),
+            Action::Run { .. } | Action::Opaque { .. } => None,
+        })
+    }
+
+    /// The real paths that `path` may mean in this line, and whether that list is complete.
+    pub(crate) fn real_paths(&self, path: &str, call: &Subject<'_>) -> (Vec<PathBuf>, bool) {
+        let (root, folders, folder_unknown) = match (path.starts_with('/'), call.root) {
+            (true, _) => ("/", &self.folders[..1], false),
+            (false, Some(root)) => (root, &self.folders[..], self.folder_unknown),
+            (false, None) => return (Vec::new(), false),
+        };
+        let real_paths = folders.iter().map(|folder| Path::new(root).join(folder).join(path));
+        let real_paths: Vec<_> = real_paths.filter_map(|place| (call.resolve)(&place)).collect();
+        // These paths resolve differently in each process.
+        let is_per_process = path.starts_with("/proc/") || path.starts_with("/dev/fd/");
+        let is_certain = !folder_unknown && !is_per_process && real_paths.len() == folders.len();
+        (real_paths, is_certain)
+    }
+
+    pub(super) fn change_folder(&mut self, to: Option<&Word>) {
+        match to.filter(|to| to.is_known() && !to.text.starts_with(['-', '+'])) {
+            Some(to) if self.folders.len() * 2 <= MAX_FOLDERS => {
+                let reached: Vec<_> = self.folders.iter().map(|from| from.join(&to.text)).collect();
+                self.folders.extend(reached);
+                self.folder_unknown |= self.loop_depth > 0;
+            }
+            _ => self.folder_unknown = true,
+        }
+    }
+
+    pub(super) fn push(&mut self, action: Action) {
+        match self.actions.len() {
+            ..MAX_ACTIONS => self.actions.push(action),
+            MAX_ACTIONS => {
+                // The text mentions the journal, so that the protections ask about the unread rest.
+                let text = "more commands than the journal reads".to_owned();
+                self.actions.push(Action::Opaque { text, why: "the line is too long" });
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn opaque(&mut self, text: impl Into<String>, why: &'static str) {
+        self.push(Action::Opaque { text: text.into(), why });
+    }
+
+    /// Reads a nested line or command, unless it is nested too deeply.
+    pub(super) fn nested(&mut self, text: impl FnOnce() -> String, read: impl FnOnce(&mut Self)) {
+        if self.depth == MAX_DEPTH {
+            return self.opaque(text(), "it is nested too deeply");
+        }
+        self.depth += 1;
+        read(self);
+        self.depth -= 1;
+    }
+}
+
+/// One word of a command, with its quotes removed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Word {
+    /// Expansions appear in it as they were written.
+    pub(crate) text: String,
+    /// Where the first expansion starts. From there on it may be any text, and any number of words.
+    unknown_from: Option<usize>,
+}
+
+impl Word {
+    pub(super) fn known(text: impl Into<String>) -> Self {
+        Self { text: text.into(), unknown_from: None }
+    }
+
+    pub(super) fn unknown(text: impl Into<String>) -> Self {
+        Self { text: text.into(), unknown_from: Some(0) }
+    }
+
+    pub(crate) fn is_known(&self) -> bool {
+        self.unknown_from.is_none()
+    }
+
+    pub(crate) fn known_start(&self) -> &str {
+        &self.text[..self.unknown_from.unwrap_or(self.text.len())]
+    }
+
+    pub(crate) fn file_name(&self) -> &str {
+        self.text.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// A command, for a person to read.
+    pub(crate) fn show(words: &[Self]) -> String {
+        let show = |word: &Self| match word.text.is_empty() || word.text.contains([' ', '\n', ';'])
+        {
+            true if word.is_known() => format!("'{}'", word.text),
+            _ => word.text.clone(),
+        };
+        words.iter().map(show).collect::<Vec<_>>().join(" ")
+    }
+
+    pub(super) fn mark_unknown_from(&mut self, at: usize) {
+        self.unknown_from = Some(self.unknown_from.map_or(at, |earlier| earlier.min(at)));
+    }
+}
