@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::json::canonical_number;
-use super::mask::holds_mask;
+use super::{holds_mask, shortened};
 
 const MAX_DIFFERENCES: usize = 16;
 const MAX_SHOWN_CHARS: usize = 80;
@@ -29,13 +29,13 @@ impl Difference {
         &self.field
     }
 
-    /// For a fingerprint that differs although everything on record is the same.
+    /// The fingerprints differ, but everything on record is equal. So a masked secret differs.
     pub(crate) fn in_a_secret() -> Self {
         let [field, then, now] = ["a masked secret", "one value", "another"].map(str::to_owned);
         Self { field, then, now }
     }
 
-    /// For an environment variable, whose values are never shown.
+    /// An environment variable differs. Its values are never shown.
     pub(crate) fn in_variable(name: &str, was_set: bool, is_set: bool) -> Self {
         let [then, now] = match (was_set, is_set) {
             (true, true) => ["one value", "another"],
@@ -47,21 +47,20 @@ impl Difference {
 
     /// The name of the environment variable, if this is about one. An argument's name can start
     /// with `$` too, but its values are shown as JSON.
-    #[cfg(feature = "cli")]
     pub(crate) fn variable(&self) -> Option<&str> {
         self.field
             .strip_prefix('$')
             .filter(|_| ["one value", "set", "unset"].contains(&&*self.then))
     }
 
-    /// For an operation whose real fingerprint was left out of the export that it came from.
+    /// The operation was imported from a masked export, which left out its fingerprint.
     pub(crate) fn in_what_was_not_exported() -> Self {
         let [field, then, now] =
             ["the fingerprint", "left out of a masked export", "not comparable"].map(str::to_owned);
         Self { field, then, now }
     }
 
-    /// For a fingerprint that differs, when the arguments are no longer on record.
+    /// The fingerprints differ, and the arguments are no longer on record.
     pub(crate) fn in_what_is_gone() -> Self {
         Self { field: "an argument that is no longer on record".to_owned(), ..Self::in_a_secret() }
     }
@@ -107,14 +106,6 @@ pub(crate) fn differences(
                 [then, now].map(|value| value.map_or("absent".to_owned(), |v| cut(&v.to_string())));
             found.push(Difference { field, then, now });
         }
-    }
-}
-
-/// At most `most` characters, and `…` if there were more.
-pub(crate) fn shortened(text: &str, most: usize) -> String {
-    match text.char_indices().nth(most) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.to_owned(),
     }
 }
 

@@ -1,4 +1,4 @@
-//! What kind of text a secret is looked for in.
+//! The kinds of text that are searched for secrets, and their quotes and comments.
 //!
 //! `token = value` holds a secret in a `.env` file, and names a variable in a Python file.
 
@@ -40,6 +40,31 @@ impl Syntax {
     pub(super) fn is_data(self) -> bool {
         matches!(self, Self::Settings | Self::Yaml)
     }
+}
+
+/// How many bytes at the start of a value are literal text. `$TOKEN` and `{token}` only refer to a
+/// secret, and `$(…)` runs a command that a reader must see.
+pub(super) fn literal_len(value: &[u8], syntax: Syntax) -> usize {
+    let is_program = matches!(syntax, Syntax::Code | Syntax::Shell);
+    let is_in_name = |byte: &u8| {
+        matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_')
+            || (is_program && byte.is_ascii_lowercase())
+    };
+    let is_reference = match value {
+        [b'$' | b'{', b'{', ..] => true,
+        [b'$', name @ ..] => name.iter().all(is_in_name),
+        [b'{', ..] | [b'%', b's'] => syntax == Syntax::Code,
+        _ => false,
+    };
+    if is_reference {
+        return 0;
+    }
+    let find = |mark: &str| memchr::memmem::find(value, mark.as_bytes());
+    // In a file of settings, a single backquote is more likely a part of a password.
+    let backquote = find("`").filter(|&at| !syntax.is_data() || value[at + 1..].contains(&b'`'));
+    let interpolations = ["${", "#{"].map(|mark| find(mark).filter(|_| syntax == Syntax::Code));
+    let code = [backquote, find("$(")].into_iter().chain(interpolations);
+    code.flatten().min().unwrap_or(value.len())
 }
 
 /// Reads text from its start, and keeps track of whether it is inside quotes or a comment.

@@ -4,25 +4,25 @@
 use serde::ser::{self, Error as _, Serialize};
 use serde_json::Error;
 
-type Checked = Result<(), Error>;
+type Result<T = ()> = std::result::Result<T, Error>;
 
-pub(super) fn check<T: Serialize + ?Sized>(value: &T) -> Checked {
-    value.serialize(Finite)
+pub(super) fn check<T: Serialize + ?Sized>(value: &T) -> Result {
+    value.serialize(FloatCheck)
 }
 
-struct Finite;
+struct FloatCheck;
 
 /// Defines methods that ignore their arguments and succeed.
 macro_rules! pass {
     ($result:expr, $output:ty: $($method:ident($($argument:ty),*))*) => {
-        $(fn $method(self, $(_: $argument),*) -> Result<$output, Error> { Ok($result) })*
+        $(fn $method(self, $(_: $argument),*) -> Result<$output> { Ok($result) })*
     };
 }
 
 /// Defines methods that check their last argument.
 macro_rules! descend {
     ($receiver:ty: $($method:ident($($argument:ty),*))*) => {
-        $(fn $method<T: Serialize + ?Sized>(self: $receiver, $(_: $argument,)* value: &T) -> Checked {
+        $(fn $method<T: Serialize + ?Sized>(self: $receiver, $(_: $argument,)* value: &T) -> Result {
             check(value)
         })*
     };
@@ -30,7 +30,7 @@ macro_rules! descend {
 
 macro_rules! containers {
     ($($container:ident { $($methods:tt)* })*) => {
-        $(impl ser::$container for Finite {
+        $(impl ser::$container for FloatCheck {
             type Ok = ();
             type Error = Error;
             descend!(&mut Self: $($methods)*);
@@ -39,7 +39,7 @@ macro_rules! containers {
     };
 }
 
-impl ser::Serializer for Finite {
+impl ser::Serializer for FloatCheck {
     type Ok = ();
     type Error = Error;
     type SerializeSeq = Self;
@@ -50,11 +50,11 @@ impl ser::Serializer for Finite {
     type SerializeStruct = Self;
     type SerializeStructVariant = Self;
 
-    fn serialize_f32(self, number: f32) -> Checked {
+    fn serialize_f32(self, number: f32) -> Result {
         self.serialize_f64(number.into())
     }
 
-    fn serialize_f64(self, number: f64) -> Checked {
+    fn serialize_f64(self, number: f64) -> Result {
         if number.is_finite() { Ok(()) } else { Err(Error::custom(format!("it holds {number}"))) }
     }
 
@@ -65,7 +65,7 @@ impl ser::Serializer for Finite {
         serialize_str(&str) serialize_bytes(&[u8]) serialize_none() serialize_unit()
         serialize_unit_struct(&'static str) serialize_unit_variant(&'static str, u32, &'static str)
     );
-    pass!(Finite, Self:
+    pass!(FloatCheck, Self:
         serialize_seq(Option<usize>) serialize_map(Option<usize>) serialize_tuple(usize)
         serialize_struct(&'static str, usize) serialize_tuple_struct(&'static str, usize)
         serialize_tuple_variant(&'static str, u32, &'static str, usize)

@@ -1,4 +1,4 @@
-//! Masking of secrets, before arguments and errors are stored and before anything is shown.
+//! Masks the secrets in JSON and in text, and remembers them so that later text is masked too.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -7,35 +7,31 @@ use std::fmt::Write as _;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Map, Value};
 
-use super::Bytes;
-use super::difference::shortened;
-use super::hidden::{Hidden, Scalar, ScalarKind, is_encoded, rewrite_scalars};
-use super::secret_shapes::{Span, is_secret_name, looks_like_a_key, secret_start, spans_by_shape};
+use super::detect::{is_secret_name, looks_like_a_key, secret_start, spans_by_shape};
+use super::positions::{
+    Hidden, MASK, Scalar, ScalarKind, Span, is_encoded, rewrite_scalars, with_masks,
+};
 use super::syntax::{Scanner, Syntax};
+use crate::model::Bytes;
 
-pub(crate) const MASK: &str = "[masked]";
-
-/// How the text starts that stands for a hash in a page or a masked export.
-pub(crate) const PSEUDONYM_START: &str = "[masked:";
-
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const URL_RESERVED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 const MAX_REASON_CHARS: usize = 2000;
 
-/// A shorter value would match by chance inside other words, so it is not searched for there.
-const SHORTEST_SEARCHED: usize = 4;
+/// A shorter value would match inside other words by chance, so it is not searched for there.
+const MIN_SUBSTRING: usize = 4;
 
-/// A secret field's value is searched for from this length on, as a whole word. A card's security
-/// code has three digits.
-const SHORTEST_WORD: usize = 3;
+/// The shortest value that is searched for as a whole word. A card's security code has 3 digits.
+const MIN_WORD: usize = 3;
 
 /// The secrets of one call: the fields declared as such, and the values masked so far.
 #[derive(Clone, Default)]
 pub(crate) struct Secrets {
     fields: Vec<String>,
-    /// Each value in all the ways in which other text may spell it.
+    /// Each value, in every form that other text may quote it in.
     values: BTreeSet<Vec<u8>>,
-    /// The values of the declared fields. Only these hide a number among the arguments: otherwise a
+    /// The values of the declared fields. Only these mask a number among the arguments. Otherwise a
     /// model could hide an amount from the approver by also passing it as `token`.
     declared_values: BTreeSet<Vec<u8>>,
 }
@@ -48,19 +44,19 @@ impl Secrets {
 
     /// Masks arguments, and remembers what it masked: errors often quote their input.
     pub(crate) fn mask_args(&mut self, args: &Value) -> Value {
-        self.mask_from(args, Place::default())
+        self.mask_from(args, Field::default())
     }
 
-    /// Like [`mask_args`](Self::mask_args), and it also looks inside fields that hold Base64. One
-    /// stray byte turns a file's whole content into Base64, and that hides nothing from a reader.
+    /// Like [`mask_args`](Self::mask_args), but also looks inside Base64 fields. One stray byte
+    /// makes a whole file be stored as Base64, which any reader can decode.
     pub(crate) fn mask_for_view(&mut self, value: &Value) -> Value {
-        self.mask_from(value, Place { decodes: true, ..Place::default() })
+        self.mask_from(value, Field { decodes: true, ..Field::default() })
     }
 
     /// Like [`mask_args`](Self::mask_args), but `None` if that changes nothing. The usual arguments,
     /// which hold no secret, are not copied.
     pub(crate) fn mask_args_if_needed(&mut self, args: &Value) -> Option<Value> {
-        if self.is_empty() && !looks_secret(args, Place::default()) {
+        if self.is_empty() && !looks_secret(args, Field::default()) {
             return None;
         }
         Some(self.mask_args(args)).filter(|masked| masked != args)
@@ -71,11 +67,11 @@ impl Secrets {
         if !self.fields.is_empty() {
             let mut all = self.clone();
             all.mask_args(args);
-            all.declared_values.iter().for_each(|value| self.remember(value, SHORTEST_WORD));
+            all.declared_values.iter().for_each(|value| self.remember(value, MIN_WORD));
         }
     }
 
-    /// Remembers the values that `args` has where `masked`, an earlier call's arguments, has a mask.
+    /// Remembers the values of `args` at the places where an earlier call's `masked` has a mask.
     pub(crate) fn remember_masked_in(&mut self, masked: &Value, args: &Value) {
         match (masked, args) {
             (Value::String(text), _) if text == MASK => self.hide(&mut args.clone(), true),
@@ -131,7 +127,7 @@ impl Secrets {
         String::from_utf8_lossy(&masked).into_owned()
     }
 
-    /// A reason as it is stored: masked before it is cut, so that no secret is halved and missed.
+    /// Prepares a reason for storage. It masks first, since a secret cut in half would be missed.
     pub(crate) fn reason(&self, text: &str) -> String {
         shortened(&self.mask_text(text), MAX_REASON_CHARS)
     }
@@ -149,10 +145,10 @@ impl Secrets {
         let spans = self.values.iter().flat_map(|value| {
             memchr::memmem::find_iter(bytes, value).map(|at| (at, at + value.len()))
         });
-        spans.filter(|span| span.1 - span.0 >= SHORTEST_SEARCHED || is_whole_word(span)).collect()
+        spans.filter(|span| span.1 - span.0 >= MIN_SUBSTRING || is_whole_word(span)).collect()
     }
 
-    fn mask_from(&mut self, args: &Value, top: Place) -> Value {
+    fn mask_from(&mut self, args: &Value, top: Field) -> Value {
         let mut masked = args.clone();
         for pointer in self.fields.clone().iter().filter(|field| field.starts_with('/')) {
             if let Some(value) = masked.pointer_mut(pointer) {
@@ -161,58 +157,57 @@ impl Secrets {
         }
         self.mask_within(&mut masked, top);
         if !self.values.is_empty() {
-            // A secret that was found late may also stand, unnamed, in a field passed earlier.
+            // A secret found in a later field may also appear, unnamed, in an earlier one.
             self.mask_within(&mut masked, top);
         }
         masked
     }
 
-    fn mask_within(&mut self, value: &mut Value, place: Place) {
+    fn mask_within(&mut self, value: &mut Value, field: Field) {
         match value {
             Value::Null | Value::Bool(_) => {}
             Value::Number(number) => {
                 let text = number.to_string();
-                if text.len() >= SHORTEST_SEARCHED && self.declared_values.contains(text.as_bytes())
-                {
+                if text.len() >= MIN_SUBSTRING && self.declared_values.contains(text.as_bytes()) {
                     *value = MASK.into();
                 }
             }
-            Value::String(text) => self.mask_string(text, place),
+            Value::String(text) => self.mask_string(text, field),
             Value::Array(items) => {
                 for index in (0..items.len()).rev() {
                     match (secret_start_in(items, index), &mut items[index]) {
                         (Some(start), Value::String(item)) => {
-                            self.remember(&item.as_bytes()[start..], SHORTEST_SEARCHED);
+                            self.remember(&item.as_bytes()[start..], MIN_SUBSTRING);
                             item.replace_range(start.., MASK);
                         }
-                        (_, item) => self.mask_within(item, place),
+                        (_, item) => self.mask_within(item, field),
                     }
                 }
             }
             Value::Object(fields) => {
-                let place = place.beside(fields);
+                let field = field.in_object(fields);
                 for (mut name, mut item) in std::mem::take(fields) {
                     let is_declared = self.fields.contains(&name);
                     if is_declared || is_secret_name(&name) {
                         self.hide(&mut item, is_declared);
                     } else {
-                        self.mask_within(&mut item, place.under(&name));
+                        self.mask_within(&mut item, field.at_key(&name));
                     }
-                    self.mask_string(&mut name, Place::default());
+                    self.mask_string(&mut name, Field::default());
                     fields.insert(name, item);
                 }
             }
         }
     }
 
-    fn mask_string(&mut self, text: &mut String, place: Place) {
+    fn mask_string(&mut self, text: &mut String, field: Field) {
         let decoded =
-            (place.decodes && place.is_encoded).then(|| Bytes::from_base64(text).ok()).flatten();
+            (field.decodes && field.is_encoded).then(|| Bytes::from_base64(text).ok()).flatten();
         let bytes = decoded.as_ref().map_or(text.as_bytes(), |decoded| &decoded.0);
-        let mut spans = place.spans(bytes);
-        spans.iter().for_each(|&(start, end)| self.remember(&bytes[start..end], SHORTEST_SEARCHED));
+        let mut spans = field.spans(bytes);
+        spans.iter().for_each(|&(start, end)| self.remember(&bytes[start..end], MIN_SUBSTRING));
         let mut known = self.known_spans(bytes);
-        if place.syntax() == Syntax::Code {
+        if field.syntax() == Syntax::Code {
             // `password = "admin"` must not hide a variable that is called `admin`.
             let mut scanner = Scanner::new(bytes, Syntax::Code);
             known.sort_unstable();
@@ -238,7 +233,7 @@ impl Secrets {
         }
         rewrite_scalars(value, &mut |Scalar { kind, bytes, .. }| {
             if kind != ScalarKind::Key && bytes != MASK.as_bytes() {
-                self.remember(bytes, SHORTEST_WORD);
+                self.remember(bytes, MIN_WORD);
                 self.declared_values.extend(is_declared.then(|| bytes.to_vec()));
             }
             None
@@ -248,10 +243,10 @@ impl Secrets {
 
     fn remember(&mut self, secret: &[u8], shortest: usize) {
         // Each remembered value costs a pass over all later text.
-        const MOST: usize = 1024;
+        const MAX_VALUES: usize = 1024;
         let is_new = secret != MASK.as_bytes() && !self.values.contains(secret);
-        if secret.len() >= shortest && is_new && self.values.len() < MOST {
-            self.values.extend(spellings(secret));
+        if secret.len() >= shortest && is_new && self.values.len() < MAX_VALUES {
+            self.values.extend(quoted_forms(secret));
         }
     }
 }
@@ -263,9 +258,9 @@ impl std::fmt::Debug for Secrets {
 }
 
 /// What the keys around a string say about it. In `{"path": "a.py", "content": "…"}`, the content
-/// is Python. The names are those of the built-in file tools and of the common MCP servers.
+/// is Python. The keys are those that the built-in file tools and common MCP servers use.
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct Field {
     /// The syntax of the file that the nearest object names.
     file: Syntax,
     is_content: bool,
@@ -276,14 +271,14 @@ struct Place {
     decodes: bool,
 }
 
-impl Place {
-    fn beside(self, fields: &Map<String, Value>) -> Self {
+impl Field {
+    fn in_object(self, fields: &Map<String, Value>) -> Self {
         let names = ["path", "file_path", "filePath", "file", "filename"];
         let path = names.iter().find_map(|name| fields.get(*name)?.as_str());
         Self { file: path.map_or(self.file, Syntax::of_file), ..self }
     }
 
-    fn under(self, key: &str) -> Self {
+    fn at_key(self, key: &str) -> Self {
         let name = key.strip_suffix("_base64").unwrap_or(key);
         let side = name.strip_prefix("old").or(name.strip_prefix("new"));
         let is_edit = matches!(side, Some("" | "Text" | "_text" | "String" | "_string" | "_str"));
@@ -305,12 +300,12 @@ impl Place {
     }
 }
 
-/// The ways in which an error or a result may quote `secret`: as it is, as a literal of JSON, Rust,
-/// Python or the shell, in a URL, in Base64, or line by line as a diff does.
-fn spellings(secret: &[u8]) -> Vec<Vec<u8>> {
-    const LONGEST_RESPELLED: usize = 16 << 10;
-    const SHORTEST_LINE: usize = 8;
-    if secret.len() > LONGEST_RESPELLED {
+/// The forms in which an error or a result may quote `secret`: unchanged, as a JSON, Rust, Python
+/// or shell literal, in a URL, in Base64, or line by line as in a diff.
+fn quoted_forms(secret: &[u8]) -> Vec<Vec<u8>> {
+    const MAX_BYTES: usize = 16 << 10;
+    const MIN_LINE: usize = 8;
+    if secret.len() > MAX_BYTES {
         return vec![secret.to_vec()];
     }
     let text = String::from_utf8_lossy(secret);
@@ -325,44 +320,29 @@ fn spellings(secret: &[u8]) -> Vec<Vec<u8>> {
     });
     let python = [rust.replace('\'', "\\'"), secret.escape_ascii().to_string()]
         .map(|literal| literal.replace("\\\"", "\""));
-    let in_url = percent_encode(secret, RESERVED).to_string();
+    let in_url = percent_encode(secret, URL_RESERVED).to_string();
     let mut all = vec![in_url.replace("%20", "+"), in_url, text.replace('\'', r"'\''")];
     all.extend(python.iter().map(|literal| literal.replace("\\'", "'")));
     all.extend(python.into_iter().chain([json, ascii_json, rust]));
     all.push(Bytes(secret.to_vec()).to_base64().trim_end_matches('=').to_owned());
-    all.extend(text.lines().map(str::trim).filter(|it| it.len() >= SHORTEST_LINE).map(Into::into));
+    all.extend(text.lines().map(str::trim).filter(|it| it.len() >= MIN_LINE).map(Into::into));
     all.into_iter().map(String::into_bytes).chain([secret.to_vec()]).collect()
 }
 
-/// Puts one mask in the place of each run of `spans`, which may overlap.
-pub(super) fn with_masks(bytes: &[u8], mut spans: Vec<Span>) -> Vec<u8> {
-    spans.sort_unstable();
-    let (mut masked, mut copied) = (Vec::new(), 0);
-    for (start, end) in spans {
-        if start >= copied {
-            masked.extend_from_slice(&bytes[copied..start]);
-            masked.extend_from_slice(MASK.as_bytes());
-        }
-        copied = copied.max(end);
-    }
-    masked.extend_from_slice(&bytes[copied..]);
-    masked
-}
-
 /// Whether anything in `value` is a secret by its name, its shape or its place in a list.
-fn looks_secret(value: &Value, place: Place) -> bool {
+fn looks_secret(value: &Value, field: Field) -> bool {
     match value {
         Value::Null | Value::Bool(_) | Value::Number(_) => false,
-        Value::String(text) => !place.spans(text.as_bytes()).is_empty(),
+        Value::String(text) => !field.spans(text.as_bytes()).is_empty(),
         Value::Array(items) => (0..items.len()).any(|index| {
-            secret_start_in(items, index).is_some() || looks_secret(&items[index], place)
+            secret_start_in(items, index).is_some() || looks_secret(&items[index], field)
         }),
         Value::Object(fields) => {
-            let place = place.beside(fields);
+            let field = field.in_object(fields);
             fields.iter().any(|(name, item)| {
                 is_secret_name(name)
-                    || !Place::default().spans(name.as_bytes()).is_empty()
-                    || looks_secret(item, place.under(name))
+                    || !Field::default().spans(name.as_bytes()).is_empty()
+                    || looks_secret(item, field.at_key(name))
             })
         }
     }
@@ -373,7 +353,7 @@ fn secret_start_in(items: &[Value], index: usize) -> Option<usize> {
     secret_start(before, items[index].as_str()?, items.len() == 2)
 }
 
-/// Masks what is a secret by its name or shape, for a view.
+/// Masks a value for display. Secrets are recognized by their name or their shape.
 pub(crate) fn mask_json(value: &Value) -> Value {
     Secrets::default().mask_for_view(value)
 }
@@ -388,19 +368,19 @@ pub(crate) fn mask_stored(value: &Value, hidden: &Hidden) -> Value {
     mask_json(&value)
 }
 
-/// A grant lists the values that it allows for each argument, and the argument may be a secret.
+/// Masks the argument values that a grant allows, since an argument may be a secret.
 pub(crate) fn mask_globs(by_pointer: &mut Value) {
     *by_pointer = mask_json(by_pointer);
     let lists = by_pointer.as_object_mut().into_iter().flat_map(|fields| fields.values_mut());
     lists.filter(|list| !list.is_array()).for_each(|list| *list = vec![MASK].into());
 }
 
-/// Masks what is a secret by its shape.
+/// Masks the secrets that can be recognized by their shape.
 pub(crate) fn mask_text(text: &str) -> String {
     Secrets::default().mask_text(text)
 }
 
-/// Like [`mask_text`], but a secret of several lines gets a mask on each, so every line stays.
+/// Like [`mask_text`], but keeps every line: a secret of several lines gets a mask on each.
 pub(crate) fn mask_lines(text: &str, syntax: Syntax) -> String {
     let mut is_secret = vec![false; text.len()];
     for (start, end) in spans_by_shape(text.as_bytes(), syntax) {
@@ -418,9 +398,17 @@ pub(crate) fn mask_lines(text: &str, syntax: Syntax) -> String {
     masked
 }
 
-/// Whether masking has been at this text.
+/// Whether anything in this text has been masked.
 pub(crate) fn holds_mask(text: &str) -> bool {
     text.contains(MASK)
+}
+
+/// At most `most` characters, and `…` if there were more.
+pub(crate) fn shortened(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
 }
 
 #[cfg(test)]

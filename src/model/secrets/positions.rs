@@ -1,30 +1,35 @@
-//! Where stored JSON holds secrets that have neither a name nor a shape. Part of the lasting format.
+//! The positions of secrets in text and in JSON. [`Hidden`] is part of the stored format.
 //!
-//! A result may repeat a secret argument. A replay must give that result exactly, and the journal
-//! does not keep the argument, so a view could not find the secret by itself. The positions are
-//! therefore recorded with the result, while the secret is still known.
+//! A result may repeat a secret argument. The result is stored exactly, for replay, and the
+//! argument is not stored, so a view could not find the secret. Its positions are therefore
+//! recorded with the result, while the secret is still known.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Bytes;
-use super::event::is_default;
-use super::mask::{MASK, with_masks};
-use super::secret_shapes::Span;
+use crate::model::Bytes;
+
+pub(crate) const MASK: &str = "[masked]";
+
+/// The prefix of the pseudonym that replaces a hash in a page or a masked export.
+pub(crate) const PSEUDONYM_START: &str = "[masked:";
+
+/// The start and the end of a range of bytes.
+pub(crate) type Span = (usize, usize);
 
 /// With more spans than this, the whole value is hidden, so that a record stays small.
-const MOST_SPANS: usize = 512;
+const MAX_SPANS: usize = 512;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Hidden {
-    /// The number of a scalar in the order of [`rewrite_scalars`], and a range of its bytes.
+    /// The index of a scalar in the order of [`rewrite_scalars`], and a range of its bytes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     spans: Vec<(usize, usize, usize)>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     all: bool,
     /// Whether the operation writes one of its secret arguments into a file.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) in_files: bool,
 }
 
@@ -45,14 +50,14 @@ impl Hidden {
         });
         spans.sort_unstable();
         spans.dedup();
-        if spans.len() > MOST_SPANS { Self::all() } else { Self { spans, ..Self::default() } }
+        if spans.len() > MAX_SPANS { Self::all() } else { Self { spans, ..Self::default() } }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        is_default(self)
+        self == Self::NONE
     }
 
-    /// For a value in which the positions have been masked.
+    /// Call this once the positions have been masked in the value itself.
     pub(crate) fn forget_positions(&mut self) {
         (self.spans, self.all) = (Vec::new(), false);
     }
@@ -67,15 +72,28 @@ impl Hidden {
         }
         let mut numbers = 0..;
         rewrite_scalars(value, &mut |Scalar { bytes, .. }| {
-            let number = numbers.next()?;
+            let (number, len) = (numbers.next()?, bytes.len());
             let own = &self.spans[self.spans.partition_point(|span| span.0 < number)..];
-            let own = own.iter().take_while(|span| span.0 == number);
-            let own: Vec<Span> = own
-                .map(|&(_, start, end)| (start.min(bytes.len()), end.min(bytes.len())))
-                .collect();
+            let clamp = |&(_, start, end): &(_, usize, usize)| (start.min(len), end.min(len));
+            let own: Vec<_> = own.iter().take_while(|span| span.0 == number).map(clamp).collect();
             (!own.is_empty()).then(|| with_masks(bytes, own))
         });
     }
+}
+
+/// Replaces `spans` with masks. Spans that overlap share one mask.
+pub(super) fn with_masks(bytes: &[u8], mut spans: Vec<Span>) -> Vec<u8> {
+    spans.sort_unstable();
+    let (mut masked, mut copied) = (Vec::new(), 0);
+    for (start, end) in spans {
+        if start >= copied {
+            masked.extend_from_slice(&bytes[copied..start]);
+            masked.extend_from_slice(MASK.as_bytes());
+        }
+        copied = copied.max(end);
+    }
+    masked.extend_from_slice(&bytes[copied..]);
+    masked
 }
 
 /// A key, a string or a number inside a JSON value.

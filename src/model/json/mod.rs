@@ -1,4 +1,7 @@
-//! JSON that means one thing: strict reading, and the canonical form that is fingerprinted.
+//! Strict JSON parsing, and the canonical form that is hashed into a fingerprint.
+
+mod finite;
+pub(super) mod stored;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -7,23 +10,22 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::{Number, Value};
 
-use super::finite;
 use crate::error::{Error, Result};
 
 pub(crate) const MAX_BYTES: usize = 64 << 20;
 const MAX_DEPTH: usize = 64;
 
-/// From here on, not every integer has a 64-bit float of its own.
+/// From this value up, a 64-bit float cannot represent every integer.
 const FIRST_SPARSE_FLOAT: f64 = 9_007_199_254_740_992.0;
 
-/// This many significant digits tell any 64-bit float from every other.
+/// This many significant digits identify any 64-bit float.
 const MAX_FLOAT_DIGITS: usize = 17;
 
-/// With some of serde_json's features, which any crate in the program can turn on, an object that
-/// starts with one of these is read as some other value.
-const MAGIC_KEYS: [&str; 2] = ["$serde_json::private::RawValue", "$serde_json::private::Number"];
+/// serde_json has features that read an object that starts with one of these keys as another value.
+/// Any crate in the program can turn those features on.
+const RESERVED_KEYS: [&str; 2] = ["$serde_json::private::RawValue", "$serde_json::private::Number"];
 
-/// Reads JSON text, refusing whatever a [`Value`] would hold as something else.
+/// Parses JSON. It refuses anything that a [`Value`] cannot represent exactly.
 pub(crate) fn parse(text: &str) -> Result<Value> {
     parse_with(text, is_held_exactly)
 }
@@ -55,7 +57,7 @@ pub(crate) fn from_serialize<T: Serialize + ?Sized>(value: &T) -> Result<Value> 
 
 /// Serializes at most [`MAX_BYTES`], and refuses the floats that JSON would turn into `null`.
 pub(crate) fn to_text<T: Serialize + ?Sized>(value: &T) -> Result<String> {
-    let unfit = |cause: serde_json::Error| match cause.is_io() {
+    let to_error = |cause: serde_json::Error| match cause.is_io() {
         true => too_large(),
         false => Error::invalid(
             format!("the value cannot be written as JSON: {cause}"),
@@ -63,31 +65,32 @@ pub(crate) fn to_text<T: Serialize + ?Sized>(value: &T) -> Result<String> {
         ),
     };
     let mut text = Vec::with_capacity(256);
-    serde_json::to_writer(Bounded { out: &mut text, room: MAX_BYTES }, value).map_err(unfit)?;
+    serde_json::to_writer(LimitedWriter { out: &mut text, left: MAX_BYTES }, value)
+        .map_err(to_error)?;
     let text = String::from_utf8(text).expect("serde_json writes UTF-8");
     if text.contains("null") {
-        finite::check(value).map_err(unfit)?;
+        finite::check(value).map_err(to_error)?;
     }
     Ok(text)
 }
 
-/// Whether `value` can be written in so many bytes.
+/// Whether the JSON text of `value` has at most `bytes` bytes.
 pub(crate) fn fits(value: &Value, bytes: usize) -> bool {
-    serde_json::to_writer(Bounded { out: io::sink(), room: bytes }, value).is_ok()
+    serde_json::to_writer(LimitedWriter { out: io::sink(), left: bytes }, value).is_ok()
 }
 
-struct Bounded<W> {
+struct LimitedWriter<W> {
     out: W,
-    room: usize,
+    left: usize,
 }
 
-impl<W: Write> Write for Bounded<W> {
+impl<W: Write> Write for LimitedWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.write_all(bytes).map(|()| bytes.len())
     }
 
     fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.room = self.room.checked_sub(bytes.len()).ok_or(io::ErrorKind::FileTooLarge)?;
+        self.left = self.left.checked_sub(bytes.len()).ok_or(io::ErrorKind::FileTooLarge)?;
         self.out.write_all(bytes)
     }
 
@@ -103,8 +106,8 @@ fn too_large() -> Error {
     )
 }
 
-/// Finds what serde_json accepts and then loses: a repeated key, or digits of a number.
-/// Syntax is left to serde_json, so anything malformed is passed over here.
+/// Finds what serde_json would accept and then lose: a repeated key, or digits of a number.
+/// Malformed text is skipped here, because serde_json reports it afterwards.
 fn check_tokens(text: &str, is_held: fn(&str) -> bool) -> Result<()> {
     let bytes = text.as_bytes();
     let mut keys_by_depth: Vec<BTreeSet<Cow<str>>> = Vec::new();
@@ -126,7 +129,7 @@ fn check_tokens(text: &str, is_held: fn(&str) -> bool) -> Result<()> {
             }
             b':' => {
                 let key = unquoted(std::mem::take(&mut last_string));
-                if let Some(key) = key.as_deref().filter(|key| MAGIC_KEYS.contains(key)) {
+                if let Some(key) = key.as_deref().filter(|key| RESERVED_KEYS.contains(key)) {
                     let message = format!("the arguments have the reserved key {key:?}");
                     return Err(Error::invalid(message, "give the field another name"));
                 }
@@ -139,7 +142,11 @@ fn check_tokens(text: &str, is_held: fn(&str) -> bool) -> Result<()> {
             }
             b'-' | b'0'..=b'9' => {
                 at += bytes[at..].iter().take_while(|b| b"+-.eE0123456789".contains(b)).count();
-                check_number(&text[start..at], is_held)?;
+                let literal = &text[start..at];
+                if !is_held(literal) {
+                    let message = format!("the number {literal:.40} cannot be held exactly");
+                    return Err(Error::invalid(message, "pass it as a string"));
+                }
             }
             _ => {}
         }
@@ -166,22 +173,12 @@ fn end_of_string(bytes: &[u8], mut at: usize) -> usize {
     bytes.len()
 }
 
-fn check_number(literal: &str, is_held: fn(&str) -> bool) -> Result<()> {
-    if is_held(literal) {
-        return Ok(());
-    }
-    Err(Error::invalid(
-        format!("the number {literal:.40} cannot be held exactly"),
-        "pass it as a string",
-    ))
-}
-
-/// Whether a [`Value`] holds the number that is written as `literal`, so that its fingerprint
-/// stands for that number. Text that is no number gives `true`, and is left to the JSON reader.
+/// Whether a [`Value`] represents the number `literal` exactly, so that the fingerprint identifies
+/// it. Text that is not a number gives `true`, and is left to the JSON parser.
 ///
-/// That is so for a 64-bit integer, and for a 64-bit float as a program prints it: with the fewest
-/// digits, or rounded to at most 17. So `0.10000000000000001` is held, since that is how C prints
-/// `0.1`. `0.10000000000000000001` is not.
+/// That is true of a 64-bit integer, and of a 64-bit float as programs print it: with the fewest
+/// digits, or rounded to at most 17. So `0.10000000000000001` passes, since C prints `0.1` that
+/// way. `0.10000000000000000001` does not.
 pub(crate) fn is_held_exactly(literal: &str) -> bool {
     keeps_its_digits(literal)
         || literal.parse().is_ok_and(|float: f64| {
@@ -231,7 +228,7 @@ fn significant_digits(literal: &str) -> String {
     mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
 }
 
-/// Writes `value` without spaces, keys in byte order, each number in its one plain form.
+/// Writes `value` without spaces, with keys in byte order and each number in canonical form.
 pub(crate) fn write_canonical(value: &Value, out: &mut impl Write) -> io::Result<()> {
     match value {
         Value::Null | Value::Bool(_) | Value::String(_) => Ok(serde_json::to_writer(out, value)?),

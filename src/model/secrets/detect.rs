@@ -1,40 +1,31 @@
-//! What a secret looks like, and what it is called.
+//! Recognizes secrets by their shape, such as `ghp_…`, and by their name, such as `password`.
 
 use aho_corasick::AhoCorasick;
 use once_cell::race::OnceBox;
 use regex::bytes::{Match, Regex, RegexBuilder};
 
-use super::secret_assignments::assigned_values;
-use super::syntax::Syntax;
+use super::assignments::assigned_values;
+use super::positions::Span;
+use super::syntax::{Syntax, literal_len};
 
-/// The start and the end of a range of bytes.
-pub(crate) type Span = (usize, usize);
-
-/// A name that ends in one of these, case and punctuation aside, holds a secret.
+/// A name with one of these endings holds a secret. Case and punctuation are ignored.
+#[rustfmt::skip]
 const SECRET_ENDINGS: &[&str] = &[
-    "password",
-    "passwd",
-    "passphrase",
-    "secret",
-    "token",
-    "apikey",
-    "accesskey",
-    "secretkey",
-    "privatekey",
-    "authorization",
-    "credential",
-    "credentials",
-    "cookie",
-    "cardnumber",
-    "cvv",
-    "cvc",
+    "password", "passwd", "passphrase", "secret", "token", "apikey", "accesskey", "secretkey",
+    "privatekey", "authorization", "credential", "credentials", "cookie", "cardnumber", "cvv", "cvc",
 ];
 
-/// Text that is a secret by its look. Where a shape has groups, only the one that matched is masked.
+#[rustfmt::skip]
+const TOKEN_PREFIXES: &[&str] = &[
+    "sk-", "k_live_", "k_test_", "whsec_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_",
+    "glpat-", "xox", "akia", "asia", "aiza", "npm_", "hf_", "pypi-", "eyj",
+];
+
+/// A pattern that finds secrets. If it has groups, only the group that matched is masked.
 struct Shape {
-    /// Pieces, one of which every match contains in some case. Compiling a pattern costs more than
-    /// a whole operation, so it is put off until some text could match.
-    cues: &'static [&'static str],
+    /// Every match contains one of these, ignoring case. Compiling a pattern costs more than a
+    /// whole operation, so it waits until some text contains a keyword.
+    keywords: &'static [&'static str],
     pattern: &'static str,
     compiled: OnceBox<Regex>,
 }
@@ -49,35 +40,15 @@ impl Shape {
 }
 
 macro_rules! shape {
-    ($cues:expr, $($pattern:expr),+) => {
-        Shape { cues: $cues, pattern: concat!($($pattern),+), compiled: OnceBox::new() }
+    ($keywords:expr, $($pattern:expr),+) => {
+        Shape { keywords: $keywords, pattern: concat!($($pattern),+), compiled: OnceBox::new() }
     };
 }
 
 static SHAPES: [Shape; 5] = [
     // Tokens of well-known providers, and JSON Web Tokens.
     shape!(
-        &[
-            "sk-",
-            "k_live_",
-            "k_test_",
-            "whsec_",
-            "ghp_",
-            "gho_",
-            "ghu_",
-            "ghs_",
-            "ghr_",
-            "github_pat_",
-            "glpat-",
-            "xox",
-            "akia",
-            "asia",
-            "aiza",
-            "npm_",
-            "hf_",
-            "pypi-",
-            "eyj",
-        ],
+        TOKEN_PREFIXES,
         r"\b(?:sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{8,}|whsec_\w{16,}|gh[pousr]_\w{20,}",
         r"|github_pat_\w{20,}|glpat-[\w-]{20,}|xox[a-z]-[\w-]{10,}|A[KS]IA[0-9A-Z]{16}\b",
         r"|AIza[\w-]{30,}|(?:npm|hf)_[0-9A-Za-z]{30,}|pypi-[\w-]{40,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
@@ -103,20 +74,21 @@ static SHAPES: [Shape; 5] = [
     ),
 ];
 
-/// Finds the cues of all shapes in one pass. The list has the shape of each.
-fn cues() -> &'static (AhoCorasick, Vec<usize>) {
-    static CUES: OnceBox<(AhoCorasick, Vec<usize>)> = OnceBox::new();
-    CUES.get_or_init(|| {
+/// Finds the keywords of all shapes in one pass. The list gives the shape of each keyword.
+fn keywords() -> &'static (AhoCorasick, Vec<usize>) {
+    static KEYWORDS: OnceBox<(AhoCorasick, Vec<usize>)> = OnceBox::new();
+    KEYWORDS.get_or_init(|| {
         let numbered = SHAPES.iter().enumerate();
-        let (cues, shapes): (Vec<&str>, _) =
-            numbered.flat_map(|(n, shape)| shape.cues.iter().map(move |&cue| (cue, n))).unzip();
-        let finder = AhoCorasick::builder().ascii_case_insensitive(true).build(cues);
-        Box::new((finder.expect("the cues are few and short"), shapes))
+        let (keywords, shapes): (Vec<&str>, _) = numbered
+            .flat_map(|(n, shape)| shape.keywords.iter().map(move |&keyword| (keyword, n)))
+            .unzip();
+        let finder = AhoCorasick::builder().ascii_case_insensitive(true).build(keywords);
+        Box::new((finder.expect("the keywords are few and short"), shapes))
     })
 }
 
-/// Where a secret starts that runs to the end of one item of a command line, or of a pair such as
-/// an HTTP header.
+/// Where a secret starts in one item of a command line, or of a pair such as an HTTP header. The
+/// secret runs to the end of the item.
 pub(super) fn secret_start(before: Option<&str>, item: &str, is_pair: bool) -> Option<usize> {
     let before = before.unwrap_or_default();
     let is_value = before.starts_with('-') && !before.contains('=') && !item.starts_with('-');
@@ -141,52 +113,30 @@ fn ends_in(mut backwards: impl Iterator<Item = u8>, ending: &str) -> bool {
     ending.bytes().rev().all(|byte| backwards.next() == Some(byte))
 }
 
-/// The secrets in `bytes` that can be told by their shape, or by the name that they are given to.
+/// Finds the secrets in `bytes`, by their shape or by the name that they are assigned to.
 pub(crate) fn spans_by_shape(bytes: &[u8], syntax: Syntax) -> Vec<Span> {
-    let ((cues, shape_of), mut is_cued) = (cues(), SHAPES.each_ref().map(|_| false));
-    cues.find_overlapping_iter(bytes).for_each(|cue| is_cued[shape_of[cue.pattern()]] = true);
-    if !is_cued.contains(&true) {
+    let ((keywords, shape_of), mut may_match) = (keywords(), SHAPES.each_ref().map(|_| false));
+    keywords
+        .find_overlapping_iter(bytes)
+        .for_each(|keyword| may_match[shape_of[keyword.pattern()]] = true);
+    if !may_match.contains(&true) {
         return Vec::new();
     }
-    let ([shapes @ .., names], [.., has_name]) = (&SHAPES, is_cued);
-    let shapes = shapes.iter().zip(is_cued).filter_map(|(shape, is_cued)| is_cued.then_some(shape));
+    let ([shapes @ .., names], [.., has_name]) = (&SHAPES, may_match);
+    let shapes =
+        shapes.iter().zip(may_match).filter_map(|(shape, may_match)| may_match.then_some(shape));
     let matches = shapes.flat_map(|shape| shape.regex().captures_iter(bytes));
     let secrets = matches.filter_map(|groups| groups.iter().flatten().last());
     let spans = secrets.map(|it| (it.start(), it.start() + literal_len(it.as_bytes(), syntax)));
     let mut spans: Vec<Span> = spans.filter(|(start, end)| start < end).collect();
     if has_name {
-        // `STRIPE_KEY` is a secret in a file of settings, and `CACHE_KEY` in a program is none.
+        // `STRIPE_KEY` in a settings file is a secret, but `CACHE_KEY` in a program is not.
         let counts =
             |name: &Match<'_>| syntax.is_data() || !matches!(name.as_bytes(), b"_KEY" | b"_PWD");
         let names = names.regex().find_iter(bytes).filter(counts);
         spans.extend(assigned_values(bytes, syntax, names.map(|name| (name.start(), name.end()))));
     }
     spans
-}
-
-/// How much of a value is literal text. `$TOKEN` and `{token}` only refer to a secret, and `$(…)`
-/// runs something that a reader must get to see.
-pub(super) fn literal_len(value: &[u8], syntax: Syntax) -> usize {
-    let is_program = matches!(syntax, Syntax::Code | Syntax::Shell);
-    let is_in_name = |byte: &u8| {
-        matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_')
-            || (is_program && byte.is_ascii_lowercase())
-    };
-    let is_reference = match value {
-        [b'$' | b'{', b'{', ..] => true,
-        [b'$', name @ ..] => name.iter().all(is_in_name),
-        [b'{', ..] | [b'%', b's'] => syntax == Syntax::Code,
-        _ => false,
-    };
-    if is_reference {
-        return 0;
-    }
-    let find = |mark: &str| memchr::memmem::find(value, mark.as_bytes());
-    // In a file of settings, a single backquote is more likely a part of a password.
-    let backquote = find("`").filter(|&at| !syntax.is_data() || value[at + 1..].contains(&b'`'));
-    let interpolations = ["${", "#{"].map(|mark| find(mark).filter(|_| syntax == Syntax::Code));
-    let code = [backquote, find("$(")].into_iter().chain(interpolations);
-    code.flatten().min().unwrap_or(value.len())
 }
 
 /// Whether `text` is one long word that looks random, as an API key of an unknown provider does.

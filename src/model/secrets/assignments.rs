@@ -1,15 +1,14 @@
-//! Finds the value that is given to a secret's name, as in `PASSWORD=abc` or `"token": "abc"`.
+//! Finds the value assigned to a secret's name, as in `PASSWORD=abc` or `"token": "abc"`.
 //!
-//! Only a literal value is a secret. `let token = read();` is code, and a person who is asked to
-//! approve it must get to see it.
+//! Only a literal value is a secret. `let token = read();` is code, and an approver must see it.
 
-use super::secret_shapes::{Span, literal_len};
-use super::syntax::{Scanner, Syntax};
+use super::positions::Span;
+use super::syntax::{Scanner, Syntax, literal_len};
 
-/// How far from a name its line is looked at, so that one long line takes no quadratic time.
-const NEARBY: usize = 120;
+/// How many bytes around a name are examined. The limit avoids quadratic time on a long line.
+const LOOKAROUND: usize = 120;
 
-/// Values that say that there is no secret, what type it has, or what a workflow may do with it.
+/// Values that are not secrets: empty values, type names, and the permissions of a CI workflow.
 #[rustfmt::skip]
 const KEYWORDS: &[&str] = &[
     "true", "false", "null", "none", "nil", "undefined", "~", "str", "string", "await", "new",
@@ -18,7 +17,7 @@ const KEYWORDS: &[&str] = &[
 
 const DECLARING_WORDS: &[&str] = &["let", "const", "var", "val", "final", "mut", "self", "this"];
 
-/// `names` are the places in `text` where a secret's name ends a word, in order.
+/// Finds the value of each of `names`, which are the spans of secret names in `text`, in order.
 pub(super) fn assigned_values(
     text: &[u8],
     syntax: Syntax,
@@ -43,17 +42,17 @@ pub(super) fn assigned_values(
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Operator {
     /// `=` with no space around it, or the space after a flag such as `--token`.
-    Tight,
+    Unspaced,
     /// `=` with a space beside it.
     Spaced,
     Colon,
     /// One that only programs use, such as `==`, `:=` or `=>`.
-    OfCode,
+    CodeOnly,
     /// The `>` of an XML element.
     Element,
 }
 
-/// What joins a name to its value, and where that value starts.
+/// The operator between a name and its value, and where the value starts.
 fn operator_after(
     text: &[u8],
     syntax: Syntax,
@@ -71,32 +70,32 @@ fn operator_after(
     let at = skip(after_name, b" \t");
     let (operator, len) = match text[at..] {
         [b':', b':', ..] => return None,
-        [b'=' | b'!', b'=', b'=', ..] if !syntax.is_data() => (Operator::OfCode, 3),
+        [b'=' | b'!', b'=', b'=', ..] if !syntax.is_data() => (Operator::CodeOnly, 3),
         [b'=' | b'!' | b':', b'=', ..] | [b'=', b'>', ..] if !syntax.is_data() => {
-            (Operator::OfCode, 2)
+            (Operator::CodeOnly, 2)
         }
         [b'=', b' ' | b'\t', ..] => (Operator::Spaced, 1),
         [b'=', ..] if at > after_name => (Operator::Spaced, 1),
-        [b'=', ..] => (Operator::Tight, 1),
+        [b'=', ..] => (Operator::Unspaced, 1),
         [b':', ..] => (Operator::Colon, 1),
         [b'>', ..] if syntax != Syntax::Code && text[..word_start].ends_with(b"<") => {
             (Operator::Element, 1)
         }
         [next, ..] if at > name_end && after_name == name_end => match next {
             b'-' => return None,
-            _ if text[word_start..].starts_with(b"--") => (Operator::Tight, 0),
-            _ => return Some((Operator::OfCode, past_type(text, syntax, at)?)),
+            _ if text[word_start..].starts_with(b"--") => (Operator::Unspaced, 0),
+            _ => return Some((Operator::CodeOnly, past_type(text, syntax, at)?)),
         },
         _ => return None,
     };
     let start = skip(at + len, b" \t");
     let typed = past_type(text, syntax, start).filter(|_| operator == Operator::Colon);
-    Some(typed.map_or((operator, start), |start| (Operator::OfCode, start)))
+    Some(typed.map_or((operator, start), |start| (Operator::CodeOnly, start)))
 }
 
 /// Where the value starts, if a type comes first, as in `token: &str = "abc"`.
 fn past_type(text: &[u8], syntax: Syntax, start: usize) -> Option<usize> {
-    let nearby = &text[start..text.len().min(start + NEARBY)];
+    let nearby = &text[start..text.len().min(start + LOOKAROUND)];
     let len = count(nearby, |byte| is_in_identifier(byte) || b"&'<>[]|?. ".contains(&byte));
     let name = nearby[..len].trim_ascii_end();
     let is_type = match syntax {
@@ -169,8 +168,8 @@ impl Assignment<'_> {
         (start, end)
     }
 
-    /// Outside its strings and comments, a program's only literals are numbers. The other case is
-    /// a line of a `.env` file inside a kind of string that the scanner does not know.
+    /// Outside strings and comments, a program's only literals are numbers. This also finds a
+    /// `.env` line inside a kind of string that the scanner does not recognize.
     fn literal_in_code(&self) -> Option<Span> {
         let rest = &self.text[self.start..];
         let word = &rest[..count(rest, is_in_identifier)];
@@ -188,7 +187,7 @@ impl Assignment<'_> {
         let is_setting = self.starts_line()
             && (self.syntax == Syntax::Settings
                 || (self.syntax == Syntax::Yaml && self.operator == Operator::Colon));
-        let opens_table = self.operator != Operator::Tight && matches!(rest, [b'{' | b'[', ..]);
+        let opens_table = self.operator != Operator::Unspaced && matches!(rest, [b'{' | b'[', ..]);
         if opens_table || (!is_setting && self.syntax != Syntax::Shell && self.is_expression(rest))
         {
             return None;
@@ -209,28 +208,28 @@ impl Assignment<'_> {
         let is_keyword = is_one_of(bare.strip_suffix(b"}").unwrap_or(bare), KEYWORDS);
         // A program's comments and messages are sentences, such as "bad token: expected a name".
         let is_prose = self.syntax == Syntax::Code
-            && self.operator != Operator::Tight
+            && self.operator != Operator::Unspaced
             && !value.iter().any(u8::is_ascii_digit);
         (!is_keyword && !is_prose).then_some((start, start + len))
     }
 
-    /// Whether an unquoted value looks like a piece of a program, in text that may be anything.
+    /// Whether an unquoted value looks like code, in text whose syntax is not known.
     fn is_expression(&self, value: &[u8]) -> bool {
-        let nearby = &value[..value.len().min(NEARBY)];
+        let nearby = &value[..value.len().min(LOOKAROUND)];
         let (path, after) =
             nearby.split_at(count(nearby, |byte| is_in_identifier(byte) || b".:".contains(&byte)));
         if self.is_environment_line() || path.first().is_none_or(u8::is_ascii_digit) {
             return false;
         }
         let name = &self.text[start_of_word(self.text, self.name.0)..self.name.1];
-        let passes_it_on = path.rsplit(|&byte| byte == b'.').next() == Some(name);
+        let is_forwarded = path.rsplit(|&byte| byte == b'.').next() == Some(name);
         let mut words_before = self.before_name().split(|&byte| !is_in_identifier(byte));
         let is_statement = self.operator == Operator::Spaced
             && (after.starts_with(b";")
                 || words_before.any(|word| is_one_of(word, DECLARING_WORDS)));
         let is_call = matches!(after, [b'(', ..] | [b'[', b'"' | b'\'', ..])
             && (after.contains(&b')') || after.contains(&b']'));
-        self.operator == Operator::OfCode || is_statement || is_call || passes_it_on
+        self.operator == Operator::CodeOnly || is_statement || is_call || is_forwarded
     }
 
     /// The lines of a YAML value that starts with `|` or `>`.
@@ -281,7 +280,7 @@ impl Assignment<'_> {
     /// Whether the line starts like `DB_PASSWORD=`.
     fn is_environment_line(&self) -> bool {
         let is_upper_case = !self.text[self.name.0..self.name.1].iter().any(u8::is_ascii_lowercase);
-        self.operator == Operator::Tight && is_upper_case && self.starts_line()
+        self.operator == Operator::Unspaced && is_upper_case && self.starts_line()
     }
 
     fn starts_line(&self) -> bool {
@@ -294,13 +293,13 @@ impl Assignment<'_> {
     /// The text between the start of the line and the word that holds the name.
     fn before_name(&self) -> &[u8] {
         let word_start = start_of_word(self.text, self.name.0);
-        let line_start = self.scanner.line_start.max(word_start.saturating_sub(NEARBY));
+        let line_start = self.scanner.line_start.max(word_start.saturating_sub(LOOKAROUND));
         &self.text[line_start.min(word_start)..word_start]
     }
 }
 
 /// A setting runs to the end of its line, or to a comment. A shell may read the file too, so
-/// whatever looks like a further command is not taken for a part of the value.
+/// anything that looks like a further command is left visible.
 fn setting_len(line: &[u8]) -> usize {
     let ends =
         [" #", "; ", " && ", " | ", " || "].map(|end| memchr::memmem::find(line, end.as_bytes()));
@@ -308,7 +307,7 @@ fn setting_len(line: &[u8]) -> usize {
 }
 
 fn start_of_word(text: &[u8], at: usize) -> usize {
-    let before = text[..at].iter().rev().take(NEARBY);
+    let before = text[..at].iter().rev().take(LOOKAROUND);
     at - before.take_while(|&&byte| is_in_identifier(byte) || byte == b'-').count()
 }
 
