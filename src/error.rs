@@ -1,4 +1,4 @@
-//! The journal's own troubles. What became of an effect is an `Outcome`, never an error.
+//! The journal's own errors. The result of an effect is an `Outcome`, never an error.
 
 use std::io;
 use std::path::Path;
@@ -66,7 +66,7 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// What kind of trouble this is.
+    /// The kind of error, to branch on.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -103,6 +103,11 @@ impl Error {
             "`journal inspect` shows what is still readable, and `journal repair` salvages it. Do \
              not delete the journal: every operation in it could then run again",
         )
+    }
+
+    /// A file of the journal does not exist.
+    pub(crate) fn missing(path: &Path) -> Self {
+        Self::damaged(format_args!("{} is missing", path.display()))
     }
 
     pub(crate) fn newer_format(what: impl std::fmt::Display) -> Self {
@@ -150,7 +155,7 @@ impl Error {
     }
 }
 
-/// Says what an I/O error was an error of.
+/// Adds the action and the path to an I/O error.
 pub(crate) trait IoContext<T> {
     fn doing(self, action: &str, path: &Path) -> Result<T>;
 }

@@ -1,4 +1,4 @@
-//! Bounded waiting. Kernel locks cannot be waited for with a time limit, so they are polled.
+//! Waiting with a time limit. Kernel locks have no timed wait, so they are polled.
 
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -29,12 +29,12 @@ impl WaitLimit {
         Some(pause.min(self.left())).filter(|pause| !pause.is_zero())
     }
 
-    /// Sleeps before the next try, or returns `false` if there is to be none.
+    /// Sleeps before the next try. Returns `false` instead if the limit is reached.
     pub(crate) fn pause(&self) -> bool {
         self.next_pause().map(std::thread::sleep).is_some()
     }
 
-    /// Tries until `attempt` says `true`. Returns `false` if it never did.
+    /// Repeats `attempt` until it returns `true`. Returns `false` if the limit is reached first.
     pub(crate) fn until<E>(&self, mut attempt: impl FnMut() -> Result<bool, E>) -> Result<bool, E> {
         while !attempt()? {
             if !self.pause() {
@@ -45,12 +45,12 @@ impl WaitLimit {
     }
 }
 
-/// Locks a mutex. No caller's code runs under ours, so poison can only come from our own bug.
+/// Locks a mutex. No caller's code runs under our mutexes, so only our own bug can poison one.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("a thread panicked inside the journal")
 }
 
-/// A time as it is recorded.
+/// A duration in milliseconds, as it is recorded.
 pub(crate) fn millis(time: Duration) -> u64 {
     time.as_millis().try_into().unwrap_or(u64::MAX)
 }

@@ -17,7 +17,8 @@ use uuid::Uuid;
 use super::position::Cursor;
 use crate::error::{Error, Result, with_causes};
 use crate::model::{
-    Claim, Digest, Entry, Host, OperationId, OperationState, Payload, State, json, replay,
+    Claim, Digest, Entry, Event, Host, OperationId, OperationState, Payload, State, Tombstone,
+    json, replay,
 };
 use crate::sys::Disk;
 
@@ -28,17 +29,17 @@ const MAX_INLINE_BYTES: usize = 16 << 10;
 pub(super) const LATEST: usize = 20;
 
 pub(crate) trait Store: Debug + Send + Sync {
-    /// Tells this journal from every other.
+    /// The ID that distinguishes this journal from every other.
     fn journal_id(&self) -> Uuid;
 
-    /// An operation's entries from its last restatement on, oldest first. A store that can write
+    /// Returns an operation's entries from its last restatement on, oldest first. A writable store
     /// makes them durable first.
     fn load(&self, id: &OperationId, detail: Detail) -> Result<(Vec<Entry>, Version)>;
 
-    /// Appends `entry`, unless its operation's state has changed since `unchanged_since`, in
-    /// which case it returns `None`. A note goes in regardless.
+    /// Appends `entry`. Returns `None` instead if its operation's state has changed since
+    /// `unchanged_since`. A note is always appended.
     ///
-    /// A store that may not know all that has run refuses an entry that leads to an effect.
+    /// A backup, or a journal that was moved, refuses any entry that leads to an effect.
     ///
     /// After an error the entry may or may not be on record.
     fn append(
@@ -48,14 +49,14 @@ pub(crate) trait Store: Debug + Send + Sync {
         how: Commit,
     ) -> Result<Option<Version>>;
 
-    /// Locks an operation and appends its first entry, in one step. `None` if it has entries
-    /// already or is locked, and from a store for which that would save nothing.
+    /// Locks an operation and appends its first entry, in one step. Returns `None` if the operation
+    /// has entries or is locked, or if one step would be no faster in this store.
     fn lock_and_begin(&self, _first: &Entry) -> Result<Option<(Box<dyn LockGuard>, Version)>> {
         Ok(None)
     }
 
-    /// Every entry after `after` that can be read, oldest first, with an error in place of those
-    /// that cannot. Each comes with the cursor that resumes after it.
+    /// Yields the entries after `after`, oldest first, each with the cursor that resumes after it.
+    /// An error takes the place of entries that cannot be read.
     fn scan(&self, after: Cursor) -> Box<dyn Iterator<Item = Result<(Cursor, Entry)>> + Send>;
 
     /// The cursor after the last entry.
@@ -68,15 +69,15 @@ pub(crate) trait Store: Debug + Send + Sync {
 
     fn state_counts(&self) -> Result<StateCounts>;
 
-    /// Makes each handle that opens later check everything first, if the store can be written. It is
-    /// for damage that was found where they would not look.
+    /// Makes every handle that opens later check the whole log first, if the store is writable.
+    /// Call it on finding damage in a part that opening does not read.
     fn raise_suspicion(&self);
 
-    /// The operations that recovery has work on, or only those that claim one of some files.
+    /// The operations that need recovery. With `claiming`, only those that claim one of its files.
     fn open_operations(&self, claiming: Option<&BTreeSet<Claim>>) -> Result<Vec<OperationId>>;
 
-    /// Takes all the locks or none, without waiting. They last until dropped or the process dies.
-    /// Against other machines they can be lost sooner, so `append` is what decides.
+    /// Takes all the locks or none, without waiting. They last until dropped or the process dies. A
+    /// lock on a server can be lost sooner, so only `append` decides who wins.
     fn try_lock(&self, names: &[LockName<'_>]) -> Result<Option<Box<dyn LockGuard>>>;
 
     fn is_locked(&self, name: LockName<'_>) -> Result<bool>;
@@ -84,7 +85,7 @@ pub(crate) trait Store: Debug + Send + Sync {
     /// Takes the lock that a command's processes inherit. It lasts until the last of them is gone.
     fn lock_for_children(&self, attempt: Uuid) -> Result<Box<dyn Inheritable>>;
 
-    /// Names the set of locks that this handle works in, to be recorded with each attempt.
+    /// Identifies the set of locks that this handle uses. It is recorded with each attempt.
     fn lock_set(&self) -> &str;
 
     /// Whether executors may be on other machines, and each call to the store crosses a network.
@@ -92,17 +93,17 @@ pub(crate) trait Store: Debug + Send + Sync {
         false
     }
 
-    /// Whether `folder` is, from here, the one that `host` meant by it. `None` is any host.
+    /// Whether `folder` is the same folder here as on `host`. `None` means on every host.
     fn sees(&self, host: Option<&Host>, _folder: &str) -> bool {
-        // What was imported from a server may have run on any of its machines.
+        // An attempt that was imported from a server may have run on any of its machines.
         host.and_then(Host::token_among_several).is_none()
     }
 
-    /// Stores content durably. The caller holds the lock of `owner`, and until it lets go, pruning
-    /// leaves the blob alone although no entry names it.
+    /// Stores content durably. The caller must hold the lock of `owner`. Until that is released,
+    /// pruning keeps the blob even if no entry refers to it.
     fn put_blob(&self, owner: &OperationId, content: &mut dyn Read) -> Result<Digest>;
 
-    /// Has pruning leave a blob that was just put alone for as long as this handle is open.
+    /// Protects a blob that was just stored from pruning, for as long as this handle is open.
     fn keep_blob(&self, digest: Digest) -> Result<()>;
 
     /// Reading fails at the end if the content does not match `digest`.
@@ -111,8 +112,8 @@ pub(crate) trait Store: Debug + Send + Sync {
     /// Removes what a killed `put_blob` left. The caller holds the lock of `owner`.
     fn discard_partial_blob(&self, owner: &OperationId) -> Result<()>;
 
-    /// Leaves only a tombstone of each operation that was settled by `cutoff`, and removes the
-    /// blobs that no entry names.
+    /// Replaces each operation that was settled by `cutoff` with a tombstone, and removes the blobs
+    /// that no entry refers to.
     fn prune(&self, cutoff: Timestamp) -> Result<Freed>;
 
     /// Makes the empty or missing folder `to` a copy of the store as it was at one moment.
@@ -128,7 +129,7 @@ pub(crate) struct Freed {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Detail {
-    /// Only the entries that bear on the state. Their number does not grow with replays.
+    /// Only the entries that change the state. Their number does not grow with replays.
     State,
     WithNotes,
 }
@@ -142,25 +143,25 @@ impl Version {
     pub(crate) const ANY: Self = Self(u128::MAX);
 }
 
-/// The operations of a store.
+/// How many operations are in each state.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct StateCounts {
     /// A state that no operation is in is left out.
     pub(crate) counts: BTreeMap<State, u64>,
-    /// The last few to change state, newest first.
+    /// The operations that most recently changed state, newest first.
     pub(crate) latest: Vec<OperationId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Commit {
-    /// Survives the process. Becomes durable with the next entry that does.
+    /// Survives a kill. Becomes durable with the next durable entry.
     Written,
     Durable,
     /// Durable, and may use the room that is held back for outcomes on a full disk.
     Outcome,
-    /// For what an answer can do without. It fails with [`Busy`](crate::ErrorKind::Busy) as soon as
-    /// another process is seen to hold up the log. If it goes in, a note is durable, and any
-    /// other entry is only written.
+    /// For an entry that the caller's answer does not depend on. The append fails with
+    /// [`Busy`](crate::ErrorKind::Busy) as soon as another process is stuck holding the log.
+    /// Otherwise a note is made durable, and any other entry is only written.
     Optional,
 }
 
@@ -190,8 +191,8 @@ impl dyn Store {
         Ok((op_state_of(id, &entries)?, version))
     }
 
-    /// The name of the machine that has an operation's files or ran its command, if what they show
-    /// cannot be seen from here.
+    /// The name of the machine that has an operation's files or ran its command. `None` if this
+    /// machine can examine them itself.
     pub(crate) fn elsewhere(&self, op_state: &OperationState) -> Option<String> {
         let scope = &op_state.intent.scope;
         let folder = scope["root"].as_str().or(scope["cwd"].as_str())?;
@@ -200,15 +201,12 @@ impl dyn Store {
 
     /// Stores arguments, which were checked when they came in.
     pub(crate) fn put_args(&self, owner: &OperationId, args: &Arc<Value>) -> Result<Payload> {
-        match fits_inline(args) {
-            true => Ok(Payload::Json(args.clone())),
-            false => self.put(owner, args),
-        }
+        if fits_inline(args) { Ok(Payload::Json(args.clone())) } else { self.put(owner, args) }
     }
 
     /// Stores JSON text so that it reads back exactly.
     pub(crate) fn put_json(&self, owner: &OperationId, text: &str) -> Result<Payload> {
-        // What is too deep or too exact for a `Value` would make the whole record unreadable.
+        // JSON that is too deep or too precise for a `Value` would make the record unreadable.
         match (text.len() <= MAX_INLINE_BYTES).then(|| json::parse_lossless(text)) {
             Some(Ok(value)) => Ok(Payload::Json(value.into())),
             Some(Err(_)) | None => self.put_blob(owner, &mut text.as_bytes()).map(Payload::Blob),
@@ -248,12 +246,16 @@ impl dyn Store {
     }
 }
 
-/// Why a blob that was opened could not be read.
+/// The error for a blob that could be opened but not read.
 pub(crate) fn unreadable(blob: Digest, cause: io::Error) -> Error {
     cause.downcast().unwrap_or_else(|cause| match cause.kind() {
         io::ErrorKind::InvalidData => Error::damaged(with_causes(&cause)),
         _ => Error::io("read the blob", Path::new(&blob.to_string()), cause),
     })
+}
+
+pub(super) fn tombstone_entry(id: &OperationId, at: Timestamp, tombstone: Tombstone) -> Entry {
+    Entry::plain(id.clone(), at, Some(tombstone.state), vec![Event::Pruned(tombstone)])
 }
 
 pub(crate) fn fits_inline(value: &Value) -> bool {

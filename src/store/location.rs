@@ -1,4 +1,4 @@
-//! Where a caller says that the journal is: in a folder, or on a server.
+//! Where a journal is: in a folder, or on a server.
 
 use std::path::{Path, PathBuf};
 
@@ -23,7 +23,7 @@ impl Location {
     pub(crate) fn of(disk: &(dyn Disk + 'static), given: &Path) -> Result<Self> {
         let text = given.to_string_lossy();
         match as_url(&text) {
-            // As a folder's name, it would be a new, empty journal that spells out a password.
+            // As a folder, this would be a new, empty journal whose name contains a password.
             None if looks_like_a_server(&text) && disk.open_dir(given).is_err() => {
                 Err(Error::invalid(
                     "the journal looks like a server's address, in a form that is not known",
@@ -38,7 +38,7 @@ impl Location {
         }
     }
 
-    /// What may be printed.
+    /// The path or URL to print. It contains no password.
     pub(crate) fn shown(&self) -> &Path {
         match self {
             Self::Folder { path, .. } => path,
@@ -54,7 +54,7 @@ impl Location {
         }
     }
 
-    /// Returns too whether this created the journal.
+    /// The flag says whether this call created the journal.
     pub(crate) fn open(
         &self,
         disk: &dyn Disk,
@@ -78,13 +78,13 @@ impl Location {
     }
 }
 
-/// A journal as it was given, fit to be printed.
+/// A journal's path or URL as it was given, with any password removed.
 pub(crate) fn without_password(given: &Path) -> String {
     let text = given.to_string_lossy();
     as_url(&text).map_or_else(|| text.to_string(), postgres::without_password)
 }
 
-/// A URL with another scheme or with none, or libpq's list of settings.
+/// Whether `text` is a URL with another scheme or with none, or libpq's list of settings.
 fn looks_like_a_server(text: &str) -> bool {
     let (login, _) = text.split_once('@').unwrap_or_default();
     let keys = ["host=", "port=", "user=", "password=", "dbname=", "service="];

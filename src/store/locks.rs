@@ -1,8 +1,8 @@
-//! Locks on operations, files, child processes and blobs: one byte each, of a single file.
+//! Locks on operations, files, child processes and blobs. Each is one byte of a single file.
 //!
-//! The kernel frees a lock when its holder dies and not before, so a paused executor is alive
-//! and a dead one is known to be dead at once. The file holds a random token. If somebody deletes
-//! it as stale, its successor has another, and a free lock there is not taken for a death.
+//! The kernel frees a lock exactly when its holder dies, so a paused executor counts as alive and a
+//! dead one is detected at once. The file holds a random token. If somebody deletes the file, the
+//! new one has another token, so a free lock in it is not mistaken for a death.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -26,7 +26,7 @@ const FILE: &str = "live";
 const TOKEN_BYTES: usize = 12;
 const LOCK_LIMIT: Duration = Duration::from_secs(30);
 
-/// The first bytes, to which no name maps.
+/// Locks on the file's first bytes, to which no name is hashed.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Role {
     /// Exclusive, while writing the index.
@@ -35,7 +35,7 @@ pub(super) enum Role {
     Writer,
     /// Exclusive while pruning or repairing, and shared while copying what they would change.
     Pruner,
-    /// Exclusive while syncing the log for other processes too. Nothing depends on it but speed.
+    /// Exclusive while syncing the log on behalf of other processes. It affects only speed.
     Syncer,
 }
 
@@ -43,12 +43,12 @@ const FIRST_NAMED_BYTE: u64 = 16;
 
 #[derive(Debug)]
 pub(super) struct Locks {
-    /// `None` in a copy of a journal that was made without them.
+    /// `None` in a copy of a journal that has no lock file.
     files: Option<Files>,
     path: PathBuf,
     pub(super) token: String,
-    /// The bytes that this handle holds. They share one open file, whose locks do not exclude each
-    /// other, so this is what keeps its threads apart. Each may have blobs pinned through another.
+    /// The bytes that this handle holds. Locks on one open file do not exclude each other, so this
+    /// map keeps the handle's threads apart. A byte's value holds the pins of its blobs.
     held: Mutex<HashMap<u64, Option<Arc<LockFile>>>>,
     fork: ForkGuard,
 }
@@ -61,7 +61,7 @@ struct HeldLocks {
     bytes: Vec<u64>,
 }
 
-/// Locks on an open file of their own.
+/// The lock file, opened again so that its locks are separate. They are released on drop.
 #[derive(Debug)]
 pub(super) struct LockFile(Box<dyn File>);
 
@@ -74,7 +74,7 @@ pub(super) fn exist(folder: &dyn Dir) -> io::Result<bool> {
 
 pub(super) fn create(folder: &dyn Dir) -> io::Result<()> {
     if let Some((dir, _)) = open(folder, Access::Read)? {
-        // Its maker may have been killed before syncing. A power cut would then change the token.
+        // Its creator may have been killed before syncing. A power cut would then change the token.
         return dir.sync();
     }
     let random = Uuid::now_v7().simple().to_string();
@@ -92,7 +92,7 @@ fn open(folder: &dyn Dir, access: Access) -> io::Result<Option<Files>> {
 }
 
 impl Locks {
-    /// `folder` is the folder at `path`, if there is one.
+    /// `folder` is `path`, opened. It is `None` if that does not exist.
     pub(super) fn open(folder: Option<&dyn Dir>, path: &Path, access: Access) -> Result<Self> {
         let path = path.join(LOCKS).join(FILE);
         let files = folder.map_or(Ok(None), |folder| open(folder, access)).doing("open", &path)?;
@@ -121,7 +121,7 @@ impl Locks {
         self.try_hold([role as u64].into_iter())
     }
 
-    /// For whoever rewrites the log. It keeps out prunes too.
+    /// Takes the lock for rewriting the log. It excludes prunes too.
     pub(super) fn exclude_backups(self: &Arc<Self>) -> Result<Box<dyn LockGuard>> {
         self.try_become(Role::Pruner)?.ok_or_else(|| {
             let message = "the journal is being pruned or backed up";
@@ -129,7 +129,7 @@ impl Locks {
         })
     }
 
-    /// Waits for whoever has the role to themselves, as `who`. Without a lock file nobody can.
+    /// Takes a role's lock as shared. `who` names its exclusive holder if the wait times out.
     pub(super) fn share(&self, role: Role, who: &str) -> Result<Option<LockFile>> {
         let Some(_) = &self.files else { return Ok(None) };
         let holder = self.open_another(Access::Read)?;
@@ -150,7 +150,7 @@ impl Locks {
         Ok(Box::new(InheritedLock(file)))
     }
 
-    /// Keeps a blob from being swept while the lock of `owner` is held, or else this handle open.
+    /// Protects a blob from a sweep while `owner` is locked or, with `None`, this handle is open.
     pub(super) fn pin(&self, owner: Option<&OperationId>, blob: Digest) -> Result<()> {
         let holder = owner.map_or(Role::Writer as u64, |id| byte_of(LockName::Operation(id)));
         let pins = match lock(&self.held).entry(holder).or_default() {
@@ -160,7 +160,7 @@ impl Locks {
         self.wait_to_share(&pins, byte_of_blob(blob), "a prune")
     }
 
-    /// Keeps `blobs` from being pinned, and takes out those that are.
+    /// Locks `blobs` against pinning, and removes from the list those that are pinned already.
     pub(super) fn exclude_pins(&self, blobs: &mut Vec<Digest>) -> Result<LockFile> {
         let holder = self.open_another(Access::ReadWrite)?;
         for blob in std::mem::take(blobs) {
@@ -211,7 +211,7 @@ impl Locks {
         open: impl FnOnce(&dyn Dir) -> io::Result<Box<dyn File>>,
     ) -> Result<Box<dyn File>> {
         let file = open(&*self.linked_files()?.0).doing("open", &self.path)?;
-        // If ours still has its name, then that is the file that we have just opened.
+        // If our file is still linked, the one that was just opened is the same file.
         self.linked_files().map(|_| file)
     }
 
@@ -232,7 +232,7 @@ impl Drop for HeldLocks {
     fn drop(&mut self) {
         let Locks { files: Some((_, file)), held, fork, .. } = &*self.locks else { return };
         if fork.is_in_child() {
-            return; // They are the parent's, and so may the mutex be.
+            return; // The locks are the parent's, and the mutex may be locked forever.
         }
         for byte in &self.bytes {
             if let Err(error) = file.unlock(&Lock::Exclusive(range(*byte))) {
@@ -274,7 +274,7 @@ fn byte_of_blob(blob: Digest) -> u64 {
     hashed(b"b", blob.to_string().as_bytes())
 }
 
-/// Two names that share a byte take turns, and come to no other harm.
+/// If two names hash to the same byte, they only wait for each other.
 fn hashed(kind: &[u8], name: &[u8]) -> u64 {
     let mut hash = [0; 8];
     blake3::Hasher::new().update(kind).update(name).finalize_xof().fill(&mut hash);

@@ -23,7 +23,8 @@ impl ChainHash {
     }
 }
 
-/// The mark is written after every sync, and `hex`'s own serializer would be a quarter of that work.
+/// The mark is written after every sync, and `hex`'s own serializer would take a quarter of that
+/// time.
 impl Serialize for ChainHash {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(str::from_utf8(&self.digits()).expect("digits are text"))
@@ -45,7 +46,7 @@ impl Place {
     }
 }
 
-/// A record, and through its hash all those before it. The default is the start of the log.
+/// A record's place and hash. The hash covers all earlier records. The default is the log's start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Bookmark {
     pub(crate) place: Place,

@@ -9,11 +9,12 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fmt::Debug;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::holder::LockHolder;
 
@@ -21,7 +22,7 @@ pub(crate) trait Disk: Debug + Send + Sync {
     /// Opens a directory by absolute path, following links.
     fn open_dir(&self, path: &Path) -> io::Result<Box<dyn Dir>>;
 
-    /// Where the link at an absolute path points. `None` if there is no link, or nothing at all.
+    /// The target of the link at an absolute path. `None` if the path is missing or is not a link.
     fn read_link(&self, path: &Path) -> io::Result<Option<PathBuf>>;
 
     /// The host's name and the process's ID, for display. A simulation has its own, so that its
@@ -55,7 +56,7 @@ pub(crate) trait Dir: Any + Debug + Send + Sync {
 
     fn list(&self) -> io::Result<Vec<String>>;
 
-    /// Atomic, through a crash too. Durable once both directories are synced.
+    /// Renames atomically, even across a crash. Durable once both directories are synced.
     fn rename(&self, name: &str, to: &dyn Dir, new_name: &str, how: Rename) -> io::Result<()>;
 
     fn remove_file(&self, name: &str) -> io::Result<()>;
@@ -119,7 +120,7 @@ pub(crate) trait File: Debug + Send + Sync {
 
     fn unlock(&self, lock: &Lock) -> io::Result<()>;
 
-    /// Whether another open file holds any lock on `range`. Asking disturbs no one.
+    /// Whether another open file holds any lock on `range`. This takes no lock itself.
     fn is_locked(&self, range: Range<u64>) -> io::Result<bool>;
 
     /// The process that holds [`Lock::Whole`], if the system can say.
@@ -141,7 +142,7 @@ pub(crate) enum Access {
 pub(crate) enum Rename {
     Replace,
     NoReplace,
-    /// The two trade names. Both must exist.
+    /// Swaps the two names. Both must exist.
     Exchange,
 }
 
@@ -161,7 +162,7 @@ pub(crate) struct Stat {
     pub(crate) inode: u64,
     /// Nanoseconds since 1970, where the file system keeps a birth time.
     pub(crate) born: Option<i64>,
-    /// When content or metadata last changed, which no program can set.
+    /// When content or metadata last changed (`ctime`). No program can set this time.
     pub(crate) changed: i64,
     pub(crate) len: u64,
     pub(crate) links: u64,
@@ -232,8 +233,8 @@ pub(crate) fn fill(file: &dyn File, source: &mut dyn Read) -> io::Result<(blake3
     Ok((hasher.finalize(), hasher.count()))
 }
 
-/// Makes an owner-only file that a crash leaves whole or absent. `write` fills the file under the
-/// name `temporary`, which must be the caller's alone, and returns the name that it is to have.
+/// Creates an owner-only file that a crash leaves whole or absent. `write` fills the file, and
+/// returns its final name. Until then it is named `temporary`, which no one else may use.
 #[cfg_attr(test, track_caller)]
 pub(crate) fn install(
     dir: &dyn Dir,
@@ -250,9 +251,53 @@ pub(crate) fn install(
         Err(error) => Err(error),
     };
     if installed.is_err() {
-        // On a full disk, this gives back the room. If it fails, the next use of the name does.
+        // This frees space on a full disk. If it fails, the next use of the name removes the file.
         let _ = dir.remove_file(temporary);
     }
     installed?;
     dir.sync() // Otherwise a power cut could take the name away after something refers to it.
+}
+
+/// Linux's own limit.
+const MAX_LINKS: u32 = 40;
+
+/// Removes `.`, `..` and links from an absolute path, as the kernel would. It need not exist.
+///
+/// The answer can be out of date at once. To rely on it, open its components one by one without
+/// following links.
+pub(crate) fn resolve(
+    path: &Path,
+    follow_last: bool,
+    read_link: impl Fn(&Path) -> io::Result<Option<PathBuf>>,
+) -> io::Result<PathBuf> {
+    let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+    let (mut resolved, mut pending, mut links) = (PathBuf::new(), reversed(path), 0);
+    while let Some(part) = pending.pop() {
+        match Path::new(&part).components().next() {
+            None | Some(Component::CurDir) => {}
+            Some(Component::ParentDir) => drop(resolved.pop()),
+            Some(Component::RootDir | Component::Prefix(_)) => resolved.push(part),
+            Some(Component::Normal(name)) => {
+                resolved.push(name);
+                if (follow_last || !pending.is_empty())
+                    && let Some(target) = read_link(&resolved)?
+                {
+                    links += 1;
+                    if links > MAX_LINKS {
+                        return Err(rustix::io::Errno::LOOP.into());
+                    }
+                    resolved.pop();
+                    pending.extend(reversed(&target));
+                }
+            }
+        }
+    }
+    Ok(resolved)
+}
+
+impl dyn Disk {
+    /// The canonical form of a path, which may be relative to the current folder.
+    pub(crate) fn real_path(&self, path: &Path) -> io::Result<PathBuf> {
+        resolve(&std::path::absolute(path)?, true, |path| self.read_link(path))
+    }
 }

@@ -1,11 +1,10 @@
 //! Keeps locks out of forked children.
 //!
-//! A lock belongs to an open file, and `fork` shares open files. A worker forked from an executor
-//! would keep the executor's locks alive after its death, and with the append lock among them,
-//! stop the whole journal. So a child closes them, which unlike unlocking leaves the parent's hold.
+//! A lock belongs to an open file, and `fork` shares open files. A forked worker would keep its
+//! parent's locks held after the parent died. With the append lock, that would stop the whole
+//! journal. So a child closes those files. Unlocking them would release the parent's locks too.
 
 #![allow(unsafe_code)]
-#![cfg_attr(not(feature = "cli"), expect(unreachable_pub))]
 
 use std::cell::Cell;
 use std::io;
@@ -22,12 +21,22 @@ thread_local! {
     static HELD_ACROSS_FORK: Cell<Option<MutexGuard<'static, Vec<RawFd>>>> = const { Cell::new(None) };
 }
 
-/// Tells whether the running process is still the one that made this value.
+/// Detects whether the process has forked since this value was made.
+///
+/// A journal that was opened before a `fork` fails in the child with
+/// [`StaleHandle`](crate::ErrorKind::StaleHandle). A binding keeps a guard beside each handle, so
+/// that it knows when to open the journal again.
+///
+/// ```
+/// # use action_journal::internal::ForkGuard;
+/// let guard = ForkGuard::new();
+/// assert!(!guard.is_in_child()); // It would be true in a process forked from here on.
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct ForkGuard(u64);
 
 impl ForkGuard {
-    /// Belongs to the running process.
+    /// Makes a guard that belongs to the running process.
     #[allow(clippy::new_without_default)] // Its value depends on when it is made.
     pub fn new() -> Self {
         static HANDLERS: Once = Once::new();
@@ -41,7 +50,7 @@ impl ForkGuard {
         Self(FORKS.load(Ordering::Relaxed))
     }
 
-    /// Unlike comparing process IDs, this makes no system call.
+    /// Whether this process is a fork of the one that made the guard. It makes no system call.
     pub fn is_in_child(self) -> bool {
         self.0 != FORKS.load(Ordering::Relaxed)
     }

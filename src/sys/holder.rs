@@ -1,4 +1,4 @@
-//! Finds the process that holds an `flock`, to name it in an error. Only Linux says, in `/proc`.
+//! Finds the process that holds an `flock`, to name it in an error. This needs Linux's `/proc`.
 
 use std::fmt;
 use std::fs::{self, Metadata};
@@ -34,7 +34,7 @@ fn holder_in(line: &str, file: &Metadata) -> Option<u32> {
     let pid: u32 = pid.parse().ok().filter(|_| inode.parse() == Ok(file.ino()))?;
     let ours = file.dev() as _;
     let ours = format!("{:02x}:{:02x}", rustix::fs::major(ours), rustix::fs::minor(ours));
-    // On Btrfs and overlayfs, this list has another device number than the file itself.
+    // On Btrfs and overlayfs, `/proc/locks` shows a different device number than the file has.
     (device == ours || has_open(pid, file)).then_some(pid)
 }
 

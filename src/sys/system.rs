@@ -1,4 +1,4 @@
-//! The seam over the real file system, on Linux and macOS.
+//! The [`Disk`] interface over the real file system, on Linux and macOS.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -14,12 +14,11 @@ use std::time::UNIX_EPOCH;
 
 use rustix::fs::{self as sys, AtFlags, Mode, OFlags, RenameFlags, XattrFlags};
 use rustix::io::Errno;
+use uuid::Uuid;
 
 use super::disk::{Access, Dir, Disk, File, Kind, Lock, Rename, Stat, if_present};
 use super::fork::ClosedOnFork;
 use super::holder::LockHolder;
-use super::mounts;
-use super::owner::Owner;
 
 #[derive(Debug)]
 pub(crate) struct SystemDisk;
@@ -68,7 +67,7 @@ pub(crate) fn state_home() -> Option<PathBuf> {
     given.into_iter().chain(usual).find(|path| path.is_absolute())
 }
 
-/// What tells this run of the kernel from every other, where the system says.
+/// The ID of the present boot, if the system has one.
 pub(crate) fn boot_id() -> Option<String> {
     Some(std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
 }
@@ -179,7 +178,7 @@ impl Dir for SystemDir {
     }
 
     fn shared_file_system(&self) -> io::Result<Option<&'static str>> {
-        Ok(mounts::name_if_shared(&sys::fstatfs(&self.0)?))
+        Ok(name_if_shared(&sys::fstatfs(&self.0)?))
     }
 
     fn keep_owner(&mut self) -> io::Result<()> {
@@ -342,7 +341,7 @@ impl File for SystemFile {
 
 /// The device and the inode at a path.
 fn identity_at(path: &Path) -> Result<(u64, u64), Errno> {
-    // This asks for no times. Once they have been read, Linux updates them at the very next write.
+    // Do not ask for times. Once they have been read, Linux updates them at the very next write.
     #[cfg(target_os = "linux")]
     match sys::statx(sys::CWD, path, AtFlags::empty(), sys::StatxFlags::INO) {
         Err(Errno::NOSYS) => {}
@@ -374,4 +373,111 @@ fn stat(file: &std::fs::File) -> io::Result<Stat> {
         uid: metadata.uid(),
         gid: metadata.gid(),
     })
+}
+
+/// The prefix of a new file's name while root still owns it. A kill can leave such an empty file.
+pub(crate) const UNOWNED_PREFIX: &str = ".unowned-";
+
+/// Gives the files that root makes in a user's folder to that user.
+///
+/// A journal's files can be read by their owner alone. One that belonged to root would lock the
+/// user out of their own journal.
+#[derive(Clone, Copy, Debug)]
+struct Owner {
+    uid: u32,
+    gid: u32,
+}
+
+impl Owner {
+    /// The owner of `dir`, if this process is root and the owner is not.
+    fn to_keep(dir: &std::fs::File) -> io::Result<Option<Self>> {
+        if !rustix::process::geteuid().is_root() {
+            return Ok(None);
+        }
+        let metadata = dir.metadata()?;
+        Ok((metadata.uid() != 0).then(|| Self { uid: metadata.uid(), gid: metadata.gid() }))
+    }
+
+    /// Creates the file or folder `name`, which must not exist. `create` makes it under a temporary
+    /// name. It is renamed only after the change of owner, so that no crash leaves a file that the
+    /// owner cannot open.
+    fn create(
+        self,
+        dir: &std::fs::File,
+        name: &str,
+        create: impl FnOnce(&str) -> io::Result<std::fs::File>,
+    ) -> io::Result<std::fs::File> {
+        if sys::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).is_ok() {
+            return Err(Errno::EXIST.into());
+        }
+        let temporary = format!("{UNOWNED_PREFIX}{}", Uuid::now_v7().simple());
+        let made = create(&temporary).and_then(|file| {
+            self.take(&file)?;
+            match sys::renameat_with(dir, &temporary, dir, name, RenameFlags::NOREPLACE) {
+                // This file system lacks the flag, so rely on the check above.
+                Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => {
+                    sys::renameat(dir, &temporary, dir, name)?
+                }
+                renamed => renamed?,
+            }
+            Ok(file)
+        });
+        made.inspect_err(|_| {
+            let remove = |flags| sys::unlinkat(dir, &temporary, flags);
+            let _ = remove(AtFlags::empty()).or_else(|_| remove(AtFlags::REMOVEDIR));
+        })
+    }
+
+    fn take(self, file: &std::fs::File) -> io::Result<()> {
+        // Some file systems give every file to one user, and refuse to change that.
+        if file.metadata()?.uid() == self.uid {
+            return Ok(());
+        }
+        std::os::unix::fs::fchown(file, Some(self.uid), Some(self.gid))?;
+        file.sync_all() // Otherwise a power cut could give the file back to root.
+    }
+}
+
+/// Names the file system if it can show the same files through two mounts. A lock taken through
+/// one mount may not be seen through the other, and each may cache its own copy of the log. Two
+/// processes could then both run one operation.
+///
+/// The numbers are those of statfs(2) and of GNU `stat --file-system`.
+#[cfg(target_os = "linux")]
+fn name_if_shared(file_system: &sys::StatFs) -> Option<&'static str> {
+    Some(match file_system.f_type as u32 {
+        // Every FUSE driver has this one number, so a local one cannot be told from sshfs.
+        0x6573_5546 => "FUSE or virtiofs",
+        0x0102_1997 => "9P",
+        0x786f_4256 => "a VirtualBox shared folder",
+        0xbacb_acbc => "a VMware shared folder",
+        0x7c7c_6673 => "a Parallels shared folder",
+        0x00c0_ffee => "hostfs",
+        0x6969 => "NFS",
+        0x517b | 0xff53_4d42 | 0xfe53_4d42 => "SMB",
+        0x564c => "NCP",
+        0x7375_7245 => "Coda",
+        0x5346_414f | 0x6b41_4653 => "AFS",
+        0x00c3_6400 => "Ceph",
+        0x0bd0_0bd0 => "Lustre",
+        0x4750_4653 => "GPFS",
+        0x1983_0326 => "BeeGFS",
+        0x0116_1970 => "GFS2",
+        0x7461_636f => "OCFS2",
+        0x6163_6673 => "ACFS",
+        0xaad7_aaea => "PanFS",
+        0xbeef_dead => "StorNext",
+        _ => return None,
+    })
+}
+
+#[cfg(target_os = "macos")]
+fn name_if_shared(file_system: &sys::StatFs) -> Option<&'static str> {
+    let bytes = file_system.f_fstypename.map(|byte| byte as u8);
+    let name = String::from_utf8_lossy(&bytes).to_lowercase();
+    // These can be mounted with an option that makes them pass for local.
+    if name.contains("fuse") || name.contains("virtio") {
+        return Some("FUSE or virtiofs");
+    }
+    (file_system.f_flags & libc::MNT_LOCAL as u32 == 0).then_some("a remote volume")
 }

@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use action_journal::{ErrorKind, Journal};
+use action_journal::{ErrorKind, Inspector, Journal};
 
 use crate::relay::Relay;
 use crate::shell::{Shell, eventually};
@@ -195,6 +195,14 @@ async fn blocking_calls_are_safe_inside_a_runtime() {
     let world = World::new();
     assert!(is_fresh(&world.run(&world.open(), op("a"))));
     assert_eq!(world.story("a"), "intent authorized executing done");
+}
+
+#[tokio::test]
+async fn store_is_dropped_on_the_only_thread_of_a_runtime() {
+    let world = World::new();
+    assert!(is_fresh(&world.run(&world.open(), op("a"))));
+    drop(Inspector::open(world.url()).unwrap());
+    assert!(is_replay(&world.run(&world.open(), op("a"))));
 }
 
 #[test]

@@ -39,7 +39,7 @@ const SEARCHES: &[Search] = &[
 const MARKER: &str = "#[cfg_attr(test, track_caller)]";
 
 /// What is not above the seam.
-const NOT_SEARCHED: [&str; 3] = ["src/sys/owner.rs", "src/sys/system.rs", "src/frontends"];
+const NOT_SEARCHED: [&str; 2] = ["src/sys/system.rs", "src/frontends"];
 
 #[test]
 fn every_sync_is_needed() {

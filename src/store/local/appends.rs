@@ -1,4 +1,4 @@
-//! Appends entries: as many as are waiting with one turn at the lock, one write and one sync.
+//! Appends entries in batches. All that are waiting share one lock, one write and one sync.
 
 use std::collections::HashSet;
 use std::io;
@@ -39,7 +39,7 @@ impl LocalStore {
         match (how, entry.state) {
             (Commit::Written, _) => self.write_all(&[append], Wait::UpToLimit).remove(0),
             (Commit::Optional, Some(_)) => self.write_all(&[append], Wait::UnlessStuck).remove(0),
-            // It stays out of the queue, whose leader may be waiting for a stopped process.
+            // This skips the queue, whose leader may be waiting for a stopped process.
             (Commit::Optional, None) => self.commit_all(&[append], Wait::UnlessStuck).remove(0),
             (Commit::Durable | Commit::Outcome, _) => {
                 self.queue.submit(append, |all| self.commit_all(&all, Wait::UpToLimit))
@@ -52,24 +52,23 @@ impl LocalStore {
         if let Some(&last) = results.iter().flatten().flatten().max()
             && let Err(error) = self.make_durable_shared(last)
         {
-            results
-                .iter_mut()
-                .filter(|result| result.is_ok())
-                .for_each(|result| *result = Err(error.clone()));
+            for result in results.iter_mut().filter(|result| result.is_ok()) {
+                *result = Err(error.clone());
+            }
         }
         results
     }
 
     fn write_all(&self, appends: &[Append], wait: Wait) -> Vec<Appended> {
         if lock(&self.sync_stats).is_contended {
-            self.read_ahead(); // So that less is left to read while the others wait for the lock.
+            self.read_ahead(); // This leaves less to read while holding the lock.
         }
         let mut results = Vec::with_capacity(appends.len());
-        // Each write has a turn of its own, in which what a failed one has torn is cut.
+        // Each write takes the lock again, which cuts off whatever a failed write has torn.
         while let rest @ [_, ..] = &appends[results.len()..] {
-            match self.with_append_lock(wait, |view, writer, held| {
-                write_some(self, view, writer, held, rest)
-            }) {
+            let write =
+                |view: &mut _, writer: &mut _, held: &_| self.write_some(view, writer, held, rest);
+            match self.with_append_lock(wait, write) {
                 Ok(some) => results.extend(some),
                 Err(error) => results.resize(appends.len(), Err(error)),
             }
@@ -83,12 +82,53 @@ impl LocalStore {
         results
     }
 
+    /// Writes the first of `appends`, and as many more as can share that write.
+    fn write_some(
+        &self,
+        view: &mut View,
+        writer: &mut Writer,
+        held: &AppendLock,
+        appends: &[Append],
+    ) -> Result<Vec<Appended>> {
+        let (mut bodies, mut changing) = (Vec::new(), HashSet::new());
+        let mut is_checked = false;
+        for Append { body, summary, unchanged_since, leads_to_effect } in appends {
+            if *leads_to_effect && !is_checked {
+                match self.check_not_replaced(&view.reader, writer) {
+                    Ok(()) => is_checked = true,
+                    Err(refusal) if bodies.is_empty() => return Ok(vec![Err(refusal)]),
+                    Err(_) => break,
+                }
+            }
+            if summary.state.is_some()
+                && ((appends.len() > 1 && !changing.insert(&summary.op))
+                    || view.changed_since(&summary.op, *unchanged_since)?)
+            {
+                break;
+            }
+            bodies.push(body);
+        }
+        if bodies.is_empty() {
+            return Ok(vec![Ok(None)]);
+        }
+        match writer.make_room(held, &mut view.reader, &bodies) {
+            Ok(count) => bodies.truncate(count),
+            Err(error) => return Ok(vec![Err(error)]),
+        }
+        let places = match writer.append(held, &mut view.reader, &bodies) {
+            Ok(places) => places,
+            Err(error) => return Ok(vec![Err(error); bodies.len()]),
+        };
+        for (append, &place) in appends.iter().zip(&places) {
+            view.memory.add(append.summary.clone(), place);
+        }
+        Ok(places.iter().map(|place| Ok(Some(place.seq))).collect())
+    }
+
     /// Returns once record `seq` is durable, by this process's sync or by another's.
     ///
-    /// Lets processes share syncs, by having one at a time sync what all of them have written.
-    ///
-    /// It is advice only. Whoever has waited its few pauses syncs anyway, so a stopped process slows the
-    /// others and blocks none of them.
+    /// One process at a time syncs for all of them. This is only an optimization: after a few
+    /// pauses a process syncs for itself, so a stopped process cannot block the others.
     #[cfg_attr(test, track_caller)]
     fn make_durable_shared(&self, seq: Seq) -> Result<()> {
         let SyncStats { is_contended, sync_time, .. } = *lock(&self.sync_stats);
@@ -116,7 +156,7 @@ impl LocalStore {
         Ok(())
     }
 
-    /// Learns what others have appended and synced. Whatever fails here will again when it matters.
+    /// Reads what others have appended and synced. An error here will recur when it matters.
     fn read_ahead(&self) {
         let marked = self.mark.read();
         if let (Ok(()), Some(commit)) = (self.with_view(|_| Ok(())), &self.commit) {
@@ -124,19 +164,18 @@ impl LocalStore {
         }
     }
 
-    /// Stops new effects in a journal that may not know all that has run.
+    /// Refuses new effects if this journal may not know every operation that has run.
     ///
-    /// That is so of a backup, which has forgotten what came after it. It is also so of a journal that
-    /// was moved aside, because other processes then start a new one at its path. Replays, recovery and
-    /// the outcomes of running attempts go on in both.
+    /// A backup lacks whatever came after it. If a journal is moved aside, other processes start a
+    /// new one at its path. Both still allow replays, recovery and the outcomes of attempts.
     ///
-    /// The caller holds the append lock, so `reader` is in the last segment, which no prune replaces.
+    /// The caller holds the append lock, so `reader` is in the last segment, which pruning keeps.
     fn check_not_replaced(&self, reader: &Reader, writer: &Writer) -> Result<()> {
         let path = &self.folder.path;
         if !unless_denied(reader.is_in_place(), true).doing("examine", path)? {
             return Err(moved(path));
         }
-        // A link that is merely gone, as with an old release's folder, leads nobody elsewhere.
+        // A link that was only removed, as with an old release's folder, leads to no other journal.
         if let Some(given) = &self.given_path
             && unless_denied(writer.is_at(&given.join(LOG)), None).doing("examine", given)?
                 == Some(false)
@@ -153,54 +192,10 @@ impl LocalStore {
     }
 }
 
-/// Deals with the first of `appends`, and with as many more as can share its write.
-fn write_some(
-    store: &LocalStore,
-    view: &mut View,
-    writer: &mut Writer,
-    held: &AppendLock,
-    appends: &[Append],
-) -> Result<Vec<Appended>> {
-    let (mut bodies, mut changing) = (Vec::new(), HashSet::new());
-    let mut is_checked = false;
-    for Append { body, summary, unchanged_since, leads_to_effect } in appends {
-        if *leads_to_effect && !is_checked {
-            match store.check_not_replaced(&view.reader, writer) {
-                Ok(()) => is_checked = true,
-                Err(refusal) if bodies.is_empty() => return Ok(vec![Err(refusal)]),
-                Err(_) => break,
-            }
-        }
-        if summary.state.is_some()
-            && ((appends.len() > 1 && !changing.insert(&summary.op))
-                || view.changed_since(&summary.op, *unchanged_since)?)
-        {
-            break;
-        }
-        bodies.push(body);
-    }
-    if bodies.is_empty() {
-        return Ok(vec![Ok(None)]);
-    }
-    match writer.make_room(held, &mut view.reader, &bodies) {
-        Ok(count) => bodies.truncate(count),
-        Err(error) => return Ok(vec![Err(error)]),
-    }
-    let places = match writer.append(held, &mut view.reader, &bodies) {
-        Ok(places) => places,
-        Err(error) => return Ok(vec![Err(error); bodies.len()]),
-    };
-    appends
-        .iter()
-        .zip(&places)
-        .for_each(|(append, &place)| view.memory.add(append.summary.clone(), place));
-    Ok(places.iter().map(|place| Ok(Some(place.seq))).collect())
-}
-
-/// A process that has given up privileges since it opened the journal may no longer see its path.
-/// That says nothing of a move.
-fn unless_denied<T>(looked: io::Result<T>, assumed: T) -> io::Result<T> {
-    match looked {
+/// Returns `assumed` if access is denied. A process that has dropped its privileges may be unable
+/// to see the journal's path, and that does not mean the journal has moved.
+fn unless_denied<T>(result: io::Result<T>, assumed: T) -> io::Result<T> {
+    match result {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(assumed),
         other => other,
     }

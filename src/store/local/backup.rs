@@ -1,8 +1,8 @@
-//! Copies a journal beside live writers.
+//! Copies a journal while other processes write to it.
 //!
-//! The log only grows, and a blob is durable before the record that names it. So the chain up to
-//! any record, and the blobs as they are afterwards, are a journal. What would rewrite
-//! the log is kept out meanwhile.
+//! The log only grows, and a blob is durable before any record refers to it. So any prefix of the
+//! log, with the blobs as they are afterwards, is a valid journal. Pruning and repair would rewrite
+//! the log, so they are locked out during the copy.
 
 use std::io;
 use std::path::Path;
@@ -17,15 +17,13 @@ use crate::store::locks::{LOCKS, Role};
 use crate::store::position::Bookmark;
 use crate::sys::{self, Access, Dir, Disk, FileReader, Rename};
 
-/// While the log has this name, the folder is no journal, and cannot be taken for an empty one.
+/// The log's name during the copy. It keeps the folder from opening as a journal, even a new one.
 const UNFINISHED: &str = "unfinished-backup";
 
 pub(super) fn back_up(store: &LocalStore, disk: &dyn Disk, to: &Path) -> Result<()> {
     if to.starts_with(&store.folder.path) {
-        return Err(Error::invalid(
-            "a backup cannot lie inside the journal",
-            "name a folder elsewhere",
-        ));
+        let message = "a backup cannot lie inside the journal";
+        return Err(Error::invalid(message, "name a folder elsewhere"));
     }
     let _no_pruning = store.locks.share(Role::Pruner, "a prune or a repair")?;
     let mut reader = Reader::after(store.segments.clone(), Bookmark::default())?;
@@ -51,15 +49,13 @@ pub(super) fn back_up(store: &LocalStore, disk: &dyn Disk, to: &Path) -> Result<
     finish(&*copy, store, reader.last()).doing("write to", to)
 }
 
-/// Returns the folder, and the one for its log.
+/// Creates the backup's folder and its log folder, and returns both.
 fn prepare(disk: &dyn Disk, to: &Path) -> Result<(Box<dyn Dir>, Box<dyn Dir>)> {
     let mut copy = folder::create_dirs(disk, to).doing("create", to)?;
     if let Some(name) = copy.list().doing("list", to)?.iter().find(|name| *name != "lost+found") {
         let message = format!("{} is not empty: it holds {name:?}", to.display());
-        return Err(Error::invalid(
-            message,
-            "name a new or empty folder; a backup never overwrites",
-        ));
+        let hint = "name a new or empty folder; a backup never overwrites";
+        return Err(Error::invalid(message, hint));
     }
     let log = (|| {
         copy.keep_owner()?;
@@ -67,7 +63,7 @@ fn prepare(disk: &dyn Disk, to: &Path) -> Result<(Box<dyn Dir>, Box<dyn Dir>)> {
         copy.create_dir(UNFINISHED, 0o700)?;
         copy.create_dir(BLOBS, 0o700)?;
         let log = copy.open_dir(UNFINISHED)?;
-        // It becomes durable with the first segment.
+        // The marker becomes durable with the first segment.
         log.create(BACKUP_MARKER, 0o600).map(|_| log)
     })();
     Ok((copy, log.doing("write to", to)?))
@@ -80,7 +76,7 @@ fn copy_blob(from: &dyn Dir, to: &dyn Dir, name: &str) -> io::Result<()> {
     })
 }
 
-/// The copy gets no locks, so it will take no attempt that was running for a dead one.
+/// The copy gets no lock file, so it cannot mistake an attempt that was running for a dead one.
 fn finish(copy: &dyn Dir, store: &LocalStore, end: Bookmark) -> io::Result<()> {
     folder::ignore_in_git(copy)?;
     copy.create_dir(LOCKS, 0o700)?;

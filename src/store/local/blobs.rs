@@ -1,4 +1,4 @@
-//! Content too large for a record, in files named by its BLAKE3.
+//! Content too large for a record. Each blob is a file named by its BLAKE3 hash.
 
 use std::io::{self, Read};
 
@@ -9,7 +9,7 @@ use crate::store::interface::VerifyingReader;
 use crate::store::locks::Locks;
 use crate::sys::{self, Access, FileReader, if_present};
 
-/// Always writes: a file that has the right name already may be damaged, or not yet durable.
+/// Writes even if the blob exists, since the existing file may be damaged or not yet durable.
 pub(super) fn put(
     folder: &JournalFolder,
     locks: &Locks,
@@ -21,7 +21,7 @@ pub(super) fn put(
     let mut digest = Digest::of(b"");
     sys::install(&*dir, &temporary_name(owner), |file| {
         digest = sys::fill(file, content)?.0.into();
-        // Before it has its name, or a sweep could take it for the old blob of that name.
+        // Pin before the rename. Otherwise a sweep could remove it as an old blob of that name.
         locks.pin(Some(owner), digest).map_err(io::Error::other)?;
         Ok(digest.to_string())
     })
@@ -34,16 +34,15 @@ pub(super) fn open(folder: &JournalFolder, digest: Digest) -> Result<Box<dyn Rea
     let file =
         folder.dir.open_dir(BLOBS).and_then(|dir| dir.open(&digest.to_string(), Access::Read));
     let Some(file) = if_present(file).doing("open", &path)? else {
-        return Err(Error::damaged(format_args!("{} is missing", path.display())));
+        return Err(Error::missing(&path));
     };
     Ok(VerifyingReader::boxed(FileReader::whole(file), digest, path.display().to_string()))
 }
 
 /// The whole of a blob, or `None` if it is missing or altered.
 pub(super) fn read_if_intact(folder: &JournalFolder, digest: Digest) -> Result<Option<Vec<u8>>> {
-    let (Some(mut blob), mut content) = (unless_damaged(open(folder, digest))?, Vec::new()) else {
-        return Ok(None);
-    };
+    let Some(mut blob) = unless_damaged(open(folder, digest))? else { return Ok(None) };
+    let mut content = Vec::new();
     match blob.read_to_end(&mut content) {
         Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok(None),
         read => read
@@ -58,7 +57,7 @@ pub(super) fn list(folder: &JournalFolder) -> Result<impl Iterator<Item = Digest
     Ok(names.into_iter().flatten().filter_map(|name| Digest::from_hex(name.as_bytes())))
 }
 
-/// Returns its size. If a power cut brings it back, the next sweep finds it.
+/// Returns the blob's size. If a power cut undoes the removal, the next sweep repeats it.
 pub(super) fn remove(folder: &JournalFolder, digest: Digest) -> Result<u64> {
     let name = digest.to_string();
     let removed = folder.dir.open_dir(BLOBS).and_then(|dir| {
@@ -74,7 +73,7 @@ pub(super) fn discard_partial(folder: &JournalFolder, owner: &OperationId) -> Re
     if_present(removed).map(drop).doing("tidy", &folder.path.join(BLOBS))
 }
 
-/// The same for every attempt, so that a retry takes over what a killed writer left.
+/// Every attempt uses the same name, so that a retry replaces what a killed writer left.
 fn temporary_name(owner: &OperationId) -> String {
     format!("{:.32}.tmp", Digest::of(owner.as_str().as_bytes()))
 }

@@ -1,4 +1,4 @@
-//! The journal's directory: recognizing one, and making one that no crash leaves half made.
+//! The journal's folder: recognizing one, and creating one so that no crash leaves it half made.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -22,10 +22,10 @@ const SUSPECT: &str = "suspect";
 const GITIGNORE: &str = ".gitignore";
 const IGNORE_ALL: &[u8] = b"*\n";
 
-/// An empty file among a backup's segments, so that it goes wherever the log is put.
+/// An empty file that marks a backup. It lies among the segments, so that it moves with the log.
 pub(super) const BACKUP_MARKER: &str = "backup";
 
-/// What a folder may hold before its log appears, and still become a journal.
+/// A folder that has no log can become a journal if it holds only these names.
 const BEFORE_THE_LOG: [&str; 6] = [BLOBS, LOCKS, NEW_LOG, GITIGNORE, "lost+found", ".DS_Store"];
 
 #[derive(Debug)]
@@ -36,9 +36,9 @@ pub(super) struct JournalFolder {
     pub(super) created: bool,
 }
 
-/// Where the journal that a caller names lies: an absolute path without links.
+/// Resolves the path that a caller gave to an absolute path without links.
 pub(crate) fn locate(disk: &(dyn Disk + 'static), given: &Path) -> Result<PathBuf> {
-    // Taken literally, each would be a new, empty journal below the current folder.
+    // Taken literally, either form would create an empty journal below the current folder.
     match given.to_string_lossy().split_once('/') {
         Some(("~", _)) => Err(Error::invalid(
             format!("the journal's path {given:?} starts with `~`, which only a shell expands"),
@@ -91,12 +91,12 @@ impl JournalFolder {
             return Err(no_journal(path));
         }
         if writable {
-            folder.complete(settings)?;
+            folder.create_missing(settings)?;
         }
         Ok(folder)
     }
 
-    /// Returns `false` for a folder that can become a journal, and an error for any other.
+    /// Without a log, returns `false` if the folder can become a journal, and otherwise an error.
     fn has_log(&self, mode: Mode) -> Result<bool> {
         let mut names = self.dir.list().doing("list", &self.path)?;
         let segments = match self.dir.open_dir(LOG).and_then(|log| log.list()) {
@@ -111,28 +111,21 @@ impl JournalFolder {
         if has(LOCKS) && [LOG, MARK, INDEX].into_iter().any(has) {
             let log = self.path.join(LOG);
             if mode == Mode::Repair {
-                // The index may still know what was in it.
-                return unless_present(self.dir.create_dir(LOG, 0o700))
-                    .map(|()| true)
-                    .doing("create", &log);
+                // The index may still know what the log held.
+                unless_present(self.dir.create_dir(LOG, 0o700)).doing("create", &log)?;
+                return Ok(true);
             }
-            return Err(Error::damaged(format_args!(
-                "the segments in {} are missing",
-                log.display()
-            )));
+            let what = format!("the segments in {} are missing", log.display());
+            return Err(Error::damaged(what));
         }
         let is_ours =
             |name: &str| BEFORE_THE_LOG.contains(&name) || name.starts_with(sys::UNOWNED_PREFIX);
-        match names.iter().find(|name| !is_ours(name)) {
-            Some(name) => {
-                Err(not_a_journal(&self.path, &format!("is not a journal, and holds {name:?}")))
-            }
-            None => Ok(false),
-        }
+        let Some(name) = names.iter().find(|name| !is_ours(name)) else { return Ok(false) };
+        Err(not_a_journal(&self.path, &format!("is not a journal, and holds {name:?}")))
     }
 
-    /// Makes whatever is missing. The log comes last and all at once, and makes it a journal.
-    fn complete(&mut self, settings: &Settings) -> Result<()> {
+    /// Creates the missing parts. The log comes last, atomically, and makes the folder a journal.
+    fn create_missing(&mut self, settings: &Settings) -> Result<()> {
         let path = &self.path;
         let lock: Arc<dyn sys::File> =
             self.dir.open_for_locks(".", Access::Read).doing("open", path)?.into();
@@ -150,8 +143,8 @@ impl JournalFolder {
             self.create_log(settings.sizes.first_segment)?;
             tracing::info!(path = %path.display(), "created a journal");
         }
-        // Whoever made these names may have been killed before syncing them. A power cut would
-        // then take the whole journal, and every operation in it would run again.
+        // The process that created these names may have been killed before syncing them. A power
+        // cut would then lose the whole journal, and every operation in it would run again.
         sync_names(&*self.dir).doing("sync", path)?;
         unless_present(self.dir.create(MARK, 0o600)).doing("create", &path.join(MARK))
     }
@@ -182,9 +175,9 @@ impl JournalFolder {
         Ok(Mark::new(file, journal))
     }
 
-    /// Removes the index for good.
+    /// Removes the index durably.
     pub(super) fn remove_index(&self) -> Result<()> {
-        // Otherwise a power cut could bring back the index of a log that no longer is.
+        // Without the sync, a power cut could bring back the index of a log that was replaced.
         let removed = if_present(self.dir.remove_file(INDEX)).and_then(|_| self.dir.sync());
         removed.doing("remove", &self.path.join(INDEX))
     }
@@ -212,7 +205,7 @@ impl JournalFolder {
 pub(super) fn ignore_in_git(folder: &dyn Dir) -> io::Result<()> {
     unless_present(folder.create(GITIGNORE, 0o600))?;
     let gitignore = folder.open(GITIGNORE, Access::ReadWrite)?;
-    // Anything longer is somebody's own. This much may be what a crash left of ours.
+    // A longer file is the user's own. One this short may be ours, left unfinished by a crash.
     if gitignore.stat()?.len <= IGNORE_ALL.len() as u64 {
         gitignore.write_at(0, IGNORE_ALL)?;
         gitignore.sync_data()?; // Otherwise a power cut could expose the journal to Git.
@@ -220,13 +213,13 @@ pub(super) fn ignore_in_git(folder: &dyn Dir) -> io::Result<()> {
     Ok(())
 }
 
-/// Makes the names in a journal durable, and those that lead to it.
+/// Syncs a journal's folder, and each folder above it that we may have created.
 pub(super) fn sync_names(folder: &dyn Dir) -> io::Result<()> {
     folder.sync()?;
     let (mut dir, mut id) = (folder.open_dir(".")?, folder.stat(".")?);
     loop {
         let above = dir.stat("..")?;
-        // Names are made by us only on our own file system, and in folders that we can read.
+        // We create folders only on the journal's file system, and inside folders that we can read.
         if above.map(|s| s.device) != id.map(|s| s.device)
             || above.map(|s| s.inode) == id.map(|s| s.inode)
         {

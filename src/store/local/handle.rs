@@ -33,11 +33,11 @@ pub(crate) struct LocalStore {
     pub(super) commit: Option<Arc<GroupCommit>>,
     pub(super) queue: Queue<Append, Appended>,
     pub(super) sync_stats: Mutex<SyncStats>,
-    /// `None` until first needed, so that a read-only handle can open whatever state the log is in.
+    /// `None` until first needed, so that a read-only handle opens even if the log is damaged.
     state: Mutex<Option<State>>,
-    /// Damage, once met, stops this handle for good.
+    /// The first damage that this handle met. Every later call fails with it.
     damage: OnceLock<Error>,
-    /// Set while this is known as a backup whose loss nobody has accepted.
+    /// Whether this journal is a backup whose loss nobody had accepted when last checked.
     pub(super) is_backup: AtomicBool,
     /// The path that the caller gave, if it leads through a link.
     pub(super) given_path: Option<PathBuf>,
@@ -51,7 +51,7 @@ pub(crate) struct LocalStore {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Wait {
     UpToLimit,
-    /// Only while the lock is passing from one process to another.
+    /// Gives up as soon as one process seems to be stuck holding the lock.
     UnlessStuck,
 }
 
@@ -76,7 +76,7 @@ pub(super) type Appended = Result<Option<Seq>>;
 pub(super) struct SyncStats {
     /// The last record that this handle has appended.
     pub(super) last: Seq,
-    /// Whether another has appended between this handle's last two appends.
+    /// Whether another handle appended between this handle's last two appends.
     pub(super) is_contended: bool,
     pub(super) sync_time: Duration,
 }
@@ -134,8 +134,8 @@ impl LocalStore {
         let mut index = Index::open(&*self.folder.dir, self.journal);
         let indexed = index.iter().flatten().next().map_or(0, |(_, point)| point.last.place.seq.0);
         let durable = self.mark.seq();
-        // Opening for writing repairs what a killed indexer left. And a long stretch of log takes
-        // less memory on its way into the index than in ours.
+        // An update repairs what a killed indexer left. Also, if the index is far behind, updating
+        // it takes less memory than reading that much of the log into the view.
         if index.is_err() || durable.0 > indexed + 2 * settings.schedule.while_open {
             indexer.update(durable, false)?;
             index = Index::open(&*self.folder.dir, self.journal);
@@ -144,8 +144,8 @@ impl LocalStore {
         let mut writer = Writer::new(&view.reader, self.mark.clone(), settings.sizes)?;
         let View { reader, memory, .. } = &mut view;
         writer.catch_up(reader, |record| memory.add_record(record))?;
-        // The holder of the lock may be stopped, and a replay need not wait for it. So the end of the
-        // log is then only checked for damage, and the first append cuts whatever is torn.
+        // The lock's holder may be stopped, and a replay need not wait for it. In that case only
+        // check the end of the log for damage. The first append cuts off whatever is torn.
         if writer.try_lock(reader, |record| memory.add_record(record))?.is_none() {
             Reader::after(self.segments.clone(), reader.last())?.visit_next(&self.mark, |_| {})?;
         }
@@ -156,7 +156,7 @@ impl LocalStore {
         Ok(())
     }
 
-    /// Reads the whole log if damage has been met in it. Returns whether it did, and found none.
+    /// Reads the whole log if it is marked as suspect. Returns `true` if it was, and is intact.
     fn check_if_suspect(&self) -> Result<bool> {
         if !self.folder.is_suspect()? {
             return Ok(false);
@@ -256,7 +256,7 @@ impl LocalStore {
         id: &OperationId,
         detail: Detail,
     ) -> Result<(Vec<(Place, Entry)>, Seq)> {
-        // A prune may bury the operation between our reading its last record and those before it.
+        // A prune may remove an operation's earlier records just after we have read its last one.
         let mut tries = 0..2;
         loop {
             let (lookup, end) =
@@ -283,7 +283,7 @@ impl LocalStore {
         })
     }
 
-    /// An index that lists pruned records still answers rightly, but is larger and slower.
+    /// An index that lists pruned records is still correct, but is larger and slower.
     pub(super) fn rebuild_index(&self) -> Result<()> {
         let (indexer, durable) = self.with_writer(|_, writer, scheduler| {
             Ok((scheduler.indexer.clone(), writer.commit.durable()?))

@@ -1,6 +1,6 @@
 //! The store in a local directory, shared by any number of threads and processes.
 //!
-//! Locks are taken in this order: an operation's, its files', this handle's mutex, the append lock.
+//! Locks are taken in this order: the operation, its files, the handle's mutex, the append lock.
 
 mod appends;
 mod backup;
@@ -63,7 +63,7 @@ impl Store for LocalStore {
     fn load(&self, id: &OperationId, detail: Detail) -> Result<(Vec<Entry>, Version)> {
         self.stop_on_damage(|| {
             let (records, Seq(end)) = self.records_of(id, detail)?;
-            // What a killed process wrote may be in the page cache alone.
+            // A record from a killed process may exist only in the page cache.
             self.make_durable(records.last().map_or(Seq::default(), |(place, _)| place.seq))?;
             Ok((records.into_iter().map(|(_, entry)| entry).collect(), Version(end.into())))
         })

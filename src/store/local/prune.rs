@@ -1,9 +1,9 @@
-//! Compacts the log in place, beside live writers.
+//! Compacts the log and removes unused blobs, while other processes write.
 //!
 //! An operation's last change becomes its tombstone, under the same number, and its earlier records
-//! are left out. Each segment is replaced whole, from the newest to the oldest, so a record is never
-//! gone before the tombstone that stands in for it is durable. Nothing else has to be remembered:
-//! after a crash, the next prune finds the tombstones and drops what they have made needless.
+//! are dropped. Segments are replaced atomically, from the newest to the oldest, so a tombstone is
+//! durable before the records that it replaces are gone. No other state is kept. After a crash, the
+//! next prune finds the tombstones and drops the records before them.
 
 use std::collections::{HashMap, HashSet};
 
@@ -15,15 +15,16 @@ use super::log::{Reader, SegmentBuilder};
 use crate::error::Result;
 use crate::model::{Digest, Entry, Event, Execution, OperationId, Payload, Tombstone, Witness};
 use crate::progress;
+use crate::store::interface::tombstone_entry;
 use crate::store::position::Seq;
 use crate::store::{Cursor, Detail, Freed, op_state_of};
 
-/// What is to become of one operation's records in the segment at hand.
+/// What to do with one operation's records in the segment that is being compacted.
 enum Action {
     Keep,
-    /// This record is to be its tombstone.
+    /// Replace this record with the tombstone, and drop the earlier ones.
     Replace(Seq, Box<Entry>),
-    /// It has one here already.
+    /// This record is a tombstone already. Drop the earlier ones.
     Pruned(Seq),
 }
 
@@ -117,40 +118,41 @@ fn action_for(
     let (Some(first), Some(last)) = (places.first(), places.last()) else {
         return Ok(Action::Keep);
     };
-    let (is_pruned, at) =
-        (matches!(entries[0].events[..], [Event::Pruned(_)]), entries[entries.len() - 1].at);
+    let is_pruned = matches!(entries[0].events[..], [Event::Pruned(_)]);
+    let at = entries[entries.len() - 1].at;
     let is_due = at <= cutoff && !(is_pruned && entries.len() == 1);
     let tombstone = op_state_of(id, &entries)?.filter(|_| is_due).as_ref().and_then(Tombstone::of);
     Ok(match tombstone {
         Some(tombstone) if last.segment <= segment => {
-            let (op, state, events) =
-                (id.clone(), Some(tombstone.state), vec![Event::Pruned(tombstone)]);
-            Action::Replace(last.seq, Box::new(Entry::plain(op, at, state, events)))
+            Action::Replace(last.seq, Box::new(tombstone_entry(id, at, tombstone)))
         }
         _ if is_pruned => Action::Pruned(first.seq),
         _ => Action::Keep,
     })
 }
 
-/// A writer that wants one of them waits for them all, and the kernel's list of locks stays short.
+/// Blobs locked at a time. More would keep writers waiting and lengthen the kernel's lock list.
 const BATCH: usize = 128;
 
-/// Removes the blobs that no entry names.
+/// Removes the blobs that no entry refers to.
 ///
-/// An entry is taken to name every hash that it spells out, so a field that is added later cannot
-/// be overlooked. A blob that a writer has put and not yet recorded is pinned by a lock.
+/// Every hash in an entry's JSON counts as a reference, so a field that is added later cannot be
+/// overlooked. A blob that a writer has stored but not yet recorded is pinned by a lock.
 fn sweep(store: &LocalStore, freed: &mut Freed) -> Result<()> {
-    let mut sweep =
-        Sweep { store, unnamed: blobs::list(&store.folder)?.collect(), read: Cursor::default() };
+    let mut sweep = Sweep {
+        store,
+        unreferenced: blobs::list(&store.folder)?.collect(),
+        read: Cursor::default(),
+    };
     sweep.catch_up()?;
-    let mut candidates: Vec<_> = sweep.unnamed.iter().copied().collect();
+    let mut candidates: Vec<_> = sweep.unreferenced.iter().copied().collect();
     candidates.sort_unstable();
     for batch in candidates.chunks(BATCH) {
         let mut unpinned = batch.to_vec();
         let _excluded = store.locks.exclude_pins(&mut unpinned)?;
-        // Whoever pinned one and has let go since has recorded it by now, or never will.
+        // A writer that has released its pin has recorded the blob by now, or never will.
         sweep.catch_up()?;
-        for &blob in unpinned.iter().filter(|blob| sweep.unnamed.contains(blob)) {
+        for &blob in unpinned.iter().filter(|blob| sweep.unreferenced.contains(blob)) {
             freed.freed_bytes += blobs::remove(&store.folder, blob)?;
             freed.blobs += 1;
         }
@@ -160,20 +162,20 @@ fn sweep(store: &LocalStore, freed: &mut Freed) -> Result<()> {
 
 struct Sweep<'a> {
     store: &'a LocalStore,
-    unnamed: HashSet<Digest>,
+    unreferenced: HashSet<Digest>,
     read: Cursor,
 }
 
 impl Sweep<'_> {
     fn catch_up(&mut self) -> Result<()> {
         let mut entries = self.store.scan_log(self.read);
-        while !self.unnamed.is_empty()
+        while !self.unreferenced.is_empty()
             && let Some((cursor, entry)) = entries.next().transpose()?
         {
-            self.spare(&serde_json::to_vec(&entry).expect("an entry is JSON"));
+            self.keep_referenced(&serde_json::to_vec(&entry).expect("an entry is JSON"));
             for witness in witness_blobs(&entry) {
-                // One that is lost can no longer lead anyone to the blobs that it named.
-                self.spare(
+                // If the witness is lost, nothing can reach the blobs that it referred to.
+                self.keep_referenced(
                     &blobs::read_if_intact(&self.store.folder, witness)?.unwrap_or_default(),
                 );
             }
@@ -182,14 +184,14 @@ impl Sweep<'_> {
         Ok(())
     }
 
-    fn spare(&mut self, json: &[u8]) {
+    fn keep_referenced(&mut self, json: &[u8]) {
         for blob in json.split(|&byte| byte == b'"').filter_map(Digest::from_hex) {
-            self.unnamed.remove(&blob);
+            self.unreferenced.remove(&blob);
         }
     }
 }
 
-/// The only blobs that name other blobs: a large batch's witness lists its undo copies.
+/// The only blobs that refer to other blobs: a large batch's witness lists its undo copies.
 fn witness_blobs(entry: &Entry) -> impl Iterator<Item = Digest> {
     entry.events.iter().filter_map(|event| match event {
         Event::Executing(Execution {

@@ -1,27 +1,28 @@
-//! Lets one thread do the work of all that are waiting, so that they share its cost.
+//! A batching queue. One thread, the leader, does the jobs of all the threads that are waiting.
 
-use std::fmt;
 use std::sync::Mutex;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
 use crate::wait::lock;
 
-/// A thread that finds no leader leads at once, so a lone caller never waits for company.
+/// A thread that finds no leader becomes the leader at once, so a lone caller never waits.
+#[derive(Debug)]
 pub(super) struct Queue<Job, Done>(Mutex<QueueState<Job, Done>>);
 
+#[derive(Debug)]
 struct QueueState<Job, Done> {
     waiting: Vec<(Job, SyncSender<Wakeup<Job, Done>>)>,
     has_leader: bool,
 }
 
-/// What a waiting thread is woken with.
+/// The message that wakes a waiting thread.
 enum Wakeup<Job, Done> {
     Done(Done),
-    /// It is to lead, and has its job back.
+    /// The thread is the next leader, and gets its job back.
     BecomeLeader(Job),
 }
 
-/// Passes the lead on when it is dropped, so that not even a panic leaves the others waiting.
+/// Appoints the next leader when dropped, so that even a panic leaves no thread waiting forever.
 struct LeaderGuard<'a, Job, Done>(&'a Queue<Job, Done>);
 
 impl<Job, Done> Queue<Job, Done> {
@@ -29,7 +30,7 @@ impl<Job, Done> Queue<Job, Done> {
         Self(Mutex::new(QueueState { waiting: Vec::new(), has_leader: false }))
     }
 
-    /// Has `job` done by some thread's `work`, which gives a result for each job, in order.
+    /// Returns the result of `job`. The leader's `work` must return one result per job, in order.
     pub(super) fn submit(&self, job: Job, work: impl FnOnce(Vec<Job>) -> Vec<Done>) -> Done {
         let mut state = lock(&self.0);
         let job = if std::mem::replace(&mut state.has_leader, true) {
@@ -51,7 +52,7 @@ impl<Job, Done> Queue<Job, Done> {
 
         let leader = LeaderGuard(self);
         let mut results = work(jobs).into_iter();
-        drop(leader); // First, so that the disk is busy again while we wake the others.
+        drop(leader); // Done first, so that the disk is busy again while we wake the others.
         let own = results.next().expect("each job has a result");
         for (other, done) in others.iter().zip(results) {
             let _ = other.send(Wakeup::Done(done)); // It cannot have stopped waiting.
@@ -69,12 +70,6 @@ impl<Job, Done> Drop for LeaderGuard<'_, Job, Done> {
             drop(state);
             let _ = next.send(Wakeup::BecomeLeader(job));
         }
-    }
-}
-
-impl<Job, Done> fmt::Debug for Queue<Job, Done> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Queue").finish_non_exhaustive()
     }
 }
 

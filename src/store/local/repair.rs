@@ -1,9 +1,9 @@
 //! Makes a damaged journal usable again, without reading a loss as "it did not happen".
 //!
-//! The order is what makes it safe under a crash. The damaged files are copied aside. A new last
-//! segment, which appears whole or not at all, records the gaps and restates each operation that
-//! they could have changed. Only then are the index and the damaged segments, which are the
-//! evidence of those gaps, replaced.
+//! The order of the steps makes a repair safe under a crash. First the damaged files are copied
+//! aside. Then a new last segment, created atomically, records the gaps and restates each operation
+//! that they could have changed. The index and the damaged segments are the evidence of those gaps,
+//! so they are replaced last.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -47,7 +47,7 @@ pub(crate) fn repair(
     now: Timestamp,
 ) -> Result<Findings> {
     let open = || LocalStore::open(disk, path, &Settings { mode: Mode::Existing, ..*settings });
-    // What a crash alone leaves, in the log or in the index, is no damage, and opening deals with it.
+    // Opening cleans up what a crash left in the log or the index. That does not count as damage.
     let opens = unless_damaged(open())?.is_some();
     let folder = JournalFolder::open(disk, path, &Settings { mode: Mode::Repair, ..*settings })?;
     let locks = Arc::new(Locks::open(Some(&*folder.dir), &folder.path, Access::ReadWrite)?);
@@ -68,7 +68,7 @@ pub(crate) fn repair(
             return Err(Error::new(ErrorKind::Busy, message, hint));
         }
     };
-    // Proves that it opens, and moves the mark past the restatements.
+    // This proves that the journal opens, and moves the mark past the restatements.
     let store = open()?;
     store.load(&OperationId::of_repairs(), Detail::State)?;
     if is_backup {
@@ -78,15 +78,13 @@ pub(crate) fn repair(
 }
 
 impl LocalStore {
-    /// Records what a backup has lost as a gap, and then lets new effects start. If it is cut short,
-    /// the marker is still there and it can be run again.
+    /// Records a backup's loss as a gap, and then allows new effects. If this is interrupted, the
+    /// marker is still there and it can be run again.
     fn accept_loss(&self, now: Timestamp, findings: &mut Findings) -> Result<()> {
         let after = self.end()?.position();
         let gap = Gap { after, before: after + 1, blind: true };
-        let (repairs, events) = (
-            OperationId::of_repairs(),
-            vec![Event::Repaired { gaps: vec![gap], kept: Vec::new() }],
-        );
+        let repairs = OperationId::of_repairs();
+        let events = vec![Event::Repaired { gaps: vec![gap], kept: Vec::new() }];
         let entry = Entry::plain(repairs.clone(), now, Some(State::Done), events);
         self.append_after_reading(&repairs, |_| Some(entry))?;
         findings.gaps.push(gap);
@@ -126,7 +124,7 @@ impl LocalStore {
     }
 }
 
-/// The entry that ends some grants of a session, if there are any.
+/// The entry that revokes `grants` in a session. `None` if there are none.
 fn revocations(session: &OperationId, now: Timestamp, grants: Vec<String>) -> Option<Entry> {
     let events =
         Vec::from_iter(grants.into_iter().map(|grant| Event::Grant(GrantEvent::Revoked { grant })));
@@ -137,7 +135,7 @@ fn revocations(session: &OperationId, now: Timestamp, grants: Vec<String>) -> Op
 struct DamagedLog<'a> {
     folder: &'a JournalFolder,
     segments: Arc<Segments>,
-    /// Whether the log has the record that the index goes up to, and the others where it says.
+    /// Whether the log has the checkpoint's record, and the other records where the index says.
     index_fits: bool,
     plan: RepairPlan,
     /// Where the intact entries lie.
@@ -159,13 +157,8 @@ impl<'a> DamagedLog<'a> {
         let (_, durable) = marked.filter(|(owner, _)| *owner == journal).unwrap_or_default();
         let mut intact = MemoryIndex::default();
         let visit = |place, head| intact.add_head(place, head);
-        let mut plan = RepairPlan::of(
-            &segments,
-            journal,
-            (durable, indexed),
-            settings.sizes.first_segment,
-            visit,
-        )?;
+        let room = settings.sizes.first_segment;
+        let mut plan = RepairPlan::of(&segments, journal, (durable, indexed), room, visit)?;
 
         let (mut listed, mut moved) = (HashMap::new(), BTreeMap::new());
         let note_losses = |row: Row| {
@@ -178,12 +171,12 @@ impl<'a> DamagedLog<'a> {
             plan.gaps.iter_mut().for_each(|gap| gap.blind = true);
         }
         let mut index_fits = unless_damaged(Reader::after(segments.clone(), indexed))?.is_some();
-        // A record is found again if its segment was rewritten, but not if the original came back.
+        // A moved record can be found in a rewritten segment, but not in a restored original.
         for place in moved.into_values() {
             index_fits &= unless_damaged(segments.read_record::<Entry>(place))?.is_some();
         }
         let mut log = Self { folder, segments, index_fits, plan, intact, listed };
-        // A repair that was cut short has already answered for its gaps.
+        // An interrupted repair has already dealt with the gaps that it recorded.
         for (_, entry) in log.survivors(&OperationId::of_repairs())? {
             if let [Event::Repaired { gaps, .. }] = &entry.events[..] {
                 log.plan.gaps.retain(|gap| !gaps.iter().any(|known| known.contains(gap)));
@@ -226,7 +219,7 @@ impl<'a> DamagedLog<'a> {
         Ok(findings)
     }
 
-    /// The entry that puts right what is on record under `id`, if anything needs to be.
+    /// The entry that corrects the state of `id` after the losses, if it needs correcting.
     fn restate(
         &self,
         id: &OperationId,
@@ -234,20 +227,17 @@ impl<'a> DamagedLog<'a> {
         findings: &mut Findings,
     ) -> Result<Option<Entry>> {
         let survivors = self.survivors(id)?;
-        let losses = Losses {
-            gaps: &self.plan.gaps,
-            listed: self.listed.get(id).map_or(&[], Vec::as_slice),
-        };
+        let listed = self.listed.get(id).map_or(&[][..], Vec::as_slice);
+        let losses = Losses { gaps: &self.plan.gaps, listed };
         if id.is_internal() {
             let grants = triage::doubtful_grants(&survivors, losses);
             findings.revoked_grants.extend_from_slice(&grants);
             return Ok(revocations(id, now, grants));
         }
-        match triage::untouched(&survivors, losses) {
-            Some(op_state) if !op_state.is_open() || self.has_its_blobs(&survivors)? => {
-                return Ok(None);
-            }
-            Some(_) | None => {}
+        if let Some(state) = triage::untouched(&survivors, losses)
+            && (!state.is_open() || self.has_its_blobs(&survivors)?)
+        {
+            return Ok(None);
         }
         let salvage = triage::salvage(&survivors, losses);
         let (state, ids) = match salvage.done {
@@ -288,7 +278,7 @@ fn lost_changes(row: &Row, intact: &MemoryIndex) -> Vec<LostChange> {
         .collect()
 }
 
-/// Where the index has those changes that the log has elsewhere.
+/// The places in an index row whose records the log has at another place.
 fn moved_changes<'a>(row: &'a Row, intact: &'a MemoryIndex) -> impl Iterator<Item = Place> + 'a {
     let intact = intact.places.get(&row.id).map_or(&[][..], |places| &places.changes);
     let is_moved = |listed: &Place| {

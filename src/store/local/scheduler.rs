@@ -1,4 +1,4 @@
-//! Decides when the index is written, and writes it out of the callers' way.
+//! Decides when to update the index, and does it on a background thread.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,14 +15,14 @@ use crate::store::position::Seq;
 pub(super) struct IndexScheduler {
     pub(super) indexer: Indexer,
     schedule: Schedule,
-    /// How far the last update was to go, whether or not it did.
+    /// The record that the last update aimed to reach, whether or not it succeeded.
     tried: Seq,
     worker: Worker<Updated>,
-    /// Tells an update that no sieve is wanted any more.
+    /// Tells a running update to stop building its Bloom filter.
     is_closing: Arc<AtomicBool>,
 }
 
-/// What an update brings back: a sieve, if one was wanted and could be made.
+/// The result of an update: a Bloom filter, if one was wanted and could be built.
 type Updated = Result<Option<(BloomFilter, Seq)>>;
 
 impl IndexScheduler {
@@ -53,7 +53,7 @@ impl IndexScheduler {
         if !self.schedule.in_background {
             return self.finish(view, update());
         }
-        // If no thread can be had, the index stays behind until the next time.
+        // If no thread can be started, the index stays behind until the next update is due.
         self.worker.start(update);
         Ok(())
     }
@@ -76,7 +76,7 @@ impl IndexScheduler {
             Ok(Some((bloom, through))) => view.adopt_bloom(bloom, through),
             Ok(None) => {}
             Err(error) if error.kind() == ErrorKind::Damaged => return Err(error),
-            // It says nothing of the append that happens to collect it, which may be an outcome.
+            // The append that collects this result may be an outcome, and must not fail for it.
             Err(error) => tracing::warn!(%error, "the index stays behind"),
         }
         self.adopt(view);
@@ -94,8 +94,8 @@ type Job<T> = Box<dyn FnOnce() -> T + Send>;
 
 /// One thread that runs a handle's jobs, one at a time.
 ///
-/// It is kept between jobs because glibc's allocator hands each new thread another of its arenas,
-/// and every arena then holds on to as much as a job needs.
+/// The thread is kept between jobs. glibc's allocator gives each new thread another arena, and each
+/// arena would keep as much memory as a job needs.
 #[derive(Debug)]
 struct Worker<T> {
     thread: Option<Thread<T>>,
@@ -119,7 +119,7 @@ impl<T: Send + 'static> Worker<T> {
         self.is_busy
     }
 
-    /// If no thread can be had, the job is dropped.
+    /// If no thread can be started, the job is dropped.
     fn start(&mut self, job: impl FnOnce() -> T + Send + 'static) {
         self.thread = self.thread.take().or_else(Thread::spawn);
         self.is_busy = self.thread.as_ref().is_some_and(|it| it.jobs.send(Box::new(job)).is_ok());

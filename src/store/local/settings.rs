@@ -8,9 +8,9 @@ use super::log::{LOCK_LIMIT, Sizes};
 pub(crate) enum Mode {
     Create,
     Existing,
-    /// Changes no byte, and opens a damaged journal too.
+    /// Writes nothing, and opens even a damaged journal.
     ReadOnly,
-    /// Takes a journal whose whole log is missing for one all the same.
+    /// Opens a journal even if its whole log is missing.
     Repair,
 }
 

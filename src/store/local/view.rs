@@ -1,4 +1,4 @@
-//! One handle's knowledge of the log: the index up to a point, and memory from there to the end.
+//! One handle's view of the log: the index on disk up to its checkpoint, and memory after that.
 
 use std::sync::Arc;
 
@@ -23,7 +23,7 @@ pub(super) struct View {
     segments: Arc<Segments>,
 }
 
-/// What a view knows of one operation, but for the index's part, which can be read without it.
+/// A lookup that has its in-memory part. The index's part can then be read outside the mutex.
 pub(super) struct Lookup {
     index: Option<(Arc<Index>, Seq)>,
     memory: Places,
@@ -43,7 +43,7 @@ impl View {
     pub(super) fn new(segments: Arc<Segments>, index: Option<(Index, Checkpoint)>) -> Result<Self> {
         let (index, checkpoint) = index.unzip();
         let Checkpoint { last, open, .. } = checkpoint.unwrap_or_default();
-        // An index that is ahead of the log shows that the log has lost records, and fails here.
+        // This fails if the index is ahead of the log, which shows that the log has lost records.
         let reader = Reader::after(segments.clone(), last)?;
         let (memory, indexed) = (MemoryIndex { open, ..MemoryIndex::default() }, last.place.seq);
         let index = index.map(Arc::new);
@@ -61,10 +61,8 @@ impl View {
         });
         let is_ruled_out = self.bloom.as_ref().is_some_and(|bloom| bloom.rules_out(id));
         let index = self.index.as_ref().filter(|_| !is_ruled_out);
-        Lookup {
-            index: index.map(|index| (index.clone(), self.indexed)),
-            memory: memory.unwrap_or_default(),
-        }
+        let index = index.map(|index| (index.clone(), self.indexed));
+        Lookup { index, memory: memory.unwrap_or_default() }
     }
 
     /// Reads the log if the index fails.
@@ -120,7 +118,8 @@ impl View {
     }
 }
 
-/// With the end of the log. It takes no longer in a journal with a long history.
+/// Counts operations by state, and finds the end of the log. It corrects the checkpoint's counts
+/// for the records after it, so a long history does not slow it down.
 pub(super) fn count_states(
     segments: &Arc<Segments>,
     mark: &Mark,

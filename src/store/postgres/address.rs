@@ -1,6 +1,6 @@
-//! The URL of a journal: PostgreSQL's own, with a few parameters more.
+//! The URL of a journal: a PostgreSQL URL with a few extra parameters.
 //!
-//! No message here quotes the URL or a value in it, since a typing error can put the password anywhere.
+//! No message here quotes the URL or a value in it, since a typo can put the password anywhere.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -17,7 +17,7 @@ use crate::sys::Disk;
 const FORM: &str = "write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE?NAME=VALUE, with \
                     @ / ? & and % in a name or a value as %40 %2F %3F %26 and %25";
 
-/// The parameters that the client reads for itself.
+/// The parameters that are passed to `tokio_postgres` unchanged.
 const PASSED_ON: [&str; 10] = [
     "application_name",
     "channel_binding",
@@ -31,7 +31,7 @@ const PASSED_ON: [&str; 10] = [
     "user",
 ];
 
-/// PostgreSQL cuts a longer name short, and two journals could then be one.
+/// PostgreSQL truncates a longer name, so two journals could end up in one schema.
 const MAX_SCHEMA_BYTES: usize = 63;
 
 #[derive(Clone, Debug)]
@@ -88,31 +88,19 @@ impl Address {
                 "sslrootcert" => tls.roots = Some(value.into()),
                 "sslcert" => tls.certificate = Some(value.into()),
                 "sslkey" => tls.key = Some(value.into()),
-                // Only a server that can be written is ever used.
+                // Only a writable server is ever used, whatever this says.
                 "target_session_attrs" => {}
                 _ => return Err(unknown_parameter(name, parts.has_password_parameter())),
             }
         }
-        let config = client_config(&format!(
-            "postgres://{}{}?{}",
-            parts.login,
-            parts.place,
-            passed_on.join("&")
-        ))?;
+        let (login, place) = (parts.login, parts.place);
+        let config = client_config(&format!("postgres://{login}{place}?{}", passed_on.join("&")))?;
         let locks = locks.map_or_else(|| default_locks(disk), Ok)?;
-        Ok(Self {
-            shown: without_password(url),
-            locks,
-            config,
-            tls,
-            schema,
-            shared_roots,
-            pool_size,
-            allows_fsync_off,
-        })
+        let shown = without_password(url);
+        Ok(Self { shown, locks, config, tls, schema, shared_roots, pool_size, allows_fsync_off })
     }
 
-    /// The limit for making a connection, and for trying to make a lost one again.
+    /// The time limit for connecting, and for reconnecting.
     pub(super) fn timeout(&self) -> Duration {
         self.config.get_connect_timeout().copied().unwrap_or(Duration::from_secs(10))
     }
@@ -121,11 +109,8 @@ impl Address {
     pub(super) fn servers(&self) -> impl Iterator<Item = (&Host, u16)> {
         let (hosts, ports) = (self.config.get_hosts(), self.config.get_ports());
         let port = move |at| if ports.len() == hosts.len() { ports.get(at) } else { ports.last() };
-        let servers = hosts
-            .iter()
-            .enumerate()
-            .map(move |(at, host)| (host, port(at).copied().unwrap_or(5432)));
-        servers.filter(|(host, _)| !is_blank(host))
+        let server = move |(at, host)| (host, port(at).copied().unwrap_or(5432));
+        hosts.iter().enumerate().map(server).filter(|(host, _)| !is_blank(host))
     }
 }
 
@@ -148,7 +133,7 @@ struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
-    /// `None` unless it is beyond doubt where a password ends.
+    /// Returns `None` if it is ambiguous where the password ends.
     fn of(url: &'a str) -> Option<Self> {
         let (scheme, rest) = url.split_once("://")?;
         let (login, rest) = rest.split_at(rest.find('@').map_or(0, |at| at + 1));
@@ -166,7 +151,7 @@ impl<'a> Parts<'a> {
     }
 }
 
-/// To ignore these would be to check less than the user has asked for.
+/// Ignoring these variables would verify less than the user has asked for.
 fn tls_parameters_from_environment() -> Vec<String> {
     let parameter = |name: &str| {
         let value = std::env::var(format!("PG{}", name.to_uppercase())).ok()?;

@@ -1,4 +1,4 @@
-//! Content too large for an entry, in pieces. A blob is its operation's, and is pruned with it.
+//! Content too large for an entry, stored in pieces. A blob is pruned with its operation.
 
 use std::io::{self, Cursor, Read};
 use std::path::Path;
@@ -18,7 +18,7 @@ const PUT: &str = "
     INSERT INTO blobs (upload, piece, owner, digest, bytes) VALUES ($1, $2, $3, $4, $5)
     ON CONFLICT DO NOTHING";
 
-/// Of a blob that is kept already, the owner's new copy is not needed.
+/// Detaches one copy of a blob from its owner. If one is detached already, no other is.
 const KEEP: &str = "
     WITH kept AS (SELECT upload FROM blobs WHERE digest = $1 ORDER BY owner NULLS FIRST, at DESC LIMIT 1)
     UPDATE blobs SET owner = NULL WHERE upload = (SELECT upload FROM kept) RETURNING piece";
@@ -52,7 +52,7 @@ pub(super) fn put(pool: &Arc<Pool>, owner: &OperationId, content: &mut dyn Read)
     }
 }
 
-/// Keeps it for good.
+/// Protects a blob from pruning permanently.
 pub(super) fn keep(pool: &Arc<Pool>, digest: Digest) -> Result<()> {
     pool.query(KEEP, &[&digest.to_string()]).map(drop)
 }

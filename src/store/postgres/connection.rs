@@ -1,4 +1,4 @@
-//! One session with the server, set up so that a commit is durable and a lock outlives no machine.
+//! One session with the server. Its commits are durable, and its locks end if the machine is lost.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -26,10 +26,10 @@ use crate::wait::WaitLimit;
 /// A server that takes this long over one statement counts as lost.
 const STATEMENT_LIMIT: Duration = Duration::from_secs(30);
 
-/// Whatever the server's or the role's defaults are. A setting that this version lacks is skipped.
+/// Overrides the server's and the role's defaults. A setting that this version lacks is skipped.
 ///
-/// It changes nothing unless it runs in the server process `$2`. A pooler may have chosen another,
-/// and the settings would then reach its other clients.
+/// It changes nothing unless it runs in the server process `$2`. A pooler may have chosen another
+/// process, and the settings would then reach the pooler's other clients.
 const SET_UP: &str = "
     SELECT pg_is_in_recovery() OR current_setting('transaction_read_only')::boolean,
            current_setting('server_encoding') IN ('UTF8', 'SQL_ASCII'),
@@ -54,7 +54,7 @@ const SET_UP: &str = "
 
 pub(super) type Parameters<'a> = [&'a (dyn ToSql + Sync)];
 
-/// The fields are dropped in this order, so that the last can say goodbye.
+/// The fields drop in this order, so that the transport closes the session after the client is gone.
 pub(super) struct Connection {
     client: Client,
     statements: HashMap<&'static str, Statement>,
@@ -70,7 +70,7 @@ struct Transport {
 }
 
 impl Connection {
-    /// To the first server that can be written.
+    /// Connects to the first writable server.
     pub(super) fn open(address: &Address, tls: &MakeRustlsConnect) -> Result<Self, Fault> {
         let mut failure = None;
         for (host, port) in address.servers() {
@@ -104,7 +104,7 @@ impl Connection {
             require(found.try_get::<_, i32>(3)? == process)?;
         }
         if found.try_get(0)? {
-            // Its locks would exclude nobody.
+            // Locks on a standby would not exclude any other client.
             return Err(Fault::Lost("it is a standby, or read-only".to_owned()));
         }
         if !found.try_get(1)? {
@@ -116,7 +116,7 @@ impl Connection {
         Ok(connection)
     }
 
-    /// Sends no statement.
+    /// Logs in, without sending any statement.
     fn log_in(
         address: &Address,
         (host, port): (&Host, u16),
@@ -156,7 +156,7 @@ impl Connection {
         sql: &'static str,
         parameters: &Parameters<'_>,
     ) -> Result<Row, Fault> {
-        self.query(sql, parameters)?.pop().ok_or_else(|| damaged("a row is missing").into())
+        self.query(sql, parameters)?.pop().ok_or_else(|| damaged("a row is missing"))
     }
 
     /// Runs several statements as one transaction.
@@ -187,19 +187,18 @@ impl Transport {
 
 impl Drop for Transport {
     fn drop(&mut self) {
-        // With the client gone, this tells the server, which would otherwise log a broken connection.
+        // This sends the closing message, without which the server logs a broken connection. It
+        // never blocks and needs no runtime, so a store can be dropped in async code.
         let _ = self.work.as_mut().poll(&mut Context::from_waker(Waker::noop()));
     }
 }
 
-/// A socket on which the calling thread itself waits for the async client.
-///
-/// So there is no runtime to clash with the caller's, and no thread to lose in a fork. Every wait
-/// has a limit, and a forked child closes the socket, which would keep its parent's locks alive.
+/// A socket on which the calling thread drives the async client itself, with a time limit. There is
+/// no runtime to clash with the caller's, and no thread to lose in a fork.
 #[derive(Clone)]
 struct Socket(Arc<SocketState>);
 
-/// One thread at a time uses it, under a mutex that orders these flags.
+/// One thread at a time uses this, under a mutex that orders the accesses to these flags.
 struct SocketState {
     stream: Stream,
     may_have_input: AtomicBool,
@@ -217,7 +216,7 @@ impl Socket {
         Ok(Self(Arc::new(SocketState { stream, may_have_input, has_output, is_woken })))
     }
 
-    /// Polls `step` until it is ready. Whatever it waits for must wake it, or be this socket.
+    /// Polls `step` until it is ready. `step` must wait only for this socket or for its waker.
     fn drive<T>(
         &self,
         wait_limit: &WaitLimit,
@@ -283,13 +282,13 @@ impl Wake for SocketState {
     }
 }
 
-/// One round exposes an idle pool. The others are for a busy one, which can pass a round by chance.
+/// One round exposes an idle pooler. A busy one can pass a round by chance, so there are more.
 const ROUNDS: usize = 4;
 
 /// How long a second client waits for a session before the pool is taken to be full.
 const FULL_AFTER: Duration = Duration::from_millis(200);
 
-/// The process ID that was given at login. PostgreSQL gives its own, and a pooler makes one up.
+/// The process ID that the server announced at login. A pooler makes one up.
 ///
 /// The client reveals it only in a cancel request, so one is written to memory and read back.
 fn announced_process(client: &Client) -> i32 {
@@ -301,21 +300,19 @@ fn announced_process(client: &Client) -> i32 {
     last.map_or(0, |bytes| i32::from_be_bytes(*bytes))
 }
 
-/// Finds out whether a pooler passes the server's sessions from one client to another.
+/// Fails unless `ours` keeps the server process `process` to itself while `other` is served too.
 ///
-/// The journal's locks and settings belong to a session. Behind PgBouncer in transaction or statement
-/// mode, two workers could hold one lock, and other clients would get our `search_path`. Most poolers
-/// do not announce their mode, so it is told from which server process answers each statement.
-/// Those statements leave nothing behind in a session.
-///
-/// Fails unless `ours` keeps the server process `process` to itself, while `other` is served too.
+/// The journal's locks and settings belong to a session. Behind PgBouncer in transaction or
+/// statement mode, two workers could hold one lock, and other clients would get our `search_path`.
+/// Most poolers do not announce their mode, so this infers it from which server process answers
+/// each statement. Those statements leave nothing behind in a session.
 fn check_keeps_session(
     ours: &mut Connection,
     process: i32,
     mut other: Connection,
     wait_limit: &WaitLimit,
 ) -> Result<(), Fault> {
-    // It asks twice running, because a pool that serves in rotation could mimic two fixed sessions.
+    // Ask twice in a row, because a round-robin pool could mimic two fixed sessions.
     let mut check_ours =
         || (0..2).try_for_each(|_| require(query_process(ours, wait_limit)? == process));
     let theirs = {
@@ -332,7 +329,7 @@ fn check_keeps_session(
             None => check_ours().and_then(|()| answer())?,
         }
     };
-    // We were served while an earlier question waited, so our session is not on offer to others.
+    // We were served while the other client's earlier query waited, so our session is not shared.
     let Some(theirs) = theirs else { return Ok(()) };
     require(theirs != process)?;
     for _ in 0..ROUNDS {
@@ -362,7 +359,7 @@ async fn process_of(client: &Client) -> Result<i32, tokio_postgres::Error> {
     client.query_typed_one("SELECT pg_backend_pid()", &[]).await?.try_get(0)
 }
 
-/// Stands in for a server. It agrees to TLS, and keeps what is written to it.
+/// A fake server that agrees to TLS, and records what is written to it.
 struct Recorder<'a>(&'a mut Vec<u8>);
 
 struct NoEncryption;

@@ -1,7 +1,7 @@
-//! An operation's entries as rows, each tied by a hash to the one before it.
+//! Loads, appends and scans entries. Each is a row, chained by hash to its operation's previous one.
 //!
-//! `hash` is the first 16 bytes of the BLAKE3 of `prev`, if there is one, and then `body`. A note has
-//! no `prev` and is nobody's, since it is written without the operation's lock.
+//! `hash` is the first 16 bytes of the BLAKE3 of `prev`, if there is one, and then `body`. A note
+//! is outside the chain, since it is written without the operation's lock.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::wait::WaitLimit;
 
 type Hash = [u8; 16];
 
-/// Last comes the operation's own row, from the same snapshot.
+/// Selects an operation's entries and, last, its own row from the same snapshot.
 const LOAD: &str = "
     SELECT seq, op, is_note, prev, hash, body FROM entries WHERE op = $1 AND is_note <= $2
     UNION ALL SELECT NULL, NULL, NULL, NULL, hash, NULL FROM operations WHERE id = $1
@@ -33,27 +33,24 @@ struct EntryRow {
 }
 
 impl EntryRow {
-    /// From a row that starts with `seq, op, is_note, prev, hash, body`.
+    /// Verifies a row that starts with `seq, op, is_note, prev, hash, body`.
     fn of(row: &Row) -> Result<Self, Fault> {
         let (seq, op, is_note): (i64, &str, bool) =
             (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
         let (prev, body): (Option<Vec<u8>>, &str) = (row.try_get(3)?, row.try_get(5)?);
-        let (hash, altered) = (chain_hash(prev.as_deref(), body), || {
-            damaged(format_args!("entry {seq}, of {op:?}, is altered"))
-        });
+        let hash = chain_hash(prev.as_deref(), body);
+        let altered = || damaged(format_args!("entry {seq}, of {op:?}, is altered"));
         if row.try_get::<_, &[u8]>(4)? != hash {
-            return Err(altered().into());
+            return Err(altered());
         }
         let entry: Entry = serde_json::from_str(body).map_err(Error::newer_format)?;
-        match entry.op.as_str() == op && entry.state.is_none() == is_note {
-            true => Ok(Self { seq, hash, entry, prev }),
-            false => Err(altered().into()),
-        }
+        let is_consistent = entry.op.as_str() == op && entry.state.is_none() == is_note;
+        if is_consistent { Ok(Self { seq, hash, entry, prev }) } else { Err(altered()) }
     }
 }
 
 impl Version {
-    /// That of an operation with no entries.
+    /// The version of an operation with no entries.
     pub(super) const NEW: Self = Self(0);
 
     fn after(hash: Hash) -> Self {
@@ -81,7 +78,7 @@ pub(super) fn load(
     follow(id, &rows, own.as_ref().map(|row| row.try_get(4)).transpose()?)
 }
 
-/// The entries in `rows` from the last restatement on, if they lead to the hash `end`.
+/// Checks that the chain in `rows` ends at `end`. Returns the entries from the last restatement on.
 pub(super) fn follow(
     id: &OperationId,
     rows: &[Row],
@@ -92,10 +89,8 @@ pub(super) fn follow(
         let EntryRow { seq, hash, entry, prev } = EntryRow::of(row)?;
         if entry.state.is_some() && prev.as_deref() != last.replace(hash).as_ref().map(|it| &it[..])
         {
-            return Err(damaged(format_args!(
-                "what came before entry {seq}, of {id}, is missing or altered"
-            ))
-            .into());
+            let what = format!("what came before entry {seq}, of {id}, is missing or altered");
+            return Err(damaged(what));
         }
         if entry.is_restatement() {
             entries.clear();
@@ -103,12 +98,12 @@ pub(super) fn follow(
         entries.push(entry);
     }
     if last.as_ref().map(|it| &it[..]) != end {
-        return Err(damaged(format_args!("the last record of {id} is missing or altered")).into());
+        return Err(damaged(format_args!("the last record of {id} is missing or altered")));
     }
     Ok((entries, last.map_or(Version::NEW, Version::after)))
 }
 
-/// With `$8`, it needs that lock, and keeps it if the entry goes in.
+/// Inserts a first entry. If `$8` is a lock's key, it needs that lock, and keeps it on success.
 const FIRST: &str = "
     WITH begun AS (
         INSERT INTO operations (id, hash, state, is_open, claims)
@@ -119,7 +114,7 @@ const FIRST: &str = "
     INSERT INTO entries (op, hash, at, body, is_note) SELECT id, $2, $3, $4, false FROM begun
     RETURNING pg_try_advisory_lock($8)";
 
-/// With `$8`, that lock passes to the transaction, and so ends with the commit.
+/// Inserts a later entry. If `$8` is a lock's key, that lock is released with the commit.
 const NEXT: &str = "
     WITH moved AS (
         UPDATE operations SET hash = $2, state = $5, is_open = $6, claims = $7
@@ -131,22 +126,22 @@ const NOTE: &str = "
     INSERT INTO entries (op, hash, at, body, is_note) SELECT $1::text, $2::bytea, $3, $4, true
     WHERE NOT $5 OR NOT EXISTS (SELECT FROM entries WHERE op = $1 AND is_note AND hash = $2)";
 
-/// It writes, because a commit can be seen although its wait for a standby was cut short.
+/// Checks for our entry. It writes, because a commit can be visible before a standby has it.
 const CONFIRM: &str = "
     UPDATE operations SET hash = hash
     WHERE id = $1 AND EXISTS (SELECT FROM entries WHERE op = $1 AND NOT is_note AND hash = $2)
     RETURNING id";
 
-/// Appending an entry: one statement, which commits it only if its operation is unchanged.
+/// One statement that appends an entry, only if its operation is unchanged.
 ///
-/// If the reply is lost, the very same statement is sent again. That waits for the first if it is
-/// still committing, so exactly one of the two goes in, and the hash then shows that it is ours.
+/// If the reply is lost, the same statement is sent again. The second waits if the first is still
+/// committing, so exactly one of them succeeds. The hash then shows that the entry is ours.
 pub(super) struct Append<'a> {
     entry: &'a Entry,
     body: String,
     prev: Option<Hash>,
     hash: Hash,
-    /// That of the operation's lock.
+    /// The key of the operation's advisory lock.
     key: i64,
 }
 
@@ -158,9 +153,9 @@ impl<'a> Append<'a> {
         Self { entry, body, prev, hash, key }
     }
 
-    /// Takes the operation's lock too.
+    /// Appends a first entry, and takes the operation's lock too.
     pub(super) fn begin(&self, session: &mut Session<'_>) -> Result<Option<Version>, Fault> {
-        // The lost session may still have the lock, and it is that one's commit that we must see.
+        // On a retry, the lost session may still hold the lock, and we must wait to see its commit.
         let version = self.send(session, (!session.is_retry).then_some(self.key))?;
         match (version, session.is_retry) {
             (None, _) => {}
@@ -171,7 +166,7 @@ impl<'a> Append<'a> {
     }
 
     pub(super) fn add(&self, session: &mut Session<'_>) -> Result<Option<Version>, Fault> {
-        // Nothing can follow it, so letting go of the lock now saves a trip.
+        // No entry can follow a final one, so releasing the lock with it saves a round trip.
         let is_last =
             self.entry.state == Some(State::Done) && !self.entry.open && self.prev.is_some();
         let released =
@@ -209,7 +204,7 @@ impl<'a> Append<'a> {
 
 const WRITER_LIMIT: Duration = Duration::from_secs(10);
 
-/// The locks are listed after the snapshot is taken.
+/// The highest entry number, and the transactions that are writing after the snapshot was taken.
 const HIGHEST: &str = "
     SELECT coalesce(max(seq), 0), array(
         SELECT virtualtransaction FROM pg_locks
@@ -234,11 +229,11 @@ const OPERATIONS_PAGE: &str = "
         WHERE (SELECT true FROM entries WHERE op = page.id AND NOT is_note LIMIT 1) IS NULL)
     FROM (SELECT id FROM operations WHERE id > $1 ORDER BY id LIMIT 10000) AS page";
 
-/// Reading all entries in the order of their numbers, although they commit in another.
+/// Reads all entries in the order of their numbers, although they may commit in another order.
 ///
-/// A statement locks the table before it draws a number, and lets go only after its commit can be
-/// seen. So once those who had the table locked when a number was the highest have all finished,
-/// nothing more will appear up to that number. A scan goes that far and no further.
+/// A statement locks the table before it draws a number, and unlocks only once its commit is
+/// visible. So the scan notes the highest number, and waits for the writers that hold the lock.
+/// After that no entry can appear below that number, and the scan stops there.
 pub(super) struct Scan {
     pool: Arc<Pool>,
     read: i64,
@@ -278,14 +273,14 @@ pub(super) fn end(pool: &Arc<Pool>) -> Result<Cursor> {
     Ok(Cursor::new(settled_end(pool)? as u64, Hash::default()))
 }
 
-/// A scan meets an operation only through its entries.
+/// A scan finds operations through their entries, so it misses one whose entries are all gone.
 pub(super) fn check_each_operation_has_entries(pool: &Arc<Pool>) -> Result<()> {
     let mut after = Some(String::new());
     while let Some(id) = after {
         after = pool.lease().run(|session| {
             let row = session.connection.query_one(OPERATIONS_PAGE, &[&id])?;
             match row.try_get::<_, Option<&str>>(1)? {
-                Some(id) => Err(damaged(format_args!("the entries of {id:?} are missing")).into()),
+                Some(id) => Err(damaged(format_args!("the entries of {id:?} are missing"))),
                 None => Ok(row.try_get(0)?),
             }
         })?;
@@ -309,11 +304,11 @@ fn settled_end(pool: &Arc<Pool>) -> Result<i64> {
 
 fn checked(row: &Row) -> Result<(Cursor, Entry), Fault> {
     let EntryRow { seq, hash, entry, .. } = EntryRow::of(row)?;
-    match row.try_get(6)? {
-        true => Ok((Cursor::new(seq as u64, hash), entry)),
-        false => {
-            Err(damaged(format_args!("the chain of {} is broken beside entry {seq}", entry.op))
-                .into())
-        }
+    if !row.try_get(6)? {
+        return Err(damaged(format_args!(
+            "the chain of {} is broken beside entry {seq}",
+            entry.op
+        )));
     }
+    Ok((Cursor::new(seq as u64, hash), entry))
 }

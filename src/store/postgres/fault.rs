@@ -1,4 +1,4 @@
-//! What went wrong with the server, and whether another connection may do better.
+//! Errors from the server, classified by whether reconnecting may help.
 
 use std::error::Error as _;
 use std::io;
@@ -10,9 +10,9 @@ const DAMAGE_HINT: &str = "restore the rows from a backup of the database. Do no
 
 #[derive(Clone, Debug)]
 pub(super) enum Fault {
-    /// What was under way may or may not have committed.
+    /// The connection is lost. The running statement may or may not have committed.
     Lost(String),
-    /// The server said no, and would again.
+    /// The server refused, and would refuse again.
     Refused {
         kind: ErrorKind,
         why: String,
@@ -37,7 +37,7 @@ impl Fault {
         }
     }
 
-    /// By the codes in appendix A of PostgreSQL's manual.
+    /// Classifies by the error codes in appendix A of PostgreSQL's manual.
     fn of_server(code: &str, why: String) -> Self {
         let (kind, hint) = match (code.get(..2).unwrap_or_default(), code) {
             (_, "53100") => (
@@ -64,22 +64,19 @@ impl Fault {
 impl From<tokio_postgres::Error> for Fault {
     fn from(error: tokio_postgres::Error) -> Self {
         if let Some(said) = error.as_db_error() {
-            // Its detail is left out, since that can quote a row.
+            // The error's detail is left out, since it can quote a row.
             return Self::of_server(said.code().code(), said.message().to_owned());
         }
         let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
-        // That is how a refused certificate comes, or an answer that is not PostgreSQL's.
+        // These kinds mean a refused certificate, or a server that is not PostgreSQL.
         let is_garbled = |cause: &io::Error| {
             matches!(cause.kind(), io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput)
         };
-        match error.is_closed() || cause.is_some_and(|cause| !is_garbled(cause)) {
-            true => Self::Lost(with_causes(&error)),
-            false => Self::Refused {
-                kind: ErrorKind::Io,
-                why: with_causes(&error),
-                hint: "check the port, the password (or PGPASSWORD), `sslmode` and the certificates",
-            },
+        if error.is_closed() || cause.is_some_and(|cause| !is_garbled(cause)) {
+            return Self::Lost(with_causes(&error));
         }
+        let hint = "check the port, the password (or PGPASSWORD), `sslmode` and the certificates";
+        Self::Refused { kind: ErrorKind::Io, why: with_causes(&error), hint }
     }
 }
 
@@ -95,6 +92,6 @@ impl From<Error> for Fault {
     }
 }
 
-pub(super) fn damaged(what: impl std::fmt::Display) -> Error {
-    Error::damaged(what).with_hint(DAMAGE_HINT)
+pub(super) fn damaged(what: impl std::fmt::Display) -> Fault {
+    Error::damaged(what).with_hint(DAMAGE_HINT).into()
 }

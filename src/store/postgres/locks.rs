@@ -1,7 +1,7 @@
-//! Two locks for each name: the kernel's on this machine, and an advisory one on the server.
+//! Two locks for each name: a kernel lock on this machine, and an advisory lock on the server.
 //!
-//! The server's keeps other machines out, but only while the connection lasts, so its being free
-//! proves nothing. The kernel's is free only once its holder is dead, but speaks for one machine.
+//! The advisory lock excludes other machines, but ends with the connection, so a free one proves
+//! nothing. A free kernel lock proves that its holder is dead, but only on this machine.
 
 use std::collections::HashMap;
 use std::io;
@@ -27,8 +27,8 @@ const IS_LOCKED: &str = "
 #[derive(Debug)]
 pub(super) struct Locks {
     pub(super) kernel: Arc<locks::Locks>,
-    /// The lock file's token, `@`, and a hash of what makes it this very file in this very kernel.
-    /// A copy in another machine's image has the same token.
+    /// The lock file's token, `@`, and a hash of the host, the boot and the file's inode. The token
+    /// alone is not enough, since a copy of the machine's image has the same one.
     pub(super) set: String,
     host: String,
     pool: Arc<Pool>,
@@ -41,7 +41,7 @@ pub(super) struct HeldLocks {
     pub(super) lease: Lease,
     keys: Vec<i64>,
     locks: Arc<Locks>,
-    /// Released after the server's, which the next holder on this machine then finds free.
+    /// Released after the advisory locks, so that the next holder on this machine finds them free.
     _kernel: Box<dyn LockGuard>,
 }
 
@@ -61,10 +61,8 @@ impl Locks {
                     set_up(&*dir).map(|()| dir)
                 });
                 let hint = "name a folder for this machine's locks with `locks=` in the URL";
-                (
-                    Some(dir.doing("create", &path).map_err(|error| error.with_hint(hint))?),
-                    Access::ReadWrite,
-                )
+                let dir = dir.doing("create", &path).map_err(|error| error.with_hint(hint))?;
+                (Some(dir), Access::ReadWrite)
             }
         };
         let kernel = Arc::new(locks::Locks::open(dir.as_deref(), &path, access)?);
@@ -84,17 +82,15 @@ impl Locks {
         Ok(is_held.then(|| Box::new(holder) as _))
     }
 
-    /// Takes only the kernel's locks. The server's are then the caller's to take.
+    /// Takes only the kernel locks. The caller must then take the advisory locks.
     pub(super) fn try_lock_here(
         self: &Arc<Self>,
         names: &[LockName<'_>],
     ) -> Result<Option<HeldLocks>> {
         self.pool.check_not_forked()?;
         Ok(self.kernel.try_lock(names)?.map(|kernel| {
-            let (lease, keys) = (
-                self.pool.lease(),
-                Vec::from_iter(names.iter().filter_map(|&name| self.key_of(name))),
-            );
+            let lease = self.pool.lease();
+            let keys = Vec::from_iter(names.iter().filter_map(|&name| self.key_of(name)));
             lock(&self.slots).extend(keys.iter().map(|&key| (key, lease.slot())));
             HeldLocks { lease, keys, locks: self.clone(), _kernel: kernel }
         }))
@@ -107,7 +103,7 @@ impl Locks {
         }
     }
 
-    /// An operation's key, and a lease on the session that holds its lock, or else on any.
+    /// An operation's lock key, and a lease on the session that holds the lock, or else on any.
     pub(super) fn session_of(&self, id: &OperationId) -> Result<(i64, Lease)> {
         self.pool.check_not_forked()?;
         let key = key_of_operation(self.pool.journal, id);
@@ -115,17 +111,17 @@ impl Locks {
         Ok((key, slot.map_or_else(|| self.pool.lease(), |slot| self.pool.lease_slot(slot))))
     }
 
-    /// Whether it is this machine, though it may have been rebooted since.
+    /// Whether `host` is this machine, which may have been rebooted since.
     pub(super) fn is_here(&self, host: &Host) -> bool {
-        // An attempt that was imported from a folder has only the name to go by.
+        // An attempt that was imported from a local journal has only a host name to compare.
         let token = host.token_among_several();
         host.name == self.host && token.is_none_or(|token| token == self.kernel.token)
     }
 
-    /// `None` for what concerns this machine alone.
+    /// The advisory lock's key. `None` for a lock that concerns only this machine.
     fn key_of(&self, name: LockName<'_>) -> Option<i64> {
-        let (journal, shares_files) =
-            (self.pool.journal, !self.pool.address.shared_roots.is_empty());
+        let journal = self.pool.journal;
+        let shares_files = !self.pool.address.shared_roots.is_empty();
         match name {
             LockName::Operation(id) => Some(key_of_operation(journal, id)),
             LockName::File(claim) => shares_files.then(|| key(journal, b'f', &claim.0)),
@@ -150,7 +146,7 @@ impl LockGuard for HeldLocks {}
 
 impl Drop for HeldLocks {
     fn drop(&mut self) {
-        // In a forked child they are the parent's, and so may the mutexes be.
+        // In a forked child the locks belong to the parent, and the mutexes may be locked forever.
         if self.locks.pool.check_not_forked().is_ok() {
             self.lease.unlock(&self.keys);
             let mut slots = lock(&self.locks.slots);

@@ -1,7 +1,7 @@
 //! The store in PostgreSQL, shared by any number of machines.
 //!
-//! Each statement is a transaction of its own, so a client that stops holds up nobody, and each can
-//! be sent again after a lost connection.
+//! Each statement is its own transaction, so a stopped client blocks no other. Each statement can
+//! also be sent again after a lost connection.
 
 mod address;
 mod blobs;
@@ -38,7 +38,7 @@ use crate::error::{Error, Result};
 use crate::model::{Claim, Digest, Entry, Host, OperationId};
 use crate::sys::Disk;
 
-/// The journal's own keys sort before the space.
+/// Leaves out the journal's internal keys, which sort before the space character.
 const COUNTS: &str =
     "SELECT state, count(*) FROM operations WHERE left(id, 1) > ' ' GROUP BY state";
 
@@ -75,7 +75,7 @@ impl Store for PostgresStore {
         self.locks.session_of(id)?.1.run(|session| entries::load(session.connection, id, detail))
     }
 
-    /// Every commit is durable: the server can crash while this process lives on.
+    /// Every commit is durable, because the server can crash while this process keeps running.
     fn append(
         &self,
         entry: &Entry,
@@ -119,14 +119,12 @@ impl Store for PostgresStore {
                 totals.counts.insert(first_column(&row)?, row.try_get::<_, i64>(1)? as u64);
             }
             let latest = session.connection.query(LAST_CHANGED, &[&(LATEST as i64)])?;
-            Ok(StateCounts {
-                latest: latest.iter().map(first_column).collect::<Result<_, _>>()?,
-                ..totals
-            })
+            totals.latest = latest.iter().map(first_column).collect::<Result<_, _>>()?;
+            Ok(totals)
         })
     }
 
-    /// Each operation's chain is checked whenever it is loaded, so no damage is passed over.
+    /// Does nothing, because each operation's chain is verified whenever it is loaded.
     fn raise_suspicion(&self) {}
 
     fn open_operations(&self, claiming: Option<&BTreeSet<Claim>>) -> Result<Vec<OperationId>> {
@@ -173,21 +171,21 @@ impl Store for PostgresStore {
         blobs::open(&self.pool, digest)
     }
 
-    /// Its writer may only be cut off. The pieces go when the operation is pruned.
+    /// Does nothing, since the writer may only be disconnected. Pruning removes the pieces.
     fn discard_partial_blob(&self, _: &OperationId) -> Result<()> {
         Ok(())
     }
 
     fn prune(&self, cutoff: Timestamp) -> Result<Freed> {
-        prune::prune(&self.pool, cutoff)
+        prune::prune(&self.pool, cutoff).map_err(|fault| fault.into_error(&self.pool.address.shown))
     }
 
     fn back_up(&self, _: &dyn Disk, _: &Path) -> Result<()> {
+        let schema = &self.pool.address.schema;
         Err(Error::invalid(
             "a journal in PostgreSQL is backed up with PostgreSQL's own tools",
             format!(
-                "use `pg_dump --schema={}`, or `pg_basebackup` and an archive of the WAL",
-                self.pool.address.schema
+                "use `pg_dump --schema={schema}`, or `pg_basebackup` and an archive of the WAL"
             ),
         ))
     }

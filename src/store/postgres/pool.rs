@@ -1,4 +1,4 @@
-//! A handle's sessions, which are opened as they are needed and opened again when they are lost.
+//! A handle's sessions with the server. They are opened on demand, and reopened when lost.
 //!
 //! An advisory lock belongs to a session, and must be released there. But a session holds any
 //! number of locks and is busy only during a statement, so a long effect ties up no connection.
@@ -44,9 +44,9 @@ struct Slot {
 #[derive(Default)]
 struct State {
     connection: Option<Connection>,
-    /// Without a connection, these are the locks to take again.
+    /// The session's advisory locks. After a lost connection, they are taken again.
     locks: HashSet<i64>,
-    /// When connecting last failed, so that those who waited for that try need not repeat it.
+    /// The last failure to connect. Threads that were waiting for that try get the same error.
     failure: Option<(Instant, Fault)>,
 }
 
@@ -86,7 +86,7 @@ impl Pool {
         Ok((Arc::new(Self { address, journal, tls, slots, fork }), was_created))
     }
 
-    /// The first of the slots that are least in use, so that a lone caller has one connection.
+    /// Leases the first of the least used slots, so that a lone caller needs only one connection.
     pub(super) fn lease(self: &Arc<Self>) -> Lease {
         let slot = (0..self.slots.len()).min_by_key(|&slot| self.slots[slot].leases.load(Relaxed));
         self.lease_slot(slot.expect("a pool has a slot"))
@@ -106,6 +106,14 @@ impl Pool {
         self.lease().run(|session| session.connection.query(sql, parameters))
     }
 
+    pub(super) fn query_one(
+        self: &Arc<Self>,
+        sql: &'static str,
+        values: &Parameters<'_>,
+    ) -> Result<Row> {
+        self.lease().run(|session| session.connection.query_one(sql, values))
+    }
+
     pub(super) fn check_not_forked(&self) -> Result<()> {
         if self.fork.is_in_child() { Err(Error::forked()) } else { Ok(()) }
     }
@@ -116,11 +124,11 @@ impl Pool {
         }
         let connected = Connection::open(&self.address, &self.tls).and_then(|mut connection| {
             schema::check_same(&mut connection, self.journal)?;
-            // Whoever has taken one meanwhile keeps it. Each append checks for what they did.
+            // Another client may have taken a lock meanwhile. Each append checks for its changes.
             state.locks = try_each(&mut connection, &Vec::from_iter(state.locks.iter().copied()))?;
             Ok(connection)
         });
-        // A server that has let us in before may do so again, and an outcome may be waiting.
+        // Retry a refusal: this server accepted us before, and an outcome may be waiting.
         let connected = connected.map_err(|fault| match fault {
             Fault::Refused { kind: ErrorKind::Io, why, .. } => Fault::Lost(why),
             other => other,
@@ -155,7 +163,7 @@ impl Lease {
         }
     }
 
-    /// Never connects: a session that has ended holds nothing.
+    /// Releases locks. It never reconnects, because a session that has ended holds none.
     pub(super) fn unlock(&self, keys: &[i64]) {
         let mut state = lock(&self.pool.slots[self.slot].state);
         let held: Vec<_> = keys.iter().filter(|key| state.locks.remove(key)).collect();
@@ -174,7 +182,7 @@ impl Lease {
         let mut connection = kept.map_or_else(|| self.pool.connect(&mut state, asked_at), Ok)?;
         let result =
             work(&mut Session { connection: &mut connection, locks: &mut state.locks, is_retry });
-        // A statement that failed may have taken a lock, which no rollback gives back.
+        // A failed statement may have taken a lock that no rollback releases, so drop its session.
         if matches!(result, Ok(_) | Err(Fault::Journal(_))) {
             state.connection = Some(connection);
         }
@@ -183,7 +191,7 @@ impl Lease {
 }
 
 impl Session<'_> {
-    /// Returns whether it got them all. It keeps those that it got either way.
+    /// Returns whether it took all the locks. Either way, it keeps those that it took.
     pub(super) fn try_lock(&mut self, keys: &[i64]) -> Result<bool, Fault> {
         self.locks.extend(try_each(self.connection, keys)?);
         Ok(keys.iter().all(|key| self.locks.contains(key)))

@@ -1,7 +1,7 @@
-//! Turns settled operations into tombstones, some hundreds to a statement.
+//! Turns settled operations into tombstones, a few hundred per statement.
 //!
 //! The last entry becomes the tombstone, under the same number. That changes the operation's hash,
-//! so whoever loaded it before can no longer append, and none of their blobs can be missed.
+//! so a caller that loaded it earlier can no longer append an entry that needs a removed blob.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -13,17 +13,18 @@ use super::fault::Fault;
 use super::pool::Pool;
 use super::{entries, schema};
 use crate::error::{ErrorKind, Result};
-use crate::model::{Entry, Event, OperationId, Tombstone};
+use crate::model::{Event, OperationId, Tombstone};
+use crate::store::interface::tombstone_entry;
 use crate::store::{Freed, op_state_of};
 
-/// The journal's own keys sort before the space.
+/// Leaves out the journal's internal keys, which sort before the space character.
 const PAGE: &str = "
     SELECT e.seq, o.id, e.is_note, e.prev, e.hash, e.body, o.hash
     FROM (SELECT id, hash FROM operations WHERE id > $1 AND id > ' ' AND NOT is_open ORDER BY id LIMIT 256) AS o
     JOIN entries e ON e.op = o.id AND NOT e.is_note
     ORDER BY o.id, e.seq";
 
-/// An operation that somebody holds is left for the next time.
+/// Skips an operation that is locked. The next prune will find it.
 const WRITE_TOMBSTONES: &str = "
     WITH buried AS (
         UPDATE operations o SET hash = due.new
@@ -40,7 +41,7 @@ const WRITE_TOMBSTONES: &str = "
     )
     SELECT array(SELECT id FROM buried), count(digest), coalesce(sum(bytes), 0) FROM freed";
 
-/// No entry names a blob of a bare tombstone. One that is young may be about to be named.
+/// Removes the notes and blobs of tombstones. A recent blob stays, as a new entry may need it.
 const TIDY: &str = "
     WITH notes AS (
         DELETE FROM entries WHERE op = ANY ($1) AND is_note AND at <= $2 RETURNING octet_length(body) AS bytes
@@ -51,7 +52,7 @@ const TIDY: &str = "
     )
     SELECT NULL, count(digest), coalesce(sum(bytes), 0) + (SELECT coalesce(sum(bytes), 0) FROM notes) FROM freed";
 
-/// What a caller stored, and died before recording anything.
+/// Removes the blobs of callers that died before they recorded any entry.
 const SWEEP: &str = "
     WITH freed AS (
         DELETE FROM blobs WHERE owner IS NOT NULL AND at < now() - interval '1 day'
@@ -60,7 +61,7 @@ const SWEEP: &str = "
     )
     SELECT NULL, count(digest), coalesce(sum(bytes), 0) FROM freed";
 
-/// The repeat rule's hourly notes, whose keys start with U+001D.
+/// Removes the repeat rule's hourly notes, whose keys start with U+001D.
 const FORGET_WRITES: &str = "
     WITH notes AS (
         DELETE FROM entries WHERE op > chr(29) AND op < chr(30) AND is_note AND at <= $1
@@ -81,18 +82,13 @@ enum Action {
     Pruned(String),
 }
 
-pub(super) fn prune(pool: &Arc<Pool>, cutoff: Timestamp) -> Result<Freed> {
+pub(super) fn prune(pool: &Arc<Pool>, cutoff: Timestamp) -> Result<Freed, Fault> {
     let (mut freed, mut after) = (Freed::default(), String::new());
-    while let Some(last) = prune_page(pool, &after, cutoff, &mut freed)
-        .map_err(|fault| fault.into_error(&pool.address.shown))?
-    {
+    while let Some(last) = prune_page(pool, &after, cutoff, &mut freed)? {
         after = last;
     }
-    pool.lease().run(|session| count(&session.connection.query_one(SWEEP, &[])?, &mut freed))?;
-    let cutoff = system_time(cutoff);
-    pool.lease().run(|session| {
-        count(&session.connection.query_one(FORGET_WRITES, &[&cutoff])?, &mut freed)
-    })?;
+    count(&pool.query_one(SWEEP, &[])?, &mut freed)?;
+    count(&pool.query_one(FORGET_WRITES, &[&system_time(cutoff)])?, &mut freed)?;
     Ok(freed)
 }
 
@@ -138,14 +134,13 @@ fn action_for(rows: &[Row], cutoff: Timestamp) -> Result<Action, Fault> {
     let Some(tombstone) = op_state_of(&id, &entries)?.as_ref().and_then(Tombstone::of) else {
         return Ok(Action::Keep);
     };
-    let entry =
-        Entry::plain(id.clone(), last.at, Some(tombstone.state), vec![Event::Pruned(tombstone)]);
+    let entry = tombstone_entry(&id, last.at, tombstone);
     let body = serde_json::to_string(&entry).expect("an entry is JSON");
     let bytes_before = rows.iter().filter_map(|row| row.try_get(5).ok()).map(str::len).sum();
     Ok(Action::Replace(Replacement { id, old, body, bytes_before }))
 }
 
-/// Returns the IDs of those that it buried.
+/// Returns the IDs of the operations that it pruned.
 fn write_tombstones(
     pool: &Arc<Pool>,
     due: &[Replacement],
@@ -155,9 +150,7 @@ fn write_tombstones(
     let keys = Vec::from_iter(due.iter().map(|it| schema::key_of_operation(pool.journal, &it.id)));
     let (old, bodies): (Vec<_>, Vec<_>) = due.iter().map(|it| (&it.old, &it.body)).unzip();
     let new = Vec::from_iter(bodies.iter().map(|body| entries::chain_hash(None, body).to_vec()));
-    let row = pool.lease().run(|session| {
-        session.connection.query_one(WRITE_TOMBSTONES, &[&ids, &keys, &old, &new, &bodies])
-    })?;
+    let row = pool.query_one(WRITE_TOMBSTONES, &[&ids, &keys, &old, &new, &bodies])?;
     let pruned: Vec<String> = row.try_get(0)?;
     for replacement in due.iter().filter(|it| pruned.iter().any(|id| id == it.id.as_str())) {
         freed.operations += 1;

@@ -1,4 +1,4 @@
-//! Recognizing a journal's schema, and making one that many may want to make at once.
+//! Recognizes or creates a journal's schema. Many clients may try to create it at once.
 
 use uuid::Uuid;
 
@@ -19,7 +19,7 @@ const CONTENTS: &str = "
            has_schema_privilege(s.oid, 'USAGE')
     FROM pg_namespace s WHERE nspname = $1";
 
-/// Of the rights that recording an outcome takes, those that the user lacks.
+/// Selects the privileges that recording an outcome needs and that the user lacks.
 const LACKING: &str = "
     SELECT verb || ' ON ' || name
     FROM (VALUES ('INSERT', 'operations'), ('UPDATE', 'operations'), ('INSERT', 'entries'),
@@ -50,17 +50,14 @@ pub(super) fn open(
     }
 }
 
-/// A name can come to mean another server, and there every operation would be new.
+/// A host name can come to point to another server, where every operation would run again.
 pub(super) fn check_same(connection: &mut Connection, journal: Uuid) -> Result<(), Fault> {
     if identify(connection)? == journal {
         return Ok(());
     }
     let why = "it is another journal than the one that was opened".to_owned();
-    Err(Fault::Refused {
-        kind: ErrorKind::StaleHandle,
-        why,
-        hint: "find out where the first one went",
-    })
+    let hint = "find out where the first one went";
+    Err(Fault::Refused { kind: ErrorKind::StaleHandle, why, hint })
 }
 
 fn check_rights(connection: &mut Connection) -> Result<(), Fault> {
@@ -104,12 +101,10 @@ fn examine(connection: &mut Connection, address: &Address) -> Result<Found, Faul
     }
     if tables.contains(&"journal") {
         let id = identify(connection)?;
-        return match TABLES.iter().find(|table| !tables.contains(table)) {
-            Some(table) => {
-                Err(damaged(format_args!("the table {schema}.{table} is missing")).into())
-            }
-            None => Ok(Found::Journal(id)),
-        };
+        if let Some(table) = TABLES.iter().find(|table| !tables.contains(table)) {
+            return Err(damaged(format_args!("the table {schema}.{table} is missing")));
+        }
+        return Ok(Found::Journal(id));
     }
     tables.first().map_or(Ok(Found::Empty), |table| {
         let why = format!("the schema {schema} is not a journal, and holds {table:?}");
@@ -120,20 +115,19 @@ fn examine(connection: &mut Connection, address: &Address) -> Result<Found, Faul
 
 fn identify(connection: &mut Connection) -> Result<Uuid, Fault> {
     let row = connection.query_one("SELECT id::text, version FROM journal", &[])?;
-    match row.try_get(1)? {
-        VERSION => Ok(row.try_get::<_, &str>(0)?.parse().map_err(damaged)?),
-        version => Err(Error::newer_format(format_args!(
-            "its schema is version {version}, and this release knows {VERSION}"
-        ))
-        .into()),
+    let version: i32 = row.try_get(1)?;
+    if version != VERSION {
+        let what = format!("its schema is version {version}, and this release knows {VERSION}");
+        return Err(Error::newer_format(what).into());
     }
+    row.try_get::<_, &str>(0)?.parse().map_err(damaged)
 }
 
 pub(super) fn key_of_operation(journal: Uuid, id: &OperationId) -> i64 {
     key(journal, b'o', id.as_str().as_bytes())
 }
 
-/// Two names that share a key take turns, and come to no other harm.
+/// An advisory lock's key. If two names hash to the same key, they only wait for each other.
 pub(super) fn key(journal: Uuid, kind: u8, name: &[u8]) -> i64 {
     let mut hash = [0; 8];
     let mut hasher = blake3::Hasher::new();

@@ -56,7 +56,7 @@ impl Tls {
         Some(())
     }
 
-    /// Whether to ask for TLS, and whether to insist.
+    /// Whether to ask for TLS, and whether to require it.
     pub(super) fn ssl_mode(&self) -> SslMode {
         match self.mode() {
             Mode::Disable => SslMode::Disable,
@@ -101,7 +101,7 @@ impl Tls {
     }
 
     fn mode(&self) -> Mode {
-        // Anyone can get some certificate that the system trusts, so the name is what counts.
+        // Anyone can get some certificate that the system trusts, so the name must be checked too.
         match (self.mode, self.trusts_system()) {
             (None, true) => Mode::VerifyFull,
             (Some(mode), true) if mode >= Mode::Require => Mode::VerifyFull,
@@ -136,15 +136,10 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, rustls::Error> {
         if let Some((roots, certificates)) = &self.trusted {
             let parsed = ParsedCertificate::try_from(certificate)?;
-            // PostgreSQL's manual has a server use a self-signed root as its own, which is no chain.
+            // PostgreSQL's manual gives a server a self-signed root, which fails the chain check.
             if !certificates.contains(certificate) {
-                verify_server_cert_signed_by_trust_anchor(
-                    &parsed,
-                    roots,
-                    intermediates,
-                    now,
-                    self.algorithms.all,
-                )?;
+                let all = self.algorithms.all;
+                verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, all)?;
             }
             if self.checks_name {
                 verify_server_name(&parsed, name)?;

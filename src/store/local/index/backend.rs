@@ -3,6 +3,7 @@
 
 use std::fmt::Display;
 use std::io;
+use std::io::ErrorKind::{InvalidData, TimedOut, UnexpectedEof};
 use std::ops::{Bound, Range};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
@@ -16,8 +17,8 @@ use crate::wait::WaitLimit;
 
 type IoResult<T> = Result<T, BackendError>;
 
-/// redb holds its blocking locks for microseconds. Past this, the holder is paused, and reading
-/// the log is better than waiting for it.
+/// redb holds its blocking locks for microseconds. A process that holds one this long is paused,
+/// and reading the log is faster than waiting for it.
 const LOCK_LIMIT: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
@@ -25,10 +26,8 @@ pub(super) struct Backend(pub(super) Box<dyn File>);
 
 impl Backend {
     fn acquire(&self, lock: Lock) -> IoResult<()> {
-        match WaitLimit::new(LOCK_LIMIT).until(|| self.0.try_lock(&lock))? {
-            true => Ok(()),
-            false => Err(io::Error::from(io::ErrorKind::TimedOut).into()),
-        }
+        let is_locked = WaitLimit::new(LOCK_LIMIT).until(|| self.0.try_lock(&lock))?;
+        if is_locked { Ok(()) } else { Err(io::Error::from(TimedOut).into()) }
     }
 }
 
@@ -38,10 +37,8 @@ impl StorageBackend for Backend {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> IoResult<()> {
-        match self.0.read_at(offset, out)? == out.len() {
-            true => Ok(()),
-            false => Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
-        }
+        let is_whole = self.0.read_at(offset, out)? == out.len();
+        if is_whole { Ok(()) } else { Err(io::Error::from(UnexpectedEof).into()) }
     }
 
     fn set_len(&self, len: u64) -> IoResult<()> {
@@ -111,10 +108,10 @@ pub(super) fn builder() -> redb::Builder {
 /// Why the index cannot answer. The log always can.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Fault {
-    /// It is junk, or another journal's, and must be made anew.
+    /// The index is corrupt or belongs to another journal, and must be rebuilt.
     #[error("{0}")]
     Unsound(String),
-    /// It may be fine another time.
+    /// The index cannot be read now, but may be later.
     #[error("{0}")]
     Unavailable(String),
 }
@@ -125,9 +122,13 @@ impl Fault {
     }
 }
 
+/// Declares the index unsound unless `condition` holds.
+pub(super) fn ensure(condition: bool, otherwise: &str) -> Result<(), Fault> {
+    if condition { Ok(()) } else { Err(Fault::unsound(otherwise)) }
+}
+
 impl<E: Into<redb::Error>> From<E> for Fault {
     fn from(error: E) -> Self {
-        use io::ErrorKind::{InvalidData, UnexpectedEof};
         use redb::Error::{
             DatabaseAlreadyOpen, Io, LockProtocolMismatch, PreviousIo, RepairAborted,
         };
@@ -142,7 +143,7 @@ impl<E: Into<redb::Error>> From<E> for Fault {
     }
 }
 
-/// redb may panic on a damaged file, and we live in someone else's process.
+/// redb may panic on a damaged file, and a library must not bring down its host program.
 pub(super) fn catch_panic<T, E: From<Fault>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
     catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|_| Err(Fault::unsound("it is damaged").into()))
@@ -153,9 +154,8 @@ const CHECKSUM_BYTES: usize = 8;
 /// Changing it makes every existing index fail its checksums, and so be rebuilt.
 const LAYOUT: &[u8] = b"3";
 
-/// Index values: bincode, behind a checksum that also covers the key.
-///
-/// redb checks its own checksums only when it repairs, so a flipped bit would otherwise be believed.
+/// Encodes a value with bincode, and adds a checksum that also covers the key. redb verifies its
+/// own checksums only during a repair, so a flipped bit would otherwise go unnoticed.
 pub(super) fn encode(key: u128, value: &impl Serialize) -> Vec<u8> {
     let encoded = bincode::serde::encode_to_vec(value, bincode::config::standard());
     let mut bytes = encoded.expect("index values are plain data");

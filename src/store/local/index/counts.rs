@@ -1,10 +1,11 @@
-//! The proof that a lookup has missed nothing.
+//! Record counts, which prove that a lookup has missed nothing.
 //!
-//! redb checks its checksums only when it repairs. A write that the disk lost, or a flipped bit in
-//! a page number, can show a page that was right once: rows with good checksums, short of their
-//! latest records or missing altogether. But rows only grow, so anything old is too small. Keys
-//! fall into buckets by their first bits, and a tree of counts says how many records each bucket
-//! has. Its root says how far the index goes.
+//! redb verifies its checksums only during a repair. A lost write, or a flipped bit in a page
+//! number, can expose a stale page. Its rows have valid checksums, but lack their latest records or
+//! are missing altogether. Rows only grow, so a stale page always has too few records.
+//!
+//! Keys are grouped into buckets by their first bits. A tree of counts gives the number of records
+//! in each bucket, and its root gives the last record that the index covers.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -13,13 +14,13 @@ use std::ops::RangeInclusive;
 use redb::{ReadableTable, Table, TableDefinition};
 use serde::{Deserialize, Serialize};
 
-use super::backend::{Fault, decode, encode};
+use super::backend::{Fault, decode, encode, ensure};
 use crate::store::position::Seq;
 
-/// By a 1 bit, followed by the bits that lead to the node.
+/// The nodes of the tree. A node's key is a 1 bit, followed by the bits that lead to the node.
 pub(super) const COUNTS: TableDefinition<u128, &[u8]> = TableDefinition::new("counts");
 
-/// At a million operations, a bucket has four.
+/// With a million operations, a bucket holds about four.
 const LEVELS: u32 = 3;
 const BITS_PER_LEVEL: u32 = 6;
 const ROOT: u128 = 1;
@@ -50,9 +51,7 @@ pub(super) fn in_bucket(
             ROOT => node.through >= through,
             _ => node.children.iter().sum::<u64>() == count,
         };
-        if !is_current {
-            return Err(Fault::unsound("its counts are out of date"));
-        }
+        ensure(is_current, "its counts are out of date")?;
         count = node.children[child];
     }
     Ok(count)
@@ -64,23 +63,19 @@ pub(super) fn in_all(
     through: Seq,
 ) -> Result<u64, Fault> {
     let root = read(table, ROOT)?;
-    let is_current = root.through == through;
-    is_current
-        .then(|| root.children.iter().sum())
-        .ok_or_else(|| Fault::unsound("its counts are out of date"))
+    ensure(root.through == through, "its counts are out of date")?;
+    Ok(root.children.iter().sum())
 }
 
-/// Counts the records that take the index through `span`: so many for each key. Adding to a count
-/// that is too small leaves it too small, so only the root needs checking.
+/// Adds the records in `span`, given as a count for each key. A stale count stays too small after
+/// an addition, so only the root needs checking.
 pub(super) fn add(
     table: &mut Table<'_, u128, &'static [u8]>,
     span: RangeInclusive<Seq>,
     records: impl Iterator<Item = (u128, usize)>,
 ) -> Result<(), Fault> {
     let mut nodes = BTreeMap::from([(ROOT, read(table, ROOT)?)]);
-    if nodes[&ROOT].through != *span.start() {
-        return Err(Fault::unsound("its counts and its checkpoint disagree"));
-    }
+    ensure(nodes[&ROOT].through == *span.start(), "its counts and its checkpoint disagree")?;
     for (key, count) in records {
         for (id, child) in path(key) {
             let node = match nodes.entry(id) {

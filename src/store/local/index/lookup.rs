@@ -7,7 +7,7 @@ use redb::{ReadOnlyDatabase, ReadableDatabase, ReadableTable, TableDefinition};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::backend::{Backend, Fault, builder, catch_panic, decode};
+use super::backend::{Backend, Fault, builder, catch_panic, decode, ensure};
 use super::counts::{self, COUNTS};
 use super::memory::{Change, OpenOperations, Places};
 use crate::model::OperationId;
@@ -18,7 +18,7 @@ use crate::sys::{Access, Dir, if_present};
 
 /// A [`Row`] for each operation, by the hash of its ID.
 pub(super) const OPERATIONS: TableDefinition<u128, &[u8]> = TableDefinition::new("operations");
-/// By the hash of the ID and the record's number. Apart, so that replays do not make a row grow.
+/// Notes, by the hash of the ID and the record's number. In a row, replays would make it grow.
 pub(super) const NOTES: TableDefinition<(u128, u64), &[u8]> = TableDefinition::new("notes");
 pub(super) const CHECKPOINT: TableDefinition<(), &[u8]> = TableDefinition::new("checkpoint");
 
@@ -33,7 +33,7 @@ pub(crate) struct Checkpoint {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Row {
-    /// With this and the states, a repair can tell what lost records were about.
+    /// The ID and the states let a repair tell which operation a lost record was about.
     pub(crate) id: OperationId,
     pub(crate) changes: Vec<Change>,
 }
@@ -82,7 +82,7 @@ impl Index {
         })
     }
 
-    /// Shows `visit` each row, and then fails unless they were all that there are up to `through`.
+    /// Calls `visit` on each row. Then fails if any record up to `through` was missing.
     pub(crate) fn visit_rows(
         &self,
         through: Seq,
@@ -92,18 +92,14 @@ impl Index {
             let (transaction, mut found, mut last) = (self.0.begin_read()?, 0, None);
             for row in transaction.open_table(OPERATIONS)?.iter()? {
                 let (key, value) = row?;
-                // A page that shows twice would make up the count for one that is missing.
-                if last.replace(key.value()) >= Some(key.value()) {
-                    return Err(Fault::unsound("its rows are out of order"));
-                }
+                // A page that appears twice could hide a missing one from the count.
+                ensure(last.replace(key.value()) < Some(key.value()), "its rows are out of order")?;
                 let row: Row = decode(key.value(), value.value())?;
                 found += row.changes.len() as u64;
                 visit(row)?;
             }
-            match found == counts::in_all(&transaction.open_table(COUNTS)?, through)? {
-                true => Ok(()),
-                false => Err(Fault::unsound("a row is missing or out of date")),
-            }
+            let expected = counts::in_all(&transaction.open_table(COUNTS)?, through)?;
+            ensure(found == expected, "a row is missing or out of date")
         })
     }
 }
@@ -120,7 +116,7 @@ pub(super) fn key_of(id: &OperationId) -> u128 {
     u128::from_be_bytes(hash)
 }
 
-/// The row for `key`, or nothing, once its bucket is found to have `count` records.
+/// Checks that the bucket of `key` has `count` records, and returns the changes in its row.
 fn checked_row(
     table: &impl ReadableTable<u128, &'static [u8]>,
     key: u128,
@@ -132,10 +128,8 @@ fn checked_row(
         rows.insert(found.value(), decode(found.value(), value.value())?);
     }
     let found: usize = rows.range(counts::bucket(key)).map(|(_, row)| row.changes.len()).sum();
-    match found as u64 == count {
-        true => Ok(rows.remove(&key).map(|row| row.changes).unwrap_or_default()),
-        false => Err(Fault::unsound("a row is missing or out of date")),
-    }
+    ensure(found as u64 == count, "a row is missing or out of date")?;
+    Ok(rows.remove(&key).map(|row| row.changes).unwrap_or_default())
 }
 
 pub(super) fn read_checkpoint(
@@ -144,29 +138,27 @@ pub(super) fn read_checkpoint(
 ) -> Result<Option<Checkpoint>, Fault> {
     let Some(value) = table.get(())? else { return Ok(None) };
     let checkpoint: Checkpoint = decode(0, value.value())?;
-    match checkpoint.journal == journal {
-        true => Ok(Some(checkpoint)),
-        false => Err(Fault::unsound("it belongs to another journal")),
-    }
+    ensure(checkpoint.journal == journal, "it belongs to another journal")?;
+    Ok(Some(checkpoint))
 }
 
-/// When it is full, about one new ID in a hundred is looked up in vain.
+/// A full filter then has about one false positive in a hundred.
 const BITS_PER_ID: usize = 10;
-/// Bounds its memory to 10 MiB.
+/// Limits the filter's memory to 10 MiB.
 const MAX_IDS: u64 = 4 << 20;
 
-/// A Bloom filter of the IDs in the index, which spares a busy handle the look-up of a new one.
+/// A Bloom filter of the IDs in the index. It saves a busy handle the lookup of each new ID.
 ///
-/// It lives in memory alone, and is made only from a scan that proves it has seen every row. So it
-/// may take a new ID for an old one, and never the reverse.
+/// It exists only in memory, and is built from a scan that is proven to have seen every row. So it
+/// may mistake a new ID for an old one, but never the reverse.
 pub(crate) struct BloomFilter {
     filter: fastbloom::BloomFilter,
     room: usize,
 }
 
 impl BloomFilter {
-    /// With the last record that it covers. `None` if the index is unsound, changing or too large,
-    /// or if the sieve stops being wanted.
+    /// Returns the filter and the last record that it covers. Returns `None` if the index is
+    /// unsound, changing or too large, or once `is_wanted` returns `false`.
     pub(crate) fn of_index(
         folder: &dyn Dir,
         journal: Uuid,
@@ -177,7 +169,7 @@ impl BloomFilter {
         if ids > MAX_IDS {
             return None;
         }
-        // Room for as many again, so that all its scans together cost no more than twice the last.
+        // Double the capacity, so that all rebuilds together cost at most twice the last one.
         let (room, through) = (2 * ids.max(64) as usize, checkpoint.last.place.seq);
         let filter = fastbloom::BloomFilter::with_num_bits(room * BITS_PER_ID).expected_items(room);
         let mut bloom = Self { filter, room };
@@ -198,7 +190,7 @@ impl BloomFilter {
         !self.filter.contains(id)
     }
 
-    /// It is still right then, and rules out less and less.
+    /// A full filter is still correct, but its false positives increase.
     pub(crate) fn is_full(&self) -> bool {
         self.room == 0
     }

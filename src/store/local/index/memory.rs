@@ -1,4 +1,4 @@
-//! Where the records of a stretch of the log lie: the part of the index that is kept in memory.
+//! An in-memory index of one stretch of the log, usually the records after the checkpoint.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -11,13 +11,13 @@ use crate::store::interface::{LATEST, StateCounts};
 use crate::store::local::log::{Head, Reader, Record, Segments};
 use crate::store::position::{Place, Seq};
 
-/// The operations that recovery has work on, each with the files that it claims.
+/// The operations that need recovery, each with the files that it claims.
 pub(crate) type OpenOperations = BTreeMap<OperationId, Vec<Claim>>;
 
 #[derive(Debug, Default)]
 pub(crate) struct MemoryIndex {
     pub(crate) places: HashMap<OperationId, Places>,
-    /// As of the last record, over the whole log and not only this stretch.
+    /// Covers the whole log up to the last record, and not only this stretch.
     pub(crate) open: OpenOperations,
 }
 
@@ -35,7 +35,7 @@ pub(crate) struct Change {
     pub(crate) state: State,
 }
 
-/// What is kept of an entry, besides its place.
+/// The fields of an entry that the index needs.
 #[derive(Clone, Debug)]
 pub(crate) struct EntrySummary {
     pub(crate) op: OperationId,
@@ -98,8 +98,8 @@ impl Places {
         self.notes.retain(keep);
     }
 
-    /// Reads the records back to the last restatement, and returns them oldest first. The inner
-    /// error is a change that is gone although no restatement was found to stand in for it.
+    /// Reads the records from the last restatement on, oldest first. The inner error is the place
+    /// of a change that is missing, although no restatement replaces it.
     pub(crate) fn read(self, segments: &Segments) -> Result<Result<Vec<(Place, Entry)>, Place>> {
         let changes = self.changes.iter().map(|change| (change.place, false));
         let places = changes.chain(self.notes.iter().map(|&place| (place, true)));
@@ -127,7 +127,7 @@ impl Places {
 }
 
 impl StateCounts {
-    /// Moves one operation from a state, or from nowhere, into another.
+    /// Counts one operation's change of state. `from` is `None` for a new operation.
     pub(crate) fn count(&mut self, id: &OperationId, from: Option<State>, to: Option<State>) {
         let Some(to) = to.filter(|_| !id.is_internal()) else { return };
         *self.counts.entry(to).or_default() += 1;

@@ -1,8 +1,8 @@
 //! The index: where in the log each operation's records lie, up to a checkpoint.
 //!
-//! It holds only durable records and can be deleted at any time. It is trusted with nothing: a
-//! record that it points to is checked when read, and "no such operation", the one answer that
-//! could repeat an effect, comes with a proof: see [`counts`].
+//! It covers only durable records, and can be deleted at any time. Its answers are all checked. A
+//! record that it points to is verified when read. The answer "no such operation" could repeat an
+//! effect, so it comes with a proof: see [`counts`].
 
 mod backend;
 mod counts;

@@ -1,5 +1,5 @@
-//! Brings the index up to date from the log, off the append lock. Rebuilding is the same work
-//! from an empty file.
+//! Updates the index from the log, without holding the append lock. A rebuild does the same work,
+//! starting from an empty file.
 
 use std::mem::{replace, take};
 use std::sync::Arc;
@@ -32,16 +32,18 @@ pub(crate) struct Indexer {
     pub(crate) journal: Uuid,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
 enum UpdateError {
-    Index(Fault),
-    Log(Error),
+    Index(#[from] Fault),
+    Log(#[from] Error),
 }
 
 impl Indexer {
-    /// Indexes the records up to `durable`, or returns `false` if another is at it. With `rebuild`, it
-    /// starts from nothing, and the present index serves until the new one takes its place.
+    /// Indexes the records up to `durable`. Returns `false` if another handle is indexing. With
+    /// `rebuild`, it writes a new index, and the present one stays in use until that is done.
     ///
-    /// Only the log's troubles are errors. If the index cannot be written, it stays behind.
+    /// Only a failure to read the log is an error. An index that cannot be written stays behind.
     pub(crate) fn update(&self, durable: Seq, rebuild: bool) -> Result<bool> {
         let Some(_held) = self.locks.try_become(Role::Indexer)? else { return Ok(false) };
         let mut result = catch_panic(|| self.write(durable, rebuild));
@@ -80,7 +82,7 @@ impl Indexer {
         }
         database.close().map_err(Fault::from)?;
         if rebuild {
-            // Handles that have the old file open keep a true, if ageing, view of it.
+            // Handles that have the old file open can go on using it. It is correct, only older.
             dir.rename(NEW_FILE, dir, INDEX, Rename::Replace).map_err(Fault::from)?;
         }
         Ok(())
@@ -95,10 +97,8 @@ impl Indexer {
             Err(TableError::TableDoesNotExist(_)) => None,
             table => read_checkpoint(&table?, self.journal)?,
         };
-        Ok((
-            database,
-            checkpoint.unwrap_or(Checkpoint { journal: self.journal, ..Checkpoint::default() }),
-        ))
+        let empty = Checkpoint { journal: self.journal, ..Checkpoint::default() };
+        Ok((database, checkpoint.unwrap_or(empty)))
     }
 }
 
@@ -135,16 +135,4 @@ fn commit(
     checkpoints.insert((), &*encode(0, checkpoint))?;
     drop((checkpoints, rows, notes));
     Ok(transaction.commit()?)
-}
-
-impl From<Fault> for UpdateError {
-    fn from(fault: Fault) -> Self {
-        Self::Index(fault)
-    }
-}
-
-impl From<Error> for UpdateError {
-    fn from(error: Error) -> Self {
-        Self::Log(error)
-    }
 }

@@ -1,4 +1,4 @@
-//! Group commit: one thread syncs for all that have written, and the others wait for it.
+//! Makes the log durable. One thread syncs for all that have written, and the others wait for it.
 
 use std::collections::VecDeque;
 use std::io;
@@ -28,9 +28,9 @@ struct Progress {
     durable: Seq,
     /// The records after `durable` that this handle has seen, in order.
     seen: VecDeque<Bookmark>,
-    /// Only one sync runs at a time: of two on one file, the kernel tells just one of a failure.
+    /// Only one sync runs at a time. With two on one file, only one would be told of a failure.
     syncing: bool,
-    /// Whether a thread waits for that sync. Waking nobody would cost a system call.
+    /// Whether a thread waits for that sync. Notifying costs a system call even if none does.
     is_awaited: bool,
     failure: Option<Error>,
 }
@@ -43,8 +43,8 @@ impl Progress {
         }
     }
 
-    /// Its number alone would not do. If the disk has lost a record of ours, another process may
-    /// have synced one of its own in that place, and only our own sync would tell us.
+    /// Compares the hash as well as the number. If the disk lost one of our records, another
+    /// process may have synced its own in that place, and only our own sync would tell us.
     fn trust_mark(&mut self, marked: Bookmark) {
         if self.seen.contains(&marked) {
             self.advance(marked.place.seq);
@@ -70,14 +70,14 @@ impl GroupCommit {
         lock(&self.progress).written = (last, segment.clone());
     }
 
-    /// Takes the word of the next record in the chain, which says how far the log was `durable`.
+    /// Notes the next record in the chain, and how far it says that the log was `durable`.
     pub(super) fn note_record(&self, record: Bookmark, durable: Seq) {
         let mut progress = lock(&self.progress);
         progress.seen.push_back(record);
         progress.advance(durable);
     }
 
-    /// Takes the word of the mark, if it names a record that has been noted.
+    /// Trusts the mark, if it names a record that this handle has seen.
     pub(crate) fn note_mark(&self, marked: Bookmark) {
         lock(&self.progress).trust_mark(marked);
     }
@@ -141,14 +141,14 @@ impl GroupCommit {
 
     #[cfg_attr(test, track_caller)]
     fn sync(&self, last: Bookmark, segment: &Segment) -> Result<()> {
-        // Otherwise a power cut could take an `executing` whose effect ran, or a reported outcome.
-        // A failure is final: the pages now count as clean, and a second sync would succeed.
+        // Without this, a power cut could lose a reported outcome, or an `executing` whose effect
+        // ran. A failure is final: the pages then count as clean, so a second sync would succeed.
         segment.file.sync_data().map_err(|cause| {
             let message = format!("cannot sync {}", segment.path.display());
             let hint = "check the disk, then open the journal again and repeat the call";
             Error::new(ErrorKind::StaleHandle, message, hint).because(cause)
         })?;
-        // A mark that is further on may be all that shows the log to have lost its end.
+        // Never move the mark back. It may be the only evidence that the log has lost its end.
         if self.mark.seq() < last.place.seq
             && let Err(error) = self.mark.write(last)
         {
@@ -158,14 +158,14 @@ impl GroupCommit {
     }
 }
 
-/// Every write is this long, so that it covers the one before.
+/// Every write of the mark is this long, so that it overwrites all of the previous one.
 const MARK_BYTES: usize = 320;
 
 /// The durable mark: a small file that names the last record known to be durable.
 ///
-/// It is written after each sync and never synced itself, so it may lag but cannot lead. That is
-/// enough to show that a log has lost its end, to let processes share syncs, and to spare a new
-/// handle from rewriting what is already safe. A mark that cannot be read is no mark.
+/// It is written after each sync and never synced itself, so it may lag but is never ahead. It
+/// reveals a log that has lost its end, lets processes share syncs, and saves a new handle from
+/// rewriting what is already durable. A mark that cannot be read counts as absent.
 #[derive(Debug)]
 pub(crate) struct Mark {
     file: Option<Box<dyn File>>,
@@ -186,15 +186,15 @@ impl Mark {
         Self { file, journal, known: Mutex::new(([0; MARK_BYTES], None)) }
     }
 
-    /// The start of the log, if there is no mark.
+    /// Returns the marked record, or the start of the log if there is no mark.
     pub(crate) fn read(&self) -> Bookmark {
         let ours = self.content().ok().flatten().filter(|content| content.journal == self.journal);
         ours.map(|MarkContent { place, link, .. }| Bookmark { place, hash: link })
             .unwrap_or_default()
     }
 
-    /// The journal that it says it belongs to, and how far that is durable. It is for a repair,
-    /// which would reuse the numbers of lost records if it took a failed read for no mark.
+    /// Returns the mark's journal ID and record number, and reports a failed read. A repair that
+    /// mistook a failed read for an absent mark would reuse the numbers of lost records.
     pub(crate) fn try_read(&self) -> io::Result<Option<(Uuid, Seq)>> {
         Ok(self.content()?.map(|content| (content.journal, content.place.seq)))
     }

@@ -1,5 +1,5 @@
-//! The log: segments of hash-chained records, appended to and never changed in place. It is the
-//! truth, and everything else in a journal but the blobs can be rebuilt from it.
+//! The log: append-only segments of hash-chained records. It is the source of truth. Everything
+//! else in a journal, except the blobs, can be rebuilt from it.
 
 mod commit;
 mod reader;

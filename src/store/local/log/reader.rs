@@ -1,4 +1,5 @@
-//! Follows the chain of records, from segment to segment, for as long as it holds.
+//! Follows the chain of records from segment to segment. Where the chain stops, this tells a torn
+//! tail, which no caller was told about, from damage, which may have lost a reported record.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,14 +13,14 @@ use crate::error::{Error, Result};
 use crate::store::position::{Bookmark, Place, Seq};
 use crate::wait::WaitLimit;
 
-/// Needs no lock: a record that is whole and chained is never changed or cut.
+/// A reader needs no lock, because a complete and chained record is never changed or cut.
 #[derive(Debug)]
 pub(crate) struct Reader {
     pub(super) segments: Arc<Segments>,
     /// The segment that holds `last`.
     pub(super) segment: Arc<Segment>,
     pub(super) last: Bookmark,
-    /// The successor, if `last` is a seal.
+    /// The next segment's number, if `last` is a seal.
     sealed_for: Option<u32>,
     /// Bytes read ahead. Those from `consumed` on come right after `last`.
     ahead: Vec<u8>,
@@ -41,7 +42,7 @@ impl Record<'_> {
 }
 
 impl Reader {
-    /// Starts after the record that `bookmark` names, once the log is found to hold it.
+    /// Checks that the log holds the record that `bookmark` names, and starts after it.
     pub(crate) fn after(segments: Arc<Segments>, bookmark: Bookmark) -> Result<Self> {
         let place = bookmark.place;
         let mut reader = Self::within(segments, place.segment.max(1))?;
@@ -81,7 +82,7 @@ impl Reader {
         })
     }
 
-    /// Finds a place again by its number, since the record may have moved or been left out.
+    /// Finds a record by its number, since a rewrite may have moved it or left it out.
     fn skip_through(&mut self, place: Place) -> Result<()> {
         while self.last.place.seq < place.seq {
             let before = self.last;
@@ -157,9 +158,9 @@ impl Reader {
         mark: &Mark,
         visit: impl FnOnce(Record<'_>),
     ) -> Result<bool> {
-        // Caught in mid-copy, another process's append can look like anything. Damage stays,
-        // so it is believed only if a look that begins after the wait still finds it. One look can
-        // outlast the whole wait on a busy machine.
+        // Another process's unfinished append can look like damage. Real damage persists, so it is
+        // reported only if a check that starts after the wait still finds it. On a busy machine,
+        // one check can take longer than the whole wait.
         let wait_limit = WaitLimit::new(Duration::from_millis(50));
         let (mut verdict, mut is_last_look) = (None, false);
         loop {
@@ -177,8 +178,8 @@ impl Reader {
         }
     }
 
-    /// Like [`visit_next`](Self::visit_next) until the end, for a reader that has found the end
-    /// clean before. Only a kill can have torn it since, and that shows in the very next byte.
+    /// Visits all new records, for a reader that has found the end of the log clean before. Only a
+    /// kill can have torn the log since, and that shows in the very next byte.
     pub(crate) fn visit_new(
         &mut self,
         mark: &Mark,
@@ -194,11 +195,11 @@ impl Reader {
         Ok(())
     }
 
-    /// Looks at all that lies past the point where the reader stopped. `durable` is a record known
-    /// to have been synced, learnt before the reader stopped.
+    /// Examines everything past the point where the reader stopped. `durable` is a record that was
+    /// known to be synced before the reader stopped.
     pub(super) fn examine_tail(&self, durable: Seq) -> Result<Tail> {
         check_segments(self)?;
-        // It was made whole, seal and all, and nobody appends to it.
+        // A rewritten segment is created whole, with its seal, so it cannot be torn.
         if self.segment.header.is_rewritten() {
             return Err(self.broken_chain());
         }
@@ -225,7 +226,7 @@ impl Reader {
         self.last = record;
     }
 
-    /// Whether the byte at which the chain last stopped was zero, as it is unless something went wrong.
+    /// Whether the chain last stopped at a zero byte, as it does at a clean end.
     pub(super) fn stopped_at_zero(&self) -> bool {
         self.stopped_at_zero
     }
@@ -237,7 +238,7 @@ impl Reader {
             return Ok(None);
         }
         let head: Head = segment::parse(line, &segment.path, offset)?;
-        // It could be anything, such as word that earlier records were lost.
+        // An unknown record is not safe to skip. It might say that earlier records were lost.
         if head.op.is_none() && head.segment.is_none() && head.next.is_none() {
             let path = segment.path.display();
             return Err(Error::newer_format(format_args!(
@@ -282,8 +283,8 @@ impl Reader {
 /// The unit that a disk writes whole or not at all.
 const SECTOR: usize = 512;
 
-/// Stands at the end of the chain while a tail is being cleared. Every record starts with it, so
-/// among any remains of the tail it still reads as a tear.
+/// Written at the end of the chain while a torn tail is being cleared. Every record starts with
+/// this byte, so the tail still reads as torn whatever else remains of it.
 pub(super) const CUTTING: &[u8] = b"{";
 
 #[derive(Debug, PartialEq, Eq)]
@@ -308,15 +309,15 @@ enum Damage {
 
 /// `rest` starts at `offset`, where record `missing` would be, and has no zeros at its end.
 fn classify(rest: &[u8], offset: usize, missing: Seq, durable: Seq) -> Result<(), Damage> {
-    // Records that share a sync reach the disk in any order, so a good one after the gap proves
-    // nothing by being there. It does if it says that the gap had been synced.
+    // Records that share a sync reach the disk in any order. So an intact record after the gap
+    // proves damage only if it says that the missing record was durable.
     let vouches =
         |line| serde_json::from_slice(line).is_ok_and(|head: Head| head.durable >= missing);
     if durable >= missing || record::intact_lines(rest).any(|(_, line)| vouches(line)) {
         return Err(Damage::WasDurable);
     }
-    // A tear leaves zeros where a write did not land. Any other flaw is a change to bytes that
-    // did, and the record may be the `executing` of an effect that ran.
+    // A tear leaves zeros where a write did not reach the disk. Any other flaw is an alteration of
+    // written bytes, and the record may be the `executing` of an effect that ran.
     let is_tear = match memchr::memchr2(0, b'\n', rest) {
         None => {
             !rest.split_last().is_some_and(|(_, most)| record::is_intact(&[most, b"\n"].concat()))
@@ -348,14 +349,13 @@ fn written_part(reader: &Reader, offset: u32) -> Result<Vec<u8>> {
     Ok(rest)
 }
 
-/// Every segment up to the current one must exist. One more may, if a crash came between making
-/// it and sealing this one, but then nothing can have been appended to it.
+/// Every segment up to the current one must exist. A crash between creating the next one and
+/// sealing this one leaves one more, which must hold only its header.
 fn check_segments(reader: &Reader) -> Result<()> {
     let (segments, current) = (&reader.segments, reader.segment.header.number);
     let numbers = segments.numbers()?;
     if let Some(missing) = (1..=current).find(|number| numbers.binary_search(number).is_err()) {
-        let path = segments.path.join(name_of(missing));
-        return Err(Error::damaged(format_args!("{} is missing", path.display())));
+        return Err(Error::missing(&segments.path.join(name_of(missing))));
     }
     for &number in numbers.iter().filter(|&&number| number > current) {
         let bytes = segments.open(number)?.read(0, usize::MAX)?;

@@ -15,14 +15,14 @@ use uuid::Uuid;
 use crate::model::{Claim, OperationId, State};
 use crate::store::position::{Bookmark, ChainHash, Place, Seq};
 
-/// Bounds what a reader buffers. Anything large in an entry is a blob, so none comes near it.
+/// Limits what a reader buffers. Large values are stored as blobs, so records stay far smaller.
 pub(super) const MAX_RECORD_BYTES: usize = 160 << 10;
 
 /// The most that [`frame`] adds to a body.
 pub(super) const FRAME_BYTES: usize = 160;
 
 const START: &str = "{\"seq\":";
-/// Arguments can spell the start of a record too. This bounds the hashing that a line can cost.
+/// Arguments can contain text that looks like a record's start. This limits the hashing per line.
 const MAX_STARTS: usize = 16;
 const HASH_KEY: &[u8] = b",\"hash\":\"";
 const END: &[u8] = b"\"}\n";
@@ -107,18 +107,18 @@ pub(super) fn frame(
     hash
 }
 
-/// What [`frame`] was given for an intact line, with any fields that this release does not know.
+/// The body of an intact line, including any fields that this release does not know.
 pub(super) fn fields(line: &[u8]) -> &[u8] {
     let framed = &line[..line.len() - SUFFIX_BYTES];
     framed.splitn(4, |&byte| byte == b',').nth(3).unwrap_or_default()
 }
 
-/// How record `seq` starts.
+/// The text that record `seq` starts with.
 pub(super) fn start_of(Seq(seq): Seq) -> String {
     format!("{START}{seq},")
 }
 
-/// Whether `line` is a whole record that matches its own hash. It says nothing of the chain.
+/// Whether `line` is a whole record that matches its own hash. The chain is not checked.
 pub(super) fn is_intact(line: &[u8]) -> bool {
     let Some(at) = line.len().checked_sub(SUFFIX_BYTES) else { return false };
     let (covered, suffix) = line.split_at(at);
@@ -132,7 +132,7 @@ pub(super) fn intact_lines(bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])>
     memchr::memchr_iter(b'\n', bytes).filter_map(move |newline| {
         let from = std::mem::replace(&mut start, newline + 1)
             .max(newline.saturating_sub(MAX_RECORD_BYTES));
-        // Damage may have taken the newline before it.
+        // Damage may have destroyed the newline before a record.
         let starts = memchr::memmem::find_iter(&bytes[from..newline], START).take(MAX_STARTS);
         starts.map(|at| (from + at, &bytes[from + at..=newline])).find(|(_, line)| is_intact(line))
     })

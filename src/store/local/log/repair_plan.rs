@@ -1,5 +1,5 @@
-//! Goes over a damaged log: which records are intact, where others are lost, and what segments
-//! would make the chain whole again. It changes nothing.
+//! Plans the repair of a damaged log, without changing it. The plan says which records are intact,
+//! where others were lost, and which segments would make the chain whole again.
 
 use std::collections::BTreeMap;
 
@@ -13,16 +13,16 @@ use crate::model::Gap;
 use crate::progress;
 use crate::store::position::{Bookmark, ChainHash, Place, Seq};
 
-/// Past this, the highest number is more likely a stray file than the end of the log.
+/// With more segments missing, the highest number is more likely a stray file than the log's end.
 const MAX_MISSING: usize = 10_000;
 
 #[derive(Debug)]
 pub(crate) struct RepairPlan {
-    /// Each is blind if the index does not reach past it.
+    /// A gap is `blind` if the index does not cover it.
     pub(crate) gaps: Vec<Gap>,
     /// The segments that are missing or not as they were written.
     pub(crate) damaged: Vec<u32>,
-    /// For those and for the last segment, which needs a seal, in order.
+    /// Replacements for the damaged segments and for the last one, which needs a seal, in order.
     pub(crate) replacements: Vec<SegmentBuilder>,
     /// A new last segment, and the number of its header.
     pub(crate) successor: (SegmentBuilder, Seq),
@@ -43,26 +43,26 @@ struct Planner<'a> {
     last_used: u32,
     /// The index's checkpoint, unless the log has another record in its place.
     indexed: Option<Bookmark>,
-    /// The last number that is taken, by a record or by a header or seal that we have made up.
+    /// The last number in use, by a record or by a header or seal that the plan adds.
     taken: Seq,
     last_intact: Seq,
-    /// What the next record's `prev` must be. `None` after one that we have made up.
+    /// What the next record's `prev` must be. `None` after a record that the plan adds.
     link: Option<ChainHash>,
     gaps: Vec<(Seq, Seq)>,
     damaged: Vec<u32>,
     replacements: Vec<SegmentBuilder>,
-    /// Set if the last replacement waits to be tied to its successor: the number of its seal.
+    /// The number of the last replacement's seal, until its successor is known.
     unsealed: Option<Seq>,
-    /// Whether the log, as it is on disk, leads past the segments so far.
+    /// Whether the log on disk points to a segment beyond those examined so far.
     expects_more: bool,
 }
 
-/// Which journal the log belongs to. The mark's word counts unless every header says otherwise.
+/// The ID of the journal that owns the log. The mark's ID wins unless every header disagrees.
 pub(crate) fn identify(segments: &Segments, marked: Option<Uuid>) -> Result<Option<Uuid>> {
     let mut named = Vec::new();
     for number in segments.numbers()? {
-        named
-            .extend(unless_damaged(segments.open_at_any_length(number))?.map(|s| s.header.journal));
+        let segment = unless_damaged(segments.open_at_any_length(number))?;
+        named.extend(segment.map(|segment| segment.header.journal));
     }
     Ok(marked.filter(|id| named.contains(id)).or(named.first().copied()).or(marked))
 }
@@ -79,15 +79,10 @@ impl RepairPlan {
         let numbers = segments.numbers()?;
         let highest = numbers.last().copied().unwrap_or_default();
         if highest as usize > numbers.len() + MAX_MISSING {
-            let message = format!(
-                "{} is far beyond the other segments",
-                segments.path.join(name_of(highest)).display()
-            );
-            return Err(Error::new(
-                ErrorKind::Damaged,
-                message,
-                "if it is no part of this journal, move it away",
-            ));
+            let path = segments.path.join(name_of(highest));
+            let message = format!("{} is far beyond the other segments", path.display());
+            let hint = "if it is no part of this journal, move it away";
+            return Err(Error::new(ErrorKind::Damaged, message, hint));
         }
         let mut starts = BTreeMap::new();
         for &number in &numbers {
@@ -116,7 +111,7 @@ impl RepairPlan {
         for number in 1..=highest {
             let exists = numbers.binary_search(&number).is_ok();
             let bytes = if exists { segments.read_whole(number)? } else { Vec::new() };
-            // A crash between making a successor and sealing leaves one that was never used.
+            // A crash between creating a successor and writing the seal leaves an unused segment.
             let follows_the_last = |header| header <= planner.last_intact.next().next();
             if number == highest
                 && ends_cleanly
@@ -130,8 +125,8 @@ impl RepairPlan {
             (last, ends_cleanly) = (number, planner.segment(number, &bytes, durable, &mut visit)?);
             progress::report("examining the log", number.into(), highest.into());
         }
-        // The successor must be durable before anything leads to it. So if a seal, or the start of
-        // the log, leads to a segment that is missing, a replacement takes that number.
+        // The new last segment must be durable before anything points to it. So if a seal or the
+        // start of the log points to a missing segment, a replacement takes that number instead.
         if planner.expects_more {
             last += 1;
             planner.segment(last, &[], durable, &mut visit)?;
@@ -139,7 +134,7 @@ impl RepairPlan {
         Ok(planner.finish(last, ends_cleanly, durable, room))
     }
 
-    /// Keeps a copy of each flawed file, and returns their names under the log's folder.
+    /// Keeps a copy of each damaged file, and returns the copies' names under the log's folder.
     pub(crate) fn set_aside(&self, segments: &Segments) -> Result<Vec<String>> {
         let numbers = segments.numbers()?;
         let present = self.damaged.iter().filter(|number| numbers.contains(number));
@@ -150,7 +145,7 @@ impl RepairPlan {
 }
 
 impl Planner<'_> {
-    /// Returns whether it is a segment that has no seal, and has lost nothing at its end.
+    /// Examines one segment. Returns `true` if it has no seal and has lost nothing at its end.
     fn segment(
         &mut self,
         number: u32,
@@ -168,7 +163,7 @@ impl Planner<'_> {
             self.begin(number, generation, 0, first.map(|head| (head.seq, head.prev)));
         let mut is_sound = first.is_some_and(|head| head.prev == builder.prev)
             && header.is_some_and(|header| header.bytes as usize == bytes.len());
-        // Only a stray record can have led us to make up a header or a seal under an entry's number.
+        // If the plan gave an entry's number to a header or a seal, a stray record misled it.
         if lines.iter().any(|line| line.head.op.is_some() && line.head.seq <= self.taken) {
             self.gaps.push((self.last_intact, self.taken.next()));
         }
@@ -187,15 +182,8 @@ impl Planner<'_> {
                 seal = Some(head.seq);
             } else if head.op.is_some() {
                 builder.keep(head.seq, bytes);
-                visit(
-                    Place {
-                        seq: head.seq,
-                        segment: number,
-                        offset: offset as u32,
-                        len: bytes.len() as u32,
-                    },
-                    head,
-                );
+                let (offset, len) = (offset as u32, bytes.len() as u32);
+                visit(Place { seq: head.seq, segment: number, offset, len }, head);
             }
         }
         self.expects_more = seal.is_some();
@@ -213,8 +201,8 @@ impl Planner<'_> {
         Ok(ends_cleanly)
     }
 
-    /// The intact records that belong in this segment, in order. A write that went to the wrong
-    /// place can leave others.
+    /// The intact records that belong in this segment, in order. A misdirected write can leave
+    /// records of other segments in the file.
     fn own_lines<'b>(&self, number: u32, bytes: &'b [u8]) -> Result<Vec<Line<'b>>> {
         let (path, mut lines) = (self.segments.path.join(name_of(number)), Vec::new());
         for (offset, bytes) in record::intact_lines(bytes) {
@@ -225,7 +213,7 @@ impl Planner<'_> {
         let seq_of = |kind: &dyn Fn(&Head) -> bool| {
             lines.iter().find(|line| kind(&line.head)).map(|line| line.head.seq)
         };
-        // A successor that was never used says nothing: records may have followed its making.
+        // An unused successor sets no limit, because records may have been added after it was made.
         let successor = self.starts.range(number + 1..).next().filter(|_| number < self.last_used);
         let end = seq_of(&is_seal).map(Seq::next).or(successor.map(|(_, &start)| start));
         let own = seq_of(&is_header).unwrap_or_default().max(self.last_intact.next())
@@ -238,8 +226,8 @@ impl Planner<'_> {
         Ok(lines)
     }
 
-    /// Starts a segment, from the number and `prev` of its header if that is intact, and ties it to
-    /// the one before. Of the two, one that is not being replaced has its way.
+    /// Starts a replacement, with the number and `prev` of the original header if that is intact.
+    /// Links it to the previous segment. If only one of the two is replaced, that one adapts.
     fn begin(
         &mut self,
         number: u32,
@@ -257,17 +245,15 @@ impl Planner<'_> {
             _ => offered.unwrap_or_default(),
         };
         let seq = header.map_or_else(|| self.reserve_seq(), |(seq, _)| seq);
-        SegmentBuilder::new(
-            Header { format: FORMAT, journal: self.journal, generation, number, bytes: room },
-            seq,
-            prev,
-        )
+        let header =
+            Header { format: FORMAT, journal: self.journal, generation, number, bytes: room };
+        SegmentBuilder::new(header, seq, prev)
     }
 
-    /// Goes on to an intact record. Returns whether it is chained to the one before.
+    /// Advances to an intact record. Returns whether it is chained to the previous one.
     fn step(&mut self, head: &Head) -> bool {
         let is_chained = self.link == Some(head.prev);
-        // A header or a seal says nothing about any operation.
+        // A lost header or seal is no gap, since it held nothing about any operation.
         let lost_nothing = self.link.is_none() && head.seq == self.taken.next();
         if !is_chained && !lost_nothing {
             self.gaps.push((self.last_intact, head.seq));
@@ -288,12 +274,12 @@ impl Planner<'_> {
     }
 
     fn finish(mut self, last: u32, ends_cleanly: bool, durable: Seq, room: u32) -> RepairPlan {
-        // No number is used twice, or the mark would vouch for a record that it never saw.
+        // Never reuse a number. The mark would then declare a record durable that it never saw.
         self.taken = self.taken.max(durable);
         let successor = self.begin(last + 1, 1, room, None);
         let indexed = self.indexed.map(|seen| seen.place.seq.0).unwrap_or_default();
         let gaps = self.gaps.iter().map(|&(Seq(after), Seq(before))| {
-            // If no number is missing, then a record is not the one that was written.
+            // If no number is missing, a record was replaced, and the index cannot say by what.
             Gap { after, before, blind: before > indexed + 1 || before == after + 1 }
         });
         let at_the_end = Gap { after: self.last_intact.0, before: self.taken.0, blind: true };

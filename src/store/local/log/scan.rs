@@ -1,4 +1,4 @@
-//! Reads the log without a lock, and whatever is still intact after damage.
+//! Scans the log without taking a lock.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,13 +14,13 @@ use crate::store::position::{Bookmark, Cursor, Place};
 
 const READING: &str = "reading the log";
 
-/// Every entry of the log. After damage, it gives one error and goes on with the intact records.
+/// Yields every entry of the log. At damage it yields one error, and then the intact records.
 pub(crate) struct Scan {
     segments: Arc<Segments>,
     mark: Arc<Mark>,
     step: Step,
     ready: VecDeque<Result<(Cursor, Entry)>>,
-    /// How far the log went at the start, to report progress by.
+    /// The last durable record when the scan began, for reporting progress.
     total: u64,
 }
 
@@ -92,11 +92,8 @@ impl Iterator for Scan {
         while self.ready.is_empty() && !matches!(self.step, Step::End) {
             let Err(error) = self.advance() else { continue };
             self.step = match (&self.step, error.kind()) {
-                (Step::Start(after), ErrorKind::Damaged) => {
-                    Step::Salvage(after.place.segment, after.place.end())
-                }
-                (Step::Chain(reader), ErrorKind::Damaged) => {
-                    Step::Salvage(reader.last.place.segment, reader.last.place.end())
+                (Step::Start(last) | Step::Chain(Reader { last, .. }), ErrorKind::Damaged) => {
+                    Step::Salvage(last.place.segment, last.place.end())
                 }
                 _ => Step::End,
             };

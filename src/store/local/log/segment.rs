@@ -1,4 +1,4 @@
-//! Segment files: of a fixed size, written out with zeros before use, and opened by number.
+//! Segment files. Each has a fixed size, is filled with zeros before use, and is named by number.
 
 use std::fmt::Display;
 use std::io::{self, Read as _};
@@ -17,7 +17,7 @@ use crate::sys::{self, Access, Dir, File, FileReader, if_present};
 /// The format that this release writes, and the newest that it reads.
 pub(super) const FORMAT: u32 = 1;
 const MAX_HEADER_BYTES: usize = 1024;
-/// No segment is larger, so nobody reads further into a file that claims to be one.
+/// No segment is larger, so no more than this is read from a file with a segment's name.
 const MAX_SEGMENT_BYTES: u64 = 1 << 30;
 
 /// The directory of segments.
@@ -62,7 +62,7 @@ impl Segments {
         Ok(self.open(1)?.header.journal)
     }
 
-    /// Makes a durable segment that holds its header alone, as the record after `prev`.
+    /// Creates a durable segment that holds only its header, as the record after `prev`.
     pub(crate) fn create(
         &self,
         journal: Uuid,
@@ -70,13 +70,13 @@ impl Segments {
         durable: Seq,
         bytes: u32,
     ) -> Result<()> {
-        // A page cache that is filled in large pieces may then write it back in large pieces.
+        // Large writes can make the page cache write back in large pieces at each later sync.
         const ZEROS: [u8; 4 << 10] = [0; 4 << 10];
         let number = prev.place.segment + 1;
         let header = Header { format: FORMAT, journal, generation: 1, number, bytes };
         let line = record::encode(prev, durable, &json!({ "segment": header }).to_string());
         sys::install(&*self.dir, "next.tmp", |file| {
-            // Overwriting is faster than growing, and the room is ours before an effect needs it.
+            // Overwriting is faster than growing, and it reserves the space before an effect runs.
             for offset in (0..bytes as usize).step_by(ZEROS.len()) {
                 file.write_at(offset as u64, &ZEROS[..ZEROS.len().min(bytes as usize - offset)])?;
             }
@@ -85,8 +85,8 @@ impl Segments {
         .doing("create", &self.path.join(name_of(number)))
     }
 
-    /// Makes `builder` a durable segment, and returns its size. Whoever has the segment of that
-    /// number open goes on reading the old one.
+    /// Writes a segment durably, and returns its size. A reader that has the replaced segment open
+    /// goes on reading the old file.
     pub(crate) fn install(&self, builder: &SegmentBuilder) -> Result<u32> {
         let (name, content) = (name_of(builder.header.number), builder.content());
         sys::install(&*self.dir, "draft.tmp", |file| {
@@ -100,8 +100,8 @@ impl Segments {
     pub(super) fn open_to_follow(&self, number: u32) -> Result<Segment> {
         let segment = self.open(number)?;
         if segment.header.is_rewritten() && self.access != Access::Read {
-            // Whoever renamed it may have died before syncing. A power cut would then bring back
-            // the original, whose tombstones are not there to stand in for what we have skipped.
+            // The process that renamed it may have died before syncing. A power cut would then
+            // bring back the original, which has no tombstones for the records that we skipped.
             self.dir.sync().doing("sync", &self.path)?;
         }
         Ok(segment)
@@ -113,10 +113,8 @@ impl Segments {
         access: Access,
     ) -> Result<(Box<dyn File>, PathBuf)> {
         let path = self.path.join(name_of(number));
-        match if_present(self.dir.open(&name_of(number), access)).doing("open", &path)? {
-            Some(file) => Ok((file, path)),
-            None => Err(Error::damaged(format_args!("{} is missing", path.display()))),
-        }
+        let file = if_present(self.dir.open(&name_of(number), access)).doing("open", &path)?;
+        Ok((file.ok_or_else(|| Error::missing(&path))?, path))
     }
 
     pub(super) fn open(&self, number: u32) -> Result<Segment> {
@@ -124,11 +122,8 @@ impl Segments {
         let Segment { header: Header { bytes, .. }, file, path, .. } = &segment;
         let len = file.stat().doing("examine", path)?.len;
         if len != u64::from(*bytes) {
-            return Err(damage(
-                path,
-                len,
-                format_args!("the file ends here, and should have {bytes} bytes"),
-            ));
+            let what = format!("the file ends here, and should have {bytes} bytes");
+            return Err(damage(path, len, what));
         }
         Ok(segment)
     }
@@ -138,7 +133,7 @@ impl Segments {
         let start = read(&*file, 0, MAX_HEADER_BYTES).doing("read", &path)?;
         let line = start.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
 
-        // The version comes before the hash, which a later format may compute differently.
+        // Check the version before the hash, which a later format may compute differently.
         let loose: Value = serde_json::from_slice(line).unwrap_or_default();
         if let Some(format) = loose["segment"]["format"].as_u64().filter(|&n| n > FORMAT.into()) {
             let path = path.display();
@@ -155,7 +150,7 @@ impl Segments {
         Ok(Segment { header, start: (Bookmark { place, hash }, prev), file, path })
     }
 
-    /// Copies a segment durably, without what was written after `end`. The inner error is the copy's.
+    /// Copies a segment durably, up to the record `end`. The inner error is a failure to write.
     pub(crate) fn copy_to(&self, dir: &dyn Dir, number: u32, end: Place) -> Result<io::Result<()>> {
         let mut bytes = self.open(number)?.read(0, usize::MAX)?;
         if number == end.segment {
@@ -164,15 +159,15 @@ impl Segments {
         Ok(sys::install(dir, "next.tmp", |file| file.write_at(0, &bytes).map(|()| name_of(number))))
     }
 
-    /// Whatever a file holds, be it a segment or not.
+    /// Reads a whole file, without checking that it is a valid segment.
     pub(super) fn read_whole(&self, number: u32) -> Result<Vec<u8>> {
         let ((file, path), mut bytes) = (self.open_file(number, Access::Read)?, Vec::new());
         FileReader::new(file, 0..MAX_SEGMENT_BYTES).read_to_end(&mut bytes).doing("read", &path)?;
         Ok(bytes)
     }
 
-    /// Keeps bytes that are about to be overwritten, in a folder beside the segments, and returns
-    /// their name there.
+    /// Saves bytes that are about to be overwritten in a subfolder of the log. Returns the copy's
+    /// name under the log's folder.
     pub(super) fn set_aside(&self, folder: &str, prefix: &str, bytes: &[u8]) -> Result<String> {
         let name = format!("{prefix}.{:.8}", blake3::hash(bytes).to_hex());
         let kept = sys::unless_present(self.dir.create_dir(folder, 0o700)).and_then(|()| {
@@ -209,11 +204,8 @@ impl Segments {
     }
 
     pub(crate) fn unreadable(&self, Place { seq: Seq(seq), segment, offset, .. }: Place) -> Error {
-        damage(
-            &self.path.join(name_of(segment)),
-            offset,
-            format_args!("record {seq} cannot be read"),
-        )
+        let path = self.path.join(name_of(segment));
+        damage(&path, offset, format_args!("record {seq} cannot be read"))
     }
 }
 
@@ -232,7 +224,7 @@ pub(super) fn is_record(line: &[u8], seq: Seq) -> bool {
     record::is_intact(line) && line.starts_with(record::start_of(seq).as_bytes())
 }
 
-/// Parses a record whose hash is right. If that fails, it holds something that we do not know.
+/// Parses a record whose hash is valid. A failure then means that a newer release wrote it.
 pub(super) fn parse<T: DeserializeOwned>(line: &[u8], path: &Path, offset: u32) -> Result<T> {
     serde_json::from_slice(line).map_err(|cause| {
         Error::newer_format(format_args!("{} at offset {offset}: {cause}", path.display()))
@@ -250,8 +242,8 @@ fn read(file: &dyn File, offset: u32, len: usize) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Its records keep their numbers, and are chained anew. The header and the seal tie it to its
-/// neighbours just as the original was tied, so that they need not change.
+/// A whole segment, built in memory to replace another. Its records keep their numbers and get new
+/// hashes. Its header and seal keep the original links, so its neighbours need not change.
 #[derive(Debug)]
 pub(crate) struct SegmentBuilder {
     pub(super) header: Header,
@@ -282,7 +274,7 @@ impl SegmentBuilder {
 
     /// The file's content: the records, and then `header.bytes` of room for more.
     pub(super) fn content(&self) -> Vec<u8> {
-        // The header gives the size, so it is measured with as many digits as a size can have.
+        // The header contains the size, so measure it with the longest possible size.
         let bytes = (self.lines(u32::MAX).len() as u32).saturating_add(self.header.bytes);
         let mut content = self.lines(bytes);
         content.resize(bytes as usize, 0);
@@ -293,7 +285,7 @@ impl SegmentBuilder {
         let header = (self.seq, fields_of(&json!({ "segment": Header { bytes, ..self.header } })));
         let (mut lines, mut prev) = (Vec::new(), self.prev);
         for (seq, fields) in [&header].into_iter().chain(&self.records) {
-            // The file appears whole or not at all, so each record vouches for those before it.
+            // The file appears atomically, so each record can declare those before it durable.
             prev = record::frame(&mut lines, (*seq, Seq(seq.0 - 1), prev), fields);
         }
         lines

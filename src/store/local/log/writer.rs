@@ -1,7 +1,7 @@
-//! Appends to the log, beside any number of other processes.
+//! Appends to the log, concurrently with any number of other processes.
 //!
-//! An append takes the lock, reads what others added, writes, and releases the lock. The sync
-//! comes after, outside the lock, and is shared.
+//! An append takes the lock, reads what others added, writes, and releases the lock. The sync comes
+//! after, outside the lock, and is shared.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -21,8 +21,8 @@ use crate::wait::WaitLimit;
 /// Appends take microseconds, so a process that holds the lock this long is stopped or stuck.
 pub(crate) const LOCK_LIMIT: Duration = Duration::from_secs(30);
 
-/// How long the log may stand still behind the lock before its holder counts as stuck. Making a
-/// segment on a busy disk can take much of this.
+/// The lock's holder counts as stuck once the log has not advanced for this long. Creating a
+/// segment on a busy disk can take much of this time.
 const STUCK_AFTER: Duration = Duration::from_secs(2);
 
 /// The same, for a holder that the system says is stopped.
@@ -35,19 +35,19 @@ const SEAL_BYTES: u32 = 512;
 pub(crate) struct Sizes {
     pub(crate) first_segment: u32,
     pub(crate) largest_segment: u32,
-    /// The end of each segment that only outcomes may use, and only if no new one can be made.
+    /// Bytes at the end of each segment, used only for outcomes when no new segment can be made.
     pub(crate) reserve: u32,
 }
 
 #[derive(Debug)]
 pub(crate) struct Writer {
     pub(crate) commit: Arc<GroupCommit>,
-    /// The log directory itself, which unlike a lock file nobody deletes as stale.
+    /// The log directory itself is locked, because a person might delete a lock file as stale.
     lock: Arc<dyn File>,
     sizes: Sizes,
     /// The segment in which this handle has rewritten what was not yet durable.
-    adopted: u32,
-    /// Whether this handle has looked at all that lies past the end of the log.
+    rewritten_segment: u32,
+    /// Whether this handle has examined all the bytes past the end of the log.
     has_examined_tail: bool,
     /// How far the log was durable when this handle began to wait for the lock, and when that was.
     waiting: Option<(Seq, Instant)>,
@@ -83,7 +83,7 @@ impl Writer {
             commit: Arc::new(commit),
             lock: lock.into(),
             sizes,
-            adopted: 0,
+            rewritten_segment: 0,
             has_examined_tail: false,
             waiting: None,
         })
@@ -97,25 +97,25 @@ impl Writer {
     ) -> Result<()> {
         loop {
             if reader.is_at_seal() {
-                // Whoever wrote the seal may have died before syncing it. A power cut would then
-                // cut off the successor, and all that we are about to put in it.
-                self.adopt(reader)?;
+                // The seal's writer may have died before syncing it. A power cut would then make
+                // the next segment unreachable, with everything that we are about to put in it.
+                self.include_in_sync(reader)?;
                 self.commit.wait_for(reader.last.place.seq)?;
             }
-            let Some(record) = reader.next()? else { return self.adopt(reader) };
+            let Some(record) = reader.next()? else { return self.include_in_sync(reader) };
             let seen = Bookmark { place: record.place, hash: record.head.link() };
             self.commit.note_record(seen, record.head.durable);
             visit(record);
         }
     }
 
-    /// Takes on the duty to sync all that `reader` has read.
+    /// Makes this handle's next sync cover all that `reader` has read.
     ///
-    /// If a sync failed before we opened this segment, its pages still read well, count as clean,
-    /// and will never be written. Writing them again puts them into our next sync.
-    fn adopt(&mut self, reader: &Reader) -> Result<()> {
+    /// If a sync failed before we opened this segment, its pages are still readable, but count as
+    /// clean and will never reach the disk. Writing them again puts them into our next sync.
+    fn include_in_sync(&mut self, reader: &Reader) -> Result<()> {
         let (segment, last) = (&reader.segment, reader.last.place);
-        if self.adopted != last.segment {
+        if self.rewritten_segment != last.segment {
             let marked @ Bookmark { place: mark, .. } = self.commit.mark.read();
             self.commit.note_mark(marked);
             if self.commit.durable()? < last.seq && mark.segment <= last.segment {
@@ -123,7 +123,7 @@ impl Writer {
                     if mark.segment == last.segment { mark.end().min(last.offset) } else { 0 };
                 segment.write(start, &segment.read(start, (last.end() - start) as usize)?)?;
             }
-            self.adopted = last.segment;
+            self.rewritten_segment = last.segment;
         }
         self.commit.note_written(reader.last, segment);
         Ok(())
@@ -132,8 +132,8 @@ impl Writer {
     /// Takes the append lock, catches up, and makes sure that the log ends cleanly. Returns `None`
     /// at once if another process has the lock.
     ///
-    /// A power cut can leave pieces anywhere past the end, so a handle's first turn looks at all of
-    /// it. After that only a kill can tear the log, and that shows in the very next byte.
+    /// A power cut can leave fragments anywhere past the end, so the first call examines all of it.
+    /// After that only a kill can tear the log, and that shows in the very next byte.
     pub(crate) fn try_lock(
         &mut self,
         reader: &mut Reader,
@@ -158,8 +158,8 @@ impl Writer {
         Ok(Some(held))
     }
 
-    /// For use after a turn was refused. Whether one process is keeping the lock, as opposed to many
-    /// taking turns with it.
+    /// Call this after `try_lock` has failed. Returns whether one process is keeping the lock, as
+    /// opposed to many taking turns with it.
     pub(crate) fn is_holder_stuck(&mut self) -> bool {
         let durable = self.commit.mark.seq();
         self.waiting.take_if(|(seen, _)| *seen != durable);
@@ -182,12 +182,12 @@ impl Writer {
         let (segment, offset) = (&reader.segment, reader.last.place.end());
         let prefix = format!("{}.{offset}", name_of(segment.header.number));
         let kept = reader.segments.path.join(reader.segments.set_aside("torn", &prefix, torn)?);
-        // If we die or the sync fails, the zeros read well and the disk still has the old pieces.
-        // So the tail stays torn until they are durable, and whoever cuts it next clears it all.
+        // After a kill or a failed sync, reads show zeros while the disk has the old fragments. So
+        // the tail stays marked as torn until the zeros are durable, and the next cut starts over.
         let mut cleared = vec![0; (segment.header.bytes - offset) as usize];
         cleared[..CUTTING.len()].copy_from_slice(CUTTING);
         segment.write(offset, &cleared)?;
-        // Otherwise a power cut could mix the old pieces into the next record, which reads as damage.
+        // Otherwise a power cut could mix old fragments into the next record, which reads as damage.
         self.commit.sync_now()?;
         segment.write(offset, &[0; CUTTING.len()])?;
         let (bytes, kept) = (torn.len(), kept.display());
@@ -250,23 +250,19 @@ impl Writer {
         self.start_segment(reader, self.sizes.first_segment).map(|()| self.sizes.first_segment)
     }
 
-    /// The successor is durable before the seal names it, and the seal before the successor is used.
+    /// Makes the next segment durable, then the seal that names it. Only then is the segment used.
     fn start_segment(&mut self, reader: &mut Reader, bytes: u32) -> Result<()> {
         let (header, last) = (reader.segment.header, reader.last.place);
         let (mut line, durable) = (Vec::new(), self.commit.durable()?);
-        let seal = record::append(
-            &mut line,
-            &reader.last,
-            durable,
-            json!({ "next": header.number + 1 }).to_string().as_bytes(),
-        );
+        let body = json!({ "next": header.number + 1 }).to_string();
+        let seal = record::append(&mut line, &reader.last, durable, body.as_bytes());
         reader.segments.create(header.journal, &seal, durable, bytes)?;
         reader.segment.write(last.end(), &line)?;
         self.catch_up(reader, |_| {})
     }
 }
 
-/// Holds the lock until it is dropped.
+/// Holds the append lock until it is dropped.
 #[must_use]
 pub(crate) struct AppendLock(Arc<dyn File>);
 
