@@ -23,7 +23,7 @@ use crate::store::{Detail, Store};
 /// How many operations may wait behind an unfinished one.
 const WINDOW: usize = if cfg!(test) { 4 } else { 4096 };
 
-/// A look-up holds all of an operation's entries at once.
+/// An operation with more entries is deferred, since a look-up loads all of them into memory.
 const MAX_LOOKED_UP_ENTRIES: u32 = if cfg!(test) { 8 } else { 10_000 };
 
 /// A value that is built from one operation's entries.

@@ -13,7 +13,7 @@ use crate::model::{Digest, Entry, Event, OperationId, Payload};
 use crate::progress;
 use crate::store::{Commit, Detail, LockGuard, LockName, Store, Version, fits_inline};
 
-/// What [`Journal::import`] did. As JSON it is what `journal import --json` prints.
+/// What [`Journal::import`] did. Its JSON is what `journal import --json` prints.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Imported {
     operations: u64,
@@ -196,7 +196,7 @@ impl<R: Read + Seek> Importer<'_, R> {
         Ok(Some(held))
     }
 
-    /// A masked export has no blobs.
+    /// Copies a blob if the export has it. A masked export has none.
     fn copy(&mut self, owner: &OperationId, blob: Digest) -> Result<()> {
         let Some(&offset) = self.export.index.blobs.get(&blob) else { return Ok(()) };
         self.store.put_blob(owner, &mut self.export.lines.blob_at(offset)?).map(drop)

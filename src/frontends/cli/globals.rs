@@ -28,7 +28,7 @@ pub(crate) struct Globals {
     #[arg(long, global = true, value_name = "DIR")]
     journal: Option<PathBuf>,
 
-    /// The working folder. Commands run in it, and file tools cannot leave it [default: .]
+    /// The working folder. Commands run in it, and file tools cannot leave it [default: the current folder]
     #[arg(long, global = true, value_name = "DIR")]
     root: Option<PathBuf>,
 
@@ -90,7 +90,6 @@ impl Globals {
     }
 
     /// The settings in the policy files, even if they define no policy.
-
     pub(crate) fn policy_files(&self) -> Result<Policy> {
         Ok(Policy::of_files(&self.root(), self.policy.as_deref())?)
     }

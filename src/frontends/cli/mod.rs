@@ -77,7 +77,7 @@ enum Command {
     /// Refuse a call that is awaiting approval
     #[command(after_help = answer::DENY_HELP)]
     Deny(answer::Reply),
-    /// Withdraw a question, or an approval that has not been used
+    /// Withdraw a request for approval, or an approval that has not been used
     #[command(after_help = answer::CANCEL_HELP)]
     Cancel(answer::Reply),
     Resume(resume::Resume),

@@ -148,7 +148,7 @@ impl<'a> HistoryBuilder<'a> {
         self.spellings.iter().any(|asked| path.starts_with(asked))
     }
 
-    /// The first pass.
+    /// The first pass. Marks each file that `op` changes at a requested path.
     fn select_files(&mut self, op: &FileOperation, ids: &mut FileIds) {
         let Some(witness) = op.applied() else { return };
         let changes = witness.changes();
@@ -350,7 +350,7 @@ impl<'a> HistoryBuilder<'a> {
 struct KnownPath {
     /// The path, relative to its root.
     name: String,
-    /// The index of the event that left it so.
+    /// The index of the event that last changed the path.
     event: usize,
     /// How many command attempts had ended by then.
     commands_ended: u64,
@@ -453,7 +453,7 @@ const MAX_LISTED_COMMANDS: usize = 5;
 struct RecentCommands {
     /// The arguments of each command that is not done, and its start time if it is executing.
     proposed: HashMap<OperationId, (Payload, Option<Timestamp>)>,
-    /// The latest to end, oldest first.
+    /// The commands that ended most recently, oldest first.
     ended: VecDeque<(OperationId, Payload, Timestamp)>,
     count: u64,
 }

@@ -133,7 +133,7 @@ impl FileOperation {
         Path::new(self.root()).join(path)
     }
 
-    /// What it has done to this machine's files, if that is known.
+    /// The witness of its changes, if they are known to have applied on this machine.
     pub(super) fn applied(&self) -> Option<&FileWitness> {
         self.witness.as_ref().filter(|_| self.impact == Impact::Applied && self.is_here)
     }
