@@ -7,10 +7,10 @@ pub(crate) mod files;
 use serde::Serialize;
 
 pub use self::abort::AbortSignal;
-use self::command::Tree;
 use crate::error::Result;
 use crate::model::{AttemptsInDoubt, Finding, Liveness, Witness, json};
 use crate::store::{LockName, Store};
+use crate::sys::ProcessTree as Tree;
 
 /// Whether any attempt in doubt can still act, given that no executor holds the operation's lock.
 pub(crate) fn liveness(store: &dyn Store, doubt: &AttemptsInDoubt) -> Result<Liveness> {

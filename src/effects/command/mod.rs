@@ -13,7 +13,6 @@ pub use output::CommandOutput;
 pub(crate) use output::{OutputForwarder, OutputForwarder as Echoes};
 pub(crate) use supervise::{Input, Launch};
 
-pub(crate) use crate::sys::ProcessTree as Tree;
 #[cfg(feature = "toolbox")]
 pub(crate) use crate::sys::identity_of;
 
