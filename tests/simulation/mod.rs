@@ -55,3 +55,4 @@ mod repairs;
 mod scenes;
 mod syncs;
 mod table;
+mod threads;

@@ -28,14 +28,16 @@ pub(super) enum Errand {
     Inspect,
 }
 
+/// `None` if the process was killed. Only a call has an answer.
+pub(super) type Reply = Option<Result<Option<Answer>>>;
+
 impl Errand {
-    fn task(&self) -> Option<&Task> {
+    pub(super) fn task(&self) -> Option<&Task> {
         let Self::Call(task) = self else { return None };
         Some(task)
     }
 
-    /// `None` if the process was killed.
-    fn run(&self, world: &World) -> Option<Result<Option<Answer>>> {
+    fn run(&self, world: &World) -> Reply {
         let process = world.machine.start();
         let open = || Caller::open(process.clone(), &world.bank, world.settings);
         let result = match self {
@@ -66,31 +68,44 @@ impl World {
     /// Returns `false` if the errands did not overlap.
     fn race(&mut self, errands: &[Errand; 2], slices: &[usize]) -> bool {
         self.tell(format_args!("{errands:?} take turns of {slices:?}"));
-        let is_pruner = errands.each_ref().map(|errand| matches!(errand, Errand::Prune));
-        let keeps_pruners_out = |errand: &Errand| matches!(errand, Errand::Prune | Errand::BackUp);
-        let may_be_busy = errands.iter().all(keeps_pruners_out);
-        if is_pruner.contains(&true) {
+        if errands.iter().any(|errand| matches!(errand, Errand::Prune)) {
             self.expect_pruning();
         }
         let race = self.machine.turns().race(slices, |runner| errands[runner].run(self));
         let Some(results) = race else { return false };
-        self.tell(format_args!("{:.600}", format!("{results:?}")));
-
         if let Some(runner) = errands.iter().position(|errand| matches!(errand, Errand::BackUp)) {
             self.check_backup(matches!(results[runner], Some(Ok(_))));
         }
 
-        // They may have applied in either order.
-        let tasks = errands.iter().filter_map(Errand::task);
-        for task in tasks.clone().chain(tasks) {
+        self.hear_concurrent(errands, results.into());
+        true
+    }
+
+    /// Judges the replies to errands that ran at the same time.
+    pub(super) fn hear_concurrent(&mut self, errands: &[Errand], replies: Vec<Reply>) {
+        for (errand, reply) in errands.iter().zip(&replies) {
+            self.tell(format_args!("{errand:?}: {:.300}", format!("{reply:?}")));
+        }
+        let keeps_pruners_out = |errand: &&Errand| matches!(errand, Errand::Prune | Errand::BackUp);
+        let may_be_busy = errands.iter().filter(keeps_pruners_out).count() > 1;
+        let tasks = Vec::from_iter(errands.iter().filter_map(Errand::task));
+        if self.is_failing() {
+            self.past.unrecorded.extend(tasks.iter().map(|task| task.id.clone()));
+        }
+        // They may have applied in any order.
+        for &task in tasks.iter().cycle().take(tasks.len().pow(2)) {
             self.past.tasks.insert(task.id.clone(), task.clone());
             self.hear(task, Claim::MayHaveApplied);
         }
         let mut has_run = self.past.oracle.told_done.clone();
-        for (errand, result) in errands.iter().zip(results) {
-            match (errand.task(), result) {
+        for (errand, reply) in errands.iter().zip(replies) {
+            match (errand.task(), reply) {
                 (_, Some(Err(error))) if may_be_busy && error.kind() == ErrorKind::Busy => {}
                 (Some(task), Some(Err(error))) if self.is_rightly_refused_undo(task, &error) => {}
+                (task, Some(Err(error))) if self.is_failing() => {
+                    self.excuse(&error);
+                    self.past.interrupted.extend(task.map(|task| task.id.clone()));
+                }
                 (_, Some(Err(error))) => self.fail(format_args!("unexpected error: {error:?}")),
                 (Some(task), Some(Ok(Some(Answer::Done { replayed, receipt })))) => {
                     self.check_receipt(task, replayed, &receipt);
@@ -100,7 +115,14 @@ impl World {
                     self.hear(task, Claim::AppliedBefore);
                 }
                 (Some(task), Some(Ok(Some(Answer::Failed(_))))) => {
-                    self.hear(task, Claim::NotApplied)
+                    // If a fault failed this call, another call with its ID may have succeeded.
+                    let calls = tasks.iter().filter(|other| other.id == task.id).count();
+                    if calls == 1 || !self.is_failing() {
+                        self.hear(task, Claim::NotApplied);
+                    }
+                }
+                (Some(task), Some(Ok(Some(Answer::Unknown(_))))) if self.is_failing() => {
+                    self.past.interrupted.insert(task.id.clone());
                 }
                 (Some(task), None) => drop(self.past.interrupted.insert(task.id.clone())),
                 // Whether `unknown` is due shows in the reckoning.
@@ -109,7 +131,6 @@ impl World {
         }
         let files = self.files();
         self.past.oracle.glimpse(&files, false);
-        true
     }
 }
 

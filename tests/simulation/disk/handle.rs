@@ -100,8 +100,16 @@ impl Handle {
         if omits_caller(Kind::File) {
             return self.kernel().check_alive(self.process.id);
         }
+        // A sync takes time. What other threads write meanwhile may come too late to be part of it.
+        self.process.machine.scheduler().step(true);
+        let result = self.write_back(with_attributes);
+        self.process.machine.scheduler().step(true);
+        result
+    }
+
+    fn write_back(&self, with_attributes: bool) -> io::Result<()> {
         let mut kernel = self.kernel();
-        match kernel.begin(self.process.id, Io::Change)? {
+        match kernel.begin(self.process.id, Io::Sync(self.node))? {
             Some(Fault::Kill) => return Err(Fault::Kill.into()),
             Some(fault) => {
                 let mixed = Fate::Mixed(kernel.random.next());

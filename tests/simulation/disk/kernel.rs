@@ -23,6 +23,8 @@ pub(crate) enum Fault {
 pub(super) enum Io {
     Read,
     Change,
+    /// A change that syncs this file.
+    Sync(NodeId),
 }
 
 #[derive(Debug)]
@@ -32,6 +34,8 @@ pub(super) struct Kernel {
     pub(super) files: BTreeMap<usize, OpenFile>,
     /// A fault, and how many I/Os pass before it.
     pub(super) planned: Option<(Fault, usize)>,
+    /// If set, the fault counts only the syncs of files in this directory.
+    pub(super) target_dir: Option<NodeId>,
     pub(super) has_struck: bool,
     /// The most bytes that files may hold.
     pub(super) capacity: Option<usize>,
@@ -54,7 +58,18 @@ impl Kernel {
     pub(super) fn new(volume: Volume) -> Self {
         let (living, files, random) = (BTreeSet::new(), BTreeMap::new(), Random::new(0));
         let (planned, capacity, has_struck) = (None, None, false);
-        Self { volume, living, files, planned, has_struck, capacity, random, ios: 0, issued: 0 }
+        Self {
+            volume,
+            living,
+            files,
+            planned,
+            target_dir: None,
+            has_struck,
+            capacity,
+            random,
+            ios: 0,
+            issued: 0,
+        }
     }
 
     pub(super) fn new_number(&mut self) -> usize {
@@ -77,7 +92,10 @@ impl Kernel {
         self.check_alive(process)?;
         self.ios += 1;
         let Some((fault, to_pass)) = self.planned else { return Ok(None) };
-        if io == Io::Read && !matches!(fault, Fault::Io { .. }) {
+        let is_on_target = self.target_dir.is_none_or(|dir| {
+            self.volume.nodes[&dir].entries.values().any(|&file| io == Io::Sync(file))
+        });
+        if !is_on_target || io == Io::Read && !matches!(fault, Fault::Io { .. }) {
             return Ok(None);
         }
         if to_pass > 0 {

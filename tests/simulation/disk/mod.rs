@@ -20,6 +20,7 @@ mod fate;
 mod handle;
 mod kernel;
 pub(super) mod omission;
+mod scheduler;
 mod turns;
 mod volume;
 
@@ -31,6 +32,7 @@ pub(super) use self::content::SECTOR;
 pub(super) use self::fate::Fate;
 pub(super) use self::kernel::Fault;
 use self::kernel::{Io, Kernel};
+use self::scheduler::Scheduler;
 use self::turns::Turns;
 use self::volume::Volume;
 use super::random::Random;
@@ -38,7 +40,7 @@ use crate::sys::Kind;
 
 /// Clones are the same machine.
 #[derive(Clone, Debug)]
-pub(super) struct Machine(Arc<(Mutex<Kernel>, Turns)>);
+pub(super) struct Machine(Arc<(Mutex<Kernel>, Turns, Scheduler)>);
 
 /// The disk as one process sees it.
 #[derive(Clone, Debug)]
@@ -86,6 +88,12 @@ impl Machine {
         (kernel.planned, kernel.random) = (Some((fault, to_pass)), Random::new(seed));
     }
 
+    /// Makes the planned fault count and strike only the syncs of the files in `dir`.
+    pub(super) fn target_syncs_in(&self, dir: &str) {
+        let mut kernel = self.kernel();
+        kernel.target_dir = Some(kernel.volume.walk(dir).unwrap());
+    }
+
     /// Lets files grow by only this many bytes more.
     pub(super) fn leave_room(&self, bytes: usize) {
         let mut kernel = self.kernel();
@@ -100,13 +108,18 @@ impl Machine {
     /// Ends the faults, and returns whether any struck.
     pub(super) fn mend(&self) -> bool {
         let mut kernel = self.kernel();
-        (kernel.planned, kernel.capacity) = (None, None);
+        (kernel.planned, kernel.capacity, kernel.target_dir) = (None, None, None);
         std::mem::take(&mut kernel.has_struck)
     }
 
     /// For running two processes at once.
     pub(super) fn turns(&self) -> &Turns {
         &self.0.1
+    }
+
+    /// For running threads that share a process.
+    pub(super) fn scheduler(&self) -> &Scheduler {
+        &self.0.2
     }
 
     /// How many reads, writes, syncs and changes of name there have been.
@@ -190,7 +203,7 @@ impl Machine {
     }
 
     fn with(volume: Volume) -> Self {
-        Self(Arc::new((Mutex::new(Kernel::new(volume)), Turns::default())))
+        Self(Arc::new((Mutex::new(Kernel::new(volume)), Turns::default(), Scheduler::default())))
     }
 
     /// Files are closed while a failed test unwinds, and a second panic would hide the first.
@@ -200,9 +213,10 @@ impl Machine {
 }
 
 impl Process {
-    /// Enters the kernel, which is where a process that is in a race can lose its turn.
+    /// Enters the kernel, which is where a process or a thread that is in a race can lose its turn.
     fn kernel(&self) -> MutexGuard<'_, Kernel> {
         self.machine.turns().step();
+        self.machine.scheduler().step(false);
         self.machine.kernel()
     }
 

@@ -1,0 +1,311 @@
+//! Several threads on one handle, and the indexer on its own thread beside them.
+//!
+//! The threads share the handle's append queue, group commit, view of the log and map of locks. For
+//! each workload, a search tries several schedules. Under each, it injects a fault at one I/O after
+//! another, and then checks the world as after any other trial.
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use super::caller::{Answer, Called, Caller, JOURNAL, Luck};
+use super::disk::{Fate, Fault};
+use super::effort::{seed, share, stride, tries};
+use super::race::{Errand, Reply};
+use super::random::Random;
+use super::tally::Tally;
+use super::task::Payment::{Idempotent, Traceable};
+use super::task::{Job, Task};
+use super::trial::any_crash;
+use super::workloads::{IN_A_BLOB, PAY, aged, of_length, singles, with_journal};
+use super::world::{World, settings};
+
+/// The indexer is started for every this many records. A payment makes two.
+const INDEX_EVERY: u64 = 3;
+
+#[derive(Debug, Default)]
+struct Workload {
+    /// What each thread on the shared handle does, in order.
+    threads: Vec<Vec<Errand>>,
+    /// What a second process does meanwhile, if anything.
+    other_process: Vec<Errand>,
+    indexer: Option<Indexer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Indexer {
+    /// It is scheduled like any other thread, so many records are written during one update.
+    Slow,
+    /// It finishes each update before a writer makes another system call, even a sync.
+    Fast,
+}
+
+/// The I/Os that a fault is injected at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Target {
+    AnyIo,
+    /// Just before one of these, the most is written and not yet durable.
+    LogSyncs,
+    IndexSyncs,
+}
+
+const FAILS_ONCE: Fault = Fault::Io { lasting: false };
+
+/// Each fault, and one in how many of its targets is tried: by default, and at full effort.
+const INJECTIONS: [(Fault, Target, usize, usize); 7] = [
+    (Fault::Kill, Target::LogSyncs, 1, 1),
+    (FAILS_ONCE, Target::LogSyncs, 1, 1),
+    (Fault::Kill, Target::IndexSyncs, 5, 1),
+    (FAILS_ONCE, Target::IndexSyncs, 5, 1),
+    (Fault::Kill, Target::AnyIo, 23, 1),
+    (FAILS_ONCE, Target::AnyIo, 97, 11),
+    (Fault::NoSpace { lasting: true }, Target::AnyIo, 47, 5),
+];
+
+impl World {
+    /// Opens the shared handle. With an indexer, it returns once that has been given its first job.
+    fn open_shared(&mut self, has_indexer: bool) -> Caller {
+        let mut settings = settings(has_indexer.then_some(INDEX_EVERY));
+        settings.schedule.in_background = has_indexer;
+        let caller = Caller::open(self.machine.start(), &self.bank, settings);
+        let caller = caller.unwrap_or_else(|error| self.fail(error));
+        // The scheduler cannot see a thread before its first system call. So these calls start the
+        // indexer's thread, and it waits at that call for the others.
+        if has_indexer {
+            for id in ["first", "second"] {
+                self.call(&caller, &Task::new(id, PAY));
+            }
+        }
+        caller
+    }
+
+    /// Runs the threads in the order that `schedule` picks, and judges their replies. `inject` plans
+    /// a fault once the journal is open.
+    fn run_threads(&mut self, workload: &Workload, schedule: u64, inject: impl FnOnce(&mut Self)) {
+        let Workload { threads, other_process, indexer } = workload;
+        self.tell(format_args!("{workload:?}, schedule {schedule}"));
+        let (machine, has_other) = (self.machine.clone(), !other_process.is_empty());
+        let count = threads.len() + usize::from(has_other) + usize::from(indexer.is_some());
+        machine.scheduler().start(count, schedule);
+        if *indexer == Some(Indexer::Fast) {
+            machine.scheduler().favor(count - 1);
+        }
+        // The last thread to finish closes the handle, so closing is scheduled too.
+        let mut callers = vec![Arc::new(self.open_shared(indexer.is_some())); threads.len()];
+        callers.extend(has_other.then(|| Arc::new(self.open().expect("there is no fault"))));
+        let lists = threads.iter().chain([other_process]);
+        let errands = Vec::from_iter(lists.clone().flatten().cloned());
+        if errands.iter().any(|errand| matches!(errand, Errand::Prune)) {
+            self.expect_pruning();
+        }
+        inject(self);
+
+        // Not scoped, so that the test can fail while they are deadlocked.
+        let spawn = |(number, (caller, errands)): (usize, (Arc<Caller>, &Vec<Errand>))| {
+            let (machine, errands, cutoff) = (machine.clone(), errands.clone(), self.past.cutoff);
+            thread::spawn(move || {
+                machine.scheduler().enter(number);
+                Vec::from_iter(errands.iter().map(|errand| run(errand, &caller, cutoff)))
+            })
+        };
+        let handles = Vec::from_iter(callers.into_iter().zip(lists).enumerate().map(spawn));
+        match machine.scheduler().supervise(|| handles.iter().all(JoinHandle::is_finished)) {
+            Ok(turns) => self.tell(format_args!("turns, as thread x system calls: {turns}")),
+            Err(turns) => self.fail(format_args!("the threads are deadlocked after {turns}")),
+        }
+        let join = |handle: JoinHandle<_>| {
+            handle.join().unwrap_or_else(|_| self.fail("a thread panicked"))
+        };
+        let replies = Vec::from_iter(handles.into_iter().flat_map(join));
+        self.check_progress(&errands, &replies);
+        self.hear_concurrent(&errands, replies);
+    }
+
+    /// Without a fault, no call is left in doubt. It is in progress only if another has its ID.
+    fn check_progress(&self, errands: &[Errand], replies: &[Reply]) {
+        for (errand, reply) in errands.iter().zip(replies) {
+            let (Some(task), Some(Ok(Some(answer)))) = (errand.task(), reply) else { continue };
+            let may_hold_it = |other: &&Errand| other.task().is_none_or(|it| it.id == task.id);
+            let is_explained = match answer {
+                Answer::Done { .. } => true,
+                Answer::InProgress => errands.iter().filter(may_hold_it).count() > 1,
+                Answer::Failed(_) if matches!(task.job, Job::Files(_)) => true,
+                Answer::Failed(_) | Answer::Unknown(_) => self.machine.has_struck(),
+                Answer::AwaitingApproval | Answer::Denied | Answer::Conflict => false,
+            };
+            if !is_explained {
+                self.fail(format_args!("nothing explains {answer:?} for {}", task.id));
+            }
+        }
+    }
+}
+
+fn run(errand: &Errand, caller: &Caller, cutoff: jiff::Timestamp) -> Reply {
+    let (result, has_run) = match errand {
+        Errand::Call(task) => {
+            let Called { result, has_run } = caller.call(task, Luck::Good);
+            (result.map(Some), has_run)
+        }
+        Errand::Recover => (caller.journal.recover().map(|_| None), false),
+        Errand::Prune => (caller.journal.prune_before(cutoff).map(|_| None), false),
+        Errand::BackUp | Errand::Inspect => unreachable!("it opens a handle of its own"),
+    };
+    let reply = caller.process.is_alive().then_some(result);
+    if let Some(Err(error)) = &reply {
+        assert!(!has_run || error.effect_may_have_run(), "{error:?} denies that the effect ran");
+    }
+    reply
+}
+
+/// Tries `schedules` orders of the threads. Under each, it injects every fault at a share of its
+/// I/Os, which `thinning` divides, until a run ends before the fault is reached.
+fn search(
+    start: &World,
+    workload: &Workload,
+    (schedules, thinning): (usize, usize),
+    tally: &mut Tally,
+) {
+    // From the workload and not the tally, so that a run that differs leaves the later ones alone.
+    let name = format!("{} {workload:?}", seed());
+    let mut seeds =
+        Random::new(name.bytes().fold(0, |sum, it| Random::new(sum).next() ^ it as u64));
+    let mut check = |mut world: World, cut: Option<Fate>| {
+        let has_struck = world.mend();
+        let tasks = Vec::from_iter(world.past.tasks.values().cloned());
+        tally.count(
+            if workload.indexer.is_some() { "runs_with_indexer" } else { "runs_of_threads" },
+            1,
+        );
+        world.after(cut).reckon(&tasks, tally);
+        has_struck
+    };
+    for _ in 0..schedules {
+        let schedule = seeds.next();
+        for (fault, target, usual, least) in INJECTIONS {
+            if target == Target::IndexSyncs && workload.indexer.is_none() {
+                continue;
+            }
+            let (mut random, stride) =
+                (Random::new(seeds.next()), stride(usual * thinning).max(least));
+            for to_pass in (random.below(stride)..).step_by(stride) {
+                let mut world = start.copy();
+                world.run_threads(workload, schedule, |world| {
+                    world.plan(fault, to_pass, random.next());
+                    world.tell(format_args!("the fault counts {target:?}"));
+                    match target {
+                        Target::AnyIo => {}
+                        Target::LogSyncs => {
+                            world.machine.target_syncs_in(&format!("{JOURNAL}/log"))
+                        }
+                        Target::IndexSyncs => world.machine.target_syncs_in(JOURNAL),
+                    }
+                });
+                let cut =
+                    if random.one_in(2) { Some(Fate::LoseAll) } else { any_crash(&mut random) };
+                if !check(world, cut) {
+                    break;
+                }
+            }
+        }
+    }
+}
+
+/// A payment for each letter. Only a person can look these up, so a lost record cannot be made good.
+fn payments(ids: &str) -> Vec<Errand> {
+    ids.chars().map(|id| Errand::Call(Task::new(id, PAY))).collect()
+}
+
+/// The journal has one payment, and an index that no power cut can remove.
+fn after_paying_z() -> World {
+    let mut world = with_journal(true, Some(2));
+    world.live(false, &[Task::new("z", PAY)]);
+    world.machine.sync_names_in(JOURNAL);
+    world.settings = settings(None);
+    world
+}
+
+fn on_one_handle(threads: impl Into<Vec<Vec<Errand>>>) -> Workload {
+    Workload { threads: threads.into(), ..Workload::default() }
+}
+
+#[test]
+fn threads_that_share_a_sync_act_and_answer_only_after_it() {
+    let mut tally = Tally::default();
+    let workload = on_one_handle(["ab", "cd", "e", "f"].map(payments));
+    search(&with_journal(true, None), &workload, (tries(2, 60), 1), &mut tally);
+    tally.finish(10);
+}
+
+#[test]
+fn threads_replay_only_an_outcome_that_is_durable() {
+    let mut tally = Tally::default();
+    let workload = on_one_handle(["ab", "zaz", "zba"].map(payments));
+    search(&after_paying_z(), &workload, (tries(3, 60), 1), &mut tally);
+    tally.finish(10);
+}
+
+#[test]
+fn threads_that_call_and_recover_one_operation_run_it_once() {
+    let mut tally = Tally::default();
+    for (start, task) in share(singles(None), 5) {
+        let call = vec![Errand::Call(task)];
+        let workload = on_one_handle([call.clone(), call, vec![Errand::Recover]]);
+        search(&start, &workload, (tries(1, 3), 3), &mut tally);
+    }
+    tally.finish(10);
+}
+
+#[test]
+fn operations_on_two_threads_do_what_one_after_the_other_would() {
+    let mut tally = Tally::default();
+    let pairs = of_length(2).into_iter().filter(|tasks| !matches!(tasks[1].job, Job::Undo(_)));
+    for (tasks, number) in share(pairs.zip(0..), 47) {
+        let [first, second] = [0, 1].map(|thread| vec![Errand::Call(tasks[thread].clone())]);
+        let workload = on_one_handle([first, second, payments("a")]);
+        search(&with_journal(number % 2 == 0, None), &workload, (1, 3), &mut tally);
+    }
+    tally.finish(10);
+}
+
+#[test]
+fn threads_share_the_log_with_another_process() {
+    let mut tally = Tally::default();
+    let mut workload = on_one_handle(["ab", "c", "d"].map(payments));
+    let jobs = [("long", Job::Pay(Traceable, IN_A_BLOB)), ("safe", Job::Pay(Idempotent, 8))];
+    let [long, safe] = jobs.map(|(id, job)| Errand::Call(Task::new(id, job)));
+    workload.threads[1].push(long.clone());
+    workload.threads[2].push(safe.clone());
+    workload.other_process = [payments("ea"), vec![safe, long]].concat();
+    search(&with_journal(true, None), &workload, (tries(1, 20), 2), &mut tally);
+    tally.finish(5);
+}
+
+#[test]
+fn background_indexer_hides_no_record_that_is_written_during_an_update() {
+    let mut tally = Tally::default();
+    // Each thread repeats calls, whose records the index has taken over in the meantime.
+    let threads = ["abcdae", "efgecb", "hihfa"].map(payments);
+    let workload = Workload { indexer: Some(Indexer::Slow), ..on_one_handle(threads) };
+    search(&with_journal(true, None), &workload, (tries(2, 10), 5), &mut tally);
+    tally.finish(10);
+}
+
+#[test]
+fn background_indexer_does_not_run_ahead_of_the_durable_log() {
+    let mut tally = Tally::default();
+    // The note of a replay bypasses the queue, so it can be written while another record is synced.
+    let threads = ["abca", "zzzz", "zdz"].map(payments);
+    let workload = Workload { indexer: Some(Indexer::Fast), ..on_one_handle(threads) };
+    search(&after_paying_z(), &workload, (tries(1, 8), 2), &mut tally);
+    tally.finish(5);
+}
+
+#[test]
+fn background_indexer_runs_beside_a_prune_and_another_process() {
+    let mut tally = Tally::default();
+    let old = Errand::Call(Task::new("old", PAY));
+    let threads = vec![vec![Errand::Prune, old.clone()], [vec![old], payments("abca")].concat()];
+    let workload =
+        Workload { threads, other_process: payments("db"), indexer: Some(Indexer::Slow) };
+    search(&aged(None), &workload, (tries(1, 3), 13), &mut tally);
+    tally.finish(5);
+}
