@@ -8,7 +8,7 @@ use super::world::World;
 impl World {
     /// What has happened so far is old enough for a prune, and what follows is not.
     pub(super) fn age(&mut self) {
-        self.tell("time passes");
+        self.log("time passes");
         self.past.old = &self.past.oracle.told_done | &self.past.interrupted;
         self.past.cutoff = Timestamp::now();
         // Records tell the time in microseconds.
@@ -19,8 +19,8 @@ impl World {
     pub(super) fn prune(&mut self, caller: &Caller) -> Option<u64> {
         self.expect_pruning();
         let result = caller.journal.prune_before(self.past.cutoff);
-        self.tell(format_args!("prune: {result:?}"));
-        let pruned = result.map_err(|error| self.excuse(&error)).ok();
+        self.log(format_args!("prune: {result:?}"));
+        let pruned = result.map_err(|error| self.check_error(&error)).ok();
         pruned.filter(|_| caller.process.is_alive()).map(|pruned| pruned.operations())
     }
 

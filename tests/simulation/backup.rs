@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::caller::{Answer, Called, Caller, JOURNAL, Luck};
+use super::caller::{Answer, BankBehavior, Called, Caller, JOURNAL};
 use super::disk::Process;
 use super::task::Job;
 use super::world::World;
@@ -31,8 +31,8 @@ impl World {
     pub(super) fn back_up(&mut self) -> bool {
         let process = self.machine.start();
         let result = back_up(&process, self.settings);
-        self.tell(format_args!("back up: {result:?}"));
-        result.map_err(|error| self.excuse(&error)).is_ok() && process.is_alive()
+        self.log(format_args!("back up: {result:?}"));
+        result.map_err(|error| self.check_error(&error)).is_ok() && process.is_alive()
     }
 
     /// The backup must remember all that anyone has been told is done. One that was not reported as
@@ -52,7 +52,7 @@ impl World {
         }
         let done = self.past.oracle.told_done.iter().map(|id| &self.past.tasks[id]);
         for task in done.filter(|task| !matches!(task.job, Job::Undo(_))) {
-            match caller.call(task, Luck::Good) {
+            match caller.call(task, BankBehavior::Good) {
                 Called { result: Ok(Answer::Done { replayed: true, receipt }), has_run: false } => {
                     self.check_receipt(task, true, &receipt)
                 }

@@ -2,9 +2,9 @@
 
 use std::cell::Cell;
 
-use super::disk::{Fate, Fault};
+use super::disk::{DataLoss, Fault};
 use super::effort::{seed, stride};
-use super::race::{Errand, race_every_way};
+use super::race::{Action, race_every_way};
 use super::random::Random;
 use super::tally::Tally;
 use super::task::Payment::Traceable;
@@ -13,16 +13,16 @@ use super::trial::crashes;
 use super::workloads::{IN_A_BLOB, aged, with_journal};
 use super::world::World;
 
-/// Strikes every `stride`th I/O of a backup, and checks it then and after power cuts.
+/// Injects a fault at every `stride`th I/O of a backup, and checks it then and after power cuts.
 fn strike_each_io(start: &World, fault: Fault, stride: usize, tally: &mut Tally) {
     let (mut random, is_made) = (Random::new(seed()), Cell::new(false));
     let back_up = |world: &mut World| is_made.set(world.back_up());
-    let unharmed = std::iter::once_with(|| {
+    let without_fault = std::iter::once_with(|| {
         let mut world = start.copy();
         back_up(&mut world);
         world
     });
-    for world in start.at_each_io(fault, (stride, seed()), back_up).chain(unharmed) {
+    for world in start.at_each_io(fault, (stride, seed()), back_up).chain(without_fault) {
         for crash in crashes(&mut random) {
             let crashed = world.after(crash);
             crashed.check_backup(is_made.get());
@@ -34,11 +34,11 @@ fn strike_each_io(start: &World, fault: Fault, stride: usize, tally: &mut Tally)
 #[test]
 pub(super) fn backup_is_whole_or_no_journal_after_a_crash_at_any_io() {
     let (mut tally, mut start) = (Tally::default(), with_journal(true, None));
-    start.live(false, &[Task::new(1, Job::Pay(Traceable, IN_A_BLOB))]);
+    start.run_process(false, &[Task::new(1, Job::Pay(Traceable, IN_A_BLOB))]);
     strike_each_io(&start, Fault::Kill, 1, &mut tally);
     // A power cut cannot take the copy away whole if its folder was there before.
     start.make_backup_folder();
-    strike_each_io(&start.after(Some(Fate::KeepAll)), Fault::Kill, 1, &mut tally);
+    strike_each_io(&start.after(Some(DataLoss::KeepAll)), Fault::Kill, 1, &mut tally);
     tally.finish(100);
 }
 
@@ -60,9 +60,9 @@ fn backup_is_whole_beside_a_writer_or_a_prune() {
     // Large enough to start a segment.
     let payment = Task::new("next", Job::Pay(Traceable, 7000));
     let edit = Task::files("next", &[Step::Edit("dir/c")]);
-    for other in [Errand::Call(payment), Errand::Call(edit), Errand::Prune] {
-        for errands in [[Errand::BackUp, other.clone()], [other, Errand::BackUp]] {
-            race_every_way(&start, &errands, &[], 127, &mut tally);
+    for other in [Action::Call(payment), Action::Call(edit), Action::Prune] {
+        for actions in [[Action::BackUp, other.clone()], [other, Action::BackUp]] {
+            race_every_way(&start, &actions, &[], 127, &mut tally);
         }
     }
     tally.finish(10);

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::approval::Decision;
 use super::bank::Bank;
-use super::consent::Word;
 use super::disk::Process;
 use super::task::{ANCHOR, Job, Payment, Step, Task};
 use crate::store::local::Settings;
@@ -26,7 +26,7 @@ pub(super) struct Caller {
 
 /// How a request to the bank goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Luck {
+pub(super) enum BankBehavior {
     Good,
     Declined,
     RequestIsLost,
@@ -73,27 +73,33 @@ impl Caller {
         Ok(Self { process, journal, bank: bank.clone() })
     }
 
-    pub(super) fn call(&self, task: &Task, luck: Luck) -> Called {
+    pub(super) fn call(&self, task: &Task, behavior: BankBehavior) -> Called {
         let mut has_run = false;
-        Called { result: self.run(task, AMOUNT, luck, &mut has_run), has_run }
+        Called { result: self.run(task, AMOUNT, behavior, &mut has_run), has_run }
     }
 
     pub(super) fn call_with_another_amount(&self, payment: &Task) -> Called {
         let mut has_run = false;
-        Called { result: self.run(payment, AMOUNT + 1, Luck::Good, &mut has_run), has_run }
+        Called { result: self.run(payment, AMOUNT + 1, BankBehavior::Good, &mut has_run), has_run }
     }
 
     /// A person answers the present question.
-    pub(super) fn say(&self, task: &Task, word: Word) -> Result<()> {
-        let answer = match word {
-            Word::Approve => crate::Answer::approve(),
-            Word::Deny => crate::Answer::deny(),
-            Word::Cancel => crate::Answer::cancel(),
+    pub(super) fn say(&self, task: &Task, decision: Decision) -> Result<()> {
+        let answer = match decision {
+            Decision::Approve => crate::Answer::approve(),
+            Decision::Deny => crate::Answer::deny(),
+            Decision::Cancel => crate::Answer::cancel(),
         };
         self.journal.answer(&task.id, answer.token(self.journal.question(&task.id)?.token()))
     }
 
-    fn run(&self, task: &Task, amount: u32, luck: Luck, has_run: &mut bool) -> Result<Answer> {
+    fn run(
+        &self,
+        task: &Task,
+        amount: u32,
+        behavior: BankBehavior,
+        has_run: &mut bool,
+    ) -> Result<Answer> {
         let outcome = match &task.job {
             Job::Pay(payment, _) => {
                 let mut operation = Operation::new(&task.id, format!("{payment:?}"), &amount)?;
@@ -102,7 +108,7 @@ impl Caller {
                 }
                 let outcome = self.journal.run(gated(operation, task), |attempt| {
                     *has_run = self.process.is_alive();
-                    self.pay(task, attempt.idempotency_key(), luck)
+                    self.pay(task, attempt.idempotency_key(), behavior)
                 })?;
                 return Ok(answer(outcome, |receipt| receipt));
             }
@@ -115,15 +121,24 @@ impl Caller {
         Ok(answer(outcome, |_| None))
     }
 
-    fn pay(&self, task: &Task, key: &str, luck: Luck) -> Result<Option<String>, EffectError> {
-        if self.process.survives() && !matches!(luck, Luck::Declined | Luck::RequestIsLost) {
+    fn pay(
+        &self,
+        task: &Task,
+        key: &str,
+        behavior: BankBehavior,
+    ) -> Result<Option<String>, EffectError> {
+        if self.process.survives()
+            && !matches!(behavior, BankBehavior::Declined | BankBehavior::RequestIsLost)
+        {
             self.bank.pay(task, key);
         }
-        match luck {
-            Luck::Good => {}
-            Luck::Declined => return Err(EffectError::not_applied("declined")),
-            Luck::RequestIsLost | Luck::ReplyIsLost => return Err("timed out".into()),
-            Luck::DiesAfterPaying => self.process.kill(),
+        match behavior {
+            BankBehavior::Good => {}
+            BankBehavior::Declined => return Err(EffectError::not_applied("declined")),
+            BankBehavior::RequestIsLost | BankBehavior::ReplyIsLost => {
+                return Err("timed out".into());
+            }
+            BankBehavior::DiesAfterPaying => self.process.kill(),
         }
         Ok(task.receipt())
     }

@@ -1,8 +1,8 @@
 //! Makes calls in a world, and judges each answer. A method returns `None` or `false` if a fault
 //! got in its way.
 
-use super::caller::{Answer, Called, Caller, Luck};
-use super::consent::{ApprovalState, Sign, Stage, Word};
+use super::approval::{ApprovalState, Decision, Observation, Stage};
+use super::caller::{Answer, BankBehavior, Called, Caller};
 use super::oracle::Claim;
 use super::task::{Job, Step, Task};
 use super::world::World;
@@ -10,18 +10,23 @@ use crate::{Error, ErrorKind, Recovered, Resolution, State};
 
 impl World {
     pub(super) fn call(&mut self, caller: &Caller, task: &Task) -> Option<Answer> {
-        self.call_with(caller, task, Luck::Good)
+        self.call_with(caller, task, BankBehavior::Good)
     }
 
-    pub(super) fn call_with(&mut self, caller: &Caller, task: &Task, luck: Luck) -> Option<Answer> {
+    pub(super) fn call_with(
+        &mut self,
+        caller: &Caller,
+        task: &Task,
+        behavior: BankBehavior,
+    ) -> Option<Answer> {
         self.past.tasks.insert(task.id.clone(), task.clone());
         if let Job::Undo(_) = task.job {
             self.past.oracle.stages = self.stages();
         }
-        let Called { result, has_run } = caller.call(task, luck);
+        let Called { result, has_run } = caller.call(task, behavior);
         let result = Some(result).filter(|_| caller.process.is_alive());
         let heard = result.as_ref().map_or("killed".to_owned(), brief);
-        self.tell(format_args!("{} {:?} {luck:?}: {heard}", task.id, task.job));
+        self.log(format_args!("{} {:?} {behavior:?}: {heard}", task.id, task.job));
         if self.is_failing() {
             self.past.unrecorded.insert(task.id.clone());
         }
@@ -36,72 +41,76 @@ impl World {
             }
             Some(Err(error)) if self.is_rightly_refused_undo(task, &error) => return None,
             Some(Err(error)) => {
-                self.excuse(&error);
+                self.check_error(&error);
                 None
             }
         };
-        let is_allowed = self.see_consent_in(task, answer.as_ref(), has_run);
-        if answer.is_none() || has_run && matches!(luck, Luck::RequestIsLost | Luck::ReplyIsLost) {
+        let is_allowed = self.check_approval_in(task, answer.as_ref(), has_run);
+        if answer.is_none()
+            || has_run
+                && matches!(behavior, BankBehavior::RequestIsLost | BankBehavior::ReplyIsLost)
+        {
             self.past.interrupted.insert(task.id.clone());
         }
-        match answer.as_ref().map_or(Claim::MayHaveApplied, |it| self.claim_of(task, it, luck)) {
+        match answer.as_ref().map_or(Claim::MayHaveApplied, |it| self.claim_of(task, it, behavior))
+        {
             // So an effect that nobody approved shows as a change that nothing explains.
             Claim::MayHaveApplied if !is_allowed => {}
             Claim::MayHaveApplied => {
                 self.past.interrupted.insert(task.id.clone());
-                self.hear(task, Claim::MayHaveApplied);
+                self.check_claim(task, Claim::MayHaveApplied);
             }
-            claim => self.hear(task, claim),
+            claim => self.check_claim(task, claim),
         }
         let files = self.files();
-        self.past.oracle.glimpse(&files, false);
+        self.past.oracle.observe_files(&files, false);
         answer
     }
 
     /// Calls a payment that is done, or with a person, with another amount.
-    pub(super) fn tamper(&mut self, caller: &Caller, payment: &Task) -> bool {
-        let is_live = self.past.consents.get(&payment.id).is_some_and(ApprovalState::must_be_live);
+    pub(super) fn call_with_another_amount(&mut self, caller: &Caller, payment: &Task) -> bool {
+        let is_live = self.past.approvals.get(&payment.id).is_some_and(ApprovalState::must_be_live);
         if !is_live && !self.is_told_done(&payment.id) {
             return true;
         }
         let Called { result, has_run } = caller.call_with_another_amount(payment);
-        self.tell(format_args!("{} with another amount: {}", payment.id, brief(&result)));
+        self.log(format_args!("{} with another amount: {}", payment.id, brief(&result)));
         match result {
             Ok(Answer::Conflict) if !has_run => return true,
-            Err(error) if !has_run => self.excuse(&error),
+            Err(error) if !has_run => self.check_error(&error),
             _ => self.fail("other arguments were taken for those on record"),
         }
         false
     }
 
     /// A person answers the question about `task`, whether or not there is one.
-    pub(super) fn say(&mut self, caller: &Caller, task: &Task, word: Word) -> bool {
-        let result = caller.say(task, word);
-        self.tell(format_args!("a person says {word:?} to {}: {result:?}", task.id));
-        let sign = match &result {
-            _ if !caller.process.is_alive() => Sign::WordIsCutShort(word),
-            Ok(()) => Sign::Takes(word),
-            Err(error) if is_refusal(error) => Sign::Refuses(word),
+    pub(super) fn say(&mut self, caller: &Caller, task: &Task, decision: Decision) -> bool {
+        let result = caller.say(task, decision);
+        self.log(format_args!("a person says {decision:?} to {}: {result:?}", task.id));
+        let observation = match &result {
+            _ if !caller.process.is_alive() => Observation::DecisionIsInterrupted(decision),
+            Ok(()) => Observation::Takes(decision),
+            Err(error) if is_refusal(error) => Observation::Refuses(decision),
             Err(error) => {
-                self.excuse(error);
-                Sign::WordIsCutShort(word)
+                self.check_error(error);
+                Observation::DecisionIsInterrupted(decision)
             }
         };
-        self.see_consent(task, sign);
-        !matches!(sign, Sign::WordIsCutShort(_))
+        self.check_approval(task, observation);
+        !matches!(observation, Observation::DecisionIsInterrupted(_))
     }
 
     /// Returns the operations that stay `unknown`.
     pub(super) fn recover(&mut self, caller: &Caller) -> Option<Vec<Task>> {
         let result = caller.journal.recover();
-        self.tell(format_args!("recover: {result:?}"));
+        self.log(format_args!("recover: {result:?}"));
         if self.is_failing() {
             self.past.unrecorded.extend(self.past.interrupted.clone());
         }
-        let all = result.map_err(|error| self.excuse(&error)).ok();
+        let all = result.map_err(|error| self.check_error(&error)).ok();
         let all = all.filter(|_| caller.process.is_alive())?;
-        let unknown: Vec<_> = all.iter().filter_map(|one| self.hear_recovered(one)).collect();
-        if !self.machine.has_struck() {
+        let unknown: Vec<_> = all.iter().filter_map(|one| self.check_recovered(one)).collect();
+        if !self.machine.has_injected_fault() {
             self.inspect_files();
         }
         unknown.iter().for_each(|task| self.check_unknown(task));
@@ -114,20 +123,20 @@ impl World {
             true => (Resolution::done("seen"), Claim::AppliedBefore),
             false => (Resolution::failed("seen"), Claim::NotApplied),
         };
-        self.tell(format_args!("a person finds {} {claim:?}", task.id));
+        self.log(format_args!("a person finds {} {claim:?}", task.id));
         let result = caller.journal.resolve(&task.id, resolution);
         self.past.resolved.insert(task.id.clone());
         match result {
-            Ok(()) if caller.process.is_alive() => self.hear(task, claim),
+            Ok(()) if caller.process.is_alive() => self.check_claim(task, claim),
             Ok(()) => {}
-            Err(error) => self.excuse(&error),
+            Err(error) => self.check_error(&error),
         }
     }
 
     /// Returns the task if it is `unknown`.
-    fn hear_recovered(&mut self, recovered: &Recovered) -> Option<Task> {
+    fn check_recovered(&mut self, recovered: &Recovered) -> Option<Task> {
         let task = self.past.tasks[recovered.id()].clone();
-        let may_be = |stage| self.past.consents.get(&task.id).is_some_and(|it| it.may_be(stage));
+        let may_be = |stage| self.past.approvals.get(&task.id).is_some_and(|it| it.may_be(stage));
         let claim = match recovered.state() {
             State::Unknown => return Some(task),
             State::Done => Claim::AppliedBefore,
@@ -137,11 +146,11 @@ impl World {
             State::Denied if may_be(Stage::Denied) => Claim::NotApplied,
             state => self.fail(format_args!("recovery left {} {state}", task.id)),
         };
-        self.hear(&task, claim);
+        self.check_claim(&task, claim);
         None
     }
 
-    fn claim_of(&self, task: &Task, answer: &Answer, luck: Luck) -> Claim {
+    fn claim_of(&self, task: &Task, answer: &Answer, behavior: BankBehavior) -> Claim {
         match answer {
             Answer::Done { replayed, receipt } => {
                 self.check_receipt(task, *replayed, receipt);
@@ -151,18 +160,20 @@ impl World {
                     false => Claim::JustApplied,
                 }
             }
-            Answer::Failed(_) if self.machine.has_struck() => Claim::NotApplied,
+            Answer::Failed(_) if self.machine.has_injected_fault() => Claim::NotApplied,
             Answer::Failed(why) if why.contains("os error") => self.fail(why),
             Answer::Failed(_) => match task.job {
-                Job::Pay(..) if luck != Luck::Declined => self.fail("nothing was in its way"),
+                Job::Pay(..) if behavior != BankBehavior::Declined => {
+                    self.fail("nothing was in its way")
+                }
                 // The files may no longer be as the person was shown them.
                 _ if task.needs_approval => Claim::NotApplied,
                 _ => Claim::Impossible,
             },
             Answer::Unknown(_) => {
                 if !matches!(
-                    (&task.job, luck),
-                    (Job::Pay(..), Luck::RequestIsLost | Luck::ReplyIsLost)
+                    (&task.job, behavior),
+                    (Job::Pay(..), BankBehavior::RequestIsLost | BankBehavior::ReplyIsLost)
                 ) {
                     self.check_unknown(task);
                 }
@@ -197,35 +208,39 @@ impl World {
             Job::Files(_) | Job::Undo(_) => false,
         };
         let is_due = past.interrupted.contains(&task.id) && lacks_evidence;
-        if !is_due && !past.obscured.contains(&task.id) && !self.machine.has_struck() {
+        if !is_due && !past.obscured.contains(&task.id) && !self.machine.has_injected_fault() {
             self.fail(format_args!("{} needs a person, although there is evidence", task.id));
         }
     }
 
     /// Returns whether the call may have had leave to start an effect.
-    fn see_consent_in(&mut self, task: &Task, answer: Option<&Answer>, has_run: bool) -> bool {
+    fn check_approval_in(&mut self, task: &Task, answer: Option<&Answer>, has_run: bool) -> bool {
         if !task.needs_approval {
             return true;
         }
         let is_allowed =
-            self.past.consents.get(&task.id).is_some_and(|it| it.may_be(Stage::Approved));
-        let sign = match answer {
-            _ if has_run => Sign::StartsTheEffect,
-            Some(Answer::Done { replayed: false, .. }) => Sign::StartsTheEffect,
+            self.past.approvals.get(&task.id).is_some_and(|it| it.may_be(Stage::Approved));
+        let observation = match answer {
+            _ if has_run => Observation::StartsTheEffect,
+            Some(Answer::Done { replayed: false, .. }) => Observation::StartsTheEffect,
             Some(Answer::AwaitingApproval) => {
-                Sign::Asks { may_start_over: matches!(task.job, Job::Files(_)) }
+                Observation::Asks { may_start_over: matches!(task.job, Job::Files(_)) }
             }
-            Some(Answer::Denied) => Sign::Denies,
-            Some(_) => Sign::Concludes,
-            None => Sign::CallIsCutShort,
+            Some(Answer::Denied) => Observation::Denies,
+            Some(_) => Observation::Concludes,
+            None => Observation::CallIsInterrupted,
         };
-        self.see_consent(task, sign);
+        self.check_approval(task, observation);
         is_allowed
     }
 
-    fn see_consent(&mut self, task: &Task, sign: Sign) {
-        let seen =
-            self.past.consents.entry(task.id.clone()).or_insert_with(ApprovalState::new).see(sign);
+    fn check_approval(&mut self, task: &Task, observation: Observation) {
+        let seen = self
+            .past
+            .approvals
+            .entry(task.id.clone())
+            .or_insert_with(ApprovalState::new)
+            .see(observation);
         seen.unwrap_or_else(|why| self.fail(format_args!("{}: {why}", task.id)));
     }
 

@@ -2,7 +2,7 @@
 
 use std::slice::from_ref;
 
-use super::disk::Fate;
+use super::disk::DataLoss;
 use super::effort::{seed, stride, tries};
 use super::random::Random;
 use super::tally::Tally;
@@ -19,7 +19,7 @@ fn one_operation_runs_once_through_a_crash_at_any_io() {
             let first = random.below(crashes.len());
             crashes.rotate_left(first);
             for crash in crashes.into_iter().take(tries(2, usize::MAX)) {
-                killed.after(crash).reckon(from_ref(&task), &mut tally);
+                killed.after(crash).finish_trial(from_ref(&task), &mut tally);
             }
         }
     }
@@ -31,11 +31,11 @@ fn one_operation_runs_once_through_a_second_crash_in_its_recovery_or_retry() {
     let (mut tally, mut random) = (Tally::default(), Random::new(seed()));
     for (start, task) in singles(None) {
         for killed in start.kills(false, from_ref(&task), (stride(2), seed())) {
-            let crashed = killed.after(Some(Fate::Mixed(random.next())));
+            let crashed = killed.after(Some(DataLoss::Mixed(random.next())));
             let crashed = if random.one_in(2) { crashed } else { killed };
             let share = (stride(61), random.next() >> 16);
             for killed in crashed.kills(random.one_in(2), from_ref(&task), share) {
-                killed.after(any_crash(&mut random)).reckon(from_ref(&task), &mut tally);
+                killed.after(any_crash(&mut random)).finish_trial(from_ref(&task), &mut tally);
             }
         }
     }
@@ -47,8 +47,8 @@ fn what_a_killed_process_left_in_the_page_cache_is_made_durable_before_it_is_rep
     let mut tally = Tally::default();
     for (start, task) in singles(None) {
         for mut killed in start.kills(false, from_ref(&task), (1, seed())) {
-            killed.live(false, from_ref(&task));
-            killed.after(Some(Fate::LoseAll)).reckon(from_ref(&task), &mut tally);
+            killed.run_process(false, from_ref(&task));
+            killed.after(Some(DataLoss::LoseAll)).finish_trial(from_ref(&task), &mut tally);
         }
     }
     tally.finish(250);
@@ -58,11 +58,11 @@ fn what_a_killed_process_left_in_the_page_cache_is_made_durable_before_it_is_rep
 fn overtake(tasks: &[Task], random: &mut Random, tally: &mut Tally) {
     let start = with_journal(random.one_in(2), None);
     for killed in start.kills(false, &tasks[..1], (1, seed())) {
-        let cut = random.one_in(3).then(|| Fate::Mixed(random.next()));
+        let cut = random.one_in(3).then(|| DataLoss::Mixed(random.next()));
         let mut world = killed.after(cut);
-        world.live(false, &tasks[1..]);
-        let mixed = Fate::Mixed(random.next());
-        world.after(Some(random.pick(&[Fate::LoseAll, mixed]))).reckon(tasks, tally);
+        world.run_process(false, &tasks[1..]);
+        let mixed = DataLoss::Mixed(random.next());
+        world.after(Some(random.pick(&[DataLoss::LoseAll, mixed]))).finish_trial(tasks, tally);
     }
 }
 
@@ -81,7 +81,7 @@ fn any_two_or_three_operations_run_once_through_a_power_cut_at_any_io() {
     for tasks in longer(59, 997) {
         let start = with_journal(random.one_in(2), None);
         for killed in start.kills(false, &tasks, (1, seed())) {
-            killed.after(Some(any_cut(&mut random))).reckon(&tasks, &mut tally);
+            killed.after(Some(any_cut(&mut random))).finish_trial(&tasks, &mut tally);
         }
     }
     tally.finish(100);
@@ -94,11 +94,11 @@ fn any_two_or_three_operations_run_once_through_a_second_crash_at_any_io_of_reco
     for tasks in longer(109, 1999) {
         let (earlier, last) = tasks.split_at(tasks.len() - 1);
         let mut start = with_journal(random.one_in(2), None);
-        start.live(false, earlier);
+        start.run_process(false, earlier);
         for killed in start.kills(false, last, (1, seed())) {
             let crashed = killed.after(any_crash(&mut random));
             for killed in crashed.kills(true, &[], (stride(2), random.next() >> 16)) {
-                killed.after(Some(any_cut(&mut random))).reckon(&tasks, &mut tally);
+                killed.after(Some(any_cut(&mut random))).finish_trial(&tasks, &mut tally);
             }
         }
     }

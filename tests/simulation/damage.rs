@@ -1,9 +1,9 @@
 //! A damaged journal gives the right answer or refuses. It never forgets an operation.
 
-use super::caller::{Answer, Luck};
+use super::caller::{Answer, BankBehavior};
 use super::disk::SECTOR;
 use super::effort::share;
-use super::specimen::{INDEX, MARK, Response, Specimen, written_len};
+use super::sample_journal::{INDEX, MARK, Response, SampleJournal, written_len};
 use super::tally::Tally;
 use super::task::{Job, Payment, Task};
 use super::workloads::{IN_A_BLOB, with_journal};
@@ -13,19 +13,19 @@ const PAGE: usize = 4096;
 #[test]
 fn flipped_bit_anywhere_in_the_log_forgets_nothing() {
     let mut tally = Tally::default();
-    let marked = Specimen::interrupted();
+    let marked = SampleJournal::interrupted();
     assert_eq!(marked.names_in("log").len(), 2);
-    let pruned = Specimen::new(3, None).then_pruned().then_interrupted();
-    for specimen in [marked.with(MARK, None), marked, pruned] {
-        for name in specimen.names_in("log") {
-            let bytes = specimen.read(&name);
+    let pruned = SampleJournal::new(3, None).then_pruned().then_interrupted();
+    for sample in [marked.with(MARK, None), marked, pruned] {
+        for name in sample.names_in("log") {
+            let bytes = sample.read(&name);
             let written = written_len(&bytes);
             // Each bit of the records, and one in each byte of the zeros after them.
             let bits = |offset| if offset < written { 0..8 } else { offset % 8..offset % 8 + 1 };
             let places = (0..bytes.len()).flat_map(|at| bits(at).map(move |bit| (at, bit)));
             let ends = (written - 3..bytes.len().min(written + 2)).map(|offset| (offset, 0));
             for (offset, bit) in share(places, 401).chain(ends) {
-                let damaged = specimen.with_bit_flipped(&name, offset, bit);
+                let damaged = sample.with_bit_flipped(&name, offset, bit);
                 let response = damaged.response(format_args!("bit {bit} at {offset}"), &mut tally);
                 assert!(offset >= written || response == Response::Refuses, "{offset} in {name}");
             }
@@ -37,13 +37,13 @@ fn flipped_bit_anywhere_in_the_log_forgets_nothing() {
 #[test]
 fn segment_cut_to_any_length_is_refused() {
     let mut tally = Tally::default();
-    let marked = Specimen::interrupted();
-    for specimen in [marked.with(MARK, None), marked] {
-        for name in specimen.names_in("log") {
-            let bytes = specimen.read(&name);
+    let marked = SampleJournal::interrupted();
+    for sample in [marked.with(MARK, None), marked] {
+        for name in sample.names_in("log") {
+            let bytes = sample.read(&name);
             for len in share(0..bytes.len(), 13) {
                 let response =
-                    specimen.with(&name, Some(bytes[..len].to_vec())).response(len, &mut tally);
+                    sample.with(&name, Some(bytes[..len].to_vec())).response(len, &mut tally);
                 assert_eq!(response, Response::Refuses, "{name} cut to {len}");
             }
         }
@@ -54,12 +54,12 @@ fn segment_cut_to_any_length_is_refused() {
 #[test]
 fn log_erased_from_any_point_on_is_refused_while_the_mark_shows_it() {
     let mut tally = Tally::default();
-    let specimen = Specimen::interrupted();
-    for name in specimen.names_in("log") {
-        let bytes = specimen.read(&name);
+    let sample = SampleJournal::interrupted();
+    for name in sample.names_in("log") {
+        let bytes = sample.read(&name);
         for len in share(0..written_len(&bytes), 13) {
             let erased = [&bytes[..len], &vec![0; bytes.len() - len]].concat();
-            let response = specimen.with(&name, Some(erased)).response(len, &mut tally);
+            let response = sample.with(&name, Some(erased)).response(len, &mut tally);
             assert_eq!(response, Response::Refuses, "{name} erased from {len}");
         }
     }
@@ -69,19 +69,19 @@ fn log_erased_from_any_point_on_is_refused_while_the_mark_shows_it() {
 #[test]
 fn without_the_mark_only_a_hole_in_the_last_record_passes_for_a_tear() {
     let mut tally = Tally::default();
-    let mut specimen = Specimen::interrupted();
-    specimen.pay(3);
-    let specimen = specimen.with(MARK, None);
-    let names = specimen.names_in("log");
+    let mut sample = SampleJournal::interrupted();
+    sample.pay(3);
+    let sample = sample.with(MARK, None);
+    let names = sample.names_in("log");
     for name in &names {
-        let bytes = specimen.read(name);
+        let bytes = sample.read(name);
         let written = written_len(&bytes);
         let last_record = bytes[..written - 1].iter().rposition(|&byte| byte == b'\n').unwrap();
         for start in (0..written).step_by(SECTOR) {
             if Some(name) != names.last() || start + SECTOR <= last_record + 1 {
                 let mut holed = bytes.clone();
                 holed[start..start + SECTOR].fill(0);
-                let response = specimen.with(name, Some(holed)).response(start, &mut tally);
+                let response = sample.with(name, Some(holed)).response(start, &mut tally);
                 assert_eq!(response, Response::Refuses, "a hole at {start} in {name}");
             }
         }
@@ -93,13 +93,13 @@ fn without_the_mark_only_a_hole_in_the_last_record_passes_for_a_tear() {
 fn missing_segments_are_refused() {
     let mut tally = Tally::default();
     for index_every in [None, Some(20)] {
-        let marked = Specimen::new(14, index_every);
+        let marked = SampleJournal::new(14, index_every);
         let names = marked.names_in("log");
         assert!(names.len() >= 3);
-        for specimen in [marked.with(MARK, None), marked] {
+        for sample in [marked.with(MARK, None), marked] {
             for missing in 1..1_usize << names.len() {
                 let names = names.iter().enumerate().filter(|(n, _)| missing >> n & 1 == 1);
-                let copy = specimen.copy();
+                let copy = sample.copy();
                 let damaged = names.fold(copy, |damaged, (_, name)| damaged.with(name, None));
                 assert_eq!(
                     damaged.response(missing, &mut tally),
@@ -115,11 +115,11 @@ fn missing_segments_are_refused() {
 #[test]
 fn damaged_mark_does_no_harm() {
     let mut tally = Tally::default();
-    let specimen = Specimen::interrupted();
-    let mark = specimen.read(MARK);
+    let sample = SampleJournal::interrupted();
+    let mark = sample.read(MARK);
     for at in share(0..mark.len(), 7) {
-        let cut = specimen.with(MARK, Some(mark[..at].to_vec()));
-        for damaged in [specimen.with_bit_flipped(MARK, at, at % 8), cut] {
+        let cut = sample.with(MARK, Some(mark[..at].to_vec()));
+        for damaged in [sample.with_bit_flipped(MARK, at, at % 8), cut] {
             assert_eq!(damaged.response(at, &mut tally), Response::Remembers, "at {at}");
         }
     }
@@ -130,44 +130,43 @@ fn damaged_mark_does_no_harm() {
 fn damaged_or_missing_result_is_replayed_as_no_result_and_never_as_another() {
     let mut world = with_journal(true, None);
     let tasks = vec![Task::new(1, Job::Pay(Payment::Untraceable, IN_A_BLOB))];
-    world.live(false, &tasks);
-    let specimen = Specimen { world, tasks };
-    let blob = &specimen.names_in("blobs")[0];
-    let cut = specimen.read(blob)[..100].to_vec();
-    for mut damaged in [
-        specimen.with_bit_flipped(blob, 9, 0),
-        specimen.with(blob, Some(cut)),
-        specimen.with(blob, None),
-    ] {
+    world.run_process(false, &tasks);
+    let sample = SampleJournal { world, tasks };
+    let blob = &sample.names_in("blobs")[0];
+    let cut = sample.read(blob)[..100].to_vec();
+    for mut damaged in
+        [sample.with_bit_flipped(blob, 9, 0), sample.with(blob, Some(cut)), sample.with(blob, None)]
+    {
         let caller = damaged.world.open().unwrap();
-        let answer = caller.call(&damaged.tasks[0], Luck::Good).result.unwrap();
+        let answer = caller.call(&damaged.tasks[0], BankBehavior::Good).result.unwrap();
         assert!(matches!(answer, Answer::Done { replayed: true, receipt: None }));
     }
 }
 
 /// A journal whose index has been written several times, and each version of that index.
-fn indexed() -> (Specimen, Vec<Vec<u8>>) {
-    let (mut specimen, mut versions) = (Specimen::new(0, Some(4)), Vec::new());
+fn indexed() -> (SampleJournal, Vec<Vec<u8>>) {
+    let (mut sample, mut versions) = (SampleJournal::new(0, Some(4)), Vec::new());
     for _ in 0..4 {
-        specimen.pay(2);
-        versions.push(specimen.read(INDEX));
+        sample.pay(2);
+        versions.push(sample.read(INDEX));
     }
     // So that opening and repeating does not write the index, which takes long in a debug build.
-    specimen.world.settings = super::world::settings(None);
-    (specimen, versions)
+    sample.world.settings = super::world::settings(None);
+    (sample, versions)
 }
 
 #[test]
 fn index_that_is_missing_junk_cut_stale_or_foreign_does_no_harm() {
     let mut tally = Tally::default();
-    let (specimen, versions) = indexed();
-    let index = specimen.read(INDEX);
-    let junk = [vec![0; index.len()], b"junk".repeat(5000), Specimen::new(3, Some(4)).read(INDEX)];
+    let (sample, versions) = indexed();
+    let index = sample.read(INDEX);
+    let junk =
+        [vec![0; index.len()], b"junk".repeat(5000), SampleJournal::new(3, Some(4)).read(INDEX)];
     let cuts = [0, 9, 320, PAGE, index.len() / 2, index.len() - 1].map(|len| index[..len].to_vec());
     let all = versions.into_iter().chain(junk).chain(cuts).map(Some).chain([None]);
     for (number, bytes) in all.enumerate() {
         assert_eq!(
-            specimen.with(INDEX, bytes).response(number, &mut tally),
+            sample.with(INDEX, bytes).response(number, &mut tally),
             Response::Remembers,
             "case {number}"
         );
@@ -178,12 +177,12 @@ fn index_that_is_missing_junk_cut_stale_or_foreign_does_no_harm() {
 #[test]
 fn flipped_bit_in_the_index_does_no_harm() {
     let mut tally = Tally::default();
-    let (specimen, _) = indexed();
-    let index = specimen.read(INDEX);
+    let (sample, _) = indexed();
+    let index = sample.read(INDEX);
     let pages = index.chunks(PAGE).zip((0..).step_by(PAGE));
     let offsets = pages.flat_map(|(page, start)| start..start + written_len(page).min(SECTOR));
     for (offset, bit) in share(offsets.flat_map(|at| (0..8).map(move |bit| (at, bit))), 499) {
-        let response = specimen
+        let response = sample
             .with_bit_flipped(INDEX, offset, bit)
             .response(format_args!("bit {bit} at {offset}"), &mut tally);
         assert_eq!(response, Response::Remembers, "bit {bit} at {offset}");
@@ -195,8 +194,8 @@ fn flipped_bit_in_the_index_does_no_harm() {
 #[test]
 fn index_with_an_old_page_in_place_of_a_new_one_does_no_harm() {
     let mut tally = Tally::default();
-    let (specimen, versions) = indexed();
-    let index = specimen.read(INDEX);
+    let (sample, versions) = indexed();
+    let index = sample.read(INDEX);
     let pages = versions.iter().flat_map(|version| version.chunks_exact(PAGE).skip(1));
     let pages: std::collections::BTreeSet<_> = pages.filter(|page| page[0] != 0).collect();
     let places = (PAGE..index.len()).step_by(PAGE).filter(|&start| index[start] != 0);
@@ -205,7 +204,7 @@ fn index_with_an_old_page_in_place_of_a_new_one_does_no_harm() {
         let mut mixed = index.clone();
         mixed[start..start + PAGE].copy_from_slice(page);
         assert_eq!(
-            specimen.with(INDEX, Some(mixed)).response(start, &mut tally),
+            sample.with(INDEX, Some(mixed)).response(start, &mut tally),
             Response::Remembers,
             "at {start}"
         );
@@ -216,7 +215,7 @@ fn index_with_an_old_page_in_place_of_a_new_one_does_no_harm() {
 #[test]
 fn index_that_is_ahead_of_the_log_is_refused() {
     let mut tally = Tally::default();
-    let mut later = Specimen::new(2, Some(4));
+    let mut later = SampleJournal::new(2, Some(4));
     let mut earlier = later.with(MARK, None);
     later.pay(2);
     earlier.tasks = later.tasks.clone();

@@ -3,7 +3,7 @@
 use std::slice::from_ref;
 
 use super::caller::Answer;
-use super::disk::{Fate, Fault};
+use super::disk::{DataLoss, Fault};
 use super::effort::{seed, share, stride};
 use super::random::Random;
 use super::tally::Tally;
@@ -26,12 +26,12 @@ fn fail_each_io(start: &World, tasks: &[Task], thinning: usize, tally: &mut Tall
     let mut random = Random::new(seed() + tally.get("trials") as u64);
     for (fault, usual) in FAULTS {
         let share = (stride(usual * thinning), random.next() >> 16);
-        for mut world in start.at_each_io(fault, share, |world| world.live(false, tasks)) {
+        for mut world in start.at_each_io(fault, share, |world| world.run_process(false, tasks)) {
             if !random.one_in(4) {
-                world.live(false, tasks);
+                world.run_process(false, tasks);
             }
-            let mixed = Fate::Mixed(random.next());
-            world.after(Some(random.pick(&[Fate::LoseAll, mixed]))).reckon(tasks, tally);
+            let mixed = DataLoss::Mixed(random.next());
+            world.after(Some(random.pick(&[DataLoss::LoseAll, mixed]))).finish_trial(tasks, tally);
         }
     }
 }
@@ -50,7 +50,7 @@ fn any_two_operations_run_once_whichever_io_of_the_second_fails() {
     let mut tally = Tally::default();
     for (tasks, number) in share(of_length(2).into_iter().zip(0..), 29) {
         let mut start = with_journal(number % 2 == 0, None);
-        start.live(false, &tasks[..1]);
+        start.run_process(false, &tasks[..1]);
         fail_each_io(&start, &tasks[1..], 3, &mut tally);
     }
     tally.finish(50);
@@ -60,8 +60,8 @@ fn any_two_operations_run_once_whichever_io_of_the_second_fails() {
 fn failure_during_recovery_is_made_good_by_the_next() {
     let mut tally = Tally::default();
     for (start, task) in singles(None) {
-        let life = |world: &mut World| world.live(false, from_ref(&task));
-        for killed in start.at_each_io(Fault::Kill, (stride(11).max(5), seed()), life) {
+        let run = |world: &mut World| world.run_process(false, from_ref(&task));
+        for killed in start.at_each_io(Fault::Kill, (stride(11).max(5), seed()), run) {
             fail_each_io(&killed, from_ref(&task), 11, &mut tally);
         }
     }
@@ -75,11 +75,12 @@ fn failure_while_a_later_operation_recovers_a_batch_does_not_leave_it_torn() {
     let tasks = [0, 1].map(|number| Task::new(number, Job::Files(jobs[number].clone())));
     let start = with_journal(true, None);
     let is_halfway = |world: &World| world.machine.read("/files/b").is_none();
-    let mut killed = start.at_each_io(Fault::Kill, (1, 0), |world| world.live(false, &tasks[..1]));
+    let mut killed =
+        start.at_each_io(Fault::Kill, (1, 0), |world| world.run_process(false, &tasks[..1]));
     let halfway = killed.find(is_halfway).expect("the batch deletes the file");
-    let overtake = |world: &mut World| world.live(false, &tasks[1..]);
+    let overtake = |world: &mut World| world.run_process(false, &tasks[1..]);
     for world in halfway.at_each_io(Fault::Io { lasting: false }, (1, seed()), overtake) {
-        world.reckon(&tasks, &mut tally);
+        world.finish_trial(&tasks, &mut tally);
     }
     tally.finish(100);
 }
@@ -97,10 +98,10 @@ fn journal_is_created_and_indexed_whichever_io_fails() {
 fn failed_read_of_a_large_result_is_not_taken_for_damage() {
     let (mut start, mut tally) = (with_journal(true, None), Tally::default());
     let tasks = [Task::new(1, Job::Pay(Untraceable, IN_A_BLOB))];
-    start.live(false, &tasks);
-    let replay = |world: &mut World| world.live(false, &tasks);
+    start.run_process(false, &tasks);
+    let replay = |world: &mut World| world.run_process(false, &tasks);
     for world in start.at_each_io(Fault::Io { lasting: false }, (1, seed()), replay) {
-        world.reckon(&tasks, &mut tally);
+        world.finish_trial(&tasks, &mut tally);
     }
     tally.finish(20);
 }
@@ -112,9 +113,11 @@ fn one_operation_runs_once_wherever_the_disk_fills_up() {
         for room in share((0..20).map(|step| 50 * step * step), 4) {
             let mut world = start.copy();
             world.leave_room(room);
-            world.live(false, from_ref(&task));
-            if world.mend() {
-                world.after(Some(Fate::Mixed(room as u64))).reckon(from_ref(&task), &mut tally);
+            world.run_process(false, from_ref(&task));
+            if world.clear_faults() {
+                world
+                    .after(Some(DataLoss::Mixed(room as u64)))
+                    .finish_trial(from_ref(&task), &mut tally);
             }
         }
     }
@@ -132,7 +135,7 @@ fn effect_that_starts_on_a_full_disk_has_room_for_its_outcome() {
         let done: Vec<_> = tasks.take_while(is_done).collect();
         assert!(!done.is_empty());
         assert_eq!(world.bank.times_paid(&done.len().to_string()), 0);
-        world.mend();
-        world.after(Some(Fate::LoseAll)).reckon(&done, &mut Tally::default());
+        world.clear_faults();
+        world.after(Some(DataLoss::LoseAll)).finish_trial(&done, &mut Tally::default());
     }
 }

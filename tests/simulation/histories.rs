@@ -6,11 +6,11 @@ use proptest::sample::select;
 use proptest::strategy::ValueTree as _;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use super::caller::{Answer, Caller, JOURNAL, Luck};
-use super::consent::Word;
-use super::disk::{Fate, Fault, Item};
+use super::approval::Decision;
+use super::caller::{Answer, BankBehavior, Caller, JOURNAL};
+use super::disk::{DataLoss, Fault, Item};
 use super::effort;
-use super::outsider::Meddling;
+use super::outsider::OutsideChange;
 use super::tally::Tally;
 use super::task::{Job, Payment, Step, Task};
 use super::workloads::jobs;
@@ -29,7 +29,7 @@ struct Script {
 #[derive(Clone, Debug)]
 struct Line {
     process: usize,
-    deed: Deed,
+    action: Action,
     /// With how many I/Os pass before it.
     fault: Option<(Fault, usize)>,
     then_power_cut: bool,
@@ -38,20 +38,20 @@ struct Line {
 
 /// A number counts back from the latest task of the right kind.
 #[derive(Clone, Debug)]
-enum Deed {
+enum Action {
     Begin {
         job: Job,
         needs_approval: bool,
-        luck: Luck,
+        behavior: BankBehavior,
     },
-    Repeat(usize, Luck),
+    Repeat(usize, BankBehavior),
     /// A person settles it, if a repeat finds it `unknown`.
     Resolve(usize),
     Undo(usize),
     ChangeAmount(usize),
     /// A person answers, and the call may then be repeated at once.
-    Say(usize, Word, bool),
-    Meddle(&'static str, Meddling),
+    Say(usize, Decision, bool),
+    ChangeFromOutside(&'static str, OutsideChange),
     /// Whatever is done by now is old enough for the next prune.
     Age,
     Prune,
@@ -78,10 +78,10 @@ fn line() -> impl Strategy<Value = Line> {
         1 => (lasting(), 0..150_usize).prop_map(|(lasting, at)| Some((Fault::Io { lasting }, at))),
         1 => (lasting(), 0..24_usize).prop_map(|(lasting, at)| Some((Fault::NoSpace { lasting }, at))),
     ];
-    (0..PROCESSES, deed(), fault, prop::bool::weighted(0.12), any::<u64>().no_shrink()).prop_map(
-        |(process, deed, fault, then_power_cut, seed)| Line {
+    (0..PROCESSES, action(), fault, prop::bool::weighted(0.12), any::<u64>().no_shrink()).prop_map(
+        |(process, action, fault, then_power_cut, seed)| Line {
             process,
-            deed,
+            action,
             fault,
             then_power_cut,
             seed,
@@ -89,29 +89,35 @@ fn line() -> impl Strategy<Value = Line> {
     )
 }
 
-fn deed() -> impl Strategy<Value = Deed> {
+fn action() -> impl Strategy<Value = Action> {
     // These free the names that the other jobs use up, and bring back those that they remove.
     let renewals = ["new/x", "dir/y", "new/z"].map(Step::Delete).into_iter();
     let renewals = renewals.chain(["a", "b", "dir/c"].map(Step::Write));
     let payments = [Payment::Untraceable, Payment::Idempotent].map(|kind| Job::Pay(kind, 8));
     let jobs =
         jobs().into_iter().chain(renewals.map(|step| Job::Files(vec![step]))).chain(payments);
-    let luck = || {
-        use Luck::{Declined, Good, ReplyIsLost, RequestIsLost};
+    let behavior = || {
+        use BankBehavior::{Declined, Good, ReplyIsLost, RequestIsLost};
         select(&[Good, Good, Good, Declined, RequestIsLost, ReplyIsLost])
     };
     let back = || prop_oneof![3 => 0..3_usize, 1 => 0..100_usize];
-    let word = select(&[Word::Approve, Word::Approve, Word::Approve, Word::Deny, Word::Cancel]);
+    let decision = select(&[
+        Decision::Approve,
+        Decision::Approve,
+        Decision::Approve,
+        Decision::Deny,
+        Decision::Cancel,
+    ]);
     prop_oneof![
-        6 => select(&[Deed::Recover, Deed::Recover, Deed::BackUp, Deed::Close, Deed::Age, Deed::Prune]),
-        10 => (select(Vec::from_iter(jobs)), prop::bool::weighted(0.2), luck())
-            .prop_map(|(job, needs_approval, luck)| Deed::Begin { job, needs_approval, luck }),
-        6 => (back(), luck()).prop_map(|(back, luck)| Deed::Repeat(back, luck)),
-        2 => back().prop_map(Deed::Resolve),
-        2 => back().prop_map(Deed::Undo),
-        1 => back().prop_map(Deed::ChangeAmount),
-        4 => (back(), word, any::<bool>()).prop_map(|(back, word, now)| Deed::Say(back, word, now)),
-        2 => (select(&PATHS), select(&Meddling::ALL)).prop_map(|(path, how)| Deed::Meddle(path, how)),
+        6 => select(&[Action::Recover, Action::Recover, Action::BackUp, Action::Close, Action::Age, Action::Prune]),
+        10 => (select(Vec::from_iter(jobs)), prop::bool::weighted(0.2), behavior())
+            .prop_map(|(job, needs_approval, behavior)| Action::Begin { job, needs_approval, behavior }),
+        6 => (back(), behavior()).prop_map(|(back, behavior)| Action::Repeat(back, behavior)),
+        2 => back().prop_map(Action::Resolve),
+        2 => back().prop_map(Action::Undo),
+        1 => back().prop_map(Action::ChangeAmount),
+        4 => (back(), decision, any::<bool>()).prop_map(|(back, decision, now)| Action::Say(back, decision, now)),
+        2 => (select(&PATHS), select(&OutsideChange::ALL)).prop_map(|(path, how)| Action::ChangeFromOutside(path, how)),
     ]
 }
 
@@ -130,20 +136,20 @@ impl<'a> History<'a> {
         history
     }
 
-    fn follow(&mut self, Line { process, deed, fault, then_power_cut, seed }: &Line) {
+    fn follow(&mut self, Line { process, action, fault, then_power_cut, seed }: &Line) {
         if let Some((fault, to_pass)) = *fault {
             self.world.plan(fault, to_pass, *seed);
         }
-        self.world.tell(format_args!("process {process}:"));
+        self.world.log(format_args!("process {process}:"));
         let caller = self.callers[*process].take().or_else(|| self.world.open());
         // After an error, some callers open the journal again and some carry on.
-        let stays_open = |caller: &Caller| self.act(caller, deed) || seed % 2 == 0;
+        let stays_open = |caller: &Caller| self.act(caller, action) || seed % 2 == 0;
         self.callers[*process] = caller.filter(stays_open).filter(|it| it.process.is_alive());
 
         let has_failed = self.world.is_failing();
-        let was_killed = self.world.mend() && !has_failed;
+        let was_killed = self.world.clear_faults() && !has_failed;
         if *then_power_cut {
-            self.world.cut_power(Fate::Mixed(*seed));
+            self.world.cut_power(DataLoss::Mixed(*seed));
             self.callers = Default::default();
         }
         self.tally.count("failures", has_failed.into());
@@ -151,71 +157,72 @@ impl<'a> History<'a> {
     }
 
     /// Returns whether all went well.
-    fn act(&mut self, caller: &Caller, deed: &Deed) -> bool {
-        match *deed {
-            Deed::Begin { ref job, needs_approval, luck } => {
+    fn act(&mut self, caller: &Caller, action: &Action) -> bool {
+        match *action {
+            Action::Begin { ref job, needs_approval, behavior } => {
                 // One approval covers every repeat of these, which the model of consent leaves out.
                 let needs_approval =
                     needs_approval && !matches!(job, Job::Pay(Payment::Idempotent, _));
                 let task = Task { needs_approval, ..Task::new(self.tasks.len(), job.clone()) };
-                self.begin(caller, task, luck)
+                self.begin(caller, task, behavior)
             }
-            Deed::Repeat(back, luck) => self
+            Action::Repeat(back, behavior) => self
                 .earlier(back, |_| true)
-                .is_none_or(|task| self.world.call_with(caller, &task, luck).is_some()),
-            Deed::Resolve(back) => {
+                .is_none_or(|task| self.world.call_with(caller, &task, behavior).is_some()),
+            Action::Resolve(back) => {
                 let is_in_doubt = |task: &Task| self.world.past.interrupted.contains(&task.id);
                 if let Some(task) = self.earlier(back, is_in_doubt)
                     && let Some(Answer::Unknown(_)) = self.world.call(caller, &task)
-                    && !self.world.machine.has_struck()
+                    && !self.world.machine.has_injected_fault()
                 {
                     self.world.resolve(caller, &task);
                 }
                 true
             }
-            Deed::Undo(back) => {
+            Action::Undo(back) => {
                 self.earlier(back, |task| matches!(task.job, Job::Files(_))).is_none_or(|task| {
-                    self.begin(caller, Task::new("", Job::Undo(task.id)), Luck::Good)
+                    self.begin(caller, Task::new("", Job::Undo(task.id)), BankBehavior::Good)
                 })
             }
-            Deed::ChangeAmount(back) => self
+            Action::ChangeAmount(back) => self
                 .earlier(back, |task| matches!(task.job, Job::Pay(..)))
-                .is_none_or(|task| self.world.tamper(caller, &task)),
-            Deed::Say(back, word, repeats) => {
+                .is_none_or(|task| self.world.call_with_another_amount(caller, &task)),
+            Action::Say(back, decision, repeats) => {
                 self.earlier(back, |task| task.needs_approval).is_none_or(|task| {
-                    self.world.say(caller, &task, word)
+                    self.world.say(caller, &task, decision)
                         && (!repeats || self.world.call(caller, &task).is_some())
                 })
             }
-            Deed::Meddle(path, how) => {
-                let has_meddled = self.world.come_to_rest() && self.world.meddle(path, how);
-                self.tally.count("outside_changes", has_meddled.into());
+            Action::ChangeFromOutside(path, how) => {
+                let has_changed =
+                    self.world.sync_files_if_idle() && self.world.change_from_outside(path, how);
+                self.tally.count("outside_changes", has_changed.into());
                 true
             }
-            Deed::Age => {
+            Action::Age => {
                 self.world.age();
                 true
             }
-            Deed::Prune => {
+            Action::Prune => {
                 let pruned = self.world.prune(caller);
                 self.tally.count("tombstones", pruned.unwrap_or_default() as usize);
                 pruned.is_some()
             }
             // On the side, so that the disk does not fill with copies.
-            Deed::BackUp => {
+            Action::BackUp => {
                 let mut side = self.world.copy();
                 let is_made = side.back_up();
                 side.check_backup(is_made);
                 true
             }
-            Deed::Recover => self.world.recover(caller).is_some(),
-            Deed::Close => false,
+            Action::Recover => self.world.recover(caller).is_some(),
+            Action::Close => false,
         }
     }
 
-    fn begin(&mut self, caller: &Caller, task: Task, luck: Luck) -> bool {
+    fn begin(&mut self, caller: &Caller, task: Task, behavior: BankBehavior) -> bool {
         self.tasks.push(task.clone());
-        self.world.call_with(caller, &task, luck).is_some()
+        self.world.call_with(caller, &task, behavior).is_some()
     }
 
     fn earlier(&self, back: usize, is_fit: impl Fn(&Task) -> bool) -> Option<Task> {
@@ -223,7 +230,7 @@ impl<'a> History<'a> {
         back.checked_rem(fit.len()).map(|back| fit[back].clone())
     }
 
-    fn reckon(self) {
+    fn finish_trial(self) {
         self.world.copy().settle(&self.tasks, self.tally);
         self.tally.count("trials", 1);
         self.tally.count("histories", 1);
@@ -246,7 +253,7 @@ fn every_promise_holds_through_long_histories_of_several_processes() {
     let tally = std::cell::RefCell::new(Tally::default());
     for seed in (effort::seed()..).take(effort::tries(6, 2000)) {
         let result = runner(seed).run(&script(), |script| {
-            History::play(&script, &mut tally.borrow_mut()).reckon();
+            History::play(&script, &mut tally.borrow_mut()).finish_trial();
             Ok(())
         });
         if let Err(failure) = result {
@@ -256,7 +263,7 @@ fn every_promise_holds_through_long_histories_of_several_processes() {
     tally.into_inner().finish(6);
 }
 
-/// Times and UUIDs differ from run to run, but nothing that decides what a fault strikes.
+/// Times and UUIDs differ from run to run, but nothing that decides where a fault is injected.
 #[test]
 fn seed_replays_its_history_exactly() {
     let course = || {

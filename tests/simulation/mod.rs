@@ -16,7 +16,7 @@ mod bank;
 
 mod oracle;
 
-mod consent;
+mod approval;
 
 mod caller;
 
@@ -38,9 +38,9 @@ mod workloads;
 
 mod race;
 
-mod specimen;
+mod sample_journal;
 
-mod wreck;
+mod damaged_journal;
 
 // The tests.
 mod backups;

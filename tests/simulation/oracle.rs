@@ -69,7 +69,12 @@ impl Default for Oracle {
 }
 
 impl Oracle {
-    pub(super) fn hear(&mut self, task: &Task, claim: Claim, bank: &Bank) -> Result<(), String> {
+    pub(super) fn check_claim(
+        &mut self,
+        task: &Task,
+        claim: Claim,
+        bank: &Bank,
+    ) -> Result<(), String> {
         let says_done = matches!(claim, Claim::JustApplied | Claim::AppliedBefore);
         if says_done {
             self.told_done.insert(task.id.clone());
@@ -100,7 +105,7 @@ impl Oracle {
     }
 
     /// Takes in the files while an operation may be halfway, in which case they show nothing.
-    pub(super) fn glimpse(&mut self, tree: &Tree, after_power_cut: bool) {
+    pub(super) fn observe_files(&mut self, tree: &Tree, after_power_cut: bool) {
         if after_power_cut {
             self.revise(|possibility| vec![Possibility { is_hidden: false, ..possibility }]);
         }

@@ -5,7 +5,7 @@ use super::disk::Item;
 use super::world::World;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Meddling {
+pub(super) enum OutsideChange {
     Remove,
     /// Writes other content into the same file, or makes one.
     Overwrite,
@@ -16,7 +16,7 @@ pub(super) enum Meddling {
     Copy,
 }
 
-impl Meddling {
+impl OutsideChange {
     pub(super) const ALL: [Self; 5] =
         [Self::Remove, Self::Overwrite, Self::Extend, Self::Replace, Self::Copy];
 }
@@ -25,7 +25,7 @@ impl World {
     /// An outside consumer takes the file at `path`, if there is one.
     pub(super) fn take(&mut self, path: &str) {
         if self.files().contains_key(path) {
-            self.tell(format_args!("a consumer takes {path}"));
+            self.log(format_args!("a consumer takes {path}"));
             self.machine.put(&format!("{ROOT}/{path}"), None);
             self.past.oracle.see_taken(path);
             self.past.obscured.extend(self.past.interrupted.clone());
@@ -33,39 +33,39 @@ impl World {
     }
 
     /// Makes the files durable as they are. Returns `false` if an operation may be halfway, in which
-    /// case the oracle could not tell what meddling should lead to.
-    pub(super) fn come_to_rest(&mut self) -> bool {
+    /// case the oracle could not tell what an outside change should lead to.
+    pub(super) fn sync_files_if_idle(&mut self) -> bool {
         let files = self.files();
         let is_at_rest = self.past.oracle.see_at_rest(&files);
         if is_at_rest {
-            self.tell("the files are synced");
+            self.log("the files are synced");
             self.machine.sync_below(ROOT);
         }
         is_at_rest
     }
 
     /// Returns `false` if there is no such file to change, or no folder to make it in.
-    pub(super) fn meddle(&mut self, path: &str, how: Meddling) -> bool {
+    pub(super) fn change_from_outside(&mut self, path: &str, how: OutsideChange) -> bool {
         let mut files = self.files();
         let foreign = format!("#{}#\n", self.machine.ios()).into_bytes();
         let has_folder = path.rsplit_once('/').is_none_or(|(dir, _)| files.contains_key(dir));
         let item = match (how, files.remove(path)) {
-            (Meddling::Overwrite, None) if has_folder => Some((0o644, foreign)),
+            (OutsideChange::Overwrite, None) if has_folder => Some((0o644, foreign)),
             (_, None | Some(Item::Dir)) => return false,
-            (Meddling::Remove, Some(_)) => None,
-            (Meddling::Overwrite | Meddling::Replace, Some(Item::File { mode, .. })) => {
+            (OutsideChange::Remove, Some(_)) => None,
+            (OutsideChange::Overwrite | OutsideChange::Replace, Some(Item::File { mode, .. })) => {
                 Some((mode, foreign))
             }
-            (Meddling::Extend, Some(Item::File { mode, bytes })) => {
+            (OutsideChange::Extend, Some(Item::File { mode, bytes })) => {
                 Some((mode, [bytes, foreign].concat()))
             }
-            (Meddling::Copy, Some(Item::File { mode, bytes })) => Some((mode, bytes)),
+            (OutsideChange::Copy, Some(Item::File { mode, bytes })) => Some((mode, bytes)),
         };
         let item = item.map(|(mode, bytes)| Item::File { mode, bytes });
-        self.tell(format_args!("somebody does {how:?} to {path}"));
+        self.log(format_args!("somebody does {how:?} to {path}"));
         self.past.oracle.see_put(path, item.as_ref());
         self.past.obscured.extend(self.past.interrupted.clone());
-        if matches!(how, Meddling::Replace | Meddling::Copy) {
+        if matches!(how, OutsideChange::Replace | OutsideChange::Copy) {
             self.machine.put(&format!("{ROOT}/{path}"), None);
         }
         self.machine.put(&format!("{ROOT}/{path}"), item);
@@ -75,7 +75,7 @@ impl World {
     /// A cleaner removes the journal's temporary files.
     pub(super) fn sweep(&mut self) {
         for path in self.stages() {
-            self.tell("somebody removes a temporary file");
+            self.log("somebody removes a temporary file");
             self.machine.put(&format!("{ROOT}/{path}"), None);
             self.past.obscured.extend(self.past.interrupted.clone());
         }

@@ -4,7 +4,7 @@ use std::slice::from_ref;
 
 use super::caller::ROOT;
 use super::effort::{seed, stride};
-use super::outsider::Meddling;
+use super::outsider::OutsideChange;
 use super::random::Random;
 use super::tally::Tally;
 use super::task::{Step, Task};
@@ -27,7 +27,7 @@ fn file_is_replaced_once_through_a_crash_at_any_io_and_another_in_its_recovery()
         for killed in world(birth_times).kills(false, from_ref(&task), (1, seed())) {
             let crashed = killed.after(any_crash(&mut random));
             for killed in crashed.kills(true, &[], (stride(17), random.next() >> 16)) {
-                killed.after(any_crash(&mut random)).reckon(from_ref(&task), &mut tally);
+                killed.after(any_crash(&mut random)).finish_trial(from_ref(&task), &mut tally);
             }
         }
     }
@@ -45,7 +45,7 @@ fn persons_file_stays_and_the_replaced_file_comes_back_when_a_batch_is_blocked()
             continue;
         }
         taken_back += usize::from(killed.files().get("a") != start.files().get("a"));
-        assert!(killed.meddle("x", Meddling::Overwrite));
+        assert!(killed.change_from_outside("x", OutsideChange::Overwrite));
         let mut expected = start.files();
         expected.insert("x".to_owned(), killed.files()["x"].clone());
         killed.open().expect("there is no fault").journal.recover().unwrap();

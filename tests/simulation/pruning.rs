@@ -1,9 +1,9 @@
 //! A prune that crashes, fails or races. No old ID runs again, and what is not old stays whole.
 
 use super::caller::{Answer, JOURNAL};
-use super::disk::{Fate, Fault};
+use super::disk::{DataLoss, Fault};
 use super::effort::{seed, stride, tries};
-use super::race::{Errand, race_every_way};
+use super::race::{Action, race_every_way};
 use super::random::Random;
 use super::tally::Tally;
 use super::task::{Job, Step, Task};
@@ -44,7 +44,7 @@ fn prune_forgets_nothing_through_a_crash_at_any_io() {
         for killed in aged(index_every).kills_in((stride(usual), seed()), prune_beside_a_bystander)
         {
             for _ in 0..tries(1, 20) {
-                killed.after(any_crash(&mut random)).reckon(&everything(&killed), &mut tally);
+                killed.after(any_crash(&mut random)).finish_trial(&everything(&killed), &mut tally);
             }
         }
     }
@@ -61,7 +61,7 @@ fn prune_forgets_nothing_whichever_io_fails() {
         {
             for world in start.at_each_io(fault, (stride(usual), seed()), prune_beside_a_bystander)
             {
-                world.after(any_crash(&mut random)).reckon(&everything(&world), &mut tally);
+                world.after(any_crash(&mut random)).finish_trial(&everything(&world), &mut tally);
             }
         }
     }
@@ -90,7 +90,7 @@ fn prune_that_was_cut_short_is_finished_by_the_next_through_a_second_crash() {
             if !is_buried || stored(&world) != stored(&undisturbed) {
                 world.fail(format_args!("the prune is not finished: {:?}", stored(&world)));
             }
-            world.after(None).reckon(&everything(&start), &mut tally);
+            world.after(None).finish_trial(&everything(&start), &mut tally);
         }
     }
     tally.finish(10);
@@ -99,10 +99,10 @@ fn prune_that_was_cut_short_is_finished_by_the_next_through_a_second_crash() {
 #[test]
 pub(super) fn result_that_was_pruned_does_not_come_back_after_a_power_cut() {
     let (mut world, task) = (with_journal(true, None), Task::new(1, PAY));
-    world.live(false, std::slice::from_ref(&task));
+    world.run_process(false, std::slice::from_ref(&task));
     world.age();
     prune(&mut world);
-    world.cut_power(Fate::LoseAll);
+    world.cut_power(DataLoss::LoseAll);
     let caller = world.open().unwrap();
     if !matches!(world.call(&caller, &task), Some(Answer::Done { receipt: None, .. })) {
         world.fail("the result is back");
@@ -113,15 +113,15 @@ pub(super) fn result_that_was_pruned_does_not_come_back_after_a_power_cut() {
 pub(super) fn index_of_what_a_killed_prune_left_holds_after_a_power_cut() {
     let (mut tally, start) = (Tally::default(), aged(None));
     let log = |world: &World| world.machine.tree(&format!("{JOURNAL}/log"));
-    let is_unsynced = |world: &World| log(world) != log(&world.after(Some(Fate::LoseAll)));
+    let is_unsynced = |world: &World| log(world) != log(&world.after(Some(DataLoss::LoseAll)));
     let has_no_draft = |world: &World| log(world).keys().all(|name| name.ends_with(".log"));
     let killed = start.kills_in((1, seed()), prune).into_iter();
     for mut world in killed.filter(has_no_draft).filter(is_unsynced) {
         world.settings = settings(Some(4));
-        world.live(false, &[]);
+        world.run_process(false, &[]);
         world.settings = start.settings;
         world.machine.sync_names_in(JOURNAL);
-        world.after(Some(Fate::LoseAll)).reckon(&everything(&start), &mut tally);
+        world.after(Some(DataLoss::LoseAll)).finish_trial(&everything(&start), &mut tally);
     }
     tally.finish(2);
 }
@@ -131,27 +131,27 @@ fn prune_harms_nobody_who_works_beside_it() {
     let mut tally = Tally::default();
     for (index_every, usual) in [(None, 251), (Some(25), 997)] {
         let start = aged(index_every);
-        let again = |id: &str| Errand::Call(start.past.tasks[id].clone());
+        let again = |id: &str| Action::Call(start.past.tasks[id].clone());
         let undo = |id: &str| Task::new("", Job::Undo(id.into()));
         let mut restored = start.copy();
-        restored.live(false, &[undo("old-edit")]);
+        restored.run_process(false, &[undo("old-edit")]);
         restored.age();
         for (start, other, afterwards) in [
             (&start, again("old-long"), None),
             (&start, again("failed"), None),
-            (&start, Errand::Call(undo("old-edit")), None),
-            (&start, Errand::Call(undo_of_the_recent()), None),
-            (&start, Errand::Recover, None),
-            (&start, Errand::Prune, None),
+            (&start, Action::Call(undo("old-edit")), None),
+            (&start, Action::Call(undo_of_the_recent()), None),
+            (&start, Action::Recover, None),
+            (&start, Action::Prune, None),
             // It stores a blob that the prune is about to remove.
             (
                 &restored,
-                Errand::Call(Task::files("reuse", &[Step::Delete("dir/c")])),
+                Action::Call(Task::files("reuse", &[Step::Delete("dir/c")])),
                 Some(undo("reuse")),
             ),
         ] {
-            for errands in [[Errand::Prune, other.clone()], [other, Errand::Prune]] {
-                race_every_way(start, &errands, afterwards.as_slice(), usual, &mut tally);
+            for actions in [[Action::Prune, other.clone()], [other, Action::Prune]] {
+                race_every_way(start, &actions, afterwards.as_slice(), usual, &mut tally);
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Two processes at once, in every order.
 
 use super::effort::{seed, share, stride};
-use super::race::{Errand, race_every_way};
+use super::race::{Action, race_every_way};
 use super::tally::Tally;
 use super::task::Payment::Traceable;
 use super::task::{Job, Step, Task};
@@ -14,7 +14,7 @@ fn two_callers_of_one_operation_run_it_once() {
     for (start, task) in singles(None) {
         race_every_way(
             &start,
-            &[Errand::Call(task.clone()), Errand::Call(task)],
+            &[Action::Call(task.clone()), Action::Call(task)],
             &[],
             97,
             &mut tally,
@@ -27,7 +27,7 @@ fn two_callers_of_one_operation_run_it_once() {
 fn recovery_leaves_a_live_caller_alone() {
     let mut tally = Tally::default();
     for (start, task) in singles(None) {
-        race_every_way(&start, &[Errand::Call(task), Errand::Recover], &[], 97, &mut tally);
+        race_every_way(&start, &[Action::Call(task), Action::Recover], &[], 97, &mut tally);
     }
     tally.finish(50);
 }
@@ -37,8 +37,8 @@ fn two_operations_at_once_do_what_one_after_the_other_would() {
     let mut tally = Tally::default();
     let pairs = of_length(2).into_iter().filter(|tasks| !matches!(tasks[1].job, Job::Undo(_)));
     for (tasks, number) in share(pairs.zip(0..), 23) {
-        let errands = [0, 1].map(|runner| Errand::Call(tasks[runner].clone()));
-        race_every_way(&with_journal(number % 2 == 0, None), &errands, &[], 47, &mut tally);
+        let actions = [0, 1].map(|runner| Action::Call(tasks[runner].clone()));
+        race_every_way(&with_journal(number % 2 == 0, None), &actions, &[], 47, &mut tally);
     }
     tally.finish(20);
 }
@@ -53,9 +53,9 @@ fn recovering_twice_at_once_or_beside_a_retry_equals_recovering_once() {
         let killed =
             with_journal(true, None).kills(false, std::slice::from_ref(&task), (stride(5), seed()));
         for (killed, other) in
-            killed.iter().zip([Errand::Recover, Errand::Call(task)].iter().cycle())
+            killed.iter().zip([Action::Recover, Action::Call(task)].iter().cycle())
         {
-            race_every_way(killed, &[Errand::Recover, other.clone()], &[], 97, &mut tally);
+            race_every_way(killed, &[Action::Recover, other.clone()], &[], 97, &mut tally);
         }
     }
     tally.finish(20);
@@ -64,20 +64,23 @@ fn recovering_twice_at_once_or_beside_a_retry_equals_recovering_once() {
 #[test]
 fn two_processes_can_create_the_journal_or_write_its_index_at_once() {
     let mut tally = Tally::default();
-    let errands = [1, 2].map(|id| Errand::Call(Task::new(id, PAY)));
-    race_every_way(&World::new(true, settings(None)), &errands, &[], 5, &mut tally);
-    race_every_way(&with_journal(true, Some(3)), &errands, &[], 97, &mut tally);
+    let actions = [1, 2].map(|id| Action::Call(Task::new(id, PAY)));
+    race_every_way(&World::new(true, settings(None)), &actions, &[], 5, &mut tally);
+    race_every_way(&with_journal(true, Some(3)), &actions, &[], 97, &mut tally);
     tally.finish(20);
 }
 
 #[test]
 fn reader_takes_no_change_by_a_writer_or_a_prune_for_one_from_outside() {
     let (mut tally, mut start) = (Tally::default(), with_journal(true, None));
-    start.live(false, &[Task::files(1, &[Step::Append("a")]), Task::files(2, &[Step::Write("b")])]);
+    start.run_process(
+        false,
+        &[Task::files(1, &[Step::Append("a")]), Task::files(2, &[Step::Write("b")])],
+    );
     for step in [Step::Append("a"), Step::Move("b", "moved")] {
-        let errands = [Errand::Inspect, Errand::Call(Task::files(3, &[step]))];
-        race_every_way(&start, &errands, &[], 3, &mut tally);
+        let actions = [Action::Inspect, Action::Call(Task::files(3, &[step]))];
+        race_every_way(&start, &actions, &[], 3, &mut tally);
     }
-    race_every_way(&aged(None), &[Errand::Inspect, Errand::Prune], &[], 97, &mut tally);
+    race_every_way(&aged(None), &[Action::Inspect, Action::Prune], &[], 97, &mut tally);
     tally.finish(20);
 }

@@ -1,49 +1,56 @@
 //! After a repair, no payment is made again unless every record of it was gone and the repair had
 //! demanded that this be accepted. A crash or a failing disk in the repair changes nothing of that.
 
-use super::disk::{Fate, Fault, SECTOR};
+use super::damaged_journal::{DamagedJournal, repair};
+use super::disk::{DataLoss, Fault, SECTOR};
 use super::effort::{seed, share, stride, tries};
 use super::random::Random;
-use super::specimen::{INDEX, MARK, Specimen, written_len};
+use super::sample_journal::{INDEX, MARK, SampleJournal, written_len};
 use super::tally::Tally;
 use super::trial::any_crash;
 use super::world::{World, settings};
-use super::wreck::{Wreck, repair};
 use crate::Loss;
 
 /// Its index covers all but the last few records.
-fn indexed(payments: usize) -> Specimen {
-    let mut specimen = Specimen::new(payments, Some(4));
-    specimen.world.settings = settings(None);
-    specimen.then_interrupted()
+fn indexed(payments: usize) -> SampleJournal {
+    let mut sample = SampleJournal::new(payments, Some(4));
+    sample.world.settings = settings(None);
+    sample.then_interrupted()
 }
 
-fn specimens() -> [Specimen; 3] {
-    [Specimen::interrupted(), indexed(6), Specimen::new(3, None).then_pruned().then_interrupted()]
+fn samples() -> [SampleJournal; 3] {
+    [
+        SampleJournal::interrupted(),
+        indexed(6),
+        SampleJournal::new(3, None).then_pruned().then_interrupted(),
+    ]
 }
 
-/// Damages each segment of each specimen, at one in `usual` of its written bytes.
+/// Damages each segment of each sample journal, at one in `usual` of its written bytes.
 fn repair_each(usual: usize, damage: impl Fn(&mut Vec<u8>, usize)) {
     let mut tally = Tally::default();
-    for sound in specimens() {
+    for sound in samples() {
         for name in sound.names_in("log") {
             let bytes = sound.read(&name);
             for at in share(0..written_len(&bytes), usual) {
                 let mut damaged = bytes.clone();
                 damage(&mut damaged, at);
-                check(Wreck::new(&sound, sound.with(&name, Some(damaged)), at), &mut tally);
+                check(
+                    DamagedJournal::new(&sound, sound.with(&name, Some(damaged)), at),
+                    &mut tally,
+                );
             }
         }
     }
     tally.finish(20);
 }
 
-fn check(wreck: Option<Wreck>, tally: &mut Tally) {
-    let Some(wreck) = wreck else { return };
-    wreck.check(wreck.world.copy(), tally);
+fn check(damaged_journal: Option<DamagedJournal>, tally: &mut Tally) {
+    let Some(damaged_journal) = damaged_journal else { return };
+    damaged_journal.check(damaged_journal.world.copy(), tally);
     tally.count("trials", 1);
     tally.count("repairs", 1);
-    tally.count("repairs_with_loss_accepted", (wreck.loss == Loss::Accept).into());
+    tally.count("repairs_with_loss_accepted", (damaged_journal.loss == Loss::Accept).into());
 }
 
 #[test]
@@ -66,13 +73,13 @@ fn repair_of_zeros_at_any_place_forgets_nothing_unasked() {
 #[test]
 fn repair_of_missing_segments_forgets_nothing_unasked() {
     let mut tally = Tally::default();
-    for marked in specimens().into_iter().chain([indexed(24)]) {
+    for marked in samples().into_iter().chain([indexed(24)]) {
         let names = marked.names_in("log");
         for sound in [marked.with(MARK, None), marked] {
             for missing in 1..1_usize << names.len() {
                 let names = names.iter().enumerate().filter(|(n, _)| missing >> n & 1 == 1);
                 let damaged = names.fold(sound.copy(), |it, (_, name)| it.with(name, None));
-                check(Wreck::new(&sound, damaged, missing), &mut tally);
+                check(DamagedJournal::new(&sound, damaged, missing), &mut tally);
             }
         }
     }
@@ -82,32 +89,35 @@ fn repair_of_missing_segments_forgets_nothing_unasked() {
 #[test]
 fn what_the_index_lists_is_repaired_without_loss() {
     let sound = indexed(24);
-    let wreck = Wreck::new(&sound, sound.with("log/0000000001.log", None), "").unwrap();
-    assert_eq!(wreck.loss, Loss::Refuse);
+    let damaged_journal =
+        DamagedJournal::new(&sound, sound.with("log/0000000001.log", None), "").unwrap();
+    assert_eq!(damaged_journal.loss, Loss::Refuse);
 }
 
 #[test]
 fn repair_does_not_trust_an_index_that_is_junk_stale_or_foreign() {
-    let (mut tally, mut sound) = (Tally::default(), Specimen::new(2, Some(4)));
+    let (mut tally, mut sound) = (Tally::default(), SampleJournal::new(2, Some(4)));
     let stale = sound.read(INDEX);
     sound.pay(22);
-    for index in [b"junk".repeat(5000), stale, Specimen::new(24, Some(4)).read(INDEX)] {
+    for index in [b"junk".repeat(5000), stale, SampleJournal::new(24, Some(4)).read(INDEX)] {
         for name in sound.names_in("log") {
             let damaged = sound.with(INDEX, Some(index.clone())).with(&name, None);
-            check(Wreck::new(&sound, damaged, ""), &mut tally);
+            check(DamagedJournal::new(&sound, damaged, ""), &mut tally);
         }
     }
     tally.finish(6);
 }
 
 /// One of each way that a repair can go.
-fn wrecks() -> Vec<Wreck> {
-    let (plain, indexed) = (Specimen::interrupted(), indexed(9));
-    let mut later = Specimen::new(2, Some(4));
+fn wrecks() -> Vec<DamagedJournal> {
+    let (plain, indexed) = (SampleJournal::interrupted(), indexed(9));
+    let mut later = SampleJournal::new(2, Some(4));
     let earlier = later.with(MARK, None);
     later.pay(2);
-    let ahead =
-        Specimen { tasks: later.tasks.clone(), ..earlier.with(INDEX, Some(later.read(INDEX))) };
+    let ahead = SampleJournal {
+        tasks: later.tasks.clone(),
+        ..earlier.with(INDEX, Some(later.read(INDEX)))
+    };
     let (first, second) = ("log/0000000001.log", "log/0000000002.log");
     let wrecks = [
         (&indexed, indexed.with(first, None)),
@@ -119,24 +129,27 @@ fn wrecks() -> Vec<Wreck> {
     wrecks
         .into_iter()
         .zip(1..)
-        .map(|((sound, damaged), n)| Wreck::new(sound, damaged, n).unwrap())
+        .map(|((sound, damaged), n)| DamagedJournal::new(sound, damaged, n).unwrap())
         .collect()
 }
 
 #[test]
 pub(super) fn repair_forgets_no_more_for_a_crash_at_any_io() {
     let (mut tally, mut random) = (Tally::default(), Random::new(seed()));
-    for wreck in wrecks().iter().take(tries(3, usize::MAX)) {
-        let mut repaired = wreck.world.copy();
-        repair(&mut repaired, wreck.loss).unwrap();
-        for fate in [Fate::LoseAll, Fate::KeepMetadata] {
-            wreck.check_repaired(repaired.after(Some(fate)), &mut tally);
+    for damaged_journal in wrecks().iter().take(tries(3, usize::MAX)) {
+        let mut repaired = damaged_journal.world.copy();
+        repair(&mut repaired, damaged_journal.loss).unwrap();
+        for loss in [DataLoss::LoseAll, DataLoss::KeepMetadata] {
+            damaged_journal.check_repaired(repaired.after(Some(loss)), &mut tally);
         }
-        for killed in wreck.world.kills_in((1, seed()), |world| drop(repair(world, wreck.loss))) {
+        for killed in damaged_journal
+            .world
+            .kills_in((1, seed()), |world| drop(repair(world, damaged_journal.loss)))
+        {
             for _ in 0..tries(1, 20) {
                 let crashed = killed.after(any_crash(&mut random));
                 tally.count_trial(&crashed.past);
-                wreck.check(crashed, &mut tally);
+                damaged_journal.check(crashed, &mut tally);
             }
         }
     }
@@ -146,18 +159,19 @@ pub(super) fn repair_forgets_no_more_for_a_crash_at_any_io() {
 #[test]
 fn repair_forgets_no_more_whichever_io_fails() {
     let (mut tally, mut random) = (Tally::default(), Random::new(seed()));
-    for wreck in wrecks() {
-        let life = |world: &mut World| {
-            if repair(world, wreck.loss).is_ok() {
-                wreck.check_repaired(world.after(Some(Fate::LoseAll)), &mut Tally::default());
+    for damaged_journal in wrecks() {
+        let run = |world: &mut World| {
+            if repair(world, damaged_journal.loss).is_ok() {
+                damaged_journal
+                    .check_repaired(world.after(Some(DataLoss::LoseAll)), &mut Tally::default());
             }
         };
         for lasting in [false, true] {
             for (fault, usual) in [(Fault::Io { lasting }, 37), (Fault::NoSpace { lasting }, 11)] {
-                for world in wreck.world.at_each_io(fault, (stride(usual), seed()), life) {
+                for world in damaged_journal.world.at_each_io(fault, (stride(usual), seed()), run) {
                     let crashed = world.after(any_crash(&mut random));
                     tally.count_trial(&crashed.past);
-                    wreck.check(crashed, &mut tally);
+                    damaged_journal.check(crashed, &mut tally);
                 }
             }
         }

@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::slice::from_ref;
 
+use super::approval::Decision;
 use super::caller::{JOURNAL, ROOT};
-use super::consent::Word;
-use super::disk::{Fate, Fault, Item};
+use super::disk::{DataLoss, Fault, Item};
 use super::effort::{seed, stride, tries};
-use super::outsider::Meddling;
+use super::outsider::OutsideChange;
 use super::random::Random;
 use super::tally::Tally;
 use super::task::Payment::Traceable;
@@ -23,8 +23,8 @@ fn file_in_a_folder_that_a_killed_process_made_survives_a_power_cut() {
     let tasks =
         [Task::files(0, &[Step::CreateDir("new")]), Task::files(1, &[Step::Create("new/x")])];
     for mut killed in with_journal(true, None).kills(false, &tasks[..1], (1, 0)) {
-        killed.live(false, &tasks[1..]);
-        killed.after(Some(Fate::LoseAll)).reckon(&tasks, &mut tally);
+        killed.run_process(false, &tasks[1..]);
+        killed.after(Some(DataLoss::LoseAll)).finish_trial(&tasks, &mut tally);
     }
     tally.finish(8);
 }
@@ -38,7 +38,7 @@ fn file_taken_from_an_outbox_is_not_written_again() {
             for crash in crashes(&mut random) {
                 let mut world = killed.after(crash);
                 world.take("dir/mail");
-                world.reckon(&tasks, &mut tally);
+                world.finish_trial(&tasks, &mut tally);
             }
         }
     }
@@ -50,11 +50,11 @@ pub(super) fn journal_whose_creation_was_interrupted_keeps_every_promise() {
     let (mut tally, mut random) = (Tally::default(), Random::new(seed()));
     let tasks = [Task::new(1, Job::Pay(Traceable, 8))];
     for killed in World::new(true, settings(None)).kills(false, &[], (1, seed())) {
-        for crash in [None, Some(Fate::KeepMetadata), Some(Fate::Mixed(random.next()))] {
+        for crash in [None, Some(DataLoss::KeepMetadata), Some(DataLoss::Mixed(random.next()))] {
             let mut world = killed.after(crash);
-            world.live(false, &[]);
+            world.run_process(false, &[]);
             for killed in world.kills(false, &tasks, (1, seed())) {
-                killed.after(Some(Fate::LoseAll)).reckon(&tasks, &mut tally);
+                killed.after(Some(DataLoss::LoseAll)).finish_trial(&tasks, &mut tally);
             }
         }
     }
@@ -67,9 +67,9 @@ pub(super) fn batch_is_whole_or_absent_after_a_power_cut_at_any_io() {
     let steps = vec![Step::Write("b"), Step::Delete("dir/c"), Step::Create("dir/new/w")];
     let tasks = [Task::new(1, Job::Files(steps))];
     for mut killed in with_journal(false, None).kills(false, &tasks, (1, seed())) {
-        killed.after(Some(Fate::LoseAll)).reckon(&tasks, &mut tally);
-        killed.live(true, &[]);
-        killed.after(Some(Fate::LoseAll)).reckon(&tasks, &mut tally);
+        killed.after(Some(DataLoss::LoseAll)).finish_trial(&tasks, &mut tally);
+        killed.run_process(true, &[]);
+        killed.after(Some(DataLoss::LoseAll)).finish_trial(&tasks, &mut tally);
     }
     tally.finish(40);
 }
@@ -80,18 +80,20 @@ pub(super) fn append_is_finished_durably_and_taken_back_durably() {
     let tasks = [1, 2].map(|id| Task::new(id, Job::Files(vec![Step::Append("a")])));
     let start = with_journal(true, None);
     for fault in [Fault::Kill, Fault::NoSpace { lasting: false }] {
-        for mut world in start.at_each_io(fault, (1, seed()), |world| world.live(false, &tasks)) {
+        for mut world in
+            start.at_each_io(fault, (1, seed()), |world| world.run_process(false, &tasks))
+        {
             if fault == Fault::Kill {
                 // With all that was unsynced gone, the file is untouched or has the whole append.
-                let mut lost = world.after(Some(Fate::LoseAll));
+                let mut lost = world.after(Some(DataLoss::LoseAll));
                 let caller = lost.open().expect("there is no fault");
                 if lost.recover(&caller) != Some(Vec::new()) {
                     lost.fail("an append needs a person");
                 }
             }
-            world.live(true, &[]);
+            world.run_process(true, &[]);
             for number in 0..if fault == Fault::Kill { 1 } else { 6 } {
-                world.after(Some(Fate::Mixed(number))).reckon(&tasks, &mut tally);
+                world.after(Some(DataLoss::Mixed(number))).finish_trial(&tasks, &mut tally);
             }
         }
     }
@@ -103,7 +105,7 @@ fn crash_while_the_index_is_written_forgets_nothing() {
     let (mut tally, mut random) = (Tally::default(), Random::new(seed()));
     let tasks: Vec<_> = (0..4).map(|number| Task::new(number, PAY)).collect();
     for killed in with_journal(true, Some(4)).kills(false, &tasks, (stride(3), seed())) {
-        killed.after(any_crash(&mut random)).reckon(&tasks, &mut tally);
+        killed.after(any_crash(&mut random)).finish_trial(&tasks, &mut tally);
     }
     tally.finish(20);
 }
@@ -112,11 +114,12 @@ fn crash_while_the_index_is_written_forgets_nothing() {
 fn torn_logs(long: &Task) -> impl Iterator<Item = World> {
     let is_torn = |world: &World| {
         let mut opened = world.copy();
-        opened.live(false, &[]);
+        opened.run_process(false, &[]);
         opened.machine.tree(JOURNAL).contains_key("log/torn")
     };
     let killed = with_journal(true, None).kills(false, from_ref(long), (1, seed()));
-    let cut = move |n: usize| killed[n % killed.len()].after(Some(Fate::Mixed(n as u64 + seed())));
+    let cut =
+        move |n: usize| killed[n % killed.len()].after(Some(DataLoss::Mixed(n as u64 + seed())));
     (0..).map(cut).filter(is_torn)
 }
 
@@ -126,15 +129,17 @@ pub(super) fn crashes_while_a_torn_record_is_being_cut_do_not_damage_the_log() {
     let (long, next) = (Task::new("long", Job::Pay(Traceable, 1400)), Task::new("next", PAY));
     for torn in torn_logs(&long).take(tries(3, 60)) {
         for fault in [Fault::Kill, Fault::NoSpace { lasting: false }] {
-            for mut world in torn.at_each_io(fault, (1, seed()), |world| world.live(false, &[])) {
+            for mut world in
+                torn.at_each_io(fault, (1, seed()), |world| world.run_process(false, &[]))
+            {
                 // The next record is written over what was cut, and is not yet synced.
                 let caller = world.open().expect("there is no fault");
                 world.plan(Fault::Kill, 1, 0);
                 world.call(&caller, &next);
                 for _ in 0..6 {
                     world
-                        .after(Some(Fate::Mixed(random.next())))
-                        .reckon(from_ref(&next), &mut tally);
+                        .after(Some(DataLoss::Mixed(random.next())))
+                        .finish_trial(from_ref(&next), &mut tally);
                 }
             }
         }
@@ -145,9 +150,9 @@ pub(super) fn crashes_while_a_torn_record_is_being_cut_do_not_damage_the_log() {
 #[test]
 pub(super) fn what_is_cut_from_the_log_is_kept_through_a_power_cut() {
     for mut world in torn_logs(&Task::new("long", Job::Pay(Traceable, 1400))).take(1) {
-        world.live(false, &[]);
+        world.run_process(false, &[]);
         let kept = |world: &World| world.machine.tree(&format!("{JOURNAL}/log/torn"));
-        let cut = world.after(Some(Fate::LoseAll));
+        let cut = world.after(Some(DataLoss::LoseAll));
         if kept(&cut).len() != 1 || kept(&cut) != kept(&world) {
             cut.fail("the torn record is neither in the log nor kept aside");
         }
@@ -159,7 +164,7 @@ pub(super) fn long_result_survives_a_power_cut() {
     let mut tally = Tally::default();
     let tasks = [Task::new(1, Job::Pay(Traceable, IN_A_BLOB))];
     for killed in with_journal(true, None).kills(false, &tasks, (1, seed())) {
-        killed.after(Some(Fate::LoseAll)).reckon(&tasks, &mut tally);
+        killed.after(Some(DataLoss::LoseAll)).finish_trial(&tasks, &mut tally);
     }
     tally.finish(8);
 }
@@ -173,8 +178,8 @@ pub(super) fn file_that_its_maker_never_synced_survives_with_what_was_appended()
     world.past.oracle.see_put("new", Some(&Item::Dir));
     world.past.oracle.see_put("new/z", Some(&Item::File { mode: 0o644, bytes: b"theirs".into() }));
     let tasks = [Task::files(1, &[Step::Append("new/z")])];
-    world.live(false, &tasks);
-    world.after(Some(Fate::LoseAll)).reckon(&tasks, &mut Tally::default());
+    world.run_process(false, &tasks);
+    world.after(Some(DataLoss::LoseAll)).finish_trial(&tasks, &mut Tally::default());
 }
 
 #[test]
@@ -183,10 +188,10 @@ pub(super) fn batch_that_cannot_go_forward_goes_back_through_any_crash() {
     let tasks = [Task::files(1, &[Step::Delete("dir/c"), Step::Create("x"), Step::Create("y")])];
     let mut killed = with_journal(true, None).kills(false, &tasks, (1, 0)).into_iter();
     let mut halfway = killed.find(|world| !world.files().contains_key("dir/c")).unwrap();
-    assert!(halfway.meddle("x", Meddling::Overwrite));
+    assert!(halfway.change_from_outside("x", OutsideChange::Overwrite));
     for killed in halfway.kills(true, &[], (1, seed())) {
         for crash in crashes(&mut random) {
-            killed.after(crash).reckon(&tasks, &mut tally);
+            killed.after(crash).finish_trial(&tasks, &mut tally);
         }
     }
     tally.finish(30);
@@ -196,17 +201,17 @@ pub(super) fn batch_that_cannot_go_forward_goes_back_through_any_crash() {
 fn question_and_answer_survive_a_crash_at_any_io() {
     let (mut tally, mut random) = (Tally::default(), Random::new(seed()));
     for job in [PAY, Job::Files(vec![Step::Write("a")])] {
-        for word in [Word::Approve, Word::Deny, Word::Cancel] {
+        for decision in [Decision::Approve, Decision::Deny, Decision::Cancel] {
             let task = Task { needs_approval: true, ..Task::new(1, job.clone()) };
-            let life = |world: &mut World| {
+            let run = |world: &mut World| {
                 let Some(caller) = world.open() else { return };
-                if world.call(&caller, &task).is_some() && world.say(&caller, &task, word) {
+                if world.call(&caller, &task).is_some() && world.say(&caller, &task, decision) {
                     world.call(&caller, &task);
                 }
             };
-            for killed in with_journal(true, None).kills_in((1, seed()), life) {
+            for killed in with_journal(true, None).kills_in((1, seed()), run) {
                 for _ in 0..tries(1, 20) {
-                    killed.after(any_crash(&mut random)).reckon(from_ref(&task), &mut tally);
+                    killed.after(any_crash(&mut random)).finish_trial(from_ref(&task), &mut tally);
                 }
             }
         }
@@ -219,11 +224,11 @@ fn question_and_answer_survive_a_crash_at_any_io() {
 #[test]
 pub(super) fn index_survives_a_power_cut() {
     let mut world = with_journal(true, Some(4));
-    world.live(false, &Vec::from_iter((0..2).map(|number| Task::new(number, PAY))));
+    world.run_process(false, &Vec::from_iter((0..2).map(|number| Task::new(number, PAY))));
     let ios_to_open = |mut world: World| world.open().map(|_| world.machine.ios());
     // Nothing hurries its name to the disk: a new index is small, and soon made again.
     world.machine.sync_names_in(JOURNAL);
-    let cut = world.after(Some(Fate::LoseAll));
+    let cut = world.after(Some(DataLoss::LoseAll));
     if ios_to_open(cut.copy()) > ios_to_open(world.copy()).map(|ios| ios + 10) {
         cut.fail("the index was lost");
     }

@@ -5,13 +5,13 @@ use std::fmt::Write as _;
 use std::slice::from_ref;
 
 use super::effort::{seed, stride};
-use super::outsider::Meddling;
+use super::outsider::OutsideChange;
 use super::tally::Tally;
 use super::task::{Step, Task};
 use super::workloads::with_journal;
 use super::world::World;
 
-/// Each effect, and the path that is meddled with.
+/// Each effect, and the path that is changed from outside.
 const EFFECTS: [(&str, Step, &str); 6] = [
     ("create", Step::Create("x"), "x"),
     ("replace", Step::Write("a"), "a"),
@@ -21,7 +21,7 @@ const EFFECTS: [(&str, Step, &str); 6] = [
     ("append", Step::Append("a"), "a"),
 ];
 
-/// `a/b` is the verdict with birth times, and without. `-` is meddling that finds no file.
+/// `a/b` is the verdict with birth times, and without. `-` is a change that finds no file.
 const TABLE: &str = "
                         Nothing        Remove         Overwrite      Extend         Replace        Copy
 create before           failed         -              failed         -              -              -
@@ -49,14 +49,20 @@ append before, swept    failed         unknown        unknown        unknown    
 append after            done           unknown        unknown        done           unknown        unknown/done
 append after, swept     done           unknown        unknown        done           unknown        unknown/done";
 
-fn meddlings() -> impl Iterator<Item = Option<Meddling>> {
-    [None].into_iter().chain(Meddling::ALL.map(Some))
+fn meddlings() -> impl Iterator<Item = Option<OutsideChange>> {
+    [None].into_iter().chain(OutsideChange::ALL.map(Some))
 }
 
-/// `None` if the effect is halfway, or there is nothing to meddle with.
-fn disturbed(killed: &World, path: &str, how: Option<Meddling>, sweeps: bool) -> Option<World> {
+/// `None` if the effect is halfway, or there is nothing to change.
+fn disturbed(
+    killed: &World,
+    path: &str,
+    how: Option<OutsideChange>,
+    sweeps: bool,
+) -> Option<World> {
     let mut world = killed.copy();
-    let is_disturbed = world.come_to_rest() && how.is_none_or(|how| world.meddle(path, how));
+    let is_disturbed =
+        world.sync_files_if_idle() && how.is_none_or(|how| world.change_from_outside(path, how));
     if sweeps {
         world.sweep();
     }
@@ -73,7 +79,7 @@ fn verdict_is_true_or_unknown_whatever_is_done_to_the_files_after_a_kill_at_any_
             for (how, sweeps) in meddlings().flat_map(|how| [(how, false), (how, true)]) {
                 disturbed(&killed, path, how, sweeps)
                     .into_iter()
-                    .for_each(|world| world.reckon(&tasks, &mut tally));
+                    .for_each(|world| world.finish_trial(&tasks, &mut tally));
             }
         }
     }

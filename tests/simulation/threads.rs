@@ -7,10 +7,10 @@
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use super::caller::{Answer, Called, Caller, JOURNAL, Luck};
-use super::disk::{Fate, Fault};
+use super::caller::{Answer, BankBehavior, Called, Caller, JOURNAL};
+use super::disk::{DataLoss, Fault};
 use super::effort::{seed, share, stride, tries};
-use super::race::{Errand, Reply};
+use super::race::{Action, Reply};
 use super::random::Random;
 use super::tally::Tally;
 use super::task::Payment::{Idempotent, Traceable};
@@ -25,9 +25,9 @@ const INDEX_EVERY: u64 = 3;
 #[derive(Debug, Default)]
 struct Workload {
     /// What each thread on the shared handle does, in order.
-    threads: Vec<Vec<Errand>>,
+    threads: Vec<Vec<Action>>,
     /// What a second process does meanwhile, if anything.
-    other_process: Vec<Errand>,
+    other_process: Vec<Action>,
     indexer: Option<Indexer>,
 }
 
@@ -82,7 +82,7 @@ impl World {
     /// a fault once the journal is open.
     fn run_threads(&mut self, workload: &Workload, schedule: u64, inject: impl FnOnce(&mut Self)) {
         let Workload { threads, other_process, indexer } = workload;
-        self.tell(format_args!("{workload:?}, schedule {schedule}"));
+        self.log(format_args!("{workload:?}, schedule {schedule}"));
         let (machine, has_other) = (self.machine.clone(), !other_process.is_empty());
         let count = threads.len() + usize::from(has_other) + usize::from(indexer.is_some());
         machine.scheduler().start(count, schedule);
@@ -93,43 +93,43 @@ impl World {
         let mut callers = vec![Arc::new(self.open_shared(indexer.is_some())); threads.len()];
         callers.extend(has_other.then(|| Arc::new(self.open().expect("there is no fault"))));
         let lists = threads.iter().chain([other_process]);
-        let errands = Vec::from_iter(lists.clone().flatten().cloned());
-        if errands.iter().any(|errand| matches!(errand, Errand::Prune)) {
+        let actions = Vec::from_iter(lists.clone().flatten().cloned());
+        if actions.iter().any(|action| matches!(action, Action::Prune)) {
             self.expect_pruning();
         }
         inject(self);
 
         // Not scoped, so that the test can fail while they are deadlocked.
-        let spawn = |(number, (caller, errands)): (usize, (Arc<Caller>, &Vec<Errand>))| {
-            let (machine, errands, cutoff) = (machine.clone(), errands.clone(), self.past.cutoff);
+        let spawn = |(number, (caller, actions)): (usize, (Arc<Caller>, &Vec<Action>))| {
+            let (machine, actions, cutoff) = (machine.clone(), actions.clone(), self.past.cutoff);
             thread::spawn(move || {
                 machine.scheduler().enter(number);
-                Vec::from_iter(errands.iter().map(|errand| run(errand, &caller, cutoff)))
+                Vec::from_iter(actions.iter().map(|action| run(action, &caller, cutoff)))
             })
         };
         let handles = Vec::from_iter(callers.into_iter().zip(lists).enumerate().map(spawn));
         match machine.scheduler().supervise(|| handles.iter().all(JoinHandle::is_finished)) {
-            Ok(turns) => self.tell(format_args!("turns, as thread x system calls: {turns}")),
+            Ok(turns) => self.log(format_args!("turns, as thread x system calls: {turns}")),
             Err(turns) => self.fail(format_args!("the threads are deadlocked after {turns}")),
         }
         let join = |handle: JoinHandle<_>| {
             handle.join().unwrap_or_else(|_| self.fail("a thread panicked"))
         };
         let replies = Vec::from_iter(handles.into_iter().flat_map(join));
-        self.check_progress(&errands, &replies);
-        self.hear_concurrent(&errands, replies);
+        self.check_progress(&actions, &replies);
+        self.check_concurrent_replies(&actions, replies);
     }
 
     /// Without a fault, no call is left in doubt. It is in progress only if another has its ID.
-    fn check_progress(&self, errands: &[Errand], replies: &[Reply]) {
-        for (errand, reply) in errands.iter().zip(replies) {
-            let (Some(task), Some(Ok(Some(answer)))) = (errand.task(), reply) else { continue };
-            let may_hold_it = |other: &&Errand| other.task().is_none_or(|it| it.id == task.id);
+    fn check_progress(&self, actions: &[Action], replies: &[Reply]) {
+        for (action, reply) in actions.iter().zip(replies) {
+            let (Some(task), Some(Ok(Some(answer)))) = (action.task(), reply) else { continue };
+            let may_hold_it = |other: &&Action| other.task().is_none_or(|it| it.id == task.id);
             let is_explained = match answer {
                 Answer::Done { .. } => true,
-                Answer::InProgress => errands.iter().filter(may_hold_it).count() > 1,
+                Answer::InProgress => actions.iter().filter(may_hold_it).count() > 1,
                 Answer::Failed(_) if matches!(task.job, Job::Files(_)) => true,
-                Answer::Failed(_) | Answer::Unknown(_) => self.machine.has_struck(),
+                Answer::Failed(_) | Answer::Unknown(_) => self.machine.has_injected_fault(),
                 Answer::AwaitingApproval | Answer::Denied | Answer::Conflict => false,
             };
             if !is_explained {
@@ -139,15 +139,15 @@ impl World {
     }
 }
 
-fn run(errand: &Errand, caller: &Caller, cutoff: jiff::Timestamp) -> Reply {
-    let (result, has_run) = match errand {
-        Errand::Call(task) => {
-            let Called { result, has_run } = caller.call(task, Luck::Good);
+fn run(action: &Action, caller: &Caller, cutoff: jiff::Timestamp) -> Reply {
+    let (result, has_run) = match action {
+        Action::Call(task) => {
+            let Called { result, has_run } = caller.call(task, BankBehavior::Good);
             (result.map(Some), has_run)
         }
-        Errand::Recover => (caller.journal.recover().map(|_| None), false),
-        Errand::Prune => (caller.journal.prune_before(cutoff).map(|_| None), false),
-        Errand::BackUp | Errand::Inspect => unreachable!("it opens a handle of its own"),
+        Action::Recover => (caller.journal.recover().map(|_| None), false),
+        Action::Prune => (caller.journal.prune_before(cutoff).map(|_| None), false),
+        Action::BackUp | Action::Inspect => unreachable!("it opens a handle of its own"),
     };
     let reply = caller.process.is_alive().then_some(result);
     if let Some(Err(error)) = &reply {
@@ -168,15 +168,15 @@ fn search(
     let name = format!("{} {workload:?}", seed());
     let mut seeds =
         Random::new(name.bytes().fold(0, |sum, it| Random::new(sum).next() ^ it as u64));
-    let mut check = |mut world: World, cut: Option<Fate>| {
-        let has_struck = world.mend();
+    let mut check = |mut world: World, cut: Option<DataLoss>| {
+        let has_injected_fault = world.clear_faults();
         let tasks = Vec::from_iter(world.past.tasks.values().cloned());
         tally.count(
             if workload.indexer.is_some() { "runs_with_indexer" } else { "runs_of_threads" },
             1,
         );
-        world.after(cut).reckon(&tasks, tally);
-        has_struck
+        world.after(cut).finish_trial(&tasks, tally);
+        has_injected_fault
     };
     for _ in 0..schedules {
         let schedule = seeds.next();
@@ -190,7 +190,7 @@ fn search(
                 let mut world = start.copy();
                 world.run_threads(workload, schedule, |world| {
                     world.plan(fault, to_pass, random.next());
-                    world.tell(format_args!("the fault counts {target:?}"));
+                    world.log(format_args!("the fault counts {target:?}"));
                     match target {
                         Target::AnyIo => {}
                         Target::LogSyncs => {
@@ -200,7 +200,7 @@ fn search(
                     }
                 });
                 let cut =
-                    if random.one_in(2) { Some(Fate::LoseAll) } else { any_crash(&mut random) };
+                    if random.one_in(2) { Some(DataLoss::LoseAll) } else { any_crash(&mut random) };
                 if !check(world, cut) {
                     break;
                 }
@@ -210,20 +210,20 @@ fn search(
 }
 
 /// A payment for each letter. Only a person can look these up, so a lost record cannot be made good.
-fn payments(ids: &str) -> Vec<Errand> {
-    ids.chars().map(|id| Errand::Call(Task::new(id, PAY))).collect()
+fn payments(ids: &str) -> Vec<Action> {
+    ids.chars().map(|id| Action::Call(Task::new(id, PAY))).collect()
 }
 
 /// The journal has one payment, and an index that no power cut can remove.
 fn after_paying_z() -> World {
     let mut world = with_journal(true, Some(2));
-    world.live(false, &[Task::new("z", PAY)]);
+    world.run_process(false, &[Task::new("z", PAY)]);
     world.machine.sync_names_in(JOURNAL);
     world.settings = settings(None);
     world
 }
 
-fn on_one_handle(threads: impl Into<Vec<Vec<Errand>>>) -> Workload {
+fn on_one_handle(threads: impl Into<Vec<Vec<Action>>>) -> Workload {
     Workload { threads: threads.into(), ..Workload::default() }
 }
 
@@ -247,8 +247,8 @@ fn threads_replay_only_an_outcome_that_is_durable() {
 fn threads_that_call_and_recover_one_operation_run_it_once() {
     let mut tally = Tally::default();
     for (start, task) in share(singles(None), 5) {
-        let call = vec![Errand::Call(task)];
-        let workload = on_one_handle([call.clone(), call, vec![Errand::Recover]]);
+        let call = vec![Action::Call(task)];
+        let workload = on_one_handle([call.clone(), call, vec![Action::Recover]]);
         search(&start, &workload, (tries(1, 3), 3), &mut tally);
     }
     tally.finish(10);
@@ -259,7 +259,7 @@ fn operations_on_two_threads_do_what_one_after_the_other_would() {
     let mut tally = Tally::default();
     let pairs = of_length(2).into_iter().filter(|tasks| !matches!(tasks[1].job, Job::Undo(_)));
     for (tasks, number) in share(pairs.zip(0..), 47) {
-        let [first, second] = [0, 1].map(|thread| vec![Errand::Call(tasks[thread].clone())]);
+        let [first, second] = [0, 1].map(|thread| vec![Action::Call(tasks[thread].clone())]);
         let workload = on_one_handle([first, second, payments("a")]);
         search(&with_journal(number % 2 == 0, None), &workload, (1, 3), &mut tally);
     }
@@ -271,7 +271,7 @@ fn threads_share_the_log_with_another_process() {
     let mut tally = Tally::default();
     let mut workload = on_one_handle(["ab", "c", "d"].map(payments));
     let jobs = [("long", Job::Pay(Traceable, IN_A_BLOB)), ("safe", Job::Pay(Idempotent, 8))];
-    let [long, safe] = jobs.map(|(id, job)| Errand::Call(Task::new(id, job)));
+    let [long, safe] = jobs.map(|(id, job)| Action::Call(Task::new(id, job)));
     workload.threads[1].push(long.clone());
     workload.threads[2].push(safe.clone());
     workload.other_process = [payments("ea"), vec![safe, long]].concat();
@@ -302,8 +302,8 @@ fn background_indexer_does_not_run_ahead_of_the_durable_log() {
 #[test]
 fn background_indexer_runs_beside_a_prune_and_another_process() {
     let mut tally = Tally::default();
-    let old = Errand::Call(Task::new("old", PAY));
-    let threads = vec![vec![Errand::Prune, old.clone()], [vec![old], payments("abca")].concat()];
+    let old = Action::Call(Task::new("old", PAY));
+    let threads = vec![vec![Action::Prune, old.clone()], [vec![old], payments("abca")].concat()];
     let workload =
         Workload { threads, other_process: payments("db"), indexer: Some(Indexer::Slow) };
     search(&aged(None), &workload, (tries(1, 3), 13), &mut tally);

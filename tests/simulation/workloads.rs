@@ -1,6 +1,6 @@
 //! The operations that the exhaustive tests combine. They share paths, so that they interfere.
 
-use super::caller::Luck;
+use super::caller::BankBehavior;
 use super::effort;
 use super::task::Payment::{Idempotent, Traceable, Untraceable};
 use super::task::Step::{Append, Create, CreateDir, Delete, Edit, Move, Write};
@@ -51,7 +51,7 @@ pub(super) fn longer(of_two: usize, of_three: usize) -> impl Iterator<Item = Vec
 /// A world with an empty journal.
 pub(super) fn with_journal(birth_times: bool, index_every: Option<u64>) -> World {
     let mut world = World::new(birth_times, settings(index_every));
-    world.live(false, &[]);
+    world.run_process(false, &[]);
     world
 }
 
@@ -64,7 +64,7 @@ pub(super) fn singles(index_every: Option<u64>) -> Vec<(World, Task)> {
         let mut world =
             with_journal((number as u64 + effort::seed()).is_multiple_of(2), index_every);
         let task = tasks.pop().expect("no workload is empty");
-        world.live(false, &tasks);
+        world.run_process(false, &tasks);
         (world, task)
     };
     workloads.map(start).collect()
@@ -75,21 +75,21 @@ pub(super) fn aged(index_every: Option<u64>) -> World {
     let mut world = with_journal(true, index_every);
     let caller = world.open().unwrap();
     let asks = |id| Task { needs_approval: true, ..Task::new(id, PAY) };
-    for (task, luck) in [
-        (Task::new("old", PAY), Luck::Good),
-        (Task::new("late", PAY), Luck::Declined),
-        (Task::new("old-long", Job::Pay(Traceable, IN_A_BLOB)), Luck::Good),
-        (Task::files("old-write", &[Write("b")]), Luck::Good),
-        (Task::new("", Job::Undo("old-write".into())), Luck::Good),
-        (Task::files("old-edit", &[Edit("dir/c")]), Luck::Good),
-        (Task::new("failed", PAY), Luck::Declined),
-        (Task::new("unknown", PAY), Luck::ReplyIsLost),
-        (asks("asked"), Luck::Good),
-        (Task::new("old", PAY), Luck::Good),
+    for (task, behavior) in [
+        (Task::new("old", PAY), BankBehavior::Good),
+        (Task::new("late", PAY), BankBehavior::Declined),
+        (Task::new("old-long", Job::Pay(Traceable, IN_A_BLOB)), BankBehavior::Good),
+        (Task::files("old-write", &[Write("b")]), BankBehavior::Good),
+        (Task::new("", Job::Undo("old-write".into())), BankBehavior::Good),
+        (Task::files("old-edit", &[Edit("dir/c")]), BankBehavior::Good),
+        (Task::new("failed", PAY), BankBehavior::Declined),
+        (Task::new("unknown", PAY), BankBehavior::ReplyIsLost),
+        (asks("asked"), BankBehavior::Good),
+        (Task::new("old", PAY), BankBehavior::Good),
         // Its records lie far apart.
-        (Task::new("late", PAY), Luck::Good),
+        (Task::new("late", PAY), BankBehavior::Good),
     ] {
-        world.call_with(&caller, &task, luck);
+        world.call_with(&caller, &task, behavior);
     }
     world.age();
     world.call(&caller, &Task::new("new-long", Job::Pay(Traceable, IN_A_BLOB)));

@@ -1,4 +1,4 @@
-//! A machine, a bank and the oracle, kept in step. A broken promise panics with the story so far.
+//! A machine, a bank and the oracle, kept in step. A broken promise panics with the events so far.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::approval::ApprovalState;
 use super::bank::Bank;
 use super::caller::{Caller, ROOT};
-use super::consent::ApprovalState;
-use super::disk::{Fate, Fault, Item, Machine, Tree};
+use super::disk::{DataLoss, Fault, Item, Machine, Tree};
 use super::effort;
 use super::oracle::{Claim, Oracle};
 use super::task::{Task, first_tree};
@@ -27,7 +27,7 @@ pub(super) struct World {
 pub(super) struct Past {
     pub(super) oracle: Oracle,
     pub(super) tasks: BTreeMap<String, Task>,
-    pub(super) consents: BTreeMap<String, ApprovalState>,
+    pub(super) approvals: BTreeMap<String, ApprovalState>,
     /// The operations with a call that got no outcome, or `unknown`.
     pub(super) interrupted: BTreeSet<String>,
     /// Those that nothing but a person could settle.
@@ -45,7 +45,7 @@ pub(super) struct Past {
     pub(super) has_lost_power: bool,
     pub(super) has_failed_io: bool,
     planned: Option<Fault>,
-    story: Vec<Arc<str>>,
+    events: Vec<Arc<str>>,
 }
 
 /// Segments of a few records each, and an index that is brought up to date this often.
@@ -68,7 +68,7 @@ impl World {
             machine.put(&format!("{ROOT}/{path}"), Some(item));
         }
         let mut world = Self { machine, bank: Bank::default(), past: Past::default(), settings };
-        world.tell(format_args!("birth times: {birth_times}; {:?}", settings.schedule));
+        world.log(format_args!("birth times: {birth_times}; {:?}", settings.schedule));
         world
     }
 
@@ -78,54 +78,55 @@ impl World {
         Self { machine, bank, past: self.past.clone(), settings: self.settings }
     }
 
-    pub(super) fn tell(&mut self, event: impl Display) {
-        self.past.story.push(event.to_string().into());
+    pub(super) fn log(&mut self, event: impl Display) {
+        self.past.events.push(event.to_string().into());
     }
 
     pub(super) fn fail(&self, why: impl Display) -> ! {
-        let story = &self.past.story;
-        let latest = story[story.len().saturating_sub(80).max(1)..].join("\n  ");
-        panic!("{why}\n  {}; {}\n  {latest}", effort::in_words(), story[0])
+        let events = &self.past.events;
+        let latest = events[events.len().saturating_sub(80).max(1)..].join("\n  ");
+        panic!("{why}\n  {}; {}\n  {latest}", effort::in_words(), events[0])
     }
 
     pub(super) fn plan(&mut self, fault: Fault, to_pass: usize, seed: u64) {
-        self.tell(format_args!("plan {fault:?} after {to_pass} I/Os, seed {seed}"));
+        self.log(format_args!("plan {fault:?} after {to_pass} I/Os, seed {seed}"));
         self.past.planned = Some(fault);
         self.machine.plan(fault, to_pass, seed);
     }
 
     pub(super) fn leave_room(&mut self, bytes: usize) {
-        self.tell(format_args!("the disk has room for {bytes} bytes"));
+        self.log(format_args!("the disk has room for {bytes} bytes"));
         self.past.planned = Some(Fault::NoSpace { lasting: true });
         self.machine.leave_room(bytes);
     }
 
-    /// Ends the faults, and returns whether any struck.
-    pub(super) fn mend(&mut self) -> bool {
+    /// Ends the faults, and returns whether any was injected.
+    pub(super) fn clear_faults(&mut self) -> bool {
         self.past.has_failed_io |= self.is_failing();
-        let has_struck = self.machine.mend();
-        self.past.has_killed |= self.past.planned.take() == Some(Fault::Kill) && has_struck;
-        has_struck
+        let has_injected_fault = self.machine.clear_faults();
+        self.past.has_killed |= self.past.planned.take() == Some(Fault::Kill) && has_injected_fault;
+        has_injected_fault
     }
 
-    /// Whether the disk has failed an I/O since it was last mended.
+    /// Whether the disk has failed an I/O since the faults were last cleared.
     pub(super) fn is_failing(&self) -> bool {
-        self.past.planned.is_some_and(|fault| fault != Fault::Kill) && self.machine.has_struck()
+        self.past.planned.is_some_and(|fault| fault != Fault::Kill)
+            && self.machine.has_injected_fault()
     }
 
-    pub(super) fn cut_power(&mut self, fate: Fate) {
-        self.tell(format_args!("power cut: {fate:?}"));
-        self.machine.cut_power(fate);
+    pub(super) fn cut_power(&mut self, loss: DataLoss) {
+        self.log(format_args!("power cut: {loss:?}"));
+        self.machine.cut_power(loss);
         self.past.has_lost_power = true;
         let files = self.files();
-        self.past.oracle.glimpse(&files, true);
+        self.past.oracle.observe_files(&files, true);
     }
 
     /// `None` if a fault got in the way.
     pub(super) fn open(&mut self) -> Option<Caller> {
-        self.tell("open");
+        self.log("open");
         let opened = Caller::open(self.machine.start(), &self.bank, self.settings);
-        opened.map_err(|error| self.excuse(&error)).ok()
+        opened.map_err(|error| self.check_error(&error)).ok()
     }
 
     pub(super) fn inspect_files(&mut self) {
@@ -153,17 +154,17 @@ impl World {
     }
 
     /// Only a fault excuses an error, and no fault excuses a report of damage.
-    pub(super) fn excuse(&self, error: &Error) {
+    pub(super) fn check_error(&self, error: &Error) {
         let is_told_of_failed_sync =
             self.past.has_failed_io && error.kind() == ErrorKind::StaleHandle;
         if error.kind() == ErrorKind::Damaged
-            || !(self.machine.has_struck() || is_told_of_failed_sync)
+            || !(self.machine.has_injected_fault() || is_told_of_failed_sync)
         {
             self.fail(format_args!("unexpected error: {error:?}"));
         }
     }
 
-    pub(super) fn hear(&mut self, task: &Task, claim: Claim) {
+    pub(super) fn check_claim(&mut self, task: &Task, claim: Claim) {
         if self.bank.times_paid(&task.id) > 1 {
             self.fail(format_args!("{} was paid twice", task.id));
         }
@@ -171,6 +172,6 @@ impl World {
             self.past.old.remove(&task.id);
             self.past.pruned.remove(&task.id);
         }
-        self.past.oracle.hear(task, claim, &self.bank).unwrap_or_else(|why| self.fail(why));
+        self.past.oracle.check_claim(task, claim, &self.bank).unwrap_or_else(|why| self.fail(why));
     }
 }

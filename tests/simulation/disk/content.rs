@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::fate::{Fate, Thing};
+use super::loss::{DataLoss, Unsynced};
 
 pub(crate) const SECTOR: usize = 512;
 
@@ -32,7 +32,7 @@ impl Content {
         if !bytes.is_empty() {
             self.set_len(end.max(self.cached.len()));
             Arc::make_mut(&mut self.cached)[offset..end].copy_from_slice(bytes);
-            self.soil(offset..end);
+            self.mark_dirty(offset..end);
         }
     }
 
@@ -43,35 +43,35 @@ impl Content {
             self.lengths.push(len);
             // Growing over what was cut off earlier must hide it.
             let stale = self.dirty.keys().next_back().map_or(0, |last| (last + 1) * SECTOR);
-            self.soil(before..len.min(stale.max(self.durable.len())));
+            self.mark_dirty(before..len.min(stale.max(self.durable.len())));
         }
     }
 
     pub(super) fn sync(&mut self) {
-        self.write_back(0, Fate::KeepAll, self.cached.len());
+        self.write_back(0, DataLoss::KeepAll, self.cached.len());
     }
 
     /// Every sector counts as clean afterwards, whether or not it reached the disk.
-    pub(super) fn fail_sync(&mut self, node: usize, fate: Fate) {
-        self.write_back(node, fate, self.surviving_len(node, fate));
+    pub(super) fn fail_sync(&mut self, node: usize, loss: DataLoss) {
+        self.write_back(node, loss, self.surviving_len(node, loss));
         self.lengths.push(self.cached.len());
     }
 
-    pub(super) fn cut_power(&mut self, node: usize, fate: Fate) {
-        self.write_back(node, fate, self.surviving_len(node, fate));
+    pub(super) fn cut_power(&mut self, node: usize, loss: DataLoss) {
+        self.write_back(node, loss, self.surviving_len(node, loss));
         self.cached = self.durable.clone();
     }
 
-    fn surviving_len(&self, node: usize, fate: Fate) -> usize {
-        let kept = fate.survivors(node, Thing::Length, self.lengths.len());
+    fn surviving_len(&self, node: usize, loss: DataLoss) -> usize {
+        let kept = loss.survivors(node, Unsynced::Length, self.lengths.len());
         self.lengths[..kept].last().copied().unwrap_or(self.durable.len())
     }
 
-    fn write_back(&mut self, node: usize, fate: Fate, len: usize) {
+    fn write_back(&mut self, node: usize, loss: DataLoss, len: usize) {
         resize(&mut self.durable, len);
         self.lengths.clear();
         for (sector, versions) in std::mem::take(&mut self.dirty) {
-            let kept = fate.survivors(node, Thing::Sector(sector), versions.len());
+            let kept = loss.survivors(node, Unsynced::Sector(sector), versions.len());
             let start = sector * SECTOR;
             if let Some(version) = versions[..kept].last().filter(|_| start < len) {
                 let len = version.len().min(len - start);
@@ -81,7 +81,7 @@ impl Content {
         }
     }
 
-    fn soil(&mut self, range: Range<usize>) {
+    fn mark_dirty(&mut self, range: Range<usize>) {
         if range.is_empty() {
             return;
         }

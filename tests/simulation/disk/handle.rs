@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use super::kernel::{Fault, Io, Kernel};
 use super::omission::omits_caller;
 use super::volume::NodeId;
-use super::{Fate, Process, SECTOR};
+use super::{DataLoss, Process, SECTOR};
 use crate::sys::{Access, Dir, Disk, File, Kind, Lock, LockHolder, Rename, Stat, if_present};
 
 #[derive(Debug)]
@@ -84,7 +84,7 @@ impl Handle {
         if let Some(capacity) = kernel.capacity {
             let most = len + capacity.saturating_sub(kernel.volume.used_bytes());
             if end > most {
-                (end, kernel.has_struck) = (most.max(start), true);
+                (end, kernel.has_injected_fault) = (most.max(start), true);
                 fault = fault.or(Some(Fault::NoSpace { lasting: true }));
             }
         }
@@ -112,9 +112,9 @@ impl Handle {
         match kernel.begin(self.process.id, Io::Sync(self.node))? {
             Some(Fault::Kill) => return Err(Fault::Kill.into()),
             Some(fault) => {
-                let mixed = Fate::Mixed(kernel.random.next());
-                let fate = kernel.random.pick(&[Fate::LoseAll, mixed]);
-                kernel.volume.node(self.node).content.fail_sync(self.node, fate);
+                let mixed = DataLoss::Mixed(kernel.random.next());
+                let loss = kernel.random.pick(&[DataLoss::LoseAll, mixed]);
+                kernel.volume.node(self.node).content.fail_sync(self.node, loss);
                 for (number, file) in &mut kernel.files {
                     if file.node == self.node {
                         file.missed_failure = *number != self.number;

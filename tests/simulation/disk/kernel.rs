@@ -36,7 +36,7 @@ pub(super) struct Kernel {
     pub(super) planned: Option<(Fault, usize)>,
     /// If set, the fault counts only the syncs of files in this directory.
     pub(super) target_dir: Option<NodeId>,
-    pub(super) has_struck: bool,
+    pub(super) has_injected_fault: bool,
     /// The most bytes that files may hold.
     pub(super) capacity: Option<usize>,
     pub(super) random: Random,
@@ -57,14 +57,14 @@ pub(super) struct OpenFile {
 impl Kernel {
     pub(super) fn new(volume: Volume) -> Self {
         let (living, files, random) = (BTreeSet::new(), BTreeMap::new(), Random::new(0));
-        let (planned, capacity, has_struck) = (None, None, false);
+        let (planned, capacity, has_injected_fault) = (None, None, false);
         Self {
             volume,
             living,
             files,
             planned,
             target_dir: None,
-            has_struck,
+            has_injected_fault,
             capacity,
             random,
             ios: 0,
@@ -87,7 +87,7 @@ impl Kernel {
         if self.living.contains(&process) { Ok(()) } else { Err(Errno::SRCH.into()) }
     }
 
-    /// Counts an I/O, and returns the fault that strikes it.
+    /// Counts an I/O, and returns the fault to inject at it.
     pub(super) fn begin(&mut self, process: usize, io: Io) -> io::Result<Option<Fault>> {
         self.check_alive(process)?;
         self.ios += 1;
@@ -102,7 +102,7 @@ impl Kernel {
             self.planned = Some((fault, to_pass - 1));
             return Ok(None);
         }
-        self.has_struck = true;
+        self.has_injected_fault = true;
         match fault {
             Fault::Io { lasting: true } | Fault::NoSpace { lasting: true } => {}
             Fault::Io { .. } | Fault::NoSpace { .. } => self.planned = None,

@@ -16,9 +16,9 @@
 //! - Change times never repeat.
 
 mod content;
-mod fate;
 mod handle;
 mod kernel;
+mod loss;
 pub(super) mod omission;
 mod scheduler;
 mod turns;
@@ -29,9 +29,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use self::content::Content;
 pub(super) use self::content::SECTOR;
-pub(super) use self::fate::Fate;
 pub(super) use self::kernel::Fault;
 use self::kernel::{Io, Kernel};
+pub(super) use self::loss::DataLoss;
 use self::scheduler::Scheduler;
 use self::turns::Turns;
 use self::volume::Volume;
@@ -75,20 +75,20 @@ impl Machine {
         Process { machine: self.clone(), id }
     }
 
-    pub(super) fn cut_power(&self, fate: Fate) {
+    pub(super) fn cut_power(&self, loss: DataLoss) {
         let mut kernel = self.kernel();
         kernel.living.clear();
         kernel.files.clear();
-        kernel.volume.cut_power(fate);
+        kernel.volume.cut_power(loss);
     }
 
-    /// Lets `to_pass` I/Os go by, and strikes the next. `seed` decides how much of that is done.
+    /// Lets `to_pass` I/Os go by, and injects `fault` at the next. `seed` decides how much of that is done.
     pub(super) fn plan(&self, fault: Fault, to_pass: usize, seed: u64) {
         let mut kernel = self.kernel();
         (kernel.planned, kernel.random) = (Some((fault, to_pass)), Random::new(seed));
     }
 
-    /// Makes the planned fault count and strike only the syncs of the files in `dir`.
+    /// Makes the planned fault apply only to the syncs of the files in `dir`.
     pub(super) fn target_syncs_in(&self, dir: &str) {
         let mut kernel = self.kernel();
         kernel.target_dir = Some(kernel.volume.walk(dir).unwrap());
@@ -100,16 +100,16 @@ impl Machine {
         kernel.capacity = Some(kernel.volume.used_bytes() + bytes);
     }
 
-    /// Whether an I/O has met a fault or a full disk since the machine was last mended.
-    pub(super) fn has_struck(&self) -> bool {
-        self.kernel().has_struck
+    /// Whether an I/O has met a fault or a full disk since the faults were last cleared.
+    pub(super) fn has_injected_fault(&self) -> bool {
+        self.kernel().has_injected_fault
     }
 
-    /// Ends the faults, and returns whether any struck.
-    pub(super) fn mend(&self) -> bool {
+    /// Ends the faults, and returns whether any was injected.
+    pub(super) fn clear_faults(&self) -> bool {
         let mut kernel = self.kernel();
         (kernel.planned, kernel.capacity, kernel.target_dir) = (None, None, None);
-        std::mem::take(&mut kernel.has_struck)
+        std::mem::take(&mut kernel.has_injected_fault)
     }
 
     /// For running two processes at once.
@@ -228,7 +228,7 @@ impl Process {
         self.machine.kernel().kill(self.id);
     }
 
-    /// A moment at which a planned kill can strike. Returns whether the process lives on.
+    /// A moment at which a planned kill can happen. Returns whether the process lives on.
     pub(super) fn survives(&self) -> bool {
         let mut kernel = self.kernel();
         if let Some((Fault::Kill, _)) = kernel.planned {

@@ -6,7 +6,7 @@ use std::io;
 use rustix::io::Errno;
 
 use super::content::Content;
-use super::fate::{Fate, Thing};
+use super::loss::{DataLoss, Unsynced};
 use crate::sys::{Kind, Rename, Stat};
 
 /// Unlike an inode number, it is never used again.
@@ -220,8 +220,8 @@ impl Volume {
         }
     }
 
-    pub(super) fn cut_power(&mut self, fate: Fate) {
-        if fate == Fate::KeepLatestName
+    pub(super) fn cut_power(&mut self, loss: DataLoss) {
+        if loss == DataLoss::KeepLatestName
             && let Some(latest) = self.unsynced.last_mut()
         {
             latest.awaited_syncs.clear();
@@ -229,7 +229,7 @@ impl Volume {
         }
         let mut lost: Vec<Change> = Vec::new();
         for (number, change) in std::mem::take(&mut self.unsynced).into_iter().enumerate() {
-            if fate.survivors(ROOT, Thing::Change(number), 1) == 0
+            if loss.survivors(ROOT, Unsynced::Change(number), 1) == 0
                 || lost.iter().any(|earlier| change.needs(earlier))
             {
                 lost.push(change);
@@ -241,9 +241,9 @@ impl Volume {
         let (mut before, mut reachable) = (std::mem::take(&mut self.nodes), vec![ROOT]);
         while let Some(id) = reachable.pop() {
             let mut node = before.remove(&id).expect("no node has two names");
-            let kept = fate.survivors(id, Thing::Attributes, node.attributes.len() - 1);
+            let kept = loss.survivors(id, Unsynced::Attributes, node.attributes.len() - 1);
             (node.attributes, node.is_linked) = (vec![node.attributes[kept]], true);
-            node.content.cut_power(id, fate);
+            node.content.cut_power(id, loss);
             reachable.extend(node.entries.values());
             self.nodes.insert(id, node);
         }

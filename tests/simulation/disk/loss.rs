@@ -3,7 +3,7 @@
 use crate::simulation::random::Random;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fate {
+pub(crate) enum DataLoss {
     LoseAll,
     KeepAll,
     /// Names, lengths and times are kept, and content is lost.
@@ -15,7 +15,7 @@ pub(crate) enum Fate {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Thing {
+pub(super) enum Unsynced {
     Sector(usize),
     Length,
     Attributes,
@@ -23,18 +23,19 @@ pub(super) enum Thing {
     Change(usize),
 }
 
-impl Fate {
+impl DataLoss {
     /// How many of the `unsynced` versions of a thing reached the disk. The answer does not depend
     /// on what else is asked, so a record that is a byte longer leaves the rest of a run alone.
-    pub(super) fn survivors(self, node: usize, thing: Thing, unsynced: usize) -> usize {
-        let key = match thing {
-            Thing::Sector(number) => 4 * number,
-            Thing::Length => 1,
-            Thing::Attributes => 2,
-            Thing::Change(number) => 4 * number + 3,
+    pub(super) fn survivors(self, node: usize, part: Unsynced, unsynced: usize) -> usize {
+        let key = match part {
+            Unsynced::Sector(number) => 4 * number,
+            Unsynced::Length => 1,
+            Unsynced::Attributes => 2,
+            Unsynced::Change(number) => 4 * number + 3,
         };
-        match (self, thing) {
-            (Self::LoseAll | Self::KeepLatestName, _) | (Self::KeepMetadata, Thing::Sector(_)) => 0,
+        match (self, part) {
+            (Self::LoseAll | Self::KeepLatestName, _)
+            | (Self::KeepMetadata, Unsynced::Sector(_)) => 0,
             (Self::KeepAll | Self::KeepMetadata, _) => unsynced,
             (Self::Mixed(seed), _) => {
                 let key = ((node as u64) << 32) + key as u64;

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use super::caller::{Answer, Called, Caller, JOURNAL, Luck};
-use super::disk::{Fate, Item, Tree};
-use super::specimen::Specimen;
+use super::caller::{Answer, BankBehavior, Called, Caller, JOURNAL};
+use super::disk::{DataLoss, Item, Tree};
+use super::sample_journal::SampleJournal;
 use super::tally::Tally;
 use super::task::Task;
 use super::world::World;
 use crate::{ErrorKind, Loss, OpenOptions, Repaired, Resolution, Result};
 
-pub(super) struct Wreck {
+pub(super) struct DamagedJournal {
     pub(super) world: World,
     pub(super) loss: Loss,
     tasks: Vec<Task>,
@@ -23,15 +23,19 @@ pub(super) struct Wreck {
 pub(super) fn repair(world: &mut World, loss: Loss) -> Result<Repaired> {
     let options = OpenOptions { settings: world.settings, disk: Arc::new(world.machine.start()) };
     let result = options.repair(JOURNAL, loss);
-    world.tell(format_args!("repair, {loss:?}: {result:?}"));
+    world.log(format_args!("repair, {loss:?}: {result:?}"));
     result
 }
 
-impl Wreck {
+impl DamagedJournal {
     /// `None` if the damage has made it look like a newer format, which no repair will touch.
-    pub(super) fn new(sound: &Specimen, damaged: Specimen, case: impl Display) -> Option<Self> {
-        let Specimen { mut world, tasks } = damaged;
-        world.tell(case);
+    pub(super) fn new(
+        sound: &SampleJournal,
+        damaged: SampleJournal,
+        case: impl Display,
+    ) -> Option<Self> {
+        let SampleJournal { mut world, tasks } = damaged;
+        world.log(case);
         let (mut refused, mut may_be_forgotten) = (world.copy(), BTreeSet::new());
         let loss = match repair(&mut refused, Loss::Refuse).map_err(|error| error.kind()) {
             Ok(_) => Loss::Refuse,
@@ -54,7 +58,7 @@ impl Wreck {
     pub(super) fn check(&self, mut world: World, tally: &mut Tally) {
         self.repeat_all(&mut world.copy(), true);
         let repaired = repair(&mut world, self.loss).unwrap_or_else(|error| world.fail(error));
-        world.cut_power(Fate::LoseAll);
+        world.cut_power(DataLoss::LoseAll);
         let damaged = segments(&self.world);
         for path in repaired.kept() {
             let kept = world.machine.read(path.to_str().unwrap());
@@ -76,7 +80,7 @@ impl Wreck {
 
     /// Returns how many were forgotten.
     fn repeat_all(&self, world: &mut World, may_refuse: bool) -> usize {
-        world.tell("open, and repeat every payment");
+        world.log("open, and repeat every payment");
         let refuse = |error: crate::Error| match error.kind() {
             ErrorKind::Damaged if may_refuse => false,
             _ => world.fail(error),
@@ -86,10 +90,10 @@ impl Wreck {
             Err(error) => return refuse(error).into(),
         };
         let is_forgotten = |task: &&Task| {
-            let Called { mut result, has_run } = caller.call(task, Luck::Good);
+            let Called { mut result, has_run } = caller.call(task, BankBehavior::Good);
             if let Ok(Answer::Unknown(_)) = result {
                 let resolved = caller.journal.resolve(&task.id, Resolution::done("seen"));
-                result = resolved.and_then(|()| caller.call(task, Luck::Good).result);
+                result = resolved.and_then(|()| caller.call(task, BankBehavior::Good).result);
             }
             match result {
                 _ if has_run && self.may_be_forgotten.contains(&task.id) => true,

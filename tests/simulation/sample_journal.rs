@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-use super::caller::{Answer, Called, Caller, JOURNAL, Luck};
-use super::disk::{Fate, Item};
+use super::caller::{Answer, BankBehavior, Called, Caller, JOURNAL};
+use super::disk::{DataLoss, Item};
 use super::tally::Tally;
 use super::task::Task;
 use super::workloads::{PAY, with_journal};
@@ -14,7 +14,7 @@ pub(super) const INDEX: &str = "index.redb";
 pub(super) const MARK: &str = "durable";
 
 /// A journal at rest, and the payments that have been made through it.
-pub(super) struct Specimen {
+pub(super) struct SampleJournal {
     pub(super) world: World,
     pub(super) tasks: Vec<Task>,
 }
@@ -25,18 +25,18 @@ pub(super) enum Response {
     Refuses,
 }
 
-impl Specimen {
+impl SampleJournal {
     pub(super) fn new(payments: usize, index_every: Option<u64>) -> Self {
-        let mut specimen = Self { world: with_journal(true, index_every), tasks: Vec::new() };
-        specimen.pay(payments);
-        specimen
+        let mut sample = Self { world: with_journal(true, index_every), tasks: Vec::new() };
+        sample.pay(payments);
+        sample
     }
 
     pub(super) fn pay(&mut self, payments: usize) {
         let tasks: Vec<_> =
             (self.tasks.len()..).take(payments).map(|n| Task::new(n, PAY)).collect();
-        self.world.live(false, &tasks);
-        self.world.cut_power(Fate::KeepAll);
+        self.world.run_process(false, &tasks);
+        self.world.cut_power(DataLoss::KeepAll);
         self.tasks.extend(tasks);
     }
 
@@ -47,14 +47,13 @@ impl Specimen {
 
     /// Adds a payment that was first declined, and one whose `executing` is the last record.
     pub(super) fn then_interrupted(self) -> Self {
-        let (mut specimen, retried, last) =
-            (self, Task::new("retried", PAY), Task::new("last", PAY));
-        let caller = specimen.world.open().unwrap();
-        specimen.world.call_with(&caller, &retried, Luck::Declined);
-        specimen.world.call(&caller, &retried);
-        assert!(specimen.world.call_with(&caller, &last, Luck::DiesAfterPaying).is_none());
-        specimen.tasks.extend([retried, last]);
-        specimen
+        let (mut sample, retried, last) = (self, Task::new("retried", PAY), Task::new("last", PAY));
+        let caller = sample.world.open().unwrap();
+        sample.world.call_with(&caller, &retried, BankBehavior::Declined);
+        sample.world.call(&caller, &retried);
+        assert!(sample.world.call_with(&caller, &last, BankBehavior::DiesAfterPaying).is_none());
+        sample.tasks.extend([retried, last]);
+        sample
     }
 
     pub(super) fn read(&self, name: &str) -> Vec<u8> {
@@ -69,7 +68,7 @@ impl Specimen {
     /// A copy in which a file has other content, or is gone.
     pub(super) fn with(&self, name: &str, bytes: Option<Vec<u8>>) -> Self {
         let mut world = self.world.copy();
-        world.tell(format_args!("{name} is damaged"));
+        world.log(format_args!("{name} is damaged"));
         let item = bytes.map(|bytes| Item::File { mode: 0o600, bytes });
         world.machine.put(&format!("{JOURNAL}/{name}"), item);
         Self { world, tasks: self.tasks.clone() }
@@ -99,14 +98,14 @@ impl Specimen {
         tally.count("trials", 1);
         tally.count("damages", 1);
         let mut world = self.world.copy();
-        world.tell(case);
+        world.log(case);
         let caller = match Caller::open(world.machine.start(), &world.bank, world.settings) {
             Ok(caller) => caller,
             Err(error) => return refusal(&world, &error),
         };
         let mut response = Response::Remembers;
         for task in self.tasks.iter().rev() {
-            match caller.call(task, Luck::Good) {
+            match caller.call(task, BankBehavior::Good) {
                 Called { has_run: true, .. } => world.fail(format_args!("{} ran again", task.id)),
                 Called { result, .. } => match result {
                     Ok(Answer::Done { receipt, .. }) => world.check_receipt(task, true, &receipt),
