@@ -14,7 +14,7 @@ use super::workloads::{IN_A_BLOB, aged, with_journal};
 use super::world::World;
 
 /// Injects a fault at every `stride`th I/O of a backup, and checks it then and after power cuts.
-fn strike_each_io(start: &World, fault: Fault, stride: usize, tally: &mut Tally) {
+fn inject_at_each_io(start: &World, fault: Fault, stride: usize, tally: &mut Tally) {
     let (mut random, is_made) = (Random::new(seed()), Cell::new(false));
     let back_up = |world: &mut World| is_made.set(world.back_up());
     let without_fault = std::iter::once_with(|| {
@@ -35,10 +35,10 @@ fn strike_each_io(start: &World, fault: Fault, stride: usize, tally: &mut Tally)
 pub(super) fn backup_is_whole_or_no_journal_after_a_crash_at_any_io() {
     let (mut tally, mut start) = (Tally::default(), with_journal(true, None));
     start.run_process(false, &[Task::new(1, Job::Pay(Traceable, IN_A_BLOB))]);
-    strike_each_io(&start, Fault::Kill, 1, &mut tally);
+    inject_at_each_io(&start, Fault::Kill, 1, &mut tally);
     // A power cut cannot take the copy away whole if its folder was there before.
     start.make_backup_folder();
-    strike_each_io(&start.after(Some(DataLoss::KeepAll)), Fault::Kill, 1, &mut tally);
+    inject_at_each_io(&start.after(Some(DataLoss::KeepAll)), Fault::Kill, 1, &mut tally);
     tally.finish(100);
 }
 
@@ -48,8 +48,8 @@ fn backup_of_a_pruned_journal_is_whole_or_no_journal_whichever_io_fails() {
     let caller = start.open().unwrap();
     start.prune(&caller);
     for lasting in [false, true] {
-        strike_each_io(&start, Fault::Io { lasting }, stride(17), &mut tally);
-        strike_each_io(&start, Fault::NoSpace { lasting }, stride(7), &mut tally);
+        inject_at_each_io(&start, Fault::Io { lasting }, stride(17), &mut tally);
+        inject_at_each_io(&start, Fault::NoSpace { lasting }, stride(7), &mut tally);
     }
     tally.finish(100);
 }

@@ -90,6 +90,7 @@ fn line() -> impl Strategy<Value = Line> {
 }
 
 fn action() -> impl Strategy<Value = Action> {
+    use Action::*;
     // These free the names that the other jobs use up, and bring back those that they remove.
     let renewals = ["new/x", "dir/y", "new/z"].map(Step::Delete).into_iter();
     let renewals = renewals.chain(["a", "b", "dir/c"].map(Step::Write));
@@ -109,15 +110,16 @@ fn action() -> impl Strategy<Value = Action> {
         Decision::Cancel,
     ]);
     prop_oneof![
-        6 => select(&[Action::Recover, Action::Recover, Action::BackUp, Action::Close, Action::Age, Action::Prune]),
+        6 => select(vec![Recover, Recover, BackUp, Close, Age, Prune]),
         10 => (select(Vec::from_iter(jobs)), prop::bool::weighted(0.2), behavior())
-            .prop_map(|(job, needs_approval, behavior)| Action::Begin { job, needs_approval, behavior }),
-        6 => (back(), behavior()).prop_map(|(back, behavior)| Action::Repeat(back, behavior)),
-        2 => back().prop_map(Action::Resolve),
-        2 => back().prop_map(Action::Undo),
-        1 => back().prop_map(Action::ChangeAmount),
-        4 => (back(), decision, any::<bool>()).prop_map(|(back, decision, now)| Action::Say(back, decision, now)),
-        2 => (select(&PATHS), select(&OutsideChange::ALL)).prop_map(|(path, how)| Action::ChangeFromOutside(path, how)),
+            .prop_map(|(job, needs_approval, behavior)| Begin { job, needs_approval, behavior }),
+        6 => (back(), behavior()).prop_map(|(back, behavior)| Repeat(back, behavior)),
+        2 => back().prop_map(Resolve),
+        2 => back().prop_map(Undo),
+        1 => back().prop_map(ChangeAmount),
+        4 => (back(), decision, any::<bool>()).prop_map(|(back, it, now)| Say(back, it, now)),
+        2 => (select(&PATHS), select(&OutsideChange::ALL))
+            .prop_map(|(path, how)| ChangeFromOutside(path, how)),
     ]
 }
 

@@ -32,8 +32,8 @@ impl World {
         }
     }
 
-    /// Makes the files durable as they are. Returns `false` if an operation may be halfway, in which
-    /// case the oracle could not tell what an outside change should lead to.
+    /// Makes the files durable as they are. Returns `false` if an operation may be halfway, in
+    /// which case the oracle could not tell what an outside change should lead to.
     pub(super) fn sync_files_if_idle(&mut self) -> bool {
         let files = self.files();
         let is_at_rest = self.past.oracle.see_at_rest(&files);

@@ -109,7 +109,7 @@ fn repair_does_not_trust_an_index_that_is_junk_stale_or_foreign() {
 }
 
 /// One of each way that a repair can go.
-fn wrecks() -> Vec<DamagedJournal> {
+fn damaged_journals() -> Vec<DamagedJournal> {
     let (plain, indexed) = (SampleJournal::interrupted(), indexed(9));
     let mut later = SampleJournal::new(2, Some(4));
     let earlier = later.with(MARK, None);
@@ -119,14 +119,14 @@ fn wrecks() -> Vec<DamagedJournal> {
         ..earlier.with(INDEX, Some(later.read(INDEX)))
     };
     let (first, second) = ("log/0000000001.log", "log/0000000002.log");
-    let wrecks = [
+    let damaged_journals = [
         (&indexed, indexed.with(first, None)),
         (&plain, plain.with_bit_flipped(first, 900, 0)),
         (&later, ahead),
         (&plain, plain.with(second, None)),
         (&indexed, indexed.with_bit_flipped(first, 900, 0)),
     ];
-    wrecks
+    damaged_journals
         .into_iter()
         .zip(1..)
         .map(|((sound, damaged), n)| DamagedJournal::new(sound, damaged, n).unwrap())
@@ -136,7 +136,7 @@ fn wrecks() -> Vec<DamagedJournal> {
 #[test]
 pub(super) fn repair_forgets_no_more_for_a_crash_at_any_io() {
     let (mut tally, mut random) = (Tally::default(), Random::new(seed()));
-    for damaged_journal in wrecks().iter().take(tries(3, usize::MAX)) {
+    for damaged_journal in damaged_journals().iter().take(tries(3, usize::MAX)) {
         let mut repaired = damaged_journal.world.copy();
         repair(&mut repaired, damaged_journal.loss).unwrap();
         for loss in [DataLoss::LoseAll, DataLoss::KeepMetadata] {
@@ -159,7 +159,7 @@ pub(super) fn repair_forgets_no_more_for_a_crash_at_any_io() {
 #[test]
 fn repair_forgets_no_more_whichever_io_fails() {
     let (mut tally, mut random) = (Tally::default(), Random::new(seed()));
-    for damaged_journal in wrecks() {
+    for damaged_journal in damaged_journals() {
         let run = |world: &mut World| {
             if repair(world, damaged_journal.loss).is_ok() {
                 damaged_journal

@@ -49,7 +49,7 @@ append before, swept    failed         unknown        unknown        unknown    
 append after            done           unknown        unknown        done           unknown        unknown/done
 append after, swept     done           unknown        unknown        done           unknown        unknown/done";
 
-fn meddlings() -> impl Iterator<Item = Option<OutsideChange>> {
+fn outside_changes() -> impl Iterator<Item = Option<OutsideChange>> {
     [None].into_iter().chain(OutsideChange::ALL.map(Some))
 }
 
@@ -76,7 +76,7 @@ fn verdict_is_true_or_unknown_whatever_is_done_to_the_files_after_a_kill_at_any_
     {
         let tasks = [Task::files(1, &[step])];
         for killed in with_journal(birth_times, None).kills(false, &tasks, (stride(5), seed())) {
-            for (how, sweeps) in meddlings().flat_map(|how| [(how, false), (how, true)]) {
+            for (how, sweeps) in outside_changes().flat_map(|how| [(how, false), (how, true)]) {
                 disturbed(&killed, path, how, sweeps)
                     .into_iter()
                     .for_each(|world| world.finish_trial(&tasks, &mut tally));
@@ -106,7 +106,7 @@ fn verdict(world: Option<World>) -> String {
 #[test]
 fn each_row_of_the_table_has_its_verdict() {
     let mut table = format!("\n{:24}", "");
-    meddlings().for_each(|how| {
+    outside_changes().for_each(|how| {
         write!(table, "{:15}", how.map_or("Nothing".to_owned(), |how| format!("{how:?}"))).unwrap()
     });
     for (name, step, path) in EFFECTS {
@@ -115,7 +115,7 @@ fn each_row_of_the_table_has_its_verdict() {
             for (sweeps, swept) in [(false, ""), (true, ", swept")] {
                 table.truncate(table.trim_end().len());
                 write!(table, "\n{:24}", format!("{name} {when}{swept}")).unwrap();
-                for how in meddlings() {
+                for how in outside_changes() {
                     let each =
                         worlds.iter().map(|it| verdict(disturbed(&it[moment], path, how, sweeps)));
                     let mut verdicts = Vec::from_iter(each);

@@ -29,6 +29,8 @@ struct Workload {
     /// What a second process does meanwhile, if anything.
     other_process: Vec<Action>,
     indexer: Option<Indexer>,
+    /// Leaves out every fault but a kill at a sync of the log, which pays for more schedules.
+    only_kills_at_log_syncs: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,10 +80,10 @@ impl World {
         caller
     }
 
-    /// Runs the threads in the order that `schedule` picks, and judges their replies. `inject` plans
-    /// a fault once the journal is open.
+    /// Runs the threads in the order that `schedule` picks, and judges their replies. `inject`
+    /// plans a fault once the journal is open.
     fn run_threads(&mut self, workload: &Workload, schedule: u64, inject: impl FnOnce(&mut Self)) {
-        let Workload { threads, other_process, indexer } = workload;
+        let Workload { threads, other_process, indexer, .. } = workload;
         self.log(format_args!("{workload:?}, schedule {schedule}"));
         let (machine, has_other) = (self.machine.clone(), !other_process.is_empty());
         let count = threads.len() + usize::from(has_other) + usize::from(indexer.is_some());
@@ -181,7 +183,10 @@ fn search(
     for _ in 0..schedules {
         let schedule = seeds.next();
         for (fault, target, usual, least) in INJECTIONS {
-            if target == Target::IndexSyncs && workload.indexer.is_none() {
+            if target == Target::IndexSyncs && workload.indexer.is_none()
+                || workload.only_kills_at_log_syncs
+                    && (fault, target) != (Fault::Kill, Target::LogSyncs)
+            {
                 continue;
             }
             let (mut random, stride) =
@@ -209,7 +214,7 @@ fn search(
     }
 }
 
-/// A payment for each letter. Only a person can look these up, so a lost record cannot be made good.
+/// A payment for each letter. No reconciler can look these up, so a lost record always shows.
 fn payments(ids: &str) -> Vec<Action> {
     ids.chars().map(|id| Action::Call(Task::new(id, PAY))).collect()
 }
@@ -294,8 +299,10 @@ fn background_indexer_does_not_run_ahead_of_the_durable_log() {
     let mut tally = Tally::default();
     // The note of a replay bypasses the queue, so it can be written while another record is synced.
     let threads = ["abca", "zzzz", "zdz"].map(payments);
-    let workload = Workload { indexer: Some(Indexer::Fast), ..on_one_handle(threads) };
-    search(&after_paying_z(), &workload, (tries(1, 8), 2), &mut tally);
+    let mut workload = Workload { indexer: Some(Indexer::Fast), ..on_one_handle(threads) };
+    search(&after_paying_z(), &workload, (tries(1, 8), 5), &mut tally);
+    workload.only_kills_at_log_syncs = true;
+    search(&after_paying_z(), &workload, (tries(5, 60), 2), &mut tally);
     tally.finish(5);
 }
 
@@ -304,8 +311,11 @@ fn background_indexer_runs_beside_a_prune_and_another_process() {
     let mut tally = Tally::default();
     let old = Action::Call(Task::new("old", PAY));
     let threads = vec![vec![Action::Prune, old.clone()], [vec![old], payments("abca")].concat()];
-    let workload =
-        Workload { threads, other_process: payments("db"), indexer: Some(Indexer::Slow) };
+    let workload = Workload {
+        other_process: payments("db"),
+        indexer: Some(Indexer::Slow),
+        ..on_one_handle(threads)
+    };
     search(&aged(None), &workload, (tries(1, 3), 13), &mut tally);
     tally.finish(5);
 }

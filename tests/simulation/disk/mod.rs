@@ -82,7 +82,8 @@ impl Machine {
         kernel.volume.cut_power(loss);
     }
 
-    /// Lets `to_pass` I/Os go by, and injects `fault` at the next. `seed` decides how much of that is done.
+    /// Lets `to_pass` I/Os go by, and injects `fault` at the next. `seed` decides how much of that
+    /// I/O is done.
     pub(super) fn plan(&self, fault: Fault, to_pass: usize, seed: u64) {
         let mut kernel = self.kernel();
         (kernel.planned, kernel.random) = (Some((fault, to_pass)), Random::new(seed));
