@@ -37,7 +37,7 @@ impl Policy {
         Ok(Some(Self::of_files(root.as_ref(), session_file)?).filter(Self::is_written))
     }
 
-    /// Whatever the files say, which may be nothing.
+    /// Like [`load`](Self::load), but gives an empty policy if no file has one.
     pub(crate) fn of_files(root: &Path, session_file: Option<&Path>) -> Result<Self> {
         let absolute = |path: &PathBuf| path.is_absolute();
         let config = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(absolute);
@@ -83,13 +83,13 @@ fn load(
             }
         }
     }
-    let session_file =
-        session_file.map(real).transpose()?.map(|path| path.to_string_lossy().into_owned());
+    // The session's file comes first in `files`.
+    let session_file = session_file.map(|_| files[0].to_string_lossy().into_owned());
     Ok(session_file.into_iter().fold(Policy::of_layers(layers, files), Policy::with_session_file))
 }
 
-/// A link that leads nowhere is present, and so an error. This goes round the disk seam, which
-/// opens folders: one above the root may be searchable and not readable.
+/// A broken link counts as present, so reading it fails. This does not use [`Disk`], which opens
+/// folders, because a folder above the root may be searchable but not readable.
 fn is_present(path: &Path) -> Result<bool> {
     use io::ErrorKind::{NotADirectory, NotFound};
     match std::fs::symlink_metadata(path) {

@@ -101,7 +101,7 @@ impl Decision {
     }
 
     pub(super) fn by_protection(permission: Permission, reason: impl Into<String>) -> Self {
-        Self::new(permission, Basis::Protection, &Origin::BUILT_IN, reason)
+        Self::new(permission, Basis::Protection, &Origin::BUILT_IN, reason.into())
     }
 
     /// Allow, ask or deny.
@@ -158,12 +158,7 @@ impl Decision {
         Self { reason: cut(&mask(&self.reason), MAX_TEXT_BYTES), part, ..self }
     }
 
-    pub(super) fn new(
-        decision: Permission,
-        basis: Basis,
-        origin: &Origin,
-        reason: impl Into<String>,
-    ) -> Self {
+    pub(super) fn new(decision: Permission, basis: Basis, origin: &Origin, reason: String) -> Self {
         Self {
             decision,
             basis,
@@ -171,7 +166,7 @@ impl Decision {
             source: origin.source.name().to_owned(),
             file: origin.file.as_deref().map(|file| cut(file, MAX_FILE_BYTES)),
             line: origin.line,
-            reason: reason.into(),
+            reason,
             part: None,
             beaten: Vec::new(),
             may_hide_a_deny: (decision, basis) == (Permission::Ask, Basis::Protection),

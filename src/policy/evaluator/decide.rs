@@ -270,7 +270,7 @@ impl Evaluation<'_> {
             (!is_wrapper && (!is_batch || is_immune)).then(by_mode)
         });
         if mode.value == Mode::Plan && part.access != Access::ReadOnly && !is_wrapper {
-            let reason = "plan mode denies whatever writes";
+            let reason = "plan mode denies whatever writes".to_owned();
             let denial = Decision::new(Deny, Basis::Settings, &mode.origin, reason);
             decision = Some(denial.beating(decision.iter().flat_map(overruled)));
         }

@@ -114,7 +114,7 @@ impl Rule {
 
     /// The short form in which this rule is listed by a decision that beat it.
     pub(super) fn as_beaten(&self) -> Decision {
-        Decision::new(self.permission, Basis::Rule, &self.origin, "").by_rule(&self.id)
+        Decision::new(self.permission, Basis::Rule, &self.origin, String::new()).by_rule(&self.id)
     }
 
     /// No rule has both a path and a command.

@@ -49,10 +49,8 @@ pub(crate) struct Script {
 
 impl Script {
     pub(crate) fn runs_something(&self) -> bool {
-        self.actions.iter().any(|action| match action {
-            Action::Run { kind, .. } => *kind == CommandKind::Program,
-            Action::Write(_) => false,
-            Action::Opaque { .. } => true,
+        self.actions.iter().any(|action| {
+            !matches!(action, Action::Write(_) | Action::Run { kind: CommandKind::Wrapper, .. })
         })
     }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use brush_parser::ast::{
     self, AndOr, AssignmentName, BinaryPredicate, Command, CommandPrefixOrSuffixItem as Item,
-    CompoundCommand, CompoundList, ExtendedTestExpr, IoFileRedirectKind as Kind,
+    CompoundCommand, CompoundList, ExtendedTestExpr as Test, IoFileRedirectKind as Kind,
     IoFileRedirectTarget as Target, IoRedirect, RedirectList, UnaryPredicate,
 };
 use brush_parser::word::{Parameter, ParameterExpr, WordPiece, WordPieceWithSource};
@@ -114,14 +114,14 @@ impl Script {
         self.loop_depth -= 1;
     }
 
-    fn test(&mut self, test: &ExtendedTestExpr) {
+    fn test(&mut self, test: &Test) {
         use BinaryPredicate::{StringDoesNotExactlyMatchPattern, StringExactlyMatchesPattern};
         let mut words = vec![Word::known("[[")];
         let is_plain = match test {
-            ExtendedTestExpr::UnaryTest(predicate, _) => {
+            Test::UnaryTest(predicate, _) => {
                 !matches!(predicate, UnaryPredicate::ShellVariableIsSetAndAssigned)
             }
-            ExtendedTestExpr::BinaryTest(predicate, ..) => {
+            Test::BinaryTest(predicate, ..) => {
                 matches!(predicate, StringExactlyMatchesPattern | StringDoesNotExactlyMatchPattern)
             }
             _ => false,
@@ -129,12 +129,10 @@ impl Script {
         let mut pending = vec![test];
         while let Some(test) = pending.pop() {
             match test {
-                ExtendedTestExpr::And(a, b) | ExtendedTestExpr::Or(a, b) => {
-                    pending.extend([&**b, a])
-                }
-                ExtendedTestExpr::Not(a) | ExtendedTestExpr::Parenthesized(a) => pending.push(a),
-                ExtendedTestExpr::UnaryTest(_, a) => words.push(self.word(&a.value)),
-                ExtendedTestExpr::BinaryTest(_, a, b) => {
+                Test::And(a, b) | Test::Or(a, b) => pending.extend([&**b, a]),
+                Test::Not(a) | Test::Parenthesized(a) => pending.push(a),
+                Test::UnaryTest(_, a) => words.push(self.word(&a.value)),
+                Test::BinaryTest(_, a, b) => {
                     words.extend([a, b].map(|word| self.word(&word.value)));
                 }
             }
@@ -257,14 +255,12 @@ impl Script {
     }
 
     fn expand(&mut self, source: &str, is_document: bool) -> Word {
+        let parsed = parser::parse_word(source, is_document);
+        let Ok(pieces) = parsed.inspect_err(|why| self.opaque(source, why)) else {
+            return Word::unknown(source);
+        };
         let mut word = Word::default();
-        match parser::parse_word(source, is_document) {
-            Ok(pieces) => self.pieces(&pieces, source, is_document, &mut word),
-            Err(why) => {
-                self.opaque(source, why);
-                word = Word::unknown(source);
-            }
-        }
+        self.pieces(&pieces, source, is_document, &mut word);
         word
     }
 
