@@ -27,7 +27,9 @@
 //! | run your own code | [`Journal::run`], with a [`Reconciler`] to settle doubt |
 //! | change files | [`Journal::run_files`], [`FileEffect`], [`Journal::undo`] |
 //! | run a program | [`Journal::run_command`], [`Command`] |
-//! | run what a model proposes | `Toolbox`, with a [`Policy`], [`Answer`]s and [`Grant`]s |
+//! | run what a model proposes | `Toolbox`, with a `Policy`, [`Answer`]s and [`Grant`]s |
+//! | run a new kind of effect | [`Effect`], [`Journal::run_effect`] |
+//! | drive calls from your own runtime | [`Journal::call`], [`Step`], [`ToolSpec`], [`Running::detach`] |
 //! | start up after a crash | [`Journal::recover`], [`Journal::resolve`] |
 //! | see what happened | [`Inspector`] |
 //! | keep a journal for years | [`Journal::prune`], [`Inspector::backup`], [`OpenOptions::repair`] |
@@ -37,6 +39,7 @@
 //!
 //! - `cli` (default): the `journal` binary. A program that only links the library can turn it off.
 //! - `mcp` (default): its subcommand `journal mcp`.
+//! - `policy` (default): `Policy`, which brings a shell parser and a TOML reader.
 //! - `postgres` (default): a journal at a `postgres://` URL, which several machines share.
 //! - `toolbox` (default): `Toolbox`, which brings a JSON Schema validator.
 //! - `tokio`: `Journal::run_async` and the other async twins.
@@ -48,6 +51,9 @@
 //! know of, such as a torn record or a rebuilt index. They hold no arguments and no results.
 //! Long work sends `trace` events to the target `action_journal::progress`, with the fields `what`,
 //! `done` and `total`.
+
+// What only the front ends use is dead code in a build that leaves them out.
+#![cfg_attr(not(all(feature = "mcp", feature = "toolbox")), allow(dead_code, unused_imports))]
 
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]
 compile_error!("action-journal runs on Linux and macOS");
@@ -71,6 +77,8 @@ mod store;
 
 mod effects;
 
+mod engine;
+
 mod journal;
 
 #[cfg(feature = "toolbox")]
@@ -82,16 +90,6 @@ mod transfer;
 
 #[cfg(feature = "cli")]
 mod frontends;
-
-/// What this project's own binary and Python package need. It is no part of the API, and may change.
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::frontends::cli::run_command_line;
-    pub use crate::journal::{Begun, Next, Pending, ToolIdentity};
-    pub use crate::model::template::Template;
-    pub use crate::sys::ForkGuard;
-}
 
 #[cfg(test)]
 #[path = "../tests/simulation/mod.rs"]
@@ -105,19 +103,28 @@ pub mod fuzzing;
 pub use effects::AbortSignal;
 pub use effects::command::{Command, CommandOutput};
 pub use effects::files::{ChangeKind, FileChange, FileChanges, FileEffect, Preview, SessionUndo};
+pub use engine::{
+    Answer, Approver, Ask, Attempt, Call, Custom, Done, Effect, EffectError, Ending, GrantStatus,
+    Held, Inquiry, Operation, Outcome, Preparation, PrepareError, Question, Reconcile, Reconciler,
+    Report, Running, Step, ToolSpec, Verdict, Wait,
+};
 pub use error::{Error, ErrorKind, Result};
+#[cfg(feature = "cli")]
+pub use frontends::cli::run_command_line;
 pub use inspect::{
     FileEvent, FileHistory, Follow, Head, History, Inspector, Mismatch, MismatchKind,
     OutsideChange, Overview, Page, PathCheck, Query, RecentCommand, Status, Summary, TimelineEvent,
     Update, Verification,
 };
 pub use journal::{
-    Answer, Approver, Attempt, Custom, Done, EffectError, Files, Grant, GrantStatus, Held, Inquiry,
-    Journal, Loss, OpenOptions, Operation, Outcome, Pruned, Question, Reconciler, Recovered,
-    Repaired, Report, Resolution, ToolCall, Undo, Undone, Verdict,
+    Files, Grant, Journal, Loss, OpenOptions, Pruned, Recovered, Repaired, Resolution, ToolCall,
+    Undo, Undone,
 };
-pub use model::{Difference, Gap, State};
-pub use policy::{Decision, Mode, Permission, Policy};
+pub use model::{Difference, Gap, ReasonCode, State};
+#[cfg(feature = "policy")]
+pub use policy::Policy;
+pub use policy::{Decision, Mode, Permission};
+pub use sys::ForkGuard;
 #[cfg(feature = "toolbox")]
 pub use toolbox::{
     ModelCall, NotApproved, Prepared, Reply, Tool, ToolContext, ToolDefinition, Toolbox,

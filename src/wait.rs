@@ -18,6 +18,11 @@ impl WaitLimit {
         Self { start: Instant::now(), limit }
     }
 
+    /// The same wait, with another limit.
+    pub(crate) fn with_limit(&self, limit: Duration) -> Self {
+        Self { limit, ..*self }
+    }
+
     pub(crate) fn left(&self) -> Duration {
         self.limit.saturating_sub(self.start.elapsed())
     }

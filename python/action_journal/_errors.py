@@ -122,8 +122,9 @@ _BY_NAME = {kind.outcome: kind for kind in OutcomeError.__subclasses__()}
 def outcome_error(particulars: str) -> OutcomeError:
     fields = json.loads(particulars)
     error = _BY_NAME[fields["outcome"]](fields["message"])
-    error.id, error.attempts = fields.get("id"), fields.get("attempts", 0)
-    error.reason, error.output = fields["reason"], fields.get("output")
+    error.id, error.attempts = fields.get("id") or None, fields.get("attempts", 0)
+    error.reason = fields["reason"]
+    error.output = None if fields["outcome"] == "done" else fields.get("result")
     if isinstance(error, AwaitingApproval):
         error.question = read(Question, json.dumps(fields["question"]))
     if isinstance(error, Conflict):

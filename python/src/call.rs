@@ -2,10 +2,11 @@
 //! its own way, and run the effect on its own thread or event loop.
 
 use std::sync::{Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use action_journal::internal::{Begun, ForkGuard, Next, Pending, Template, ToolIdentity};
-use action_journal::{Attempt, EffectError, Error, Journal, Operation, Outcome};
+use action_journal::{
+    Attempt, EffectError, Error, ForkGuard, Operation, Outcome, Running, Step, ToolSpec,
+};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use serde_json::json;
@@ -18,13 +19,8 @@ use crate::terms::{Caller, Policy, Terms};
 /// What all the calls of one function have in common.
 #[pyclass(frozen, module = "action_journal._native")]
 pub(crate) struct Tool {
-    name: String,
-    pub(crate) identity: ToolIdentity,
-    template: Option<Template>,
-    secrets: Vec<String>,
+    pub(crate) spec: ToolSpec,
     terms: Terms,
-    /// How long a repeat is safe for. The longest time means always.
-    idempotent_for: Option<Duration>,
 }
 
 #[pymethods]
@@ -39,61 +35,31 @@ impl Tool {
         wait: f64,
         idempotent_for: Option<f64>,
     ) -> PyResult<Self> {
-        let refuse = |why| PyValueError::new_err(format!("the tool {name:?} {why}"));
-        drop(
-            Operation::new("-", &name, &())
-                .map_err(|error| refuse(format!("is unfit: {error}")))?,
-        );
-        let identity = ToolIdentity::new(&name, template, origin);
-        let template = template.map(|text| Template::new(text, &secrets).map_err(refuse));
-        Ok(Self {
-            template: template.transpose()?,
-            terms: Terms::new(policy, wait)?,
-            idempotent_for: idempotent_for.map(duration).transpose()?,
-            identity,
-            secrets,
-            name,
-        })
+        let spec = ToolSpec::new(name)
+            .and_then(|spec| secrets.into_iter().try_fold(spec, ToolSpec::secret));
+        let spec =
+            spec.and_then(|spec| template.into_iter().try_fold(spec.details(origin), ToolSpec::id));
+        let spec = spec.map_err(|error| PyValueError::new_err(error.to_string()))?;
+        let spec = match idempotent_for.map(duration).transpose()? {
+            None => spec,
+            Some(Duration::MAX) => spec.idempotent(),
+            Some(window) => spec.idempotent_for(window),
+        };
+        Ok(Self { spec, terms: Terms::new(policy, wait)? })
     }
 
     fn template_arguments(&self) -> Vec<&str> {
-        self.template.iter().flat_map(Template::arguments).collect()
+        self.spec.id_arguments().collect()
     }
 }
-
-impl Tool {
-    /// The inner error says what is wrong with the arguments.
-    fn operation(
-        &self,
-        id: Option<&str>,
-        args: &str,
-        caller: Caller,
-    ) -> Result<Result<Operation, String>, Error> {
-        let operation = match Operation::from_json(id.unwrap_or("-"), &self.name, args) {
-            Ok(operation) => self.terms.impose(caller.sign(self.identity.mark(operation))),
-            Err(error) => return Ok(Err(format!("{error}; {}", error.hint()))),
-        };
-        let operation = self.secrets.iter().fold(operation, Operation::secret);
-        let operation = match self.idempotent_for {
-            None => operation,
-            Some(Duration::MAX) => operation.idempotent(),
-            Some(window) => operation.idempotent_for(window),
-        };
-        match &self.template {
-            Some(template) => template.name(operation),
-            None => Ok(Ok(operation)),
-        }
-    }
-}
-
-type Proposal = Box<dyn FnOnce(&Journal) -> Result<Result<Pending, String>, Error> + Send>;
 
 enum Stage {
-    Proposed(Proposal),
-    Pending(Pending),
+    /// The error says what is wrong with the arguments.
+    Proposed(Box<dyn FnOnce() -> Result<Operation, Error> + Send>),
+    Waiting(action_journal::Wait),
     /// `executing` is durable, and the function has not been entered.
-    Ready(Begun),
-    Running(Begun),
+    Ready(Running),
+    Running(Running),
     Over,
 }
 
@@ -127,13 +93,15 @@ impl Call {
         let hooks = Hooks::default();
         let reconciler = reconcile.map(|reconcile| hooks.reconciler(reconcile)).transpose()?;
         let approver = approve.map(|function| hooks.approver(function));
-        let proposal = move |journal: &Journal| {
-            let pending = tool.get().operation(id.as_deref(), &args, caller)?.map(|operation| {
-                let operation = reconciler.into_iter().fold(operation, Operation::reconciler);
-                let operation = approver.into_iter().fold(operation, Operation::approver);
-                Pending::with_ignored(journal, operation, ignored.as_deref())
-            });
-            pending.map_or_else(|why| Ok(Err(why)), |pending| pending.map(Ok))
+        let proposal = move || {
+            let (tool, operation) = (tool.get(), Operation::of(&tool.get().spec, &args)?);
+            let operation = tool
+                .terms
+                .impose(caller.sign(id.into_iter().try_fold(operation, Operation::with_id)?));
+            let ignored = ignored.and_then(|text| serde_json::from_str(&text).ok());
+            let operation = ignored.iter().fold(operation, Operation::also_mask);
+            let operation = reconciler.into_iter().fold(operation, Operation::reconciler);
+            Ok(approver.into_iter().fold(operation, Operation::approver))
         };
         let stage = Mutex::new(Stage::Proposed(Box::new(proposal)));
         Ok(Self { stage, attempt: OnceLock::new(), hooks, fork: ForkGuard::new() })
@@ -144,26 +112,40 @@ impl Call {
     fn step(&self, py: Python<'_>, handle: &Handle) -> PyResult<Option<Stepped>> {
         let journal = handle.journal()?;
         let stepped = self.advance(py, move |stage| {
-            let pending = match stage {
-                Stage::Proposed(proposal) => match proposal(&journal)? {
-                    Ok(pending) => pending,
-                    Err(why) => return Ok((Stage::Over, Some(Stepped::Answer(invalid(&why))))),
+            let mut call = match stage {
+                Stage::Proposed(operation) => match operation() {
+                    Ok(operation) => journal.call(operation)?,
+                    Err(error) => return Ok((Stage::Over, Some(Stepped::Answer(invalid(&error))))),
                 },
-                Stage::Pending(pending) => pending,
+                Stage::Waiting(wait) => match wait.pause() {
+                    Some(pause) => {
+                        return Ok((
+                            Stage::Waiting(wait),
+                            Some(Stepped::Wait(pause.as_secs_f64())),
+                        ));
+                    }
+                    None => wait.resume(),
+                },
                 // It was closed while this step waited for a thread.
                 other => return Ok((other, None)),
             };
-            Ok(match pending.step::<Stored>()? {
-                Next::Run(begun) => {
-                    self.attempt.get_or_init(|| begun.attempt().clone());
-                    (Stage::Ready(begun), None)
+            loop {
+                call = match call.next::<Stored>()? {
+                    Step::Run(running) => {
+                        self.attempt.get_or_init(|| running.attempt().clone());
+                        return Ok((Stage::Ready(running), None));
+                    }
+                    Step::Reconcile(reconcile) => reconcile.ask_reconciler(),
+                    Step::Ask(ask) => ask.ask_approver(),
+                    Step::Wait(wait) => {
+                        let pause = wait.pause().unwrap_or_default().as_secs_f64();
+                        return Ok((Stage::Waiting(wait), Some(Stepped::Wait(pause))));
+                    }
+                    Step::Finished(outcome) => {
+                        return Ok((Stage::Over, Some(Stepped::Answer(answer(&outcome)))));
+                    }
                 }
-                Next::Answer(outcome) => (Stage::Over, Some(Stepped::Answer(answer(&outcome)))),
-                Next::Wait(pending, until) => {
-                    let pause = until.saturating_duration_since(Instant::now());
-                    (Stage::Pending(pending), Some(Stepped::Wait(pause.as_secs_f64())))
-                }
-            })
+            }
         });
         self.hooks.raise_if_interrupted().and(stepped)
     }
@@ -171,10 +153,10 @@ impl Call {
     /// From here on, the effect may have happened.
     fn enter(&self) {
         let mut stage = self.stage.try_lock().expect("the last step has returned");
-        let Stage::Ready(begun) = std::mem::replace(&mut *stage, Stage::Over) else {
+        let Stage::Ready(running) = std::mem::replace(&mut *stage, Stage::Over) else {
             unreachable!("a function runs only once a step has said so");
         };
-        *stage = Stage::Running(begun);
+        *stage = Stage::Running(running);
     }
 
     fn attempt(&self) -> (&str, u32, &str) {
@@ -185,8 +167,8 @@ impl Call {
     /// `text` is the result as JSON, or if that is not `stored`, why not.
     fn succeed(&self, py: Python<'_>, text: String, stored: bool) -> PyResult<()> {
         self.finish(py, |stage| match stage {
-            Stage::Running(begun) => {
-                begun.succeed(&Stored::new(if stored { Ok(text) } else { Err(text) }))
+            Stage::Running(running) => {
+                running.succeed(&Stored::new(if stored { Ok(text) } else { Err(text) }))
             }
             _ => unreachable!("only a function that was entered returns, and only once"),
         })
@@ -194,11 +176,11 @@ impl Call {
 
     fn fail(&self, py: Python<'_>, reason: String, not_applied: bool) -> PyResult<Answer> {
         let outcome: Outcome<Stored> = self.finish(py, |stage| match stage {
-            Stage::Running(begun) if !not_applied => begun.finish(Err(reason.into())),
-            Stage::Running(begun) | Stage::Ready(begun) => {
-                begun.finish(Err(EffectError::not_applied(reason)))
+            Stage::Running(running) if !not_applied => running.finish(Err(reason.into())),
+            Stage::Running(running) | Stage::Ready(running) => {
+                running.finish(Err(EffectError::not_applied(reason)))
             }
-            Stage::Proposed(_) | Stage::Pending(_) | Stage::Over => {
+            Stage::Proposed(_) | Stage::Waiting(_) | Stage::Over => {
                 unreachable!("an attempt is finished once")
             }
         })?;
@@ -208,12 +190,12 @@ impl Call {
     /// Ends a call whose function has not been entered. It does nothing to any other.
     fn withdraw(&self, py: Python<'_>) -> PyResult<()> {
         self.advance(py, |stage| match stage {
-            Stage::Ready(begun) => {
+            Stage::Ready(running) => {
                 let error = EffectError::not_applied("the caller left before it began");
-                begun.finish::<()>(Err(error)).map(|_| (Stage::Over, ()))
+                running.finish::<()>(Err(error)).map(|_| (Stage::Over, ()))
             }
-            Stage::Running(begun) => Ok((Stage::Running(begun), ())),
-            Stage::Proposed(_) | Stage::Pending(_) | Stage::Over => Ok((Stage::Over, ())),
+            Stage::Running(running) => Ok((Stage::Running(running), ())),
+            Stage::Proposed(_) | Stage::Waiting(_) | Stage::Over => Ok((Stage::Over, ())),
         })
     }
 
@@ -221,8 +203,8 @@ impl Call {
     fn close(&self, py: Python<'_>) -> PyResult<()> {
         self.withdraw(py)?;
         self.advance(py, |stage| match stage {
-            Stage::Running(begun) if !self.fork.is_in_child() => {
-                begun.finish::<()>(Err("it was interrupted".into())).map(|_| (Stage::Over, ()))
+            Stage::Running(running) if !self.fork.is_in_child() => {
+                running.finish::<()>(Err("it was interrupted".into())).map(|_| (Stage::Over, ()))
             }
             _ => Ok((Stage::Over, ())),
         })
@@ -258,7 +240,8 @@ impl Call {
 }
 
 /// Without an ID, nothing can go on record.
-fn invalid(reason: &str) -> Answer {
+fn invalid(error: &Error) -> Answer {
+    let reason = format!("{error}; {}", error.hint());
     let message = format!("The call is invalid, and nothing ran: {reason}.");
     (json!({ "outcome": "invalid", "message": message, "reason": reason }).to_string(), None)
 }

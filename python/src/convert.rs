@@ -9,7 +9,6 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::panic::PanicException;
 use pyo3::prelude::*;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
-use serde_json::json;
 use serde_json::value::RawValue;
 
 use crate::warnings;
@@ -68,22 +67,11 @@ impl<'de> Deserialize<'de> for Stored {
 }
 
 pub(crate) fn answer<T: Serialize>(outcome: &Outcome<T>) -> Answer {
-    let report = outcome.report();
-    let particulars = json!({
-        "outcome": outcome.name(),
-        "id": report.id(),
-        "attempts": report.attempts(),
-        "message": report.message(),
-        "reason": report.reason(),
-        "differences": report.differences(),
-        "question": report.question(),
-        "output": report.command_output(),
-    });
     let result = match outcome {
         Outcome::Done(done) => done.value().and_then(|value| serde_json::to_string(value).ok()),
         _ => None,
     };
-    (particulars.to_string(), result)
+    (to_json(outcome), result)
 }
 
 pub(crate) fn to_json(value: &impl Serialize) -> String {

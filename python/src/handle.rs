@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use action_journal::internal::ForkGuard;
-use action_journal::{Answer, Journal, OpenOptions, Operation, Resolution, SessionUndo};
+use action_journal::{
+    Answer, ForkGuard, Journal, OpenOptions, Operation, Resolution, SessionUndo, ToolSpec,
+};
 use pyo3::prelude::*;
 use serde_json::json;
 
@@ -120,7 +121,7 @@ impl Handle {
         let tools: Vec<_> = (tools.into_iter())
             .map(|(tool, reconcile)| {
                 let reconciler = reconcile.map(|it| hooks.reconciler(it)).transpose()?;
-                Ok((tool.get().identity.clone(), reconciler))
+                Ok(reconciler.into_iter().fold(tool.get().spec.clone(), ToolSpec::reconciler))
             })
             .collect::<PyResult<_>>()?;
         // A handle of its own, so that the reconcilers, which may be bound to an event loop, end
@@ -128,9 +129,7 @@ impl Handle {
         let recovered = self.with(py, |_| {
             let options = OpenOptions::new().create(false).allow_network_fs(self.allow_network_fs);
             let journal = options.open(&self.source)?;
-            tools
-                .iter()
-                .for_each(|(tool, reconciler)| tool.register(&journal, reconciler.as_ref()));
+            tools.iter().for_each(|tool| journal.register(tool));
             journal.recover()
         });
         hooks.raise_if_interrupted()?;

@@ -43,6 +43,6 @@ mod _native {
 
     #[pyfunction]
     fn run_command_line(py: Python<'_>, args: Vec<OsString>) -> u8 {
-        py.detach(|| action_journal::internal::run_command_line(args))
+        py.detach(|| action_journal::run_command_line(args))
     }
 }

@@ -3,5 +3,5 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    action_journal::internal::run_command_line(std::env::args_os()).into()
+    action_journal::run_command_line(std::env::args_os()).into()
 }

@@ -10,7 +10,7 @@ pub use self::abort::AbortSignal;
 use crate::error::Result;
 use crate::model::{AttemptsInDoubt, Finding, Liveness, Witness, json};
 use crate::store::{LockName, Store};
-use crate::sys::ProcessTree as Tree;
+use crate::sys::{ProcessTree, now, process_liveness};
 
 /// Whether any attempt in doubt can still act, given that no executor holds the operation's lock.
 pub(crate) fn liveness(store: &dyn Store, doubt: &AttemptsInDoubt) -> Result<Liveness> {
@@ -28,11 +28,20 @@ pub(crate) fn liveness(store: &dyn Store, doubt: &AttemptsInDoubt) -> Result<Liv
                 Liveness::Alive
             }
             Some(Witness::Command(_)) => {
-                Tree::new(attempt.group.clone(), execution.attempt_id).liveness()
+                ProcessTree::new(attempt.group.clone(), execution.attempt_id).liveness()
             }
-            Some(Witness::Files(_)) | None => Liveness::Gone,
+            Some(Witness::Files(_) | Witness::Custom(_)) | None => Liveness::Gone,
         };
-        Ok(so_far.max(executor).max(children))
+        let owner = attempt.owner.as_ref().filter(|_| !attempt.gone).map(|owner| {
+            match process_liveness(&owner.process) {
+                // It is no longer waited for, but it may still act.
+                Liveness::Alive if !now().is_within(owner.lifetime, owner.since) => {
+                    Liveness::CannotTell
+                }
+                found => found,
+            }
+        });
+        Ok(so_far.max(executor).max(children).max(owner.unwrap_or(Liveness::Gone)))
     })
 }
 

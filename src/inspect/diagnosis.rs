@@ -7,8 +7,8 @@ use crate::effects::Evidence;
 use crate::effects::command::Checks;
 use crate::effects::files::FileWitness;
 use crate::model::{
-    AttemptsInDoubt, Entry, Event, Execution, Finding, OperationState, Phase, Source, Witness,
-    mask_text,
+    AttemptsInDoubt, Entry, Event, Execution, Finding, OperationState, Phase, ReasonCode, Source,
+    Witness, mask_text,
 };
 
 pub(super) struct Diagnosis {
@@ -126,7 +126,9 @@ impl Ending {
         let what = match (finding, self.died, self.by) {
             (Applied, true, Person) => "Its process died after the effect, a person found",
             (NotApplied, true, Person) => "Its process died before the effect, a person found",
-            (Applied | NotApplied, true, _) if reason.contains("halfway") => {
+            (Applied | NotApplied, true, _)
+                if ReasonCode::of_recovery(reason) == ReasonCode::CompletedByRecovery =>
+            {
                 "Its process died in the middle of the effect"
             }
             (Applied, true, _) => "Its process died after the effect",

@@ -9,8 +9,8 @@ use super::diagnosis::Diagnosis;
 use super::masking::{CallerJson, read_masked, result_in};
 use super::timeline::timeline;
 use super::{Inspector, PathCheck, Status, Summary, TimelineEvent};
+use crate::engine::Question;
 use crate::error::{Error, ErrorKind, Result};
-use crate::journal::Question;
 use crate::model::{
     Entry, Event, Execution, Hidden, Intent, OperationId, Payload, State, Witness, replay,
 };

@@ -103,7 +103,7 @@ fn describe(event: &Event, Counters { revision, attempt }: Counters) -> Option<D
         Event::Authorized { by, reason, grounds } => {
             permission("authorized", *by, reason.as_ref(), grounds)
         }
-        Event::Cancelled { reason, how } => {
+        Event::Cancelled { reason, how, .. } => {
             let text = how.as_ref().map_or(reason.clone(), |how| format!("{reason}, via {how}"));
             ("cancelled", text, json!({ "reason": reason, "how": how }))
         }
@@ -113,6 +113,14 @@ fn describe(event: &Event, Counters { revision, attempt }: Counters) -> Option<D
                 "executing",
                 format!("attempt {attempt}, process {pid} on {host}{why}"),
                 json!({ "attempt": attempt, "host": host, "pid": pid, "repeat": repeat, "judgement": judgement }),
+            )
+        }
+        Event::Detached { owner, lifetime_ms } => {
+            let text = format!("attempt {attempt} was handed to process {}", owner.group);
+            (
+                "detached",
+                text,
+                json!({ "attempt": attempt, "pid": owner.group, "lifetime_ms": lifetime_ms }),
             )
         }
         Event::Done { by, reason, .. } => outcome("done", attempt, *by, reason.as_deref()),

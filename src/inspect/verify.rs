@@ -11,8 +11,8 @@ use super::{Inspector, is_obsolete};
 use crate::effects::files::{
     ChangeKind, Expected, FileChange, FileEffect, FileWitness, Found, Root,
 };
+use crate::engine::QuestionDetails;
 use crate::error::{Error, ErrorKind, Result};
-use crate::journal::QuestionDetails;
 use crate::model::{Digest, Entry, Event, Gap, Intent, OperationId, Payload, State};
 use crate::store::{Cursor, Detail};
 

@@ -4,19 +4,17 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::admitted::Admitted;
-use super::call::{Call, Masking};
-use super::ledger::{LockedOperation, note};
-use super::proposal::Proposal;
-use super::question::QuestionDetails;
-use super::request::Request;
-use super::running::{Ending, Running};
-use super::{Journal, Operation, Outcome};
+use super::handle::Journal;
+use super::run::run_effect;
 use crate::effects::command::environment::changes_since;
-use crate::effects::command::{Checks, Command, CommandOutput, Echoes, Input, Launch};
-use crate::effects::{AbortSignal, Evidence, liveness};
+use crate::effects::command::{Command, CommandOutput, Input, Launch, OutputForwarder};
+use crate::effects::{Evidence, liveness};
+use crate::engine::{
+    Action, Call, Effect, Ending, Masking, Operation, Outcome, Preparation, PrepareError, Proposal,
+    QuestionDetails, Request, Running, command_environment, note,
+};
 use crate::error::{Error, Result};
-use crate::model::{Digest, Event, Liveness, Witness, json};
+use crate::model::{Digest, Event, Liveness, OperationId, Phase, Source, Witness, json};
 use crate::store::Commit;
 
 pub(super) const TOOL: &str = "command";
@@ -77,77 +75,72 @@ impl Journal {
         if let Input::Bytes(input) = &command.input {
             scope["stdin"] = Digest::of(input).to_string().into();
         }
-        let (args, proposal) = (
-            json!({ "argv": command.argv }),
-            Proposal::Command(Box::new(command.clone()), cwd.clone()),
-        );
-        let call = Call::new(self, request, (TOOL.into(), args, scope), Masking::On, proposal)?;
-        let started = match call.admit()? {
-            Ok(admitted) => {
-                if let Some(conflict) = admitted.conflict_of_environments(&command)? {
-                    return Ok(conflict);
-                }
-                let checks = command.checks.for_attempt(&admitted.call.request.secrets);
-                let witness = Witness::Command(self.store().put(&admitted.locked.id, &checks)?);
-                admitted.start(Some(witness))?
-            }
-            Err(outcome) => Err(outcome),
-        };
-        let outcome = match started {
-            Ok(mut running) => {
-                let (abort, mut echoes) = (running.attempt.abort.clone(), Echoes::default());
-                let ending = running.execute(&command, Path::new(&cwd), &mut echoes);
-                let outcome = running.finish(ending);
-                let stream_error = echoes.finish(&abort);
-                outcome?.map(|output| output.with_stream_error(stream_error))
-            }
-            Err(outcome) => outcome,
-        };
-        Ok(outcome.summed_up(|_| String::new()))
+        let call = (TOOL.into(), json!({ "argv": command.argv }), scope);
+        let (action, abort) =
+            (Action::Command(Box::new(command.clone()), cwd.clone()), request.abort.clone());
+        let call = Call::new(Proposal::new(&self.engine, request, call, Masking::On, action)?);
+        let mut effect = Program { command, cwd, forwarder: OutputForwarder::default() };
+        let outcome = run_effect(call, &mut effect);
+        let stream_error = effect.forwarder.finish(&abort);
+        Ok(outcome?
+            .map(|output| output.with_stream_error(stream_error))
+            .summed_up(|_| String::new()))
     }
 
     /// Whether a `done` operation that has no result to replay did have one, which was lost. One
     /// that a person or a check settled never had any, and a prune takes it on purpose.
-    #[cfg(feature = "cli")]
     pub(crate) fn has_lost_result(&self, id: &str) -> Result<bool> {
-        use crate::model::{OperationId, Phase, Source};
-        Ok(self.store().op_state(&OperationId::new(id)?)?.0.is_some_and(|op_state| {
-            matches!(op_state.phase, Phase::Done { by: Source::Effect, .. })
-                && !op_state.args_are_gone
+        Ok(self.store().op_state(&OperationId::new(id)?)?.0.is_some_and(|state| {
+            matches!(state.phase, Phase::Done { by: Source::Effect, .. }) && !state.args_are_gone
         }))
     }
 }
 
-impl Admitted {
+/// A command, as an [`Effect`].
+struct Program {
+    command: Command,
+    cwd: String,
+    forwarder: OutputForwarder,
+}
+
+impl Program {
     /// Refuses a command that would run on a person's approval in another environment than the one
     /// in which it was proposed. The approval stays, for a caller that has the right environment.
-    fn conflict_of_environments<T>(&self, command: &Command) -> Result<Option<Outcome<T>>> {
+    fn check_environment(&self, Preparation(admitted): &Preparation) -> Result<(), PrepareError> {
         // A pending event is a new intent or a new authorization, on which the call then rests.
-        let approved = (self.locked.op_state.as_ref())
-            .filter(|op_state| self.pending.is_empty() && op_state.approval.approved_at.is_some());
-        let Some(op_state) = approved else { return Ok(None) };
-        let Some((asked, _)) = &op_state.approval.question else { return Ok(None) };
-        let shown: QuestionDetails = self.locked.store().get(&asked.shown)?;
-        let counts = |name: &str| !command.accepted_variables.iter().any(|it| it == name);
+        let approval = admitted.locked.recorded.as_ref().map(|state| &state.approval);
+        let approved =
+            approval.filter(|it| admitted.pending.is_empty() && it.approved_at.is_some());
+        let Some((asked, _)) = approved.and_then(|it| it.question.as_ref()) else { return Ok(()) };
+        let shown: QuestionDetails = admitted.locked.store().get(&asked.shown)?;
+        let counts = |name: &str| !self.command.accepted_variables.iter().any(|it| it == name);
         let differences = shown.environment.map(|then| changes_since(&then, counts));
         let Some(differences) = differences.filter(|found| !found.is_empty()) else {
-            return Ok(None);
+            return Ok(());
         };
-        let Call { journal, request, fingerprint, .. } = &*self.call;
+        let Proposal { engine, request, fingerprint, .. } = &*admitted.proposal;
         let recorded = differences.iter().take(MOST_RECORDED_VARIABLES).cloned().collect();
         let event = Event::Conflict { fingerprint: fingerprint.clone(), differences: recorded };
-        note(journal, &request.id, &request.context, event)?;
-        Ok(Some(Outcome::conflict(&request.id, op_state, differences)))
+        note(engine, &request.id, &request.context, event)?;
+        Err(PrepareError::conflict(differences))
     }
 }
 
-impl Running {
-    fn execute(
-        &mut self,
-        command: &Command,
-        cwd: &Path,
-        echoes: &mut Echoes,
-    ) -> Ending<CommandOutput> {
+impl Effect for Program {
+    type Output = CommandOutput;
+
+    fn prepare(&mut self, preparation: &mut Preparation) -> Result<(), PrepareError> {
+        self.check_environment(preparation)?;
+        let (checks, locked) = (
+            self.command.checks.for_attempt(&preparation.request().secrets),
+            &preparation.0.locked,
+        );
+        preparation.0.witness = Some(Witness::Command(locked.store().put(&locked.id, &checks)?));
+        Ok(())
+    }
+
+    fn apply(&mut self, Running(running): &mut Running) -> Ending<CommandOutput> {
+        let (command, cwd) = (&self.command, Path::new(&self.cwd));
         let not_started = |why: &dyn std::fmt::Display| {
             let program = &command.argv[0];
             Ending::new(
@@ -155,7 +148,7 @@ impl Running {
                 None,
             )
         };
-        let lock = match self.locked.store().lock_for_children(self.attempt_id) {
+        let lock = match running.locked.store().lock_for_children(running.attempt_id) {
             Ok(lock) => lock,
             Err(error) => return not_started(&error),
         };
@@ -163,11 +156,11 @@ impl Running {
             let launch = Launch {
                 argv: &command.argv,
                 cwd,
-                environment: &environment(
-                    self.attempt.operation_id(),
-                    self.attempt.idempotency_key(),
+                environment: &command_environment(
+                    running.attempt.operation_id(),
+                    running.attempt.idempotency_key(),
                 ),
-                attempt: self.attempt_id,
+                attempt: running.attempt_id,
                 input: &command.input,
                 echo: command.echo,
                 timeout: command.timeout,
@@ -182,39 +175,25 @@ impl Running {
         };
         // No sync: a power cut ends the group too. Without this record the lock still covers it.
         let group = child.tree.recorded.clone().map(Event::Spawned);
-        if let Err(error) = self.locked.record(group.into_iter().collect(), Commit::Written) {
+        if let Err(error) = running.locked.record(group.into_iter().collect(), Commit::Written) {
             tracing::debug!(%error, "the process group is not on record");
         }
 
-        let output = child.wait(&self.attempt.abort, echoes);
+        let output = child.wait(&running.attempt.abort, &mut self.forwarder);
         if output.succeeded() {
             return Ending::new(Evidence::applied("").with_result(&output), Some(output));
         }
-        let doubt = self.locked.op_state().doubt().expect("the attempt is running");
-        let gone = liveness(self.locked.store(), doubt).is_ok_and(|found| found == Liveness::Gone);
+        let doubt = running.locked.state().doubt().expect("the attempt is running");
+        let gone =
+            liveness(running.locked.store(), doubt).is_ok_and(|found| found == Liveness::Gone);
         let ending = format!("the command {}", output.ending());
         // After a signal, the code may tell how it took the signal and not how far it had got.
-        let says_failed = command.checks.means_failed(&output) && !self.attempt.is_aborted();
+        let says_failed = command.checks.means_failed(&output) && !running.attempt.is_aborted();
         let evidence = match (gone, says_failed) {
             (true, true) => Evidence::not_applied(ending),
             (true, false) => Evidence::unknown(ending),
             (false, _) => Evidence::unknown(format!("{ending}, and left processes running")),
         };
-        Ending { gone, ..Ending::new(evidence.with_result(&output.masked(&self.secrets)), None) }
+        Ending { gone, ..Ending::new(evidence.with_result(&output.masked(&running.secrets)), None) }
     }
-}
-
-impl LockedOperation {
-    pub(super) fn check_command(&self, checks: &Checks, abort: &AbortSignal) -> Option<Evidence> {
-        let intent = &self.op_state().intent;
-        let (cwd, key) = (
-            intent.scope["cwd"].as_str().unwrap_or("/"),
-            intent.fingerprint.idempotency_key(&self.id),
-        );
-        checks.ask(Path::new(cwd), &environment(self.id.as_str(), &key), abort)
-    }
-}
-
-fn environment<'a>(id: &'a str, key: &'a str) -> [(&'static str, &'a str); 2] {
-    [("ACTION_JOURNAL_OPERATION_ID", id), ("ACTION_JOURNAL_IDEMPOTENCY_KEY", key)]
 }

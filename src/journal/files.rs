@@ -3,30 +3,23 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::json;
 
-use super::admitted::Admitted;
-use super::call::{Call, Masking};
-use super::ledger::LockedOperation;
-use super::proposal::Proposal;
-use super::recover::{Helpers, Progress};
-use super::request::Request;
-use super::running::Ending;
-use super::{Custom, Journal, Operation, Outcome};
+use super::handle::Journal;
+use super::run::run_effect;
 use crate::effects::files::{
     FileChanges, FileEffect, FileWitness, Plan, Preview, Refusal, Root, Stages, StartingPoint,
     Work, claims_of, stage,
 };
+use crate::engine::{
+    Action, Call, Custom, Effect, Ending, LockedOperation, Masking, Operation, Outcome,
+    Preparation, PrepareError, Progress, Proposal, Request, Running, folder_name, open_root,
+};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::{Claim, Event, OperationId, Repeat, Witness, json};
+use crate::model::{Claim, Event, OperationId, Repeat, State, Witness, json};
 use crate::store::{Commit, Location, LockGuard, LockName};
 use crate::sys::{Disk, SystemDisk};
-use crate::wait::WaitLimit;
-
-/// How long a call waits for another operation on the same file, unless it allows longer.
-const TURN_LIMIT: Duration = Duration::from_secs(30);
 
 /// The kind of [`Operation`] whose effect is a [`FileEffect`].
 #[derive(Clone, Debug)]
@@ -97,15 +90,19 @@ impl Operation<Files> {
         let (mut files, id) = (self.kind.clone(), &self.request.id);
         let root = folder_name(&*disk, &files.root)?;
         if let Err(reason) = files.normalize(&root) {
-            return Ok(Err(Outcome::invalid(id, 0, &reason)));
+            return Ok(Err(Outcome::unrecorded(id, State::Invalid, &reason)));
         }
         let work = Work::Steps(files.effect.steps);
         match open_root(&disk, &root)
             .and_then(|root| Preview::of(&root, &Plan::new(&root, journal.folder(), &work)?))
         {
             Ok(preview) => Ok(Ok(preview)),
-            Err(Refusal::Denied(reason)) => Ok(Err(Outcome::denied(id, 0, &reason))),
-            Err(Refusal::Failed(reason)) => Ok(Err(Outcome::failed(id, 0, &reason))),
+            Err(Refusal::Denied(reason)) => {
+                Ok(Err(Outcome::unrecorded(id, State::Denied, &reason)))
+            }
+            Err(Refusal::Failed(reason)) => {
+                Ok(Err(Outcome::unrecorded(id, State::Failed, &reason)))
+            }
             Err(Refusal::Journal(error)) => Err(error),
         }
     }
@@ -187,96 +184,20 @@ impl Journal {
     ) -> Result<Outcome<FileChanges>> {
         request.repeat = Repeat::Never;
         let work = Arc::new(work);
-        let proposal = Proposal::Files(work.clone(), root.to_owned());
-        let call =
-            Call::new(self, request, (tool, args, json!({ "root": root })), masking, proposal)?;
-        let outcome = match call.admit()? {
-            Ok(admitted) => self.apply(admitted, root, &work, previewed.as_ref())?,
-            Err(outcome) => outcome,
-        };
-        Ok(outcome.summed_up(FileChanges::summary))
-    }
-
-    pub(crate) fn folder_name(&self, path: &Path) -> Result<String> {
-        folder_name(&*self.0.disk, path)
-    }
-
-    fn apply(
-        &self,
-        mut admitted: Box<Admitted>,
-        root: &str,
-        work: &Work,
-        previewed: Option<&StartingPoint>,
-    ) -> Result<Outcome<FileChanges>> {
-        let Prepared { root, mut witness, stored, _turn } =
-            match self.prepare(&mut admitted, root, work, previewed) {
-                Ok(Some(prepared)) => prepared,
-                Ok(None) if admitted.call.request.abort.is_aborted() => return admitted.cancel(),
-                Ok(None) => {
-                    let why =
-                        "it has not begun, because another operation is changing the same file";
-                    return Ok(Outcome::in_progress(
-                        &admitted.locked.id,
-                        admitted.next_attempt() - 1,
-                        why,
-                    ));
-                }
-                Err(Refusal::Denied(reason)) => return admitted.deny(&reason),
-                Err(Refusal::Failed(reason)) => return admitted.fail(&reason),
-                Err(Refusal::Journal(error)) => return Err(admitted.give_up(error)),
-            };
-        let running = match admitted.start(Some(stored))? {
-            Ok(running) => running,
-            Err(outcome) => return Ok(outcome),
-        };
-        let (evidence, changes) = witness.apply(&root);
-        let clean = changes.is_some() && !witness.displaces_anything();
-        running.finish(Ending { clean, ..Ending::new(evidence, changes) })
-    }
-
-    /// Waits for the files, plans, and stages. `None` if the files did not come free.
-    fn prepare(
-        &self,
-        admitted: &mut Admitted,
-        root: &str,
-        work: &Work,
-        previewed: Option<&StartingPoint>,
-    ) -> std::result::Result<Option<Prepared>, Refusal> {
-        let root = open_root(&self.0.disk, root)?;
-        let (request, id) = (&admitted.call.request, admitted.locked.id.clone());
-        let wait_limit = WaitLimit::new(request.wait.max(TURN_LIMIT));
-        let mut claims = claims_of(&root, self.location().folder(), work);
-        let (plan, mut turn) = loop {
-            let Some(turn) = self.try_take_turn(&id, &claims)? else {
-                if request.abort.is_aborted() || !wait_limit.pause() {
-                    return Ok(None);
-                }
-                continue;
-            };
-            let plan = Plan::new(&root, self.location().folder(), work)?;
-            let needed = plan.claims(&root)?;
-            if needed.is_subset(&claims) {
-                claims = needed;
-                break (plan, turn);
-            }
-            claims.extend(needed);
-        };
-        let bounds = admitted.bounds.as_ref();
-        let shown =
-            previewed.into_iter().chain(bounds.and_then(|bounds| bounds.starting_point.as_ref()));
-        shown.into_iter().try_for_each(|shown| plan.check_starts_from(shown))?;
-        bounds.into_iter().try_for_each(|bounds| plan.check_stays_within(&bounds.paths))?;
-        turn.supersede(&id)?;
-
-        let stages = Stages::name(&root, &plan, self.store(), &id, admitted.next_attempt());
-        admitted.stage(self.store().put(&id, &stages)?, claims.into_iter().collect())?;
-        let witness = stage(&root, &plan, &stages, self.store(), &id)?;
-        let stored = Witness::Files(self.store().put(&id, &witness)?);
-        Ok(Some(Prepared { root, witness, stored, _turn: turn }))
+        let (call, action) =
+            ((tool, args, json!({ "root": root })), Action::Files(work.clone(), root.to_owned()));
+        let call = Call::new(Proposal::new(&self.engine, request, call, masking, action)?);
+        let mut effect =
+            FileWork { journal: self, root, work, previewed, claims: None, staged: None };
+        Ok(run_effect(call, &mut effect)?.summed_up(FileChanges::summary))
     }
 
     /// Locks the files, and recovers whatever was interrupted on them while its evidence is intact.
-    fn try_take_turn(&self, id: &OperationId, claims: &BTreeSet<Claim>) -> Result<Option<Turn>> {
+    fn try_lock_files(
+        &self,
+        id: &OperationId,
+        claims: &BTreeSet<Claim>,
+    ) -> Result<Option<FileLocks>> {
         let names: Vec<_> = claims.iter().copied().map(LockName::File).collect();
         let Some(files) = self.store().try_lock(&names)? else { return Ok(None) };
         let mut in_doubt = Vec::new();
@@ -285,13 +206,15 @@ impl Journal {
             if self.is_on_another_machine(other)? {
                 continue;
             }
-            let Some(mut locked) = LockedOperation::try_open(self, other)? else { return Ok(None) };
-            match Helpers::none(|helpers| locked.recover(helpers))? {
+            let Some(mut locked) = LockedOperation::try_open(&self.engine, other)? else {
+                return Ok(None);
+            };
+            match locked.recover()? {
                 Progress::Settled => {}
                 Progress::StillRunning => return Ok(None),
                 // Going ahead would destroy the evidence, and could leave a batch torn for good.
                 Progress::DiskFailed => {
-                    let why = locked.op_state().reason().unwrap_or_default();
+                    let why = locked.state().reason().unwrap_or_default();
                     let message = format!("cannot recover {other}, on the same file: {why}");
                     let hint = "check the disk, then repeat the call with the same ID";
                     return Err(Error::new(ErrorKind::Io, message, hint));
@@ -300,32 +223,82 @@ impl Journal {
                 Progress::Unknown { .. } => in_doubt.push(locked),
             }
         }
-        Ok(Some(Turn { _files: files, in_doubt }))
+        Ok(Some(FileLocks { _files: files, in_doubt }))
     }
 
     /// Then the same path is another file.
     fn is_on_another_machine(&self, id: &OperationId) -> Result<bool> {
         let store = self.store();
         Ok(store.spans_machines()
-            && store.op_state(id)?.0.is_some_and(|op_state| store.elsewhere(&op_state).is_some()))
+            && store.op_state(id)?.0.is_some_and(|state| store.elsewhere(&state).is_some()))
     }
 }
 
-struct Prepared {
-    root: Root,
-    witness: FileWitness,
-    stored: Witness,
-    _turn: Turn,
+/// Changes to files, as an [`Effect`].
+struct FileWork<'a> {
+    journal: &'a Journal,
+    root: &'a str,
+    work: Arc<Work>,
+    previewed: Option<StartingPoint>,
+    /// The files that it is known to need, from earlier tries.
+    claims: Option<BTreeSet<Claim>>,
+    staged: Option<(Root, FileWitness, FileLocks)>,
+}
+
+impl Effect for FileWork<'_> {
+    type Output = FileChanges;
+
+    /// Locks the files, plans, and stages.
+    fn prepare(&mut self, Preparation(admitted): &mut Preparation) -> Result<(), PrepareError> {
+        let (journal, id) = (self.journal, admitted.locked.id.clone());
+        let (root, folder) =
+            (open_root(&journal.engine.disk, self.root)?, journal.location().folder());
+        let claims = self.claims.get_or_insert_with(|| claims_of(&root, folder, &self.work));
+        let (plan, mut locks, needed) = loop {
+            let why = "it has not begun, because another operation is changing the same file";
+            let locks =
+                journal.try_lock_files(&id, claims)?.ok_or_else(|| PrepareError::later(why))?;
+            let plan = Plan::new(&root, folder, &self.work)?;
+            let needed = plan.claims(&root)?;
+            if needed.is_subset(claims) {
+                break (plan, locks, needed);
+            }
+            claims.extend(needed);
+        };
+        let bounds = admitted.bounds.as_ref();
+        let approved = bounds.and_then(|bounds| bounds.starting_point.as_ref());
+        self.previewed
+            .iter()
+            .chain(approved)
+            .try_for_each(|shown| plan.check_starts_from(shown))?;
+        bounds.into_iter().try_for_each(|bounds| plan.check_stays_within(&bounds.paths))?;
+        locks.supersede(&id)?;
+
+        let store = journal.store();
+        let stages = Stages::name(&root, &plan, store, &id, admitted.next_attempt());
+        admitted.stage(store.put(&id, &stages)?, needed.into_iter().collect())?;
+        let witness = stage(&root, &plan, &stages, store, &id)?;
+        admitted.witness = Some(Witness::Files(store.put(&id, &witness)?));
+        self.staged = Some((root, witness, locks));
+        Ok(())
+    }
+
+    fn apply(&mut self, _: &mut Running) -> Ending<FileChanges> {
+        let (root, witness, _) = self.staged.as_mut().expect("it has been prepared");
+        let (evidence, changes) = witness.apply(root);
+        let clean = changes.is_some() && !witness.displaces_anything();
+        Ending { clean, ..Ending::new(evidence, changes) }
+    }
 }
 
 /// The right to change some files.
-struct Turn {
+struct FileLocks {
     _files: Box<dyn LockGuard>,
     /// The operations on them that recovery could not settle.
     in_doubt: Vec<LockedOperation>,
 }
 
-impl Turn {
+impl FileLocks {
     /// Records that the files are no longer evidence for those operations: a later, identical line
     /// must not pass for one of theirs.
     fn supersede(&mut self, by: &OperationId) -> Result<()> {
@@ -334,22 +307,4 @@ impl Turn {
             .drain(..)
             .try_for_each(|mut locked| locked.record(vec![event.clone()], Commit::Durable))
     }
-}
-
-pub(super) fn open_root(disk: &Arc<dyn Disk>, root: &str) -> std::result::Result<Root, Refusal> {
-    Root::open(disk, root)
-        .map_err(|error| Refusal::Failed(format!("cannot open the root {root:?}: {error}")))
-}
-
-/// The one spelling of a folder, as it is fingerprinted.
-pub(super) fn folder_name(disk: &(dyn Disk + 'static), path: &Path) -> Result<String> {
-    let unusable = |why: &dyn std::fmt::Display| {
-        Error::new(
-            ErrorKind::InvalidInput,
-            format!("cannot use the folder {path:?}: {why}"),
-            "name another folder",
-        )
-    };
-    let real = disk.real_path(path).map_err(|error| unusable(&error))?;
-    real.into_os_string().into_string().map_err(|_| unusable(&"its name is not valid UTF-8"))
 }

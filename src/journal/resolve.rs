@@ -2,19 +2,15 @@
 
 use std::time::Duration;
 
-use rustix::io::Errno;
-use rustix::process::{Pid, test_kill_process};
-
-use super::Journal;
-use super::ledger::LockedOperation;
-use super::recover::Helpers;
-use super::running::withdraw_retry;
+use super::handle::Journal;
 use crate::effects::liveness;
+use crate::engine::{LockedOperation, withdraw_retry};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{
     Event, Execution, Hidden, Liveness, OperationId, Phase, Secrets, Source, State, Witness,
 };
 use crate::store::Commit;
+use crate::sys::process_exists;
 use crate::wait::WaitLimit;
 
 /// How long a resolution waits for a caller who is looking into an interrupted attempt.
@@ -93,12 +89,12 @@ impl Journal {
             ));
         }
         // A `failed` is about the attempts so far, and never about one that starts while we wait.
-        let attempts = self.store().op_state(&id)?.0.map(|op_state| op_state.attempts);
+        let attempts = self.store().op_state(&id)?.0.map(|state| state.attempts);
         let attempt = resolution.attempt.or(attempts.filter(|_| resolution.state == State::Failed));
         let resolution = Resolution { attempt, ..resolution };
         let wait_limit = WaitLimit::new(HOLDER_LIMIT);
         loop {
-            let locked = match LockedOperation::open_soon(self, &id)? {
+            let locked = match LockedOperation::open_soon(&self.engine, &id)? {
                 Some(locked) => Some(locked),
                 None => self.open_past_holder(&id, &wait_limit)?,
             };
@@ -121,12 +117,12 @@ impl Journal {
         id: &OperationId,
         wait_limit: &WaitLimit,
     ) -> Result<Option<LockedOperation>> {
-        let locked = LockedOperation::open_without_lock(self, id)?;
-        let Some(op_state) = &locked.op_state else { return Err(id.not_found()) };
-        let is_executor = match &op_state.phase {
+        let locked = LockedOperation::open_without_lock(&self.engine, id)?;
+        let Some(state) = &locked.recorded else { return Err(id.not_found()) };
+        let is_executor = match &state.phase {
             Phase::Executing(doubt) => self.may_be_alive(&doubt.latest.execution),
             // The holder is no executor, and has no files to move, so it can only be looking.
-            _ if op_state.stages.is_none() => return Ok(Some(locked)),
+            _ if state.stages.is_none() => return Ok(Some(locked)),
             _ => false,
         };
         if is_executor || wait_limit.left().is_zero() {
@@ -138,9 +134,7 @@ impl Journal {
 
     /// Process IDs are reused, so this decides only whether the lock is worth waiting for.
     fn may_be_alive(&self, execution: &Execution) -> bool {
-        let pid = execution.pid.try_into().ok().and_then(Pid::from_raw);
-        execution.host != self.0.host_and_pid.0
-            || pid.is_none_or(|pid| test_kill_process(pid) != Err(Errno::SRCH))
+        execution.host != self.engine.host || process_exists(execution.pid)
     }
 
     /// `None` if the record says so already.
@@ -149,31 +143,31 @@ impl Journal {
         locked: &mut LockedOperation,
         resolution: &Resolution,
     ) -> Result<Option<Vec<Event>>> {
-        let (id, &Resolution { state, attempt, force, .. }) = (locked.id.clone(), resolution);
-        let op_state = locked.op_state.as_ref().ok_or_else(|| id.not_found())?;
-        if let Some(number) = attempt.filter(|&number| number != op_state.attempts) {
-            let message =
-                format!("the latest attempt of {id} is {}, not {number}", op_state.attempts);
+        let (id, &Resolution { state: wanted, attempt, force, .. }) =
+            (locked.id.clone(), resolution);
+        let state = locked.recorded.as_ref().ok_or_else(|| id.not_found())?;
+        if let Some(number) = attempt.filter(|&number| number != state.attempts) {
+            let message = format!("the latest attempt of {id} is {}, not {number}", state.attempts);
             return Err(Error::new(
                 ErrorKind::WrongState,
                 message,
                 "look into that one; `journal inspect` shows it",
             ));
         }
-        if let Some(doubt) = op_state.doubt().filter(|_| !force) {
+        if let Some(doubt) = state.doubt().filter(|_| !force) {
             refuse_unless_gone(&id, liveness(self.store(), doubt)?)?;
             if matches!(doubt.latest.execution.witness, Some(Witness::Files(_))) {
                 // The files know better than a person, and a batch may be half applied.
-                Helpers::none(|helpers| locked.recover(helpers))?;
+                locked.recover()?;
             }
         }
-        let (op_state, reason) = (locked.op_state(), Secrets::default().reason(&resolution.reason));
+        let (state, reason) = (locked.state(), Secrets::default().reason(&resolution.reason));
         // A retry that has not started leaves these arguments on record as failed.
-        let has_failed = op_state.first_attempt_at.is_some()
-            && !matches!(op_state.state(), State::Executing | State::Unknown | State::Done);
+        let has_failed = state.first_attempt_at.is_some()
+            && !matches!(state.state(), State::Executing | State::Unknown | State::Done);
         let present =
-            if has_failed && state == State::Done { State::Failed } else { op_state.state() };
-        let event = match (present, state) {
+            if has_failed && wanted == State::Done { State::Failed } else { state.state() };
+        let event = match (present, wanted) {
             (State::Failed, State::Done) if !force => {
                 let hint = "if it did take effect, add `--force`, so that it is not run again";
                 return Err(Error::new(
@@ -194,7 +188,7 @@ impl Journal {
             (present, wanted) if present == wanted => return Ok(None),
             (present, _) => {
                 let why =
-                    locked.op_state().reason().map(|why| format!(" ({why})")).unwrap_or_default();
+                    locked.state().reason().map(|why| format!(" ({why})")).unwrap_or_default();
                 let hint = "only an unknown or interrupted operation can be resolved";
                 return Err(Error::new(
                     ErrorKind::WrongState,
@@ -203,7 +197,7 @@ impl Journal {
                 ));
             }
         };
-        Ok(Some(withdraw_retry(op_state).into_iter().chain([event]).collect()))
+        Ok(Some(withdraw_retry(state).into_iter().chain([event]).collect()))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The async twins. All disk work goes to tokio's blocking pool, and all waiting to its timer.
+//! The async driver of the engine. All disk work goes to tokio's blocking pool, and all waiting to its timer.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,15 +9,14 @@ use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use super::custom::report_if_unheard;
-use super::stepwise::{Begun, Next, Pending};
-use super::{
-    Answer, Approver, Attempt, EffectError, Inquiry, Journal, Operation, Outcome, Question,
-    Reconciler, Recovered, Shared, Verdict,
+use super::handle::Journal;
+use super::recover::Recovered;
+use super::run::report_if_unheard;
+use crate::engine::{
+    Answer, Approver, Attempt, EffectError, Inquiry, Operation, Outcome, Question, Reconciler,
+    Running, Step, Verdict,
 };
 use crate::error::{Error, ErrorKind, Result};
-
-type Started<T> = std::result::Result<Begun, Outcome<T>>;
 
 impl Journal {
     /// [`open`](Self::open), without blocking the runtime.
@@ -96,34 +95,39 @@ impl Journal {
         self,
         operation: Operation,
         caller_has_left: impl Fn() -> bool,
-    ) -> Result<Started<T>> {
-        let mut next = blocking(move || Pending::new(&self, operation)?.step()).await?;
+    ) -> Result<Result<Running, Outcome<T>>> {
+        let id = operation.request.id.clone();
+        let mut step = blocking(move || self.call(operation)?.next()).await?;
         loop {
-            let (pending, until) = match next {
-                Next::Run(begun) => return Ok(Ok(begun)),
-                Next::Answer(outcome) => return Ok(Err(outcome)),
-                Next::Wait(pending, until) => (pending, until),
-            };
-            while let Some(pause) = pending.0.pause_before(until).filter(|_| !caller_has_left()) {
-                tokio::time::sleep(pause).await;
+            step = match step {
+                Step::Run(running) => return Ok(Ok(running)),
+                Step::Reconcile(reconcile) => {
+                    blocking(|| reconcile.ask_reconciler().next()).await?
+                }
+                Step::Ask(ask) => blocking(|| ask.ask_approver().next()).await?,
+                Step::Wait(wait) => {
+                    while let Some(pause) = wait.pause().filter(|_| !caller_has_left()) {
+                        tokio::time::sleep(pause).await;
+                    }
+                    if caller_has_left() {
+                        return Ok(Err(Outcome::in_progress(&id, 0, "nobody is waiting for it")));
+                    }
+                    blocking(|| wait.resume().next()).await?
+                }
+                Step::Finished(outcome) => return Ok(Err(outcome)),
             }
-            if caller_has_left() {
-                let id = &pending.0.request.id;
-                return Ok(Err(Outcome::in_progress(id, 0, "nobody is waiting for it")));
-            }
-            next = blocking(move || pending.step()).await?;
         }
     }
 }
 
-impl Begun {
+impl Running {
     async fn run_async<T, F>(
         self,
         effect: impl FnOnce(Attempt) -> F + Send + 'static,
     ) -> Result<Outcome<T>>
     where
         T: Serialize + DeserializeOwned + Send + 'static,
-        F: Future<Output = std::result::Result<T, EffectError>> + Send + 'static,
+        F: Future<Output = Result<T, EffectError>> + Send + 'static,
     {
         // The effect has its own task, to catch a panic. It shares the lock, which then cannot be
         // released while the effect can act, in whatever order a closing runtime drops the tasks.
@@ -173,15 +177,6 @@ impl Approver {
     ) -> Self {
         let runtime = Handle::current();
         Self::new(move |question| runtime.block_on(async { ask(question.clone()).await }))
-    }
-}
-
-/// Closing the store can write the index.
-impl Drop for Shared {
-    fn drop(&mut self) {
-        if let (Ok(runtime), Some(store)) = (Handle::try_current(), self.store.take()) {
-            runtime.spawn_blocking(move || drop(store));
-        }
     }
 }
 

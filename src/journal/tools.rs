@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::call::{Call, Masking};
-use super::proposal::Proposal;
-use super::request::Request;
-use super::{Custom, Files, Journal, Operation, Outcome, commands};
+use super::commands;
+use super::files::Files;
+use super::handle::Journal;
 use crate::effects::command::Command;
 use crate::effects::files::{self, FileChanges, FileEffect, Preview};
+use crate::engine::{Custom, Operation, Outcome, Request};
 use crate::error::Result;
+use crate::model::State;
 
 const NO_PREVIEW: &str = "there is no telling what a command will change";
 
@@ -42,6 +43,12 @@ pub struct ToolCall {
 pub(super) enum Understood {
     Files(Operation<Files>),
     Command(Operation<Command>),
+}
+
+impl ToolCall {
+    pub(super) fn is_built_in(tool: &str) -> bool {
+        tool == commands::TOOL || files::TOOLS.contains(&tool)
+    }
 }
 
 impl Operation<ToolCall> {
@@ -94,7 +101,7 @@ impl Operation<ToolCall> {
             Ok(Understood::Command(_)) => NO_PREVIEW.to_owned(),
             Err(reason) => reason,
         };
-        Ok(Err(Outcome::invalid(&self.request.id, 0, &reason)))
+        Ok(Err(Outcome::unrecorded(&self.request.id, State::Invalid, &reason)))
     }
 
     /// Like the `as_previewed` of an `Operation<Files>`. A command is then `Invalid`.
@@ -175,11 +182,11 @@ impl Journal {
                     mut request,
                     kind: ToolCall { root, call: Custom { tool, args }, .. },
                 } = operation;
-                let scope = json!({ if tool == commands::TOOL { "cwd" } else { "root" }: self.folder_name(&root)? });
+                let key = if tool == commands::TOOL { "cwd" } else { "root" };
+                request.about.scope = json!({ key: self.folder_name(&root)? });
                 request.about.invalid.get_or_insert(reason);
-                let call =
-                    Call::new(self, request, (tool, args, scope), Masking::On, Proposal::Custom)?;
-                Ok(call.admit()?.err().expect("an invalid call is never admitted"))
+                let operation = Operation::of_custom(request, tool, args);
+                self.run(operation, |_| unreachable!("an invalid call is never admitted"))
             }
         }
     }

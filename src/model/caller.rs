@@ -18,7 +18,7 @@ impl Tag {
         Self(tag)
     }
 
-    pub(super) fn to_hex(self) -> String {
+    pub(crate) fn to_hex(self) -> String {
         hex::encode(self.0)
     }
 }

@@ -10,8 +10,8 @@ use uuid::Uuid;
 
 use super::{
     Asked, CallerEvent, Claim, Declaration, Difference, Digest, Fingerprint, Gap, GrantEvent,
-    Hidden, Moment, OperationId, Origin, RecordedDecision, Salvage, State, Tombstone, Uptime,
-    check_name, mask_text,
+    Hidden, Moment, OperationId, Origin, ReasonCode, RecordedDecision, Salvage, State, Tombstone,
+    Uptime, check_name, mask_text,
 };
 use crate::error::Result;
 
@@ -128,6 +128,8 @@ pub(crate) enum Event {
     },
     Cancelled {
         reason: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        code: Option<ReasonCode>,
         /// Set if a person withdrew it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         how: Option<String>,
@@ -142,6 +144,12 @@ pub(crate) enum Event {
     Executing(Execution),
     /// The running attempt started a process group.
     Spawned(ProcessGroup),
+    /// The running attempt goes on in another process, without the operation's lock.
+    Detached {
+        owner: ProcessGroup,
+        /// How long it counts as running, if its owner lives.
+        lifetime_ms: u64,
+    },
     Done {
         #[serde(default, skip_serializing_if = "is_default")]
         by: Source,
@@ -218,6 +226,40 @@ pub(crate) struct DecisionBasis {
 }
 
 impl Event {
+    /// The journal withdraws a call that has not started.
+    pub(crate) fn cancelled(code: ReasonCode) -> Self {
+        Self::Cancelled { reason: code.sentence().to_owned(), code: Some(code), how: None }
+    }
+
+    /// Why the operation is in the state that this event leads to, if the event says.
+    pub(super) fn code(&self) -> Option<ReasonCode> {
+        use ReasonCode as Code;
+        let of_verdict = |by: Source, reason: &str| match by {
+            Source::Effect => Code::ReportedByEffect,
+            Source::Recovery => Code::of_recovery(reason),
+            Source::Person => Code::DecidedByPerson,
+        };
+        Some(match self {
+            Self::Asked(_) => Code::NeedsApproval,
+            Self::Intent(_) | Self::Executing(_) => Code::Running,
+            Self::Invalid { .. } => Code::InvalidCall,
+            Self::Denied { by: Authority::Protection, .. } => Code::DeniedByProtection,
+            Self::Denied { by: Authority::Person, .. } | Self::Cancelled { how: Some(_), .. } => {
+                Code::DecidedByPerson
+            }
+            Self::Denied { .. } => Code::DeniedByPolicy,
+            Self::Cancelled { code, reason, .. } => {
+                code.unwrap_or_else(|| Code::of_cancellation(reason))
+            }
+            Self::Done { by, reason, .. } => of_verdict(*by, reason.as_deref().unwrap_or_default()),
+            Self::Failed { by, reason, .. } => of_verdict(*by, reason),
+            Self::Unknown { by: Source::Effect, .. } => Code::ReportedByEffect,
+            Self::Unknown { gone: true, .. } => Code::NoEvidence,
+            Self::Unknown { gone: false, .. } => Code::OutOfReach,
+            _ => return None,
+        })
+    }
+
     /// A note is part of the story but not of the state, so it needs no lock.
     pub(crate) fn is_note(&self) -> bool {
         matches!(self, Self::Replayed | Self::Caller(_) | Self::Conflict { .. } | Self::Late { .. })
@@ -323,12 +365,13 @@ impl Host {
     }
 }
 
-/// What a built-in effect leaves for recovery.
+/// What an effect leaves for recovery.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Witness {
     Files(Payload),
     Command(Payload),
+    Custom(#[serde(deserialize_with = "super::literal::deserialize")] Arc<Value>),
 }
 
 /// A process group, with what tells it from a later one of the same number.

@@ -1,7 +1,9 @@
 //! The state machine. A live call and a reader of the log go through the same [`apply`].
 
-use super::state::{AttemptsInDoubt, OperationState, Phase, Stages, State};
-use super::{ApprovalState, Authority, Entry, Event, Moment, Source, Witness};
+use std::time::Duration;
+
+use super::state::{AttemptsInDoubt, OperationState, Owner, Phase, Stages, State};
+use super::{ApprovalState, Authority, Entry, Event, Moment, ReasonCode, Source, Witness};
 
 #[derive(Debug, thiserror::Error)]
 #[error("an event that cannot follow the state {}", .from.map_or("none", State::name))]
@@ -38,6 +40,7 @@ pub(crate) fn apply(
             attempts: 0,
             first_attempt_at: None,
             phase: Phase::Intent,
+            code: ReasonCode::Running,
             is_closed: false,
             stages: None,
             host: None,
@@ -48,6 +51,9 @@ pub(crate) fn apply(
         return Err(illegal);
     }
     op_state.approval.note(event, at);
+    // Judging a repeat says nothing about the attempt before it.
+    let is_about_repeat = op_state.doubt().is_some() && matches!(event, Event::Denied { .. });
+    op_state.code = event.code().filter(|_| !is_about_repeat).unwrap_or(op_state.code);
     op_state.phase = next_phase(op_state.phase, event, at).ok_or(illegal)?;
     Ok(op_state)
 }
@@ -105,6 +111,7 @@ fn keep_accounts(op_state: &mut OperationState, event: &Event, at: Moment) -> bo
         | Event::Asked(_)
         | Event::Cancelled { .. }
         | Event::Spawned(_)
+        | Event::Detached { .. }
         | Event::Failed { .. }
         | Event::Unknown { .. }
         | Event::Superseded { .. }
@@ -149,6 +156,11 @@ fn next_phase(phase: Phase, event: &Event, at: Moment) -> Option<Phase> {
         ) if new.repeat => {
             earlier.push(*latest);
             P::Executing(AttemptsInDoubt { applied_late, ..AttemptsInDoubt::new(earlier, new) })
+        }
+        (P::Executing(mut doubt), E::Detached { owner, lifetime_ms }) => {
+            let (process, lifetime) = (owner.clone(), Duration::from_millis(*lifetime_ms));
+            doubt.latest.owner = Some(Owner { process, since: at, lifetime });
+            P::Executing(doubt)
         }
         (P::Executing(mut doubt), E::Spawned(group)) => {
             doubt.latest.group = Some(group.clone());
@@ -280,7 +292,7 @@ pub(super) mod tests {
             "invalid" => Event::Invalid { reason },
             "denied" => Event::Denied { by: Authority::Protection, reason, grounds },
             "authorized" => Event::Authorized { by: Authority::Caller, reason: None, grounds },
-            "cancelled" => Event::Cancelled { reason, how: None },
+            "cancelled" => Event::Cancelled { reason, code: None, how: None },
             "executing" | "repeat" => Event::Executing(Execution {
                 attempt,
                 attempt_id: uuid::Uuid::nil(),

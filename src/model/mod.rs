@@ -1,7 +1,6 @@
 //! What an operation is and what may happen to it. Pure: no files, clock or randomness.
 
 mod admission;
-#[cfg_attr(not(any(feature = "mcp", feature = "toolbox")), allow(dead_code))]
 mod caller;
 mod consent;
 mod declaration;
@@ -14,20 +13,17 @@ mod id;
 pub(crate) mod json;
 mod machine;
 mod moment;
-#[cfg_attr(not(any(feature = "mcp", feature = "toolbox")), allow(dead_code))]
+mod reason;
 pub(crate) mod repeat_rule;
 mod restatement;
-#[cfg(any(feature = "mcp", feature = "toolbox"))]
 pub(crate) mod rewording;
 mod secrets;
 mod state;
-#[cfg_attr(not(feature = "cli"), allow(dead_code, unreachable_pub))]
 pub(crate) mod template;
 pub(crate) mod triage;
 mod verdict;
 
 pub(crate) use admission::{Admission, Repeat, admit};
-#[cfg(any(feature = "mcp", feature = "toolbox"))]
 pub(crate) use caller::ErrorWording;
 pub(crate) use caller::{CallerEvent, Origin, Tag};
 pub(crate) use consent::{ApprovalState, Asked, GrantEvent, GrantTerms, RecordedDecision};
@@ -45,6 +41,7 @@ use json::stored as literal;
 pub(crate) use json::stored::Bytes;
 pub(crate) use machine::{applied_late, apply, replay};
 pub(crate) use moment::{Moment, Uptime};
+pub use reason::ReasonCode;
 pub(crate) use restatement::{Salvage, Tombstone};
 pub(crate) use secrets::detect::spans_by_shape;
 pub(crate) use secrets::mask::{

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::event::is_default;
 use super::{
-    ApprovalState, Fingerprint, Hidden, Intent, Moment, OperationState, Payload, Phase, Source,
-    State, Uptime,
+    ApprovalState, Fingerprint, Hidden, Intent, Moment, OperationState, Payload, Phase, ReasonCode,
+    Source, State, Uptime,
 };
 
 const PRUNED: &str = "its details were pruned from the journal";
@@ -100,6 +100,7 @@ impl Tombstone {
         Some(OperationState {
             args_are_gone: true,
             is_closed: true,
+            code: ReasonCode::Pruned,
             ..self.carried.op_state(intent, phase)
         })
     }
@@ -133,6 +134,7 @@ impl Counters {
                 .first_attempt_at
                 .map(|wall| Moment { wall, uptime: self.first_attempt_uptime }),
             phase,
+            code: ReasonCode::RecordsLost,
             is_closed: false,
             stages: None,
             host: None,

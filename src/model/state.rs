@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ApprovalState, Asked, Claim, Execution, Hidden, Host, Intent, Moment, Payload, ProcessGroup,
-    Source, Witness,
+    ReasonCode, Source, Witness,
 };
 
 /// Where an operation stands.
@@ -78,6 +78,7 @@ pub(crate) struct OperationState {
     /// When this revision's idempotency key was first used.
     pub(crate) first_attempt_at: Option<Moment>,
     pub(crate) phase: Phase,
+    pub(crate) code: ReasonCode,
     /// Whether nobody needs it settled, should it be `unknown`.
     pub(crate) is_closed: bool,
     pub(crate) stages: Option<Stages>,
@@ -137,11 +138,20 @@ pub(crate) struct AttemptsInDoubt {
 pub(crate) struct AttemptInDoubt {
     pub(crate) execution: Execution,
     pub(crate) group: Option<ProcessGroup>,
+    pub(crate) owner: Option<Owner>,
     /// What a command printed, and how it ended.
     pub(crate) output: Option<Payload>,
     pub(crate) superseded: bool,
     /// Whether it is on record that it can no longer act, which then holds from any machine.
     pub(crate) gone: bool,
+}
+
+/// The process in which a detached attempt goes on.
+#[derive(Clone, Debug)]
+pub(crate) struct Owner {
+    pub(crate) process: ProcessGroup,
+    pub(crate) since: Moment,
+    pub(crate) lifetime: Duration,
 }
 
 /// Temporary files that may still exist.
@@ -243,8 +253,14 @@ impl OperationState {
 impl AttemptsInDoubt {
     pub(super) fn new(earlier: Vec<AttemptInDoubt>, execution: &Execution) -> Self {
         let execution = execution.clone();
-        let latest =
-            AttemptInDoubt { execution, group: None, output: None, superseded: false, gone: false };
+        let latest = AttemptInDoubt {
+            execution,
+            group: None,
+            owner: None,
+            output: None,
+            superseded: false,
+            gone: false,
+        };
         Self { earlier, latest: Box::new(latest), applied_late: None }
     }
 

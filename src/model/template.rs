@@ -1,6 +1,7 @@
 //! Operation IDs from templates, such as `refund:{order_id}`.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -10,7 +11,7 @@ use crate::error::{Error, Result};
 
 /// Says which calls of a tool are the same operation.
 #[derive(Clone, Debug)]
-pub struct Template(Vec<Piece>);
+pub(crate) struct Template(Arc<[Piece]>);
 
 #[derive(Clone, Debug)]
 enum Piece {
@@ -30,11 +31,8 @@ pub(crate) type Filled<T> = Result<std::result::Result<T, String>>;
 
 impl Template {
     /// `secrets` are the fields that are declared as such.
-    ///
-    /// # Errors
-    ///
-    /// The end of a sentence about the tool, if the text is malformed or names a secret.
-    pub fn new(text: &str, secrets: &[String]) -> std::result::Result<Self, String> {
+    /// The error completes a sentence about the tool.
+    pub(crate) fn new(text: &str, secrets: &[String]) -> std::result::Result<Self, String> {
         let (mut pieces, mut rest) = (Vec::new(), text);
         while let Some((before, after)) = rest.split_once('{') {
             let (name, after) =
@@ -43,11 +41,11 @@ impl Template {
             rest = after;
         }
         pieces.push(Piece::Text(rest.to_owned()));
-        Ok(Self(pieces))
+        Ok(Self(pieces.into()))
     }
 
     /// The arguments that it names, as they are written.
-    pub fn arguments(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn arguments(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(|piece| match piece {
             Piece::Argument(name) => Some(name.as_str()),
             _ => None,
@@ -68,7 +66,7 @@ impl Template {
             value.clone().map(Cow::Owned).ok_or_else(lacking)
         };
         let mut id = String::with_capacity(64);
-        for piece in &self.0 {
+        for piece in &*self.0 {
             id += &match piece {
                 Piece::Text(text) => text.into(),
                 Piece::Session => given(&context.session, "session")?,

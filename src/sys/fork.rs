@@ -28,7 +28,7 @@ thread_local! {
 /// that it knows when to open the journal again.
 ///
 /// ```
-/// # use action_journal::internal::ForkGuard;
+/// # use action_journal::ForkGuard;
 /// let guard = ForkGuard::new();
 /// assert!(!guard.is_in_child()); // It would be true in a process forked from here on.
 /// ```

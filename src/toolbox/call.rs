@@ -7,8 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::effects::AbortSignal;
-use crate::error::Result;
-use crate::journal::Request;
+use crate::engine::{Request, ToolSpec};
 use crate::model::{Context, json};
 
 /// One call for [`Toolbox::call`](crate::Toolbox::call). See [`Toolbox`](crate::Toolbox) for an example.
@@ -23,7 +22,7 @@ pub struct ModelCall {
     pub(super) history: Arc<[Value]>,
     offered: Option<Vec<String>>,
     wait: Duration,
-    abort: AbortSignal,
+    pub(super) abort: AbortSignal,
     pub(super) can_be_aborted: bool,
 }
 
@@ -113,7 +112,7 @@ impl ModelCall {
     }
 
     /// Reads the arguments into their canonical form, so that `30.0` is an integer to the tool too.
-    pub(super) fn parse_args(&self) -> std::result::Result<Value, String> {
+    pub(super) fn parse_args(&self) -> Result<Value, String> {
         // Some model APIs send no text at all for a tool without arguments.
         let text = if self.args.trim().is_empty() { "{}" } else { &self.args };
         let mut canonical = Vec::new();
@@ -122,11 +121,12 @@ impl ModelCall {
         serde_json::from_slice(&canonical).map_err(|error| error.to_string())
     }
 
-    pub(super) fn request(&self, id: &str) -> Result<Request> {
-        let mut request = Request::new(id)?;
+    /// The request for a call of `tool`, which has no ID yet.
+    pub(super) fn request(&self, tool: &ToolSpec) -> Request {
+        let mut request = Request::of(tool);
         (request.context, request.gate.offered) = (self.context.clone(), self.offered.clone());
         (request.wait, request.abort) = (self.wait, self.abort.clone());
-        Ok(request)
+        request
     }
 }
 

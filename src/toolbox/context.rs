@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::ModelCall;
-use crate::error::with_causes;
-use crate::journal::{Attempt, Journal, Operation, Outcome, Request};
+use super::call::ModelCall;
+use crate::engine::{Attempt, Operation, Outcome, Request};
+use crate::error::{Error, Result, with_causes};
+use crate::journal::Journal;
 use crate::model::Digest;
 
 /// What a tool is given besides its arguments.
@@ -39,7 +40,7 @@ impl NotApproved {
         self.pending
     }
 
-    pub(super) fn because(error: &crate::Error) -> Self {
+    pub(super) fn because(error: &Error) -> Self {
         Self { message: with_causes(error), pending: false }
     }
 }
@@ -103,7 +104,7 @@ impl ToolContext {
     ///
     /// Unless a person approves.
     pub fn ask(&self, question: &str) -> Result<(), NotApproved> {
-        let parent = self.request.id.as_str();
+        let parent = self.attempt().operation_id();
         let subject = format!("{} {question}", self.attempt().idempotency_key());
         let stem = format!("ask:{parent:.100}:{:.12}", Digest::of(subject.as_bytes()));
         for round in 1_u32.. {
@@ -126,7 +127,7 @@ impl ToolContext {
         Ok(())
     }
 
-    fn question(&self, id: &str, question: &str) -> crate::Result<Operation> {
+    fn question(&self, id: &str, question: &str) -> Result<Operation> {
         let own = &self.request;
         let mut request = Request {
             context: own.context.clone(),
@@ -142,7 +143,7 @@ impl ToolContext {
         Ok(Operation::of_custom(
             request,
             "ask".into(),
-            json!({ "op": own.id.as_str(), "question": question }),
+            json!({ "op": self.attempt().operation_id(), "question": question }),
         ))
     }
 }

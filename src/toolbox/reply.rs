@@ -1,8 +1,11 @@
-//! What goes back to the model.
+//! What goes back to the model, and the record that it did.
 
+use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::journal::Outcome;
+use super::call::ModelCall;
+use crate::effects::AbortSignal;
+use crate::engine::{Delivery, Outcome, Receipt};
 
 /// Room for the note that says how much was cut.
 const NOTE_BYTES: usize = 80;
@@ -61,6 +64,49 @@ impl Reply {
     /// The outcome, with the whole result.
     pub fn outcome(&self) -> &Outcome<Value> {
         &self.outcome
+    }
+}
+
+/// Tells the repeat rule that a reply has reached the host.
+pub(super) struct PendingReceipt {
+    pub(super) receipt: Receipt,
+    asked_at: Timestamp,
+    abort: AbortSignal,
+    /// Whether the host has a way to say that it has stopped waiting.
+    pub(super) host_cancels: bool,
+}
+
+impl PendingReceipt {
+    pub(super) fn new(call: &ModelCall, asked_at: Timestamp) -> Self {
+        let (abort, host_cancels) = (call.abort.clone(), call.can_be_aborted);
+        Self { receipt: Receipt::default(), asked_at, abort, host_cancels }
+    }
+
+    /// Returns the work of recording `reply`, which is about to be given to the host.
+    pub(super) fn report_on(self, reply: &Reply) -> impl FnOnce() + Send + use<> {
+        let (outcome, sent_at) = (reply.outcome(), Timestamp::now());
+        let output = outcome.report().command_output();
+        let error = matches!(outcome, Outcome::Unknown(_)).then(|| {
+            let stderr = output.map(|it| String::from_utf8_lossy(it.stderr())).unwrap_or_default();
+            format!("{}\n{stderr}", outcome.report().reason())
+        });
+        // A host that has aborted the call may ignore the reply, and a program that was killed has
+        // not said how far it got.
+        let is_told = !self.abort.is_aborted()
+            && output.is_none_or(|output| output.signal().is_none())
+            && (error.is_some() || matches!(outcome, Outcome::Done(done) if !done.replayed()));
+        move || {
+            let Self { receipt, asked_at, host_cancels: client_cancels, .. } = self;
+            match is_told {
+                true => receipt.report(Some(&Delivery {
+                    asked_at,
+                    sent_at,
+                    client_cancels,
+                    error: error.as_deref(),
+                })),
+                false => receipt.discard(),
+            }
+        }
     }
 }
 

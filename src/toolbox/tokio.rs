@@ -1,6 +1,5 @@
 //! The toolbox in async code.
 
-use std::pin::Pin;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -9,24 +8,14 @@ use serde_json::Value;
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
-use super::tool::{Body, Executed, result_json, typed};
-use super::{Job, ModelCall, NotApproved, Reply, Tool, ToolContext, Toolbox};
+use super::call::ModelCall;
+use super::context::{NotApproved, ToolContext};
+use super::dispatch::{Job, Toolbox};
+use super::reply::Reply;
+use super::tool::{Body, Executing, Tool, result_json, typed};
+use crate::engine::EffectError;
 use crate::error::Result;
-use crate::journal::{EffectError, blocking};
-
-type Running = Pin<Box<dyn Future<Output = Executed> + Send>>;
-
-#[derive(Clone)]
-pub(super) struct AsyncBody {
-    start: Arc<dyn Fn(Value, ToolContext) -> Running + Send + Sync>,
-    runtime: Handle,
-}
-
-impl AsyncBody {
-    pub(super) fn block_on(&self, args: Value, context: ToolContext) -> Executed {
-        self.runtime.block_on((self.start)(args, context))
-    }
-}
+use crate::journal::tokio::blocking;
 
 impl Tool {
     /// [`new`](Self::new), for an async effect. [`Toolbox::call`] can run it too, from a thread
@@ -47,14 +36,17 @@ impl Tool {
         F: Future<Output = std::result::Result<T, EffectError>> + Send + 'static,
     {
         let execute = Arc::new(execute);
-        let start = move |args: Value, context| -> Running {
+        let start = move |args: Value, context| -> Executing {
             let execute = execute.clone();
             Box::pin(async move {
                 let running = execute(typed(&args).map_err(EffectError::not_applied)?, context);
                 running.await.map(|result| result_json(&result))
             })
         };
-        let body = Body::Async(AsyncBody { start: Arc::new(start), runtime: Handle::current() });
+        let (start, runtime) = (Arc::new(start), Handle::current());
+        let starter = start.clone();
+        let run = Arc::new(move |args, context| runtime.block_on(starter(args, context)));
+        let body = Body { run, start: Some(start) };
         Self::own::<A>(name.into(), description.into(), schema, body)
     }
 }
@@ -75,7 +67,7 @@ impl Toolbox {
             // A host that stops waiting drops this future, and so never gets here. That is why
             // nothing more is awaited.
             receipt.host_cancels = true;
-            spawn_blocking(receipt.of(&reply));
+            spawn_blocking(receipt.report_on(&reply));
         }
         Ok(reply)
     }
@@ -92,9 +84,7 @@ impl Toolbox {
 
     async fn run_async(&self, job: Job) -> Result<Reply> {
         let (operation, execute, context, args) = match job {
-            Job::Own(operation, execute, context, args)
-                if matches!(execute.body, Body::Async(_)) =>
-            {
+            Job::Own(operation, execute, context, args) if execute.body.start.is_some() => {
                 (operation, execute, context, args)
             }
             // The whole call goes to one thread, which then holds the lock for as long as it can act.
@@ -104,8 +94,8 @@ impl Toolbox {
             }
         };
         let effect = |attempt| async move {
-            let Body::Async(body) = &execute.body else { unreachable!("it was matched above") };
-            let result = (body.start)(args.clone(), context.during(&attempt)).await;
+            let start = execute.body.start.clone().expect("it was matched above");
+            let result = start(args.clone(), context.during(&attempt)).await;
             spawn_blocking(move || execute.afterwards(&args, result)).await?
         };
         Ok(self.reply(self.journal.run_async(operation, effect).await?))

@@ -2,23 +2,31 @@
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use once_cell::race::OnceBox;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::repeats::RELEASE_TOOL;
-use super::{ToolContext, built_in, naming};
-use crate::effects::files::FileEffect;
-use crate::journal::{EffectError, Reconciler, Verdict};
-use crate::model::Repeat;
-use crate::wait::millis;
+use super::built_in;
+use super::context::ToolContext;
+use crate::effects::files::{self, FileEffect};
+use crate::engine::{EffectError, Reconciler, Release, ToolSpec, Verdict};
+use crate::error::Error;
+use crate::model::{Repeat, json};
+
+pub(super) const RELEASE_TOOL: &str = "action_journal_release";
+
+/// Every read-only tool has the same reconciler, so that two of them are not ambiguous.
+static CHANGED_NOTHING: OnceBox<Reconciler> = OnceBox::new();
 
 type Hook<T> = Arc<dyn Fn(&Value) -> Result<T, String> + Send + Sync>;
 type ReadBack = Arc<dyn Fn(&Value, &Value) -> Result<(), EffectError> + Send + Sync>;
 pub(super) type Executed = Result<Value, EffectError>;
+pub(super) type Executing = Pin<Box<dyn Future<Output = Executed> + Send>>;
 
 /// A tool for a [`Toolbox`](crate::Toolbox), which has an example.
 ///
@@ -28,20 +36,13 @@ pub(super) type Executed = Result<Value, EffectError>;
 #[derive(Clone)]
 #[must_use]
 pub struct Tool {
-    pub(super) name: String,
+    pub(super) spec: ToolSpec,
     description: String,
     pub(super) schema: Value,
     pub(super) effect: Effect,
-    pub(super) id: Option<String>,
     pub(super) guards_retries: bool,
-    pub(super) holds_repeats: bool,
-    pub(super) is_closed_world: bool,
-    pub(super) read_only: bool,
-    pub(super) repeat: Repeat,
-    pub(super) secrets: Vec<String>,
     prepare: Option<Hook<Prepared>>,
     read_back: Option<ReadBack>,
-    reconciler: Option<Reconciler>,
 }
 
 #[derive(Clone)]
@@ -65,10 +66,10 @@ pub(super) struct Execute {
 }
 
 #[derive(Clone)]
-pub(super) enum Body {
-    Sync(Arc<dyn Fn(Value, ToolContext) -> Executed + Send + Sync>),
-    #[cfg(feature = "tokio")]
-    Async(super::tokio::AsyncBody),
+pub(super) struct Body {
+    pub(super) run: Arc<dyn Fn(Value, ToolContext) -> Executed + Send + Sync>,
+    /// Only an async tool has it.
+    pub(super) start: Option<Arc<dyn Fn(Value, ToolContext) -> Executing + Send + Sync>>,
 }
 
 /// What one call would touch, as a tool's [`prepare`](Tool::prepare) hook says. The policy judges
@@ -101,7 +102,12 @@ impl Tool {
         let body = move |args, context| {
             Ok(result_json(&execute(typed(&args).map_err(EffectError::not_applied)?, &context)?))
         };
-        Self::own::<A>(name.into(), description.into(), schema, Body::Sync(Arc::new(body)))
+        Self::own::<A>(
+            name.into(),
+            description.into(),
+            schema,
+            Body { run: Arc::new(body), start: None },
+        )
     }
 
     /// A tool that changes files under the toolbox's root, and so needs no reconciler and can be
@@ -143,22 +149,24 @@ impl Tool {
         schema: Value,
         effect: Effect,
     ) -> Self {
+        let spec = ToolSpec { name, ..ToolSpec::default() };
         Self {
-            name,
+            spec,
             description,
             schema,
             effect,
-            id: None,
             guards_retries: false,
-            holds_repeats: false,
-            is_closed_world: false,
-            read_only: false,
-            repeat: Repeat::Never,
-            secrets: Vec::new(),
             prepare: None,
             read_back: None,
-            reconciler: None,
         }
+    }
+
+    /// The tool that lets a held call run.
+    pub(super) fn release() -> Self {
+        let mut schema = Release::schema();
+        schema["required"] = json!(["id", "reason"]);
+        Self::with_effect(RELEASE_TOOL.into(), Release::DESCRIPTION.into(), schema, Effect::Release)
+            .read_only()
     }
 
     /// Names each operation by a template, such as `refund:{order_id}`.
@@ -166,7 +174,7 @@ impl Tool {
     /// A name in braces is a required argument. `{$session}`, `{$message}`, `{$user}` and `{$agent}`
     /// come from the call, `{$args}` is a hash of all the arguments, and `{$new}` is never the same.
     pub fn id(mut self, template: impl Into<String>) -> Self {
-        (self.id, self.guards_retries) = (Some(template.into()), false);
+        (self.spec.template_text, self.guards_retries) = (Some(template.into()), false);
         self
     }
 
@@ -193,14 +201,14 @@ impl Tool {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn guard_retries(mut self) -> Self {
-        (self.id, self.guards_retries) = (None, true);
+        (self.spec.template_text, self.guards_retries) = (None, true);
         self
     }
 
     /// Like [`guard_retries`](Self::guard_retries), but it also holds the repeat of a success that
     /// the model has seen. Use it if your framework can run a whole step again.
     pub fn hold_repeats(mut self) -> Self {
-        self.holds_repeats = true;
+        self.spec.traits.holds_repeats = true;
         self.guard_retries()
     }
 
@@ -208,52 +216,52 @@ impl Tool {
     /// [`guard_retries`](Self::guard_retries), a call that failed or was slow may then be repeated
     /// once another tool has changed something. The file tools need not say so.
     pub fn closed_world(mut self) -> Self {
-        self.is_closed_world = true;
+        self.spec.traits.is_closed_world = true;
         self
     }
 
     /// Makes all its calls in answer to one user message the same operation. A second call in the
     /// turn is a replay, or with other arguments a conflict.
     pub fn once_per_turn(self) -> Self {
-        let template = format!("{}:{{$session}}:{{$message}}", self.name);
+        let template = format!("{}:{{$session}}:{{$message}}", self.spec.name);
         self.id(template)
     }
 
     /// Makes each call a new operation. It is judged and recorded, and **a retry runs it again**.
     pub fn always_new(self) -> Self {
-        let template = format!("{}:{{$new}}", self.name);
+        let template = format!("{}:{{$new}}", self.spec.name);
         self.id(template)
     }
 
     /// Declares that it changes nothing. It is allowed unless a rule says otherwise, is never
     /// replayed, and an error from it is `failed`.
     pub fn read_only(mut self) -> Self {
-        self.read_only = true;
+        self.spec.read_only = true;
         self
     }
 
     /// As [`Operation::idempotent`](crate::Operation::idempotent).
     pub fn idempotent(mut self) -> Self {
-        self.repeat = Repeat::Always;
+        self.spec = self.spec.idempotent();
         self
     }
 
     /// As [`Operation::idempotent_for`](crate::Operation::idempotent_for).
     pub fn idempotent_for(mut self, window: Duration) -> Self {
-        self.repeat = Repeat::WithinMs(millis(window));
+        self.spec = self.spec.idempotent_for(window);
         self
     }
 
     /// As [`Operation::secret`](crate::Operation::secret). A call that holds a secret cannot be
     /// resumed from the record, and runs when it is repeated after its approval.
     pub fn secret(mut self, field: impl Into<String>) -> Self {
-        self.secrets.push(field.into());
+        self.spec.secrets.push(field.into());
         self
     }
 
     /// How to find out whether an interrupted call applied.
     pub fn reconciler(mut self, reconciler: Reconciler) -> Self {
-        self.reconciler = Some(reconciler);
+        self.spec.reconciler = Some(reconciler);
         self
     }
 
@@ -277,30 +285,57 @@ impl Tool {
         self
     }
 
-    pub(super) fn check(&self) -> Result<(), String> {
-        let is_own = matches!(self.effect, Effect::Own { .. });
-        let fault = match (&self.effect, built_in::definition(&self.name)) {
-            _ if !naming::is_tool_name(&self.name) => {
-                "needs a name of 1 to 64 letters, digits, `_` or `-`"
-            }
-            (Effect::BuiltIn, None) => "is not built in",
-            // Rules and grants go by name.
-            (Effect::Own { .. } | Effect::Files(_), Some(_)) => "has the name of a built-in tool",
-            (Effect::Release, _) => return Ok(()),
-            _ if self.name == RELEASE_TOOL => "has the name of a built-in tool",
-            _ if !is_own
-                && (self.read_only || self.read_back.is_some() || self.reconciler.is_some()) =>
-            {
-                "is built on the journal's own effects, so it cannot be read-only or have a read-back or a reconciler"
-            }
-            _ => return Ok(()),
-        };
-        Err(fault.to_owned())
+    /// Checks the definition, and works out what follows from it.
+    pub(super) fn checked(mut self) -> Result<Self, Error> {
+        let mut spec = self.spec.clone().checked()?;
+        let required = self.schema["required"].as_array().map_or(&[][..], Vec::as_slice);
+        if let Some(name) = spec.id_arguments().find(|&name| !required.contains(&name.into())) {
+            let why =
+                format!("has an ID template that names {name:?}, which is not a required argument");
+            return Err(spec.refusal(&why));
+        }
+        if let Some(fault) = self.fault() {
+            return Err(spec.refusal(fault));
+        }
+        if spec.read_only {
+            let changed_nothing =
+                || Reconciler::new(Duration::ZERO, |_| Ok(Verdict::<()>::NotApplied)).into();
+            let template = format!("{}:{{$new}}", spec.name);
+            spec =
+                spec.id(template)?.reconciler(CHANGED_NOTHING.get_or_init(changed_nothing).clone());
+        } else {
+            let (definition, mut details) = (ToolDefinition::new(&self, &self.schema), Vec::new());
+            json::write_canonical(&json!(definition), &mut details)
+                .expect("a vector takes any bytes");
+            spec = spec.details(String::from_utf8_lossy(&details));
+        }
+        // The journal's own effects need no reconciler, so nothing has to tell whose they are.
+        spec.declaration = spec.declaration.filter(|_| matches!(self.effect, Effect::Own { .. }));
+        spec.traits.is_harmless = spec.repeat == Repeat::Always;
+        spec.traits.is_closed_world |=
+            matches!(self.effect, Effect::Files(_)) || files::TOOLS.contains(&&*spec.name);
+        spec.traits.settle = spec.reconciler.as_ref().map(|reconciler| reconciler.settle);
+        self.spec = spec;
+        Ok(self)
     }
 
-    pub(super) fn reconciler_in_effect(&self) -> Option<Reconciler> {
-        let changed_nothing = || Reconciler::new(Duration::ZERO, |_| Ok(Verdict::<()>::NotApplied));
-        self.read_only.then(changed_nothing).or(self.reconciler.clone())
+    fn fault(&self) -> Option<&'static str> {
+        let ToolSpec { name, read_only, reconciler, .. } = &self.spec;
+        // This is what the model APIs accept.
+        let is_name = (1..=64).contains(&name.len())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+        match (&self.effect, built_in::definition(name)) {
+            _ if !is_name => Some("needs a name of 1 to 64 letters, digits, `_` or `-`"),
+            (Effect::BuiltIn, None) => Some("is not built in"),
+            // Rules and grants go by name.
+            (Effect::Own { .. } | Effect::Files(_), Some(_)) => Some("has the name of a built-in tool"),
+            (Effect::Release, _) => None,
+            _ if name == RELEASE_TOOL => Some("has the name of a built-in tool"),
+            (Effect::Own { .. }, _) => None,
+            _ => (*read_only || self.read_back.is_some() || reconciler.is_some()).then_some(
+                "is built on the journal's own effects, so it cannot be read-only or have a read-back or a reconciler",
+            ),
+        }
     }
 
     pub(super) fn prepare_call(&self, args: &Value) -> Result<Prepared, String> {
@@ -313,17 +348,13 @@ impl Tool {
     }
 
     pub(super) fn with_read_back(&self, execute: Execute) -> Execute {
-        Execute { read_back: self.read_back.clone(), read_only: self.read_only, ..execute }
+        Execute { read_back: self.read_back.clone(), read_only: self.spec.read_only, ..execute }
     }
 }
 
 impl Execute {
     pub(super) fn blocking(&self, args: Value, context: ToolContext) -> Executed {
-        let result = match &self.body {
-            Body::Sync(body) => body(args.clone(), context),
-            #[cfg(feature = "tokio")]
-            Body::Async(body) => body.block_on(args.clone(), context),
-        };
+        let result = (self.body.run)(args.clone(), context);
         self.afterwards(&args, result)
     }
 
@@ -347,7 +378,9 @@ pub(super) fn typed<A: DeserializeOwned>(args: &Value) -> Result<A, String> {
 
 /// A result that is not JSON must not turn a finished effect into a failure.
 pub(super) fn result_json(result: &impl Serialize) -> Value {
-    serde_json::to_value(result)
+    json::to_text(result)
+        // A number that a float would round stays as it was written, inside text.
+        .map(|text| json::parse_lossless(&text).unwrap_or(Value::String(text)))
         .unwrap_or_else(|error| format!("It is done, but its result is lost: {error}").into())
 }
 
@@ -359,7 +392,7 @@ pub(super) fn guarded<T>(hook: impl FnOnce() -> Result<T, String>) -> Result<T, 
 
 impl fmt::Debug for Tool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tool").field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("Tool").field("name", &self.spec.name).finish_non_exhaustive()
     }
 }
 
@@ -391,7 +424,7 @@ impl Prepared {
 impl ToolDefinition {
     pub(super) fn new(tool: &Tool, schema: &Value) -> Self {
         Self {
-            name: tool.name.clone(),
+            name: tool.spec.name.clone(),
             description: tool.description.clone(),
             input_schema: schema.clone(),
         }

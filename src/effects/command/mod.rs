@@ -10,11 +10,8 @@ use std::time::Duration;
 
 pub(crate) use checks::Checks;
 pub use output::CommandOutput;
-pub(crate) use output::{OutputForwarder, OutputForwarder as Echoes};
+pub(crate) use output::OutputForwarder;
 pub(crate) use supervise::{Input, Launch};
-
-#[cfg(feature = "toolbox")]
-pub(crate) use crate::sys::identity_of;
 
 use crate::wait::millis;
 

@@ -13,8 +13,8 @@ use super::exit::Usage;
 use super::globals::{Globals, duration};
 use super::mcp_server::Server;
 use super::signals;
+use crate::engine::environment;
 use crate::frontends::mcp::{Options, serve};
-use crate::journal::environment;
 use crate::model::{Context, Digest, OperationId};
 use crate::sys::{ChildId, identity_of, parent_process_id};
 

@@ -31,25 +31,11 @@ pub(crate) fn finish<T: Serialize>(
 }
 
 pub(crate) fn to_json<T: Serialize>(outcome: &Outcome<T>) -> Value {
-    let report = outcome.report();
-    let (replayed, result) = match outcome {
-        Outcome::Done(done) => (done.replayed(), json!(done.value())),
-        _ => (false, json!(report.command_output())),
-    };
-    let mut object = json!({
-        "id": report.id(),
-        "outcome": outcome.name(),
-        "replayed": replayed,
-        "attempts": report.attempts(),
-        "result": result,
-        "message": outcome.message(),
-    });
-    if let Outcome::Conflict(_) = outcome {
-        object["differences"] = json!(report.differences());
-    }
-    if let Some(question) = report.question() {
-        object["question"] = json!(question);
-    }
+    let mut object = json!(outcome);
+    object
+        .as_object_mut()
+        .into_iter()
+        .for_each(|it| it.retain(|key, _| key != "code" && key != "reason"));
     object
 }
 

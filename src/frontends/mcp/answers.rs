@@ -3,12 +3,14 @@
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
-use super::call::{Call, Stored};
-use super::object::Object;
+use super::json::Object;
 use super::request::ToolCall;
 use super::stand_ins;
+use crate::engine::{Done, Held, Outcome, Question};
 use crate::error::{Error, ErrorKind, with_causes};
-use crate::journal::{Done, Held, Outcome, Question};
+
+/// A result as it is stored. There is none for a call that is never replayed.
+pub(super) type Stored = Option<Box<RawValue>>;
 
 pub(super) const PARSE_ERROR: i64 = -32700;
 pub(super) const INVALID_REQUEST: i64 = -32600;
@@ -23,15 +25,8 @@ const OUTCOME: &str = "action-journal/outcome";
 /// Marks a stored result that is a reconciler's, and not the tool's own.
 pub(super) const LOOKED_UP: &str = "action-journal/looked-up";
 
-pub(super) fn envelope(id: &Value) -> Object {
-    let mut message = Object::default();
-    message.set("jsonrpc", &"2.0");
-    message.set("id", id);
-    message
-}
-
 pub(super) fn error(id: &Value, code: i64, text: &str) -> String {
-    let mut message = envelope(id);
+    let mut message = Object::message(id);
     message.set("error", &json!({ "code": code, "message": format!("action-journal: {text}") }));
     message.to_line()
 }
@@ -45,15 +40,16 @@ pub(super) fn reply(to: &ToolCall, mut result: Object) -> String {
     if to.era.is_modern() && result.raw("resultType").is_none() {
         result.set("resultType", &"complete");
     }
-    let mut message = envelope(&to.id);
+    let mut message = Object::message(&to.id);
     message.set("result", &result);
     stand_ins::restore_non_finite(message.to_line())
 }
 
-pub(super) fn outcome(outcome: &Outcome<Stored>, call: &Call) -> Object {
+/// `approve` starts the command by which a person approves a call.
+pub(super) fn outcome(outcome: &Outcome<Stored>, needs_structure: bool, approve: &str) -> Object {
     let (report, message) = (outcome.report(), outcome.message());
     let result = match outcome {
-        Outcome::Done(done) => replay(done, call.claims.may_have_output_schema),
+        Outcome::Done(done) => replay(done, needs_structure),
         Outcome::Held(held) => self::held(held, message),
         Outcome::InProgress(_) => tool_error(&format!(
             "{message} Make the very same call again later, to learn what became of it."
@@ -61,7 +57,6 @@ pub(super) fn outcome(outcome: &Outcome<Stored>, call: &Call) -> Object {
         Outcome::AwaitingApproval(_) => {
             let (id, token) = (report.id(), report.question().map_or("", Question::token));
             let id = shlex::try_quote(id).expect("an ID holds no control character");
-            let approve = &call.proxy.options.approve_command;
             tool_error(&format!(
                 "{message} They can allow it with `{approve} --token {token} -- {id}`. After \
                  that, the very same call runs it."
@@ -159,13 +154,6 @@ pub(super) fn not_run() -> Object {
 
 pub(super) fn too_late() -> Object {
     tool_error("The input came too late. The very same call, made again, tells where it stands.")
-}
-
-pub(super) fn withdrawn(question: &Question) -> Object {
-    tool_error(&format!(
-        "\"{}\" did not run: a person withdrew the question about it.",
-        question.id()
-    ))
 }
 
 fn tool_error(message: &str) -> Object {

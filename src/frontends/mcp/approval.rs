@@ -5,13 +5,12 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::call::Call;
-use super::object::Object;
+use super::json::Object;
 use super::request::{Era, Key};
-use super::switchboard::{Event, Sequel};
-use crate::error::{ErrorKind, Result};
-use crate::journal::{Answer, Question};
+use super::router::{Event, FollowUp};
+use crate::engine::{Answer, Question};
+use crate::error::Result;
 use crate::model::State;
-use crate::wait::WaitLimit;
 
 /// Names our input request, and starts our `requestState`.
 const APPROVAL: &str = "action-journal/approval";
@@ -19,12 +18,13 @@ const APPROVAL: &str = "action-journal/approval";
 /// A person cannot be shown more in a dialog, and must not approve what they have not seen.
 const MOST_SHOWN_BYTES: usize = 16 << 10;
 
-const GLANCE: Duration = Duration::from_millis(100);
+/// How often an open dialog looks for an answer from elsewhere.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) enum Sought {
-    Answered,
-    Unanswered,
-    Withdrawn,
+    Answer(Answer),
+    AnsweredElsewhere,
+    NoAnswer,
     /// The client is to get this result, and then send the call again.
     PutToClient(Object),
 }
@@ -54,7 +54,6 @@ impl Call {
         &mut self,
         question: &Question,
         dialog: &mut Dialog,
-        wait_limit: &WaitLimit,
     ) -> Result<Sought> {
         let response = match (std::mem::replace(dialog, Dialog::Over), self.form(question)) {
             (Dialog::Returned(token, response), _) if token == question.token() => response,
@@ -72,31 +71,20 @@ impl Call {
             _ => Value::Null,
         };
         let answer = match (response["action"].as_str(), response["content"]["approve"].as_bool()) {
-            (Some("accept"), Some(true)) => Some(Answer::approve()),
-            (Some("accept"), Some(false)) | (Some("decline"), _) => Some(Answer::deny()),
-            _ => None,
+            (Some("accept"), Some(true)) => Answer::approve(),
+            (Some("accept"), Some(false)) | (Some("decline"), _) => Answer::deny(),
+            _ if self.state_of(question)? == State::Intent => return Ok(Sought::NoAnswer),
+            _ => return Ok(Sought::AnsweredElsewhere),
         };
-        if let Some(answer) = answer {
-            self.record_answer(question, answer)?;
-        }
-        loop {
-            // Unless the user has asked for it, no client is kept waiting for a person.
-            let pause = wait_limit.next_pause().filter(|_| self.proxy.options.wait.is_some());
-            match (self.state_of(question)?, pause) {
-                (State::Intent, Some(pause)) if !self.is_cancelled && !self.server_has_left => {
-                    self.pause(pause)
-                }
-                (State::Intent, _) => return Ok(Sought::Unanswered),
-                (State::Cancelled, _) => return Ok(Sought::Withdrawn),
-                _ => return Ok(Sought::Answered),
-            }
-        }
+        Ok(Sought::Answer(
+            self.proxy.options.caller.user.iter().fold(answer.how("elicitation"), Answer::user),
+        ))
     }
 
     /// `None` if the client cannot show one.
     fn form(&self, question: &Question) -> Option<Object> {
         let capabilities = self.request.era.capabilities();
-        let capabilities = capabilities.unwrap_or_else(|| self.proxy.board.client_capabilities());
+        let capabilities = capabilities.unwrap_or_else(|| self.proxy.router.client_capabilities());
         let modes = capabilities["elicitation"].as_object()?;
         (modes.contains_key("form") || !modes.contains_key("url")).then_some(())?;
         let (tool, args, reason) = (question.tool(), question.args(), question.reason());
@@ -113,11 +101,11 @@ impl Call {
 
     /// Asks in mid-call, as servers did before 2026-07-28. `null` if the client gives no answer.
     fn elicit(&mut self, question: &Question, form: &Object) -> Result<Value> {
-        let id = self.proxy.board.own_id();
-        self.desk.expect(Sequel::Answer(Key::of(&id).expect("it is text")));
+        let id = self.proxy.router.own_id();
+        self.inbox.expect(FollowUp::Answer(Key::of(&id).expect("it is text")));
         self.proxy.client.send(Era::default().request(&id, "elicitation/create", form.clone()));
         while !(self.is_cancelled || self.client_has_left || self.server_has_left) {
-            match self.desk.next(GLANCE) {
+            match self.inbox.next(POLL_INTERVAL) {
                 Some(Event::Answered(reply)) => return Ok(reply.get("result").unwrap_or_default()),
                 Some(event) => self.note(&event),
                 None if self.state_of(question)? != State::Intent => break,
@@ -129,17 +117,6 @@ impl Call {
             json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": params });
         self.proxy.client.send(cancel.to_string());
         Ok(Value::Null)
-    }
-
-    fn record_answer(&self, question: &Question, answer: Answer) -> Result<()> {
-        let options = &self.proxy.options;
-        let answer = answer.token(question.token()).how("elicitation");
-        let answer = options.caller.user.iter().fold(answer, Answer::user);
-        match options.journal.answer(question.id(), answer) {
-            // Somebody else has answered first, and the record shows what they said.
-            Err(error) if error.kind() == ErrorKind::WrongState => Ok(()),
-            other => other,
-        }
     }
 
     fn state_of(&self, question: &Question) -> Result<State> {

@@ -7,12 +7,13 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::answers::{self, INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR};
-use super::envelope::Envelope;
-use super::lines::Line;
-use super::object::Object;
+use super::call::Call;
+use super::driver;
+use super::json::{Envelope, Object};
+use super::proxy::Proxy;
 use super::request::{CALL, Key, Message, ToolCall};
-use super::switchboard::{MOST_CALLS, Route};
-use super::{Proxy, call};
+use super::router::{MOST_CALLS, Route};
+use super::transport::Line;
 
 type Refusal = (i64, String);
 
@@ -21,7 +22,7 @@ const CANCELLED: &str = "notifications/cancelled";
 const ID_IN_USE: &str = "its ID is that of a request that has had no reply yet";
 
 impl Proxy {
-    pub(super) fn hear_client(self: &Arc<Self>, line: Line, read_at: Timestamp) {
+    pub(super) fn handle_client(self: &Arc<Self>, line: Line, read_at: Timestamp) {
         let line = match line {
             Line::Whole(line) => line,
             Line::TooLong(envelope) => {
@@ -55,19 +56,19 @@ impl Proxy {
         let key = Key::of(&message.id);
         // The client is free to use an ID again, once it has had its reply.
         let new_request =
-            key.as_ref().filter(|key| message.method.is_some() && !self.board.has(key));
-        new_request.map(|key| self.receipts.take(key));
+            key.as_ref().filter(|key| message.method.is_some() && !self.router.has(key));
+        new_request.map(|key| self.forget_request(key));
         match (message.method.as_deref(), key) {
             (Some(CALL), Some(key)) => return self.start_call(key, message, line, read_at),
             (Some(CALL), None) => return Err((INVALID_REQUEST, "a call needs an ID".into())),
             (Some(CANCELLED), _) => {
                 let key = Key::of(&message.params().get("requestId").unwrap_or_default());
                 key.iter().for_each(|key| self.note_cancellation(key));
-                self.board.cancel(key, line.to_vec()).map(|line| self.server.send(line));
+                self.router.cancel(key, line.to_vec()).map(|line| self.server.send(line));
                 return Ok(());
             }
-            (None, Some(key)) if self.board.is_own(&message.id) => {
-                self.board.answer(key, message.members);
+            (None, Some(key)) if self.router.is_own(&message.id) => {
+                self.router.answer(key, message.members);
                 return Ok(());
             }
             (Some(method), Some(key)) => self.note_request(key, method, &message)?,
@@ -90,9 +91,9 @@ impl Proxy {
         };
         if method == "initialize" {
             let capabilities = message.params().get("capabilities");
-            self.board.note_client_capabilities(capabilities.unwrap_or_default());
+            self.router.note_client_capabilities(capabilities.unwrap_or_default());
         }
-        self.board.expect(key, route).then_some(()).ok_or((INVALID_REQUEST, ID_IN_USE.into()))
+        self.router.expect(key, route).then_some(()).ok_or((INVALID_REQUEST, ID_IN_USE.into()))
     }
 
     fn sort_batch(
@@ -109,7 +110,7 @@ impl Proxy {
             // What concerns the proxy is handled as if it had come alone.
             match message.method.as_deref() {
                 Some(CANCELLED) => self.sort(part.get().as_bytes(), read_at)?,
-                None if self.board.is_own(&message.id) => {
+                None if self.router.is_own(&message.id) => {
                     self.sort(part.get().as_bytes(), read_at)?
                 }
                 _ => {
@@ -121,7 +122,7 @@ impl Proxy {
         let requests = batch.iter().filter(|message| message.method.is_some());
         let is_call = |message: &Message| message.method.as_deref() == Some(CALL);
         let is_in_use =
-            |message: &Message| Key::of(&message.id).is_some_and(|it| self.board.has(&it));
+            |message: &Message| Key::of(&message.id).is_some_and(|it| self.router.has(&it));
         if !requests.clone().any(|message| is_call(message) || is_in_use(message)) {
             if rest.len() == parts.len() {
                 self.server.send(line);
@@ -149,22 +150,22 @@ impl Proxy {
         let call = ToolCall::new(message, line.to_vec(), read_at);
         let mut call = call.map_err(|why| (INVALID_PARAMS, why))?;
         // Some clients connect afresh for each call, so they decide on it before the proxy starts.
-        if self.board.note_call() == 0 {
+        if self.router.note_call() == 0 {
             call.made_at = self.options.started_at;
         }
         let call = match call.is_continuation() {
-            true => self.board.resume(&key, Box::new(call)),
+            true => self.router.resume(&key, Box::new(call)),
             false => Some(Box::new(call)),
         };
         let Some(call) = call else { return Ok(()) };
-        if self.board.is_full() {
+        if self.router.is_full() {
             return Err((INTERNAL_ERROR, format!("{MOST_CALLS} calls are under way, the limit")));
         }
-        let (proxy, desk) = (self.clone(), self.board.open_desk());
-        if !self.board.expect(key, Route::Inbox(desk.number)) {
+        let (proxy, inbox) = (self.clone(), self.router.open_inbox());
+        if !self.router.expect(key, Route::Inbox(inbox.number)) {
             return Err((INVALID_REQUEST, ID_IN_USE.into()));
         }
-        let started = self.crew.start(move || call::attend(proxy, desk, *call));
+        let started = self.workers.start(move || driver::run(Call::new(proxy, inbox, *call)));
         started.map_err(|error| (INTERNAL_ERROR, format!("there is no thread for it: {error}")))
     }
 
@@ -172,10 +173,10 @@ impl Proxy {
         tracing::warn!("a message from the client was refused: {why}");
         // A reply to a reply would be taken for the answer to another request.
         match (is_reply, &id) {
-            (true, Value::Number(_) | Value::String(_)) if !self.board.is_own(&id) => {
+            (true, Value::Number(_) | Value::String(_)) if !self.router.is_own(&id) => {
                 self.server.send(answers::refusal(&id, INTERNAL_ERROR, &why))
             }
-            _ if Key::of(&id).is_some_and(|key| self.board.has(&key)) => {
+            _ if Key::of(&id).is_some_and(|key| self.router.has(&key)) => {
                 self.client.send(answers::refusal(&Value::Null, code, &why))
             }
             _ => self.client.send(answers::refusal(&id, code, &why)),

@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
-use super::Proxy;
 use super::answers::{self, INTERNAL_ERROR};
-use super::envelope::Envelope;
-use super::lines::Line;
-use super::object::Object;
+use super::json::{Envelope, Object};
+use super::proxy::Proxy;
 use super::reply::Reply;
 use super::request::Key;
+use super::router::Route;
 use super::stand_ins;
-use super::switchboard::Route;
+use super::transport::Line;
 
 impl Proxy {
-    pub(super) fn hear_server(self: &Arc<Self>, line: Line) {
+    pub(super) fn handle_server(self: &Arc<Self>, line: Line) {
         let (line, members) = match line {
             Line::Whole(line) => {
                 let members = serde_json::from_slice::<Object>(&line);
@@ -37,7 +36,7 @@ impl Proxy {
             self.catalog.forget();
         }
         if !is_reply && !id.is_null() {
-            self.board.note_server_request();
+            self.router.note_server_request();
         }
         let Some(key) = Key::of(&id).filter(|_| is_reply) else {
             self.client.send(line);
@@ -45,17 +44,17 @@ impl Proxy {
         };
         // With no members, it says nothing of the effect.
         let members = members.unwrap_or_default();
-        match self.board.deliver(&key, Reply { line, members }) {
+        match self.router.deliver(&key, Reply { line, members }) {
             Some((reply, Some(Route::Listing))) => drop(self.client.send(self.listed(reply))),
-            Some((reply, Some(Route::Overdue(overdue)))) => {
+            Some((reply, Some(Route::Overdue(settle)))) => {
                 // Its operation may be locked by a look-up, whose reply this thread has to read.
-                let (proxy, desk) = (self.clone(), self.board.open_desk());
+                let (proxy, inbox) = (self.clone(), self.router.open_inbox());
                 std::thread::spawn(move || {
-                    overdue.settle(&proxy, &reply);
-                    drop((proxy, desk));
+                    settle(&reply);
+                    drop((proxy, inbox));
                 });
             }
-            Some((reply, _)) if !self.board.is_own(&id) => drop(self.client.send(reply.line)),
+            Some((reply, _)) if !self.router.is_own(&id) => drop(self.client.send(reply.line)),
             Some(_) | None => {}
         }
     }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::object::Object;
+use super::json::Object;
 use super::stand_ins;
 
 /// The protocol's codes for a request that was turned away: it needs a URL to be visited first, a
@@ -43,7 +43,7 @@ pub(super) enum Meaning {
     Result(Box<RawValue>),
     Error {
         text: String,
-        blame: Blame,
+        source: ErrorSource,
     },
     /// The client is to send the call again, with this `requestState`.
     InputRequired(Option<String>),
@@ -54,7 +54,7 @@ pub(super) enum Meaning {
 
 /// What an error is about.
 #[derive(Clone, Copy)]
-pub(super) enum Blame {
+pub(super) enum ErrorSource {
     /// The protocol says that the server refused it.
     Request,
     /// It reads like a refusal. That proves nothing unless the request does break the tool's schema.
@@ -77,7 +77,7 @@ impl Reply {
     pub(super) fn meaning_as_result_of_task(&self) -> Meaning {
         match (self.meaning(), self.members.raw("error")) {
             (Meaning::Error { text, .. }, Some(_)) => {
-                Meaning::Error { text, blame: Blame::Elsewhere }
+                Meaning::Error { text, source: ErrorSource::Elsewhere }
             }
             (meaning, _) => meaning,
         }
@@ -88,9 +88,10 @@ impl Reply {
         let task = self.result()?;
         match task.get::<String>("status")?.as_str() {
             "completed" => task.raw("result").map(|_| meaning(&task)),
-            status @ ("failed" | "cancelled") => {
-                Some(Meaning::Error { text: format!("its task {status}"), blame: Blame::Elsewhere })
-            }
+            status @ ("failed" | "cancelled") => Some(Meaning::Error {
+                text: format!("its task {status}"),
+                source: ErrorSource::Elsewhere,
+            }),
             _ => None,
         }
     }
@@ -128,14 +129,14 @@ fn leniently(raw: &RawValue) -> Value {
 fn error(text: String, code: Option<i64>) -> Meaning {
     let opening = format!("{text:.200}").to_lowercase();
     let has_any = |phrases: &[&str]| phrases.iter().any(|words| opening.contains(words));
-    let blame = match code {
-        _ if has_any(&ABOUT_RESULT) => Blame::Elsewhere,
-        Some(code) if REFUSAL_CODES.contains(&code) => Blame::Request,
-        Some(code) if COMPLAINT_CODES.contains(&code) => Blame::PerhapsRequest,
-        _ if has_any(&COMPLAINTS) => Blame::PerhapsRequest,
-        _ => Blame::Tool,
+    let source = match code {
+        _ if has_any(&ABOUT_RESULT) => ErrorSource::Elsewhere,
+        Some(code) if REFUSAL_CODES.contains(&code) => ErrorSource::Request,
+        Some(code) if COMPLAINT_CODES.contains(&code) => ErrorSource::PerhapsRequest,
+        _ if has_any(&COMPLAINTS) => ErrorSource::PerhapsRequest,
+        _ => ErrorSource::Tool,
     };
-    Meaning::Error { text, blame }
+    Meaning::Error { text, source }
 }
 
 #[cfg(test)]
@@ -147,8 +148,8 @@ mod tests {
     fn verdict(reply: Value) -> &'static str {
         match meaning(&serde_json::from_str(&reply.to_string()).unwrap()) {
             Meaning::Result(_) => "done",
-            Meaning::Error { blame: Blame::Request, .. } => "failed",
-            Meaning::Error { blame: Blame::PerhapsRequest, .. } => "depends on the schema",
+            Meaning::Error { source: ErrorSource::Request, .. } => "failed",
+            Meaning::Error { source: ErrorSource::PerhapsRequest, .. } => "depends on the schema",
             Meaning::Error { .. } | Meaning::Unreadable => "unknown",
             Meaning::InputRequired(_) | Meaning::Task(_) => "open",
         }

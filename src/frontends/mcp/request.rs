@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::object::Object;
+use super::json::Object;
 use super::stand_ins;
 use crate::model::{check_name, json};
 
@@ -89,7 +89,7 @@ pub(super) struct ToolCall {
     pub(super) tool: String,
     pub(super) args: Value,
     /// Whether `args` has stand-ins for values that it cannot hold.
-    has_stand_ins: bool,
+    pub(super) has_stand_ins: bool,
     /// When it came.
     pub(super) asked_at: Timestamp,
     /// The earliest time at which the client may have decided on it.
@@ -145,11 +145,11 @@ impl ToolCall {
         Some(Self { tool, args, operation_id: None, has_stand_ins: true, ..self.clone() })
     }
 
-    /// Gives it another spelling of the same arguments, unless that might hold stand-ins.
-    pub(super) fn respell(&mut self, args: Value) {
-        if !self.has_stand_ins {
-            self.rewrite(|params| params.set("arguments", &args));
-            self.args = args;
+    /// Gives it another spelling of the same arguments.
+    pub(super) fn respell(&mut self, args: &Value) {
+        if *args != self.args && !self.has_stand_ins {
+            self.rewrite(|params| params.set("arguments", args));
+            self.args.clone_from(args);
         }
     }
 
@@ -191,7 +191,7 @@ impl Era {
     /// A request of the proxy's own, which the server takes for this client's.
     pub(super) fn request(&self, id: &Value, method: &str, mut params: Object) -> String {
         self.0.iter().for_each(|meta| params.set("_meta", meta));
-        let mut request = super::answers::envelope(id);
+        let mut request = Object::message(id);
         request.set("method", &method);
         request.set("params", &params);
         request.to_line()

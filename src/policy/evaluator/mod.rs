@@ -16,7 +16,6 @@ mod tests;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
@@ -24,7 +23,7 @@ pub(crate) use layer::{Layer, MAX_POLICY_BYTES};
 pub(crate) use protection::POLICY_FILE;
 
 use crate::error::Result;
-use crate::policy::{Decision, Mode, Rules, Source, Subject};
+use crate::policy::{Mode, Rules, Source};
 use rule_set::{Inputs, RuleSet};
 
 /// Says which tool calls are allowed, which need a person's approval, and which are denied.
@@ -141,26 +140,6 @@ impl Policy {
     /// This policy, as the engine holds it. It does not allocate.
     pub(crate) fn as_rules(&self) -> Arc<dyn Rules> {
         self.0.clone()
-    }
-
-    pub(crate) fn decide(&self, call: &Subject<'_>) -> Decision {
-        self.as_rules().decide(call)
-    }
-
-    pub(crate) fn unanswered(&self, decision: Decision) -> Decision {
-        self.0.unanswered(decision)
-    }
-
-    pub(crate) fn snapshot(&self) -> &str {
-        self.0.snapshot()
-    }
-
-    pub(crate) fn approval_lifetime(&self) -> Duration {
-        self.0.approval_lifetime()
-    }
-
-    pub(crate) fn session_file(&self) -> Option<&str> {
-        self.0.session_file()
     }
 
     #[cfg(test)]

@@ -39,7 +39,7 @@ fn lists_are_replaced_or_extended_as_written() {
     let far = "tools = ['a']\napproval_expires = '1d 2h'\nmodel = 'far'";
     let offered = |near| {
         let policy = layered(&[(Source::User, near), (Source::System, far)]);
-        assert_eq!(policy.approval_lifetime(), Duration::from_secs(26 * 3600));
+        assert_eq!(policy.as_rules().approval_lifetime(), Duration::from_secs(26 * 3600));
         ["a", "b"].map(|tool| policy.offers(tool))
     };
     assert_eq!(offered(""), [true, false]);

@@ -6,12 +6,13 @@ mod precedence;
 mod protections;
 
 use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
 
 use serde_json::Value;
 
 use super::*;
 use crate::policy::Permission::{Allow, Ask, Deny};
-use crate::policy::{Access, Basis, CommandLine, Permission};
+use crate::policy::{Access, Basis, CommandLine, Decision, Permission, Subject};
 
 /// Rules in short: a decision, then the other fields of an inline table.
 fn rules(rules: &[(&str, &str)]) -> String {
@@ -85,4 +86,18 @@ fn assert_lines(policy: &Policy, expected: Permission, lines: &[&str]) {
 fn unguarded(list: &[(&str, &str)]) -> Policy {
     let settings = "mode = 'bypass'\nbypass_immune = []\n";
     layered(&[(Source::User, &(settings.to_owned() + &rules(list)))])
+}
+
+impl Policy {
+    fn decide(&self, call: &Subject<'_>) -> Decision {
+        self.as_rules().decide(call)
+    }
+
+    fn unanswered(&self, decision: Decision) -> Decision {
+        self.as_rules().unanswered(decision)
+    }
+
+    fn snapshot(&self) -> &str {
+        crate::policy::Rules::snapshot(&*self.0)
+    }
 }

@@ -151,7 +151,10 @@ fn project_never_loosens_what_the_user_or_the_system_wrote() {
             let is_as_strict = answers(&both).iter().zip(answers(&alone)).all(|(a, b)| *a >= b);
             assert!(is_as_strict, "{layers:?}");
             assert!(alone.offers("refund") || !both.offers("refund"), "{layers:?}");
-            assert!(both.approval_lifetime() <= alone.approval_lifetime(), "{layers:?}");
+            assert!(
+                both.as_rules().approval_lifetime() <= alone.as_rules().approval_lifetime(),
+                "{layers:?}"
+            );
         }
     }
 }

@@ -1,0 +1,47 @@
+//! One call, from its admission to its outcome. Every front end and binding runs calls through here.
+//!
+//! `call.rs` has the steps, and is the place to start reading. The types keep the steps in order:
+//! a `LockedOperation` exists only under the operation's lock, a [`Preparation`] only once the call
+//! is authorized, and a [`Running`] only once `executing` is durable.
+
+mod attempt;
+mod authorize;
+mod call;
+mod client;
+mod effect;
+mod grants;
+mod handle;
+mod locked;
+mod outcome;
+mod preparation;
+mod proposal;
+mod question;
+mod reconciler;
+mod recovery;
+mod repeats;
+mod request;
+mod running;
+mod spec;
+
+pub use attempt::{Attempt, EffectError, Ending};
+pub use call::{Ask, Call, Reconcile, Step, Wait};
+pub(crate) use client::{Client, Delivery, Parties, Receipt, environment};
+pub use effect::Effect;
+pub use grants::GrantStatus;
+pub(crate) use grants::{SessionGrants, check_patterns};
+pub(crate) use handle::{Engine, folder_name, open_root};
+pub(crate) use locked::{LockedOperation, note};
+pub use outcome::{Done, Held, Outcome, Report};
+pub use preparation::{Preparation, PrepareError};
+pub(crate) use proposal::{Action, Masking, PolicyInput, Proposal};
+pub use question::{Answer, Approver, Question};
+pub(crate) use question::{QuestionDetails, never_asked};
+pub use reconciler::{Inquiry, Reconciler, Verdict};
+pub(crate) use recovery::{Examination, Progress, RecoveryInput, command_environment};
+pub(crate) use repeats::Release;
+pub use request::{Custom, Operation};
+pub(crate) use request::{Naming, Request, Unnamed};
+pub use running::Running;
+pub(crate) use running::withdraw_retry;
+pub(crate) use spec::RepeatTraits;
+pub use spec::ToolSpec;

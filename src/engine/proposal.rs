@@ -1,0 +1,474 @@
+//! What a call proposes: as it is recorded, as a policy judges it, and as a person is shown it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::handle::{Engine, open_root};
+use super::locked::note;
+use super::outcome::Outcome;
+use super::question::QuestionDetails;
+use super::request::{Naming, Request};
+use crate::effects::command::{Checks, Command, Input, environment};
+use crate::effects::files::{Plan, Preview, Refusal, Root, Step, Work, secrets_in_steps};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::json::write_canonical;
+use crate::model::{
+    Difference, Digest, Event, Fingerprint, Hidden, Intent, OperationId, OperationState,
+    differences,
+};
+use crate::policy::{Access, Basis, CommandLine, Decision, Permission, Rules, Subject};
+use crate::store::LockGuard;
+use crate::sys::Disk;
+use crate::wait::{WaitLimit, millis};
+
+/// A call that has neither an answer nor an attempt yet.
+pub(crate) struct Proposal {
+    pub(crate) engine: Engine,
+    pub(crate) request: Request,
+    pub(crate) fingerprint: Fingerprint,
+    pub(super) action: Action,
+    pub(super) tool: String,
+    pub(super) args: Arc<Value>,
+    /// Set if masking changes the arguments.
+    masked_args: Option<Arc<Value>>,
+    scope: Value,
+    pub(super) wait_limit: WaitLimit,
+    /// The token of the question that this call has begun to wait on.
+    pub(super) awaiting: Option<String>,
+    /// Whether it has been tried as a new operation, without looking.
+    pub(super) was_presumed_new: bool,
+    /// Whether a reconciler has been asked about the earlier call that this one may be a retry of.
+    pub(super) has_reconciled: bool,
+    /// Keeps another call from taking the number that the repeat rule has given to this one.
+    pub(super) numbering_lock: Option<Box<dyn LockGuard>>,
+}
+
+/// Whether to mask arguments. The file tools' arguments are file contents, which are kept exactly.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Masking {
+    On,
+    Off,
+}
+
+/// What kind of thing a call would do.
+pub(crate) enum Action {
+    Custom,
+    /// With its working folder.
+    Command(Box<Command>, String),
+    /// With its root.
+    Files(Arc<Work>, String),
+}
+
+/// The parts of a call, with its paths resolved.
+#[derive(Debug, Default)]
+pub(crate) struct Parts {
+    pub(crate) root: Option<String>,
+    pub(crate) paths: Vec<String>,
+    /// The steps that are judged on their own: tool, arguments and paths.
+    pub(crate) steps: Vec<(&'static str, Value, Vec<String>)>,
+    /// Paths that lead through a link, as they were spelled, each with its tool.
+    through_links: Vec<(String, String)>,
+}
+
+impl Parts {
+    /// Resolves a path, and returns it.
+    fn add(
+        &mut self,
+        root: &Root,
+        journal: &Path,
+        tool: &str,
+        given: &str,
+        follow_last: bool,
+    ) -> Result<String, Refusal> {
+        let real = root.resolve(given, follow_last, journal, |_| None)?;
+        let spelled = root
+            .resolve(given, false, journal, |_| Some(None))
+            .ok()
+            .filter(|spelled| *spelled != real);
+        self.through_links.extend(spelled.map(|spelled| (tool.to_owned(), spelled)));
+        self.paths.push(real.clone());
+        Ok(real)
+    }
+}
+
+/// A call as far as a policy is concerned, which needs no open journal.
+pub(crate) struct PolicyInput<'a> {
+    pub(crate) disk: &'a Arc<dyn Disk>,
+    pub(crate) journal: &'a Path,
+    pub(crate) request: &'a Request,
+    pub(crate) action: &'a Action,
+    pub(crate) tool: &'a str,
+    pub(crate) args: &'a Value,
+}
+
+impl PolicyInput<'_> {
+    pub(crate) fn parts(&self) -> Result<Parts, Refusal> {
+        let (disk, journal) = (self.disk, self.journal);
+        let mut parts = Parts::default();
+        match &self.action {
+            Action::Custom => {}
+            Action::Command(_, cwd) => parts.root = Some(cwd.clone()),
+            Action::Files(work, root) => {
+                parts = file_parts(&open_root(disk, root)?, journal, work, self.tool)?;
+            }
+        }
+        if let Some((root, paths)) = &self.request.about.paths {
+            let root = open_root(disk, root)?;
+            for path in paths {
+                parts.add(&root, journal, self.tool, path, true)?;
+            }
+            parts.root.get_or_insert(root.path);
+        }
+        parts.paths.sort();
+        parts.paths.dedup();
+        Ok(parts)
+    }
+
+    /// `checks` are those that a command would run: its own, or others that are on record.
+    pub(crate) fn decide(
+        &self,
+        policy: &dyn Rules,
+        parts: &Parts,
+        checks: Option<&Checks>,
+    ) -> Decision {
+        let (request, resolve) = (&self.request, |path: &Path| self.disk.real_path(path).ok());
+        let is_link = |path: &Path| matches!(self.disk.read_link(path), Ok(Some(_)));
+        let subject = |tool, access, args, paths: &Vec<String>| Subject {
+            tool,
+            access,
+            args,
+            agent: request.context.agent.as_deref(),
+            user: request.context.user.as_deref(),
+            root: parts.root.as_deref(),
+            journal: self.journal,
+            paths: paths.clone(),
+            commands: Vec::new(),
+            steps: Vec::new(),
+            offered: request.gate.offered.as_deref(),
+            resolve: &resolve,
+            is_link: &is_link,
+        };
+        let (access, commands) = match &self.action {
+            Action::Custom if request.about.read_only => (Access::ReadOnly, Vec::new()),
+            Action::Custom => (Access::Writes, Vec::new()),
+            Action::Files(..) => (Access::EditsFiles, Vec::new()),
+            Action::Command(command, _) => {
+                let checks = checks.unwrap_or(&command.checks).lines().map(CommandLine::Shell);
+                (
+                    Access::Writes,
+                    [CommandLine::Argv(&command.argv)].into_iter().chain(checks).collect(),
+                )
+            }
+        };
+        let steps = parts
+            .steps
+            .iter()
+            .map(|(tool, args, paths)| subject(*tool, Access::EditsFiles, args, paths));
+        // A batch touches nothing but through its steps.
+        let paths = if self.tool == "file_batch" && !parts.steps.is_empty() {
+            &Vec::new()
+        } else {
+            &parts.paths
+        };
+        let whole = Subject {
+            commands,
+            steps: steps.collect(),
+            ..subject(self.tool, access, self.args, paths)
+        };
+        // Whoever denied `keys/**` meant it, even if `keys` is a link. Likewise, `.envrc` is a
+        // start-up file wherever it leads.
+        let spelled = parts.through_links.iter().map(|(tool, path)| {
+            policy.decide(&subject(tool, access, self.args, &vec![path.clone()]))
+        });
+        let stricter = |best: Decision, other: Decision| {
+            if other.basis() != Basis::Settings && other.permission() > best.permission() {
+                other
+            } else {
+                best
+            }
+        };
+        spelled
+            .fold(policy.decide(&whole), stricter)
+            .masked_by(|text| request.secrets.mask_text(text))
+    }
+}
+
+impl Proposal {
+    /// It touches no file. `scope` is what the arguments are relative to.
+    pub(crate) fn new(
+        engine: &Engine,
+        mut request: Request,
+        (tool, args, scope): (String, Value, Value),
+        masking: Masking,
+        action: Action,
+    ) -> Result<Box<Self>> {
+        request.context.check()?;
+        let masked_args = match masking {
+            Masking::On => request.secrets.mask_args_if_needed(&args).map(Arc::new),
+            Masking::Off => {
+                request.secrets.remember_declared(&args);
+                None
+            }
+        };
+        Ok(Box::new(Self {
+            engine: engine.clone(),
+            fingerprint: Fingerprint::new(&tool, &args, &scope),
+            wait_limit: WaitLimit::new(request.wait),
+            args: args.into(),
+            awaiting: None,
+            was_presumed_new: false,
+            has_reconciled: false,
+            numbering_lock: None,
+            masked_args,
+            action,
+            request,
+            tool,
+            scope,
+        }))
+    }
+
+    /// Makes the ID from the tool's template, if the call is named by one. The inner error says what
+    /// is wrong with the arguments.
+    pub(super) fn fill_template(&mut self) -> Result<Result<(), String>> {
+        let (tool, request) = (&self.tool, &mut self.request);
+        let id = match &request.naming {
+            Naming::Given | Naming::ByRepeatRule(_) => return Ok(Ok(())),
+            Naming::Template(template) => {
+                template.fill(tool, &self.args, &request.context, Uuid::now_v7)?
+            }
+            Naming::Missing => {
+                let message = format!("nothing says which calls of {tool} are the same operation");
+                return Err(Error::invalid(
+                    message,
+                    "name the call, or give the tool an ID template",
+                ));
+            }
+        };
+        Ok(id.map(|id| (request.id, request.naming) = (id, Naming::Given)))
+    }
+
+    /// Takes another spelling of the same arguments. They must hold no secret.
+    pub(super) fn respell(&mut self, args: Value) {
+        self.fingerprint = Fingerprint::new(&self.tool, &args, &self.scope);
+        (self.args, self.masked_args) = (args.into(), None);
+    }
+
+    pub(crate) fn intent(&self) -> Result<Event> {
+        Ok(Event::Intent(Intent {
+            tool: self.tool.clone(),
+            fingerprint: self.fingerprint.clone(),
+            args: self.engine.store().put_args(&self.request.id, self.stored_args())?,
+            masked: self.masked_args.is_some(),
+            hidden: self.hidden_in_args(),
+            scope: self.scope.clone(),
+            declaration: self.request.declaration,
+            origin: self.request.about.origin,
+        }))
+    }
+
+    /// What views must hide of a file effect's arguments, besides what has a name or a shape.
+    fn hidden_in_args(&self) -> Hidden {
+        let Action::Files(work, root) = &self.action else { return Hidden::default() };
+        let Work::Steps(steps) = &**work else { return Hidden::default() };
+        let root = || open_root(&self.engine.disk, root).ok();
+        let (folder, secrets) = (self.engine.location.folder(), &self.request.secrets);
+        secrets_in_steps(root, folder, steps, self.stored_args(), secrets)
+    }
+
+    pub(crate) fn stored_args(&self) -> &Arc<Value> {
+        self.masked_args.as_ref().unwrap_or(&self.args)
+    }
+
+    pub(super) fn replay<T: DeserializeOwned>(
+        &self,
+        id: &OperationId,
+        state: &OperationState,
+    ) -> Result<Outcome<T>> {
+        let outcome =
+            Outcome::on_record(self.engine.store(), id, state)?.masked(&self.request.secrets);
+        note(&self.engine, id, &self.request.context, Event::Replayed)?;
+        tracing::info!(id = id.as_str(), "replayed");
+        Ok(outcome)
+    }
+
+    fn differences_in_args(&self, state: &OperationState) -> Result<Vec<Difference>> {
+        let (then, gone) = (&state.intent, vec![Difference::in_what_is_gone()]);
+        let mut args_then = match self.engine.store().get_value(&then.args) {
+            _ if state.args_are_gone => return Ok(gone),
+            Err(error) if error.kind() == ErrorKind::Damaged => return Ok(gone),
+            other => other?.into_owned(),
+        };
+        let mut args_now = Value::clone(self.stored_args());
+        then.hidden.apply(&mut args_then);
+        self.hidden_in_args().apply(&mut args_now);
+        // Masked alike, so that a secret declared by only one of the two calls is not shown.
+        let (mut secrets, mut found) = (self.request.secrets.clone(), Vec::new());
+        secrets.remember_masked_in(&args_then, &args_now);
+        let (args_then, args_now) =
+            (secrets.mask_for_view(&args_then), secrets.mask_for_view(&args_now));
+        differences("", Some(&args_then), Some(&args_now), &mut found);
+        differences("", Some(&then.scope), Some(&self.scope), &mut found);
+        found.extend(found.is_empty().then(Difference::in_a_secret));
+        Ok(found)
+    }
+
+    pub(super) fn conflict<T>(&self, state: &OperationState) -> Result<Outcome<T>> {
+        let (id, then) = (&self.request.id, &state.intent);
+        let mut found = Vec::new();
+        differences(
+            "tool",
+            Some(&then.tool.as_str().into()),
+            Some(&self.tool.as_str().into()),
+            &mut found,
+        );
+        if found.is_empty() && then.fingerprint.is_pseudonym() {
+            found.push(Difference::in_what_was_not_exported());
+        }
+        if found.is_empty() {
+            found = self.differences_in_args(state)?;
+        }
+        let event =
+            Event::Conflict { fingerprint: self.fingerprint.clone(), differences: found.clone() };
+        note(&self.engine, id, &self.request.context, event)?;
+        tracing::info!(id = id.as_str(), "conflict");
+        Ok(Outcome::conflict(id, state, found))
+    }
+
+    pub(super) fn policy_input(&self) -> PolicyInput<'_> {
+        let Self { engine, request, action, tool, args, .. } = self;
+        PolicyInput {
+            disk: &engine.disk,
+            journal: engine.location.folder(),
+            request,
+            action,
+            tool,
+            args,
+        }
+    }
+
+    /// Whether it would run without anyone being asked.
+    pub(crate) fn is_allowed_outright(&self) -> bool {
+        self.permission(None) == Permission::Allow
+    }
+
+    fn permission(&self, checks: Option<&Checks>) -> Permission {
+        let Some(policy) = &self.request.gate.policy else { return Permission::Allow };
+        let input = self.policy_input();
+        input
+            .parts()
+            .map_or(Permission::Deny, |it| input.decide(&**policy, &it, checks).permission())
+    }
+
+    /// The checks that recovery may run for this call, given those on record.
+    ///
+    /// Checks are commands too, and run before anything is authorized. So those that a repeat brings
+    /// count only if the policy allows them outright, and stored ones unless it now denies them.
+    pub(super) fn permitted_checks(&self, stored: Checks) -> Checks {
+        let given = self.checks().filter(|given| self.permission(Some(given)) == Permission::Allow);
+        let checks = stored.with(given.unwrap_or(&Checks::default()));
+        if self.permission(Some(&checks)) == Permission::Deny { Checks::default() } else { checks }
+    }
+
+    /// All that a person agrees to that the fingerprint does not cover.
+    pub(crate) fn binding(&self, parts: &Parts) -> Digest {
+        let Request { about, context, repeat, .. } = &self.request;
+        // A tool of the host's own may make another effect of the same arguments.
+        let steps: Vec<_> = match &self.action {
+            Action::Files(work, _) => match &**work {
+                Work::Steps(steps) => steps.iter().map(|step| (step.tool(), step.args())).collect(),
+                Work::Undo(_) => Vec::new(),
+            },
+            Action::Custom | Action::Command(..) => Vec::new(),
+        };
+        let covered = json!({
+            "root": parts.root, "paths": parts.paths, "steps": steps,
+            "destinations": about.destinations, "preview": about.preview,
+            "user": context.user, "agent": context.agent,
+            "checks": self.checks(), "repeat": repeat,
+        });
+        let mut text = Vec::new();
+        write_canonical(&covered, &mut text).expect("a vector takes any bytes");
+        Digest::of(&text)
+    }
+
+    pub(crate) fn checks(&self) -> Option<&Checks> {
+        match &self.action {
+            Action::Command(command, _) => Some(&command.checks),
+            Action::Custom | Action::Files(..) => None,
+        }
+    }
+
+    /// Fails if the call could not run, since nobody should be asked about that.
+    pub(crate) fn show(&self, parts: &Parts, reason: String) -> Result<QuestionDetails, Refusal> {
+        let (request, secrets) = (&self.request, &self.request.secrets);
+        let mut shown = QuestionDetails {
+            reason,
+            paths: parts.paths.clone(),
+            destinations: request
+                .about
+                .destinations
+                .iter()
+                .map(|to| secrets.mask_text(to))
+                .collect(),
+            preview: secrets.mask_text(&request.about.preview),
+            caller: request.context.clone(),
+            repeat: request.repeat,
+            policy_file: request
+                .gate
+                .policy
+                .as_ref()
+                .and_then(|policy| policy.session_file())
+                .map(str::to_owned),
+            ..QuestionDetails::default()
+        };
+        match &self.action {
+            Action::Custom => {}
+            Action::Command(command, _) => {
+                shown.checks = Some(command.checks.for_storage(secrets));
+                shown.environment = Some(environment::record(|_| true));
+                shown.has_input = command.input.is_waiting();
+                shown.timeout_ms = command.timeout.map(millis);
+                if let Input::Bytes(input) = &command.input {
+                    let text = secrets.mask_text(&String::from_utf8_lossy(input));
+                    shown.preview = format!("input of {} bytes:\n{text}", input.len());
+                }
+            }
+            Action::Files(work, root) => {
+                let root = open_root(&self.engine.disk, root)?;
+                let plan = Plan::new(&root, self.engine.location.folder(), work)?;
+                let preview = Preview::of(&root, &plan)?;
+                shown.creates = plan.new_files();
+                let (own_words, diff) =
+                    (shown.preview.trim_end(), secrets.mask_known(preview.diff()));
+                shown.preview =
+                    if own_words.is_empty() { diff } else { format!("{own_words}\n{diff}") };
+                shown.starting_point = Some(preview.into_starting_point());
+            }
+        }
+        Ok(shown)
+    }
+}
+
+fn file_parts(root: &Root, journal: &Path, work: &Work, tool: &str) -> Result<Parts, Refusal> {
+    let mut parts = Parts { root: Some(root.path.clone()), ..Parts::default() };
+    let steps = match work {
+        Work::Steps(steps) => steps,
+        Work::Undo(witness) => {
+            return Ok(Parts { paths: witness.paths().map(str::to_owned).collect(), ..parts });
+        }
+    };
+    for step in steps {
+        let judged_as = if tool == "file_batch" { step.tool() } else { tool };
+        let resolve = |path| parts.add(root, journal, judged_as, path, step.follows_links());
+        let paths = step.paths().into_iter().map(resolve).collect::<Result<Vec<_>, _>>()?;
+        // A tool of the host's own answers for what it writes, but not for deleting.
+        if tool == "file_batch" || (matches!(step, Step::Delete { .. }) && tool != step.tool()) {
+            parts.steps.push((step.tool(), step.args(), paths));
+        }
+    }
+    Ok(parts)
+}

@@ -1,0 +1,326 @@
+//! Recovery of one operation. It observes, decides, records, and only then cleans up. It may finish
+//! an attempt that was cut off halfway, and never starts one.
+
+use std::path::Path;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::locked::{LockedOperation, TidyEffort};
+use super::proposal::Proposal;
+use super::reconciler::{Inquiry, Reconciler};
+use super::spec::Choice;
+use crate::effects::command::Checks;
+use crate::effects::files::FileWitness;
+use crate::effects::{AbortSignal, Evidence, liveness};
+use crate::error::{ErrorKind, Result};
+use crate::model::{
+    AttemptsInDoubt, Conclusion, Event, Finding, Liveness, Moment, Payload, Phase, ReasonCode,
+    Secrets, Source, State, Witness, applied_late, conclude,
+};
+use crate::store::Commit;
+use crate::sys::now;
+use crate::wait::lock;
+
+/// What recovery has to go by, besides the record.
+pub(crate) struct RecoveryInput<'a> {
+    /// The repeated call, which brings its own reconciler and checks.
+    pub(super) repeat: Option<&'a Proposal>,
+    /// The operation's arguments without masks, if they are known.
+    pub(super) args: Option<&'a Value>,
+    abort: &'a AbortSignal,
+}
+
+impl<'a> RecoveryInput<'a> {
+    pub(crate) fn without_call(abort: &'a AbortSignal) -> Self {
+        Self { repeat: None, args: None, abort }
+    }
+}
+
+impl Proposal {
+    /// For the recovery of this call's own operation, whose fingerprint shows that its arguments are these.
+    pub(super) fn recovery_input(&self) -> RecoveryInput<'_> {
+        RecoveryInput { repeat: Some(self), args: Some(&self.args), abort: &self.request.abort }
+    }
+}
+
+/// How far recovery has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    Settled,
+    StillRunning,
+    /// Unknown only because the disk failed while its files were being recovered.
+    DiskFailed,
+    /// `settles_in` is set if only the settle time stands in the way of `failed`.
+    Unknown {
+        settles_in: Option<Duration>,
+    },
+}
+
+/// The event to record, if there is anything new to say, and where that leaves the operation.
+pub(crate) type Decided = (Option<Event>, Progress);
+
+pub(crate) enum Examination {
+    Decided(Decided),
+    /// A reconciler's verdict is needed. Give it to `weigh`, without letting go of the lock.
+    Inquire(Box<OpenInquiry>),
+}
+
+pub(crate) struct OpenInquiry {
+    pub(crate) reconciler: Reconciler,
+    pub(crate) inquiry: Inquiry,
+    before: Observed,
+}
+
+/// What was known before any evidence was sought. The evidence must date from after the executor's
+/// end and the settle time, and not merely arrive then.
+#[derive(Clone, Copy)]
+struct Observed {
+    liveness: Liveness,
+    at: Moment,
+}
+
+enum Found {
+    Evidence(Evidence),
+    NoSource,
+    /// There is a source, on the machine of this name.
+    OnlyOn(String),
+    /// There is a reconciler for this name, but it may be another tool's.
+    OwnerUnknown,
+}
+
+impl LockedOperation {
+    /// Recovers the operation as far as that is possible without a reconciler.
+    pub(crate) fn recover(&mut self) -> Result<Progress> {
+        let abort = AbortSignal::new();
+        let input = RecoveryInput::without_call(&abort);
+        self.settle(match self.examine(&input, true)? {
+            Examination::Decided(decided) => decided,
+            Examination::Inquire(open) => {
+                self.decide(open.before, Found::NoSource, Duration::ZERO, &input, true)?
+            }
+        })
+    }
+
+    /// Records what was decided, and cleans up.
+    pub(crate) fn settle(&mut self, (event, mut progress): Decided) -> Result<Progress> {
+        if let Some(Err(error)) = event.map(|event| self.record(vec![event], Commit::Outcome)) {
+            // A person may have settled it while the evidence was gathered. Their word stands.
+            if error.kind() != ErrorKind::InProgress {
+                return Err(error);
+            }
+            self.reload()?;
+            if !matches!(self.state().state(), State::Done | State::Failed) {
+                return Err(error);
+            }
+            progress = Progress::Settled;
+        }
+        self.store().discard_partial_blob(&self.id)?;
+        self.tidy(TidyEffort::TryAgainLater)?;
+        Ok(progress)
+    }
+
+    /// Whether an attempt may be going on, on a machine that has lost the server and its locks.
+    pub(crate) fn may_be_cut_off(&self) -> Result<bool> {
+        match self.state().doubt().filter(|_| self.store().spans_machines()) {
+            Some(doubt) => Ok(liveness(self.store(), doubt)? == Liveness::CannotTell),
+            None => Ok(false),
+        }
+    }
+
+    /// Observes, and decides if it can. Without `may_write` it changes no file and stores no result.
+    pub(crate) fn examine(
+        &self,
+        input: &RecoveryInput<'_>,
+        may_write: bool,
+    ) -> Result<Examination> {
+        let (state, decided) =
+            (self.state(), |event, progress| Ok(Examination::Decided((event, progress))));
+        let doubt = match &state.phase {
+            Phase::Executing(doubt) | Phase::Unknown { doubt, .. } => doubt,
+            Phase::Intent | Phase::Authorized if !state.is_with_a_person(now()) => {
+                let approval = &state.approval;
+                let has_expired = approval.question.is_some() && !approval.is_current(now());
+                let code = match (has_expired, approval.approved_at) {
+                    (true, Some(_)) => ReasonCode::ApprovalExpired,
+                    (true, None) => ReasonCode::QuestionExpired,
+                    (false, _) => ReasonCode::Abandoned,
+                };
+                return decided(Some(Event::cancelled(code)), Progress::Settled);
+            }
+            Phase::Lost { .. } => return decided(None, Progress::Unknown { settles_in: None }),
+            _ => return decided(None, Progress::Settled),
+        };
+        let before = Observed { liveness: liveness(self.store(), doubt)?, at: now() };
+        if before.liveness == Liveness::Alive {
+            return decided(None, Progress::StillRunning);
+        }
+        let (found, settle) = match &doubt.latest.execution.witness {
+            // A later, identical change must not pass for this one.
+            Some(Witness::Files(_)) if doubt.latest.superseded => (Found::NoSource, Duration::ZERO),
+            Some(Witness::Files(witness)) => {
+                let may_finish = may_write && before.liveness == Liveness::Gone;
+                (self.look_at_files(doubt, witness, may_finish)?, Duration::ZERO)
+            }
+            Some(Witness::Command(checks)) => self.run_checks(self.store().get(checks)?, input),
+            None | Some(Witness::Custom(_)) => match self.choose_reconciler(input) {
+                Choice::Ask(reconciler) => {
+                    let inquiry = self.inquiry(doubt, input)?;
+                    return Ok(Examination::Inquire(Box::new(OpenInquiry {
+                        reconciler,
+                        inquiry,
+                        before,
+                    })));
+                }
+                Choice::NoReconciler => (Found::NoSource, Duration::ZERO),
+                Choice::OwnerUnknown => (Found::OwnerUnknown, Duration::ZERO),
+            },
+        };
+        self.decide(before, found, settle, input, may_write).map(Examination::Decided)
+    }
+
+    /// Decides by a reconciler's verdict.
+    pub(crate) fn weigh(
+        &self,
+        open: OpenInquiry,
+        verdict: Evidence,
+        input: &RecoveryInput<'_>,
+        may_write: bool,
+    ) -> Result<Decided> {
+        self.decide(open.before, Found::Evidence(verdict), open.reconciler.settle, input, may_write)
+    }
+
+    /// `settle` is the settle time of the evidence's source.
+    fn decide(
+        &self,
+        Observed { liveness, at: now }: Observed,
+        found: Found,
+        settle: Duration,
+        input: &RecoveryInput<'_>,
+        may_write: bool,
+    ) -> Result<Decided> {
+        let (state, gone, no_secrets) =
+            (self.state(), liveness == Liveness::Gone, Secrets::default());
+        let secrets = input.repeat.map_or(&no_secrets, |proposal| &proposal.request.secrets);
+        let (doubt, known, gone_at) = match &state.phase {
+            Phase::Unknown { doubt, reason, gone_at } => (doubt, Some(reason), &gone_at[..]),
+            _ => (state.doubt().expect("only an attempt has evidence"), None, &[][..]),
+        };
+        let still_true = known.filter(|_| !(gone && state.code == ReasonCode::OutOfReach));
+        let so_far = still_true.cloned().unwrap_or_else(|| match (gone, &doubt.latest.owner) {
+            (true, _) => "it stopped before recording an outcome".to_owned(),
+            (false, Some(_)) => {
+                "the process that it was handed to is past its deadline or out of reach".to_owned()
+            }
+            (false, None) => {
+                let host = &doubt.latest.execution.host;
+                format!("it has recorded no outcome, and its process on {host} is out of reach")
+            }
+        });
+        let unknown_and = |more: &str| Evidence::unknown(so_far.replace(more, "") + more);
+        let mut evidence = match found {
+            Found::Evidence(evidence) => evidence,
+            Found::NoSource => Evidence::unknown(&so_far),
+            Found::OnlyOn(host) => {
+                unknown_and(&format!("; its evidence counts only on {host}, where it ran"))
+            }
+            Found::OwnerUnknown => unknown_and(
+                "; the reconciler here may belong to another tool of the same name, so repeat the \
+                 call to have its own reconciler asked",
+            ),
+        };
+        if let Some(attempt) =
+            doubt.applied_late.filter(|_| evidence.finding == Finding::NotApplied)
+        {
+            evidence =
+                Evidence::unknown(format!("{}, but {}", evidence.reason, applied_late(attempt)));
+        }
+        let settles_in = settle.saturating_sub(state.gone_for(now).unwrap_or_default());
+
+        let unknown = |why: &str| Evidence::unknown(format!("{}, but {why}", evidence.reason));
+        let mut progress = Progress::Unknown { settles_in: None };
+        match conclude(liveness, evidence.finding, settles_in.is_zero()) {
+            Conclusion::InProgress => return Ok((None, Progress::StillRunning)),
+            Conclusion::Done | Conclusion::Failed => progress = Progress::Settled,
+            Conclusion::TooEarly => {
+                evidence = unknown(&format!(
+                    "a request may still arrive within the settle time of {settle:?}"
+                ));
+                progress = Progress::Unknown { settles_in: Some(settles_in) };
+            }
+            Conclusion::MayStillAct => {
+                evidence = unknown("there is no telling whether its process is gone")
+            }
+            Conclusion::Unknown if evidence.disk_failed => progress = Progress::DiskFailed,
+            Conclusion::Unknown => {}
+        }
+        // After a reboot or on another machine, the settle time needs a start on this clock.
+        let has_start =
+            gone_at.iter().any(|&then| settles_in.is_zero() || now.can_measure_from(then));
+        let says_nothing_new = evidence.finding == Finding::Unknown
+            && known == Some(&secrets.reason(&evidence.reason))
+            && (has_start || !gone);
+        evidence.result.take_if(|_| !may_write);
+        let event = (!says_nothing_new)
+            .then(|| self.verdict(&mut evidence, Source::Recovery, gone, secrets));
+        Ok((event.transpose()?, progress))
+    }
+
+    fn choose_reconciler(&self, input: &RecoveryInput<'_>) -> Choice {
+        let (registry, state) = (lock(&self.engine.reconcilers), self.state());
+        match input.repeat.filter(|_| input.args.is_some()) {
+            Some(Proposal { request, .. }) => {
+                registry.for_repeat(&state.intent, request.reconciler.as_ref(), request.declaration)
+            }
+            None => registry.for_recovery(&self.id, state),
+        }
+    }
+
+    fn inquiry(&self, doubt: &AttemptsInDoubt, input: &RecoveryInput<'_>) -> Result<Inquiry> {
+        let intent = &self.state().intent;
+        Ok(Inquiry {
+            id: self.id.as_str().to_owned(),
+            idempotency_key: intent.fingerprint.idempotency_key(&self.id),
+            args: input.args.map_or_else(|| self.store().get(&intent.args), |it| Ok(it.clone()))?,
+            masked: intent.masked && input.args.is_none(),
+            witness: match &doubt.latest.execution.witness {
+                Some(Witness::Custom(witness)) => Some(Value::clone(witness)),
+                _ => None,
+            },
+        })
+    }
+
+    fn look_at_files(
+        &self,
+        doubt: &AttemptsInDoubt,
+        witness: &Payload,
+        may_finish: bool,
+    ) -> Result<Found> {
+        if let Some(host) = self.store().elsewhere(self.state()) {
+            return Ok(Found::OnlyOn(host));
+        }
+        let witness: FileWitness = self.store().get(witness)?;
+        // The server's lock can be lost, so only a kernel's keeps two from finishing it.
+        let is_alone = !self.store().spans_machines()
+            || doubt.latest.execution.locks == self.store().lock_set();
+        Ok(Found::Evidence(witness.recover(&self.engine.disk, may_finish && is_alone)))
+    }
+
+    fn run_checks(&self, stored: Checks, input: &RecoveryInput<'_>) -> (Found, Duration) {
+        let checks =
+            input.repeat.into_iter().fold(stored, |stored, it| it.permitted_checks(stored));
+        let (intent, elsewhere) = (&self.state().intent, self.store().elsewhere(self.state()));
+        if let Some(host) = elsewhere.filter(|_| checks.lines().next().is_some()) {
+            return (Found::OnlyOn(host), Duration::ZERO);
+        }
+        let cwd = Path::new(intent.scope["cwd"].as_str().unwrap_or("/"));
+        let key = intent.fingerprint.idempotency_key(&self.id);
+        let evidence = checks.ask(cwd, &command_environment(self.id.as_str(), &key), input.abort);
+        (evidence.map_or(Found::NoSource, Found::Evidence), checks.settle())
+    }
+}
+
+/// What a command and its checks are told.
+pub(crate) fn command_environment<'a>(id: &'a str, key: &'a str) -> [(&'static str, &'a str); 2] {
+    [("ACTION_JOURNAL_OPERATION_ID", id), ("ACTION_JOURNAL_IDEMPOTENCY_KEY", key)]
+}

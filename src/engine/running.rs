@@ -1,0 +1,287 @@
+//! An attempt under way, up to its recorded outcome.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::attempt::{Attempt, EffectError, Ending};
+use super::locked::{LockedOperation, note};
+use super::outcome::Outcome;
+use super::proposal::Proposal;
+use crate::effects::AbortSignal;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::{
+    Event, Finding, Hidden, Intent, OperationState, Phase, ReasonCode, Secrets, Source, State,
+};
+use crate::store::Commit;
+use crate::sys::describe_process;
+use crate::wait::{WaitLimit, millis};
+
+/// How long an outcome waits for a server, or for a stopped process to let go of the log. Giving up
+/// loses it.
+const OUTCOME_LIMIT: Duration = Duration::from_secs(60 * 60);
+
+/// The largest result that may use the room held back for outcomes.
+const MAX_RESERVED_RESULT_BYTES: usize = 512;
+
+/// An attempt whose `executing` record is durable. See [`Call`](crate::Call) for an example.
+///
+/// It holds the operation's lock. Keep it for as long as the effect can act, because dropping it
+/// says that the executor is gone. To let the effect go on elsewhere, [`detach`](Self::detach) it.
+#[must_use]
+pub struct Running(pub(crate) Box<Execution>);
+
+pub(crate) struct Execution {
+    pub(crate) locked: LockedOperation,
+    pub(crate) attempt: Attempt,
+    /// What a command's processes are known by.
+    pub(crate) attempt_id: Uuid,
+    /// What this attempt runs. Others may revise the operation if they take it for failed.
+    intent: Intent,
+    pub(crate) args: Option<Arc<Value>>,
+    pub(crate) secrets: Secrets,
+    /// Whether it gave up its lock for a while, so that others may have settled it.
+    is_late: bool,
+}
+
+impl Running {
+    /// `executing` is the last thing that `locked` has made durable.
+    pub(super) fn new(locked: LockedOperation, proposal: Proposal, attempt_id: Uuid) -> Self {
+        let (state, Proposal { request, args, .. }) = (locked.state(), proposal);
+        let attempt = Attempt::new(&locked.id, state.attempts, &state.intent, request.abort);
+        let (intent, args, secrets) = (state.intent.clone(), Some(args), request.secrets);
+        Self(Box::new(Execution {
+            locked,
+            attempt,
+            attempt_id,
+            intent,
+            args,
+            secrets,
+            is_late: false,
+        }))
+    }
+
+    /// Takes up an attempt that has given up its lock, so that it can say how it ended.
+    pub(crate) fn late(
+        locked: LockedOperation,
+        number: u32,
+        intent: Intent,
+        secrets: Secrets,
+    ) -> Self {
+        let attempt = Attempt::new(&locked.id, number, &intent, AbortSignal::new());
+        let (attempt_id, args) = Default::default();
+        Self(Box::new(Execution {
+            locked,
+            attempt,
+            attempt_id,
+            intent,
+            args,
+            secrets,
+            is_late: true,
+        }))
+    }
+
+    /// What the effect is told.
+    pub fn attempt(&self) -> &Attempt {
+        &self.0.attempt
+    }
+
+    /// Makes the outcome durable, and then gives up the lock.
+    ///
+    /// # Errors
+    ///
+    /// If the outcome cannot be recorded, or others have settled the operation the other way.
+    pub fn finish<T: Serialize + DeserializeOwned>(
+        self,
+        result: Result<T, EffectError>,
+    ) -> Result<Outcome<T>> {
+        self.end(result.into())
+    }
+
+    /// Like [`finish`](Self::finish) with a result, but faster, since it makes no message.
+    ///
+    /// # Errors
+    ///
+    /// As for [`finish`](Self::finish).
+    pub fn succeed(mut self, result: &impl Serialize) -> Result<()> {
+        self.0.conclude(&mut Ending::from(Ok(result)))
+    }
+
+    /// Lets the effect go on in the process `owner`, and gives up the lock. Any process can finish
+    /// the attempt later, by giving the token to [`Journal::attach`](crate::Journal::attach).
+    ///
+    /// The attempt counts as running for as long as its owner lives. Once `deadline` has passed it is
+    /// `unknown` instead. It can become `failed` only after the owner has ended, or has said so.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use action_journal::{Journal, Operation, Step};
+    /// # let dir = tempfile::tempdir()?;
+    /// # let journal = Journal::open(dir.path())?;
+    ///
+    /// let push = Operation::new("push:v1", "push", "v1")?;
+    /// let Step::<()>::Run(running) = journal.call(push.clone())?.next()? else { panic!() };
+    /// let token = running.detach(std::process::id(), Duration::from_secs(600))?;
+    /// assert_eq!(journal.run(push.clone(), |_| Ok(()))?.name(), "in_progress");
+    ///
+    /// journal.attach(&token)?.succeed(&())?;
+    /// assert_eq!(journal.run::<()>(push, |_| unreachable!())?.name(), "done");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be recorded. Do not start the effect then, since nothing would cover it.
+    pub fn detach(mut self, owner: u32, deadline: Duration) -> Result<String> {
+        let Execution { locked, attempt, is_late, .. } = &mut *self.0;
+        if *is_late {
+            let message =
+                format!("attempt {} of {} is detached already", attempt.number, locked.id);
+            return Err(Error::new(ErrorKind::WrongState, message, "keep using its token"));
+        }
+        let detached =
+            Event::Detached { owner: describe_process(owner), lifetime_ms: millis(deadline) };
+        // It needs no sync, because a power cut ends the owner too.
+        locked.record(vec![detached], Commit::Written)?;
+        Ok(format!("{}@{}", attempt.number, locked.id.as_str()))
+    }
+
+    pub(crate) fn end<T: DeserializeOwned>(self, mut ending: Ending<T>) -> Result<Outcome<T>> {
+        let mut execution = self.0;
+        let result = ending.evidence.result.clone().filter(|text| Outcome::<T>::would_quote(text));
+        execution.conclude(&mut ending)?;
+        let (locked, state) = (&execution.locked, execution.locked.state());
+        match (ending.value, state.state()) {
+            (Some(value), State::Done) => {
+                Ok(Outcome::fresh(&locked.id, state, value, result.as_deref())
+                    .masked(&execution.secrets))
+            }
+            _ => locked.outcome().map_err(Error::after_effect),
+        }
+    }
+}
+
+impl Execution {
+    /// Makes the outcome durable.
+    fn conclude<T>(&mut self, ending: &mut Ending<T>) -> Result<()> {
+        self.record(ending).map_err(Error::after_effect)?;
+        self.locked.tidy_if_possible();
+        Ok(())
+    }
+
+    fn record<T>(&mut self, ending: &mut Ending<T>) -> Result<()> {
+        let (wait_limit, mut is_stale) = (WaitLimit::new(OUTCOME_LIMIT), self.is_late);
+        loop {
+            let result = ending.evidence.result.as_ref();
+            let is_small = result.is_none_or(|text| text.len() <= MAX_RESERVED_RESULT_BYTES);
+            let how = if is_small { Commit::Outcome } else { Commit::Durable };
+            let Err(error) = self.try_record(ending, how, is_stale) else { return Ok(()) };
+            let may_pass = match error.kind() {
+                ErrorKind::Busy | ErrorKind::Unreachable => true,
+                // A server holds no room back for outcomes.
+                ErrorKind::DiskFull => self.locked.store().spans_machines(),
+                _ => false,
+            };
+            match error.kind() {
+                ErrorKind::DiskFull if !is_small => {
+                    ending.evidence.lose_result(&"the disk was full")
+                }
+                _ if may_pass && wait_limit.pause() => {
+                    tracing::warn!(%error, "an outcome is waiting to be recorded")
+                }
+                ErrorKind::InProgress => is_stale = true,
+                _ => return Err(error),
+            }
+        }
+    }
+
+    /// `is_stale` says that others have recorded something meanwhile.
+    fn try_record<T>(&mut self, ending: &mut Ending<T>, how: Commit, is_stale: bool) -> Result<()> {
+        let Ending { evidence, gone, clean, .. } = ending;
+        if is_stale {
+            self.locked.reload()?;
+            if !self.still_has_a_say(evidence.finding) {
+                return self.record_too_late(evidence.finding);
+            }
+        }
+        let state = self.locked.state();
+        let mut events = Vec::from_iter(withdraw_retry(state));
+        events.extend(self.is_revised().then(|| Event::Intent(self.intent.clone())));
+        let mut verdict = self.locked.verdict(evidence, Source::Effect, *gone, &self.secrets)?;
+        if self.is_late && self.intent.masked && !self.secrets.is_any_known() {
+            hide_all(&mut verdict);
+        }
+        events.push(verdict);
+        let has_stages = state.stages.is_some() && state.attempts == self.attempt.number;
+        events.extend((*clean && has_stages).then(|| Event::Cleaned { left: Vec::new() }));
+        self.locked.record(events, how)
+    }
+
+    /// Whether its word counts, after others have recorded something meanwhile. That it applied
+    /// always does, or the effect would be run again.
+    fn still_has_a_say(&self, finding: Finding) -> bool {
+        let state = self.locked.state();
+        let applied = finding == Finding::Applied;
+        match state.state() {
+            State::Done => false,
+            State::Executing | State::Unknown => {
+                let is_latest = state.attempts == self.attempt.number;
+                state.doubt().is_some() && (is_latest || (applied && !self.is_revised()))
+            }
+            // Another revision's temporary files must be removed before ours can take its place.
+            _ => applied && !(self.is_revised() && state.stages.is_some()),
+        }
+    }
+
+    fn is_revised(&self) -> bool {
+        self.locked.state().intent.fingerprint != self.intent.fingerprint
+    }
+
+    /// Others have settled this attempt. If they agree with it, nothing is wrong.
+    fn record_too_late(&mut self, finding: Finding) -> Result<()> {
+        let outcome = match finding {
+            Finding::Applied => State::Done,
+            Finding::NotApplied => State::Failed,
+            Finding::Unknown => State::Unknown,
+        };
+        let (locked, attempt) = (&mut self.locked, self.attempt.number);
+        let event = Event::Late { attempt, outcome };
+        if outcome == State::Done && locked.state().doubt().is_some() {
+            locked.record(vec![event], Commit::Outcome)?;
+        } else {
+            note(&locked.engine, &locked.id, &locked.context, event)?;
+        }
+        match (&locked.state().phase, finding) {
+            (Phase::Done { .. }, _) | (_, Finding::NotApplied) => Ok(()),
+            _ => Err(Error::new(
+                ErrorKind::WrongState,
+                format!(
+                    "{} was settled by others while attempt {attempt} ran, which ended {outcome}",
+                    locked.id
+                ),
+                "`journal inspect` shows both; check whether the effect happened more than once",
+            )),
+        }
+    }
+}
+
+/// For a process that has attached an attempt, and so does not know the secrets in its arguments.
+fn hide_all(verdict: &mut Event) {
+    match verdict {
+        Event::Done { hidden, .. } => *hidden = Hidden::all(),
+        Event::Failed { reason, .. } | Event::Unknown { reason, .. } => {
+            *reason = "it gave an error, which is not kept since it may repeat a secret".to_owned()
+        }
+        _ => {}
+    }
+}
+
+/// The event that withdraws a retry which has not started, because an earlier attempt applied.
+pub(crate) fn withdraw_retry(state: &OperationState) -> Option<Event> {
+    matches!(state.state(), State::Intent | State::Authorized)
+        .then(|| Event::cancelled(ReasonCode::AppliedEarlier))
+}

@@ -1,0 +1,138 @@
+//! Takes a `tools/call` through the engine's steps, until it is forwarded or answered.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::answers::{self, Stored};
+use super::approval::{Dialog, Sought};
+use super::call::Call;
+use super::request::{ToolCall, refuse_twins};
+use super::{exchange, schema};
+use crate::engine::{Naming, Operation, Outcome, Running, Step, Unnamed};
+use crate::error::{Error, Result};
+use crate::model::{OperationId, Repeat, check_name};
+
+/// How long a call waits for another caller. Some clients give up after five seconds.
+const USUAL_WAIT: Duration = Duration::from_secs(4);
+
+pub(super) fn run(mut call: Call) {
+    if let Err(error) = call.run() {
+        tracing::warn!(%error, hint = error.hint(), "a call of {} went wrong", call.request.tool);
+        call.answer(answers::trouble(&error));
+    }
+}
+
+impl Call {
+    fn run(&mut self) -> Result<()> {
+        if self.proxy.options.policy.is_some() {
+            refuse_twins(&self.request.args).map_err(|why| Error::invalid(why, "give only one"))?;
+        }
+        let mut dialog = self.take_approval();
+        // A release that comes with its call is judged and recorded like one that comes alone.
+        if let Some(release) = self.request.release(&self.proxy.caller.release_tool) {
+            let call = self.switch_to(release);
+            let Some(running) = self.start(&mut dialog)? else { return Ok(()) };
+            let outcome = self.release(running)?;
+            if !matches!(outcome, Outcome::Done(_)) {
+                self.answer(answers::release(&outcome));
+                return Ok(());
+            }
+            self.switch_to(call);
+        }
+        match self.start(&mut dialog)? {
+            Some(running) if self.request.tool == self.proxy.caller.release_tool => {
+                self.release(running).map(|outcome| self.answer(answers::release(&outcome)))
+            }
+            Some(running) => exchange::forward(self, running),
+            None => Ok(()),
+        }
+    }
+
+    /// Returns the request that it was about until now.
+    fn switch_to(&mut self, request: ToolCall) -> ToolCall {
+        self.tool = self.proxy.describe(&request.tool, &request.era);
+        std::mem::replace(&mut self.request, request)
+    }
+
+    fn release(&self, running: Running) -> Result<Outcome<String>> {
+        let traits_of = |tool: &str| self.proxy.describe(tool, &self.request.era).traits;
+        running.finish(self.proxy.caller.release(&self.request.args, &traits_of))
+    }
+
+    /// `None` if the call has been answered, and is not to run.
+    fn start(&mut self, dialog: &mut Dialog) -> Result<Option<Running>> {
+        let mut call = self.proxy.options.journal.call(self.operation()?)?;
+        let answer = loop {
+            // Nothing is recorded of a call that was withdrawn before its turn came.
+            if !self.is_wanted_after(Duration::ZERO) {
+                break answers::not_run();
+            }
+            call = match call.next::<Stored>()? {
+                Step::Run(running) => {
+                    running.0.args.iter().for_each(|args| self.request.respell(args));
+                    return Ok(Some(running));
+                }
+                Step::Reconcile(reconcile) => reconcile.ask_reconciler(),
+                Step::Ask(ask) => match self.seek_approval(ask.question(), dialog)? {
+                    Sought::PutToClient(result) => break result,
+                    Sought::Answer(answer) => ask.answer(Some(answer)),
+                    // Unless the user has asked for it, no client is kept waiting for a person.
+                    Sought::NoAnswer if self.proxy.options.wait.is_none() => {
+                        break self.told(&ask.leave());
+                    }
+                    Sought::NoAnswer | Sought::AnsweredElsewhere => ask.answer(None),
+                },
+                Step::Wait(wait) => {
+                    if self.receipt.operation().is_some_and(|(_, is_joining)| is_joining) {
+                        self.await_operation();
+                    }
+                    while wait.pause().is_some_and(|pause| self.is_wanted_after(pause)) {}
+                    wait.resume()
+                }
+                Step::Finished(outcome @ Outcome::Done(_)) => {
+                    self.await_operation();
+                    self.reply(self.told(&outcome))
+                        .iter()
+                        .for_each(|line| self.deliver(line.as_bytes(), None));
+                    return Ok(None);
+                }
+                Step::Finished(outcome) => break self.told(&outcome),
+            }
+        };
+        self.answer(answer);
+        Ok(None)
+    }
+
+    fn operation(&self) -> Result<Operation> {
+        let (ToolCall { id, tool, args, made_at, .. }, proxy) = (&self.request, &self.proxy);
+        let (mut request, options) = (proxy.request(&self.tool, &self.request.era), &proxy.options);
+        let call_id = id.as_str().map_or(id.to_string(), str::to_owned);
+        request.context.call_id = Some(call_id).filter(|id| check_name("", id).is_ok());
+        request.wait = options.wait.unwrap_or(USUAL_WAIT);
+        if let Some(id) = &self.request.operation_id {
+            request.set_id(OperationId::new(id)?);
+        }
+        if self.has_business_id() {
+            let is_safe = self.tool.trusted.read_only || self.tool.trusted.idempotent;
+            request.repeat = if is_safe { Repeat::Always } else { Repeat::Never };
+            // Otherwise what a staging server has done could be replayed as the live one's.
+            request.about.scope =
+                if options.is_named { json!({ "server": options.name }) } else { Value::Null };
+        } else {
+            // An approval is for one spelling, and arguments that have stand-ins cannot be respelled.
+            let schema = proxy
+                .catalog
+                .schema(tool)
+                .filter(|_| !self.request.has_stand_ins || options.policy.is_none());
+            request.naming = Naming::ByRepeatRule(Box::new(Unnamed {
+                client: proxy.caller.clone(),
+                traits: self.tool.traits,
+                plain_args: schema.map(|schema| schema::without_defaults(&schema, args)),
+                made_at: *made_at,
+                receipt: self.receipt.clone(),
+            }));
+        }
+        Ok(Operation::of_custom(request, tool.clone(), args.clone()))
+    }
+}

@@ -1,0 +1,139 @@
+//! What all the threads of a proxy share.
+
+use std::collections::VecDeque;
+use std::io::Write;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::catalog::Catalog;
+use super::json::Object;
+use super::reply::Reply;
+use super::request::{Era, Key};
+use super::router::{Event, MOST_CALLS, Route, Router};
+use super::transport::Output;
+use super::workers::WorkerPool;
+use crate::engine::{Client, Parties};
+use crate::journal::Journal;
+use crate::model::{Context, Digest, OperationId};
+use crate::policy::Policy;
+use crate::policy::mcp::Settings;
+use crate::wait::{WaitLimit, lock};
+
+pub(crate) struct Options {
+    pub(crate) journal: Journal,
+    /// Tells this server's calls from another's.
+    pub(crate) name: String,
+    /// Whether the user chose the name, which then outlasts a change to the server's command line.
+    pub(crate) is_named: bool,
+    /// The start of the command by which a person approves a call.
+    pub(crate) approve_command: String,
+    pub(crate) policy: Option<Policy>,
+    pub(crate) settings: Settings,
+    pub(crate) caller: Context,
+    /// The server's command, environment and folder.
+    pub(crate) setup: Value,
+    /// Identifies the process that has started the proxy.
+    pub(crate) client: String,
+    pub(crate) started_at: Timestamp,
+    /// How long a call waits for another caller or for an approval, if the user has said.
+    pub(crate) wait: Option<Duration>,
+}
+
+pub(super) struct Proxy {
+    pub(super) options: Options,
+    pub(super) client: Output,
+    pub(super) server: Output,
+    pub(super) router: Router,
+    pub(super) catalog: Catalog,
+    pub(super) workers: WorkerPool,
+    /// The client, as the repeat rule knows it.
+    pub(super) caller: Client,
+    /// Whether the client has ever cancelled a request. If so, it does not time out in silence.
+    pub(super) client_cancels: AtomicBool,
+    /// The latest requests, with their operations and when they came. A cancellation can cross its
+    /// reply, so those that have been answered are kept too.
+    requests: Mutex<VecDeque<(Key, OperationId, Timestamp)>>,
+}
+
+impl Proxy {
+    pub(super) fn new(
+        options: Options,
+        client: Box<dyn Write + Send>,
+        server: Box<dyn Write + Send>,
+    ) -> Self {
+        let parties = Parties {
+            prefix: format!("mcp:{:.50}", options.name),
+            server: &options.name,
+            setup: options.setup.clone(),
+            caller: &options.caller,
+            client: &options.client,
+            release_tool: release_tool(&options.name),
+        };
+        let (catalog, workers, client_cancels, requests) = Default::default();
+        let (client, server, router) = (Output::new(client), Output::new(server), Router::new());
+        let caller = Client::new(&options.journal.engine, parties);
+        Self { options, client, server, router, catalog, workers, caller, client_cancels, requests }
+    }
+
+    /// Sends a request of the proxy's own, and waits up to `limit` for the reply.
+    pub(super) fn ask_server(
+        &self,
+        era: &Era,
+        method: &str,
+        params: Object,
+        limit: Duration,
+    ) -> Option<Reply> {
+        let (inbox, id, wait_limit) =
+            (self.router.open_inbox(), self.router.own_id(), WaitLimit::new(limit));
+        self.router.expect(Key::of(&id)?, Route::Inbox(inbox.number));
+        self.server.send(era.request(&id, method, params)).then_some(())?;
+        loop {
+            match inbox.next(wait_limit.left())? {
+                Event::Reply(reply) => return Some(reply),
+                Event::ServerLeft => return None,
+                _ => {}
+            }
+        }
+    }
+
+    /// Notes that a cancellation of this request would give up the operation `id`.
+    pub(super) fn remember_request(&self, key: Key, id: OperationId, asked_at: Timestamp) {
+        self.forget_request(&key);
+        let mut requests = lock(&self.requests);
+        requests.push_front((key, id, asked_at));
+        requests.truncate(MOST_CALLS);
+    }
+
+    /// Returns the request's operation, and when the request came.
+    pub(super) fn forget_request(&self, key: &Key) -> Option<(OperationId, Timestamp)> {
+        let mut requests = lock(&self.requests);
+        let index = requests.iter().position(|(other, ..)| other == key)?;
+        requests.remove(index).map(|(_, id, asked_at)| (id, asked_at))
+    }
+
+    /// This runs on the thread that reads the client, so a retry that follows finds it on record.
+    pub(super) fn note_cancellation(&self, key: &Key) {
+        self.client_cancels.store(true, Ordering::Relaxed);
+        if let Some((id, asked_at)) = self.forget_request(key)
+            && let Err(error) = self.caller.gave_up(&id, asked_at)
+        {
+            tracing::warn!(%error, hint = error.hint(), "a cancellation is not on record");
+        }
+    }
+}
+
+/// Model APIs allow 64 letters, digits, `_` and `-`, and clients put the server's name in front.
+fn release_tool(server: &str) -> String {
+    let is_allowed = |it: &char| it.is_ascii_alphanumeric() || "_-".contains(*it);
+    let allowed: String = server.chars().filter(is_allowed).collect();
+    match allowed == server && server.len() <= 16 {
+        true => format!("action_journal_release_{server}"),
+        false => {
+            format!("action_journal_release_{allowed:.9}_{:.6}", Digest::of(server.as_bytes()))
+        }
+    }
+}

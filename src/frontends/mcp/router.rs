@@ -1,0 +1,280 @@
+//! Who is waiting for which message.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::time::Duration;
+
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::json::Object;
+use super::reply::Reply;
+use super::request::{Key, ToolCall};
+use crate::wait::lock;
+
+/// Each has a thread.
+pub(super) const MOST_CALLS: usize = 1024;
+
+pub(super) enum Event {
+    Reply(Reply),
+    /// The reply to a client's `tasks/result`, or with `false` to its `tasks/get`.
+    TaskReply(Reply, bool),
+    /// The client's notification.
+    Cancelled(Vec<u8>),
+    Continued(Box<ToolCall>),
+    /// The client's reply to a request of ours.
+    Answered(Object),
+    ClientLeft,
+    ServerLeft,
+}
+
+/// What is done with the server's reply to a request.
+pub(super) enum Route {
+    Pass,
+    Listing,
+    Inbox(u64),
+    /// It asks after a task: for its result, or with `false` for its status.
+    Task(String, bool),
+    /// Its call has been given up as `unknown`, and the reply would still settle it.
+    Overdue(Box<dyn FnOnce(&Reply) + Send>),
+}
+
+/// What a call that has passed a reply on to the client expects next.
+#[derive(Clone, PartialEq)]
+pub(super) enum FollowUp {
+    Continuation { tool: String, args: Value, state: Option<String> },
+    Task(String),
+    Answer(Key),
+}
+
+pub(super) struct Router(Arc<Shared>);
+
+struct Shared {
+    state: Mutex<State>,
+    emptied: Condvar,
+    /// Starts the ID of each request of our own, and so of no client's or server's.
+    prefix: String,
+}
+
+#[derive(Default)]
+struct State {
+    inboxes: HashMap<u64, Sender<Event>>,
+    routes: HashMap<Key, Route>,
+    follow_ups: Vec<(FollowUp, u64)>,
+    numbers: u64,
+    server_requests: u64,
+    calls: u64,
+    client_has_left: bool,
+    server_has_left: bool,
+    /// From `initialize`.
+    client_capabilities: Value,
+}
+
+/// Where one thread gets the events that are for it.
+pub(super) struct Inbox {
+    router: Router,
+    pub(super) number: u64,
+    events: Receiver<Event>,
+}
+
+impl Router {
+    pub(super) fn new() -> Self {
+        let prefix = format!("action-journal/{}/", Uuid::now_v7().simple());
+        Self(Arc::new(Shared { state: Mutex::default(), emptied: Condvar::new(), prefix }))
+    }
+
+    pub(super) fn open_inbox(&self) -> Inbox {
+        let ((sender, events), mut state) = (channel(), self.state());
+        let number = state.next_number();
+        let departures = [
+            (state.client_has_left, Event::ClientLeft),
+            (state.server_has_left, Event::ServerLeft),
+        ];
+        for (_, event) in departures.into_iter().filter(|(has_left, _)| *has_left) {
+            sender.send(event).expect("the receiver is here");
+        }
+        state.inboxes.insert(number, sender);
+        Inbox { router: Self(self.0.clone()), number, events }
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.state().inboxes.len() >= MOST_CALLS
+    }
+
+    pub(super) fn own_id(&self) -> Value {
+        format!("{}{}", self.0.prefix, self.state().next_number()).into()
+    }
+
+    pub(super) fn is_own(&self, id: &Value) -> bool {
+        id.as_str().is_some_and(|id| id.starts_with(&self.0.prefix))
+    }
+
+    /// Returns `false` if the ID is in use. One request's reply could then pass for another's.
+    pub(super) fn expect(&self, key: Key, route: Route) -> bool {
+        match self.state().routes.entry(key) {
+            Entry::Occupied(_) => false,
+            Entry::Vacant(free) => {
+                free.insert(route);
+                true
+            }
+        }
+    }
+
+    pub(super) fn has(&self, key: &Key) -> bool {
+        self.state().routes.contains_key(key)
+    }
+
+    /// Gives a reply to the inbox that waits for it. Otherwise it comes back, with its route.
+    pub(super) fn deliver(&self, key: &Key, reply: Reply) -> Option<(Reply, Option<Route>)> {
+        let mut state = self.state();
+        let route = state.routes.remove(key);
+        let (inbox, is_for_task) = match &route {
+            Some(Route::Inbox(number)) => (Some(*number), None),
+            Some(Route::Task(task, is_result)) => {
+                (state.inbox_expecting(&FollowUp::Task(task.clone())), Some(*is_result))
+            }
+            Some(Route::Pass | Route::Listing | Route::Overdue(_)) | None => (None, None),
+        };
+        let Some(inbox) = inbox.and_then(|number| state.inboxes.get(&number)) else {
+            return Some((reply, route));
+        };
+        let event = match is_for_task {
+            Some(is_result) => Event::TaskReply(reply, is_result),
+            None => Event::Reply(reply),
+        };
+        inbox.send(event).expect("an inbox is listed only while it is open");
+        None
+    }
+
+    /// Gives a cancellation to the inbox of its request. Otherwise it comes back.
+    pub(super) fn cancel(&self, key: Option<Key>, line: Vec<u8>) -> Option<Vec<u8>> {
+        let state = self.state();
+        let Some(Route::Inbox(number)) = key.and_then(|key| state.routes.get(&key)) else {
+            return Some(line);
+        };
+        state.send(*number, Event::Cancelled(line));
+        None
+    }
+
+    /// Gives a call to the inbox that expects it, and has its reply go there. Otherwise it comes back.
+    pub(super) fn resume(&self, key: &Key, call: Box<ToolCall>) -> Option<Box<ToolCall>> {
+        let (tool, args, mut state) = (call.tool.clone(), call.args.clone(), self.state());
+        let follow_up = FollowUp::Continuation { tool, args, state: call.request_state() };
+        let Some(number) =
+            state.inbox_expecting(&follow_up).filter(|_| !state.routes.contains_key(key))
+        else {
+            return Some(call);
+        };
+        state.follow_ups.retain(|(_, inbox)| *inbox != number);
+        state.routes.insert(key.clone(), Route::Inbox(number));
+        state.send(number, Event::Continued(call));
+        None
+    }
+
+    pub(super) fn answer(&self, key: Key, reply: Object) {
+        let state = self.state();
+        if let Some(number) = state.inbox_expecting(&FollowUp::Answer(key)) {
+            state.send(number, Event::Answered(reply));
+        }
+    }
+
+    /// `departure` is `ClientLeft` or `ServerLeft`.
+    pub(super) fn broadcast_departure(&self, departure: Event) {
+        let (is_client, mut state) = (matches!(departure, Event::ClientLeft), self.state());
+        *if is_client { &mut state.client_has_left } else { &mut state.server_has_left } = true;
+        for &number in state.inboxes.keys() {
+            state.send(number, if is_client { Event::ClientLeft } else { Event::ServerLeft });
+        }
+    }
+
+    pub(super) fn wait_until_idle(&self, limit: Duration) {
+        drop(self.0.emptied.wait_timeout_while(self.state(), limit, |it| !it.inboxes.is_empty()));
+    }
+
+    /// How many requests the server has sent to the client.
+    pub(super) fn server_requests(&self) -> u64 {
+        self.state().server_requests
+    }
+
+    pub(super) fn note_server_request(&self) {
+        self.state().server_requests += 1;
+    }
+
+    /// Returns how many calls the client had made before this one.
+    pub(super) fn note_call(&self) -> u64 {
+        let mut state = self.state();
+        state.calls += 1;
+        state.calls - 1
+    }
+
+    pub(super) fn client_capabilities(&self) -> Value {
+        self.state().client_capabilities.clone()
+    }
+
+    pub(super) fn note_client_capabilities(&self, capabilities: Value) {
+        self.state().client_capabilities = capabilities;
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.0.state)
+    }
+}
+
+impl State {
+    fn next_number(&mut self) -> u64 {
+        self.numbers += 1;
+        self.numbers
+    }
+
+    fn inbox_expecting(&self, follow_up: &FollowUp) -> Option<u64> {
+        self.follow_ups.iter().find(|(expected, _)| expected == follow_up).map(|(_, inbox)| *inbox)
+    }
+
+    fn send(&self, number: u64, event: Event) {
+        if let Some(inbox) = self.inboxes.get(&number) {
+            inbox.send(event).expect("an inbox is listed only while it is open");
+        }
+    }
+}
+
+impl Inbox {
+    pub(super) fn next(&self, limit: Duration) -> Option<Event> {
+        self.events.recv_timeout(limit).ok()
+    }
+
+    pub(super) fn expect(&self, follow_up: FollowUp) {
+        self.router.state().follow_ups.push((follow_up, self.number));
+    }
+
+    /// Stops the events that it has asked for. Those that are on their way can still be had.
+    pub(super) fn expect_nothing(&self) {
+        self.router.state().follow_ups.retain(|(_, inbox)| *inbox != self.number);
+    }
+
+    /// Frees the ID of a request that the proxy is about to answer itself, or has its reply go
+    /// elsewhere. It does nothing once the reply is on its way here.
+    pub(super) fn reroute(&self, id: &Value, to: Option<Route>) -> Result<(), Option<Route>> {
+        let mut state = self.router.state();
+        let is_ours =
+            |key: &Key| matches!(state.routes.get(key), Some(Route::Inbox(n)) if *n == self.number);
+        let Some(key) = Key::of(id).filter(is_ours) else { return Err(to) };
+        match to {
+            Some(route) => state.routes.insert(key, route),
+            None => state.routes.remove(&key),
+        };
+        Ok(())
+    }
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        self.expect_nothing();
+        let mut state = self.router.state();
+        state.inboxes.remove(&self.number);
+        if state.inboxes.is_empty() {
+            self.router.0.emptied.notify_all();
+        }
+    }
+}
