@@ -92,7 +92,8 @@ impl World {
             machine.scheduler().favor(count - 1);
         }
         // The last thread to finish closes the handle, so closing is scheduled too.
-        let mut callers = vec![Arc::new(self.open_shared(indexer.is_some())); threads.len()];
+        let shared = Arc::new(self.open_shared(indexer.is_some()));
+        let mut callers = vec![shared; threads.len()];
         callers.extend(has_other.then(|| Arc::new(self.open().expect("there is no fault"))));
         let lists = threads.iter().chain([other_process]);
         let actions = Vec::from_iter(lists.clone().flatten().cloned());
