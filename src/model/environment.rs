@@ -1,9 +1,7 @@
-//! Which environment variables can change what a program does, and a record of them that holds
-//! no value.
+//! Records the environment variables that can change what a program does, without their values.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt as _;
 
 use serde::{Deserialize, Serialize};
 
@@ -65,7 +63,7 @@ pub(crate) fn is_incidental(name: &str) -> bool {
     })
 }
 
-/// Some variables, each as a hash of its value. Part of the lasting format.
+/// Variables with the hashes of their values. It is part of the stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Environment {
     /// Random text that goes into each hash. A masked export leaves it out, so that the export's
@@ -80,7 +78,7 @@ pub(crate) type Variables = BTreeMap<String, OsString>;
 impl Environment {
     pub(crate) fn new(key: String, variables: &Variables) -> Self {
         let hash = |(name, value): (&String, &OsString)| {
-            let text = [key.as_bytes(), name.as_bytes(), value.as_bytes()].join(&0);
+            let text = [key.as_bytes(), name.as_bytes(), value.as_encoded_bytes()].join(&0);
             (name.clone(), format!("{:.32}", Digest::of(&text)))
         };
         Self { hashes: variables.iter().map(hash).collect(), environment_key: key }

@@ -1,17 +1,17 @@
-//! What is recorded about an operation. These types are the lasting format: `docs/format.md`
-//! describes them, and a field may be added but never renamed or given a new meaning.
-
-use std::sync::Arc;
+//! The events that are recorded about an operation. These types are the stored format, which
+//! `docs/format.md` describes. A field may be added, but never renamed or given a new meaning.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use uuid::Uuid;
 
+use super::event_data::{
+    Asked, Authority, CallerEvent, DecisionBasis, Execution, Gap, GrantEvent, Host, Intent,
+    Payload, ProcessGroup, Salvage, Source, State, Tombstone, Witness,
+};
+use super::json::stored::is_default;
+use super::time::{Moment, Uptime, with_six_decimals};
 use super::{
-    Asked, CallerEvent, Claim, Declaration, Difference, Digest, Fingerprint, Gap, GrantEvent,
-    Hidden, Moment, OperationId, Origin, ReasonCode, RecordedDecision, Salvage, State, Tombstone,
-    Uptime, check_name, mask_text,
+    Claim, Difference, Digest, Fingerprint, Hidden, OperationId, ReasonCode, check_name, mask_text,
 };
 use crate::error::Result;
 
@@ -26,8 +26,8 @@ pub(crate) struct Entry {
     pub(crate) uptime: Option<Uptime>,
     /// The state after these events. A note, which changes nothing, has none.
     ///
-    /// This and the next two follow from the events. They are spelled out so that a store can
-    /// index an entry, and a person can read one, without the entries before it.
+    /// This field, `open` and `claims` follow from the events. They are stored so that a store can
+    /// index an entry, and a person can read it, without the entries before it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) state: Option<State>,
     /// Whether recovery has anything left to do.
@@ -57,18 +57,10 @@ impl Entry {
         Moment { wall: self.at, uptime: self.uptime }
     }
 
-    /// Whether it stands in for all its operation's earlier entries, which may be gone.
+    /// Whether it replaces all its operation's earlier entries, which may be gone.
     pub(crate) fn is_restatement(&self) -> bool {
         matches!(self.events.first(), Some(Event::Pruned(_) | Event::Salvaged(_)))
     }
-}
-
-/// Times then sort as text, and a record's length does not depend on the clock.
-pub(super) fn with_six_decimals<S: serde::Serializer>(
-    at: &Timestamp,
-    to: S,
-) -> Result<S::Ok, S::Error> {
-    to.collect_str(&format_args!("{at:.6}"))
 }
 
 /// Who was calling. None of it decides which operation a call belongs to.
@@ -87,7 +79,7 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    /// As a view shows it. A session is sometimes named by its access token.
+    /// Masks it for display, because a session is sometimes named by its access token.
     pub(crate) fn masked(&self) -> Self {
         let names = [&self.session, &self.agent, &self.user, &self.call_id, &self.message_id];
         let [session, agent, user, call_id, message_id] =
@@ -182,7 +174,7 @@ pub(crate) enum Event {
     Superseded {
         op: OperationId,
     },
-    /// The temporary files are gone, but for those that hold somebody's only copy of something.
+    /// The temporary files are gone, except any that hold the only copy of a user's data.
     Cleaned {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         left: Vec<String>,
@@ -192,8 +184,8 @@ pub(crate) enum Event {
         fingerprint: Fingerprint,
         differences: Vec<Difference>,
     },
-    /// An attempt ended after others had settled it. This is a note, unless the attempt applied
-    /// and another revision is in doubt. Then it keeps that doubt from ending in `failed`.
+    /// An attempt ended after it had been settled. This is normally a note. If the attempt applied
+    /// and another revision is in doubt, it prevents that revision from ending as `failed`.
     Late {
         attempt: u32,
         outcome: State,
@@ -211,18 +203,6 @@ pub(crate) enum Event {
         /// The names under which the damaged files are kept.
         kept: Vec<String>,
     },
-}
-
-/// What a call was allowed or refused on.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct DecisionBasis {
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) judgement: Option<RecordedDecision>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) grant: Option<String>,
-    /// The way in which a person answered, such as `terminal`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) how: Option<String>,
 }
 
 impl Event {
@@ -260,7 +240,7 @@ impl Event {
         })
     }
 
-    /// A note is part of the story but not of the state, so it needs no lock.
+    /// A note is recorded but does not change the state, so it needs no lock.
     pub(crate) fn is_note(&self) -> bool {
         matches!(self, Self::Replayed | Self::Caller(_) | Self::Conflict { .. } | Self::Late { .. })
     }
@@ -299,129 +279,4 @@ impl Event {
             _ => None,
         }
     }
-}
-
-/// What a caller proposed.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Intent {
-    pub(crate) tool: String,
-    pub(crate) fingerprint: Fingerprint,
-    pub(crate) args: Payload,
-    /// Whether masking changed `args`, which must then never be executed.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) masked: bool,
-    /// Where `args` holds secrets that are stored exactly, because they are a file's content.
-    #[serde(default, skip_serializing_if = "Hidden::is_empty")]
-    pub(crate) hidden: Hidden,
-    #[serde(default, skip_serializing_if = "Value::is_null")]
-    pub(crate) scope: Value,
-    /// Set for a toolbox's tool or a Python function.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) declaration: Option<Declaration>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) origin: Option<Origin>,
-}
-
-/// The start of an attempt.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Execution {
-    /// Counts from 1, across revisions.
-    pub(crate) attempt: u32,
-    /// What a command's processes are known by. Other attempts start none, and leave it nil.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) attempt_id: Uuid,
-    pub(crate) host: String,
-    /// For display only: process IDs are reused.
-    pub(crate) pid: u32,
-    /// Which set of locks the executor holds its own in. A free lock in another set proves nothing.
-    pub(crate) locks: String,
-    /// Whether this attempt goes ahead of an `unknown` one, because the caller declared that safe.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) repeat: bool,
-    /// How the policy judged it again, if a person approved it earlier.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) judgement: Option<RecordedDecision>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) witness: Option<Witness>,
-}
-
-impl Execution {
-    pub(crate) fn host(&self) -> Host {
-        Host { name: self.host.clone(), locks: self.locks.clone() }
-    }
-}
-
-/// A machine, by its name and its set of locks.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Host {
-    pub(crate) name: String,
-    pub(crate) locks: String,
-}
-
-impl Host {
-    /// Its lock file's token, if it was one of several machines that shared a journal.
-    pub(crate) fn token_among_several(&self) -> Option<&str> {
-        self.locks.split_once('@').map(|(token, _)| token)
-    }
-}
-
-/// What an effect leaves for recovery.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Witness {
-    Files(Payload),
-    Command(Payload),
-    Custom(#[serde(deserialize_with = "super::literal::deserialize")] Arc<Value>),
-}
-
-/// A process group, with what tells it from a later one of the same number.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct ProcessGroup {
-    pub(crate) group: u32,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) boot: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) namespace: Option<String>,
-    /// When the leader started, in the kernel's ticks since boot.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) started: Option<u64>,
-}
-
-/// JSON, in the record if it is small and in a blob otherwise.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Payload {
-    Json(#[serde(deserialize_with = "super::literal::deserialize")] Arc<Value>),
-    Blob(Digest),
-}
-
-/// Who allowed or refused a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Authority {
-    /// There is no policy, so making the call authorized it.
-    Caller,
-    /// A rule that is built in, such as that no path leaves the root.
-    Protection,
-    /// The policy's rules or mode.
-    Policy,
-    Grant,
-    Person,
-}
-
-/// Who says how an attempt ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Source {
-    /// The effect itself, which speaks for its own attempt alone.
-    #[default]
-    Effect,
-    /// Recovery, which speaks for every attempt.
-    Recovery,
-    /// A person, who speaks for every attempt.
-    Person,
-}
-
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }

@@ -1,12 +1,14 @@
-//! Whether a call that has no business ID runs, given an earlier call that is identical to it.
+//! Decides whether a call without a business ID runs, given an identical earlier call.
 //!
 //! Identical arguments prove nothing. `checkout main` twice is ordinary work, and `refund 17` twice
 //! after a timeout is an accident. What tells them apart is whether the caller saw the first
 //! outcome. `docs/repeats.md` has the same table in words.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
-use super::caller::ErrorWording;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// For how long after a call has ended an identical one may be its retry, by default.
 pub(crate) const RETRY_WINDOW: Duration = Duration::from_secs(10 * 60);
@@ -51,7 +53,7 @@ pub(crate) enum Writes {
     ByAnotherTool,
 }
 
-/// Everything that the rule goes by, except the [`Writes`], which cost more to find out.
+/// The inputs of the rule, except the [`Writes`], which cost more to find out.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Facts {
     pub(crate) earlier: Earlier,
@@ -59,7 +61,7 @@ pub(crate) struct Facts {
     pub(crate) is_harmless: bool,
     /// The tool acts only on things that its own server controls.
     pub(crate) is_closed_world: bool,
-    /// The tool is configured to take no repeat for new work.
+    /// The tool is configured never to treat a repeat as new work.
     pub(crate) holds_repeats: bool,
     pub(crate) is_released: bool,
     /// This client gave it up a moment ago.
@@ -94,8 +96,8 @@ pub(crate) fn rule(facts: Facts, writes: Writes) -> Ruling {
         }
         Running => Ruling::Hold,
         _ if facts.is_released => Ruling::Run,
-        // Other work says nothing about an outcome that the caller missed: it may have gone on
-        // beside the first call, or in ignorance of it.
+        // Other work says nothing about an outcome that the caller missed. The caller may have done
+        // that work in parallel, or without knowing of the first call.
         Success(Seen::Perhaps | Seen::Yes) | Error(_) if has_changed && !holds_repeats => {
             Ruling::Run
         }
@@ -106,8 +108,96 @@ pub(crate) fn rule(facts: Facts, writes: Writes) -> Ruling {
     }
 }
 
+/// What an error's text suggests. It can cause a hold, but never proves that nothing happened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ErrorWording {
+    Plain,
+    /// It speaks of a timeout or a lost connection, so the tool itself may not know the outcome.
+    LostReply,
+}
+
+#[rustfmt::skip]
+const LOST_REPLY: &[&str] = &[
+    "timeout", "timed out", "time out", "time-out", "timedout", "deadline", "broken pipe", "epipe",
+    "connection reset", "connection closed", "connection lost", "connection aborted",
+    "connection error", "connectionerror", "connectionreset", "lost connection", "econnreset",
+    "econnaborted", "disconnected", "hung up", "hang up", "unexpected eof", "empty reply",
+    "no response", "bad gateway", "network error", "fetch failed", "readerror",
+];
+
+impl ErrorWording {
+    pub(crate) fn of(text: &str) -> Self {
+        let text = text.to_lowercase();
+        match LOST_REPLY.iter().any(|words| text.contains(words)) {
+            true => Self::LostReply,
+            false => Self::Plain,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Comparison {
+    /// They name the same thing: an equal value, or prose that is mostly the same.
+    has_common_value: bool,
+    /// They name different things: a number, a path or another single word differs.
+    disagrees: bool,
+}
+
+/// Whether a call may be a model's retry in other words. The two sets of arguments must be about
+/// the same thing, and differ only in their prose or in which optional arguments they give.
+pub(crate) fn may_be_reworded(first: &Value, second: &Value) -> bool {
+    let mut comparison = Comparison::default();
+    comparison.add(first, second);
+    comparison.has_common_value && !comparison.disagrees
+}
+
+impl Comparison {
+    fn add(&mut self, first: &Value, second: &Value) {
+        match (first, second) {
+            (Value::Null, _) | (_, Value::Null) => {}
+            (Value::Object(first), Value::Object(second)) => {
+                let shared = first.iter().filter_map(|(key, it)| Some((it, second.get(key)?)));
+                shared.for_each(|(first, second)| self.add(first, second));
+            }
+            (Value::Array(first), Value::Array(second)) if first.len() == second.len() => {
+                first.iter().zip(second).for_each(|(first, second)| self.add(first, second));
+            }
+            (Value::Bool(first), Value::Bool(second)) => self.disagrees |= first != second,
+            _ if first == second => self.has_common_value = true,
+            (Value::String(first), Value::String(second))
+                if is_prose(first) || is_prose(second) =>
+            {
+                self.disagrees |= identifiers(first) != identifiers(second);
+                let (first, second) = (words(first), words(second));
+                let shared = first.intersection(&second).count();
+                self.has_common_value |= 2 * shared > first.len().max(second.len());
+            }
+            _ => self.disagrees = true,
+        }
+    }
+}
+
+fn is_prose(text: &str) -> bool {
+    text.trim().contains(char::is_whitespace)
+}
+
+/// The words that look like a number or a path.
+fn identifiers(text: &str) -> HashSet<&str> {
+    let is_name = |word: &&str| word.contains(|it: char| it.is_ascii_digit() || it == '/');
+    let trim = |word| str::trim_matches(word, |it: char| ".,;:!?()\"'".contains(it));
+    text.split_whitespace().filter(is_name).map(trim).collect()
+}
+
+fn words(text: &str) -> HashSet<String> {
+    let words = text.split(|it: char| !it.is_alphanumeric()).filter(|word| !word.is_empty());
+    words.map(str::to_lowercase).collect()
+}
+
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::Earlier::*;
     use super::*;
 
@@ -166,6 +256,23 @@ mod tests {
             if facts.is_harmless || (facts.is_released && facts.earlier != Running) {
                 assert_ne!(rule(facts, writes), Ruling::Hold, "{facts:?}");
             }
+        }
+    }
+
+    #[test]
+    fn only_prose_and_optional_arguments_may_differ() {
+        let mail = json!({"to": ["a@example.com"], "text": "It has shipped", "urgent": false});
+        for (other, expected) in [
+            (json!({"to": ["a@example.com"], "text": "On its way"}), true),
+            (json!({"to": ["a@example.com"], "cc": null}), true),
+            (json!({"text": "it has shipped today."}), true),
+            (json!({"to": ["b@example.com"], "text": "It has shipped"}), false),
+            (json!({"to": ["a@example.com"], "urgent": true}), false),
+            (json!({"text": "Lunch is here", "urgent": false}), false),
+            (json!({"to": ["a@example.com"], "text": "Order 18 has shipped"}), false),
+            (json!({}), false),
+        ] {
+            assert_eq!(may_be_reworded(&mail, &other), expected, "{other}");
         }
     }
 }

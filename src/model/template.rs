@@ -52,7 +52,7 @@ impl Template {
         })
     }
 
-    /// `new` makes what `{$new}` stands for.
+    /// Builds the ID of a call. `new` generates the value of `{$new}`.
     pub(crate) fn fill(
         &self,
         tool: &str,
@@ -112,7 +112,7 @@ impl Piece {
     }
 }
 
-/// `null` if there is none.
+/// The argument with this name or dotted path, or `null` if there is none.
 pub(crate) fn argument<'a>(args: &'a Value, name: &str) -> &'a Value {
     args.get(name).unwrap_or_else(|| name.split('.').fold(args, |value, field| &value[field]))
 }

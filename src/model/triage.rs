@@ -1,6 +1,6 @@
-//! What a repair makes of one operation, given its surviving entries and what is known to be lost.
+//! Decides what a repair keeps of one operation, given its surviving entries and the known losses.
 
-use super::restatement::Counters;
+use super::event_data::Counters;
 use super::{Authority, Entry, Event, Gap, GrantEvent, OperationState, Salvage, State, replay};
 
 /// An entry that can still be read, with its record's number.
@@ -10,7 +10,7 @@ pub(crate) type Survivor = (u64, Entry);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Losses<'a> {
     pub(crate) gaps: &'a [Gap],
-    /// Those that the index lists, in order.
+    /// The lost changes that the index lists, in order.
     pub(crate) listed: &'a [LostChange],
 }
 
@@ -22,13 +22,13 @@ pub(crate) struct LostChange {
 }
 
 impl Losses<'_> {
-    /// Whether anything may be missing from the story that `survivors` tell.
-    fn touch(&self, survivors: &[Survivor]) -> bool {
+    /// Whether an entry may be missing before, between or after `survivors`.
+    fn affect(&self, survivors: &[Survivor]) -> bool {
         let first = survivors.iter().find(|(_, entry)| entry.state.is_some());
         let Some((first, entry)) = first else { return true };
         let replaced = if entry.is_restatement() { *first } else { 0 };
         self.listed.iter().any(|lost| lost.seq > replaced)
-            || self.may_hide(*first, end_of(survivors))
+            || self.may_hide(*first, last_relevant_seq(survivors))
     }
 
     /// Whether other arguments may have been proposed since the record `intent`.
@@ -45,15 +45,15 @@ impl Losses<'_> {
     }
 }
 
-/// The operation's standing, if no loss can have changed it. `survivors` start at the last
-/// restatement, here and below.
+/// The operation's state, if no loss can have changed it. In every function here, `survivors` start
+/// at the last restatement.
 pub(crate) fn untouched(survivors: &[Survivor], losses: Losses<'_>) -> Option<OperationState> {
     let changes = survivors.iter().filter(|(_, entry)| entry.state.is_some());
     let changes: Vec<_> = changes.map(|(_, entry)| entry.clone()).collect();
-    replay(&changes).ok().flatten().filter(|_| !losses.touch(survivors))
+    replay(&changes).ok().flatten().filter(|_| !losses.affect(survivors))
 }
 
-/// What still holds of an operation that a loss may have changed.
+/// What is still certain about an operation that a loss may have changed.
 pub(crate) fn salvage(survivors: &[Survivor], losses: Losses<'_>) -> Salvage {
     let mut saved = Salvage::default();
     let mut intent_at = 0;
@@ -62,11 +62,11 @@ pub(crate) fn salvage(survivors: &[Survivor], losses: Losses<'_>) -> Salvage {
             if matches!(event, Event::Intent(_) | Event::Pruned(_) | Event::Salvaged(_)) {
                 intent_at = *seq;
             }
-            note(&mut saved, event);
+            salvage_event(&mut saved, event);
         }
     }
     saved.done |= losses.listed.iter().any(|lost| lost.to == State::Done);
-    saved.may_be_revised |= losses.may_revise(intent_at, end_of(survivors));
+    saved.may_be_revised |= losses.may_revise(intent_at, last_relevant_seq(survivors));
     saved
 }
 
@@ -93,16 +93,16 @@ pub(crate) fn doubtful_grants(survivors: &[Survivor], losses: Losses<'_>) -> Vec
 }
 
 /// Nothing that comes after `done` can change it.
-fn end_of(survivors: &[Survivor]) -> u64 {
+fn last_relevant_seq(survivors: &[Survivor]) -> u64 {
     let done = survivors.iter().find(|(_, entry)| entry.state == Some(State::Done));
     done.map_or(u64::MAX, |(seq, _)| *seq)
 }
 
-fn note(saved: &mut Salvage, event: &Event) {
+fn salvage_event(saved: &mut Salvage, event: &Event) {
     let Counters { attempts, questions, denied, .. } = &mut saved.carried;
     match event {
         Event::Pruned(tombstone) => {
-            let intent = tombstone.op_state().map(|op_state| op_state.intent);
+            let intent = tombstone.restore().map(|op| op.intent);
             let (done, carried) = (tombstone.state == State::Done, tombstone.carried.clone());
             *saved = Salvage { intent, done, carried, ..Salvage::default() };
         }

@@ -14,8 +14,8 @@ use crate::engine::proposal::Proposal;
 use crate::engine::recovery::{Examination, OpenInquiry};
 use crate::engine::request::{Naming, Unnamed};
 use crate::error::Result;
+use crate::model::repeat_rule::may_be_reworded;
 use crate::model::repeat_rule::{Earlier, Facts, Ruling, Seen, Writes, rule};
-use crate::model::rewording::may_be_reworded;
 use crate::model::{
     CallerEvent, Digest, ErrorWording, Fingerprint, Liveness, OperationId, Origin, State, Tag,
 };

@@ -53,6 +53,11 @@ impl<'de> Deserialize<'de> for Bytes {
     }
 }
 
+/// For `skip_serializing_if`.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 /// Reads stored JSON exactly as it is written. `Value`'s own reader gives some keys a special
 /// meaning. New calls may not use them, but a record that already has one must stay readable.
 pub(crate) fn deserialize<'de, D: Deserializer<'de>>(json: D) -> Result<Arc<Value>, D::Error> {

@@ -1,72 +1,20 @@
-//! What the events so far say about one operation.
+//! The state of one operation, as computed from its events.
 
-use std::fmt;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use jiff::Timestamp;
+use serde_json::Value;
 
-use super::{
-    ApprovalState, Asked, Claim, Execution, Hidden, Host, Intent, Moment, Payload, ProcessGroup,
-    ReasonCode, Source, Witness,
+use super::event_data::{
+    Asked, Authority, Counters, Execution, Host, Intent, Payload, ProcessGroup, Salvage, Source,
+    State, Tombstone, Witness,
 };
+use super::{Claim, Digest, Event, Fingerprint, Hidden, Moment, ReasonCode};
 
-/// Where an operation stands.
-///
-/// ```text
-/// intent ─► authorized ─► executing ─► done
-///   │           │           ▲ ├──────► failed
-///   ├─► denied  │           │ └──────► unknown ─► done | failed
-///   ├─► invalid │           └─────────────┘
-///   └───────────┴─► cancelled
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum State {
-    /// Proposed, and not yet judged.
-    Intent,
-    /// Allowed, and not yet started.
-    Authorized,
-    /// An attempt has started, and no outcome is on record.
-    Executing,
-    /// The effect applied.
-    Done,
-    /// Every attempt is known not to have applied.
-    Failed,
-    /// An attempt may have applied. Only evidence or a person can settle it.
-    Unknown,
-    /// Refused.
-    Denied,
-    /// The tool or its arguments made no sense.
-    Invalid,
-    /// Withdrawn before the effect began.
-    Cancelled,
-}
+const PRUNED: &str = "its details were pruned from the journal";
+const LOST: &str = "records of it were lost to damage in the journal";
 
-impl State {
-    /// The name that the log and the command line use, such as `"executing"`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Intent => "intent",
-            Self::Authorized => "authorized",
-            Self::Executing => "executing",
-            Self::Done => "done",
-            Self::Failed => "failed",
-            Self::Unknown => "unknown",
-            Self::Denied => "denied",
-            Self::Invalid => "invalid",
-            Self::Cancelled => "cancelled",
-        }
-    }
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-/// All that the events so far say about one operation.
+/// Everything that the recorded events say about one operation.
 #[derive(Clone, Debug)]
 pub(crate) struct OperationState {
     pub(crate) intent: Intent,
@@ -79,7 +27,7 @@ pub(crate) struct OperationState {
     pub(crate) first_attempt_at: Option<Moment>,
     pub(crate) phase: Phase,
     pub(crate) code: ReasonCode,
-    /// Whether nobody needs it settled, should it be `unknown`.
+    /// Whether it may stay `unknown`, because nobody needs it settled.
     pub(crate) is_closed: bool,
     pub(crate) stages: Option<Stages>,
     /// Where this revision last staged files, or began a built-in effect.
@@ -142,7 +90,7 @@ pub(crate) struct AttemptInDoubt {
     /// What a command printed, and how it ended.
     pub(crate) output: Option<Payload>,
     pub(crate) superseded: bool,
-    /// Whether it is on record that it can no longer act, which then holds from any machine.
+    /// Whether the record says that it can no longer act. Any machine can rely on that.
     pub(crate) gone: bool,
 }
 
@@ -185,7 +133,7 @@ impl OperationState {
         }
     }
 
-    /// The machines whose files or commands bear on it.
+    /// The machines on which it has staged files or run commands.
     pub(crate) fn hosts(&self) -> impl Iterator<Item = Host> {
         let earlier = self.doubt().into_iter().flat_map(|doubt| &doubt.earlier);
         self.host.clone().into_iter().chain(earlier.map(|attempt| attempt.execution.host()))
@@ -264,7 +212,7 @@ impl AttemptsInDoubt {
         Self { earlier, latest: Box::new(latest), applied_late: None }
     }
 
-    /// Notes that the attempts that `by` speaks for can no longer act.
+    /// Marks the attempts that a report from `by` covers as no longer able to act.
     pub(super) fn note_gone(&mut self, by: Source) {
         self.latest.gone = true;
         self.earlier.iter_mut().for_each(|attempt| attempt.gone |= by != Source::Effect);
@@ -272,5 +220,156 @@ impl AttemptsInDoubt {
 
     pub(crate) fn attempts(&self) -> impl Iterator<Item = &AttemptInDoubt> {
         self.earlier.iter().chain([&*self.latest])
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ApprovalState {
+    /// How many questions the ID has had.
+    pub(crate) questions: u32,
+    /// The question about the present intent, and when it was asked.
+    pub(crate) question: Option<(Asked, Timestamp)>,
+    /// When a person approved that question.
+    pub(crate) approved_at: Option<Timestamp>,
+    /// The start of the lifetime: when the question was asked, or when it was approved.
+    pub(super) since: Option<Moment>,
+    /// Whether a person has denied a call under this ID. If so, only a person can allow another.
+    pub(crate) denied: bool,
+    /// Whether that call is the present intent.
+    pub(crate) denied_this: bool,
+}
+
+impl ApprovalState {
+    pub(super) fn apply(&mut self, event: &Event, at: Moment) {
+        match event {
+            Event::Intent(_) => {
+                *self = Self { questions: self.questions, denied: self.denied, ..Self::default() }
+            }
+            Event::Asked(asked) => {
+                self.questions += 1;
+                (self.question, self.since) = (Some((asked.clone(), at.wall)), Some(at));
+            }
+            Event::Authorized { by: Authority::Person, .. } => {
+                (self.approved_at, self.denied, self.denied_this) = (Some(at.wall), false, false);
+                self.since = Some(at);
+            }
+            Event::Denied { by: Authority::Person, .. } => {
+                (self.approved_at, self.denied, self.denied_this) = (None, true, true);
+            }
+            // A late success leaves a person nothing to reconsider.
+            Event::Done { .. } => self.denied_this = false,
+            _ => {}
+        }
+    }
+
+    /// When the question, or once it is approved the approval, runs out.
+    pub(crate) fn expires_at(&self) -> Option<Timestamp> {
+        Some(self.since?.wall.checked_add(self.lifetime()?).unwrap_or(Timestamp::MAX))
+    }
+
+    pub(crate) fn is_current(&self, now: Moment) -> bool {
+        self.lifetime().zip(self.since).is_some_and(|(time, since)| now.is_within(time, since))
+    }
+
+    fn lifetime(&self) -> Option<Duration> {
+        self.question.as_ref().map(|(asked, _)| Duration::from_millis(asked.lifetime_ms))
+    }
+
+    pub(crate) fn is_about(&self, binding: Digest) -> bool {
+        self.question.as_ref().is_some_and(|(asked, _)| asked.binding == binding)
+    }
+}
+
+impl Tombstone {
+    /// `None` while recovery, or a person who may yet approve what they denied, needs the details.
+    pub(crate) fn of(op: &OperationState) -> Option<Self> {
+        if op.is_open() || op.approval.denied_this {
+            return None;
+        }
+        let (Intent { tool, fingerprint, .. }, state) = (op.intent.clone(), op.state());
+        let first_attempt = op.first_attempt_at.filter(|_| state != State::Done);
+        let carried = Counters {
+            revised: op.revision - 1,
+            attempts: op.attempts,
+            first_attempt_at: first_attempt.map(|at| at.wall),
+            first_attempt_uptime: first_attempt.and_then(|at| at.uptime),
+            questions: op.approval.questions,
+            denied: op.approval.denied,
+        };
+        Some(Self { tool, fingerprint, state, carried })
+    }
+
+    /// `None` if its state is not one that is ever pruned.
+    pub(super) fn restore(&self) -> Option<OperationState> {
+        let reason = PRUNED.to_owned();
+        let phase = match self.state {
+            State::Done => done(None, Hidden::default(), reason),
+            State::Failed => Phase::Failed { reason, output: None },
+            State::Denied => Phase::Denied { reason },
+            State::Invalid => Phase::Invalid { reason },
+            State::Cancelled => Phase::Cancelled { reason },
+            // It was pruned because nobody needed it settled.
+            State::Unknown => Phase::Lost { reason },
+            State::Intent | State::Authorized | State::Executing => return None,
+        };
+        let intent = without_args(&self.tool, self.fingerprint.clone());
+        let (op, code) = (self.carried.restore(intent, phase), ReasonCode::Pruned);
+        Some(OperationState { args_are_gone: true, is_closed: true, code, ..op })
+    }
+}
+
+impl Salvage {
+    pub(super) fn restore(&self) -> OperationState {
+        let phase = match self.done {
+            true => done(self.result.clone(), self.hidden.clone(), LOST.to_owned()),
+            false => Phase::Lost { reason: LOST.to_owned() },
+        };
+        let mut intent =
+            self.intent.clone().unwrap_or_else(|| without_args("?", Fingerprint::lost()));
+        if self.may_be_revised {
+            intent.fingerprint = Fingerprint::lost();
+        }
+        let args_are_gone =
+            intent.masked && matches!(&intent.args, Payload::Json(args) if args.is_null());
+        OperationState { args_are_gone, ..self.carried.restore(intent, phase) }
+    }
+}
+
+impl Counters {
+    /// The state of an operation that starts from these counters.
+    pub(super) fn restore(&self, intent: Intent, phase: Phase) -> OperationState {
+        let Self { questions, denied, first_attempt_uptime: uptime, .. } = *self;
+        OperationState {
+            intent,
+            args_are_gone: false,
+            revision: self.revised.saturating_add(1),
+            attempts: self.attempts,
+            first_attempt_at: self.first_attempt_at.map(|wall| Moment { wall, uptime }),
+            phase,
+            code: ReasonCode::RecordsLost,
+            is_closed: false,
+            stages: None,
+            host: None,
+            approval: ApprovalState { questions, denied, ..ApprovalState::default() },
+        }
+    }
+}
+
+fn done(result: Option<Payload>, hidden: Hidden, reason: String) -> Phase {
+    Phase::Done { by: Source::Effect, result, hidden, reason: Some(reason), witness: None }
+}
+
+/// An intent whose arguments are gone. It is marked as masked, so that nothing executes it.
+fn without_args(tool: &str, fingerprint: Fingerprint) -> Intent {
+    let (tool, args) = (tool.to_owned(), Payload::Json(Value::Null.into()));
+    Intent {
+        tool,
+        fingerprint,
+        args,
+        masked: true,
+        hidden: Hidden::default(),
+        scope: Value::Null,
+        declaration: None,
+        origin: None,
     }
 }

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::state::{AttemptsInDoubt, OperationState, Owner, Phase, Stages, State};
-use super::{ApprovalState, Authority, Entry, Event, Moment, ReasonCode, Source, Witness};
+use super::event_data::{Authority, Counters, Source, State, Witness};
+use super::operation::{AttemptsInDoubt, OperationState, Owner, Phase, Stages};
+use super::{Entry, Event, Moment, ReasonCode};
 
 #[derive(Debug, thiserror::Error)]
 #[error("an event that cannot follow the state {}", .from.map_or("none", State::name))]
@@ -11,100 +12,87 @@ pub(crate) struct IllegalTransition {
     from: Option<State>,
 }
 
-/// The standing that a list of entries leads to.
+/// The state that a list of entries leads to.
 pub(crate) fn replay(entries: &[Entry]) -> Result<Option<OperationState>, IllegalTransition> {
-    // What comes before a restatement may be a part of the story, and make no sense.
+    // The entries before a restatement may be incomplete, so they are skipped.
     let entries = &entries[entries.iter().rposition(Entry::is_restatement).unwrap_or(0)..];
     let changes = entries.iter().filter(|entry| entry.state.is_some());
     let mut events = changes.flat_map(|entry| entry.events.iter().map(|e| (e, entry.moment())));
-    events.try_fold(None, |op_state, (event, at)| apply(op_state, event, at).map(Some))
+    events.try_fold(None, |op, (event, at)| apply(op, event, at).map(Some))
 }
 
 pub(crate) fn apply(
-    op_state: Option<OperationState>,
+    op: Option<OperationState>,
     event: &Event,
     at: Moment,
 ) -> Result<OperationState, IllegalTransition> {
-    let illegal = IllegalTransition { from: op_state.as_ref().map(OperationState::state) };
+    let illegal = IllegalTransition { from: op.as_ref().map(OperationState::state) };
     match event {
-        Event::Pruned(tombstone) => return tombstone.op_state().ok_or(illegal),
-        Event::Salvaged(salvage) => return Ok(salvage.op_state()),
+        Event::Pruned(tombstone) => return tombstone.restore().ok_or(illegal),
+        Event::Salvaged(salvage) => return Ok(salvage.restore()),
         _ => {}
     }
-    let Some(mut op_state) = op_state else {
+    let Some(mut op) = op else {
         let Event::Intent(intent) = event else { return Err(illegal) };
-        return Ok(OperationState {
-            intent: intent.clone(),
-            args_are_gone: false,
-            revision: 1,
-            attempts: 0,
-            first_attempt_at: None,
-            phase: Phase::Intent,
-            code: ReasonCode::Running,
-            is_closed: false,
-            stages: None,
-            host: None,
-            approval: ApprovalState::default(),
-        });
+        let new = Counters::default().restore(intent.clone(), Phase::Intent);
+        return Ok(OperationState { code: ReasonCode::Running, ..new });
     };
-    if !keep_accounts(&mut op_state, event, at) {
+    if !update_fields(&mut op, event, at) {
         return Err(illegal);
     }
-    op_state.approval.note(event, at);
+    op.approval.apply(event, at);
     // Judging a repeat says nothing about the attempt before it.
-    let is_about_repeat = op_state.doubt().is_some() && matches!(event, Event::Denied { .. });
-    op_state.code = event.code().filter(|_| !is_about_repeat).unwrap_or(op_state.code);
-    op_state.phase = next_phase(op_state.phase, event, at).ok_or(illegal)?;
-    Ok(op_state)
+    let is_about_repeat = op.doubt().is_some() && matches!(event, Event::Denied { .. });
+    op.code = event.code().filter(|_| !is_about_repeat).unwrap_or(op.code);
+    op.phase = next_phase(op.phase, event, at).ok_or(illegal)?;
+    Ok(op)
 }
 
 /// Updates everything but the phase. Returns `false` if the event does not fit.
-fn keep_accounts(op_state: &mut OperationState, event: &Event, at: Moment) -> bool {
+fn update_fields(op: &mut OperationState, event: &Event, at: Moment) -> bool {
     match event {
         Event::Intent(intent) => {
-            if intent.fingerprint != op_state.intent.fingerprint {
-                op_state.revision += 1;
-                op_state.first_attempt_at = None;
+            if intent.fingerprint != op.intent.fingerprint {
+                op.revision += 1;
+                op.first_attempt_at = None;
             }
-            (op_state.intent, op_state.args_are_gone, op_state.host) =
-                (intent.clone(), false, None);
-            op_state.is_closed = false;
-            op_state.stages.is_none()
+            (op.intent, op.args_are_gone, op.host) = (intent.clone(), false, None);
+            op.is_closed = false;
+            op.stages.is_none()
         }
         Event::Closed => {
-            let fits = op_state.can_be_closed();
-            op_state.is_closed = true;
+            let fits = op.can_be_closed();
+            op.is_closed = true;
             fits
         }
         Event::Staging { stages, claims, host } => {
-            op_state.host.clone_from(host);
+            op.host.clone_from(host);
             let stages = Stages { names: stages.clone(), claims: claims.clone(), witness: None };
-            op_state.stages.replace(stages).is_none()
+            op.stages.replace(stages).is_none()
         }
         Event::Executing(execution) => {
             if let (Some(stages), Some(Witness::Files(witness))) =
-                (&mut op_state.stages, &execution.witness)
+                (&mut op.stages, &execution.witness)
             {
                 stages.witness = Some(witness.clone());
             }
             if execution.witness.is_some() {
-                op_state.host = Some(execution.host());
+                op.host = Some(execution.host());
             }
-            op_state.first_attempt_at.get_or_insert(at);
-            op_state.attempts += 1;
-            op_state.is_closed = false;
-            op_state.attempts == execution.attempt
+            op.first_attempt_at.get_or_insert(at);
+            op.attempts += 1;
+            op.is_closed = false;
+            op.attempts == execution.attempt
         }
-        // While there is doubt, the stages are the evidence.
-        Event::Cleaned { .. } => op_state.doubt().is_none() && op_state.stages.take().is_some(),
+        // While an attempt is in doubt, its temporary files are the evidence.
+        Event::Cleaned { .. } => op.doubt().is_none() && op.stages.take().is_some(),
         // A person can only answer a question.
         Event::Authorized { by, .. } | Event::Denied { by, .. } => {
-            *by != Authority::Person || op_state.approval.question.is_some()
+            *by != Authority::Person || op.approval.question.is_some()
         }
         // Only an attempt can have applied, although damage may have taken its record.
         Event::Done { .. } => {
-            op_state.attempts > 0
-                || matches!(op_state.phase, Phase::Lost { .. } | Phase::Failed { .. })
+            op.attempts > 0 || matches!(op.phase, Phase::Lost { .. } | Phase::Failed { .. })
         }
         Event::Pruned(_) | Event::Salvaged(_) | Event::Grant(_) | Event::Repaired { .. } => false,
         Event::Invalid { .. }
@@ -167,37 +155,20 @@ fn next_phase(phase: Phase, event: &Event, at: Moment) -> Option<Phase> {
             P::Executing(doubt)
         }
 
-        (
-            P::Executing(doubt) | P::Unknown { doubt, .. },
-            E::Done { by, result, reason, hidden },
-        ) => {
-            let witness = doubt.latest.execution.witness;
-            P::Done {
-                by: *by,
-                result: result.clone(),
-                hidden: hidden.clone(),
-                reason: reason.clone(),
-                witness,
-            }
-        }
-        // An attempt that was taken for failed can still turn out to have applied, whatever has
-        // become of its retry.
-        (
-            P::Intent
-            | P::Failed { .. }
-            | P::Denied { .. }
-            | P::Invalid { .. }
-            | P::Cancelled { .. },
-            E::Done { by: by @ (Source::Person | Source::Effect), result, reason, hidden },
-        )
-        | (P::Lost { .. }, E::Done { by: by @ Source::Person, result, reason, hidden }) => {
-            P::Done {
-                by: *by,
-                result: result.clone(),
-                hidden: hidden.clone(),
-                reason: reason.clone(),
-                witness: None,
-            }
+        (phase, E::Done { by, result, reason, hidden }) => {
+            let witness = match (phase, by) {
+                (P::Executing(doubt) | P::Unknown { doubt, .. }, _) => {
+                    doubt.latest.execution.witness
+                }
+                (P::Authorized | P::Done { .. }, _) | (_, Source::Recovery) => return None,
+                (P::Lost { .. }, Source::Effect) => return None,
+                // An attempt that was taken for failed can still turn out to have applied, whatever
+                // has become of its retry.
+                (P::Intent | P::Failed { .. } | P::Lost { .. }, _) => None,
+                (P::Denied { .. } | P::Invalid { .. } | P::Cancelled { .. }, _) => None,
+            };
+            let (result, hidden, reason) = (result.clone(), hidden.clone(), reason.clone());
+            P::Done { by: *by, result, hidden, reason, witness }
         }
         // Doubt is never erased: one attempt's failure says nothing about those before it.
         (
@@ -311,31 +282,28 @@ pub(super) mod tests {
         }
     }
 
-    fn step(
-        op_state: Option<OperationState>,
-        word: &str,
-    ) -> Result<OperationState, IllegalTransition> {
-        let attempt = op_state.as_ref().map_or(0, |op_state| op_state.attempts) + 1;
-        apply(op_state, &event(word, attempt), jiff::Timestamp::UNIX_EPOCH.into())
+    fn step(op: Option<OperationState>, word: &str) -> Result<OperationState, IllegalTransition> {
+        let attempt = op.as_ref().map_or(0, |op| op.attempts) + 1;
+        apply(op, &event(word, attempt), jiff::Timestamp::UNIX_EPOCH.into())
     }
 
-    pub(in crate::model) fn after(story: &str) -> OperationState {
-        story.split(' ').fold(None, |op_state, word| Some(step(op_state, word).unwrap())).unwrap()
+    pub(in crate::model) fn after(history: &str) -> OperationState {
+        history.split(' ').fold(None, |op, word| Some(step(op, word).unwrap())).unwrap()
     }
 
     /// Walks every legal history, counting on its own the attempts that may have applied.
-    fn walk(op_state: Option<OperationState>, maybe_applied: u32, story: &str, seen: &mut u32) {
-        if story.split(' ').count() > 10 {
+    fn walk(op: Option<OperationState>, maybe_applied: u32, history: &str, seen: &mut u32) {
+        if history.split(' ').count() > 10 {
             return;
         }
         for word in WORDS {
-            let Ok(next) = step(op_state.clone(), word) else { continue };
-            let story = format!("{story} {word}");
-            let from = op_state.as_ref().map(OperationState::state);
-            assert_ne!(from, Some(State::Done), "done is final:{story}");
+            let Ok(next) = step(op.clone(), word) else { continue };
+            let history = format!("{history} {word}");
+            let from = op.as_ref().map(OperationState::state);
+            assert_ne!(from, Some(State::Done), "done is final:{history}");
             let maybe_applied = match word {
                 "executing" => {
-                    assert_eq!((maybe_applied, from), (0, Some(State::Authorized)), "{story}");
+                    assert_eq!((maybe_applied, from), (0, Some(State::Authorized)), "{history}");
                     1
                 }
                 "repeat" => maybe_applied + 1,
@@ -346,10 +314,10 @@ pub(super) mod tests {
             };
             let says_maybe =
                 matches!(next.state(), State::Executing | State::Unknown | State::Done);
-            assert_eq!(says_maybe, maybe_applied > 0, "{story}");
-            assert!(next.attempts > 0 || !says_maybe, "{story}");
+            assert_eq!(says_maybe, maybe_applied > 0, "{history}");
+            assert!(next.attempts > 0 || !says_maybe, "{history}");
             *seen += 1;
-            walk(Some(next), maybe_applied, &story, seen);
+            walk(Some(next), maybe_applied, &history, seen);
         }
     }
 
@@ -362,9 +330,9 @@ pub(super) mod tests {
 
     #[test]
     fn a_failed_repeat_does_not_erase_doubt() {
-        let story = "intent authorized executing unknown repeat failed";
-        assert_eq!(after(story).state(), State::Unknown);
-        assert_eq!(after(&format!("{story} cleared")).state(), State::Failed);
+        let history = "intent authorized executing unknown repeat failed";
+        assert_eq!(after(history).state(), State::Unknown);
+        assert_eq!(after(&format!("{history} cleared")).state(), State::Failed);
     }
 
     #[test]

@@ -1,11 +1,11 @@
-//! How much time has passed since something was recorded, given that a wall clock can jump.
+//! Measures the time since something was recorded, although the wall clock can jump.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::event::is_default;
+use super::json::stored::is_default;
 
 /// A point in time, by the wall clock and, where the system has one, by a clock that cannot be set.
 #[derive(Clone, Copy, Debug)]
@@ -14,7 +14,7 @@ pub(crate) struct Moment {
     pub(crate) uptime: Option<Uptime>,
 }
 
-/// A reading of the clock that counts from a machine's boot. Part of the lasting format.
+/// A reading of the clock that counts from a machine's boot. It is part of the stored format.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Uptime {
     /// A hash of the kernel's boot ID. Readings can be compared only within one boot.
@@ -82,7 +82,20 @@ impl From<Timestamp> for Moment {
     }
 }
 
-/// A record's length then does not depend on the clock.
+/// Writes a fixed number of digits, so that times sort as text and a record's length does not
+/// depend on the clock.
+pub(super) fn with_six_decimals<S: Serializer>(at: &Timestamp, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(&format_args!("{at:.6}"))
+}
+
+pub(super) fn some_time<S: Serializer>(at: &Option<Timestamp>, to: S) -> Result<S::Ok, S::Error> {
+    match at {
+        Some(at) => with_six_decimals(at, to),
+        None => to.serialize_none(),
+    }
+}
+
+/// Pads with zeros, so that a record's length does not depend on the clock.
 fn write_padded<S: Serializer>(micros: &u64, to: S) -> Result<S::Ok, S::Error> {
     to.collect_str(&format_args!("{micros:015}"))
 }
