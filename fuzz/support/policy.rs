@@ -64,7 +64,7 @@ fn any_policy(text: &str) {
     let chained = judge(&policy, &parts.join(" && "));
     assert!(Some(chained) >= strictest, "a chain lifted {strictest:?}");
 
-    serde_json::from_str::<Value>(policy.snapshot()).expect("the snapshot is JSON");
+    serde_json::from_str::<Value>(policy.as_rules().snapshot()).expect("the snapshot is JSON");
     for warning in policy.warnings() {
         assert!(!warning.contains(char::is_control), "{warning:?} is not one line of text");
     }
@@ -85,7 +85,7 @@ fn judge(policy: &Policy, line: &str) -> Permission {
 }
 
 fn decide(policy: &Policy, line: &str) -> Decision {
-    policy.decide(&Subject {
+    policy.as_rules().decide(&Subject {
         tool: "command",
         access: Access::Writes,
         args: &Value::Null,
