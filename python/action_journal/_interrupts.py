@@ -17,6 +17,7 @@ import json
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -29,6 +30,9 @@ _UNANSWERED = sys.maxsize
 
 # How long a call waits for the question that a parallel call has just asked to be recorded.
 _RECORDING_SECONDS = 30
+
+# How long a call in a resumed node waits for an attempt that the node's last run left behind.
+_LEFT_BEHIND_SECONDS = 5
 
 _ADVICE = "call interrupt() in the node, before the journaled tool, instead of inside the tool"
 
@@ -164,6 +168,7 @@ class Asker:
         self.slots: list[int] = []
         """The slots that hold answers to this operation's questions."""
         self.question: _Question | None = None
+        self._started = time.monotonic()
 
     @classmethod
     def here(cls, may_ask: bool) -> "Asker | None":
@@ -178,6 +183,19 @@ class Asker:
         except (KeyError, AttributeError):
             return None  # If the tool does ask, `refuse_untracked` stops the run.
         return cls(pad.interrupt_counter, may_ask)
+
+    def should_repeat(self, answer: "_native._Answer | None") -> bool:
+        """Whether to make the call again, because another caller has its operation for now.
+
+        `asyncio.gather` raises the first question at once, while the parallel calls go on. If the
+        node is resumed straight away, they may not have recorded their outcomes yet.
+        """
+        return (
+            answer is not None
+            and self._may_ask
+            and time.monotonic() - self._started < _LEFT_BEHIND_SECONDS
+            and json.loads(answer[0]).get("outcome") == "in_progress"
+        )
 
     def look_up(
         self, handle: _native.Handle, call: _native.Call, answer: "_native._Answer | None"

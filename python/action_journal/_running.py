@@ -16,7 +16,7 @@ from . import _native, _threads
 from ._context import RUNNING
 from ._errors import JournalError, NotApplied, OutcomeError
 from ._interrupts import Asker, refuse_untracked
-from ._tool import Tool
+from ._tool import Proposal, Tool
 
 Opener: TypeAlias = Callable[[], _native.Handle]
 Ending: TypeAlias = tuple[Any, BaseException | None]
@@ -24,6 +24,9 @@ Ending: TypeAlias = tuple[Any, BaseException | None]
 _UNFINISHED = (GeneratorType, AsyncGeneratorType, Future, map, filter)
 
 _NOTHING = contextlib.nullcontext()
+
+# The pause before a call is repeated because another caller had its operation.
+_REPEAT_SECONDS = 0.02
 
 # The top-level packages in which tools are defined: the program's own code.
 _TOOL_PACKAGES: set[str] = set()
@@ -40,7 +43,7 @@ def wrap(tool: Tool, handle: Opener) -> Callable[..., Any]:
 
     def blocking(*args: Any, **kwargs: Any) -> Any:
         try:
-            return _run(tool, handle, *tool.propose(args, kwargs, None))
+            return _run(tool, handle, tool.propose(args, kwargs, None))
         except spoken as outcome:
             if _is_called_by_a_tool():
                 raise
@@ -49,7 +52,7 @@ def wrap(tool: Tool, handle: Opener) -> Callable[..., Any]:
     async def awaiting(*args: Any, **kwargs: Any) -> Any:
         try:
             loop = asyncio.get_running_loop()
-            return await _run_async(tool, handle, *tool.propose(args, kwargs, loop))
+            return await _run_async(tool, handle, tool.propose(args, kwargs, loop))
         except spoken as outcome:
             if _is_called_by_a_tool():
                 raise
@@ -67,11 +70,17 @@ def _is_called_by_a_tool() -> bool:
     return RUNNING.get(None) is not None and package in _TOOL_PACKAGES
 
 
-def _run(tool: Tool, handle: Opener, call: _native.Call, effect: Callable[[], Any]) -> Any:
+def _run(tool: Tool, handle: Opener, proposal: Proposal) -> Any:
+    call = proposal.new_call()
     results, asker = tool.results, _asker(tool)
     try:
-        while isinstance(step := call.step(handle()), float):
-            time.sleep(step)
+        while True:
+            while isinstance(step := call.step(handle()), float):
+                time.sleep(step)
+            if not (asker and asker.should_repeat(step)):
+                break
+            time.sleep(_REPEAT_SECONDS)
+            call = proposal.new_call()
         if asker:
             asker.look_up(handle(), call, step)
         if step is not None:
@@ -79,7 +88,7 @@ def _run(tool: Tool, handle: Opener, call: _native.Call, effect: Callable[[], An
         token = RUNNING.set(call)
         try:
             with asker.running() if asker else _NOTHING:
-                value = _checked(effect())
+                value = _checked(proposal.effect(call))
         except BaseException as error:
             instead = _fail(tool, call, asker, error)
             if instead is error:
@@ -94,15 +103,17 @@ def _run(tool: Tool, handle: Opener, call: _native.Call, effect: Callable[[], An
         raise
 
 
-async def _run_async(
-    tool: Tool, handle: Opener, call: _native.Call, effect: Callable[[], Any]
-) -> Any:
-    asker = _asker(tool)
+async def _run_async(tool: Tool, handle: Opener, proposal: Proposal) -> Any:
+    call, asker = proposal.new_call(), _asker(tool)
 
     def take_step() -> "float | _native._Answer | None":
+        nonlocal call
         _ = tool.results  # The first use is slow, and may fail.
         step = call.step(handle())
         if asker and not isinstance(step, float):
+            if asker.should_repeat(step):
+                call = proposal.new_call()
+                return _REPEAT_SECONDS
             asker.look_up(handle(), call, step)
         return step
 
@@ -115,6 +126,7 @@ async def _run_async(
     if step is not None:
         return tool.results.replay(*step)
 
+    effect = functools.partial(proposal.effect, call)
     # The attempt is a task of its own: a caller's timeout ends its wait, and not the attempt.
     attempt = asyncio.create_task(_attempt(tool, call, effect, asker), name=f"journal: {tool.name}")
     _ATTEMPTS.add(attempt)

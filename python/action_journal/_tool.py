@@ -5,7 +5,7 @@ import inspect
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _arguments, _hooks, _native
 from ._context import CALLER
@@ -40,6 +40,13 @@ class Options:
     return_message: bool
     policy: _native.Policy | None
     approver: _hooks.Approver | None
+
+
+class Proposal(NamedTuple):
+    """One use of a tool. Each call that `new_call` makes has the same ID and arguments."""
+
+    new_call: Callable[[], _native.Call]
+    effect: Callable[[_native.Call], Any]
 
 
 class Tool:
@@ -86,10 +93,7 @@ class Tool:
         ask = functools.partial(_hooks.reconcile, hook, lambda: self.results, loop)
         return ask, self.options.settle
 
-    def propose(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], loop: _hooks.Loop
-    ) -> tuple[_native.Call, Callable[[], Any]]:
-        """The call, and its effect."""
+    def propose(self, args: tuple[Any, ...], kwargs: dict[str, Any], loop: _hooks.Loop) -> Proposal:
         options, caller = self.options, CALLER.get()
         arguments = self._parameters.bind(args, kwargs)
         id = None if isinstance(options.id, str) else self._id_from(options.id, arguments)
@@ -101,16 +105,19 @@ class Tool:
         text = _arguments.encode(self.name, arguments)
         approve = options.approver and functools.partial(_hooks.approve, options.approver, loop)
         others = _arguments.encode_ignored(ignored) if ignored else None
-        call = _native.Call(self.native, id, text, others, caller, self.reconciler(loop), approve)
+        reconcile = self.reconciler(loop)
 
-        def effect() -> Any:
+        def new_call() -> _native.Call:
+            return _native.Call(self.native, id, text, others, caller, reconcile, approve)
+
+        def effect(call: _native.Call) -> Any:
             # Another thread or task may have changed them while the call waited.
             if not _arguments.are_unchanged(self.name, arguments, text):
                 raise NotApplied("its arguments were changed after the call was made")
             call.enter()
             return self.function(*args, **kwargs)
 
-        return call, effect
+        return Proposal(new_call, effect)
 
     def fail(self, call: _native.Call, error: BaseException, reason: str = "") -> BaseException:
         """Records that the function raised `error`, and returns what its caller is to get."""

@@ -98,6 +98,38 @@ def test_each_refund_in_a_node_gets_its_own_answer(tool, ask_and_pay, world, how
     assert sorted(run.asked) == ["a", "b", "c"]
 
 
+def test_node_that_is_resumed_at_once_waits_for_the_calls_that_it_left_behind(
+    tool, ask_and_pay, world
+):
+    has_started, may_go_on = asyncio.Event(), asyncio.Event()
+
+    @tool()
+    async def refund(order):
+        if order == "a":
+            await has_started.wait()
+        else:
+            has_started.set()
+            await may_go_on.wait()
+        return ask_and_pay(order)
+
+    async def node(_):
+        return {"result": await asyncio.gather(refund("a"), refund("b"))}
+
+    async def main():
+        graph, config = Run(node).graph, {"configurable": {"thread_id": "1"}}
+        state, asked = await graph.ainvoke({}, config), []
+        # The first call of "b" is still running when the node is resumed.
+        asyncio.get_running_loop().call_later(0.3, may_go_on.set)
+        while "__interrupt__" in state and len(asked) < 4:
+            asked.append(state["__interrupt__"][0].value)
+            answer = {"a": "no", "b": "yes"}[asked[-1]]
+            state = await graph.ainvoke(Command(resume=answer), config)
+        return asked, state.get("result")
+
+    assert asyncio.run(main()) == (["a", "b"], ["refused", "paid"])
+    assert world.effects == ["b"]
+
+
 @pytest.mark.parametrize("end", [None, TimeoutError, NotApplied])
 def test_nodes_own_questions_keep_their_answers_however_the_tool_ends(tool, end):
     @tool(return_message=True)
