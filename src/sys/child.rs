@@ -12,6 +12,7 @@ use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, WaitOptions, kill_process, waitid, waitpid,
 };
 
+pub(crate) const SIGPIPE: i32 = libc::SIGPIPE;
 pub(crate) const SIGTERM: i32 = libc::SIGTERM;
 
 /// An open file that a child process can inherit.

@@ -124,3 +124,23 @@ fn replay_leaves_the_input_of_a_loop_around_it_alone() {
     let shared = "seq 3 | { read n; journal run --id $n -- wc -l > /dev/null; cat; }";
     assert_eq!(shell.bash(shared).exits(0).text(), "2\n3\n");
 }
+
+#[test]
+fn endless_program_is_stopped_once_its_output_is_neither_read_nor_stored() {
+    let shell = Shell::new();
+    // The second program takes a closed pipe for a reason to stop, and exits 0.
+    for (id, program) in [("a", "yes"), ("b", "sh -c 'yes; true'")] {
+        let line = format!("journal run --id {id} --timeout 20s -- {program} | head -n 1");
+        let ran = shell.bash(&format!("set -o pipefail; {line}")).exits(6).says("signal 13");
+        assert_eq!(ran.text(), "y\n");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn long_output_that_meets_a_full_disk_does_not_stop_the_program() {
+    let shell = Shell::new();
+    let program = "sh -c 'head -c 18000000 /dev/zero && echo x >> effects'";
+    shell.sh(&format!("journal run --id a -- {program} > /dev/full")).exits(9);
+    assert_eq!(shell.read("effects"), "x\n");
+}

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::io::{self, PipeReader, Read, Write};
 use std::process::Stdio;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
@@ -37,7 +38,8 @@ pub struct CommandOutput {
     /// Whether the program inherited a pipe as its input, and read that pipe to its end.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) read_all_input: bool,
-    /// The signal that the caller or the terminal sent to the program, however the program reacted.
+    /// The signal that the caller, the terminal or a closed pipe sent to the program, however the
+    /// program reacted.
     #[serde(skip)]
     pub(super) interrupted_by: Option<i32>,
     #[serde(skip)]
@@ -120,36 +122,61 @@ impl CommandOutput {
     }
 }
 
+/// What was read from one stream.
+#[derive(Default)]
+pub(super) struct Captured {
+    pub(super) kept: Vec<u8>,
+    pub(super) truncated: bool,
+    /// Whether the pipe was closed while the program ran.
+    pub(super) closed_early: bool,
+}
+
+impl Captured {
+    fn keep(&mut self, bytes: &[u8]) {
+        let room = MAX_KEPT_BYTES - self.kept.len();
+        self.kept.extend_from_slice(&bytes[..bytes.len().min(room)]);
+        self.truncated |= bytes.len() > room;
+    }
+}
+
 /// Reads one stream until it ends. If `stop` is closed first, it reads only what has been written by
-/// then. Returns the bytes that are kept, and whether there were more.
+/// then.
+///
+/// Once the output is neither kept nor wanted by a reader, it closes the pipe. An endless program
+/// then gets `SIGPIPE`, as it would without the journal.
 pub(super) fn capture(
     mut pipe: impl Read + Stream + Into<Stdio>,
     stop: &PipeReader,
     forward_to: Option<StreamWriter>,
     has_ended: &AtomicBool,
-) -> (Bytes, bool) {
-    let (mut buffer, mut kept, mut total) = (vec![0; 64 << 10], Vec::new(), 0);
-    let mut take = |bytes: &[u8]| {
-        total += bytes.len();
-        kept.extend_from_slice(&bytes[..bytes.len().min(MAX_KEPT_BYTES - kept.len())]);
+) -> Captured {
+    let (mut buffer, mut captured) = (vec![0; 64 << 10], Captured::default());
+    let take = |captured: &mut Captured, bytes: &[u8]| {
+        captured.keep(bytes);
         forward_to.as_ref().inspect(|writer| writer.write(bytes, has_ended));
     };
     loop {
         if !pipe.wait_unless_stopped(stop) {
             let (mut rest, available) = (Vec::new(), pipe.bytes_available().unwrap_or(0));
             let _ = pipe.by_ref().take(available).read_to_end(&mut rest);
-            take(&rest);
+            take(&mut captured, &rest);
             discard_later_output(pipe.into());
             break;
         }
         match pipe.read(&mut buffer) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Ok(0) | Err(_) => break,
-            Ok(read) => take(&buffer[..read]),
+            Ok(read) => take(&mut captured, &buffer[..read]),
+        }
+        if captured.truncated
+            && forward_to.as_ref().is_some_and(StreamWriter::reader_is_gone)
+            && !has_ended.load(Ordering::SeqCst)
+        {
+            captured.closed_early = true;
+            break;
         }
     }
-    let truncated = total > kept.len();
-    (Bytes(kept), truncated)
+    captured
 }
 
 /// A server that the command left running would die at its next line of output if nobody read the
@@ -174,18 +201,22 @@ pub(crate) struct OutputForwarder {
 impl OutputForwarder {
     pub(super) fn start(&mut self, mut out: impl Write + Stream + Send + 'static) -> StreamWriter {
         let ((chunks, to_write), (wrote, written)) = (mpsc::channel::<Vec<u8>>(), mpsc::channel());
+        let reader_is_gone = Arc::new(AtomicBool::new(false));
+        let is_gone = Arc::clone(&reader_is_gone);
         self.threads.push(std::thread::spawn(move || {
             sys::allow_terminal_use_in_background();
             for chunk in to_write {
                 // What the host has printed comes first. If that fails, so will our own write.
                 let _ = out.flush();
                 // A failure ends only this thread. It is no reason to interrupt the effect.
-                out.write_unbuffered(&chunk)?;
+                out.write_unbuffered(&chunk).inspect_err(|error| {
+                    is_gone.store(error.kind() == io::ErrorKind::BrokenPipe, Ordering::SeqCst);
+                })?;
                 let _ = wrote.send(());
             }
             Ok(())
         }));
-        StreamWriter { chunks, written }
+        StreamWriter { chunks, written, reader_is_gone }
     }
 
     /// Waits for the reader to take the last of the output. If some was lost, it returns why.
@@ -208,9 +239,15 @@ impl OutputForwarder {
 pub(super) struct StreamWriter {
     chunks: mpsc::Sender<Vec<u8>>,
     written: mpsc::Receiver<()>,
+    reader_is_gone: Arc<AtomicBool>,
 }
 
 impl StreamWriter {
+    /// Whether the reader has closed its pipe. A full disk does not count.
+    fn reader_is_gone(&self) -> bool {
+        self.reader_is_gone.load(Ordering::SeqCst)
+    }
+
     /// Returns once the bytes are written, or the command has ended.
     fn write(&self, bytes: &[u8], has_ended: &AtomicBool) {
         if self.chunks.send(bytes.to_vec()).is_ok() {

@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use super::output::{CommandOutput, OutputForwarder, POLL_INTERVAL, capture};
 use crate::effects::AbortSignal;
+use crate::model::Bytes;
 use crate::sys::{self, ChildId, ChildStatus, Descriptor, ProcessTree, Stream as _, Terminal};
 
 #[derive(Clone, Debug)]
@@ -123,8 +124,11 @@ impl Child {
             forwarder.timed_out = output.timed_out;
             let [stdout, stderr] =
                 [stdout, stderr].map(|thread| thread.join().expect("a reader does not panic"));
-            (output.stdout, output.stderr, output.truncated) =
-                (stdout.0, stderr.0, stdout.1 || stderr.1);
+            if stdout.closed_early || stderr.closed_early {
+                output.interrupted_by.get_or_insert(sys::SIGPIPE);
+            }
+            output.truncated = stdout.truncated || stderr.truncated;
+            (output.stdout, output.stderr) = (Bytes(stdout.kept), Bytes(stderr.kept));
             output
         });
         output.read_all_input = !self.input_had_ended && self.input.has_ended();
