@@ -65,3 +65,16 @@ fn stored_check_is_not_believed_where_a_variable_that_it_names_differs() {
     assert!(shell.sh("TARGET=production journal recover").exits(6).text().contains("$TARGET"));
     assert!(shell.sh("TARGET=staging OTHER=1 journal recover").exits(0).text().contains("done"));
 }
+
+#[test]
+fn conflict_suggests_cancelling_only_what_can_be_cancelled() {
+    let shell = Shell::new();
+    let run = "journal --mode default run --id i --idempotent -- sh -c 'test -e ready'";
+    shell.sh(&format!("TARGET=staging {run}")).exits(4);
+    shell.journal("approve i").exits(0);
+    shell.sh(&format!("TARGET=production {run}")).exits(7).says("journal cancel i");
+    shell.sh(&format!("TARGET=staging {run}")).exits(6);
+
+    let refused = shell.sh(&format!("TARGET=production {run}")).exits(7).says("--accept-env");
+    assert!(!refused.stderr.contains("journal cancel"), "{}", refused.stderr);
+}

@@ -131,3 +131,16 @@ fn settle_time_of_zero_is_kept_with_the_attempt_and_can_come_with_the_repeat() {
         assert_eq!(shell.read("effects"), "x\nx\n");
     }
 }
+
+#[test]
+fn call_within_the_settle_time_says_how_long_to_wait() {
+    let shell = Shell::new();
+    shell.journal("run --id a --retry-if true --settle 1h -- false").exits(6);
+    for flags in ["", "--retry-if true"] {
+        shell.journal(&format!("run --id a {flags} -- false")).exits(6).says("`--wait 60m`");
+    }
+    shell.journal("run --id a --settle 2h -- false").exits(6).says("`--wait 120m`");
+    for line in ["run --id b -- false", "run --id c --retry-if false --settle 0 -- false"] {
+        assert!(!shell.journal(line).exits(6).stderr.contains("--wait"));
+    }
+}

@@ -8,7 +8,7 @@ use super::exit::Exit;
 use super::globals::Globals;
 use super::output::{eprint_line, note_lost_output, plain, print_json, quoted};
 use super::prompt;
-use crate::{Difference, Error, Outcome};
+use crate::{Difference, Error, Outcome, State};
 
 /// Prints `outcome`, and returns its exit code. Without `--json`, `print_done` prints a success.
 /// Every other outcome is explained on standard error.
@@ -56,6 +56,12 @@ pub(crate) fn or_json_error(globals: &Globals, id: &str, result: Result<Exit>) -
     result
 }
 
+/// An idempotent command can be approved and also `unknown`. It is then too late to cancel it.
+fn can_be_cancelled(globals: &Globals, id: &str) -> bool {
+    let history = globals.inspector().ok().and_then(|inspector| inspector.history(id).ok());
+    history.is_some_and(|it| matches!(it.summary().state(), State::Intent | State::Authorized))
+}
+
 fn explain<T>(globals: &Globals, outcome: &Outcome<T>) {
     let report = outcome.report();
     let (id, reason) = (plain(report.id()), plain(report.reason()));
@@ -94,7 +100,8 @@ fn explain<T>(globals: &Globals, outcome: &Outcome<T>) {
             let accept = format!("--accept-env {}", quoted(&variables.join(",")));
             eprint_line("hint: nothing ran; set these variables as they were, or use one of:");
             eprint_line(format_args!("  {}", globals.suggest("resume", report.id(), "", &accept)));
-            eprint_line(format_args!("  {}", globals.suggest("cancel", report.id(), "", "")));
+            let other = if can_be_cancelled(globals, report.id()) { "cancel" } else { "inspect" };
+            eprint_line(format_args!("  {}", globals.suggest(other, report.id(), "", "")));
         }
         Outcome::Conflict(_) => {
             eprint_line(format_args!("error: \"{id}\" was already called with other arguments"));

@@ -11,6 +11,9 @@ use super::output::{
     eprint_line, eprint_output, note_lost_output, plain, print_bytes, reader_is_gone,
 };
 use super::{input, outcome};
+use crate::effects::command::Checks;
+use crate::model::{OperationId, Witness};
+use crate::sys::now;
 use crate::{Command, CommandOutput, Done, Journal, Operation, Outcome};
 
 const AFTER_HELP: &str = "\
@@ -89,6 +92,7 @@ impl Run {
         let command = self.done_if.iter().fold(command, Command::done_if);
         let command = self.retry_if.iter().fold(command, Command::retry_if);
 
+        let checks = command.checks.clone();
         let operation = globals.with_caller(Operation::command(&self.id, command)?);
         let operation = operation.wait(self.wait.unwrap_or_default());
         let operation = match self.idempotent {
@@ -99,6 +103,11 @@ impl Run {
         let (journal, operation) = globals.prepare_call(operation)?;
         let outcome = journal.run_command(operation)?;
         let exit = print_outcome(globals, &journal, &outcome, !globals.json)?;
+        if let Outcome::Unknown(_) = &outcome
+            && let Some(left) = settle_time_left(&journal, &self.id, &checks)
+        {
+            suggest_waiting(left);
+        }
         if let Outcome::Done(done) = &outcome
             && done.replayed()
             && done.value().is_some_and(|output| output.read_all_input)
@@ -107,6 +116,29 @@ impl Run {
         }
         Ok(exit)
     }
+}
+
+/// How long it is until an `unknown` command's `--retry-if` counts. `None` if there is nothing to
+/// wait for. `given` are the checks of this call.
+fn settle_time_left(journal: &Journal, id: &str, given: &Checks) -> Option<Duration> {
+    let store = journal.store();
+    let state = store.op_state(&OperationId::new(id).ok()?).ok()?.0?;
+    let stored = match &state.doubt()?.latest.execution.witness {
+        Some(Witness::Command(checks)) => store.get(checks).ok()?,
+        _ => Checks::default(),
+    };
+    let checks = stored.with(given);
+    let left = checks.settle().saturating_sub(state.gone_for(now())?);
+    (checks.retry_if.is_some() && !checks.masked && !left.is_zero()).then_some(left)
+}
+
+fn suggest_waiting(left: Duration) {
+    let seconds = left.as_millis().div_ceil(1000);
+    eprint_line(format_args!(
+        "hint: --retry-if counts only after the settle time, which ends in {seconds}s; repeat the \
+         call with `--wait {}m` to wait for that",
+        seconds.div_ceil(60)
+    ));
 }
 
 /// Prints a command's output byte for byte, and notes any that is missing. With `streams`, a
