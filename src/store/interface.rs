@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Debug;
+use std::fmt::{self, Debug, Display};
 use std::io::{self, Read};
 use std::os::fd::BorrowedFd;
 use std::path::Path;
@@ -118,6 +118,25 @@ pub(crate) trait Store: Debug + Send + Sync {
 
     /// Makes the empty or missing folder `to` a copy of the store as it was at one moment.
     fn back_up(&self, disk: &dyn Disk, to: &Path) -> Result<()>;
+
+    /// Returns the marker if this journal is a backup whose loss nobody has accepted.
+    fn backup_marker(&self) -> Result<Option<BackupMarker>> {
+        Ok(None)
+    }
+}
+
+/// Says that a journal is a backup, and lacks whatever came after it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct BackupMarker {
+    /// When the backup was made, if that is on record.
+    pub(crate) at: Option<Timestamp>,
+}
+
+impl Display for BackupMarker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let made = self.at.map(|at| format!(" made at {at:.0}")).unwrap_or_default();
+        write!(f, "a backup{made}, and lacks whatever happened after it was taken")
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

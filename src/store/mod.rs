@@ -9,8 +9,8 @@ mod position;
 mod postgres;
 
 pub(crate) use interface::{
-    Commit, Detail, Freed, Inheritable, LockGuard, LockName, StateCounts, Store, Version,
-    fits_inline, op_state_of, unreadable,
+    BackupMarker, Commit, Detail, Freed, Inheritable, LockGuard, LockName, StateCounts, Store,
+    Version, fits_inline, op_state_of, unreadable,
 };
 pub(crate) use location::Location;
 #[cfg(feature = "cli")]

@@ -122,7 +122,11 @@ impl<'a, W: Write> Exporter<'a, W> {
         let mut pseudonyms = masked.then(|| Pseudonyms::of(self.store));
         // The journal's UUID must stay hidden, since it keys the pseudonyms and question tokens.
         let journal = pseudonyms.as_ref().map_or(self.store.journal_id(), Pseudonyms::of_journal);
-        let header = json!({ "format": FORMAT, "journal": journal, "at": at, "masked": masked });
+        let mut header =
+            json!({ "format": FORMAT, "journal": journal, "at": at, "masked": masked });
+        if let Some(backup) = self.ok_or_record(self.store.backup_marker()).flatten() {
+            header["backup"] = json!(backup);
+        }
         self.write(&json!({ "export": header }))?;
 
         let mut entries = 0_u64;

@@ -7,11 +7,14 @@ use serde::Serialize;
 
 use super::export::{BlobRefs, undo_copies};
 use super::reader::{ExportIndex, Line, LineReader, StateChange, change};
+use crate::Loss;
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::Journal;
 use crate::model::{Digest, Entry, Event, OperationId, Payload};
 use crate::progress;
-use crate::store::{Commit, Detail, LockGuard, LockName, Store, Version, fits_inline};
+use crate::store::{
+    BackupMarker, Commit, Detail, LockGuard, LockName, Store, Version, fits_inline,
+};
 
 /// What [`Journal::import`] did. Its JSON is what `journal import --json` prints.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -73,9 +76,11 @@ impl Journal {
     /// # Errors
     ///
     /// [`ErrorKind::InvalidInput`] if the export is incomplete or altered, or masks part of an ID
-    /// or of an unsettled operation. Nothing is written then. Also if the journal cannot be used.
+    /// or of an unsettled operation. [`ErrorKind::LossNotAccepted`] if it is the export of a
+    /// [backup](crate::Inspector::backup) whose loss nobody had accepted. Nothing is written in
+    /// these cases. Also if the journal cannot be used.
     pub fn import(&self, export: impl Read + Seek) -> Result<Imported> {
-        CheckedExport::new(export)?.import_into(self)
+        CheckedExport::new(export, Loss::Refuse)?.import_into(self)
     }
 }
 
@@ -102,9 +107,13 @@ struct Progress {
 }
 
 impl<R: Read + Seek> CheckedExport<R> {
-    pub(crate) fn new(export: R) -> Result<Self> {
+    pub(crate) fn new(export: R, loss: Loss) -> Result<Self> {
         let mut lines = LineReader::new(export)?;
-        Ok(Self { start: lines.offset, index: ExportIndex::of(&mut lines)?, lines })
+        let (start, index) = (lines.offset, ExportIndex::of(&mut lines)?);
+        match index.backup {
+            Some(backup) if loss != Loss::Accept => Err(loss_not_accepted(backup)),
+            _ => Ok(Self { start, index, lines }),
+        }
     }
 
     pub(crate) fn import_into(self, journal: &Journal) -> Result<Imported> {
@@ -214,6 +223,19 @@ fn drop_results(entry: &mut Entry) -> u64 {
         _ => None,
     });
     dropped.count() as u64
+}
+
+fn loss_not_accepted(backup: BackupMarker) -> Error {
+    Error::new(
+        ErrorKind::LossNotAccepted,
+        format!(
+            "the exported journal is {backup}. Those operations would run again if they were \
+             repeated, so nothing was imported"
+        ),
+        "export the original if it still exists. Otherwise drain the queues that could repeat \
+         those calls, then use `journal import --accept-loss`. In Rust, call `OpenOptions::repair` \
+         on the backup with `Loss::Accept`, and export it again",
+    )
 }
 
 fn in_use(id: &OperationId) -> Error {

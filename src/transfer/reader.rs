@@ -11,12 +11,13 @@ use serde::de::IgnoredAny;
 use super::export::FORMAT;
 use crate::error::{Error, IoContext as _, Result};
 use crate::model::{Bytes, Digest, Entry, OperationId, PSEUDONYM_START, State};
+use crate::store::BackupMarker;
 
 /// An entry of a masked export holds its arguments and its result, of up to 64 MiB each.
 const MAX_LINE_BYTES: u64 = 256 << 20;
 
 pub(super) enum Line {
-    Header,
+    Header(Option<BackupMarker>),
     /// The flag says whether the entry is masked.
     Entry(Box<Entry>, bool),
     BlobChunk(BlobChunk),
@@ -49,6 +50,7 @@ struct RawLine {
 #[derive(Deserialize)]
 struct Header {
     format: u32,
+    backup: Option<BackupMarker>,
 }
 
 pub(super) struct LineReader<R> {
@@ -100,8 +102,8 @@ impl<R: Read + Seek> LineReader<R> {
         let bad_line = |why: &str| invalid_export(&format!("the line at byte {start} {why}"));
         let malformed = |cause| bad_line(&format!("is cut short or is no part of one ({cause})"));
         Ok(Some(match serde_json::from_str(&self.text).map_err(malformed)? {
-            RawLine { export: Some(Header { format: FORMAT }), .. } => Line::Header,
-            RawLine { export: Some(Header { format }), .. } => {
+            RawLine { export: Some(Header { format: FORMAT, backup }), .. } => Line::Header(backup),
+            RawLine { export: Some(Header { format, .. }), .. } => {
                 return Err(Error::newer_format(format_args!("the export is in format {format}")));
             }
             RawLine { op: Some(_), masked, .. } => {
@@ -140,6 +142,8 @@ pub(super) struct ExportIndex {
     /// Where each blob starts.
     pub(super) blobs: HashMap<Digest, u64>,
     pub(super) end: u64,
+    /// Set if the exported journal is a backup.
+    pub(super) backup: Option<BackupMarker>,
 }
 
 /// One operation's entries, since it was last pruned or repaired.
@@ -161,10 +165,10 @@ pub(super) fn change(entry: &Entry) -> Option<StateChange> {
 
 impl ExportIndex {
     pub(super) fn of(lines: &mut LineReader<impl Read + Seek>) -> Result<Self> {
-        let (mut index, mut hasher) = (Self::default(), blake3::Hasher::new());
-        let Some(Line::Header) = lines.next()? else {
+        let Some(Line::Header(backup)) = lines.next()? else {
             return Err(invalid_export("its first line is missing"));
         };
+        let (mut index, mut hasher) = (Self { backup, ..Self::default() }, blake3::Hasher::new());
         let end = loop {
             hasher.update(lines.text.as_bytes()).update(b"\n");
             let offset = lines.offset;
@@ -174,7 +178,7 @@ impl ExportIndex {
                     index.blobs.extend((chunk.offset == 0).then_some((chunk.blake3, offset)))
                 }
                 Some(Line::End(end)) => break end,
-                Some(Line::Header) | None => {
+                Some(Line::Header(_)) | None => {
                     return Err(invalid_export("its last line is missing"));
                 }
             }

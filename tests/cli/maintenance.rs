@@ -58,6 +58,58 @@ fn backup_knows_what_came_before_it_and_a_later_head_gives_it_away() {
 }
 
 #[test]
+fn export_of_a_backup_is_imported_only_once_its_loss_is_accepted() {
+    let shell = Shell::new();
+    pay(&shell, "", "a").exits(0);
+    shell.journal("backup ../copy").exits(0);
+    for flags in ["", "--unmasked"] {
+        let import =
+            format!("journal --journal ../copy export {flags} | journal --journal ../new import");
+        shell.sh(&import).exits(8).says("backup").says("--accept-loss");
+        assert!(!shell.home.join("new").exists());
+    }
+    let export = "journal --journal ../copy export --unmasked";
+    shell.sh(&format!("{export} | journal --journal ../new import --accept-loss")).exits(0);
+    shell.journal("--journal ../copy repair --accept-loss").exits(0);
+    shell.sh(&format!("{export} | journal --journal ../other import")).exits(0);
+    for flags in ["--journal ../new", "--journal ../other"] {
+        pay(&shell, flags, "a").exits(0).says("replay");
+    }
+    assert_eq!(shell.read("paid"), "a\n");
+}
+
+#[test]
+fn views_of_a_backup_say_that_it_lacks_what_came_later() {
+    let shell = Shell::new();
+    pay(&shell, "", "a").exits(0);
+    shell.journal("backup ../copy").exits(0);
+    pay(&shell, "", "later").exits(0);
+    let says = |text: &str| {
+        [
+            "inspect",
+            "inspect later",
+            "inspect --grep later",
+            "verify",
+            "verify later",
+            "cancel later",
+        ]
+        .map(|line| {
+            let ran = shell.journal(&format!("--journal ../copy {line}"));
+            (ran.text() + &ran.stderr).contains(text)
+        })
+    };
+    assert_eq!(says("is a backup made at 2"), [true; 6]);
+    let report = shell.journal("--journal ../copy verify --json").exits(0).json();
+    assert!(report["backup"]["at"].is_string(), "{report}");
+
+    // Release 0.1.0 leaves the marker empty.
+    fs::write(shell.home.join("copy/log/backup"), "").unwrap();
+    assert_eq!(says("is a backup, and lacks"), [true; 6]);
+    shell.journal("--journal ../copy repair --accept-loss").exits(0);
+    assert_eq!(says("is a backup"), [false; 6]);
+}
+
+#[test]
 fn damage_stops_new_effects_until_a_repair_and_what_it_touched_waits_for_a_person() {
     let shell = Shell::new();
     ["a", "b"].iter().for_each(|id| drop(pay(&shell, "", id).exits(0)));

@@ -8,6 +8,9 @@ use serde_json::json;
 
 use super::exit::Exit;
 use super::globals::Globals;
+use super::output::eprint_line;
+use crate::store::BackupMarker;
+use crate::{Error, ErrorKind, Inspector};
 
 const AFTER_HELP: &str = "\
 The backup is a journal itself. To restore it, pass it to --journal or move it into place.
@@ -25,6 +28,24 @@ Examples:
 pub(crate) struct Backup {
     /// Where to put the copy: a new or empty folder
     dir: PathBuf,
+}
+
+/// Without this, "no such operation" in a backup would read as "it never ran".
+pub(crate) fn warning(inspector: &Inspector) -> Option<String> {
+    inspector.store.backup_marker().ok()?.map(describe)
+}
+
+/// Prints the [`warning`] after an error that says that there is no such operation.
+pub(crate) fn warn_if_not_found(globals: &Globals, error: &anyhow::Error) {
+    if error.downcast_ref().map(Error::kind) == Some(ErrorKind::NoSuchOperation)
+        && let Some(warning) = globals.inspector().ok().as_ref().and_then(warning)
+    {
+        eprint_line(format_args!("warning: {warning}"));
+    }
+}
+
+pub(crate) fn describe(backup: BackupMarker) -> String {
+    format!("This journal is {backup}.")
 }
 
 impl Backup {

@@ -10,9 +10,9 @@ use clap::Args;
 use super::exit::{Exit, usage};
 use super::globals::Globals;
 use super::output::{counted, eprint_line};
-use crate::Imported;
 use crate::store::without_password;
 use crate::transfer::CheckedExport;
+use crate::{Imported, Loss};
 
 const AFTER_HELP: &str = "\
 Stop the programs that use the old journal before you export. Start them on the new journal only
@@ -31,11 +31,16 @@ Examples:
 pub(crate) struct Import {
     /// The file that `journal export` wrote [default: standard input]
     file: Option<PathBuf>,
+
+    /// Import the export of a backup, although the operations that came after it could run again
+    #[arg(long)]
+    accept_loss: bool,
 }
 
 impl Import {
     pub(crate) fn execute(self, globals: &Globals) -> Result<Exit> {
-        let export = CheckedExport::new(self.open()?)?;
+        let loss = if self.accept_loss { Loss::Accept } else { Loss::Refuse };
+        let export = CheckedExport::new(self.open()?, loss)?;
         let imported = export.import_into(&globals.open_or_create()?)?;
         globals.print(&imported, &report(&imported))?;
         let Some(id) = imported.conflicts().first() else { return Ok(Exit::Done) };

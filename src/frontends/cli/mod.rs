@@ -155,6 +155,10 @@ pub fn run_command_line(args: impl IntoIterator<Item = OsString>) -> u8 {
         },
     };
     progress::clear();
-    let exit = result.unwrap_or_else(|error| exit::report(&error));
+    let exit = result.unwrap_or_else(|error| {
+        let exit = exit::report(&error);
+        backup::warn_if_not_found(&globals, &error);
+        exit
+    });
     signals::die_or(exit.after_output(invocation.only_prints()) as u8)
 }

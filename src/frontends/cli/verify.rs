@@ -4,10 +4,12 @@ use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 
+use super::backup;
 use super::exit::Exit;
 use super::globals::Globals;
 use super::output::{counted, eprint_line};
 use super::repair::describe_gap;
+use crate::store::BackupMarker;
 use crate::{Gap, Head, Verification};
 
 const AFTER_HELP: &str = "\
@@ -42,6 +44,8 @@ struct Report {
     /// Whether the log still leads to the head that was given.
     has_head: Option<bool>,
     gaps: Vec<Gap>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    backup: Option<BackupMarker>,
 }
 
 impl Verify {
@@ -50,7 +54,8 @@ impl Verify {
         let found =
             self.id.map_or_else(|| inspector.verify(), |id| inspector.verify_operation(id))?;
         let has_head = self.head.map(|noted| inspector.has_head(&noted)).transpose()?;
-        let report = Report { found, head: inspector.head()?, has_head, gaps: inspector.gaps()? };
+        let (gaps, backup) = (inspector.gaps()?, inspector.store.backup_marker()?);
+        let report = Report { found, head: inspector.head()?, has_head, gaps, backup };
         globals.print(&report, &report.lines())?;
         let first = report.found.mismatches().first();
         if let Some(first) = first {
@@ -68,6 +73,7 @@ impl Report {
         let log = if self.gaps.is_empty() { "intact" } else { "intact since it was repaired" };
         let count = mismatches.len();
         lines.push(format!("The log is {log}. {paths} checked, {count} not as recorded."));
+        lines.extend(self.backup.map(backup::describe));
         lines.extend(self.gaps.iter().map(describe_gap));
         lines.extend(self.has_head.map(|has_head| match has_head {
             true => "It still leads to the head that was given.".to_owned(),

@@ -4,8 +4,10 @@
 //! log, with the blobs as they are afterwards, is a valid journal. Pruning and repair would rewrite
 //! the log, so they are locked out during the copy.
 
-use std::io;
+use std::io::{self, Read as _};
 use std::path::Path;
+
+use jiff::Timestamp;
 
 use super::blobs;
 use super::folder::{self, BACKUP_MARKER, BLOBS, LOG, MARK};
@@ -13,9 +15,10 @@ use super::handle::LocalStore;
 use super::log::{Mark, Reader};
 use crate::error::{Error, IoContext, Result};
 use crate::progress;
+use crate::store::BackupMarker;
 use crate::store::locks::{LOCKS, Role};
 use crate::store::position::Bookmark;
-use crate::sys::{self, Access, Dir, Disk, FileReader, Rename};
+use crate::sys::{self, Access, Dir, Disk, FileReader, Rename, if_present};
 
 /// The log's name during the copy. It keeps the folder from opening as a journal, even a new one.
 const UNFINISHED: &str = "unfinished-backup";
@@ -26,6 +29,7 @@ pub(super) fn back_up(store: &LocalStore, disk: &dyn Disk, to: &Path) -> Result<
         return Err(Error::invalid(message, "name a folder elsewhere"));
     }
     let _no_pruning = store.locks.share(Role::Pruner, "a prune or a repair")?;
+    let started = sys::now().wall;
     let mut reader = Reader::after(store.segments.clone(), Bookmark::default())?;
     let total = store.mark.seq().0;
     while reader.visit_next(&store.mark, |record| {
@@ -34,7 +38,7 @@ pub(super) fn back_up(store: &LocalStore, disk: &dyn Disk, to: &Path) -> Result<
         }
     })? {}
 
-    let (copy, log) = prepare(disk, to)?;
+    let (copy, log) = prepare(disk, to, started)?;
     let end = reader.last().place;
     let blobs: Vec<_> = blobs::list(&store.folder)?.collect();
     let files = u64::from(end.segment) + blobs.len() as u64;
@@ -49,8 +53,18 @@ pub(super) fn back_up(store: &LocalStore, disk: &dyn Disk, to: &Path) -> Result<
     finish(&*copy, store, reader.last()).doing("write to", to)
 }
 
+/// The marker counts even if it holds no time, or its content cannot be read.
+pub(super) fn read_marker(journal: &dyn Dir) -> io::Result<Option<BackupMarker>> {
+    let marker = if_present(journal.open_dir(LOG)?.open(BACKUP_MARKER, Access::Read))?;
+    Ok(marker.map(|file| {
+        let mut text = String::new();
+        let read = FileReader::whole(file).read_to_string(&mut text);
+        BackupMarker { at: read.ok().and_then(|_| text.trim().parse().ok()) }
+    }))
+}
+
 /// Creates the backup's folder and its log folder, and returns both.
-fn prepare(disk: &dyn Disk, to: &Path) -> Result<(Box<dyn Dir>, Box<dyn Dir>)> {
+fn prepare(disk: &dyn Disk, to: &Path, at: Timestamp) -> Result<(Box<dyn Dir>, Box<dyn Dir>)> {
     let mut copy = folder::create_dirs(disk, to).doing("create", to)?;
     if let Some(name) = copy.list().doing("list", to)?.iter().find(|name| *name != "lost+found") {
         let message = format!("{} is not empty: it holds {name:?}", to.display());
@@ -63,8 +77,10 @@ fn prepare(disk: &dyn Disk, to: &Path) -> Result<(Box<dyn Dir>, Box<dyn Dir>)> {
         copy.create_dir(UNFINISHED, 0o700)?;
         copy.create_dir(BLOBS, 0o700)?;
         let log = copy.open_dir(UNFINISHED)?;
-        // The marker becomes durable with the first segment.
-        log.create(BACKUP_MARKER, 0o600).map(|_| log)
+        // The marker's name becomes durable with the first segment.
+        let marker = log.create(BACKUP_MARKER, 0o600)?;
+        marker.write_at(0, format!("{at:.0}\n").as_bytes())?;
+        marker.sync_data().map(|()| log)
     })();
     Ok((copy, log.doing("write to", to)?))
 }

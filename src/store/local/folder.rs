@@ -22,7 +22,7 @@ const SUSPECT: &str = "suspect";
 const GITIGNORE: &str = ".gitignore";
 const IGNORE_ALL: &[u8] = b"*\n";
 
-/// An empty file that marks a backup. It lies among the segments, so that it moves with the log.
+/// The file that marks a backup. It lies among the segments, so that it moves with the log.
 pub(super) const BACKUP_MARKER: &str = "backup";
 
 /// A folder that has no log can become a journal if it holds only these names.

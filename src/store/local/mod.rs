@@ -35,9 +35,10 @@ pub(crate) use self::settings::{Mode, Settings};
 pub(crate) use self::{log::Sizes, settings::Schedule};
 use super::position::Seq;
 use super::{
-    Commit, Cursor, Detail, Freed, Inheritable, LockGuard, LockName, StateCounts, Store, Version,
+    BackupMarker, Commit, Cursor, Detail, Freed, Inheritable, LockGuard, LockName, StateCounts,
+    Store, Version,
 };
-use crate::error::Result;
+use crate::error::{IoContext as _, Result};
 use crate::model::{Claim, Digest, Entry, OperationId};
 use crate::sys::Disk;
 
@@ -145,5 +146,9 @@ impl Store for LocalStore {
 
     fn back_up(&self, disk: &dyn Disk, to: &Path) -> Result<()> {
         backup::back_up(self, disk, to)
+    }
+
+    fn backup_marker(&self) -> Result<Option<BackupMarker>> {
+        backup::read_marker(&*self.folder.dir).doing("examine", &self.segments.path)
     }
 }

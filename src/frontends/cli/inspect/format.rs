@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use clap::builder::styling::Style;
 use serde_json::Value;
 
+use crate::frontends::cli::backup;
 use crate::frontends::cli::output::{
     BAD, DOUBTFUL, FAINT, GOOD, PLAIN, WAITING, local_time, plain_lines, quoted, styled,
 };
@@ -12,11 +13,14 @@ use crate::frontends::cli::repair::describe_gap;
 use crate::model::shortened;
 use crate::{Gap, History, Inspector, State, Status, Summary, TimelineEvent};
 
-/// Warnings about operations that a repair lost. Without them, "no such operation" would read as
-/// "it never ran".
+/// Warnings about operations that a repair lost or a backup lacks. Without them, "no such
+/// operation" would read as "it never ran".
 pub(super) fn loss_warnings(inspector: &Inspector) -> impl Iterator<Item = String> {
     let gaps = inspector.gaps().unwrap_or_default().into_iter();
-    gaps.filter(Gap::is_blind).map(|gap| format!("The log was repaired. {}", describe_gap(&gap)))
+    let repairs = gaps
+        .filter(Gap::is_blind)
+        .map(|gap| format!("The log was repaired. {}", describe_gap(&gap)));
+    backup::warning(inspector).into_iter().chain(repairs)
 }
 
 pub(super) fn state_label(summary: &Summary) -> String {
