@@ -138,3 +138,7 @@ struct Readme;
 #[cfg(all(doctest, feature = "toolbox"))]
 #[doc = include_str!("../docs/toolbox.md")]
 struct ToolboxPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/engine.md")]
+struct EnginePage;

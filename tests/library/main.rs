@@ -9,6 +9,7 @@ mod pruning;
 mod repair;
 mod results;
 mod secrets;
+mod steps;
 mod storage;
 #[path = "../common/store.rs"]
 mod store;

@@ -55,7 +55,9 @@ def test_another_client_is_held_and_told_the_result_and_how_to_go_on(start):
         assert all(part in said(held) for part in ("receipt 41", RELEASE, about(held)["id"]))
 
 
-@pytest.mark.parametrize("difference", ["token", "url", "user", "agent", "session", "folder", "display"])
+@pytest.mark.parametrize(
+    "difference", ["token", "url", "user", "agent", "session", "folder", "display"]
+)
 def test_no_result_passes_to_another_scope(site, start, difference):
     def connect(name):
         (site.path / name).mkdir(exist_ok=True)
@@ -69,6 +71,17 @@ def test_no_result_passes_to_another_scope(site, start, difference):
         assert said(connect(name).served(reply={"result": text(f"{name}'s")})) == f"{name}'s"
     retry = said(connect("ann").held())
     assert "ann's" in retry and "bob's" not in retry
+
+
+def test_clients_that_differ_only_in_a_secret_do_not_wait_for_each_other(site, start):
+    ann, bob = (
+        start(env={"API_TOKEN": f"secret-of-{name}"}, new_client=True) for name in ("ann", "bob")
+    )
+    id = ann.forwarded()
+    assert said(bob.served(reply={"result": text("bob's")})) == "bob's"
+    ann.server.send(id=id, result=text("ann's"))
+    assert said(ann.client.message()) == "ann's"
+    assert site.states("pay") == ["done"] * 2
 
 
 def test_variables_that_differ_at_every_start_make_no_new_scope(start):

@@ -242,3 +242,19 @@ fn model_sees_the_output_of_a_command_that_failed() {
         .unwrap();
     assert!(reply.is_error() && reply.text().contains("no such target"));
 }
+
+#[test]
+fn number_in_a_result_keeps_every_digit() {
+    let (world, digits) = (World::new(), "0.10000000000000000001");
+    let rate = Tool::new("rate", "Gives a rate.", json!({"type": "object"}), move |_: Value, _| {
+        Ok(serde_json::value::RawValue::from_string(digits.to_owned())?)
+    });
+    let policy = Policy::new().with_mode(action_journal::Mode::Bypass);
+    let journal = action_journal::Journal::open(&world.state).unwrap();
+    let toolbox = action_journal::Toolbox::new(journal, policy, &world.root)
+        .register(rate.id("rate"))
+        .unwrap();
+    for _ in 0..2 {
+        assert!(toolbox.call(ModelCall::new("rate", "{}")).unwrap().text().ends_with(digits));
+    }
+}
