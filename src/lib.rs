@@ -71,6 +71,7 @@ mod policy;
 
 mod sys;
 
+#[cfg(feature = "policy")]
 mod policy_files;
 
 mod store;

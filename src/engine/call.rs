@@ -111,7 +111,6 @@ impl Call {
     /// # Errors
     ///
     /// As for [`Journal::run`](crate::Journal::run).
-    #[expect(clippy::should_implement_trait, reason = "it consumes the call, unlike an iterator")]
     pub fn next<T: DeserializeOwned>(self) -> Result<Step<T>> {
         self.advance(None)
     }

@@ -60,6 +60,7 @@ pub(crate) enum Progress {
 /// The event to record, if there is anything new to say, and where that leaves the operation.
 pub(crate) type Decided = (Option<Event>, Progress);
 
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub(crate) enum Examination {
     Decided(Decided),
     /// A reconciler's verdict is needed. Give it to `weigh`, without letting go of the lock.

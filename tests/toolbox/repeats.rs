@@ -145,7 +145,8 @@ async fn async_repeat_runs_unless_the_first_future_was_dropped() {
         let (started, gate) = (started.clone(), gate.clone());
         async move {
             started.send(())?;
-            Ok(gate.acquire().await?.forget())
+            gate.acquire().await?.forget();
+            Ok(())
         }
     });
     let toolbox = tokio::task::spawn_blocking(move || (world.toolbox(BYPASS), world));
