@@ -30,7 +30,7 @@ class Attempt:
 
 _NOBODY = Caller()
 CALLER: ContextVar[Caller] = ContextVar("action_journal.caller", default=_NOBODY)
-RUNNING: ContextVar[_native.Call] = ContextVar("action_journal.running")
+RUNNING: ContextVar[_native.Call | None] = ContextVar("action_journal.running")
 
 
 @contextmanager

@@ -72,7 +72,7 @@ def _is_called_by_a_tool() -> bool:
 
 def _run(tool: Tool, handle: Opener, proposal: Proposal) -> Any:
     call = proposal.new_call()
-    results, asker = tool.results, _asker(tool)
+    results, asker, outer = tool.results, _asker(tool), RUNNING.get(None)
     try:
         while True:
             while isinstance(step := call.step(handle()), float):
@@ -85,7 +85,7 @@ def _run(tool: Tool, handle: Opener, proposal: Proposal) -> Any:
             asker.look_up(handle(), call, step)
         if step is not None:
             return results.replay(*step)
-        token = RUNNING.set(call)
+        RUNNING.set(call)
         try:
             with asker.running() if asker else _NOTHING:
                 value = _checked(proposal.effect(call))
@@ -95,10 +95,11 @@ def _run(tool: Tool, handle: Opener, proposal: Proposal) -> Any:
                 raise
             raise instead from error
         finally:
-            RUNNING.reset(token)
+            RUNNING.set(outer)
         call.succeed(*results.encode(value))
         return value
     except BaseException:
+        RUNNING.set(outer)  # Ctrl-C can come just outside the inner `try`.
         call.close()
         raise
 
