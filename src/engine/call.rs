@@ -149,7 +149,8 @@ impl Call {
                     Err(error) if error.kind() == ErrorKind::WrongState => {}
                     other => other?,
                 }
-                proposal.admit(prepare)
+                // The person took their time, so the driver gets to see whether its caller has left.
+                Ok(proposal.wait(Duration::ZERO))
             }
             Stage::Preparing(preparation) => start(preparation, prepare),
         }
@@ -374,7 +375,7 @@ impl Ask {
         &self.question
     }
 
-    /// Gives the person's answer. With `None` the question stays open, and the call waits for an
+    /// Gives the person's answer, which the next step records. With `None` the question stays open, and the call waits for an
     /// answer from elsewhere for as long as [`Operation::wait`](crate::Operation::wait) allows.
     pub fn answer(self, answer: Option<Answer>) -> Call {
         Call(match answer {

@@ -130,7 +130,8 @@ impl Client {
         self.note(id, CallerEvent::GaveUp { client: self.tag, asked_at }, Commit::Durable)
     }
 
-    pub(super) fn note_missed(&self, op: &OperationId) -> Result<()> {
+    /// Records that the client may never learn the outcome of `op`.
+    pub(crate) fn note_missed(&self, op: &OperationId) -> Result<()> {
         let key = OperationId::of_hour(self.twins, now().wall);
         self.note(&key, CallerEvent::Missed { op: op.clone() }, Commit::Written)
     }

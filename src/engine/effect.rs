@@ -65,8 +65,9 @@ impl Running {
     ///
     /// # Errors
     ///
-    /// As for [`finish`](Self::finish).
+    /// If the attempt was [attached](crate::Journal::attach), and as for [`finish`](Self::finish).
     pub fn apply<E: Effect>(mut self, effect: &mut E) -> Result<Outcome<E::Output>> {
+        self.refuse_if_attached()?;
         let ending = effect.apply(&mut self);
         self.end(ending)
     }

@@ -37,7 +37,7 @@ pub(crate) use proposal::{Action, Masking, PolicyInput, Proposal};
 pub use question::{Answer, Approver, Question};
 pub(crate) use question::{QuestionDetails, never_asked};
 pub use reconciler::{Inquiry, Reconciler, Verdict};
-pub(crate) use recovery::{Examination, Progress, RecoveryInput, command_environment};
+pub(crate) use recovery::{Progress, command_environment};
 pub(crate) use repeats::Release;
 pub use request::{Custom, Operation};
 pub(crate) use request::{Naming, Request, Unnamed};

@@ -141,14 +141,16 @@ impl Inquiry {
         self.arg("")
     }
 
-    /// What the latest attempt left with [`Preparation::witness`](crate::Preparation::witness).
+    /// What the first attempt in doubt left with [`Preparation::witness`](crate::Preparation::witness).
     ///
     /// # Errors
     ///
     /// If it left none, or a secret in it was masked.
     pub fn witness(&self) -> Result<&Value, EffectError> {
         let witness = self.witness.as_ref().filter(|it| !holds_mask(&it.to_string()));
-        witness.ok_or_else(|| "the attempt left no witness that can be read".into())
+        witness.ok_or_else(|| {
+            "the attempt left no witness, or part of it was masked as a secret".into()
+        })
     }
 
     /// The argument at a JSON pointer, such as `/order_id`.

@@ -180,6 +180,18 @@ impl LockedOperation {
         self.decide(before, found, settle, input, may_write).map(Examination::Decided)
     }
 
+    /// Like `examine`, and asks the registered reconciler on this thread.
+    pub(crate) fn examine_fully(&self, abort: &AbortSignal, may_write: bool) -> Result<Decided> {
+        let input = RecoveryInput::without_call(abort);
+        match self.examine(&input, may_write)? {
+            Examination::Decided(decided) => Ok(decided),
+            Examination::Inquire(open) => {
+                let verdict = open.reconciler.ask(&open.inquiry);
+                self.weigh(*open, verdict, &input, may_write)
+            }
+        }
+    }
+
     /// Decides by a reconciler's verdict.
     pub(crate) fn weigh(
         &self,
@@ -284,10 +296,11 @@ impl LockedOperation {
             idempotency_key: intent.fingerprint.idempotency_key(&self.id),
             args: input.args.map_or_else(|| self.store().get(&intent.args), |it| Ok(it.clone()))?,
             masked: intent.masked && input.args.is_none(),
-            witness: match &doubt.latest.execution.witness {
+            // A repeat's witness was taken after the first attempt may have applied, and would hide that.
+            witness: doubt.attempts().find_map(|attempt| match &attempt.execution.witness {
                 Some(Witness::Custom(witness)) => Some(Value::clone(witness)),
                 _ => None,
-            },
+            }),
         })
     }
 

@@ -15,10 +15,11 @@ use super::proposal::Proposal;
 use crate::effects::AbortSignal;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{
-    Event, Finding, Hidden, Intent, OperationState, Phase, ReasonCode, Secrets, Source, State,
+    Event, Finding, Hidden, Intent, Liveness, OperationState, Phase, ReasonCode, Secrets, Source,
+    State,
 };
 use crate::store::Commit;
-use crate::sys::describe_process;
+use crate::sys::{describe_process, process_liveness};
 use crate::wait::{WaitLimit, millis};
 
 /// How long an outcome waits for a server, or for a stopped process to let go of the log. Giving up
@@ -46,42 +47,36 @@ pub(crate) struct Execution {
     pub(crate) secrets: Secrets,
     /// Whether it gave up its lock for a while, so that others may have settled it.
     is_late: bool,
+    lacks_secrets: bool,
 }
 
 impl Running {
     /// `executing` is the last thing that `locked` has made durable.
     pub(super) fn new(locked: LockedOperation, proposal: Proposal, attempt_id: Uuid) -> Self {
-        let (state, Proposal { request, args, .. }) = (locked.state(), proposal);
-        let attempt = Attempt::new(&locked.id, state.attempts, &state.intent, request.abort);
-        let (intent, args, secrets) = (state.intent.clone(), Some(args), request.secrets);
-        Self(Box::new(Execution {
-            locked,
-            attempt,
-            attempt_id,
-            intent,
-            args,
-            secrets,
-            is_late: false,
-        }))
+        let (number, intent) = (locked.state().attempts, locked.state().intent.clone());
+        let mut running = Self::late(locked, number, intent, Some(proposal.request.secrets));
+        (running.0.args, running.0.attempt.abort) = (Some(proposal.args), proposal.request.abort);
+        (running.0.attempt_id, running.0.is_late) = (attempt_id, false);
+        running
     }
 
-    /// Takes up an attempt that has given up its lock, so that it can say how it ended.
+    /// Takes up an attempt that has given up its lock, so that it can say how it ended. `secrets` is
+    /// `None` if the call had some that this process does not know.
     pub(crate) fn late(
         locked: LockedOperation,
         number: u32,
         intent: Intent,
-        secrets: Secrets,
+        secrets: Option<Secrets>,
     ) -> Self {
-        let attempt = Attempt::new(&locked.id, number, &intent, AbortSignal::new());
-        let (attempt_id, args) = Default::default();
         Self(Box::new(Execution {
-            locked,
-            attempt,
-            attempt_id,
-            intent,
-            args,
-            secrets,
+            attempt: Attempt::new(&locked.id, number, &intent, AbortSignal::new()),
+            attempt_id: Uuid::nil(),
+            args: None,
             is_late: true,
+            lacks_secrets: secrets.is_none(),
+            secrets: secrets.unwrap_or_default(),
+            locked,
+            intent,
         }))
     }
 
@@ -115,7 +110,7 @@ impl Running {
     /// the attempt later, by giving the token to [`Journal::attach`](crate::Journal::attach).
     ///
     /// The attempt counts as running for as long as its owner lives. Once `deadline` has passed it is
-    /// `unknown` instead. It can become `failed` only after the owner has ended, or has said so.
+    /// `unknown` instead. Unless it is finished, it can become `failed` only after the owner has ended.
     ///
     /// ```
     /// use std::time::Duration;
@@ -135,28 +130,49 @@ impl Running {
     ///
     /// # Errors
     ///
-    /// If it cannot be recorded. Do not start the effect then, since nothing would cover it.
+    /// If `owner` is not running, or if it cannot be recorded. Do not start the effect then, since nothing would cover it.
     pub fn detach(mut self, owner: u32, deadline: Duration) -> Result<String> {
-        let Execution { locked, attempt, is_late, .. } = &mut *self.0;
-        if *is_late {
-            let message =
-                format!("attempt {} of {} is detached already", attempt.number, locked.id);
-            return Err(Error::new(ErrorKind::WrongState, message, "keep using its token"));
+        self.refuse_if_attached()?;
+        let (Execution { locked, secrets, .. }, process) = (&mut *self.0, describe_process(owner));
+        if !matches!(i32::try_from(owner), Ok(1..)) || process_liveness(&process) == Liveness::Gone
+        {
+            return Err(Error::invalid(
+                format!("there is no process {owner}"),
+                "name one on this machine",
+            ));
         }
-        let detached =
-            Event::Detached { owner: describe_process(owner), lifetime_ms: millis(deadline) };
+        let (lifetime_ms, has_secrets, key) =
+            (millis(deadline), !secrets.is_empty(), Uuid::now_v7());
+        let detached = Event::Detached { owner: process, lifetime_ms, has_secrets, key };
         // It needs no sync, because a power cut ends the owner too.
         locked.record(vec![detached], Commit::Written)?;
-        Ok(format!("{}@{}", attempt.number, locked.id.as_str()))
+        Ok(format!("{}@{}", key.simple(), locked.id.as_str()))
+    }
+
+    pub(super) fn refuse_if_attached(&self) -> Result<()> {
+        let message = || {
+            format!(
+                "attempt {} of {} has started elsewhere",
+                self.0.attempt.number, self.0.locked.id
+            )
+        };
+        if self.0.is_late {
+            Err(Error::new(ErrorKind::WrongState, message(), "only finish it"))
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) fn end<T: DeserializeOwned>(self, mut ending: Ending<T>) -> Result<Outcome<T>> {
         let mut execution = self.0;
-        let result = ending.evidence.result.clone().filter(|text| Outcome::<T>::would_quote(text));
+        let result = ending.evidence.result.clone();
+        let result =
+            result.filter(|text| Outcome::<T>::would_quote(text) && !execution.lacks_secrets);
+        let is_first_report = execution.locked.state().state() != State::Done;
         execution.conclude(&mut ending)?;
         let (locked, state) = (&execution.locked, execution.locked.state());
         match (ending.value, state.state()) {
-            (Some(value), State::Done) => {
+            (Some(value), State::Done) if is_first_report => {
                 Ok(Outcome::fresh(&locked.id, state, value, result.as_deref())
                     .masked(&execution.secrets))
             }
@@ -212,7 +228,7 @@ impl Execution {
         let mut events = Vec::from_iter(withdraw_retry(state));
         events.extend(self.is_revised().then(|| Event::Intent(self.intent.clone())));
         let mut verdict = self.locked.verdict(evidence, Source::Effect, *gone, &self.secrets)?;
-        if self.is_late && self.intent.masked && !self.secrets.is_any_known() {
+        if self.lacks_secrets {
             hide_all(&mut verdict);
         }
         events.push(verdict);

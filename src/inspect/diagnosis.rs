@@ -7,9 +7,10 @@ use crate::effects::Evidence;
 use crate::effects::command::Checks;
 use crate::effects::files::FileWitness;
 use crate::model::{
-    AttemptsInDoubt, Entry, Event, Execution, Finding, OperationState, Phase, ReasonCode, Source,
-    Witness, mask_text,
+    AttemptsInDoubt, Entry, Event, Execution, Finding, Liveness, OperationState, Phase, ReasonCode,
+    Source, Witness, mask_text,
 };
+use crate::sys::process_liveness;
 
 pub(super) struct Diagnosis {
     pub(super) text: String,
@@ -60,6 +61,12 @@ impl Inspector {
             (Phase::Invalid { reason }, _) => with_reason("The call made no sense", reason),
             (Phase::Cancelled { reason }, _) => with_reason("It was cancelled", reason),
         };
+        let latest = current.doubt().map(|doubt| &doubt.latest).filter(|latest| !latest.gone);
+        let owner = latest.and_then(|latest| latest.owner.as_ref()).map(|owner| &owner.process);
+        if let Some(owner) = owner.filter(|owner| process_liveness(owner) != Liveness::Gone) {
+            let how = if status == Status::Running { "is running" } else { "may still act" };
+            text = format!("It was handed to process {}, which {how}", owner.group);
+        }
         if has_checks {
             text += ". It has checks that recovery can run";
         }
@@ -104,6 +111,7 @@ impl Ending {
         for event in entries.iter().flat_map(|entry| &entry.events) {
             match event {
                 Event::Executing(it) => (sources, is_gone) = (Vec::new(), can_detect_death(it)),
+                Event::Detached { .. } => is_gone = false,
                 Event::Done { by, .. } | Event::Failed { by, .. } => sources.push(*by),
                 Event::Unknown { by, gone, .. } => {
                     sources.push(*by);

@@ -115,7 +115,7 @@ fn describe(event: &Event, Counters { revision, attempt }: Counters) -> Option<D
                 json!({ "attempt": attempt, "host": host, "pid": pid, "repeat": repeat, "judgement": judgement }),
             )
         }
-        Event::Detached { owner, lifetime_ms } => {
+        Event::Detached { owner, lifetime_ms, .. } => {
             let text = format!("attempt {attempt} was handed to process {}", owner.group);
             (
                 "detached",

@@ -2,7 +2,7 @@
 
 use super::handle::Journal;
 use crate::effects::AbortSignal;
-use crate::engine::{Examination, LockedOperation, Progress, RecoveryInput};
+use crate::engine::{LockedOperation, Progress};
 use crate::error::Result;
 use crate::model::{OperationId, OperationState, State, apply};
 use crate::sys::now;
@@ -122,14 +122,7 @@ impl Journal {
         if !locked.state().is_open() {
             return Ok(None);
         }
-        let input = RecoveryInput::without_call(abort);
-        let (event, mut progress) = match locked.examine(&input, !is_dry_run)? {
-            Examination::Decided(decided) => decided,
-            Examination::Inquire(open) => {
-                let verdict = open.reconciler.ask(&open.inquiry);
-                locked.weigh(*open, verdict, &input, !is_dry_run)?
-            }
-        };
+        let (event, mut progress) = locked.examine_fully(abort, !is_dry_run)?;
         let state = if is_dry_run {
             event.and_then(|event| apply(locked.recorded.clone(), &event, now()).ok())
         } else {

@@ -123,9 +123,10 @@ impl Journal {
     }
 
     /// Takes up an attempt that was [detached](Running::detach), in any process, to finish it. That
-    /// works after its deadline too. Dropping it unfinished leaves it detached.
+    /// works after its deadline too. Dropping it unfinished leaves it detached. The token only lets you
+    /// say how the attempt ended. It does not show that the effect is still to be run.
     ///
-    /// This process does not know the secrets in the call's arguments. If there were any, views hide
+    /// This process does not know the call's secrets. If it had any, views hide
     /// the whole result, and an error's text is not kept.
     ///
     /// # Errors
@@ -133,39 +134,42 @@ impl Journal {
     /// [`ErrorKind::NoSuchOperation`] if the token is not that of a detached attempt in this journal,
     /// and the journal's own troubles.
     pub fn attach(&self, token: &str) -> Result<Running> {
-        let parts = token.trim().split_once('@');
-        let parts =
-            parts.and_then(|(number, id)| number.parse().ok().zip(OperationId::new(id).ok()));
-        let (number, id) = parts.ok_or_else(no_such_attempt)?;
-        self.resume_attempt(&id, number, None)
+        let (key, id) = token.trim().split_once('@').ok_or_else(no_such_attempt)?;
+        let (id, mut number) = (OperationId::new(id).map_err(|_| no_such_attempt())?, 0);
+        for event in self.events(&id)? {
+            match event {
+                Event::Executing(execution) => number = execution.attempt,
+                Event::Detached { key: its, has_secrets, .. } if key.parse() == Ok(its) => {
+                    return self.resume_attempt(&id, number, (!has_secrets).then(Secrets::default));
+                }
+                _ => {}
+            }
+        }
+        Err(no_such_attempt())
     }
 
-    /// With `secrets`, it is for this process's own attempt, which has ended as `unknown`.
+    fn events(&self, id: &OperationId) -> Result<impl Iterator<Item = Event>> {
+        Ok(self.store().load(id, Detail::State)?.0.into_iter().flat_map(|entry| entry.events))
+    }
+
+    /// Takes up an attempt that has given up its lock. `secrets` are the call's, if they are known.
     pub(crate) fn resume_attempt(
         &self,
         id: &OperationId,
         number: u32,
         secrets: Option<Secrets>,
     ) -> Result<Running> {
-        let (mut intent, mut attempt, mut found) = (None, 0, None);
-        for event in self.store().load(id, Detail::State)?.0.into_iter().flat_map(|it| it.events) {
-            let is_resumable = secrets.is_some() || matches!(event, Event::Detached { .. });
-            match event {
-                Event::Intent(new) => intent = Some(new),
-                Event::Executing(execution) => attempt = execution.attempt,
-                _ => {}
-            }
-            if attempt == number && is_resumable && found.is_none() {
-                found.clone_from(&intent);
-            }
-        }
-        let (intent, wait_limit) =
-            (found.ok_or_else(no_such_attempt)?, WaitLimit::new(ATTACH_LIMIT));
+        let is_earlier =
+            |event: &Event| !matches!(event, Event::Executing(it) if it.attempt == number);
+        let intents = self.events(id)?.take_while(is_earlier).filter_map(|event| match event {
+            Event::Intent(intent) => Some(intent),
+            _ => None,
+        });
+        let intent = intents.last().ok_or_else(no_such_attempt)?;
+        let wait_limit = WaitLimit::new(ATTACH_LIMIT);
         loop {
             match LockedOperation::try_open(&self.engine, id)? {
-                Some(locked) => {
-                    return Ok(Running::late(locked, number, intent, secrets.unwrap_or_default()));
-                }
+                Some(locked) => return Ok(Running::late(locked, number, intent, secrets)),
                 None if wait_limit.pause() => {}
                 None => {
                     let (message, hint) = (format!("{id} stays locked"), "resolve it by hand");
@@ -177,7 +181,8 @@ impl Journal {
 }
 
 fn no_such_attempt() -> Error {
-    let hint = "give the token that `detach` returned, to the same journal";
+    let hint =
+        "give the token that `detach` returned to the same journal, before the operation is pruned";
     Error::new(ErrorKind::NoSuchOperation, "no detached attempt has this token", hint)
 }
 

@@ -3,6 +3,7 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::event_data::{
     Asked, Authority, CallerEvent, DecisionBasis, Execution, Gap, GrantEvent, Host, Intent,
@@ -141,6 +142,10 @@ pub(crate) enum Event {
         owner: ProcessGroup,
         /// How long it counts as running, if its owner lives.
         lifetime_ms: u64,
+        /// Whether the call had secrets, which a process that attaches cannot know.
+        has_secrets: bool,
+        /// Is part of the token, which therefore fits no other attempt or journal.
+        key: Uuid,
     },
     Done {
         #[serde(default, skip_serializing_if = "is_default")]

@@ -145,7 +145,7 @@ fn next_phase(phase: Phase, event: &Event, at: Moment) -> Option<Phase> {
             earlier.push(*latest);
             P::Executing(AttemptsInDoubt { applied_late, ..AttemptsInDoubt::new(earlier, new) })
         }
-        (P::Executing(mut doubt), E::Detached { owner, lifetime_ms }) => {
+        (P::Executing(mut doubt), E::Detached { owner, lifetime_ms, .. }) => {
             let (process, lifetime) = (owner.clone(), Duration::from_millis(*lifetime_ms));
             doubt.latest.owner = Some(Owner { process, since: at, lifetime });
             P::Executing(doubt)

@@ -70,8 +70,11 @@ fn owner_past_its_deadline_may_still_act_so_nothing_is_repeated() {
     let (world, mut owner) = (World::new(), owner());
     let journal = world.open();
     let token = start(&journal, op("a")).detach(owner.id(), Duration::ZERO).unwrap();
+    let shown = || serde_json::to_string(&world.inspector().history("a").unwrap()).unwrap();
+    assert!(shown().contains("may still act") && !shown().contains("died"), "{}", shown());
 
     let outcome = world.run(&journal, op("a").reconciler(finds_nothing()));
+    assert!(!shown().contains("died"), "{}", shown());
     assert_eq!((outcome.name(), outcome.report().code()), ("unknown", ReasonCode::OutOfReach));
     assert!(is_fresh(&journal.attach(&token).unwrap().finish(world.act("late")).unwrap()));
     assert!(is_replay(&world.run(&journal, op("a"))));
@@ -111,6 +114,16 @@ fn only_a_detached_attempt_can_be_attached() {
             "{token}"
         );
     }
+}
+
+#[test]
+fn process_that_attaches_does_not_show_a_secret_that_was_only_expected_in_the_result() {
+    let world = World::new();
+    let journal = world.open();
+    let token = start(&journal, op("a").secret("pin")).detach(std::process::id(), PATIENT).unwrap();
+    journal.attach(&token).unwrap().succeed(&json!({"pin": "plum-4711"})).unwrap();
+    let shown = serde_json::to_string(&world.inspector().history("a").unwrap()).unwrap();
+    assert!(shown.contains("done") && !shown.contains("plum-4711"), "{shown}");
 }
 
 #[test]
@@ -201,4 +214,55 @@ fn tool_spec_names_its_calls_and_every_outcome_has_one_json_form() {
     );
     assert_eq!(call("{}")["code"], "invalid_call");
     assert_eq!(world.effects(), ["refund:17"]);
+}
+
+#[test]
+fn reconciler_gets_the_witness_of_the_first_attempt_in_doubt() {
+    let world = World::new();
+    for _ in 0..2 {
+        let run = || {
+            world.open().run_effect(op("a").idempotent(), &mut Crashing(&world, vec![None])).is_ok()
+        };
+        assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).is_err());
+    }
+    let reconciler =
+        Reconciler::new(Duration::ZERO, |it| Ok(Verdict::Applied(it.witness()?.to_string())));
+    let Outcome::Done(done) = world.run(&world.open(), op("a").reconciler(reconciler)) else {
+        panic!()
+    };
+    assert_eq!(done.value().unwrap(), "0");
+}
+
+#[test]
+fn token_gives_no_right_to_start_the_effect() {
+    let world = World::new();
+    let journal = world.open();
+    let token = start(&journal, op("a")).detach(std::process::id(), PATIENT).unwrap();
+    let applied = journal.attach(&token).unwrap().apply(&mut Crashing(&world, vec![]));
+    assert_eq!(applied.unwrap_err().kind(), ErrorKind::WrongState);
+    assert!(world.effects().is_empty());
+}
+
+#[test]
+fn attempt_is_not_handed_to_a_process_that_does_not_exist() {
+    let (world, mut owner) = (World::new(), owner());
+    owner.wait().unwrap();
+    for (id, pid) in [("a", owner.id()), ("b", 0), ("c", u32::MAX)] {
+        let error = start(&world.open(), op(id)).detach(pid, PATIENT).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    }
+}
+
+#[test]
+fn token_fits_only_its_own_attempt_and_a_second_report_gets_the_first_result() {
+    let (ours, theirs) = (World::new(), World::new());
+    let [token, _] = [&ours, &theirs]
+        .map(|it| start(&it.open(), op("a")).detach(std::process::id(), PATIENT).unwrap());
+    assert_eq!(theirs.open().attach(&token).err().unwrap().kind(), ErrorKind::NoSuchOperation);
+
+    let report =
+        |text: &str| ours.open().attach(&token).unwrap().finish(Ok(text.to_owned())).unwrap();
+    assert!(is_fresh(&report("first")));
+    let Outcome::Done(again) = report("second") else { panic!() };
+    assert_eq!((again.replayed(), again.value().unwrap().as_str()), (true, "first"));
 }

@@ -106,3 +106,29 @@ fn runtime_that_shuts_down_in_mid_effect_leaves_it_unknown() {
     drop(runtime);
     assert_eq!(world.run(&journal, op("a")).name(), "unknown");
 }
+
+#[tokio::test]
+async fn yes_that_comes_after_the_caller_has_left_starts_nothing() {
+    let world = World::new();
+    let (journal, (asked, gate)) =
+        (world.open(), (Arc::new(Notify::new()), Arc::new(Notify::new())));
+    let (tell, wait) = (asked.clone(), gate.clone());
+    let approver = action_journal::Approver::new_async(move |_| {
+        let (tell, wait) = (tell.clone(), wait.clone());
+        async move {
+            tell.notify_one();
+            wait.notified().await;
+            Some(action_journal::Answer::approve())
+        }
+    });
+    let operation = op("a").policy(&action_journal::Policy::new());
+    tokio::select! {
+        _ = run(&world, &journal, operation.clone().approver(approver)) => panic!("nobody has answered"),
+        () = asked.notified() => gate.notify_one(),
+    }
+    while tokio::runtime::Handle::current().metrics().num_alive_tasks() > 0 {
+        tokio::task::yield_now().await;
+    }
+    assert!(world.effects().is_empty());
+    assert_eq!(run(&world, &journal, operation).await.name(), "done");
+}

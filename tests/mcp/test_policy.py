@@ -1,5 +1,6 @@
 """Permission: annotations, approvals and grants."""
 
+import json
 import re
 import shlex
 
@@ -200,3 +201,35 @@ def test_project_gets_no_call_past_the_users_policy_by_calling_it_a_read(site, s
     users.write_text('mode = "plan"')
     site.configure(f"[mcp]\n{claim}")
     assert outcome(start().held("find")) == "denied"
+
+
+def test_no_in_a_dialog_is_recorded_though_the_call_is_cancelled_with_it(site, start):
+    site.configure('mode = "default"')
+    wire = start()
+    wire.client.send(id="open", method="initialize", params={"capabilities": {"elicitation": {}}})
+    wire.server.message()
+    id = wire.call()
+    decline = {"id": wire.client.message()["id"], "result": {"action": "decline"}}
+    cancel = {"method": "notifications/cancelled", "params": {"requestId": id}}
+    wire.client.write(
+        "".join(json.dumps({"jsonrpc": "2.0", **it}) + "\n" for it in (decline, cancel)).encode()
+    )
+    wire.client.close()
+    assert wire.server.line() == b""
+    assert site.states("pay") == ["denied"]
+
+
+def test_idempotent_calls_in_quick_succession_are_each_asked_about_once(site, start):
+    site.configure('mode = "default"')
+    wire = start()
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {"elicitation": {"form": {}}},
+    }
+    yes = {"action": "accept", "content": {"approve": True}}
+    for _ in range(40):
+        wire.call("put", _meta=meta)
+        asked = wire.client.message()["result"]
+        responses = dict.fromkeys(asked["inputRequests"], yes)
+        wire.served("put", _meta=meta, requestState=asked["requestState"], inputResponses=responses)
+    assert site.states("put") == ["done"] * 40

@@ -84,6 +84,16 @@ def test_clients_that_differ_only_in_a_secret_do_not_wait_for_each_other(site, s
     assert site.states("pay") == ["done"] * 2
 
 
+def test_call_whose_client_has_left_holds_its_twin_while_it_runs(site, start):
+    first = start(env={"API_TOKEN": "old-token"}, new_client=True)
+    second = start(env={"API_TOKEN": "new-token"}, new_client=True)
+    first.forwarded()
+    first.client.close()
+    assert first.server.line() == b""
+    assert outcome(second.held()) in ("in_progress", "held")
+    assert len(site.states("pay")) == 1
+
+
 def test_variables_that_differ_at_every_start_make_no_new_scope(start):
     start(env={"TMUX_PANE": "%1"}).served()
     assert outcome(start(env={"TMUX_PANE": "%2"}, new_client=True).held()) == "held"

@@ -178,7 +178,8 @@ impl Judge<'_> {
 
     /// `None` once the call has waited long enough for another to record its reply.
     fn pause<T>(&self) -> Option<Judged<T>> {
-        self.call.wait_limit.with_limit(RECEIPT_LIMIT).next_pause().map(Judged::Pause)
+        let pause = self.call.wait_limit.with_limit(RECEIPT_LIMIT).next_pause();
+        pause.filter(|_| !self.call.request.abort.is_aborted()).map(Judged::Pause)
     }
 
     /// Another call has the turn, or is taking its number.
@@ -192,7 +193,14 @@ impl Judge<'_> {
             Some((record, Earlier::WithAPerson)) => {
                 Judged::Wait(Outcome::on_record(self.store, &record.id, &record.state)?)
             }
-            _ if self.origin.harmless => return self.unique_name().map(Ok),
+            // An approval can find its call again only in the series, so a short wait is worth it.
+            latest if self.origin.harmless => {
+                let is_running = latest.is_some_and(|(_, earlier)| earlier == Earlier::Running);
+                let Some(pause) = self.pause().filter(|_| !is_running) else {
+                    return self.unique_name().map(Ok);
+                };
+                pause
+            }
             Some((record, Earlier::Running)) if self.ruling(record)? == Ruling::Join => {
                 self.join(record)
             }
@@ -269,7 +277,8 @@ impl Judge<'_> {
         let since = now().wall.saturating_sub(self.unnamed.traits.retry_window).unwrap_or_default();
         let (mut ids, prefix) =
             (self.store.open_operations(None)?, self.client.prefix_of(&self.call.tool));
-        ids.extend(self.client.missed_since(since)?);
+        let missed = self.client.missed_since(since)?;
+        ids.extend(missed.iter().cloned());
         for id in ids.iter().filter(|id| id.as_str().starts_with(&prefix)) {
             let Some(mut record) = EarlierCall::load(self.store, id)? else { continue };
             let Some(origin) = record.origin() else { continue };
@@ -291,7 +300,10 @@ impl Judge<'_> {
             }
             record.is_running = self.store.is_locked(LockName::Operation(id))?;
             if id.as_str().starts_with(&self.prefix_of_twins) {
-                if self.holds_its_twin(&mut record, origin)? {
+                if self.holds_its_twin(
+                    &mut record,
+                    origin.client != self.origin.client && !missed.contains(id),
+                )? {
                     return self.hold(&record, Relation::Twin).map(Some);
                 }
             } else if origin.scope == self.origin.scope && self.may_be_retried_here(&record)? {
@@ -320,13 +332,13 @@ impl Judge<'_> {
     }
 
     /// A retry can come in another scope, since a token may have been rotated meanwhile.
-    fn holds_its_twin(&self, record: &mut EarlierCall, origin: Origin) -> Result<bool> {
+    fn holds_its_twin(&self, record: &mut EarlierCall, is_awaited_elsewhere: bool) -> Result<bool> {
         if record.state.doubt().is_some() && !record.is_running {
             self.recover::<()>(record, false)?;
         }
         Ok(match self.outcome_of(record) {
             // Another client that is still waiting for its own call is not retrying it here.
-            Earlier::Running => origin.client == self.origin.client || record.is_given_up(),
+            Earlier::Running => !is_awaited_elsewhere,
             Earlier::NoOutcome | Earlier::Error(ErrorWording::LostReply) => true,
             Earlier::Success(Seen::No) => !record.is_older_than(self.unnamed.traits.retry_window),
             _ => false,

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::history::EarlierCall;
-use crate::effects::liveness;
+use crate::effects::{AbortSignal, liveness};
 use crate::engine::attempt::EffectError;
 use crate::engine::client::Client;
 use crate::engine::locked::LockedOperation;
@@ -108,7 +108,7 @@ impl Client {
         let Some(mut locked) = LockedOperation::open_soon(&self.engine, &id)? else {
             return refusal("the earlier call is still running; wait for its outcome");
         };
-        locked.recover()?;
+        locked.settle(locked.examine_fully(&AbortSignal::new(), true)?)?;
         if let Some(doubt) = locked.state().doubt() {
             if liveness(store, doubt)? != Liveness::Gone {
                 return refusal("the earlier call may still be running; wait, or tell the user");

@@ -79,6 +79,15 @@ impl Call {
         }
     }
 
+    /// A client that has left may come back as another, with a new token, while this call still runs.
+    pub(super) fn note_if_abandoned(&self) {
+        if let Some((id, _)) = self.receipt.operation().filter(|_| self.client_has_left)
+            && let Err(error) = self.proxy.caller.note_missed(&id)
+        {
+            tracing::warn!(%error, hint = error.hint(), "a client's leaving is not on record");
+        }
+    }
+
     pub(super) fn told(&self, outcome: &Outcome<Stored>) -> Object {
         answers::outcome(
             outcome,

@@ -63,9 +63,10 @@ impl Call {
     /// `None` if the call has been answered, and is not to run.
     fn start(&mut self, dialog: &mut Dialog) -> Result<Option<Running>> {
         let mut call = self.proxy.options.journal.call(self.operation()?)?;
+        let mut has_answer = false;
         let answer = loop {
-            // Nothing is recorded of a call that was withdrawn before its turn came.
-            if !self.is_wanted_after(Duration::ZERO) {
+            // Nothing is recorded of a call that was withdrawn before its turn came, except an answer.
+            if !std::mem::take(&mut has_answer) && !self.is_wanted_after(Duration::ZERO) {
                 break answers::not_run();
             }
             call = match call.next::<Stored>()? {
@@ -76,7 +77,10 @@ impl Call {
                 Step::Reconcile(reconcile) => reconcile.ask_reconciler(),
                 Step::Ask(ask) => match self.seek_approval(ask.question(), dialog)? {
                     Sought::PutToClient(result) => break result,
-                    Sought::Answer(answer) => ask.answer(Some(answer)),
+                    Sought::Answer(answer) => {
+                        has_answer = true;
+                        ask.answer(Some(answer))
+                    }
                     // Unless the user has asked for it, no client is kept waiting for a person.
                     Sought::NoAnswer if self.proxy.options.wait.is_none() => {
                         break self.told(&ask.leave());

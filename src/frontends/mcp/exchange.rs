@@ -59,6 +59,7 @@ pub(super) fn forward(call: &mut Call, running: Running) -> Result<()> {
         call.answer(call.told(&running.finish(Err(EffectError::not_applied(why)))?));
         return Ok(());
     }
+    call.note_if_abandoned();
     let reader = ReplyReader {
         tool: call.request.tool.clone(),
         args: call.request.args.clone(),
@@ -168,7 +169,8 @@ impl Exchange<'_> {
             Event::ServerLeft => {
                 return Some(Conclusion::Silence("the server ended without replying"));
             }
-            Event::ClientLeft | Event::Answered(_) => {}
+            Event::ClientLeft => self.call.note_if_abandoned(),
+            Event::Answered(_) => {}
         }
         None
     }
