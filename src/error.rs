@@ -92,6 +92,10 @@ impl Error {
         Self { kind, message, hint, effect_may_have_run: false, cause: None }
     }
 
+    pub(crate) fn wrong_state(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::new(ErrorKind::WrongState, message, hint)
+    }
+
     pub(crate) fn invalid(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidInput, message, hint)
     }

@@ -38,7 +38,7 @@ pub(super) enum Occasion {
 
 /// What people have said that bears on a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum PersonsWord {
+enum PriorAnswer {
     Nothing,
     /// A question is open, or was about something slightly different. A grant may answer it.
     Asked,
@@ -57,16 +57,16 @@ enum Ruling {
     Ask,
 }
 
-fn rule(permission: Permission, said: PersonsWord) -> Ruling {
+fn rule(permission: Permission, said: PriorAnswer) -> Ruling {
     match (permission, said) {
         // No answer lifts a deny, even one that was written after it.
         (Permission::Deny, _) => Ruling::Refuse,
-        (Permission::Allow | Permission::Ask, PersonsWord::Approved) => Ruling::HonourApproval,
-        (Permission::Allow | Permission::Ask, PersonsWord::Insisted) => Ruling::Ask,
-        (Permission::Allow, PersonsWord::Nothing) => Ruling::Allow,
+        (Permission::Allow | Permission::Ask, PriorAnswer::Approved) => Ruling::HonourApproval,
+        (Permission::Allow | Permission::Ask, PriorAnswer::Insisted) => Ruling::Ask,
+        (Permission::Allow, PriorAnswer::Nothing) => Ruling::Allow,
         // Otherwise calling again with a looser mode would get round an open question.
-        (Permission::Allow, PersonsWord::Asked)
-        | (Permission::Ask, PersonsWord::Nothing | PersonsWord::Asked) => Ruling::TryGrantsThenAsk,
+        (Permission::Allow, PriorAnswer::Asked)
+        | (Permission::Ask, PriorAnswer::Nothing | PriorAnswer::Asked) => Ruling::TryGrantsThenAsk,
     }
 }
 
@@ -114,7 +114,7 @@ impl Authorization {
             return self.admitted.cancel().map(Authorized::No);
         }
         let policy = call.request.gate.policy.clone();
-        if policy.is_none() && self.persons_word(None) == PersonsWord::Nothing {
+        if policy.is_none() && self.prior_answer(None) == PriorAnswer::Nothing {
             return Ok(self.allow(Authority::Caller, DecisionBasis::default()));
         }
         let parts = match call.policy_input().parts() {
@@ -129,7 +129,7 @@ impl Authorization {
         );
         let ruling = rule(
             decision.as_ref().map_or(Permission::Allow, Decision::permission),
-            self.persons_word(Some(binding)),
+            self.prior_answer(Some(binding)),
         );
         self.admitted.bounds = Some(Bounds { paths: parts.paths.clone(), starting_point: None });
 
@@ -169,18 +169,18 @@ impl Authorization {
         }
     }
 
-    fn persons_word(&self, binding: Option<Digest>) -> PersonsWord {
+    fn prior_answer(&self, binding: Option<Digest>) -> PriorAnswer {
         let is_this = binding.is_some_and(|binding| self.approval.is_about(binding));
         let is_approved =
             is_this && self.approval.approved_at.is_some() && self.approval.is_current(now());
         match self.occasion {
             // The person was shown that it may be repeated: that is part of the binding.
-            Occasion::Continue | Occasion::Repeat if is_approved => PersonsWord::Approved,
+            Occasion::Continue | Occasion::Repeat if is_approved => PriorAnswer::Approved,
             _ if self.approval.denied || self.admitted.proposal.request.gate.is_question => {
-                PersonsWord::Insisted
+                PriorAnswer::Insisted
             }
-            Occasion::Continue => PersonsWord::Asked,
-            Occasion::Begin | Occasion::Repeat => PersonsWord::Nothing,
+            Occasion::Continue => PriorAnswer::Asked,
+            Occasion::Begin | Occasion::Repeat => PriorAnswer::Nothing,
         }
     }
 
@@ -342,19 +342,19 @@ mod tests {
     fn over_every_input_a_deny_stands_and_only_silence_lets_an_allow_through() {
         for permission in [Permission::Allow, Permission::Ask, Permission::Deny] {
             for said in [
-                PersonsWord::Nothing,
-                PersonsWord::Asked,
-                PersonsWord::Insisted,
-                PersonsWord::Approved,
+                PriorAnswer::Nothing,
+                PriorAnswer::Asked,
+                PriorAnswer::Insisted,
+                PriorAnswer::Approved,
             ] {
                 let ruling = rule(permission, said);
                 assert_eq!(ruling == Ruling::Refuse, permission == Permission::Deny);
                 assert_eq!(
                     ruling == Ruling::Allow,
-                    (permission, said) == (Permission::Allow, PersonsWord::Nothing)
+                    (permission, said) == (Permission::Allow, PriorAnswer::Nothing)
                 );
                 assert!(
-                    said != PersonsWord::Insisted || matches!(ruling, Ruling::Ask | Ruling::Refuse)
+                    said != PriorAnswer::Insisted || matches!(ruling, Ruling::Ask | Ruling::Refuse)
                 );
             }
         }

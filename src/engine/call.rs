@@ -234,7 +234,7 @@ impl Proposal {
     /// A replay or a conflict needs no lock. Anything else waits for it.
     fn beside_the_lock_holder<T: DeserializeOwned>(self: Box<Self>) -> Result<Step<T>> {
         let (store, id) = (self.engine.store(), &self.request.id);
-        let (recorded, _) = store.op_state(id)?;
+        let recorded = store.state(id)?;
         let outcome = match (admit(recorded.as_ref(), &self.fingerprint), recorded) {
             (Admission::Replay, Some(state)) => return self.replay(id, &state).map(Step::Finished),
             (Admission::Conflict, Some(state)) => return self.conflict(&state).map(Step::Finished),
@@ -309,7 +309,7 @@ impl Proposal {
     /// Looks without the lock, which whoever answers will need.
     fn is_still_unanswered(&self) -> Result<bool> {
         let Some(token) = &self.awaiting else { return Ok(false) };
-        let (recorded, _) = self.engine.store().op_state(&self.request.id)?;
+        let recorded = self.engine.store().state(&self.request.id)?;
         let question = recorded.as_ref().and_then(|state| state.open_question(now()));
         Ok(question.is_some_and(|asked| asked.token == *token))
     }

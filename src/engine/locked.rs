@@ -55,7 +55,7 @@ impl LockedOperation {
     }
 
     fn load(engine: &Engine, id: &OperationId, lock: Box<dyn LockGuard>) -> Result<Self> {
-        let (state, version) = engine.store().op_state(id)?;
+        let (state, version) = engine.store().state_and_version(id)?;
         let (engine, id, context) = (engine.clone(), id.clone(), Context::default());
         Ok(Self { _lock: lock, engine, id, recorded: state, version, context })
     }
@@ -100,7 +100,7 @@ impl LockedOperation {
     }
 
     pub(crate) fn reload(&mut self) -> Result<()> {
-        (self.recorded, self.version) = self.engine.store().op_state(&self.id)?;
+        (self.recorded, self.version) = self.engine.store().state_and_version(&self.id)?;
         Ok(())
     }
 
@@ -175,7 +175,7 @@ fn trace(id: &OperationId, state: &OperationState) {
     tracing::info!(id, tool, attempts, "{}", state.state());
 }
 
-/// Adds to an operation's story without changing its state.
+/// Adds to an operation's history without changing its state.
 pub(crate) fn note(
     engine: &Engine,
     id: &OperationId,
@@ -229,7 +229,7 @@ impl LockedOperation {
         let (names, applied) = (self.store().get(&stages.names)?, state.state() == State::Done);
         // A caller that is only cut off can start with them, until something is recorded over it.
         let may_be_used = self.store().spans_machines() && state.state() == State::Authorized;
-        let Leftovers { kept, stuck } = match (self.store().elsewhere(state), effort) {
+        let Leftovers { kept, stuck } = match (self.store().remote_host(state), effort) {
             (None, _) if !may_be_used => tidy(&self.engine.disk, &names, witness.as_ref(), applied),
             (_, TidyEffort::TryAgainLater | TidyEffort::IfPossible) => return Ok(()),
             (None, TidyEffort::LastTry) => {
@@ -264,7 +264,7 @@ impl LockedOperation {
         let ours = self.recorded.as_ref().and_then(|state| state.stages.as_ref());
         let Some(ours) = ours.filter(|stages| stages.witness.is_none()) else { return Ok(()) };
         // If its `executing` did go in, they are the evidence that nothing was applied.
-        let on_record = self.store().op_state(&self.id)?.0.and_then(|state| state.stages);
+        let on_record = self.store().state(&self.id)?.and_then(|state| state.stages);
         let in_use = on_record.filter(|stages| stages.witness.is_some());
         let names: Stages = self.store().get(&ours.names)?;
         if in_use.map(|stages| self.store().get(&stages.names)).transpose()?.as_ref()

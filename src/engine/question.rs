@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::effects::command::Checks;
 use crate::effects::files::StartingPoint;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::model::environment::Environment;
 use crate::model::{
     Authority, Context, DecisionBasis, Event, OperationId, OperationState, Repeat, Secrets, State,
@@ -74,11 +74,7 @@ pub(crate) fn never_asked(id: &OperationId, state: &OperationState) -> Error {
         0 => format!("{id} is {}, and nobody was asked about it", state.state()),
         _ => format!("{id} is {}, and its question is no longer open", state.state()),
     };
-    Error::new(
-        ErrorKind::WrongState,
-        message,
-        "`journal inspect --state intent` lists what is awaiting approval",
-    )
+    Error::wrong_state(message, "`journal inspect --state intent` lists what is awaiting approval")
 }
 
 impl Question {
@@ -272,33 +268,28 @@ impl Answer {
     }
 
     /// Says which question this answers. An approval needs it once the ID has had more than one.
-    pub fn token(mut self, token: impl Into<String>) -> Self {
-        self.token = Some(token.into());
-        self
+    pub fn token(self, token: impl Into<String>) -> Self {
+        Self { token: Some(token.into()), ..self }
     }
 
     /// Records who answered.
-    pub fn user(mut self, user: impl Into<String>) -> Self {
-        self.user = Some(user.into());
-        self
+    pub fn user(self, user: impl Into<String>) -> Self {
+        Self { user: Some(user.into()), ..self }
     }
 
     /// Records how they answered, such as `"chat"`. The default is `"api"`.
-    pub fn how(mut self, how: impl Into<String>) -> Self {
-        self.how = how.into();
-        self
+    pub fn how(self, how: impl Into<String>) -> Self {
+        Self { how: how.into(), ..self }
     }
 
     /// Records why. The caller is told the reason for a denial.
-    pub fn reason(mut self, reason: impl Into<String>) -> Self {
-        self.reason = Some(reason.into());
-        self
+    pub fn reason(self, reason: impl Into<String>) -> Self {
+        Self { reason: Some(reason.into()), ..self }
     }
 
     pub(super) fn check(&self, id: &OperationId, state: &OperationState) -> Result<()> {
-        let refuse = |what: String, hint: &str| {
-            Err(Error::new(ErrorKind::WrongState, format!("{id} {what}"), hint))
-        };
+        let refuse =
+            |what: String, hint: &str| Err(Error::wrong_state(format!("{id} {what}"), hint));
         let (asked, _) = state.approval.question.as_ref().ok_or_else(|| never_asked(id, state))?;
         let (approval, state) = (&state.approval, state.state());
         match (state, self.choice) {

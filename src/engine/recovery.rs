@@ -310,7 +310,7 @@ impl LockedOperation {
         witness: &Payload,
         may_finish: bool,
     ) -> Result<Found> {
-        if let Some(host) = self.store().elsewhere(self.state()) {
+        if let Some(host) = self.store().remote_host(self.state()) {
             return Ok(Found::OnlyOn(host));
         }
         let witness: FileWitness = self.store().get(witness)?;
@@ -323,7 +323,7 @@ impl LockedOperation {
     fn run_checks(&self, stored: Checks, input: &RecoveryInput<'_>) -> (Found, Duration) {
         let checks =
             input.repeat.into_iter().fold(stored, |stored, it| it.permitted_checks(stored));
-        let (intent, elsewhere) = (&self.state().intent, self.store().elsewhere(self.state()));
+        let (intent, elsewhere) = (&self.state().intent, self.store().remote_host(self.state()));
         if let Some(host) = elsewhere.filter(|_| checks.lines().next().is_some()) {
             return (Found::OnlyOn(host), Duration::ZERO);
         }

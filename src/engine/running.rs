@@ -156,11 +156,7 @@ impl Running {
                 self.0.attempt.number, self.0.locked.id
             )
         };
-        if self.0.is_late {
-            Err(Error::new(ErrorKind::WrongState, message(), "only finish it"))
-        } else {
-            Ok(())
-        }
+        if self.0.is_late { Err(Error::wrong_state(message(), "only finish it")) } else { Ok(()) }
     }
 
     pub(crate) fn end<T: DeserializeOwned>(self, mut ending: Ending<T>) -> Result<Outcome<T>> {
@@ -220,7 +216,7 @@ impl Execution {
         let Ending { evidence, gone, clean, .. } = ending;
         if is_stale {
             self.locked.reload()?;
-            if !self.still_has_a_say(evidence.finding) {
+            if !self.can_settle(evidence.finding) {
                 return self.record_too_late(evidence.finding);
             }
         }
@@ -239,7 +235,7 @@ impl Execution {
 
     /// Whether its word counts, after others have recorded something meanwhile. That it applied
     /// always does, or the effect would be run again.
-    fn still_has_a_say(&self, finding: Finding) -> bool {
+    fn can_settle(&self, finding: Finding) -> bool {
         let state = self.locked.state();
         let applied = finding == Finding::Applied;
         match state.state() {
@@ -273,8 +269,7 @@ impl Execution {
         }
         match (&locked.state().phase, finding) {
             (Phase::Done { .. }, _) | (_, Finding::NotApplied) => Ok(()),
-            _ => Err(Error::new(
-                ErrorKind::WrongState,
+            _ => Err(Error::wrong_state(
                 format!(
                     "{} was settled by others while attempt {attempt} ran, which ended {outcome}",
                     locked.id

@@ -27,7 +27,7 @@ impl Inspector {
         status: Status,
     ) -> Diagnosis {
         let doubt = current.doubt().filter(|_| status != Status::Running);
-        let elsewhere = doubt.and_then(|_| self.store.elsewhere(current));
+        let elsewhere = doubt.and_then(|_| self.store.remote_host(current));
         let here = doubt.filter(|_| elsewhere.is_none());
         let files = here.and_then(|doubt| self.file_evidence(doubt));
         let has_checks = here.is_some_and(|doubt| self.has_checks(doubt));

@@ -89,27 +89,23 @@ impl Query {
     }
 
     /// Operations of this tool.
-    pub fn tool(mut self, tool: impl Into<String>) -> Self {
-        self.tool = Some(tool.into());
-        self
+    pub fn tool(self, tool: impl Into<String>) -> Self {
+        Self { tool: Some(tool.into()), ..self }
     }
 
     /// Operations that were called in this session. A replay counts as a call.
-    pub fn session(mut self, session: impl Into<String>) -> Self {
-        self.session = Some(session.into());
-        self
+    pub fn session(self, session: impl Into<String>) -> Self {
+        Self { session: Some(session.into()), ..self }
     }
 
     /// Operations that were called by this agent. A replay counts as a call.
-    pub fn agent(mut self, agent: impl Into<String>) -> Self {
-        self.agent = Some(agent.into());
-        self
+    pub fn agent(self, agent: impl Into<String>) -> Self {
+        Self { agent: Some(agent.into()), ..self }
     }
 
     /// Operations that were called for this user, or that they answered or resolved.
-    pub fn user(mut self, user: impl Into<String>) -> Self {
-        self.user = Some(user.into());
-        self
+    pub fn user(self, user: impl Into<String>) -> Self {
+        Self { user: Some(user.into()), ..self }
     }
 
     /// Operations with an event at or after this time. A replay counts as an event.
@@ -127,16 +123,14 @@ impl Query {
 
     /// Operations with this text in their ID, tool, arguments, result, reasons, fingerprint,
     /// idempotency key or caller. Case is ignored. Masked secrets are not searched.
-    pub fn containing(mut self, text: impl AsRef<str>) -> Self {
-        self.text = Some(TextSearch::new(text.as_ref()));
-        self
+    pub fn containing(self, text: impl AsRef<str>) -> Self {
+        Self { text: Some(TextSearch::new(text.as_ref())), ..self }
     }
 
     /// Operations that applied, or may have, and share a [fingerprint](Summary::fingerprint) with
     /// another that did. If one of a group meets the other conditions, the whole group is selected.
-    pub fn duplicates(mut self) -> Self {
-        self.duplicates = true;
-        self
+    pub fn duplicates(self) -> Self {
+        Self { duplicates: true, ..self }
     }
 
     /// Updates `matched` with the operation's next entry.

@@ -152,7 +152,7 @@ impl Inspector {
         if self.store.is_locked(LockName::Operation(&summary.id))? {
             return Ok(true);
         }
-        let Some(current) = self.store.op_state(&summary.id)?.0 else { return Ok(false) };
+        let Some(current) = self.store.state(&summary.id)? else { return Ok(false) };
         // If the state has changed since the summary was read, the operation was running then.
         let has_moved_on = current.state() != summary.state;
         let liveness = current.doubt().map(|doubt| liveness(&*self.store, doubt)).transpose()?;

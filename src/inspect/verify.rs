@@ -124,7 +124,7 @@ impl Inspector {
     /// As for [`verify`](Self::verify), and if there is no such operation.
     pub fn verify_operation(&self, id: impl AsRef<str>) -> Result<Verification> {
         let id = OperationId::new(id.as_ref())?;
-        self.store.op_state(&id)?.0.ok_or_else(|| id.not_found())?;
+        self.store.existing_state(&id)?;
         self.verify_paths_of(Some(&id))
     }
 
@@ -207,7 +207,7 @@ impl Inspector {
         for item in self.store.scan(read) {
             let (cursor, entry) = item.inspect_err(|error| {
                 if error.kind() == ErrorKind::Damaged {
-                    self.store.raise_suspicion();
+                    self.store.mark_suspect();
                 }
             })?;
             read = cursor;
@@ -245,8 +245,9 @@ impl Inspector {
                 }
                 Event::Executing(execution) => {
                     let witness = FileWitness::of(&*self.store, execution.witness.as_ref())?;
-                    let is_here =
-                        |it: &FileWitness| self.store.sees(Some(&execution.host()), &it.root);
+                    let is_here = |it: &FileWitness| {
+                        self.store.shares_folder(Some(&execution.host()), &it.root)
+                    };
                     started.extend(witness.filter(is_here).map(|it| (id.clone(), it)));
                 }
                 // Others may have changed its paths since, so `done` does not say who was last.
@@ -284,7 +285,8 @@ impl Inspector {
         shown: Option<&Payload>,
     ) -> Result<Vec<(PathBuf, Expected)>> {
         // The log does not say on which machine the call was refused.
-        let root = intent.scope["root"].as_str().filter(|root| self.store.sees(None, root));
+        let root =
+            intent.scope["root"].as_str().filter(|root| self.store.shares_folder(None, root));
         let Some(root) = root else { return Ok(Vec::new()) };
         if let Some(shown) = shown {
             let paths = self.store.get::<QuestionDetails>(shown)?.creates.into_iter();

@@ -8,7 +8,7 @@ use super::handle::Journal;
 use super::tools::ToolCall;
 use crate::effects::command::Command;
 use crate::engine::{Answer, Operation, Question, QuestionDetails, Request, never_asked};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::model::{OperationId, State};
 use crate::sys::now;
 use crate::wait::WaitLimit;
@@ -32,7 +32,7 @@ impl Journal {
         let mut pending = Vec::new();
         for id in self.store().open_operations(None)? {
             if let Some(state) =
-                self.store().op_state(&id)?.0.filter(|s| s.open_question(now()).is_some())
+                self.store().state(&id)?.filter(|s| s.open_question(now()).is_some())
             {
                 pending.push(Question::on_record(self.store(), &id, &state)?);
             }
@@ -45,8 +45,7 @@ impl Journal {
     pub(crate) fn is_with_a_person(&self, id: &str) -> Result<bool> {
         Ok(self
             .store()
-            .op_state(&OperationId::new(id)?)?
-            .0
+            .state(&OperationId::new(id)?)?
             .is_some_and(|state| state.is_with_a_person(now())))
     }
 
@@ -54,15 +53,11 @@ impl Journal {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::NoSuchOperation`]; [`ErrorKind::WrongState`] if there is no such question; and
+    /// [`ErrorKind::NoSuchOperation`](crate::ErrorKind::NoSuchOperation); [`ErrorKind::WrongState`](crate::ErrorKind::WrongState) if there is no such question; and
     /// if the journal cannot be read.
     pub fn question(&self, id: impl AsRef<str>) -> Result<Question> {
         let id = OperationId::new(id.as_ref())?;
-        Question::on_record(
-            self.store(),
-            &id,
-            &self.store().op_state(&id)?.0.ok_or_else(|| id.not_found())?,
-        )
+        Question::on_record(self.store(), &id, &self.store().existing_state(&id)?)
     }
 
     /// Records a person's answer, durably, even while another caller holds the operation. See
@@ -70,7 +65,7 @@ impl Journal {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::NoSuchOperation`]; [`ErrorKind::WrongState`] if there is no question, it is
+    /// [`ErrorKind::NoSuchOperation`](crate::ErrorKind::NoSuchOperation); [`ErrorKind::WrongState`](crate::ErrorKind::WrongState) if there is no question, it is
     /// already decided or has expired, or the token is wrong or lacking; and the journal's own troubles.
     pub fn answer(&self, id: impl AsRef<str>, answer: Answer) -> Result<()> {
         self.engine.answer(&OperationId::new(id.as_ref())?, &answer)
@@ -83,11 +78,11 @@ impl Journal {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::NoSuchOperation`], and if the journal cannot be read.
+    /// [`ErrorKind::NoSuchOperation`](crate::ErrorKind::NoSuchOperation), and if the journal cannot be read.
     pub fn wait_for_answer(&self, id: impl AsRef<str>, limit: Duration) -> Result<State> {
         let (id, wait_limit) = (OperationId::new(id.as_ref())?, WaitLimit::new(limit));
         loop {
-            let state = self.store().op_state(&id)?.0.ok_or_else(|| id.not_found())?;
+            let state = self.store().existing_state(&id)?;
             if state.open_question(now()).is_none() || !wait_limit.pause() {
                 return Ok(state.state());
             }
@@ -96,7 +91,7 @@ impl Journal {
 
     pub(crate) fn stored_call(&self, id: &str) -> Result<StoredCall> {
         let (mut request, id) = (Request::new(id)?, OperationId::new(id)?);
-        let state = self.store().op_state(&id)?.0.ok_or_else(|| id.not_found())?;
+        let state = self.store().existing_state(&id)?;
         let (asked, _) =
             state.approval.question.as_ref().ok_or_else(|| never_asked(&id, &state))?;
         let (shown, intent): (QuestionDetails, _) =
@@ -140,9 +135,5 @@ impl StoredCall {
 
 fn cannot_resume(id: &OperationId, why: &str) -> Error {
     let hint = "make the original call again under this ID; once it is approved, that runs it";
-    Error::new(
-        ErrorKind::WrongState,
-        format!("{id} cannot be resumed from the record: {why}"),
-        hint,
-    )
+    Error::wrong_state(format!("{id} cannot be resumed from the record: {why}"), hint)
 }

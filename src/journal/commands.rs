@@ -90,7 +90,7 @@ impl Journal {
     /// Whether a `done` operation that has no result to replay did have one, which was lost. One
     /// that a person or a check settled never had any, and a prune takes it on purpose.
     pub(crate) fn has_lost_result(&self, id: &str) -> Result<bool> {
-        Ok(self.store().op_state(&OperationId::new(id)?)?.0.is_some_and(|state| {
+        Ok(self.store().state(&OperationId::new(id)?)?.is_some_and(|state| {
             matches!(state.phase, Phase::Done { by: Source::Effect, .. }) && !state.args_are_gone
         }))
     }

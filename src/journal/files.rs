@@ -230,7 +230,7 @@ impl Journal {
     fn is_on_another_machine(&self, id: &OperationId) -> Result<bool> {
         let store = self.store();
         Ok(store.spans_machines()
-            && store.op_state(id)?.0.is_some_and(|state| store.elsewhere(&state).is_some()))
+            && store.state(id)?.is_some_and(|state| store.remote_host(&state).is_some()))
     }
 }
 

@@ -106,15 +106,13 @@ impl Grant {
     }
 
     /// Ends it after this long. Otherwise it lasts until it is revoked or its session ends.
-    pub fn lasts(mut self, time: Duration) -> Self {
-        self.lasts = Some(time);
-        self
+    pub fn lasts(self, time: Duration) -> Self {
+        Self { lasts: Some(time), ..self }
     }
 
     /// Records who gave it.
-    pub fn granted_by(mut self, person: impl Into<String>) -> Self {
-        self.granted_by = Some(person.into());
-        self
+    pub fn granted_by(self, person: impl Into<String>) -> Self {
+        Self { granted_by: Some(person.into()), ..self }
     }
 
     fn check(&self) -> Result<()> {

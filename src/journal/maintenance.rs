@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::model::Gap;
 use crate::store::Freed;
 use crate::store::Location;
-use crate::store::local::{Findings, repair};
+use crate::store::local::{RepairReport, repair};
 use crate::sys::now;
 
 /// What [`Journal::prune`] did. As JSON it is what `journal prune --json` prints.
@@ -89,7 +89,7 @@ pub enum Loss {
 /// What [`OpenOptions::repair`] did. As JSON it is what `journal repair --json` prints.
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]
-pub struct Repaired(Findings);
+pub struct Repaired(RepairReport);
 
 impl Repaired {
     /// `false` if no record was missing or altered.

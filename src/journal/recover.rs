@@ -114,7 +114,7 @@ impl Journal {
     ) -> Result<Option<Recovered>> {
         let Some(mut locked) = LockedOperation::try_open(&self.engine, id)? else {
             // Whoever holds an `unknown` operation is not running it, but looking into it as we would.
-            let open = self.store().op_state(id)?.0.filter(OperationState::is_open);
+            let open = self.store().state(id)?.filter(OperationState::is_open);
             return Ok(
                 open.map(|state| Recovered::new(id, &state, state.state() != State::Unknown))
             );

@@ -39,22 +39,19 @@ impl Resolution {
     }
 
     /// Records who says so.
-    pub fn user(mut self, user: impl Into<String>) -> Self {
-        self.user = Some(user.into());
-        self
+    pub fn user(self, user: impl Into<String>) -> Self {
+        Self { user: Some(user.into()), ..self }
     }
 
     /// Says which attempt the person looked into. If another has started since, nothing is recorded.
-    pub fn attempt(mut self, number: u32) -> Self {
-        self.attempt = Some(number);
-        self
+    pub fn attempt(self, number: u32) -> Self {
+        Self { attempt: Some(number), ..self }
     }
 
     /// Goes ahead although processes of the attempt may still be running, and without looking at a
     /// file effect's own evidence. It also turns a wrong `failed` into `done`. Nothing overrides an executor that holds the operation's lock.
-    pub fn force(mut self) -> Self {
-        self.force = true;
-        self
+    pub fn force(self) -> Self {
+        Self { force: true, ..self }
     }
 }
 
@@ -89,7 +86,7 @@ impl Journal {
             ));
         }
         // A `failed` is about the attempts so far, and never about one that starts while we wait.
-        let attempts = self.store().op_state(&id)?.0.map(|state| state.attempts);
+        let attempts = self.store().state(&id)?.map(|state| state.attempts);
         let attempt = resolution.attempt.or(attempts.filter(|_| resolution.state == State::Failed));
         let resolution = Resolution { attempt, ..resolution };
         let wait_limit = WaitLimit::new(HOLDER_LIMIT);
@@ -148,8 +145,7 @@ impl Journal {
         let state = locked.recorded.as_ref().ok_or_else(|| id.not_found())?;
         if let Some(number) = attempt.filter(|&number| number != state.attempts) {
             let message = format!("the latest attempt of {id} is {}, not {number}", state.attempts);
-            return Err(Error::new(
-                ErrorKind::WrongState,
+            return Err(Error::wrong_state(
                 message,
                 "look into that one; `journal inspect` shows it",
             ));
@@ -170,11 +166,7 @@ impl Journal {
         let event = match (present, wanted) {
             (State::Failed, State::Done) if !force => {
                 let hint = "if it did take effect, add `--force`, so that it is not run again";
-                return Err(Error::new(
-                    ErrorKind::WrongState,
-                    format!("{id} is on record as failed"),
-                    hint,
-                ));
+                return Err(Error::wrong_state(format!("{id} is on record as failed"), hint));
             }
             (State::Executing | State::Unknown | State::Failed, State::Done) => Event::Done {
                 by: Source::Person,
@@ -190,11 +182,7 @@ impl Journal {
                 let why =
                     locked.state().reason().map(|why| format!(" ({why})")).unwrap_or_default();
                 let hint = "only an unknown or interrupted operation can be resolved";
-                return Err(Error::new(
-                    ErrorKind::WrongState,
-                    format!("{id} is {present}{why}"),
-                    hint,
-                ));
+                return Err(Error::wrong_state(format!("{id} is {present}{why}"), hint));
             }
         };
         Ok(Some(withdraw_retry(state).into_iter().chain([event]).collect()))

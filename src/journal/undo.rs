@@ -70,7 +70,7 @@ impl Journal {
         let state = self.recovered(&target)?.ok_or_else(|| target.not_found())?;
         let cannot = |why: &str| {
             let message = format!("{target} cannot be undone: {why}");
-            Error::new(ErrorKind::WrongState, message, "`journal inspect` shows what it did")
+            Error::wrong_state(message, "`journal inspect` shows what it did")
         };
         let Phase::Done { witness, result, .. } = &state.phase else {
             return Err(cannot(&format!("it is {}, not done", state.state())));
@@ -82,7 +82,7 @@ impl Journal {
         let witness = witness
             .ok_or_else(|| cannot("it is not a file effect"))?
             .corrected_by(self.store(), result.as_ref())?;
-        if let Some(host) = self.store().elsewhere(&state) {
+        if let Some(host) = self.store().remote_host(&state) {
             return Err(cannot(&format!("its files are on another machine, {host}")));
         }
         if witness.is_unplaced(result.as_ref()) {
@@ -103,7 +103,7 @@ impl Journal {
 
     /// The operation's standing, after recovering it if it is an interrupted file effect.
     fn recovered(&self, id: &OperationId) -> Result<Option<OperationState>> {
-        let (state, _) = self.store().op_state(id)?;
+        let (state, _) = self.store().state_and_version(id)?;
         if state.as_ref().is_some_and(|state| state.stages.is_some())
             && let Some(mut locked) = LockedOperation::try_open(&self.engine, id)?
         {

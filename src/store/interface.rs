@@ -71,7 +71,7 @@ pub(crate) trait Store: Debug + Send + Sync {
 
     /// Makes every handle that opens later check the whole log first, if the store is writable.
     /// Call it on finding damage in a part that opening does not read.
-    fn raise_suspicion(&self);
+    fn mark_suspect(&self);
 
     /// The operations that need recovery. With `claiming`, only those that claim one of its files.
     fn open_operations(&self, claiming: Option<&BTreeSet<Claim>>) -> Result<Vec<OperationId>>;
@@ -94,7 +94,7 @@ pub(crate) trait Store: Debug + Send + Sync {
     }
 
     /// Whether `folder` is the same folder here as on `host`. `None` means on every host.
-    fn sees(&self, host: Option<&Host>, _folder: &str) -> bool {
+    fn shares_folder(&self, host: Option<&Host>, _folder: &str) -> bool {
         // An attempt that was imported from a server may have run on any of its machines.
         host.and_then(Host::token_among_several).is_none()
     }
@@ -205,17 +205,28 @@ impl dyn Store {
         self.scan(Cursor::default()).map(|item| item.map(|(_, entry)| entry))
     }
 
-    pub(crate) fn op_state(&self, id: &OperationId) -> Result<(Option<OperationState>, Version)> {
+    pub(crate) fn state_and_version(
+        &self,
+        id: &OperationId,
+    ) -> Result<(Option<OperationState>, Version)> {
         let (entries, version) = self.load(id, Detail::State)?;
-        Ok((op_state_of(id, &entries)?, version))
+        Ok((replay_entries(id, &entries)?, version))
+    }
+
+    pub(crate) fn state(&self, id: &OperationId) -> Result<Option<OperationState>> {
+        Ok(self.state_and_version(id)?.0)
+    }
+
+    pub(crate) fn existing_state(&self, id: &OperationId) -> Result<OperationState> {
+        self.state(id)?.ok_or_else(|| id.not_found())
     }
 
     /// The name of the machine that has an operation's files or ran its command. `None` if this
     /// machine can examine them itself.
-    pub(crate) fn elsewhere(&self, op_state: &OperationState) -> Option<String> {
-        let scope = &op_state.intent.scope;
+    pub(crate) fn remote_host(&self, state: &OperationState) -> Option<String> {
+        let scope = &state.intent.scope;
         let folder = scope["root"].as_str().or(scope["cwd"].as_str())?;
-        op_state.hosts().find(|host| !self.sees(Some(host), folder)).map(|host| host.name)
+        state.hosts().find(|host| !self.shares_folder(Some(host), folder)).map(|host| host.name)
     }
 
     /// Stores arguments, which were checked when they came in.
@@ -281,7 +292,10 @@ pub(crate) fn fits_inline(value: &Value) -> bool {
     json::fits(value, MAX_INLINE_BYTES)
 }
 
-pub(crate) fn op_state_of(id: &OperationId, entries: &[Entry]) -> Result<Option<OperationState>> {
+pub(crate) fn replay_entries(
+    id: &OperationId,
+    entries: &[Entry],
+) -> Result<Option<OperationState>> {
     replay(entries).map_err(|illegal| Error::damaged(format_args!("{id} has {illegal}")))
 }
 

@@ -45,9 +45,8 @@ impl ModelCall {
 
     /// Names the operation, in place of the tool's own way of naming it. Never use the model's
     /// tool-call ID, which changes on retry.
-    pub fn id(mut self, id: impl Into<String>) -> Self {
-        self.id = Some(id.into());
-        self
+    pub fn id(self, id: impl Into<String>) -> Self {
+        Self { id: Some(id.into()), ..self }
     }
 
     /// The conversation or run. Grants are kept by session.
@@ -81,27 +80,23 @@ impl ModelCall {
     }
 
     /// Anything else for the tool to read. It is not stored.
-    pub fn metadata(mut self, metadata: Value) -> Self {
-        self.metadata = metadata;
-        self
+    pub fn metadata(self, metadata: Value) -> Self {
+        Self { metadata, ..self }
     }
 
     /// Lends the tool the messages so far. They are not stored.
-    pub fn history(mut self, messages: impl Into<Arc<[Value]>>) -> Self {
-        self.history = messages.into();
-        self
+    pub fn history(self, messages: impl Into<Arc<[Value]>>) -> Self {
+        Self { history: messages.into(), ..self }
     }
 
     /// Denies this call unless its tool is one of these. With none, no tool is allowed.
-    pub fn only(mut self, tools: &[&str]) -> Self {
-        self.offered = Some(tools.iter().map(|&tool| tool.to_owned()).collect());
-        self
+    pub fn only(self, tools: &[&str]) -> Self {
+        Self { offered: Some(tools.iter().map(|&tool| tool.to_owned()).collect()), ..self }
     }
 
     /// How long to wait for another caller or for a person's answer. By default it does not wait.
-    pub fn wait(mut self, limit: Duration) -> Self {
-        self.wait = limit;
-        self
+    pub fn wait(self, limit: Duration) -> Self {
+        Self { wait: limit, ..self }
     }
 
     /// Lets `signal` withdraw this call. Abort it whenever you stop waiting for the reply, so that

@@ -17,7 +17,7 @@ use crate::effects::files::FileEffect;
 use crate::engine::{
     Approver, Client, Naming, Operation, Outcome, Parties, Request, Unnamed, environment,
 };
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::journal::{Files, Journal, StoredCall, ToolCall};
 use crate::model::{Context, OperationId, check_name};
 use crate::policy::Policy;
@@ -106,21 +106,18 @@ impl Toolbox {
     }
 
     /// Whom to put questions to. Without one, a question waits for [`Journal::answer`].
-    pub fn approver(mut self, approver: Approver) -> Self {
-        self.approver = Some(approver);
-        self
+    pub fn approver(self, approver: Approver) -> Self {
+        Self { approver: Some(approver), ..self }
     }
 
     /// Replaces the policy, for instance after its files have changed.
-    pub fn with_policy(mut self, policy: Policy) -> Self {
-        self.policy = policy;
-        self
+    pub fn with_policy(self, policy: Policy) -> Self {
+        Self { policy, ..self }
     }
 
     /// The most bytes of a reply's text, and at least 1,024. The default is 16 KiB.
-    pub fn output_limit(mut self, bytes: usize) -> Self {
-        self.output_limit = bytes.max(1024);
-        self
+    pub fn output_limit(self, bytes: usize) -> Self {
+        Self { output_limit: bytes.max(1024), ..self }
     }
 
     /// The tools that the policy offers, in order of name, to send to a model.
@@ -236,7 +233,7 @@ impl Toolbox {
         let Some(one) = self.tools.get(&stored.tool) else {
             let message =
                 format!("\"{id}\" is a call of {}, which this toolbox does not have", stored.tool);
-            return Err(Error::new(ErrorKind::WrongState, message, "register the tool first"));
+            return Err(Error::wrong_state(message, "register the tool first"));
         };
         if matches!(one.tool.effect, Effect::BuiltIn) {
             self.govern(&mut stored.request);

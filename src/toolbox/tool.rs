@@ -415,9 +415,8 @@ impl Prepared {
     }
 
     /// Sets what a person reads before approving.
-    pub fn preview(mut self, text: impl Into<String>) -> Self {
-        self.preview = text.into();
-        self
+    pub fn preview(self, text: impl Into<String>) -> Self {
+        Self { preview: text.into(), ..self }
     }
 }
 

@@ -64,34 +64,29 @@ impl Command {
     }
 
     /// The working folder. By default it is this process's.
-    pub fn current_dir(mut self, path: impl Into<PathBuf>) -> Self {
-        self.current_dir = path.into();
-        self
+    pub fn current_dir(self, path: impl Into<PathBuf>) -> Self {
+        Self { current_dir: path.into(), ..self }
     }
 
     /// Gives the program this input, which becomes part of the fingerprint. By default it has none.
-    pub fn stdin(mut self, input: impl Into<Vec<u8>>) -> Self {
-        self.input = Input::Bytes(input.into().into());
-        self
+    pub fn stdin(self, input: impl Into<Vec<u8>>) -> Self {
+        Self { input: Input::Bytes(input.into().into()), ..self }
     }
 
     /// Lets the program read this process's standard input, and use its terminal.
-    pub fn inherit_stdin(mut self) -> Self {
-        self.input = Input::Inherit;
-        self
+    pub fn inherit_stdin(self) -> Self {
+        Self { input: Input::Inherit, ..self }
     }
 
     /// Also passes the program's output on to this process's own, as it comes. If that fails,
     /// [`CommandOutput::stream_error`] says why.
-    pub fn stream_output(mut self) -> Self {
-        self.echo = true;
-        self
+    pub fn stream_output(self) -> Self {
+        Self { echo: true, ..self }
     }
 
     /// Ends the whole process tree after this long: `SIGTERM`, and a second later `SIGKILL`.
-    pub fn timeout(mut self, limit: Duration) -> Self {
-        self.timeout = Some(limit);
-        self
+    pub fn timeout(self, limit: Duration) -> Self {
+        Self { timeout: Some(limit), ..self }
     }
 
     /// The exit codes with which this program says that it did nothing.

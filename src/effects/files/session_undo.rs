@@ -41,28 +41,24 @@ impl SessionUndo {
     }
 
     /// Selects only the operations that this agent ran.
-    pub fn agent(mut self, agent: impl Into<String>) -> Self {
-        self.agent = Some(agent.into());
-        self
+    pub fn agent(self, agent: impl Into<String>) -> Self {
+        Self { agent: Some(agent.into()), ..self }
     }
 
     /// Selects only the operations that ran on this user's behalf.
-    pub fn user(mut self, user: impl Into<String>) -> Self {
-        self.user = Some(user.into());
-        self
+    pub fn user(self, user: impl Into<String>) -> Self {
+        Self { user: Some(user.into()), ..self }
     }
 
     /// Undoes what can be undone even if some changes to files cannot. The files are then a
     /// mixture of old and new.
-    pub fn keep_going(mut self) -> Self {
-        self.keep_going = true;
-        self
+    pub fn keep_going(self) -> Self {
+        Self { keep_going: true, ..self }
     }
 
     /// Lets `signal` stop the undo between two operations, as if the next could not be undone.
-    pub fn abort_on(mut self, signal: &AbortSignal) -> Self {
-        self.abort = signal.clone();
-        self
+    pub fn abort_on(self, signal: &AbortSignal) -> Self {
+        Self { abort: signal.clone(), ..self }
     }
 
     pub(crate) fn selects(&self, caller: &Context) -> bool {

@@ -11,7 +11,7 @@ use crate::model::{
     CallerEvent, ErrorWording, Event, Moment, OperationId, OperationState, Origin, Phase, State,
     Tag,
 };
-use crate::store::{Detail, LockGuard, LockName, Store, op_state_of};
+use crate::store::{Detail, LockGuard, LockName, Store, replay_entries};
 use crate::sys::now;
 
 /// How many calls with other secrets are searched beyond the retry window.
@@ -109,7 +109,7 @@ struct Reply {
 impl EarlierCall {
     pub(super) fn load(store: &(dyn Store + 'static), id: &OperationId) -> Result<Option<Self>> {
         let (entries, _) = store.load(id, Detail::WithNotes)?;
-        let Some(state) = op_state_of(id, &entries)? else { return Ok(None) };
+        let Some(state) = replay_entries(id, &entries)? else { return Ok(None) };
         let (mut began_at, mut ended_at, mut notes) =
             (entries[0].at, entries[0].moment(), Vec::new());
         for entry in entries {
@@ -248,7 +248,7 @@ impl Client {
         let mut found = Writes::None;
         for note in self.notes_since(self.tag, since)? {
             let CallerEvent::Began { op, tool, scope } = note else { continue };
-            let state = self.engine.store().op_state(&op)?.0.map(|state| state.state());
+            let state = self.engine.store().state(&op)?.map(|state| state.state());
             found = found.max(match state.filter(|_| op != earlier.id) {
                 Some(State::Executing | State::Unknown | State::Done) if scope != self.scope => {
                     Writes::Elsewhere

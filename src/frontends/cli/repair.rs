@@ -63,7 +63,7 @@ fn report(repaired: &Repaired) -> Vec<String> {
     let kept = repaired.kept().iter();
     lines.extend(kept.map(|path| format!("Kept the damaged file as {}", path.display())));
     for (ids, kind, what) in [
-        (repaired.done(), "operation", "Still done, with part of the story lost"),
+        (repaired.done(), "operation", "Still done, with part of its history lost"),
         (repaired.unknown(), "operation", "Now unknown"),
         (repaired.revoked_grants(), "grant", "Revoked"),
     ] {

@@ -122,7 +122,7 @@ impl Run {
 /// wait for. `given` are the checks of this call.
 fn settle_time_left(journal: &Journal, id: &str, given: &Checks) -> Option<Duration> {
     let store = journal.store();
-    let state = store.op_state(&OperationId::new(id).ok()?).ok()?.0?;
+    let state = store.state_and_version(&OperationId::new(id).ok()?).ok()?.0?;
     let stored = match &state.doubt()?.latest.execution.witness {
         Some(Witness::Command(checks)) => store.get(checks).ok()?,
         _ => Checks::default(),

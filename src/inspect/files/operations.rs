@@ -152,7 +152,7 @@ impl FileOperation {
             Event::Executing(execution) => {
                 (self.attempts, self.reason) = (execution.attempt, None);
                 self.witness = FileWitness::of(store, execution.witness.as_ref())?;
-                self.is_here = store.sees(Some(&execution.host()), self.root());
+                self.is_here = store.shares_folder(Some(&execution.host()), self.root());
             }
             Event::Salvaged(salvage) => self.attempts = salvage.carried.attempts,
             Event::Superseded { .. } => self.impact = Impact::Unknown,

@@ -29,7 +29,7 @@ use uuid::Uuid;
 pub(super) use self::folder::create_dirs;
 pub(crate) use self::folder::locate;
 pub(crate) use self::handle::LocalStore;
-pub(crate) use self::repair::{Findings, repair};
+pub(crate) use self::repair::{RepairReport, repair};
 pub(crate) use self::settings::{Mode, Settings};
 #[cfg(test)]
 pub(crate) use self::{log::Sizes, settings::Schedule};
@@ -92,7 +92,7 @@ impl Store for LocalStore {
         self.counts_and_end().map(|(_, end)| end)
     }
 
-    fn raise_suspicion(&self) {
+    fn mark_suspect(&self) {
         self.folder.mark_suspect();
     }
 

@@ -17,7 +17,7 @@ use crate::model::{Digest, Entry, Event, Execution, OperationId, Payload, Tombst
 use crate::progress;
 use crate::store::interface::tombstone_entry;
 use crate::store::position::Seq;
-use crate::store::{Cursor, Detail, Freed, op_state_of};
+use crate::store::{Cursor, Detail, Freed, replay_entries};
 
 /// What to do with one operation's records in the segment that is being compacted.
 enum Action {
@@ -121,7 +121,8 @@ fn action_for(
     let is_pruned = matches!(entries[0].events[..], [Event::Pruned(_)]);
     let at = entries[entries.len() - 1].at;
     let is_due = at <= cutoff && !(is_pruned && entries.len() == 1);
-    let tombstone = op_state_of(id, &entries)?.filter(|_| is_due).as_ref().and_then(Tombstone::of);
+    let tombstone =
+        replay_entries(id, &entries)?.filter(|_| is_due).as_ref().and_then(Tombstone::of);
     Ok(match tombstone {
         Some(tombstone) if last.segment <= segment => {
             Action::Replace(last.seq, Box::new(tombstone_entry(id, at, tombstone)))

@@ -29,7 +29,7 @@ use crate::sys::{Access, Disk, if_present};
 
 /// What a repair did.
 #[derive(Clone, Debug, Default, Serialize)]
-pub(crate) struct Findings {
+pub(crate) struct RepairReport {
     pub(crate) was_damaged: bool,
     pub(crate) was_restored: bool,
     pub(crate) gaps: Vec<Gap>,
@@ -45,7 +45,7 @@ pub(crate) fn repair(
     settings: &Settings,
     accept_loss: bool,
     now: Timestamp,
-) -> Result<Findings> {
+) -> Result<RepairReport> {
     let open = || LocalStore::open(disk, path, &Settings { mode: Mode::Existing, ..*settings });
     // Opening cleans up what a crash left in the log or the index. That does not count as damage.
     let opens = unless_damaged(open())?.is_some();
@@ -61,7 +61,7 @@ pub(crate) fn repair(
             DamagedLog::examine(&folder, settings)?.repair(accept_loss, now)?
         }
         // Accepting a backup's loss only appends, so the programs that wait for it need not stop.
-        None if is_backup && opens => Findings::default(),
+        None if is_backup && opens => RepairReport::default(),
         None => {
             let message = "the journal cannot be repaired while a program has it open for writing";
             let hint = "stop the programs that use it, and try again";
@@ -80,7 +80,7 @@ pub(crate) fn repair(
 impl LocalStore {
     /// Records a backup's loss as a gap, and then allows new effects. If this is interrupted, the
     /// marker is still there and it can be run again.
-    fn accept_loss(&self, now: Timestamp, findings: &mut Findings) -> Result<()> {
+    fn accept_loss(&self, now: Timestamp, findings: &mut RepairReport) -> Result<()> {
         let after = self.end()?.position();
         let gap = Gap { after, before: after + 1, blind: true };
         let repairs = OperationId::of_repairs();
@@ -185,8 +185,8 @@ impl<'a> DamagedLog<'a> {
         Ok(log)
     }
 
-    fn repair(self, accept_loss: bool, now: Timestamp) -> Result<Findings> {
-        let mut findings = Findings { gaps: self.plan.gaps.clone(), ..Findings::default() };
+    fn repair(self, accept_loss: bool, now: Timestamp) -> Result<RepairReport> {
+        let mut findings = RepairReport { gaps: self.plan.gaps.clone(), ..RepairReport::default() };
         let mut entries = Vec::new();
         for id in self.intact.places.keys().chain(self.listed.keys()).collect::<BTreeSet<_>>() {
             entries.extend(self.restate(id, now, &mut findings)?);
@@ -224,7 +224,7 @@ impl<'a> DamagedLog<'a> {
         &self,
         id: &OperationId,
         now: Timestamp,
-        findings: &mut Findings,
+        findings: &mut RepairReport,
     ) -> Result<Option<Entry>> {
         let survivors = self.survivors(id)?;
         let listed = self.listed.get(id).map_or(&[][..], Vec::as_slice);

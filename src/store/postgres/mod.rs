@@ -125,7 +125,7 @@ impl Store for PostgresStore {
     }
 
     /// Does nothing, because each operation's chain is verified whenever it is loaded.
-    fn raise_suspicion(&self) {}
+    fn mark_suspect(&self) {}
 
     fn open_operations(&self, claiming: Option<&BTreeSet<Claim>>) -> Result<Vec<OperationId>> {
         let claims = claiming.map(|claims| Vec::from_iter(claims.iter().map(|claim| &claim.0[..])));
@@ -154,7 +154,7 @@ impl Store for PostgresStore {
         true
     }
 
-    fn sees(&self, host: Option<&Host>, folder: &str) -> bool {
+    fn shares_folder(&self, host: Option<&Host>, folder: &str) -> bool {
         host.is_some_and(|host| self.locks.is_here(host))
             || self.pool.address.shared_roots.iter().any(|root| Path::new(folder).starts_with(root))
     }

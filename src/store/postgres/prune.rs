@@ -15,7 +15,7 @@ use super::{entries, schema};
 use crate::error::{ErrorKind, Result};
 use crate::model::{Event, OperationId, Tombstone};
 use crate::store::interface::tombstone_entry;
-use crate::store::{Freed, op_state_of};
+use crate::store::{Freed, replay_entries};
 
 /// Leaves out the journal's internal keys, which sort before the space character.
 const PAGE: &str = "
@@ -131,7 +131,7 @@ fn action_for(rows: &[Row], cutoff: Timestamp) -> Result<Action, Fault> {
     if rows.len() == 1 && matches!(last.events[..], [Event::Pruned(_)]) {
         return Ok(Action::Pruned(id.as_str().to_owned()));
     }
-    let Some(tombstone) = op_state_of(&id, &entries)?.as_ref().and_then(Tombstone::of) else {
+    let Some(tombstone) = replay_entries(&id, &entries)?.as_ref().and_then(Tombstone::of) else {
         return Ok(Action::Keep);
     };
     let entry = tombstone_entry(&id, last.at, tombstone);
