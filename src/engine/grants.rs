@@ -33,7 +33,7 @@ pub struct GrantStatus {
 }
 
 impl GrantStatus {
-    /// Its ID, for [`Journal::revoke_grant`].
+    /// Its ID, for [`Journal::revoke_grant`](crate::Journal::revoke_grant).
     pub fn id(&self) -> &str {
         &self.id
     }
