@@ -77,10 +77,9 @@ fn prepare(disk: &dyn Disk, to: &Path, at: Timestamp) -> Result<(Box<dyn Dir>, B
         copy.create_dir(UNFINISHED, 0o700)?;
         copy.create_dir(BLOBS, 0o700)?;
         let log = copy.open_dir(UNFINISHED)?;
-        // The marker's name becomes durable with the first segment.
+        // The marker's name becomes durable with the first segment. It counts even without its time.
         let marker = log.create(BACKUP_MARKER, 0o600)?;
-        marker.write_at(0, format!("{at:.0}\n").as_bytes())?;
-        marker.sync_data().map(|()| log)
+        marker.write_at(0, format!("{at:.0}\n").as_bytes()).map(|()| log)
     })();
     Ok((copy, log.doing("write to", to)?))
 }
