@@ -73,7 +73,7 @@ fn rule(permission: Permission, said: PriorAnswer) -> Ruling {
 impl Proposal {
     pub(super) fn authorize<T: DeserializeOwned>(
         self: Box<Self>,
-        mut locked: LockedOperation,
+        mut locked: Box<LockedOperation>,
         occasion: Occasion,
     ) -> Result<Authorized<T>> {
         let approval =

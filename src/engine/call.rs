@@ -78,7 +78,7 @@ pub enum Step<T> {
 /// A call that needs a verdict on an earlier attempt. It holds that operation's lock.
 #[must_use]
 pub struct Reconcile {
-    locked: LockedOperation,
+    locked: Box<LockedOperation>,
     proposal: Box<Proposal>,
     open: OpenInquiry,
 }
@@ -168,11 +168,9 @@ impl Proposal {
             Judged::Answer(outcome) => Ok(Step::Finished(outcome)),
             Judged::Wait(outcome) => Ok(self.wait_or(outcome)),
             Judged::Pause(pause) => Ok(self.wait(pause)),
-            Judged::Inquire(locked, open) => Ok(Step::Reconcile(Box::new(Reconcile {
-                locked: *locked,
-                proposal: self,
-                open: *open,
-            }))),
+            Judged::Inquire(locked, open) => {
+                Ok(Step::Reconcile(Box::new(Reconcile { locked, proposal: self, open: *open })))
+            }
         }
     }
 
@@ -213,7 +211,7 @@ impl Proposal {
 
     /// Starts the usual call, which is new and which nothing judges, with one trip to a server.
     /// Otherwise it takes three: to lock the operation, to load it, and to append.
-    fn begin_in_one_trip(&mut self) -> Result<Option<LockedOperation>> {
+    fn begin_in_one_trip(&mut self) -> Result<Option<Box<LockedOperation>>> {
         let (engine, request) = (&self.engine, &self.request);
         let is_plain = !std::mem::replace(&mut self.was_presumed_new, true)
             && engine.store().spans_machines()
@@ -246,7 +244,7 @@ impl Proposal {
 
     fn after_recovery<T: DeserializeOwned>(
         self: Box<Self>,
-        locked: LockedOperation,
+        locked: Box<LockedOperation>,
         progress: Progress,
         prepare: Prepare<'_>,
     ) -> Result<Step<T>> {

@@ -18,7 +18,8 @@ use crate::store::{Commit, LockGuard, LockName, Store, Version};
 use crate::sys::now;
 use crate::wait::WaitLimit;
 
-/// Holding one excludes every executor, reconciler and resolver of the operation.
+/// Holding one excludes every executor, reconciler and resolver of the operation. It is kept in a
+/// box, because it is large and each step of a call passes it on.
 #[derive(Debug)]
 pub(crate) struct LockedOperation {
     /// First, so that it is released before the journal closes.
@@ -40,7 +41,7 @@ impl LockGuard for NoLock {}
 
 impl LockedOperation {
     /// `None` if someone else holds the operation.
-    pub(crate) fn try_open(engine: &Engine, id: &OperationId) -> Result<Option<Self>> {
+    pub(crate) fn try_open(engine: &Engine, id: &OperationId) -> Result<Option<Box<Self>>> {
         let Some(lock) = engine.store().try_lock(&[LockName::Operation(id)])? else {
             return Ok(None);
         };
@@ -50,14 +51,14 @@ impl LockedOperation {
     /// For a person's word, which must not wait on a holder that is slow or stopped. The store
     /// appends only to an operation that is unchanged, so either this record or the
     /// holder's next one is refused. It must not be used to start or to look into an attempt.
-    pub(crate) fn open_without_lock(engine: &Engine, id: &OperationId) -> Result<Self> {
+    pub(crate) fn open_without_lock(engine: &Engine, id: &OperationId) -> Result<Box<Self>> {
         Self::load(engine, id, Box::new(NoLock))
     }
 
-    fn load(engine: &Engine, id: &OperationId, lock: Box<dyn LockGuard>) -> Result<Self> {
+    fn load(engine: &Engine, id: &OperationId, lock: Box<dyn LockGuard>) -> Result<Box<Self>> {
         let (state, version) = engine.store().state_and_version(id)?;
         let (engine, id, context) = (engine.clone(), id.clone(), Context::default());
-        Ok(Self { _lock: lock, engine, id, recorded: state, version, context })
+        Ok(Box::new(Self { _lock: lock, engine, id, recorded: state, version, context }))
     }
 
     /// Durably records an operation's first events. `None` if it is not new, or is held.
@@ -66,12 +67,12 @@ impl LockedOperation {
         id: &OperationId,
         context: &Context,
         events: Vec<Event>,
-    ) -> Result<Option<Self>> {
+    ) -> Result<Option<Box<Self>>> {
         let (entry, state) = extend(engine, id, None, context, events);
         Ok(engine.store().lock_and_begin(&entry)?.map(|(lock, version)| {
             trace(id, &state);
             let (engine, id, context) = (engine.clone(), entry.op, Context::default());
-            Self { _lock: lock, engine, id, recorded: Some(state), version, context }
+            Box::new(Self { _lock: lock, engine, id, recorded: Some(state), version, context })
         }))
     }
 
@@ -85,7 +86,7 @@ impl LockedOperation {
     }
 
     /// Like `try_open`, but outwaits a holder that is only looking or recording an answer.
-    pub(crate) fn open_soon(engine: &Engine, id: &OperationId) -> Result<Option<Self>> {
+    pub(crate) fn open_soon(engine: &Engine, id: &OperationId) -> Result<Option<Box<Self>>> {
         let wait_limit = WaitLimit::new(Duration::from_secs(1));
         loop {
             match Self::try_open(engine, id)? {

@@ -28,7 +28,7 @@ const LATER_LIMIT: Duration = Duration::from_secs(30);
 pub struct Preparation(pub(crate) Box<Admitted>);
 
 pub(crate) struct Admitted {
-    pub(crate) locked: LockedOperation,
+    pub(crate) locked: Box<LockedOperation>,
     pub(crate) proposal: Box<Proposal>,
     /// The intent and its authorization, waiting to share a record with what follows.
     pub(crate) pending: Vec<Event>,
@@ -154,7 +154,7 @@ impl Preparation {
 impl Admitted {
     pub(super) fn new(
         proposal: Box<Proposal>,
-        mut locked: LockedOperation,
+        mut locked: Box<LockedOperation>,
         is_repeat: bool,
     ) -> Box<Self> {
         locked.context = proposal.request.context.clone();

@@ -37,7 +37,7 @@ const MAX_RESERVED_RESULT_BYTES: usize = 512;
 pub struct Running(pub(crate) Box<Execution>);
 
 pub(crate) struct Execution {
-    pub(crate) locked: LockedOperation,
+    pub(crate) locked: Box<LockedOperation>,
     pub(crate) attempt: Attempt,
     /// What a command's processes are known by.
     pub(crate) attempt_id: Uuid,
@@ -52,18 +52,27 @@ pub(crate) struct Execution {
 
 impl Running {
     /// `executing` is the last thing that `locked` has made durable.
-    pub(super) fn new(locked: LockedOperation, proposal: Proposal, attempt_id: Uuid) -> Self {
-        let (number, intent) = (locked.state().attempts, locked.state().intent.clone());
-        let mut running = Self::late(locked, number, intent, Some(proposal.request.secrets));
-        (running.0.args, running.0.attempt.abort) = (Some(proposal.args), proposal.request.abort);
-        (running.0.attempt_id, running.0.is_late) = (attempt_id, false);
-        running
+    pub(super) fn new(locked: Box<LockedOperation>, proposal: Proposal, attempt_id: Uuid) -> Self {
+        let (state, Proposal { request, args, .. }) = (locked.state(), proposal);
+        let attempt = Attempt::new(&locked.id, state.attempts, &state.intent, request.abort);
+        let (intent, args, secrets) = (state.intent.clone(), Some(args), request.secrets);
+        let (is_late, lacks_secrets) = (false, false);
+        Self(Box::new(Execution {
+            locked,
+            attempt,
+            attempt_id,
+            intent,
+            args,
+            secrets,
+            is_late,
+            lacks_secrets,
+        }))
     }
 
     /// Takes up an attempt that has given up its lock, so that it can say how it ended. `secrets` is
     /// `None` if the call had some that this process does not know.
     pub(crate) fn late(
-        locked: LockedOperation,
+        locked: Box<LockedOperation>,
         number: u32,
         intent: Intent,
         secrets: Option<Secrets>,

@@ -220,7 +220,7 @@ impl Journal {
                     return Err(Error::new(ErrorKind::Io, message, hint));
                 }
                 Progress::Unknown { .. } if locked.may_be_cut_off()? => return Ok(None),
-                Progress::Unknown { .. } => in_doubt.push(locked),
+                Progress::Unknown { .. } => in_doubt.push(*locked),
             }
         }
         Ok(Some(FileLocks { _files: files, in_doubt }))

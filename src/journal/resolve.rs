@@ -113,7 +113,7 @@ impl Journal {
         &self,
         id: &OperationId,
         wait_limit: &WaitLimit,
-    ) -> Result<Option<LockedOperation>> {
+    ) -> Result<Option<Box<LockedOperation>>> {
         let locked = LockedOperation::open_without_lock(&self.engine, id)?;
         let Some(state) = &locked.recorded else { return Err(id.not_found()) };
         let is_executor = match &state.phase {

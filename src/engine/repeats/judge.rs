@@ -256,7 +256,7 @@ impl Judge<'_> {
             }
             match locked.examine(&input, true)? {
                 Examination::Inquire(open) => {
-                    return Ok(Some(Judged::Inquire(Box::new(locked), open)));
+                    return Ok(Some(Judged::Inquire(locked, open)));
                 }
                 Examination::Decided(decided) => locked.settle(decided)?,
             };
