@@ -211,7 +211,7 @@ impl TextSearch {
     }
 
     fn is_in(&self, store: &(dyn Store + 'static), entry: &Entry) -> Result<bool> {
-        let Context { session, agent, user, call_id, message_id } = &entry.context;
+        let Context { session, agent, user, call_id, message_id, .. } = &entry.context;
         let mut callers = [session, agent, user, call_id, message_id].into_iter().flatten();
         let is_in_call = call_in(entry).is_some_and(|(tool, fingerprint)| {
             self.is_in_text(tool)

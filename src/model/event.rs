@@ -77,6 +77,9 @@ pub(crate) struct Context {
     pub(crate) call_id: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) message_id: Option<String>,
+    /// Which of the person's messages in the session it follows, counting from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) turn: Option<u32>,
 }
 
 impl Context {
@@ -85,7 +88,7 @@ impl Context {
         let names = [&self.session, &self.agent, &self.user, &self.call_id, &self.message_id];
         let [session, agent, user, call_id, message_id] =
             names.map(|name| name.as_deref().map(mask_text));
-        Self { session, agent, user, call_id, message_id }
+        Self { session, agent, user, call_id, message_id, turn: self.turn }
     }
 
     pub(crate) fn check(&self) -> Result<()> {
