@@ -8,6 +8,8 @@ mod decision;
 mod evaluator;
 mod mode;
 mod pattern;
+#[allow(dead_code)]
+pub(crate) mod programs;
 mod rules;
 
 pub(crate) use decision::{Basis, Source};

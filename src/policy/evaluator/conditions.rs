@@ -8,9 +8,9 @@ use std::cmp::Ordering;
 use serde_json::{Number, Value};
 use unicode_normalization::{UnicodeNormalization as _, is_nfc};
 
-use super::shell::Word;
 use crate::error::{Error, Result};
 use crate::policy::pattern::{Normalize, Pattern};
+use crate::policy::programs::Word;
 
 /// Separates words, so that a boundary differs from a space inside a word. No word contains it.
 const GAP: &str = "\0";

@@ -9,10 +9,11 @@ use super::conditions::{CommandText, Match};
 use super::protection::Protection;
 use super::rule::{COMMAND, DELETE_FILE, FILE_BATCH, Part, Rule, Target, WRITE_FILE};
 use super::rule_set::RuleSet;
-use super::shell::{Action, CommandKind, Script, Word};
 use super::startup_files;
 use crate::policy::Permission::{Allow, Ask, Deny};
 use crate::policy::decision::{Origin, Source};
+use crate::policy::programs::Word;
+use crate::policy::programs::shell::{Action, CommandKind, Script};
 use crate::policy::{Access, Basis, Decision, Mode, Rules, Subject};
 
 /// The state of judging one call, or one step of it.
@@ -211,12 +212,12 @@ impl Evaluation<'_> {
         let command = Part { tool: COMMAND, access, ..self.whole };
         for action in &script.actions {
             match action {
-                Action::Run { words, kind, own } => {
+                Action::Run { words, kind, own, .. } => {
                     let (text, name) = (CommandText::of(words), || Some(Word::show(words)));
                     self.record(self.protection.command(words, *own, script), name);
                     let target = match kind {
                         CommandKind::Program => Target::Command(&text),
-                        CommandKind::Wrapper => Target::Wrapper(&text),
+                        CommandKind::Wrapper | CommandKind::InRunner => Target::Wrapper(&text),
                     };
                     self.part(&Part { target, ..command }, name);
                 }

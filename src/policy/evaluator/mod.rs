@@ -8,7 +8,6 @@ pub(crate) mod mcp;
 mod protection;
 mod rule;
 mod rule_set;
-mod shell;
 mod startup_files;
 #[cfg(test)]
 mod tests;

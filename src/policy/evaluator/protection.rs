@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::shell::{Script, Word, journal_subcommand};
+use crate::policy::programs::Word;
+use crate::policy::programs::shell::{Script, journal_subcommand};
 use crate::policy::{Decision, Permission, Subject};
 
 pub(crate) const POLICY_FILE: &str = "journal.toml";

@@ -10,8 +10,9 @@ use brush_parser::ast::{
 use brush_parser::word::{Parameter, ParameterExpr, WordPiece, WordPieceWithSource};
 
 use super::parser;
-use super::script::{Action, Script, Word};
+use super::script::{Action, Script};
 use crate::policy::CommandLine;
+use crate::policy::programs::word::{Expansion, Word};
 
 /// The most text that is parsed for one command. A line within a line counts again.
 const MAX_PARSED_BYTES: usize = 128 << 10;
@@ -22,7 +23,8 @@ const NOT_FILES: [&str; 6] =
 
 impl Script {
     pub(crate) fn read(line: CommandLine<'_>) -> Self {
-        let mut script = Self { folders: vec![PathBuf::new()], ..Self::default() };
+        let (folders, folder) = (vec![PathBuf::new()], Some(PathBuf::new()));
+        let mut script = Self { folders, folder, ..Self::default() };
         match line {
             CommandLine::Argv(argv) => script.run(&Vec::from_iter(argv.iter().map(Word::known))),
             CommandLine::Shell(line) => script.line(line),
@@ -44,9 +46,30 @@ impl Script {
 
     fn list(&mut self, list: &CompoundList) {
         for ast::CompoundListItem(chain, _) in &list.0 {
-            let rest = chain.additional.iter().map(|(AndOr::And(next) | AndOr::Or(next))| next);
-            let pipelines = [&chain.first].into_iter().chain(rest);
-            pipelines.flat_map(|pipeline| &pipeline.seq).for_each(|command| self.command(command));
+            let start = self.folder.clone();
+            self.pipeline(&chain.first);
+            for link in &chain.additional {
+                // A `cd` is certain only for what follows it after `&&`.
+                match link {
+                    AndOr::And(next) => self.pipeline(next),
+                    AndOr::Or(next) => {
+                        self.doubt_folder(&start);
+                        self.pipeline(next);
+                        self.doubt_folder(&start);
+                    }
+                }
+            }
+            self.doubt_folder(&start);
+        }
+    }
+
+    fn pipeline(&mut self, pipeline: &ast::Pipeline) {
+        let start = self.folder.clone();
+        for command in &pipeline.seq {
+            self.command(command);
+            if pipeline.bang || pipeline.seq.len() > 1 {
+                self.doubt_folder(&start);
+            }
         }
     }
 
@@ -58,6 +81,8 @@ impl Script {
                 self.redirects(redirects);
             }
             Command::Function(function) => {
+                // A function can take the name of any program, and be called from any folder.
+                (self.folder, self.sets_variables) = (None, true);
                 self.in_loop(|script| script.compound(&function.body.0));
                 self.redirects(&function.body.1);
             }
@@ -71,7 +96,7 @@ impl Script {
     fn compound(&mut self, compound: &CompoundCommand) {
         match compound {
             CompoundCommand::BraceGroup(group) => self.list(&group.list),
-            CompoundCommand::Subshell(subshell) => self.list(&subshell.list),
+            CompoundCommand::Subshell(subshell) => self.in_subshell(|it| it.list(&subshell.list)),
             CompoundCommand::Coprocess(coprocess) => self.command(&coprocess.body),
             CompoundCommand::IfClause(clause) => {
                 self.list(&clause.condition);
@@ -109,9 +134,17 @@ impl Script {
     }
 
     fn in_loop<T>(&mut self, read: impl FnOnce(&mut Self) -> T) {
+        let (first, start) = (self.actions.len(), self.folder.clone());
         self.loop_depth += 1;
         read(self);
         self.loop_depth -= 1;
+        if self.folder != start {
+            for action in &mut self.actions[first..] {
+                if let Action::Run { folder, .. } = action {
+                    *folder = None;
+                }
+            }
+        }
     }
 
     fn test(&mut self, test: &Test) {
@@ -179,8 +212,11 @@ impl Script {
                 Some(self.word(&word.value))
             }
             Item::ProcessSubstitution(_, subshell) => {
-                self.list(&subshell.list);
-                Some(Word::unknown("<(…)"))
+                self.in_subshell(|script| script.list(&subshell.list));
+                // It becomes one absolute path, such as `/dev/fd/63`.
+                let mut path = Word::known("<(…)");
+                path.mark_unknown_from(0, Expansion::Pipe);
+                Some(path)
             }
             Item::IoRedirect(redirect) => {
                 self.redirect(redirect);
@@ -233,7 +269,7 @@ impl Script {
         }
         let mut word = self.expand(source, false);
         if source.starts_with('~') {
-            word.mark_unknown_from(0);
+            word.mark_unknown_from(0, Expansion::Home);
         }
         word
     }
@@ -271,7 +307,7 @@ impl Script {
                 WordPiece::Text(text) => {
                     let rest = source.get(*start_index..).unwrap_or_default();
                     if let Some(at) = first_wildcard(text, rest).filter(|_| !quoted) {
-                        word.mark_unknown_from(word.text.len() + at);
+                        word.mark_unknown_from(word.text.len() + at, Expansion::Glob);
                     }
                     // The parser leaves as text what it does not know as an expansion.
                     if text.contains('`') || (text == "$" && rest[1..].starts_with(['(', '{', '[']))
@@ -286,14 +322,14 @@ impl Script {
                 WordPiece::DoubleQuotedSequence(inner) => self.pieces(inner, source, true, word),
                 // Shells differ over these two.
                 WordPiece::GettextDoubleQuotedSequence(inner) => {
-                    word.mark_unknown_from(word.text.len());
+                    word.mark_unknown_from(word.text.len(), Expansion::OneWord);
                     self.pieces(inner, source, true, word);
                 }
                 WordPiece::AnsiCQuotedText(text) => {
                     if text.contains("\\'") {
                         self.opaque(source, "shells differ over where its quotes end");
                     }
-                    word.mark_unknown_from(word.text.len());
+                    word.mark_unknown_from(word.text.len(), Expansion::OneWord);
                     word.text.push_str(text);
                 }
                 WordPiece::TildeExpansion(_)
@@ -301,8 +337,13 @@ impl Script {
                 | WordPiece::CommandSubstitution(_)
                 | WordPiece::BackquotedCommandSubstitution(_)
                 | WordPiece::ArithmeticExpression(_) => {
-                    self.expansion(piece, written);
-                    word.mark_unknown_from(word.text.len());
+                    self.in_subshell(|script| script.expansion(piece, written));
+                    // Even in quotes, `$@` and `${list[@]}` are several words.
+                    let is_list =
+                        matches!(piece, WordPiece::ParameterExpansion(_)) && written.contains('@');
+                    let kind =
+                        if quoted && !is_list { Expansion::OneWord } else { Expansion::AnyWords };
+                    word.mark_unknown_from(word.text.len(), kind);
                     word.text.push_str(written);
                 }
             }

@@ -3,10 +3,13 @@
 //! Nothing is run or expanded. Whatever the text does not show is marked as opaque, so that it is
 //! asked about and never allowed by mistake.
 
+mod line;
 mod parser;
-mod programs;
 mod script;
 mod syntax;
+mod variables;
+mod wrappers;
 
-pub(super) use programs::journal_subcommand;
-pub(super) use script::{Action, CommandKind, Script, Word};
+pub(crate) use line::{ShellLine, SimpleCommand};
+pub(crate) use script::{Action, CommandKind, Script};
+pub(crate) use wrappers::journal_subcommand;

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::policy::Subject;
+use crate::policy::programs::word::Word;
 
 /// How deeply command lines and wrappers may be nested.
 const MAX_DEPTH: usize = 12;
@@ -17,6 +18,10 @@ pub(crate) enum Action {
         words: Vec<Word>,
         kind: CommandKind,
         own: usize,
+        /// Whether it certainly changes nothing, apart from any command that it runs.
+        only_reads: bool,
+        /// Where it runs, if that is certain.
+        folder: Option<PathBuf>,
     },
     /// The target of a redirect.
     Write(Word),
@@ -31,6 +36,8 @@ pub(crate) enum CommandKind {
     Program,
     /// It only runs another command, as `nohup` does.
     Wrapper,
+    /// A runner such as `uv run` runs it. Whatever allows the runner allows this too.
+    InRunner,
 }
 
 #[derive(Debug, Default)]
@@ -41,6 +48,12 @@ pub(crate) struct Script {
     pub(super) folders: Vec<PathBuf>,
     /// Whether the line may also be in a folder that is not in `folders`.
     pub(super) folder_unknown: bool,
+    /// The folder of the command being read, if that is certain.
+    pub(super) folder: Option<PathBuf>,
+    /// Whether it sets a variable that is not known to be harmless.
+    pub(crate) sets_variables: bool,
+    /// Whether a runner runs what is being read.
+    pub(super) in_runner: bool,
     /// How many loops and functions surround what is being read.
     pub(super) loop_depth: usize,
     pub(super) depth: usize,
@@ -52,6 +65,14 @@ impl Script {
         self.actions.iter().any(|action| {
             !matches!(action, Action::Write(_) | Action::Run { kind: CommandKind::Wrapper, .. })
         })
+    }
+
+    pub(crate) fn only_reads(&self) -> bool {
+        !self.sets_variables
+            && self.actions.iter().all(|action| match action {
+                Action::Run { only_reads, .. } => *only_reads,
+                Action::Write(_) | Action::Opaque { .. } => false,
+            })
     }
 
     pub(crate) fn targets(&self) -> impl Iterator<Item = &Word> {
@@ -77,7 +98,12 @@ impl Script {
     }
 
     pub(super) fn change_folder(&mut self, to: Option<&Word>) {
-        match to.filter(|to| to.is_known() && !to.text.starts_with(['-', '+'])) {
+        let to = to.filter(|to| to.is_known() && !to.text.starts_with(['-', '+']));
+        self.folder = to.and_then(|to| match to.text.starts_with('/') {
+            true => Some(PathBuf::from(&to.text)),
+            false => Some(self.folder.as_ref()?.join(&to.text)),
+        });
+        match to {
             Some(to) if self.folders.len() * 2 <= MAX_FOLDERS => {
                 let reached: Vec<_> = self.folders.iter().map(|from| from.join(&to.text)).collect();
                 self.folders.extend(reached);
@@ -85,6 +111,18 @@ impl Script {
             }
             _ => self.folder_unknown = true,
         }
+    }
+
+    /// Reads what runs in a process of its own, so that its `cd` does not last.
+    pub(super) fn in_subshell(&mut self, read: impl FnOnce(&mut Self)) {
+        let folder = self.folder.clone();
+        read(self);
+        self.folder = folder;
+    }
+
+    /// Forgets the folder, unless it is still `earlier`.
+    pub(super) fn doubt_folder(&mut self, earlier: &Option<PathBuf>) {
+        self.folder.take_if(|folder| Some(&*folder) != earlier.as_ref());
     }
 
     pub(super) fn push(&mut self, action: Action) {
@@ -111,50 +149,5 @@ impl Script {
         self.depth += 1;
         read(self);
         self.depth -= 1;
-    }
-}
-
-/// One word of a command, with its quotes removed.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Word {
-    /// Expansions appear in it as they were written.
-    pub(crate) text: String,
-    /// Where the first expansion starts. From there on it may be any text, and any number of words.
-    unknown_from: Option<usize>,
-}
-
-impl Word {
-    pub(super) fn known(text: impl Into<String>) -> Self {
-        Self { text: text.into(), unknown_from: None }
-    }
-
-    pub(super) fn unknown(text: impl Into<String>) -> Self {
-        Self { text: text.into(), unknown_from: Some(0) }
-    }
-
-    pub(crate) fn is_known(&self) -> bool {
-        self.unknown_from.is_none()
-    }
-
-    pub(crate) fn known_start(&self) -> &str {
-        &self.text[..self.unknown_from.unwrap_or(self.text.len())]
-    }
-
-    pub(crate) fn file_name(&self) -> &str {
-        self.text.rsplit('/').next().unwrap_or_default()
-    }
-
-    /// A command, for a person to read.
-    pub(crate) fn show(words: &[Self]) -> String {
-        let show = |word: &Self| match word.text.is_empty() || word.text.contains([' ', '\n', ';'])
-        {
-            true if word.is_known() => format!("'{}'", word.text),
-            _ => word.text.clone(),
-        };
-        words.iter().map(show).collect::<Vec<_>>().join(" ")
-    }
-
-    pub(super) fn mark_unknown_from(&mut self, at: usize) {
-        self.unknown_from = Some(self.unknown_from.map_or(at, |earlier| earlier.min(at)));
     }
 }

@@ -1,0 +1,19 @@
+//! What is known about programs: their subcommands and flags, which forms only read, and which
+//! run another command. The facts are the constants in `table`, so nothing is parsed at start-up.
+
+mod invocation;
+mod program;
+mod read_only;
+#[cfg(feature = "policy")]
+pub(super) mod shell;
+mod table;
+mod word;
+
+#[allow(unused_imports)]
+pub(crate) use invocation::{Flag, Invocation};
+#[allow(unused_imports)]
+pub(crate) use read_only::only_reads;
+#[cfg(feature = "policy")]
+#[allow(unused_imports)]
+pub(crate) use shell::{ShellLine, SimpleCommand};
+pub(super) use word::Word;

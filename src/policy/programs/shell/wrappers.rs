@@ -1,0 +1,364 @@
+//! Follows a simple command into the commands that it runs.
+
+use std::ops::Range;
+
+use super::parser::MAX_WORDS;
+use super::script::{Action, CommandKind, Script};
+use super::variables::Assignment;
+use crate::policy::programs::invocation::{Flag, Invocation};
+use crate::policy::programs::program::{Runs, Syntax, ValueKind};
+use crate::policy::programs::read_only::words_only_read;
+use crate::policy::programs::table;
+use crate::policy::programs::word::{Expansion, Word};
+
+const SHELLS: &str = "sh ash bash dash ksh zsh";
+/// These programs run commands in ways that this module does not follow.
+const OPAQUE_PROGRAMS: &str =
+    "alias chroot csh fish hash nsenter parallel runuser script su tcsh unshare watch";
+
+/// The options of `journal` that take a value, in the subcommands that a tool may run.
+const JOURNAL_OPTIONS: &str = "--journal --root --policy --mode --session --agent --user \
+                      --id --timeout --wait --failed-on --done-if --retry-if --settle \
+                      --state --tool --since --until --grep --path --html --head --name";
+
+/// Whether a space-separated list contains `word`.
+fn lists(list: &str, word: &str) -> bool {
+    list.split_whitespace().any(|item| item == word)
+}
+
+impl Script {
+    /// Reads a simple command, and those that it runs in turn.
+    pub(super) fn run(&mut self, words: &[Word]) {
+        if words.len() > MAX_WORDS {
+            self.opaque(Word::show(words), "it has too many arguments");
+            return self.run(&[&words[..MAX_WORDS - 1], &[Word::unknown("…")]].concat());
+        }
+        let Some(program) = words.first() else { return };
+        let name = program.file_name().to_lowercase();
+        let is_lookup =
+            name == "command" && words.get(1).is_some_and(|it| lists("-v -V", &it.text));
+        let may_run = table::find(&name).is_some_and(|row| row.may_run_a_command());
+        let command = (may_run && !is_lookup).then(|| Invocation::parse(words));
+        let runs = command.as_ref().and_then(|command| Some((command, command.row()?.runs?)));
+        let is_read = match runs {
+            Some((runner, Runs::InEnvironment)) => {
+                self.record(words, CommandKind::Program, words.len());
+                self.in_runner(|script| script.runner(runner, words));
+                true
+            }
+            Some((wrapper, how)) => self.wrapper(&name, wrapper, how, words),
+            None if lists(SHELLS, &name) => {
+                let input = shell_input(words);
+                if let Some(ShellInput::Line(at)) = input {
+                    self.record(words, CommandKind::Wrapper, at);
+                    self.in_subshell(|script| script.evaluate(&words[at..=at]));
+                } else {
+                    self.record(words, CommandKind::Program, words.len());
+                }
+                input.is_some()
+            }
+            None => {
+                self.record(words, CommandKind::Program, words.len());
+                self.program_specific(&name, words);
+                program.is_known() && !lists(OPAQUE_PROGRAMS, &name)
+            }
+        };
+        if !is_read {
+            self.opaque(Word::show(words), "the command that it leads to cannot be read from it");
+        }
+    }
+
+    /// Only the first `own` words are this program's.
+    fn record(&mut self, words: &[Word], kind: CommandKind, own: usize) {
+        let is_system_program = words[0].is_system_program();
+        let only_reads = match (kind, words[0].file_name()) {
+            (CommandKind::Wrapper, _) => is_system_program,
+            (_, "xargs") => is_system_program && own < words.len(),
+            (_, "find") => words_only_read(&without_exec_clauses(words)),
+            _ => words_only_read(words),
+        };
+        let kind = match kind {
+            CommandKind::Wrapper if is_system_program => kind,
+            _ if self.in_runner => CommandKind::InRunner,
+            _ => CommandKind::Program,
+        };
+        let (words, folder) = (words.to_vec(), self.folder.clone());
+        self.push(Action::Run { words, kind, own, only_reads, folder });
+    }
+
+    /// An assignment that changes what programs run is judged as a command of its own.
+    pub(super) fn assign(&mut self, assignment: &Word) {
+        self.folder_unknown |= assignment.text.starts_with("CDPATH");
+        let kind = Assignment::of(assignment);
+        self.sets_variables |= kind != Assignment::Harmless;
+        if kind == Assignment::ChoosesCode {
+            self.record(&[Word::known("export"), assignment.clone()], CommandKind::Program, 1);
+        }
+    }
+
+    /// Reads `nohup`, `sudo` and the like. False if the text does not show the command.
+    fn wrapper(&mut self, name: &str, wrapper: &Invocation, how: Runs, words: &[Word]) -> bool {
+        let mut start = command_start(wrapper, words);
+        let takes_variables = lists("env sudo", name);
+        let is_setting = |word: &Word| word.text.contains('=') || word.text == "-";
+        let first_setting = start;
+        while takes_variables && words.get(start).is_some_and(is_setting) {
+            start += 1;
+        }
+        let (own, command) = words.split_at(start);
+        // An expansion may be several words, and the command one of them.
+        let is_plain = |(at, word): (usize, &Word)| {
+            word.is_known()
+                || (word.is_one_word() && at >= first_setting && word.known_start().contains('='))
+        };
+        let is_read = !wrapper.has_unknown_flag && own.iter().enumerate().all(is_plain);
+        match (is_read && !command.is_empty(), how) {
+            (true, Runs::Transparently) => self.record(words, CommandKind::Wrapper, start),
+            (true, _) => self.record(words, CommandKind::Program, start),
+            (false, _) => self.record(words, CommandKind::Program, words.len()),
+        }
+        if !is_read {
+            return false;
+        }
+        own[first_setting..].iter().filter(|it| it.text != "-").for_each(|it| self.assign(it));
+        let mut command = command.to_vec();
+        if name == "xargs" && !command.is_empty() {
+            let replaced = wrapper.has("--replace").then_some("{}");
+            match wrapper.values("-I").chain(wrapper.values("--replace")).last().or(replaced) {
+                Some(mark) => command = filled_in(&command, mark, Expansion::OneWord),
+                None => command.push(Word::unknown("…")),
+            }
+        }
+        let read = |script: &mut Self| {
+            script.follow_flags(wrapper, words);
+            script.nested_command(&command);
+        };
+        // These two run a built-in such as `cd` in the shell itself.
+        if lists("builtin command", name) {
+            read(self)
+        } else {
+            self.in_subshell(read)
+        }
+        true
+    }
+
+    /// Reads the command that `uv run`, `npx` or the like runs.
+    fn runner(&mut self, runner: &Invocation, words: &[Word]) {
+        self.follow_flags(runner, words);
+        let start = command_start(runner, words);
+        let (own, command) = words.split_at(start);
+        if !own.iter().all(Word::is_one_word) {
+            self.nested_command(&[Word::unknown("…")]);
+        }
+        let Some(program) = command.first() else { return };
+        // A word before `--` or `--command` may be the runner's own, as in `mise exec node@22 -- ls`.
+        let marks = if runner.program == "nix" { "-c --command" } else { "--" };
+        if let Some(at) = command.iter().position(|word| lists(marks, &word.text)) {
+            self.nested_command(&command[at + 1..]);
+        }
+        if runner.has("--shell-mode") {
+            return self.evaluate(command);
+        }
+        let is_value = |flag: &&Flag| flag.at + 1 == start;
+        let may_be_value = runner.flags.iter().rfind(is_value).is_some_and(|it| it.spec.is_none());
+        if may_be_value || program.text == "run" || program.text.contains('=') {
+            let rest = [own, &command[1..]].concat();
+            self.nested(|| Word::show(words), |it| it.runner(&Invocation::parse(&rest), &rest));
+        }
+        let mut command = command.to_vec();
+        // `npx rimraf@5` runs `rimraf`.
+        if let Some(at) = program.text.rfind(['@', '=']).filter(|&at| at > 0 && program.is_known())
+        {
+            command[0] = Word::known(program.text[..at].trim_end_matches('='));
+        }
+        self.nested_command(&command);
+    }
+
+    fn in_runner(&mut self, read: impl FnOnce(&mut Self)) {
+        let outer = std::mem::replace(&mut self.in_runner, true);
+        self.in_subshell(read);
+        self.in_runner = outer;
+    }
+
+    /// Follows the flags that change the folder, or that hold a command line.
+    fn follow_flags(&mut self, command: &Invocation, words: &[Word]) {
+        for flag in &command.flags {
+            let (Some(spec), Some(value)) = (flag.spec, &flag.value) else { continue };
+            let value = match words[flag.at].is_known() {
+                true => Word::known(value),
+                false => Word::unknown(value),
+            };
+            match spec.value {
+                ValueKind::Folder => self.change_folder(Some(&value)),
+                ValueKind::Code => self.evaluate(&[value]),
+                _ => {}
+            }
+        }
+    }
+
+    fn program_specific(&mut self, name: &str, words: &[Word]) {
+        let operands = || words[1..].iter().filter(|word| !lists("-- -L -P", &word.text));
+        match name {
+            "cd" | "pushd" => self.change_folder(operands().next()),
+            "eval" => match &words[1..] {
+                [first, line @ ..] if first.text == "--" => self.evaluate(line),
+                line => self.evaluate(line),
+            },
+            "trap" => operands().take(1).for_each(|line| self.evaluate(std::slice::from_ref(line))),
+            "find" => {
+                for clause in exec_clauses(words) {
+                    self.in_subshell(|script| {
+                        if words[clause.start].text.ends_with("dir") {
+                            script.change_folder(None);
+                        }
+                        let command = words.get(clause.start + 1..clause.end).unwrap_or_default();
+                        script.nested_command(&filled_in(command, "{}", Expansion::Found));
+                    });
+                }
+            }
+            _ if name.starts_with("python") => {
+                let python = Invocation::parse(words);
+                if python.is_known() && python.has("-m") {
+                    let module = &words[command_start(&python, words)..];
+                    self.in_runner(|script| script.nested_command(module));
+                }
+            }
+            "journal" => self.journal(words),
+            _ => {}
+        }
+    }
+
+    fn nested_command(&mut self, words: &[Word]) {
+        self.nested(|| Word::show(words), |script| script.run(words));
+    }
+
+    /// Reads words that a shell will parse as a command line.
+    fn evaluate(&mut self, words: &[Word]) {
+        let line = words.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join(" ");
+        if !words.iter().all(Word::is_known) {
+            self.opaque(&line, "an expansion becomes part of a command line");
+        }
+        self.line(&line);
+    }
+
+    /// Reads the commands that `journal` is to run.
+    fn journal(&mut self, words: &[Word]) {
+        let Some(at) = journal_subcommand(words) else { return };
+        let operand = next_operand(words, at + 1).unwrap_or(words.len());
+        let (own, rest) = words.split_at(operand);
+        match words[at].text.as_str() {
+            "run" | "mcp" => {
+                if !own.iter().all(Word::is_known) {
+                    self.opaque(Word::show(words), "an expansion may hold the command");
+                }
+                for (n, word) in own.iter().enumerate() {
+                    match word.text.split_once('=') {
+                        Some(("--done-if" | "--retry-if", line)) => self.line(line),
+                        None if lists("--done-if --retry-if", &word.text) => {
+                            self.evaluate(own.get(n + 1..n + 2).unwrap_or_default());
+                        }
+                        _ => {}
+                    }
+                }
+                self.nested_command(rest);
+            }
+            "call" if rest.first().is_some_and(|it| it.text == "command" || !it.is_known()) => {
+                self.opaque(Word::show(words), "its command is in JSON");
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The index of the first word of the command that a wrapper or a runner runs.
+fn command_start(wrapper: &Invocation, words: &[Word]) -> usize {
+    let own = match wrapper.row().map(|row| row.syntax) {
+        Some(Syntax::FlagsFirst(own)) => own,
+        _ => 0,
+    };
+    wrapper.operands_at.get(own).copied().unwrap_or(words.len())
+}
+
+/// For each `-exec` of `find`, the words from that flag up to the `;` or `+` that ends its command.
+fn exec_clauses(words: &[Word]) -> Vec<Range<usize>> {
+    let text = |at: usize| words[at].text.as_str();
+    let ends = |at: &usize| text(*at) == ";" || (text(*at) == "+" && text(at - 1) == "{}");
+    let starts = (1..words.len()).filter(|at| lists("-exec -execdir -ok -okdir", text(*at)));
+    starts.map(|start| start..(start + 1..words.len()).find(ends).unwrap_or(words.len())).collect()
+}
+
+/// The words of `find` itself. The commands that it runs are judged on their own.
+fn without_exec_clauses(words: &[Word]) -> Vec<Word> {
+    let clauses = exec_clauses(words);
+    // An expansion may end the clause, and `-name -exec` starts none.
+    let is_plain = |clause: &Range<usize>| {
+        words[clause.clone()].iter().all(Word::is_known)
+            && Invocation::parse(&words[..=clause.start])
+                .flags
+                .last()
+                .is_some_and(|flag| flag.at == clause.start && flag.value.is_none())
+    };
+    let clauses: Vec<_> = clauses.into_iter().take(8).filter(is_plain).collect();
+    let is_own = |at: &usize| !clauses.iter().any(|it| (it.start..=it.end).contains(at));
+    (0..words.len()).filter(is_own).map(|at| words[at].clone()).collect()
+}
+
+#[derive(Clone, Copy)]
+enum ShellInput {
+    /// A command line, in the word at this index.
+    Line(usize),
+    File,
+}
+
+/// What a shell will run. `None` if it reads standard input, or if the text does not show it.
+fn shell_input(words: &[Word]) -> Option<ShellInput> {
+    let (mut at, mut has_line) = (1, false);
+    loop {
+        let word = words.get(at)?;
+        let is_operand = !word.text.starts_with(['-', '+']) || words[at - 1].text == "--";
+        match word.text.as_str() {
+            _ if is_operand && has_line => return Some(ShellInput::Line(at)),
+            _ if !word.is_known() => return None,
+            file if is_operand => {
+                let is_stream = file.starts_with("/dev/") || file.starts_with("/proc/");
+                return (!is_stream).then_some(ShellInput::File);
+            }
+            "--version" | "--help" => return Some(ShellInput::File),
+            "--" | "--login" | "--noprofile" | "--norc" | "--posix" => {}
+            option if option.len() > 1 && option[1..].chars().all(|c| "ceflnouvx".contains(c)) => {
+                has_line |= option.contains('c');
+                for _ in option.matches('o') {
+                    at += 1;
+                    let setting = words.get(at)?;
+                    lists("errexit noglob nounset pipefail xtrace", &setting.text).then_some(())?;
+                }
+            }
+            _ => return None,
+        }
+        at += 1;
+    }
+}
+
+/// Marks as unknown each word that contains `mark`, which is replaced when the command runs.
+fn filled_in(words: &[Word], mark: &str, expansion: Expansion) -> Vec<Word> {
+    let fill = |word: &Word| {
+        let mut word = word.clone();
+        if let Some(at) = word.text.find(mark) {
+            word.mark_unknown_from(at, expansion);
+        }
+        word
+    };
+    words.iter().map(fill).collect()
+}
+
+/// Which of the words of a `journal` command is its subcommand.
+pub(crate) fn journal_subcommand(words: &[Word]) -> Option<usize> {
+    next_operand(words, 1)
+}
+
+fn next_operand(words: &[Word], mut at: usize) -> Option<usize> {
+    while words.get(at)?.text.starts_with('-') {
+        at += if lists(JOURNAL_OPTIONS, &words[at].text) { 2 } else { 1 };
+    }
+    Some(at)
+}
