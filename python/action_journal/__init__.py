@@ -2,15 +2,15 @@
 
     journal = Journal("state/journal")
 
-    @journal.tool(id="refund:{order_id}", wait=10)
-    def refund(order_id: str, cents: int) -> dict:
+    @journal.tool(id="refund:{request_id}", wait=10)
+    def refund(request_id: str, order_id: str, cents: int) -> dict:
         return bank.refund(order_id, cents)
 
 A repeat gets the stored result. After a crash or an error, the journal goes by the evidence, and
 without any it raises `Unknown` rather than guess.
 """
 
-from ._context import Attempt, calling, current_attempt
+from ._context import Attempt, Completed, calling, current_attempt, track_calls
 from ._errors import (
     AlreadyDone,
     AwaitingApproval,
@@ -38,6 +38,7 @@ __all__ = [
     "Attempt",
     "AwaitingApproval",
     "Cancelled",
+    "Completed",
     "Conflict",
     "Denied",
     "Difference",
@@ -62,4 +63,5 @@ __all__ = [
     "Verdict",
     "calling",
     "current_attempt",
+    "track_calls",
 ]

@@ -6,8 +6,10 @@ order that differs from one process to the next.
 """
 
 import base64
+import contextlib
 import dataclasses
 import json
+import re
 import sys
 from collections import deque
 from collections.abc import Mapping
@@ -16,17 +18,22 @@ from decimal import Decimal
 from enum import Enum
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import PurePath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from ._errors import Invalid
 from ._loading import load_pydantic
 from ._native import plain_json
+from ._sdk_objects import data_of
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
 _TEXT = (UUID, PurePath, IPv4Address, IPv4Network, IPv6Address, IPv6Network)
+
+# The integers that the journal takes as numbers, and what any other must look like in JSON.
+_INTEGERS = range(-(2**63), 2**64)
+_MANY_DIGITS = re.compile(r"\d{19}")
 
 
 def encode(tool: str, arguments: Mapping[str, object]) -> str:
@@ -64,6 +71,61 @@ def are_unchanged(tool: str, arguments: Mapping[str, object], text: str) -> bool
     return encode(tool, arguments) == text or _to_json(arguments) == _to_json(json.loads(text))
 
 
+def can_encode(value: object) -> bool:
+    """A value that is of a known type but out of range counts, so that `encode` refuses it."""
+    try:
+        _to_json(value)
+    except (TypeError, RecursionError):
+        return False
+    except ValueError as error:
+        return "Circular" not in str(error)
+    return True
+
+
+def fields_of(value: object) -> Mapping[Any, Any] | None:
+    """Those of a mapping, a dataclass or a model."""
+    if isinstance(value, Mapping):
+        return value
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, getattr(sys.modules.get("pydantic.main"), "BaseModel", ())):
+        model: Any = value
+        return fields_of(model.root) if model.__pydantic_root_model__ else fields_of_model(model)
+    return None
+
+
+def _to_json(value: object) -> str:
+    """Python's encoder has no hook for keys or integers, so a value that needs one is rewritten."""
+    with contextlib.suppress(TypeError):
+        if not _MANY_DIGITS.search(text := _encode(value)):
+            return text
+    return _encode(_rewritten(value))
+
+
+def _rewritten(value: object) -> object:
+    match value:
+        case int() if int(value) not in _INTEGERS:
+            return str(int(value))
+        case str() | int() | float() | None:
+            return value
+        case list() | tuple():
+            return [_rewritten(item) for item in value]
+        case dict():
+            fields = {_key(key): _rewritten(item) for key, item in value.items()}
+            if len(fields) < len(value):
+                raise ValueError("it has one key twice, once they are written as text")
+            return fields
+    return _rewritten(_plain(value))
+
+
+def _key(key: object) -> object:
+    if isinstance(key, str | int | float | None):
+        return key
+    if isinstance(key, (Enum, date, time, timedelta, Decimal, *_TEXT)):
+        return _key(_plain(key))
+    raise TypeError(f"keys must be text, numbers, UUIDs, dates or enums, not {type(key).__name__}")
+
+
 def _blame(tool: str, name: str, value: object) -> None:
     what = f"the argument {name!r} of {tool} cannot be fingerprinted"
     try:
@@ -72,9 +134,7 @@ def _blame(tool: str, name: str, value: object) -> None:
         hint = f"convert it, or if the tool's effect does not depend on it, give ignore=[{name!r}]"
         raise TypeError(f"{what}: {error}; {hint}") from None
     except (ValueError, RecursionError) as error:
-        invalid = Invalid(f"The call is invalid, and nothing ran: {what}: {error}.")
-        invalid.reason = f"{what}: {error}"
-        raise invalid from None
+        raise Invalid.because(f"{what}: {error}") from None
 
 
 def _plain(value: object) -> object:
@@ -131,8 +191,8 @@ def _of_pydantic(value: object) -> object:
                 return {"secret": value.get_secret_value()}  # The journal masks it by this name.
             case AnyUrl():
                 return str(value)
-    raise TypeError(f"it holds a {type(value).__qualname__}")
+    return data_of(value)
 
 
-_to_json = json.JSONEncoder(default=_plain, allow_nan=False, separators=(",", ":")).encode
+_encode = json.JSONEncoder(default=_plain, allow_nan=False, separators=(",", ":")).encode
 _sort_key = json.JSONEncoder(default=_plain, allow_nan=False, sort_keys=True).encode

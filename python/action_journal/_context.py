@@ -15,6 +15,7 @@ class Caller(NamedTuple):
     user: str | None = None
     call_id: str | None = None
     message_id: str | None = None
+    tenant: str | None = None
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,24 @@ class Attempt:
     idempotency_key: str
     """To send to a provider: 32 hexadecimal digits that are the same for every attempt."""
 
+
+@dataclass(frozen=True)
+class Completed:
+    """A call that returned its tool's result."""
+
+    id: str
+    tool: str
+    replayed: bool
+    """Whether an earlier call did the work, and this one only got its result."""
+
+
+# The top-level packages in which tools are defined: the program's own code.
+TOOL_PACKAGES: set[str] = set()
+
+# Each `track_calls` block: the attempt that it is in, and its list.
+TRACKERS: ContextVar[tuple[tuple[_native.Call | None, list[Completed]], ...]] = ContextVar(
+    "action_journal.trackers", default=()
+)
 
 _NOBODY = Caller()
 CALLER: ContextVar[Caller] = ContextVar("action_journal.caller", default=_NOBODY)
@@ -41,18 +60,34 @@ def calling(
     user: str | None = None,
     call_id: str | None = None,
     message_id: str | None = None,
+    tenant: str | None = None,
 ) -> Iterator[None]:
     """Says who makes the calls inside the `with` block, for the record, for rules and for grants.
 
-    What is left out stays as an outer block set it.
+    A `tenant` also keeps the calls' IDs apart from those of other tenants. What is left out stays
+    as an outer block set it.
     """
-    given = Caller(session, agent, user, call_id, message_id)
+    given = Caller(session, agent, user, call_id, message_id, tenant)
     merged = (old if new is None else new for old, new in zip(CALLER.get(), given, strict=True))
     token = CALLER.set(Caller(*merged))
     try:
         yield
     finally:
         CALLER.reset(token)
+
+
+@contextmanager
+def track_calls() -> Iterator[list[Completed]]:
+    """Lists the calls inside the `with` block that return a result, in the order that they do.
+
+    Calls in tasks that the block starts are listed too. Calls that those tools make are not.
+    """
+    calls: list[Completed] = []
+    token = TRACKERS.set((*TRACKERS.get(), (RUNNING.get(None), calls)))
+    try:
+        yield calls
+    finally:
+        TRACKERS.reset(token)
 
 
 def current_attempt() -> Attempt:

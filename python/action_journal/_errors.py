@@ -6,6 +6,19 @@ from typing import Any, ClassVar
 
 from ._records import Difference, Question, Undone, read
 
+# Frameworks raise these to pause a run or to end a call, and must get them back as they are.
+_CONTROL_FLOW = {
+    ("celery.exceptions", "TaskPredicate"),
+    ("langgraph.errors", "GraphBubbleUp"),
+    ("pydantic_ai.exceptions", "ApprovalRequired"),
+    ("pydantic_ai.exceptions", "CallDeferred"),
+    ("pydantic_ai.exceptions", "ToolFailed"),
+}
+
+
+class SimulatedCrash(BaseException):
+    """Stands for the death of the process, in a test. Nothing records an outcome after it."""
+
 
 class NotApplied(Exception):
     """Says that no part of the effect happened, and that none can happen later.
@@ -49,6 +62,8 @@ class OutcomeError(Exception):
     """`None` if the arguments made no ID."""
     attempts: int = 0
     reason: str = ""
+    retry_is_safe: bool = False
+    """Whether the same call would run the tool again: after `Failed`, or if it is idempotent."""
     output: dict[str, Any] | None = None
     """How a command ended, and what it printed."""
 
@@ -58,9 +73,13 @@ class OutcomeError(Exception):
 
 
 class Failed(OutcomeError):
-    """No attempt has applied. Another call runs it again."""
+    """No attempt has applied. Another call runs it again.
+
+    It is also an instance of the exception that the tool raised, so that retry libraries know it.
+    """
 
     outcome = "failed"
+    retry_is_safe = True
 
 
 class Unknown(OutcomeError):
@@ -100,6 +119,12 @@ class Invalid(OutcomeError):
 
     outcome = "invalid"
 
+    @classmethod
+    def because(cls, reason: str) -> "Invalid":
+        invalid = cls(f"The call is invalid, and nothing ran: {reason}.")
+        invalid.reason = reason
+        return invalid
+
 
 class Cancelled(OutcomeError):
     """The call was withdrawn before its effect began."""
@@ -124,12 +149,24 @@ def outcome_error(particulars: str) -> OutcomeError:
     error = _BY_NAME[fields["outcome"]](fields["message"])
     error.id, error.attempts = fields.get("id") or None, fields.get("attempts", 0)
     error.reason = fields["reason"]
+    error.retry_is_safe = fields.get("retry_is_safe", error.retry_is_safe)
     error.output = None if fields["outcome"] == "done" else fields.get("result")
     if isinstance(error, AwaitingApproval):
         error.question = read(Question, json.dumps(fields["question"]))
     if isinstance(error, Conflict):
         error.differences = read(list[Difference], json.dumps(fields["differences"]))
     return error
+
+
+def declared_type(error: BaseException) -> type[BaseException]:
+    """The type that `not_applied` and `reraise` match. For an inner tool's outcome it is the plain
+    one, since the error behind that says nothing of what the outer tool did."""
+    kind = type(error)
+    return kind.__bases__[0] if kind.__module__ == __name__ and len(kind.__bases__) > 1 else kind
+
+
+def is_control_flow(kind: type) -> bool:
+    return not _CONTROL_FLOW.isdisjoint((it.__module__, it.__name__) for it in kind.__mro__)
 
 
 def describe(error: BaseException) -> str:

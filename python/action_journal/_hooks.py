@@ -5,17 +5,20 @@ import concurrent.futures
 import inspect
 import json
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from . import _native, _threads
-from ._errors import NotApplied
+from ._defaults import pointer_to
+from ._errors import NotApplied, OutcomeError
 from ._records import Question, read
 from ._results import Results
 
 T = TypeVar("T")
 Loop: TypeAlias = asyncio.AbstractEventLoop | None
+
+NOT_STORED = object()
 
 
 @dataclass(frozen=True)
@@ -28,17 +31,22 @@ class Applied(Generic[T]):
 class Inquiry:
     """What a reconciler is told about the operation."""
 
-    def __init__(self, native: _native.Inquiry) -> None:
-        self._native = native
+    def __init__(self, native: _native.Inquiry, ignored: Mapping[str, Any]) -> None:
+        self._native, self._ignored = native, ignored
         self.operation_id = native.operation_id
         self.idempotency_key = native.idempotency_key
 
     def __getitem__(self, name: str) -> Any:
-        """An argument, in its JSON form.
+        """An argument, in its JSON form. What `ignore` names, and a method's `self`, is the object
+        that the repeated call was given.
 
-        It raises `LookupError` for one that holds a masked secret, which only `recover` can meet.
+        `recover` has only the record. There it raises `LookupError` for what was ignored or masked.
         """
-        return json.loads(self._native.arg("/" + name.replace("~", "~0").replace("/", "~1")))
+        if name not in self._ignored:
+            return json.loads(self._native.arg(pointer_to(name)))
+        if self._ignored[name] is NOT_STORED:
+            raise LookupError(f"it needs {name!r}, which is not stored, so repeat the call")
+        return self._ignored[name]
 
 
 Verdict: TypeAlias = Applied[Any] | NotApplied | None
@@ -47,13 +55,17 @@ Approver: TypeAlias = Callable[[Question], bool | Awaitable[bool | None] | None]
 
 
 def reconcile(
-    reconciler: Reconciler, results: Callable[[], Results], loop: Loop, inquiry: _native.Inquiry
+    reconciler: Reconciler,
+    results: Callable[[], Results],
+    loop: Loop,
+    ignored: Mapping[str, Any],
+    inquiry: _native.Inquiry,
 ) -> tuple[str, str]:
-    match _wait_for(reconciler(Inquiry(inquiry)), loop):
+    match _wait_for(reconciler(Inquiry(inquiry, ignored)), loop):
         case Applied(result):
             text, stored = results().encode(result)
             return "applied" if stored else "applied_without_result", text
-        case NotApplied():
+        case NotApplied() as verdict if not isinstance(verdict, OutcomeError):
             return "not_applied", ""
         case None:
             return "unknown", "it found no evidence"

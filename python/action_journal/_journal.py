@@ -11,6 +11,7 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import (
     Any,
+    ClassVar,
     Literal,
     ParamSpec,
     Protocol,
@@ -23,6 +24,7 @@ from typing import (
 )
 
 from . import _arguments, _hooks, _native, _running, _threads
+from ._causes import Declaration, Predicate
 from ._context import CALLER
 from ._errors import NotUndone, outcome_error
 from ._policy import Policy
@@ -36,6 +38,7 @@ T = TypeVar("T")
 Time: TypeAlias = float | timedelta
 AnyPath: TypeAlias = str | os.PathLike[str]
 Errors: TypeAlias = type[BaseException] | Iterable[type[BaseException]]
+Proofs: TypeAlias = type[BaseException] | Predicate | Iterable[type[BaseException] | Predicate]
 
 
 class _Decorator(Protocol):
@@ -52,6 +55,8 @@ class _SpeakingDecorator(Protocol):
 
 
 class _ToolKeywords(TypedDict, total=False):
+    tenant: str | Callable[..., object] | None
+    tell_replay: bool | None
     name: str | None
     wait: Time
     ignore: str | Iterable[str]
@@ -60,7 +65,7 @@ class _ToolKeywords(TypedDict, total=False):
     idempotent_for: Time | None
     reconciler: _hooks.Reconciler | None
     settle: Time | None
-    not_applied: Errors
+    not_applied: Proofs
     reraise: Errors
 
 
@@ -74,6 +79,9 @@ class Journal:
     `policy`, making a call authorizes it. An `approver` is asked what the policy asks about, and
     returns `True`, `False`, or `None` to leave the question open.
     """
+
+    # The `throwaway_journal` fixture sets this, and every journal then records there.
+    _stand_in: ClassVar["Journal | None"] = None
 
     def __init__(
         self,
@@ -108,7 +116,7 @@ class Journal:
 
     def close(self) -> None:
         """Refuses further calls. Those that are running go on, and their outcomes are recorded."""
-        self._handle().close()
+        self._own_handle().close()
 
     @overload
     def tool(
@@ -131,6 +139,8 @@ class Journal:
         *,
         id: str | Callable[..., str],
         return_message: bool = False,
+        tell_replay: bool | None = None,
+        tenant: str | Callable[..., object] | None = None,
         name: str | None = None,
         wait: Time = 0,
         ignore: str | Iterable[str] = (),
@@ -139,25 +149,31 @@ class Journal:
         idempotent_for: Time | None = None,
         reconciler: _hooks.Reconciler | None = None,
         settle: Time | None = None,
-        not_applied: Errors = (),
+        not_applied: Proofs = (),
         reraise: Errors = (),
     ) -> Callable[..., Any]:
         """Makes a `def` or an `async def` run at most once under each ID. Times are in seconds.
 
         Args:
-            id: A template such as `"refund:{order.id}"`, or a function of the arguments that it
+            id: A template such as `"refund:{request.id}"`, or a function of the arguments that it
                 names. The ID is the business fact, and must be the same on every retry.
             return_message: Returns an outcome's message, where it would raise `OutcomeError`.
+            tell_replay: With `return_message`, whether a replay is returned as text that says so.
+                By default it is when a framework makes the call, and not when your own code does.
+            tenant: A template or a function, as for `id`, that may also read what is ignored. Each
+                tenant has IDs of its own.
             name: The tool's name on record and in rules. The default is the function's.
             wait: How long to wait for another caller, an approval or the settle time.
-            ignore: Parameters that are no part of the fingerprint, such as a framework's context.
+            ignore: Parameters that are no part of the fingerprint, such as a framework's context,
+                or fields in them, such as `"order.trace_id"`.
             secrets: Fields that are masked before they are stored, by name or JSON pointer.
             idempotent: Declares that running it again after an unknown outcome does no harm.
             idempotent_for: The same, but only for this long after the first attempt.
             reconciler: Looks whether an interrupted attempt applied. It returns `Applied(result)`,
                 `NotApplied()`, or `None` if there is no telling.
             settle: How long a request may outlive its sender. A reconciler needs it.
-            not_applied: Exceptions that mean what `NotApplied` does.
+            not_applied: Exceptions that mean what `NotApplied` does: types, or a function of the
+                exception. A refused connection counts inside an HTTP client's own error too.
             reraise: Exceptions that reach the caller as they are, once the outcome is on record.
         """
         if (reconciler is None) != (settle is None):
@@ -168,10 +184,15 @@ class Journal:
         if not isinstance(idempotent, bool) or (idempotent and idempotent_for is not None):
             raise TypeError("give either idempotent=True, or a time as idempotent_for=")
         if not isinstance(id, str) and not callable(id):
-            raise TypeError('id= is a template such as "refund:{order_id}", or a function')
+            raise TypeError('id= is a template such as "refund:{request_id}", or a function')
+        if not (tenant is None or isinstance(tenant, str) or callable(tenant)):
+            raise TypeError('tenant= is a template such as "{client.account}", or a function')
+        if tell_replay and not return_message:
+            raise TypeError("tell_replay=True returns text, so give return_message=True too")
         window = math.inf if idempotent else idempotent_for
         options = Options(
             id=id,
+            tenant=tenant,
             name=name,
             wait=_seconds(wait),
             ignore=_several(ignore, str),
@@ -179,14 +200,17 @@ class Journal:
             idempotent_for=None if window is None else _seconds(window),
             reconciler=reconciler,
             settle=_seconds(settle or 0),
-            not_applied=_exceptions(not_applied),
+            not_applied=Declaration(not_applied),
             reraise=_exceptions(reraise),
             return_message=return_message,
+            tell_replay=tell_replay,
             policy=self._policy,
             approver=self._approver,
         )
 
-        def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        def decorate(function: Any) -> Any:
+            kind = type(function) if isinstance(function, classmethod | staticmethod) else None
+            function = function.__func__ if kind else function
             if isinstance(function, type) or not callable(function):
                 raise TypeError(
                     f"a {type(function).__name__} is not a function; "
@@ -195,7 +219,7 @@ class Journal:
             tool = Tool(function, options, _local_names())
             wrapped = _running.wrap(tool, self._handle)
             self._tools.add(tool)
-            return wrapped
+            return kind(wrapped) if kind else wrapped
 
         return decorate
 
@@ -365,6 +389,9 @@ class Journal:
         return read(list[Recovered], self._handle().recover(tools))
 
     def _handle(self) -> _native.Handle:
+        return (self._stand_in or self)._own_handle()
+
+    def _own_handle(self) -> _native.Handle:
         if self._opened.is_inherited:
             # The fork closed the parent's locks here. If two threads both open, either will do.
             self._opened = self._opened.open_again()

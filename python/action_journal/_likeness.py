@@ -10,6 +10,7 @@ from types import NoneType
 from pydantic import BaseModel
 
 from ._arguments import fields_of_model
+from ._sdk_objects import data_of, is_sdk_class
 
 _SCALARS = (str, int, float, bool, NoneType)
 
@@ -28,6 +29,8 @@ def is_like(replay: object, first: object) -> bool:
     again, parts = _parts(replay), _parts(first)
     if type(replay) in (*_SCALARS, dict, list) and type(replay) is not type(first):
         return _keeps_digits(replay, first)
+    if is_sdk_class(type(replay)):
+        return isinstance(first, type(replay)) and bool(data_of(replay) == data_of(first))
     if again is None or parts is None:
         return replay == first
     if isinstance(first, Mapping):
@@ -66,4 +69,6 @@ def _parts(value: object) -> Mapping[object, object] | None:
             return {name: part for name, part in fields_of_model(value).items()}
         case _ if dataclasses.is_dataclass(value) and not isinstance(value, type):
             return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        case _ if is_sdk_class(type(value)):
+            return _parts(data_of(value))
     return None

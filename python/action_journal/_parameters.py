@@ -3,6 +3,8 @@
 import inspect
 from typing import Any
 
+from ._defaults import is_default, pointer_to
+
 
 class Parameters:
     def __init__(self, tool: str, signature: inspect.Signature, ignore: tuple[str, ...]) -> None:
@@ -15,6 +17,16 @@ class Parameters:
         self._positional = [it.name for it in every if it.kind is it.POSITIONAL_OR_KEYWORD]
         self._required = {it.name for it in every if it.default is it.empty}
         self._defaults = {it.name: it.default for it in every}
+        optional = (it for it in every if it.default is not it.empty)
+        self._optional = [(it.name, it.default, pointer_to(it.name)) for it in optional]
+
+    def at_default(self, arguments: dict[str, Any]) -> list[str]:
+        """Points to those that have their default values, whether or not they were passed."""
+        return [
+            pointer
+            for name, default, pointer in self._optional
+            if name in arguments and is_default(arguments[name], default)
+        ]
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """In the signature's order, and with its defaults."""

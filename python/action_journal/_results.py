@@ -10,6 +10,7 @@ from typing import Any
 from ._errors import AlreadyDone, describe, outcome_error
 from ._loading import load_pydantic
 from ._native import plain_json
+from ._sdk_objects import data_of, made_storable
 
 _HIDDEN_SECRET = '"**********"'
 
@@ -37,7 +38,8 @@ class Results:
         )
         try:
             # In a tuple, since a model on its own takes no configuration.
-            self._adapter: TypeAdapter[Any] = TypeAdapter(tuple[self._type], config=config)  # type: ignore[name-defined]
+            storable = made_storable(self._type)
+            self._adapter: TypeAdapter[Any] = TypeAdapter(tuple[storable], config=config)  # type: ignore[valid-type]
             self._adapter.rebuild(_types_namespace=scope)
         except (PydanticUserError, NameError) as error:
             raise TypeError(f"the return type of {tool} cannot be stored: {error}") from None
@@ -73,7 +75,9 @@ class Results:
     def _dump(self, value: object) -> str:
         if self._likeness.holds_iterator(value):
             raise TypeError("reading an iterator would empty it")
-        stored = self._adapter.dump_json((value,), by_alias=False, round_trip=True, warnings=False)
+        stored = self._adapter.dump_json(
+            (value,), by_alias=False, round_trip=True, warnings=False, fallback=data_of
+        )
         text = stored[1:-1].decode()
         replay = self._load(text)
         if _HIDDEN_SECRET in text and replay != value:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import inspect
+import json
 import logging
 import sys
 import time
@@ -13,7 +14,7 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any, TypeAlias
 
 from . import _native, _threads
-from ._context import RUNNING
+from ._context import RUNNING, TOOL_PACKAGES, TRACKERS, Completed
 from ._errors import JournalError, NotApplied, OutcomeError
 from ._interrupts import Asker, refuse_untracked
 from ._tool import Proposal, Tool
@@ -28,8 +29,7 @@ _NOTHING = contextlib.nullcontext()
 # The pause before a call is repeated because another caller had its operation.
 _REPEAT_SECONDS = 0.02
 
-# The top-level packages in which tools are defined: the program's own code.
-_TOOL_PACKAGES: set[str] = set()
+_LOG = logging.getLogger("action_journal")
 
 # A loop holds its tasks only weakly.
 _ATTEMPTS: set["asyncio.Task[Ending]"] = set()
@@ -43,7 +43,7 @@ def wrap(tool: Tool, handle: Opener) -> Callable[..., Any]:
 
     def blocking(*args: Any, **kwargs: Any) -> Any:
         try:
-            return _run(tool, handle, tool.propose(args, kwargs, None))
+            return _run(tool, handle, tool.propose(args, kwargs, None), _tells_replay(tool))
         except spoken as outcome:
             if _is_called_by_a_tool():
                 raise
@@ -52,25 +52,69 @@ def wrap(tool: Tool, handle: Opener) -> Callable[..., Any]:
     async def awaiting(*args: Any, **kwargs: Any) -> Any:
         try:
             loop = asyncio.get_running_loop()
-            return await _run_async(tool, handle, tool.propose(args, kwargs, loop))
+            return await _run_async(
+                tool, handle, tool.propose(args, kwargs, loop), _tells_replay(tool)
+            )
         except spoken as outcome:
             if _is_called_by_a_tool():
                 raise
             return str(outcome)
 
-    _TOOL_PACKAGES.add(str(getattr(function, "__module__", "")).partition(".")[0])
+    TOOL_PACKAGES.add(str(getattr(function, "__module__", "")).partition(".")[0])
     is_async = any(map(inspect.iscoroutinefunction, [function, type(function).__call__]))
     return functools.wraps(function)(awaiting if is_async else blocking)
 
 
 def _is_called_by_a_tool() -> bool:
     """Such a caller would take a message for a result. A framework that a tool runs would not."""
-    frame = sys._getframe(1).f_back
-    package = frame and str(frame.f_globals.get("__name__")).partition(".")[0]
-    return RUNNING.get(None) is not None and package in _TOOL_PACKAGES
+    return RUNNING.get(None) is not None and _package_of_caller() in TOOL_PACKAGES
 
 
-def _run(tool: Tool, handle: Opener, proposal: Proposal) -> Any:
+def _tells_replay(tool: Tool) -> bool:
+    """A framework hands the result to a model. The program's own code wants the result itself."""
+    if not tool.options.return_message or tool.options.tell_replay is False:
+        return False
+    package = _package_of_caller()
+    if tool.options.tell_replay:
+        return RUNNING.get(None) is None or package not in TOOL_PACKAGES
+    # A framework awaits a tool itself. The event loop calls it only for `gather` or the like.
+    return package not in TOOL_PACKAGES and package != "asyncio"
+
+
+def _package_of_caller() -> str | None:
+    """For a function that the decorator's wrapper calls."""
+    frame = sys._getframe(2).f_back
+    return frame and str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _replay(tool: Tool, answer: "_native._Answer", tells: bool) -> Any:
+    """Any answer but a result is raised."""
+    value = tool.results.replay(*answer)
+    if not (tells or TRACKERS.get() or _LOG.isEnabledFor(logging.INFO)):
+        return value
+    particulars = json.loads(answer[0])
+    _LOG.info('%s: "%s" was already done, and was not run again', tool.name, particulars["id"])
+    _track(Completed(particulars["id"], tool.name, replayed=True))
+    if not tells:
+        return value
+    if value is None:
+        return particulars["message"]
+    return _native.replay_text(value if isinstance(value, str) else str(answer[1]))
+
+
+def _fresh(tool: Tool, call: _native.Call, value: Any) -> Any:
+    if TRACKERS.get():
+        _track(Completed(call.attempt()[0], tool.name, replayed=False))
+    return value
+
+
+def _track(completed: Completed) -> None:
+    for attempt, calls in TRACKERS.get():
+        if attempt is RUNNING.get(None):
+            calls.append(completed)
+
+
+def _run(tool: Tool, handle: Opener, proposal: Proposal, tells_replay: bool) -> Any:
     call = proposal.new_call()
     results, asker, outer = tool.results, _asker(tool), RUNNING.get(None)
     try:
@@ -84,27 +128,28 @@ def _run(tool: Tool, handle: Opener, proposal: Proposal) -> Any:
         if asker:
             asker.look_up(handle(), call, step)
         if step is not None:
-            return results.replay(*step)
+            return _replay(tool, step, tells_replay)
+        callers_error = sys.exception()
         RUNNING.set(call)
         try:
             with asker.running() if asker else _NOTHING:
                 value = _checked(proposal.effect(call))
         except BaseException as error:
-            instead = _fail(tool, call, asker, error)
+            instead = _fail(tool, call, asker, error, callers_error)
             if instead is error:
                 raise
             raise instead from error
         finally:
             RUNNING.set(outer)
         call.succeed(*results.encode(value))
-        return value
+        return _fresh(tool, call, value)
     except BaseException:
         RUNNING.set(outer)  # Ctrl-C can come just outside the inner `try`.
         call.close()
         raise
 
 
-async def _run_async(tool: Tool, handle: Opener, proposal: Proposal) -> Any:
+async def _run_async(tool: Tool, handle: Opener, proposal: Proposal, tells_replay: bool) -> Any:
     call, asker = proposal.new_call(), _asker(tool)
 
     def take_step() -> "float | _native._Answer | None":
@@ -125,7 +170,7 @@ async def _run_async(tool: Tool, handle: Opener, proposal: Proposal) -> Any:
         _threads.leave(call.withdraw)
         raise
     if step is not None:
-        return tool.results.replay(*step)
+        return _replay(tool, step, tells_replay)
 
     effect = functools.partial(proposal.effect, call)
     # The attempt is a task of its own: a caller's timeout ends its wait, and not the attempt.
@@ -139,12 +184,13 @@ async def _run_async(tool: Tool, handle: Opener, proposal: Proposal) -> Any:
         raise
     if error is not None:
         raise error
-    return value
+    return _fresh(tool, call, value)
 
 
 async def _attempt(
     tool: Tool, call: _native.Call, effect: Callable[[], Any], asker: Asker | None
 ) -> Ending:
+    callers_error = sys.exception()
     RUNNING.set(call)
     try:
         try:
@@ -153,7 +199,8 @@ async def _attempt(
         except GeneratorExit:
             raise  # The task is being destroyed, and can await nothing more.
         except BaseException as error:
-            return None, await _threads.record(functools.partial(_fail, tool, call, asker, error))
+            fail = functools.partial(_fail, tool, call, asker, error, callers_error)
+            return None, await _threads.record(fail)
         await _threads.record(functools.partial(call.succeed, *tool.results.encode(value)))
     except JournalError as error:
         return None, error
@@ -166,11 +213,15 @@ def _asker(tool: Tool) -> Asker | None:
 
 
 def _fail(
-    tool: Tool, call: _native.Call, asker: Asker | None, error: BaseException
+    tool: Tool,
+    call: _native.Call,
+    asker: Asker | None,
+    error: BaseException,
+    callers_error: BaseException | None,
 ) -> BaseException:
     if asker:
-        return asker.fail(error, functools.partial(tool.fail, call, error))
-    instead = tool.fail(call, error)
+        return asker.fail(error, functools.partial(tool.fail, call, error, callers_error))
+    instead = tool.fail(call, error, callers_error)
     return instead if tool.is_always_new else refuse_untracked(tool.name, instead)
 
 
@@ -182,9 +233,7 @@ def _forget(call: _native.Call, attempt: "asyncio.Task[Ending]") -> None:
 
 def _report_unheard(attempt: "asyncio.Task[Ending]") -> None:
     if not attempt.cancelled() and isinstance(error := attempt.result()[1], JournalError):
-        logging.getLogger("action_journal").warning(
-            "a call failed after its caller left: %s", error
-        )
+        _LOG.warning("a call failed after its caller left: %s", error)
 
 
 def _checked(value: object) -> object:

@@ -3,31 +3,39 @@
 import functools
 import inspect
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from . import _arguments, _hooks, _native
+from ._causes import RECORDED, Declaration
 from ._context import CALLER
-from ._errors import NotApplied, describe, outcome_error
+from ._defaults import fields_at_default
+from ._errors import (
+    Invalid,
+    NotApplied,
+    SimulatedCrash,
+    declared_type,
+    describe,
+    is_control_flow,
+    outcome_error,
+)
 from ._loading import LOADING
 from ._parameters import Parameters
 from ._results import Results
+from ._retryable import with_types_of
+from ._selection import Selection, field_at, path_of
 
-# Frameworks raise these to pause a run, and must get them back as they are.
-_CONTROL_FLOW = {
-    ("langgraph.errors", "GraphBubbleUp"),
-    ("pydantic_ai.exceptions", "ApprovalRequired"),
-    ("pydantic_ai.exceptions", "CallDeferred"),
-}
-
-# Marks an exception that has left a tool. It says nothing of what the tool around that one did.
-_RECORDED = "_action_journal_recorded"
+_PLACEHOLDER = re.compile(r"\{\s*(.*?)\s*\}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
     id: str | Callable[..., str]
+    tenant: str | Callable[..., object] | None
     name: str | None
     wait: float
     ignore: tuple[str, ...]
@@ -35,9 +43,10 @@ class Options:
     idempotent_for: float | None
     reconciler: _hooks.Reconciler | None
     settle: float
-    not_applied: tuple[type[BaseException], ...]
+    not_applied: Declaration
     reraise: tuple[type[BaseException], ...]
     return_message: bool
+    tell_replay: bool | None
     policy: _native.Policy | None
     approver: _hooks.Approver | None
 
@@ -59,9 +68,13 @@ class Tool:
         template = options.id if isinstance(options.id, str) else None
         self.template, self.origin = template, _origin_of(function)
         self.is_always_new = "$new" in (template or "")
-        self.may_ask = options.idempotent_for is not None or any(
-            kind is Exception or kind.__module__ == "langgraph.errors"
-            for kind in options.not_applied
+        self.may_ask = (
+            options.idempotent_for is not None
+            or options.not_applied.has_predicate
+            or any(
+                kind is Exception or kind.__module__ == "langgraph.errors"
+                for kind in options.not_applied.types
+            )
         )
         """Whether it can run again after it has called LangGraph's `interrupt()`."""
         self.native = _native.Tool(
@@ -73,8 +86,10 @@ class Tool:
             options.wait,
             options.idempotent_for,
         )
-        self._wanted_for_id: Mapping[str, inspect.Parameter] = (
-            inspect.signature(options.id).parameters if callable(options.id) else {}
+        self._make_id = _OfArguments(options.id) if callable(options.id) else None
+        self._make_tenant = _OfArguments(options.tenant) if callable(options.tenant) else None
+        self._selection = Selection(
+            self._parameters.names, options.ignore, self.native.template_arguments()
         )
         self._results: Results | None = None
         self._check_names(template)
@@ -87,63 +102,110 @@ class Tool:
                 self._results = self._results or Results(self.name, self.function, self._scope)
         return self._results
 
-    def reconciler(self, loop: _hooks.Loop) -> "_native._Reconcile | None":
+    def reconciler(
+        self, loop: _hooks.Loop, ignored: Mapping[str, Any] | None = None
+    ) -> "_native._Reconcile | None":
+        """`ignored` is `None` outside a call."""
         if (hook := self.options.reconciler) is None:
             return None
-        ask = functools.partial(_hooks.reconcile, hook, lambda: self.results, loop)
+        if ignored is None:
+            names = filter(None, (*self.options.ignore, self._selection.receiver))
+            ignored = dict.fromkeys(names, _hooks.NOT_STORED)
+        ask = functools.partial(_hooks.reconcile, hook, lambda: self.results, loop, ignored)
         return ask, self.options.settle
 
     def propose(self, args: tuple[Any, ...], kwargs: dict[str, Any], loop: _hooks.Loop) -> Proposal:
         options, caller = self.options, CALLER.get()
         arguments = self._parameters.bind(args, kwargs)
-        id = None if isinstance(options.id, str) else self._id_from(options.id, arguments)
-        ignored = {name: arguments.pop(name, None) for name in options.ignore}
+        id = self._id_from(self._make_id(arguments)) if self._make_id else None
+        if options.tenant is not None:
+            caller = caller._replace(tenant=self._tenant_from(arguments))
+        kept, ignored = self._selection.split(arguments)
         for value in ignored.values():
             call_id = getattr(value, "tool_call_id", None)
             if isinstance(call_id, str) and call_id.isprintable() and 0 < len(call_id) <= 128:
                 caller = caller._replace(call_id=call_id)
-        text = _arguments.encode(self.name, arguments)
+        plain = _native.plain_json(kept)
+        text = plain or _arguments.encode(self.name, kept)
+        at_default = self._parameters.at_default(kept)
+        if plain is None or self._selection.has_nested:
+            at_default[:0] = fields_at_default(
+                {name: arguments[name] for name in kept if name not in ignored}
+            )
         approve = options.approver and functools.partial(_hooks.approve, options.approver, loop)
         others = _arguments.encode_ignored(ignored) if ignored else None
-        reconcile = self.reconciler(loop)
+        reconcile = self.reconciler(loop, ignored)
 
         def new_call() -> _native.Call:
-            return _native.Call(self.native, id, text, others, caller, reconcile, approve)
+            return _native.Call(
+                self.native, id, (text, at_default), others, caller, reconcile, approve
+            )
 
         def effect(call: _native.Call) -> Any:
             # Another thread or task may have changed them while the call waited.
-            if not _arguments.are_unchanged(self.name, arguments, text):
+            if not _arguments.are_unchanged(self.name, self._selection.split(arguments)[0], text):
                 raise NotApplied("its arguments were changed after the call was made")
             call.enter()
-            return self.function(*args, **kwargs)
+            return self.invoke(args, kwargs)
 
         return Proposal(new_call, effect)
 
-    def fail(self, call: _native.Call, error: BaseException, reason: str = "") -> BaseException:
-        """Records that the function raised `error`, and returns what its caller is to get."""
-        not_applied = isinstance(error, (NotApplied, *self.options.not_applied))
-        particulars, _ = call.fail(
-            reason or describe(error), not_applied and _RECORDED not in vars(error)
-        )
+    def invoke(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The `crash` fixture replaces this."""
+        return self.function(*args, **kwargs)
+
+    def fail(
+        self,
+        call: _native.Call,
+        error: BaseException,
+        callers_error: BaseException | None,
+        reason: str = "",
+    ) -> BaseException:
+        """Records that the function raised `error`, and returns what its caller is to get.
+
+        `callers_error` is what the caller was handling when it made the call.
+        """
+        if isinstance(error, SimulatedCrash):
+            call.abandon()
+            return error
+        not_applied, doubt = self.options.not_applied.judge(error, callers_error)
+        reason = reason or describe(error)
+        if doubt:
+            reason += f" (not_applied does not count here: {doubt})"
+        particulars, _ = call.fail(reason, not_applied)
         if self._passes_through(error):
-            vars(error)[_RECORDED] = True
+            vars(error)[RECORDED] = True
             return error
         outcome = outcome_error(particulars)
+        if outcome.retry_is_safe:
+            outcome = with_types_of(outcome, error, callers_error)
         outcome.__cause__ = error
         return outcome
 
     def _passes_through(self, error: BaseException) -> bool:
-        kinds = ((kind.__module__, kind.__name__) for kind in type(error).__mro__)
+        kind = declared_type(error)
         return (
-            not isinstance(error, Exception)
-            or isinstance(error, self.options.reraise)
-            or not _CONTROL_FLOW.isdisjoint(kinds)
+            not issubclass(kind, Exception)
+            or issubclass(kind, self.options.reraise)
+            or is_control_flow(kind)
         )
 
-    def _id_from(self, make_id: Callable[..., str], arguments: dict[str, Any]) -> str:
-        wanted = self._wanted_for_id
-        takes_all = any(it.kind is it.VAR_KEYWORD for it in wanted.values())
-        id = make_id(**{name: it for name, it in arguments.items() if takes_all or name in wanted})
+    def _tenant_from(self, arguments: dict[str, Any]) -> str:
+        if self._make_tenant:
+            return self._tenant_name(self._make_tenant(arguments))
+        return _PLACEHOLDER.sub(
+            lambda found: self._tenant_name(field_at(arguments, found[1].split("."))),
+            str(self.options.tenant),
+        )
+
+    def _tenant_name(self, value: object) -> str:
+        value = value.value if isinstance(value, Enum) else value
+        if isinstance(value, str | int | UUID) and not isinstance(value, bool):
+            return str(value)
+        rule = f"must be text, an integer or a UUID, not {type(value).__name__}"
+        raise Invalid.because(f"the tenant of {self.name} {rule}")
+
+    def _id_from(self, id: object) -> str:
         if not isinstance(id, str):
             raise TypeError(f"the ID of {self.name} must be a str, not a {type(id).__name__}")
         return id
@@ -157,19 +219,29 @@ class Tool:
                 f"the ID template {template!r} of {self.name} names no parameter, so all its calls "
                 f"would be one operation; {listing}"
             )
-        named = [path.split(".")[0] for path in self.native.template_arguments()]
-        for name in named:
-            if name in ignore:
+        ignored_paths = [path_of(name) for name in ignore]
+        paths = [name.split(".") for name in self.native.template_arguments()]
+        for path in paths:
+            # A field of a parameter that is ignored as a whole is kept for the ID.
+            if any(it == path or (len(it) > 1 and it == path[: len(it)]) for it in ignored_paths):
                 raise ValueError(
-                    f"the ID template of {self.name} names {name!r}, which is ignored; "
+                    f"the ID template of {self.name} names {'.'.join(path)!r}, which is ignored; "
                     "give a function as the id"
                 )
-        if callable(self.options.id):
-            wanted = self._wanted_for_id.values()
-            required = (it for it in wanted if it.default is it.empty)
-            named = [it.name for it in required if it.kind is not it.VAR_KEYWORD]
-        of_id = "ID function" if template is None else "ID template"
-        for what, names in (of_id, named), ("ignore list", ignore):
+        tenant = self.options.tenant if isinstance(self.options.tenant, str) else ""
+        users = {
+            "ID template": [path[0] for path in paths],
+            "ID function": self._make_id.required if self._make_id else [],
+            "tenant template": [it.split(".")[0] for it in _PLACEHOLDER.findall(tenant)],
+            "tenant function": self._make_tenant.required if self._make_tenant else [],
+            "ignore list": [path[0] for path in ignored_paths],
+        }
+        if tenant and "{" not in tenant and tenant.split(".")[0] in parameters:
+            raise ValueError(
+                f"the tenant {tenant!r} of {self.name} would be the same for all its calls; "
+                f'to read it from the arguments, give tenant="{{{tenant}}}"'
+            )
+        for what, names in users.items():
             for name in names:
                 if name not in parameters and not (
                     self._parameters.keywords and name.isidentifier()
@@ -178,6 +250,21 @@ class Tool:
                         f"the {what} of {self.name} names {name!r}, which is no parameter; "
                         + listing
                     )
+
+
+class _OfArguments:
+    """A function that takes some of a tool's arguments by name."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        self._function = function
+        self._wanted = inspect.signature(function).parameters
+        named = [it for it in self._wanted.values() if it.kind is not it.VAR_KEYWORD]
+        self._takes_all = len(named) < len(self._wanted)
+        self.required = [it.name for it in named if it.default is it.empty]
+
+    def __call__(self, arguments: dict[str, Any]) -> object:
+        names = (name for name in arguments if self._takes_all or name in self._wanted)
+        return self._function(**{name: arguments[name] for name in names})
 
 
 def _origin_of(function: Callable[..., Any]) -> str:

@@ -80,24 +80,26 @@ pub(crate) struct Call {
 
 #[pymethods]
 impl Call {
+    /// `args` are the arguments as JSON, and pointers to those that are at their defaults.
     #[new]
     fn new(
         tool: Py<Tool>,
         id: Option<String>,
-        args: String,
+        args: (String, Vec<String>),
         ignored: Option<String>,
         caller: Caller,
         reconcile: Option<Reconcile>,
         approve: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
-        let hooks = Hooks::default();
+        let (hooks, (args, at_default)) = (Hooks::default(), args);
         let reconciler = reconcile.map(|reconcile| hooks.reconciler(reconcile)).transpose()?;
         let approver = approve.map(|function| hooks.approver(function));
         let proposal = move || {
             let (tool, operation) = (tool.get(), Operation::of(&tool.get().spec, &args)?);
             let operation = tool
                 .terms
-                .impose(caller.sign(id.into_iter().try_fold(operation, Operation::with_id)?));
+                .impose(caller.sign(id.into_iter().try_fold(operation, Operation::with_id)?)?);
+            let operation = at_default.into_iter().fold(operation, Operation::at_default);
             let ignored = ignored.and_then(|text| serde_json::from_str(&text).ok());
             let operation = ignored.iter().fold(operation, Operation::also_mask);
             let operation = reconciler.into_iter().fold(operation, Operation::reconciler);
@@ -197,6 +199,11 @@ impl Call {
             Stage::Running(running) => Ok((Stage::Running(running), ())),
             Stage::Proposed(_) | Stage::Waiting(_) | Stage::Over => Ok((Stage::Over, ())),
         })
+    }
+
+    /// Leaves the record as the death of this process would. It is for tests.
+    fn abandon(&self, py: Python<'_>) -> PyResult<()> {
+        self.advance(py, |_| Ok((Stage::Over, ())))
     }
 
     /// Ends a call whose function is not running. It does nothing to one that is over.

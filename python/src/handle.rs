@@ -76,13 +76,13 @@ impl Handle {
         approve: Option<Py<PyAny>>,
     ) -> PyResult<convert::Answer> {
         let (id, root, tool, args) = call;
-        let operation = detached(py, || Operation::tool_call(id, root, tool, &args))?;
-        let operation = Terms::new(policy, wait)?.impose(caller.sign(operation));
+        let operation = detached(py, || caller.sign(Operation::tool_call(id, root, tool, &args)?))?;
+        let operation = Terms::new(policy, wait)?.impose(operation);
         built_in::run(py, self.journal()?, operation, approve.as_ref())
     }
 
     fn undo(&self, py: Python<'_>, id: &str, caller: Caller) -> PyResult<convert::Answer> {
-        let outcome = self.with(py, |journal| journal.undo(caller.sign(Operation::undo(id)?)))?;
+        let outcome = self.with(py, |journal| journal.undo(caller.sign(Operation::undo(id)?)?))?;
         Ok(convert::answer(&outcome))
     }
 

@@ -42,6 +42,11 @@ mod _native {
     }
 
     #[pyfunction]
+    fn replay_text(result: &str) -> String {
+        action_journal::Report::replay_text(result)
+    }
+
+    #[pyfunction]
     fn run_command_line(py: Python<'_>, args: Vec<OsString>) -> u8 {
         py.detach(|| action_journal::run_command_line(args))
     }

@@ -50,6 +50,7 @@ pub(crate) struct Caller {
     user: Option<String>,
     call_id: Option<String>,
     message_id: Option<String>,
+    tenant: Option<String>,
 }
 
 impl FromPyObject<'_, '_> for Caller {
@@ -64,17 +65,19 @@ impl FromPyObject<'_, '_> for Caller {
             user: part(2, "user")?,
             call_id: part(3, "call_id")?,
             message_id: part(4, "message_id")?,
+            tenant: part(5, "tenant")?,
         })
     }
 }
 
 impl Caller {
-    pub(crate) fn sign<K>(self, operation: Operation<K>) -> Operation<K> {
+    pub(crate) fn sign<K>(self, operation: Operation<K>) -> action_journal::Result<Operation<K>> {
         let operation = self.session.into_iter().fold(operation, Operation::session);
         let operation = self.agent.into_iter().fold(operation, Operation::agent);
         let operation = self.user.into_iter().fold(operation, Operation::user);
         let operation = self.call_id.into_iter().fold(operation, Operation::call_id);
-        self.message_id.into_iter().fold(operation, Operation::message_id)
+        let operation = self.message_id.into_iter().fold(operation, Operation::message_id);
+        self.tenant.into_iter().try_fold(operation, Operation::tenant)
     }
 }
 

@@ -13,6 +13,7 @@ from action_journal import Unknown
 
 PACKAGE = Path(__file__).parent.parent
 RECEIPT = "{'order_id': 'order-17', 'cents': 5000}"
+REPLAY = "This was already done, and was not run again. The result then was:"
 
 
 @pytest.fixture
@@ -39,22 +40,23 @@ def test_langgraph_node_is_resumed_three_times(example, journal):
 def test_langgraph_agent_is_killed_after_the_effect(example, journal):
     example("langgraph_kill.py", "--die", ends=-signal.SIGKILL)
     assert journal.history("refund:order-17").status == "interrupted"
-    [result] = example("langgraph_kill.py")
+    notice, result = example("langgraph_kill.py")
+    assert notice == REPLAY
     assert json.loads(result) == {"order_id": "order-17", "cents": 5000}
     assert call_ids(journal) == ["call_1", "call_1"]
 
 
 def test_openai_agents_model_calls_again_after_a_timeout(example, journal):
-    first, second = example("openai_agents_timeout.py")
+    first, notice, second = example("openai_agents_timeout.py")
     assert "timed out" in first
-    assert second == RECEIPT
+    assert (notice, second) == (REPLAY, '{"order_id":"order-17","cents":5000}')
     assert call_ids(journal) == ["call_1", "call_2"]
 
 
 def test_pydantic_ai_retries_while_the_first_thread_runs(example, journal):
     first, second = example("pydantic_ai_timeout.py")
     assert "Timed out" in first
-    assert second == "Receipt(order_id='order-17', cents=5000)"
+    assert second == repr(REPLAY + '\n{"order_id":"order-17","cents":5000}')
     assert len(set(call_ids(journal))) == 2
 
 

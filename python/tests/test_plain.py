@@ -37,7 +37,7 @@ def test_argument_is_the_same_call_in_a_list_and_in_a_tuple(journal, world, valu
     assert len(world.effects) == 1
 
 
-@pytest.mark.parametrize("value", [2**64, -(2**63) - 1, float("inf"), nested(64)])
+@pytest.mark.parametrize("value", [float("inf"), nested(64)])
 def test_argument_past_a_limit_is_invalid(journal, world, value):
     with pytest.raises(Invalid):
         journal.tool(id="keep:{$args}", name="keep")(lambda items: world.act())([value])

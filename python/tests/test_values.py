@@ -117,7 +117,7 @@ CYCLE.append(CYCLE)
         (float("nan"), Invalid, "'value' of keep"),
         (Decimal("Infinity"), Invalid, "out of range"),
         (CYCLE, Invalid, "Circular"),
-        (10**30, Invalid, "cannot be held exactly"),
+        ({NOON.date(): "a", "2026-01-02": "b"}, Invalid, "twice"),
         ({1: "a", "1": "b"}, Invalid, "twice"),
         ("\ud800", Invalid, "not valid JSON"),
     ],

@@ -190,6 +190,7 @@ impl Proposal {
             return self.beside_the_lock_holder();
         };
         locked.tidy_if_possible();
+        self.match_older_record(locked.recorded.as_ref())?;
         let needs_recovery = locked.recorded.as_ref().is_some_and(|state| {
             admit(Some(state), &self.fingerprint) == Admission::Recover
                 // Whatever its arguments, an intent that was abandoned or has expired gives way.
@@ -230,9 +231,10 @@ impl Proposal {
     }
 
     /// A replay or a conflict needs no lock. Anything else waits for it.
-    fn beside_the_lock_holder<T: DeserializeOwned>(self: Box<Self>) -> Result<Step<T>> {
+    fn beside_the_lock_holder<T: DeserializeOwned>(mut self: Box<Self>) -> Result<Step<T>> {
+        let recorded = self.engine.store().state(&self.request.id)?;
+        self.match_older_record(recorded.as_ref())?;
         let (store, id) = (self.engine.store(), &self.request.id);
-        let recorded = store.state(id)?;
         let outcome = match (admit(recorded.as_ref(), &self.fingerprint), recorded) {
             (Admission::Replay, Some(state)) => return self.replay(id, &state).map(Step::Finished),
             (Admission::Conflict, Some(state)) => return self.conflict(&state).map(Step::Finished),
@@ -243,11 +245,12 @@ impl Proposal {
     }
 
     fn after_recovery<T: DeserializeOwned>(
-        self: Box<Self>,
+        mut self: Box<Self>,
         locked: Box<LockedOperation>,
         progress: Progress,
         prepare: Prepare<'_>,
     ) -> Result<Step<T>> {
+        self.match_older_record(locked.recorded.as_ref())?;
         let is_wanted = !self.request.abort.is_aborted();
         let occasion = match (progress, admit(locked.recorded.as_ref(), &self.fingerprint)) {
             (Progress::Settled, Admission::Begin) => Occasion::Begin,

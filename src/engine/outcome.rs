@@ -19,11 +19,12 @@ const MAX_QUOTED_BYTES: usize = 2048;
 /// What became of a call.
 ///
 /// Each outcome has a [`message`](Self::message) that is fit to hand to a model as the tool's
-/// result. It never invites a repeat of something that may have happened.
+/// result. It never invites a repeat of something that may have happened, unless that is declared safe.
 ///
 /// As JSON it has `id`, `outcome` (its [`name`](Self::name)), `code` (a [`ReasonCode`]), `replayed`,
 /// `attempts`, `message`, `reason` and `result`. For a command that did not succeed, `result` is its
 /// output. A conflict also has `differences`, and a call that awaits approval has its `question`.
+/// An unknown outcome has `"retry_is_safe": true` if [that is so](Report::retry_is_safe).
 ///
 /// ```
 /// use action_journal::{Journal, Operation, Outcome};
@@ -97,6 +98,7 @@ pub struct Report {
     /// Where the message starts to quote a result.
     quote_at: Option<usize>,
     reason: String,
+    retry_is_safe: bool,
     differences: Vec<Difference>,
     output: Option<Box<CommandOutput>>,
     question: Option<Box<Question>>,
@@ -168,6 +170,32 @@ impl<T> Outcome<T> {
             report.message = format!("{} {}", done_message(&id, *replayed), summary(value));
             report.message.truncate(report.message.trim_end().len());
             report.quote_at = None;
+        }
+        self
+    }
+
+    /// Rewords an unknown outcome for a call that would run again if it were repeated.
+    pub(crate) fn safe_to_retry(mut self) -> Self {
+        if let Self::Unknown(report) = &mut self {
+            report.retry_is_safe = true;
+            report.message = format!(
+                "It is not known whether \"{}\" took effect: {}. A retry is safe: repeat the same \
+                 call with the same arguments, and do not do it another way.",
+                report.id,
+                clause(&report.reason)
+            );
+        }
+        self
+    }
+
+    /// Adds to a conflict that two different operations were given one ID, and why.
+    pub(crate) fn caused_by_template(mut self, cause: &str) -> Self {
+        if let Self::Conflict(report) = &mut self {
+            report.reason += &format!("; {cause}");
+            report.message += &format!(
+                " The cause is that {cause}. This call is another operation and has not been done, \
+                 so tell the user that it needs an ID of its own."
+            );
         }
         self
     }
@@ -376,6 +404,9 @@ impl<T: Serialize> Serialize for Outcome<T> {
         }
         match self {
             Self::Conflict(_) => map.serialize_entry("differences", &report.differences)?,
+            Self::Unknown(_) if report.retry_is_safe => {
+                map.serialize_entry("retry_is_safe", &true)?
+            }
             Self::AwaitingApproval(_) => map.serialize_entry("question", &report.question)?,
             _ => {}
         }
@@ -411,8 +442,19 @@ impl<T> Done<T> {
 impl Report {
     fn new(id: &str, attempts: u32, code: ReasonCode, message: String, reason: &str) -> Self {
         let (id, reason) = (id.to_owned(), reason.to_owned());
-        let (quote_at, differences, output, question) = Default::default();
-        Self { id, attempts, code, message, quote_at, reason, differences, output, question }
+        let (quote_at, retry_is_safe, differences, output, question) = Default::default();
+        Self {
+            id,
+            attempts,
+            code,
+            message,
+            quote_at,
+            reason,
+            retry_is_safe,
+            differences,
+            output,
+            question,
+        }
     }
 
     fn of(id: &OperationId, state: &OperationState, message: String) -> Self {
@@ -459,6 +501,18 @@ impl Report {
     /// The cause alone, such as the effect's error, masked. It may be empty.
     pub fn reason(&self) -> &str {
         &self.reason
+    }
+
+    /// For an unknown outcome, whether the same call may be repeated, because its tool is idempotent.
+    /// The message then says so.
+    pub fn retry_is_safe(&self) -> bool {
+        self.retry_is_safe
+    }
+
+    /// The text to give a model in place of a replayed `result`. With the bare result, it would
+    /// report that it has just done the work.
+    pub fn replay_text(result: &str) -> String {
+        format!("This was already done, and was not run again. The result then was:\n{result}")
     }
 
     /// For a conflict, the first fields that differ.

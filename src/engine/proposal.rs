@@ -17,19 +17,25 @@ use crate::effects::files::{Plan, Preview, Refusal, Root, Step, Work, secrets_in
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::json::write_canonical;
 use crate::model::{
-    Difference, Digest, Event, Fingerprint, Hidden, Intent, OperationId, OperationState,
-    differences,
+    Admission, Difference, Digest, Event, Fingerprint, Hidden, Intent, OperationId, OperationState,
+    admit, differences,
 };
 use crate::policy::{Access, Basis, CommandLine, Decision, Permission, Rules, Subject};
 use crate::store::LockGuard;
 use crate::sys::Disk;
 use crate::wait::{WaitLimit, millis};
 
+/// How many arguments at their defaults are tried in every combination against a record whose
+/// arguments are gone. Each try hashes all the arguments.
+const MAX_GUESSED_DEFAULTS: usize = 10;
+
 /// A call that has neither an answer nor an attempt yet.
 pub(crate) struct Proposal {
     pub(crate) engine: Engine,
     pub(crate) request: Request,
     pub(crate) fingerprint: Fingerprint,
+    /// Set while `fingerprint` is that of an older record, which lacks some arguments.
+    own_fingerprint: Option<Fingerprint>,
     pub(super) action: Action,
     pub(super) tool: String,
     pub(super) args: Arc<Value>,
@@ -219,6 +225,7 @@ impl Proposal {
             fingerprint: Fingerprint::new(&tool, &args, &scope),
             wait_limit: WaitLimit::new(request.wait),
             args: args.into(),
+            own_fingerprint: None,
             awaiting: None,
             was_presumed_new: false,
             has_reconciled: false,
@@ -248,7 +255,54 @@ impl Proposal {
                 ));
             }
         };
-        Ok(id.map(|id| (request.id, request.naming) = (id, Naming::Given)))
+        let tenant = request.tenant.as_deref();
+        let id = id.and_then(|id| id.within(tenant).map_err(|error| error.to_string()));
+        Ok(id.map(|id| request.set_id(id)))
+    }
+
+    /// Takes the recorded fingerprint in place of a conflict, if this call only adds arguments that
+    /// are at their defaults. A policy and a reconciler still see all its arguments. A call that
+    /// begins a revision has its own fingerprint.
+    pub(super) fn match_older_record(&mut self, recorded: Option<&OperationState>) -> Result<()> {
+        if let Some(own) = self.own_fingerprint.take() {
+            self.fingerprint = own;
+        }
+        if let Some(state) = recorded.filter(|_| !self.request.at_default.is_empty())
+            && admit(recorded, &self.fingerprint) == Admission::Conflict
+            && self.only_adds_defaults_to(state)?
+        {
+            let older = state.intent.fingerprint.clone();
+            self.own_fingerprint = Some(std::mem::replace(&mut self.fingerprint, older));
+        }
+        Ok(())
+    }
+
+    fn only_adds_defaults_to(&self, state: &OperationState) -> Result<bool> {
+        let matches_without = |pointers: Vec<&String>| {
+            let mut args = Value::clone(&self.args);
+            pointers.into_iter().for_each(|pointer| remove_field(&mut args, pointer));
+            Fingerprint::new(&self.tool, &args, &self.scope) == state.intent.fingerprint
+        };
+        let at_default = &self.request.at_default;
+        if let Some(then) = self.args_on_record(state)? {
+            let added = at_default.iter().filter(|pointer| then.pointer(pointer).is_none());
+            return Ok(matches_without(added.collect()));
+        }
+        // New parameters usually come last.
+        let last = &at_default[at_default.len().saturating_sub(MAX_GUESSED_DEFAULTS)..];
+        Ok((1..1_u32 << last.len()).any(|choice| {
+            let chosen = last.iter().rev().enumerate().filter(|(bit, _)| choice >> bit & 1 == 1);
+            matches_without(chosen.map(|(_, pointer)| pointer).collect())
+        }))
+    }
+
+    /// `None` if they were pruned, or lost to damage.
+    fn args_on_record(&self, state: &OperationState) -> Result<Option<Value>> {
+        match self.engine.store().get_value(&state.intent.args) {
+            _ if state.args_are_gone => Ok(None),
+            Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
+            other => Ok(Some(other?.into_owned())),
+        }
     }
 
     /// Takes another spelling of the same arguments. They must hold no secret.
@@ -295,14 +349,13 @@ impl Proposal {
         Ok(outcome)
     }
 
-    fn differences_in_args(&self, state: &OperationState) -> Result<Vec<Difference>> {
-        let (then, gone) = (&state.intent, vec![Difference::in_what_is_gone()]);
-        let mut args_then = match self.engine.store().get_value(&then.args) {
-            _ if state.args_are_gone => return Ok(gone),
-            Err(error) if error.kind() == ErrorKind::Damaged => return Ok(gone),
-            other => other?.into_owned(),
-        };
+    fn differences_in_args(&self, then: &Intent, mut args_then: Value) -> Vec<Difference> {
         let mut args_now = Value::clone(self.stored_args());
+        for pointer in &self.request.at_default {
+            if args_then.pointer(pointer).is_none() {
+                remove_field(&mut args_now, pointer);
+            }
+        }
         then.hidden.apply(&mut args_then);
         self.hidden_in_args().apply(&mut args_now);
         // Masked alike, so that a secret declared by only one of the two calls is not shown.
@@ -313,7 +366,7 @@ impl Proposal {
         differences("", Some(&args_then), Some(&args_now), &mut found);
         differences("", Some(&then.scope), Some(&self.scope), &mut found);
         found.extend(found.is_empty().then(Difference::in_a_secret));
-        Ok(found)
+        found
     }
 
     pub(super) fn conflict<T>(&self, state: &OperationState) -> Result<Outcome<T>> {
@@ -328,14 +381,35 @@ impl Proposal {
         if found.is_empty() && then.fingerprint.is_pseudonym() {
             found.push(Difference::in_what_was_not_exported());
         }
+        let mut collision = None;
         if found.is_empty() {
-            found = self.differences_in_args(state)?;
+            found = match self.args_on_record(state)? {
+                Some(args_then) => {
+                    collision = self.template_collision(then, &args_then);
+                    self.differences_in_args(then, args_then)
+                }
+                None => vec![Difference::in_what_is_gone()],
+            };
         }
         let event =
             Event::Conflict { fingerprint: self.fingerprint.clone(), differences: found.clone() };
         note(&self.engine, id, &self.request.context, event)?;
         tracing::info!(id = id.as_str(), "conflict");
-        Ok(Outcome::conflict(id, state, found))
+        let outcome = Outcome::conflict(id, state, found);
+        Ok(collision.iter().fold(outcome, |outcome, cause| outcome.caused_by_template(cause)))
+    }
+
+    fn template_collision(&self, then: &Intent, args_then: &Value) -> Option<String> {
+        let (template, context) = (self.request.template.as_ref()?, &self.request.context);
+        // Otherwise the call on record may have been given its ID by hand.
+        let gives_this_id = || {
+            let id = template.fill(&self.tool, args_then, context, Uuid::nil).ok()?.ok()?;
+            Some(id.within(self.request.tenant.as_deref()).ok()? == self.request.id)
+        };
+        let is_same_template =
+            then.declaration.is_some() && then.declaration == self.request.declaration;
+        (is_same_template || gives_this_id()?)
+            .then(|| template.collision(args_then, self.stored_args()))?
     }
 
     pub(super) fn policy_input(&self) -> PolicyInput<'_> {
@@ -450,6 +524,15 @@ impl Proposal {
             }
         }
         Ok(shown)
+    }
+}
+
+/// Removes the field of an object that a JSON pointer names, if there is one.
+fn remove_field(value: &mut Value, pointer: &str) {
+    if let Some((parent, name)) = pointer.rsplit_once('/')
+        && let Some(Value::Object(fields)) = value.pointer_mut(parent)
+    {
+        fields.remove(&name.replace("~1", "/").replace("~0", "~"));
     }
 }
 

@@ -13,7 +13,7 @@ use super::question::Approver;
 use super::reconciler::Reconciler;
 use super::spec::{RepeatTraits, ToolSpec};
 use crate::effects::AbortSignal;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::template::Template;
 use crate::model::{Context, Declaration, OperationId, Origin, Repeat, Secrets, check_name, json};
 use crate::policy::Rules;
@@ -59,6 +59,12 @@ pub struct Custom {
 pub(crate) struct Request {
     pub(crate) id: OperationId,
     pub(crate) naming: Naming,
+    /// The template that makes its ID, if one does.
+    pub(crate) template: Option<Template>,
+    /// Is part of `id` once that is given.
+    pub(crate) tenant: Option<String>,
+    /// JSON pointers to the arguments that have their default values.
+    pub(crate) at_default: Vec<String>,
     pub(crate) context: Context,
     pub(crate) wait: Duration,
     pub(crate) abort: AbortSignal,
@@ -165,8 +171,31 @@ impl Operation {
     ///
     /// If the ID is not 1 to 512 bytes without control characters.
     pub fn with_id(mut self, id: impl AsRef<str>) -> Result<Self> {
-        self.request.set_id(OperationId::new(id.as_ref())?);
+        let request = &mut self.request;
+        request.set_id(OperationId::new(id.as_ref())?.within(request.tenant.as_deref())?);
+        request.template = None;
         Ok(self)
+    }
+
+    /// Says that the argument at this JSON pointer, such as `/notify`, has its default value. The call
+    /// then also matches a record that lacks the argument, so a parameter can be added to a tool
+    /// without making its older IDs conflict.
+    ///
+    /// ```
+    /// use action_journal::{Journal, Operation};
+    /// use serde_json::json;
+    /// # let dir = tempfile::tempdir()?;
+    /// # let journal = Journal::open(dir.path())?;
+    ///
+    /// let older = Operation::new("refund:r-1", "refund", &json!({"cents": 5000}))?;
+    /// assert_eq!(journal.run(older, |_| Ok(()))?.name(), "done");
+    /// let newer = Operation::new("refund:r-1", "refund", &json!({"cents": 5000, "notify": true}))?;
+    /// assert_eq!(journal.run::<()>(newer.at_default("/notify"), |_| unreachable!())?.name(), "done");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn at_default(mut self, pointer: impl Into<String>) -> Self {
+        self.request.at_default.push(pointer.into());
+        self
     }
 
     /// Masks the secrets in `values` wherever the call's errors or its result repeat them. It is for
@@ -199,6 +228,34 @@ impl<K> Operation<K> {
     /// The operation ID. It is `"?"` while a template has yet to make it.
     pub fn id(&self) -> &str {
         self.request.id.as_str()
+    }
+
+    /// Keeps this call's ID apart from the same ID of other tenants, such as the shops that one
+    /// program serves. The ID on record, which outcomes report and queries take, is `tenant:NAME/ID`.
+    ///
+    /// ```
+    /// # use action_journal::Operation;
+    /// let refund = Operation::new("refund:r-1", "refund", &5000)?.tenant("acme")?;
+    /// assert_eq!(refund.id(), "tenant:acme/refund:r-1");
+    /// # Ok::<(), action_journal::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the call already has a tenant, the name is not fit to be an ID, or the whole ID would be
+    /// longer than 512 bytes.
+    pub fn tenant(mut self, tenant: impl Into<String>) -> Result<Self> {
+        let (request, tenant) = (&mut self.request, tenant.into());
+        if let Some(first) = &request.tenant {
+            let message = format!("the call already has the tenant {first:?}");
+            return Err(Error::invalid(message, "name one tenant for each call"));
+        }
+        let id = request.id.clone().within(Some(&tenant))?;
+        if matches!(request.naming, Naming::Given) {
+            request.id = id;
+        }
+        request.tenant = Some(tenant);
+        Ok(self)
     }
 
     /// How long to wait for another caller who is running this operation, for a person's answer,
@@ -289,6 +346,7 @@ impl Request {
     pub(crate) fn of(tool: &ToolSpec) -> Self {
         let naming = tool.template.clone().map_or(Naming::Missing, Naming::Template);
         let mut request = Self::with(OperationId::new("?").expect("it is valid"), naming);
+        request.template.clone_from(&tool.template);
         request.declare(tool);
         request
     }
@@ -300,6 +358,9 @@ impl Request {
         Self {
             id,
             naming,
+            template: None,
+            tenant: None,
+            at_default: Vec::new(),
             context,
             wait,
             abort,

@@ -15,11 +15,11 @@ use super::proposal::Proposal;
 use crate::effects::AbortSignal;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{
-    Event, Finding, Hidden, Intent, Liveness, OperationState, Phase, ReasonCode, Secrets, Source,
-    State,
+    Event, Finding, Hidden, Intent, Liveness, OperationState, Phase, ReasonCode, Repeat, Secrets,
+    Source, State,
 };
 use crate::store::Commit;
-use crate::sys::{describe_process, process_liveness};
+use crate::sys::{describe_process, now, process_liveness};
 use crate::wait::{WaitLimit, millis};
 
 /// How long an outcome waits for a server, or for a stopped process to let go of the log. Giving up
@@ -45,6 +45,7 @@ pub(crate) struct Execution {
     intent: Intent,
     pub(crate) args: Option<Arc<Value>>,
     pub(crate) secrets: Secrets,
+    repeat: Repeat,
     /// Whether it gave up its lock for a while, so that others may have settled it.
     is_late: bool,
     lacks_secrets: bool,
@@ -64,6 +65,7 @@ impl Running {
             intent,
             args,
             secrets,
+            repeat: request.repeat,
             is_late,
             lacks_secrets,
         }))
@@ -81,6 +83,7 @@ impl Running {
             attempt: Attempt::new(&locked.id, number, &intent, AbortSignal::new()),
             attempt_id: Uuid::nil(),
             args: None,
+            repeat: Repeat::Never,
             is_late: true,
             lacks_secrets: secrets.is_none(),
             secrets: secrets.unwrap_or_default(),
@@ -180,6 +183,9 @@ impl Running {
             (Some(value), State::Done) if is_first_report => {
                 Ok(Outcome::fresh(&locked.id, state, value, result.as_deref())
                     .masked(&execution.secrets))
+            }
+            (_, State::Unknown) if execution.repeat.is_safe(state, now()) => {
+                locked.outcome().map(Outcome::safe_to_retry).map_err(Error::after_effect)
             }
             _ => locked.outcome().map_err(Error::after_effect),
         }

@@ -57,7 +57,7 @@ impl Journal {
     /// or is not a file effect; and as for [`run`](Self::run).
     pub fn undo(&self, operation: Operation<Undo>) -> Result<Outcome<FileChanges>> {
         let Operation { mut request, kind: Undo { target } } = operation;
-        let (target, witness) = self.to_undo(target)?;
+        let (target, witness) = self.to_undo(target.within(request.tenant.as_deref())?)?;
         request.id = undo_id(&target);
         let (root, args) = (witness.root.clone(), json!({ "op": target.as_str() }));
         let call = (Custom { tool: "undo".into(), args }, Masking::Off);

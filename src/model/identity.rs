@@ -33,6 +33,18 @@ impl OperationId {
         Ok(Self(id.into()))
     }
 
+    /// The ID that this one has on record for a tenant. The first `/` ends the tenant's name, so two
+    /// tenants never share an ID.
+    pub(crate) fn within(self, tenant: Option<&str>) -> Result<Self> {
+        let Some(tenant) = tenant else { return Ok(self) };
+        check_name("tenant", tenant)?;
+        if tenant.trim() != tenant {
+            let message = format!("the tenant {tenant:?} begins or ends with white space");
+            return Err(Error::invalid(message, "remove the white space"));
+        }
+        Self::new(&format!("tenant:{}/{}", tenant.replace('%', "%25").replace('/', "%2F"), self.0))
+    }
+
     /// The key under which a session's grants are recorded. It is not a valid operation ID.
     pub(crate) fn of_session(session: &str) -> Result<Self> {
         check_name("session", session).map(|()| Self(format!("{SESSION_MARK}{session}").into()))

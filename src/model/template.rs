@@ -11,7 +11,10 @@ use crate::error::{Error, Result};
 
 /// Says which calls of a tool are the same operation.
 #[derive(Clone, Debug)]
-pub(crate) struct Template(Arc<[Piece]>);
+pub(crate) struct Template {
+    text: Arc<str>,
+    pieces: Arc<[Piece]>,
+}
 
 #[derive(Clone, Debug)]
 enum Piece {
@@ -41,12 +44,12 @@ impl Template {
             rest = after;
         }
         pieces.push(Piece::Text(rest.to_owned()));
-        Ok(Self(pieces.into()))
+        Ok(Self { text: text.into(), pieces: pieces.into() })
     }
 
     /// The arguments that it names, as they are written.
     pub(crate) fn arguments(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|piece| match piece {
+        self.pieces.iter().filter_map(|piece| match piece {
             Piece::Argument(name) => Some(name.as_str()),
             _ => None,
         })
@@ -66,7 +69,7 @@ impl Template {
             value.clone().map(Cow::Owned).ok_or_else(lacking)
         };
         let mut id = String::with_capacity(64);
-        for piece in &*self.0 {
+        for piece in &*self.pieces {
             id += &match piece {
                 Piece::Text(text) => text.into(),
                 Piece::Session => given(&context.session, "session")?,
@@ -77,12 +80,9 @@ impl Template {
                     .idempotency_key(&OperationId::new(tool)?)
                     .into(),
                 Piece::New => new().to_string().into(),
-                Piece::Argument(name) => match argument(args, name) {
-                    // With a stray space, a retry would be another operation.
-                    Value::String(text) if !text.is_empty() && text.trim() == text => text.into(),
-                    Value::Number(number) => json::canonical_number(number).into(),
-                    Value::Bool(flag) => flag.to_string().into(),
-                    _ => {
+                Piece::Argument(name) => match as_part_of_id(argument(args, name)) {
+                    Some(text) => text,
+                    None => {
                         let rule = "must be a number, or text without white space around it";
                         return Ok(Err(format!("{name:?} {rule}")));
                     }
@@ -90,6 +90,37 @@ impl Template {
             };
         }
         Ok(OperationId::new(&id).map_err(|error| error.to_string()))
+    }
+
+    /// Explains how calls with the arguments `then` and `now` came to have one ID, if the template
+    /// was meant to tell them apart. `{a}:{b}` gives `x:y:z` for `x:y` and `z`, and for `x` and `y:z`.
+    ///
+    /// Escaping the values would prevent that, but would also rename operations that are on record,
+    /// which would then run again.
+    pub(crate) fn collision(&self, then: &Value, now: &Value) -> Option<String> {
+        let differs = |name: &&str| {
+            let [then, now] = [then, now].map(|args| as_part_of_id(argument(args, name)));
+            then.is_some() && then != now
+        };
+        let names: Vec<_> = self.arguments().filter(differs).collect();
+        (!names.is_empty()).then(|| {
+            format!(
+                "the ID template {:?} gives the same ID for these different values of {}, because \
+                 the ID does not show where one value ends and the next begins",
+                self.text,
+                names.join(" and ")
+            )
+        })
+    }
+}
+
+fn as_part_of_id(value: &Value) -> Option<Cow<'_, str>> {
+    match value {
+        // With a stray space, a retry would be another operation.
+        Value::String(text) if !text.is_empty() && text.trim() == text => Some(text.into()),
+        Value::Number(number) => Some(json::canonical_number(number).into()),
+        Value::Bool(flag) => Some(flag.to_string().into()),
+        _ => None,
     }
 }
 

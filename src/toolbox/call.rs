@@ -17,6 +17,7 @@ pub struct ModelCall {
     pub(super) tool: String,
     args: String,
     pub(super) id: Option<String>,
+    pub(super) tenant: Option<String>,
     pub(super) context: Context,
     pub(super) metadata: Value,
     pub(super) history: Arc<[Value]>,
@@ -33,6 +34,7 @@ impl ModelCall {
             tool: tool.into(),
             args: args.into(),
             id: None,
+            tenant: None,
             context: Context::default(),
             metadata: Value::Null,
             history: Arc::default(),
@@ -47,6 +49,11 @@ impl ModelCall {
     /// tool-call ID, which changes on retry.
     pub fn id(self, id: impl Into<String>) -> Self {
         Self { id: Some(id.into()), ..self }
+    }
+
+    /// As [`Operation::tenant`](crate::Operation::tenant). The repeat rule keeps tenants apart too.
+    pub fn tenant(self, tenant: impl Into<String>) -> Self {
+        Self { tenant: Some(tenant.into()), ..self }
     }
 
     /// The conversation or run. Grants are kept by session.
@@ -121,6 +128,7 @@ impl ModelCall {
         let mut request = Request::of(tool);
         (request.context, request.gate.offered) = (self.context.clone(), self.offered.clone());
         (request.wait, request.abort) = (self.wait, self.abort.clone());
+        request.tenant.clone_from(&self.tenant);
         request
     }
 }

@@ -19,7 +19,7 @@ use crate::engine::{
 };
 use crate::error::{Error, Result};
 use crate::journal::{Files, Journal, StoredCall, ToolCall};
-use crate::model::{Context, OperationId, check_name};
+use crate::model::{OperationId, check_name};
 use crate::policy::Policy;
 use crate::sys::identity_of;
 
@@ -178,7 +178,8 @@ impl Toolbox {
 
     pub(super) fn job(&self, mut call: ModelCall) -> Result<(Job, Option<PendingReceipt>)> {
         let fresh = |prefix: &str| OperationId::new(&format!("{prefix}:{}", Uuid::now_v7()));
-        let given = call.id.take().map(|id| OperationId::new(&id));
+        let tenant = call.tenant.clone();
+        let given = call.id.take().map(|id| OperationId::new(&id)?.within(tenant.as_deref()));
         let (one, args) = match self.understand(&call) {
             Ok(understood) => understood,
             // It must not take up the ID that the corrected call will need.
@@ -188,16 +189,17 @@ impl Toolbox {
         match (given.transpose()?, &spec.template) {
             // A read is never replayed, so its ID only serves to find an approval again.
             (Some(id), _) if !spec.read_only || self.journal.is_with_a_person(id.as_str())? => {
-                request.set_id(id)
+                request.set_id(id);
+                request.template = None;
             }
             (_, Some(template)) => {
                 match template.fill(&spec.name, &args, &call.context, Uuid::now_v7)? {
-                    Ok(id) => request.set_id(id),
+                    Ok(id) => request.set_id(id.within(tenant.as_deref())?),
                     Err(why) => return self.invalid(fresh("invalid")?, call, why),
                 }
             }
             _ if one.tool.guards_retries => {
-                let (client, made_at) = (self.client(&call.context)?, Timestamp::now());
+                let (client, made_at) = (self.client(&request)?, Timestamp::now());
                 let pending = receipt.insert(PendingReceipt::new(&call, made_at));
                 let (traits, receipt) = (spec.traits, pending.receipt.clone());
                 let unnamed = Unnamed { client, traits, plain_args: None, made_at, receipt };
@@ -214,12 +216,15 @@ impl Toolbox {
     }
 
     /// Who is calling, for the repeat rule.
-    fn client(&self, caller: &Context) -> Result<Client> {
+    fn client(&self, request: &Request) -> Result<Client> {
+        let (caller, root) = (&request.context, self.journal.folder_name(&self.root)?);
+        let server =
+            request.tenant.iter().fold(root, |root, tenant| format!("{root} for {tenant:?}"));
         // Each conversation has a memory of its own.
         let client = json!([identity_of(std::process::id()), caller.session]).to_string();
         let parties = Parties {
             prefix: "tool".to_owned(),
-            server: &self.journal.folder_name(&self.root)?,
+            server: &server,
             setup: environment(),
             caller,
             client: &client,
@@ -292,7 +297,7 @@ impl Toolbox {
         let (tool, name) = (&one.tool, one.tool.spec.name.clone());
         self.govern(&mut request);
         if !tool.spec.read_only && self.tools.contains_key(RELEASE_TOOL) {
-            request.about.written_by = Some(self.client(&request.context)?);
+            request.about.written_by = Some(self.client(&request)?);
         }
         match tool.prepare_call(&args) {
             Ok(Prepared { paths, destinations, preview }) => {
@@ -318,7 +323,7 @@ impl Toolbox {
                 )
             }
             Effect::Release => {
-                let client = self.client(&request.context)?;
+                let client = self.client(&request)?;
                 Job::Release(Operation::of_custom(request, name, args.clone()), client, args)
             }
             Effect::Files(plan) => {

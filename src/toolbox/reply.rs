@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::call::ModelCall;
 use crate::effects::AbortSignal;
-use crate::engine::{Delivery, Outcome, Receipt};
+use crate::engine::{Delivery, Outcome, Receipt, Report};
 
 /// Room for the note that says how much was cut.
 const NOTE_BYTES: usize = 80;
@@ -30,11 +30,7 @@ impl Reply {
             }
         };
         let text = match (&outcome, result) {
-            (Outcome::Done(done), Some(result)) if done.replayed() => {
-                format!(
-                    "This was already done, and was not run again. The result then was:\n{result}"
-                )
-            }
+            (Outcome::Done(done), Some(result)) if done.replayed() => Report::replay_text(&result),
             (Outcome::Done(_), Some(result)) => result,
             (Outcome::Held(_), Some(result)) => {
                 format!("{} The earlier call's result was:\n{result}", outcome.message())

@@ -4,6 +4,7 @@ mod backups;
 mod doubt;
 mod field_cases;
 mod late;
+mod naming;
 mod processes;
 mod pruning;
 mod repair;

@@ -162,3 +162,18 @@ async fn async_repeat_runs_unless_the_first_future_was_dropped() {
     assert_eq!(send().await.unwrap().outcome().name(), "held");
     assert!(has_started.is_empty());
 }
+
+#[test]
+fn tenants_share_neither_an_id_nor_a_held_call() {
+    let world = with_flag("off");
+    let toolbox = toolbox(&world, BYPASS, Tool::guard_retries).register(world.transfer()).unwrap();
+    for tenant in ["north", "south"] {
+        for expected in ["unknown", "held"] {
+            assert_eq!(outcome(&toolbox, check().tenant(tenant)), expected);
+        }
+        let transfer = || call("transfer", json!({"ref": "a", "cents": 5})).tenant(tenant);
+        assert_eq!(toolbox.call(transfer()).unwrap().text(), "sent");
+        assert!(toolbox.call(transfer().id("transfer:a")).unwrap().text().contains("already done"));
+    }
+    assert_eq!((world.read("runs"), world.read("transfers")), ("xx".into(), "5\n5\n".into()));
+}
