@@ -3,6 +3,7 @@
 mod abort;
 pub(crate) mod command;
 pub(crate) mod files;
+pub(crate) mod workspace;
 
 use serde::Serialize;
 

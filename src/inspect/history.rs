@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::diagnosis::Diagnosis;
+use super::files::TrackedChanges;
 use super::masking::{CallerJson, read_masked, result_in};
 use super::timeline::timeline;
 use super::{Inspector, PathCheck, Status, Summary, TimelineEvent};
@@ -34,6 +35,8 @@ pub struct History {
     retry_if: Option<String>,
     result: Value,
     files: Vec<PathCheck>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) tracked: Option<TrackedChanges>,
     question: Option<Question>,
     events: Vec<TimelineEvent>,
     #[serde(skip)]
@@ -53,6 +56,10 @@ impl Inspector {
         let mut history = self.history_of(summary, &entries, damage);
         match self.check_files(&entries) {
             Ok(files) => history.files = files,
+            Err(error) => _ = history.damage.get_or_insert(error),
+        }
+        match self.tracked_changes(&entries) {
+            Ok(tracked) => history.tracked = tracked,
             Err(error) => _ = history.damage.get_or_insert(error),
         }
         Ok(history)
@@ -115,6 +122,7 @@ impl Inspector {
             scope: intent.map(|intent| intent.scope.clone()).unwrap_or_default(),
             result: read(result).unwrap_or_default(),
             files: Vec::new(),
+            tracked: None,
             question,
             events: timeline(entries),
             summary,

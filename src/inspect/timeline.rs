@@ -11,7 +11,7 @@ use super::summary::call_in;
 use super::system_time;
 use crate::model::{
     Asked, Authority, CallerEvent, Context, DecisionBasis, Entry, Event, Execution, Intent,
-    RecordedDecision, Salvage, Source, Tombstone, mask_text,
+    RecordedDecision, Salvage, Source, Tombstone, Tracked, mask_text,
 };
 use crate::policy::Decision;
 
@@ -155,6 +155,12 @@ fn describe(event: &Event, Counters { revision, attempt }: Counters) -> Option<D
             let how = if repeatable_by.is_some() { "as often as it likes" } else { "once" };
             let text = format!("the caller lets the held call run {how}: {reason}");
             ("released", text, json!({ "reason": reason, "repeatable": repeatable_by.is_some() }))
+        }
+        Event::Tracked(tracked) => {
+            let Tracked { root, added, changed, removed, .. } = &**tracked;
+            let details =
+                json!({ "root": root, "added": added, "changed": changed, "removed": removed });
+            ("tracked", tracked.phrase(), details)
         }
         Event::Closed => {
             ("closed", "its caller has moved on, so it needs nobody".to_owned(), Value::Null)

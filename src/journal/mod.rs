@@ -15,6 +15,7 @@ mod run;
 #[cfg(feature = "tokio")]
 pub(crate) mod tokio;
 mod tools;
+mod tracking;
 mod undo;
 
 pub(crate) use approvals::StoredCall;

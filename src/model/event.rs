@@ -11,6 +11,7 @@ use super::event_data::{
 };
 use super::json::stored::is_default;
 use super::time::{Moment, Uptime, with_six_decimals};
+use super::tracked::Tracked;
 use super::{
     Claim, Difference, Digest, Fingerprint, Hidden, OperationId, ReasonCode, check_name, mask_text,
 };
@@ -56,6 +57,13 @@ impl Entry {
 
     pub(crate) fn moment(&self) -> Moment {
         Moment { wall: self.at, uptime: self.uptime }
+    }
+
+    /// What it says that a call changed in its workspace.
+    pub(crate) fn tracked(&self) -> impl Iterator<Item = &Tracked> {
+        self.events
+            .iter()
+            .filter_map(|it| if let Event::Tracked(it) = it { Some(&**it) } else { None })
     }
 
     /// Whether it replaces all its operation's earlier entries, which may be gone.
@@ -199,6 +207,8 @@ pub(crate) enum Event {
         outcome: State,
     },
     Caller(CallerEvent),
+    /// What an attempt changed in its workspace. This is a note.
+    Tracked(Box<Tracked>),
     /// It stays `unknown`, but its caller has moved on, so nobody needs it settled.
     Closed,
     Pruned(Tombstone),
@@ -250,7 +260,14 @@ impl Event {
 
     /// A note is recorded but does not change the state, so it needs no lock.
     pub(crate) fn is_note(&self) -> bool {
-        matches!(self, Self::Replayed | Self::Caller(_) | Self::Conflict { .. } | Self::Late { .. })
+        matches!(
+            self,
+            Self::Replayed
+                | Self::Caller(_)
+                | Self::Tracked(_)
+                | Self::Conflict { .. }
+                | Self::Late { .. }
+        )
     }
 
     pub(crate) fn payloads(&mut self) -> impl Iterator<Item = &mut Payload> {

@@ -14,6 +14,7 @@ mod secrets;
 mod state_machine;
 pub(crate) mod template;
 mod time;
+mod tracked;
 pub(crate) mod triage;
 
 pub use difference::Difference;
@@ -40,3 +41,4 @@ pub(crate) use secrets::positions::{
 pub(crate) use secrets::syntax::Syntax;
 pub(crate) use state_machine::{applied_late, apply, replay};
 pub(crate) use time::{Moment, Uptime};
+pub(crate) use tracked::{CallEnd, ChangedPath, Exclusion, PathChange, Tracked, Uncovered};

@@ -105,6 +105,7 @@ fn update_fields(op: &mut OperationState, event: &Event, at: Moment) -> bool {
         | Event::Superseded { .. }
         | Event::Replayed
         | Event::Caller(_)
+        | Event::Tracked(_)
         | Event::Conflict { .. }
         | Event::Late { .. } => true,
     }
@@ -209,7 +210,7 @@ fn next_phase(phase: Phase, event: &Event, at: Moment) -> Option<Phase> {
             P::Unknown { doubt, reason: applied_late(*attempt), gone_at }
         }
 
-        (phase, E::Caller(_) | E::Closed) => phase,
+        (phase, E::Caller(_) | E::Tracked(_) | E::Closed) => phase,
         (phase, E::Cleaned { .. } | E::Replayed | E::Conflict { .. } | E::Late { .. }) => phase,
         _ => return None,
     })

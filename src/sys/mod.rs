@@ -14,6 +14,7 @@ pub(crate) mod socket;
 mod stream;
 mod system;
 mod terminal;
+mod tree;
 
 pub(crate) use child::*;
 pub(crate) use clock::now;
@@ -31,3 +32,4 @@ pub(crate) use signals::*;
 pub(crate) use stream::*;
 pub(crate) use system::{SystemDisk, UNOWNED_PREFIX, boot_id, state_home};
 pub(crate) use terminal::*;
+pub(crate) use tree::{Folder, Status};

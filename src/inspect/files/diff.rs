@@ -40,7 +40,7 @@ impl Inspector {
     pub(crate) fn diff_of(&self, entries: &[Entry]) -> Result<String> {
         let op = self.unless_pruned(entries, FileOperations::last(&*self.store, entries))?;
         let Some(FileOperation { intent, witness: Some(witness), .. }) = &op else {
-            return Ok(String::new());
+            return self.tracked_diff(entries);
         };
         let contents = Contents::new(self, intent, witness);
         Ok(witness.changes().changes().iter().map(|change| contents.diff(change)).collect())

@@ -21,7 +21,7 @@ use crate::error::{Error, IoContext as _, Result};
 use crate::inspect::masking::read_masked;
 use crate::inspect::verify::vacated_path;
 use crate::inspect::{Inspector, MismatchKind, Query, is_obsolete};
-use crate::model::{Digest, Entry, Event, Hidden, OperationId, Payload, State};
+use crate::model::{Digest, Entry, Event, Hidden, OperationId, Payload, State, Tracked};
 use crate::store::{Cursor, Store};
 
 impl Inspector {
@@ -175,6 +175,7 @@ impl<'a> HistoryBuilder<'a> {
                     self.pruned_until = self.pruned_until.max(Some(entry.at));
                 }
                 self.commands.add(&entry);
+                entry.tracked().try_for_each(|note| self.add_tracked(&entry, note))?;
                 let op = ops.add(store, &entry);
                 op.or_else(|error| if is_obsolete(store, &entry) { Ok(None) } else { Err(error) })
             });
@@ -243,6 +244,31 @@ impl<'a> HistoryBuilder<'a> {
             let diff = has_diff.then(|| contents.diff(change)).filter(|it| it.starts_with("---"));
             self.events.push(FileEvent { diff, ..change_event(op, change) });
         }
+    }
+
+    /// A tracked call does not know of moves, so its changes are found only under the path itself.
+    fn add_tracked(&mut self, entry: &Entry, note: &Tracked) -> Result<()> {
+        let is_wanted = |path: &str| {
+            let path = Path::new(&note.root).join(path);
+            self.is_asked_for(&path) || self.known.contains_key(&path)
+        };
+        let found = self.inspector.tracked_events((entry, note), is_wanted, self.with_diffs)?;
+        for (event, change) in found {
+            if let Some((known, change)) = self.known.remove(&event.path).zip(change) {
+                let seen = change.before.map(|before| PathState::Content(before.content));
+                if let Some(kind) = known.mismatch(&seen.unwrap_or(PathState::Absent)) {
+                    self.add_outside_change(
+                        event.path.clone(),
+                        &known,
+                        kind,
+                        Some(entry.at),
+                        || None,
+                    );
+                }
+            }
+            self.events.push(event);
+        }
+        Ok(())
     }
 
     fn add_unapplied(&mut self, op: &FileOperation, ids: &FileIds) {

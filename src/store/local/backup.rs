@@ -85,7 +85,11 @@ fn prepare(disk: &dyn Disk, to: &Path, at: Timestamp) -> Result<(Box<dyn Dir>, B
 }
 
 fn copy_blob(from: &dyn Dir, to: &dyn Dir, name: &str) -> io::Result<()> {
-    let mut blob = FileReader::whole(from.open_dir(BLOBS)?.open(name, Access::Read)?);
+    // A tracked call may have dropped it since it was listed, to make room.
+    let Some(blob) = if_present(from.open_dir(BLOBS)?.open(name, Access::Read))? else {
+        return Ok(());
+    };
+    let mut blob = FileReader::whole(blob);
     sys::install(&*to.open_dir(BLOBS)?, "next.tmp", |file| {
         sys::fill(file, &mut blob).map(|_| name.to_owned())
     })

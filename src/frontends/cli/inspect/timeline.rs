@@ -18,7 +18,7 @@ use crate::frontends::cli::output::{
     print_bytes, print_json, print_line, quoted, reader_is_gone,
 };
 use crate::frontends::cli::prompt;
-use crate::model::shortened;
+use crate::model::{mask_text, shortened};
 use crate::sys::Stream as _;
 use crate::{
     Error, ErrorKind, Follow, History, Inspector, MismatchKind, PathCheck, Query, Status,
@@ -131,6 +131,23 @@ fn facts(history: &History) -> Vec<[Cell; 2]> {
     if let Some(more @ 1..) = files.len().checked_sub(MAX_SHOWN_PATHS) {
         rows.push([cell(FAINT, "disk"), cell(FAINT, format!("and {more} more paths"))]);
     }
+    rows.extend(tracked_rows(history));
+    rows
+}
+
+fn tracked_rows(history: &History) -> Vec<[Cell; 2]> {
+    let Some(tracked) = &history.tracked else { return Vec::new() };
+    let paths = tracked.paths.iter().take(MAX_SHOWN_PATHS);
+    let mut rows: Vec<_> =
+        paths.map(|it| [cell(FAINT, it.change.name()), cell(PLAIN, &it.path)]).collect();
+    let all = if tracked.is_dropped { tracked.summary.count() } else { tracked.paths.len() as u64 };
+    if let more @ 1.. = all.saturating_sub(rows.len() as u64) {
+        rows.push([cell(FAINT, ""), cell(FAINT, format!("and {}", counted(more, "more path")))]);
+    }
+    let dropped = "the journal no longer has the old content, so this cannot be undone";
+    let caveats = tracked.summary.caveats().into_iter().map(|it| mask_text(&it));
+    let caveats = caveats.chain(tracked.is_dropped.then(|| dropped.to_owned()));
+    rows.extend(caveats.map(|text| [cell(FAINT, "undo"), cell(DOUBTFUL, text)]));
     rows
 }
 

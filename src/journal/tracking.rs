@@ -1,0 +1,130 @@
+//! Recording what an operation changes in its workspace, so that it can be undone.
+
+use std::path::{Path, PathBuf};
+
+use super::handle::Journal;
+use crate::effects::liveness;
+use crate::effects::workspace::{Background, OpenCall, Tracker};
+use crate::error::Result;
+use crate::model::{
+    CallEnd, Entry, Event, Host, Liveness, OperationId, OperationState, Tracked, Witness,
+};
+use crate::store::{Commit, Detail, LockName, Version};
+use crate::sys::{ProcessTree, now, process_liveness};
+
+impl Journal {
+    /// Takes note of the files below `root`, or only of `paths`, which may be relative to it. Call it
+    /// once the operation is executing, and before it changes anything.
+    ///
+    /// If the workspace cannot be tracked, it records why and returns that. The call can go on.
+    pub(crate) fn begin_tracking(
+        &self,
+        id: &OperationId,
+        root: &Path,
+        paths: Option<&[PathBuf]>,
+    ) -> Result<Option<String>> {
+        let root = self.folder_name(root)?;
+        let tracker = Tracker::open(&*self.engine.disk, self.store(), self.location().folder())?;
+        for call in tracker.open_calls()? {
+            // The ID itself is open if an earlier attempt was interrupted.
+            if call.op == *id || call.shares_files_with(&root) && self.has_stopped(&call)? {
+                self.end_with(&tracker, &call.op, CallEnd::Unseen)?;
+            }
+        }
+        let refusal = tracker.begin(id, &root, paths)?;
+        if refusal.is_some() {
+            let not_tracked = refusal.clone();
+            self.note_tracked(id, &mut Tracked { root, not_tracked, ..Tracked::default() })?;
+        }
+        Ok(refusal)
+    }
+
+    /// Records what has changed since [`begin_tracking`](Self::begin_tracking), whatever the call's
+    /// outcome is. Call it before recording that outcome, whose sync covers this record too.
+    ///
+    /// Returns `None` if the operation is not being tracked. For one that went on in the background,
+    /// a second call says that its command has ended.
+    pub(crate) fn end_tracking(&self, id: &OperationId, end: CallEnd) -> Result<Option<Tracked>> {
+        self.tracker()?.map_or(Ok(None), |tracker| self.end_with(&tracker, id, end))
+    }
+
+    /// Stops tracking a call that never ran. Whatever has changed meanwhile is then not its work.
+    pub(crate) fn cancel_tracking(&self, id: &OperationId) -> Result<()> {
+        self.tracker()?.map_or(Ok(()), |tracker| tracker.forget(id))
+    }
+
+    /// What is on record about the operation's changes. `None` if its tracking has not ended.
+    pub(crate) fn tracked(&self, id: &OperationId) -> Result<Option<Tracked>> {
+        let (entries, _) = self.store().load(id, Detail::WithNotes)?;
+        Ok(Tracked::sum(entries.iter().flat_map(Entry::tracked)))
+    }
+
+    /// Ends the tracking of each call of `session` that is still open, as [`CallEnd::Unseen`]. Call
+    /// it when none of them can be running, as at the start of a turn.
+    pub(crate) fn end_unseen_calls(&self, session: &str) -> Result<Vec<(OperationId, Tracked)>> {
+        let Some(tracker) = self.tracker()? else { return Ok(Vec::new()) };
+        let mut ended = Vec::new();
+        for call in tracker.open_calls()?.into_iter().filter(|call| call.background.is_none()) {
+            let (entries, _) = self.store().load(&call.op, Detail::State)?;
+            if entries.iter().any(|entry| entry.context.session.as_deref() == Some(session)) {
+                let tracked = self.end_with(&tracker, &call.op, CallEnd::Unseen)?;
+                ended.extend(tracked.map(|tracked| (call.op, tracked)));
+            }
+        }
+        Ok(ended)
+    }
+
+    pub(super) fn tracker(&self) -> Result<Option<Tracker<'_>>> {
+        Tracker::open_if_used(&*self.engine.disk, self.store(), self.location().folder())
+    }
+
+    pub(super) fn end_with(
+        &self,
+        tracker: &Tracker<'_>,
+        id: &OperationId,
+        end: CallEnd,
+    ) -> Result<Option<Tracked>> {
+        let Some(state) = self.store().state(id)? else {
+            return tracker.forget(id).map(|()| None);
+        };
+        let background = background_of(&state).filter(|_| end == CallEnd::Background);
+        tracker.end(id, (end, background), |tracked| self.note_tracked(id, tracked))
+    }
+
+    fn note_tracked(&self, id: &OperationId, tracked: &mut Tracked) -> Result<()> {
+        let store = self.store();
+        let host = || Host { name: self.engine.host.clone(), locks: store.lock_set().to_owned() };
+        tracked.host = store.spans_machines().then(host);
+        let how = if tracked.end == CallEnd::Unseen { Commit::Durable } else { Commit::Written };
+        let events = vec![Event::Tracked(Box::new(tracked.clone()))];
+        store
+            .append(&Entry::plain(id.clone(), now().wall, None, events), Version::ANY, how)
+            .map(drop)
+    }
+
+    /// Whether the call is known to be able to change nothing more.
+    pub(super) fn has_stopped(&self, call: &OpenCall) -> Result<bool> {
+        let store = self.store();
+        let found = match &call.background {
+            Some(Background::Owner(agent)) => process_liveness(agent),
+            Some(Background::Command { group, attempt }) => {
+                ProcessTree::new(group.clone(), *attempt).liveness()
+            }
+            None if store.is_locked(LockName::Operation(&call.op))? => Liveness::Alive,
+            None => match store.state(&call.op)?.as_ref().and_then(OperationState::doubt) {
+                Some(doubt) => liveness(store, doubt)?,
+                None => Liveness::Gone,
+            },
+        };
+        Ok(found == Liveness::Gone)
+    }
+}
+
+fn background_of(state: &OperationState) -> Option<Background> {
+    let attempt = &state.doubt()?.latest;
+    if let Some(Witness::Command(_)) = attempt.execution.witness {
+        let (group, attempt) = (attempt.group.clone(), attempt.execution.attempt_id);
+        return Some(Background::Command { group, attempt });
+    }
+    attempt.owner.as_ref().map(|owner| Background::Owner(owner.process.clone()))
+}
