@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::handle::Journal;
 use super::run::run_effect;
+use super::tracking::Tracking;
 use crate::effects::command::environment::changes_since;
 use crate::effects::command::{Command, CommandOutput, Input, Launch, OutputForwarder};
 use crate::effects::{Evidence, liveness};
@@ -80,7 +81,12 @@ impl Journal {
             (Action::Command(Box::new(command.clone()), cwd.clone()), request.abort.clone());
         let call = Call::new(Proposal::new(&self.engine, request, call, Masking::On, action)?);
         let mut effect = Program { command, cwd, forwarder: OutputForwarder::default() };
-        let outcome = run_effect(call, &mut effect);
+        let outcome = match effect.command.checks.track.then(|| effect.cwd.clone()) {
+            Some(root) => {
+                run_effect(call, &mut Tracking { journal: self, root, effect: &mut effect })
+            }
+            None => run_effect(call, &mut effect),
+        };
         let stream_error = effect.forwarder.finish(&abort);
         Ok(outcome?
             .map(|output| output.with_stream_error(stream_error))

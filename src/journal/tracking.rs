@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::handle::Journal;
-use crate::effects::liveness;
 use crate::effects::workspace::{Background, OpenCall, Tracker};
-use crate::error::Result;
+use crate::effects::{Evidence, liveness};
+use crate::engine::{Effect, Ending, Preparation, PrepareError, Running};
+use crate::error::{Result, with_causes};
 use crate::model::{
     CallEnd, Entry, Event, Host, Liveness, OperationId, OperationState, Tracked, Witness,
 };
@@ -24,19 +25,28 @@ impl Journal {
         paths: Option<&[PathBuf]>,
     ) -> Result<Option<String>> {
         let root = self.folder_name(root)?;
-        let tracker = Tracker::open(&*self.engine.disk, self.store(), self.location().folder())?;
-        for call in tracker.open_calls()? {
-            // The ID itself is open if an earlier attempt was interrupted.
-            if call.op == *id || call.shares_files_with(&root) && self.has_stopped(&call)? {
-                self.end_with(&tracker, &call.op, CallEnd::Unseen)?;
-            }
-        }
-        let refusal = tracker.begin(id, &root, paths)?;
+        let refusal = self.open_tracking(id, &root, paths)?;
         if refusal.is_some() {
             let not_tracked = refusal.clone();
             self.note_tracked(id, &mut Tracked { root, not_tracked, ..Tracked::default() })?;
         }
         Ok(refusal)
+    }
+
+    fn open_tracking(
+        &self,
+        id: &OperationId,
+        root: &str,
+        paths: Option<&[PathBuf]>,
+    ) -> Result<Option<String>> {
+        let tracker = Tracker::open(&*self.engine.disk, self.store(), self.location().folder())?;
+        for call in tracker.open_calls()? {
+            // The ID itself is open if an earlier attempt was interrupted.
+            if call.op == *id || call.shares_files_with(root) && self.has_stopped(&call)? {
+                self.end_with(&tracker, &call.op, CallEnd::Unseen)?;
+            }
+        }
+        tracker.begin(id, root, paths)
     }
 
     /// Records what has changed since [`begin_tracking`](Self::begin_tracking), whatever the call's
@@ -117,6 +127,46 @@ impl Journal {
             },
         };
         Ok(found == Liveness::Gone)
+    }
+}
+
+/// An effect whose changes below `root` are recorded. It does not run unless they can be.
+pub(super) struct Tracking<'a, E> {
+    pub(super) journal: &'a Journal,
+    pub(super) root: String,
+    pub(super) effect: &'a mut E,
+}
+
+impl<E: Effect> Effect for Tracking<'_, E> {
+    type Output = E::Output;
+
+    fn prepare(&mut self, preparation: &mut Preparation) -> Result<(), PrepareError> {
+        self.effect.prepare(preparation)
+    }
+
+    fn apply(&mut self, running: &mut Running) -> Ending<E::Output> {
+        let (journal, id, root) = (self.journal, running.0.locked.id.clone(), &self.root);
+        let refusal = match journal.open_tracking(&id, root, None) {
+            Ok(None) if running.attempt().is_aborted() => Some("it was stopped first".to_owned()),
+            Ok(why) => why.map(|why| {
+                format!("cannot track {root:?}: {why}; run it in a smaller folder, or untracked")
+            }),
+            Err(error) => Some(format!("cannot track {root:?}: {}", with_causes(&error))),
+        };
+        if let Some(why) = refusal {
+            // If this fails, the next tracked call ends it.
+            let _ = journal.cancel_tracking(&id);
+            return Ending::new(Evidence::not_applied(why), None);
+        }
+        let ending = self.effect.apply(running);
+        let left = running.0.locked.state().doubt().map(|doubt| liveness(journal.store(), doubt));
+        let goes_on = matches!(left, Some(Ok(Liveness::Alive)));
+        let end = if goes_on { CallEnd::Background } else { CallEnd::Seen };
+        if let Err(error) = journal.end_tracking(&id, end) {
+            let error = with_causes(&error);
+            tracing::warn!(id = id.as_str(), "its changes are not on record yet: {error}");
+        }
+        ending
     }
 }
 

@@ -112,9 +112,12 @@ impl Tracked {
         })
     }
 
-    /// Whether the call is known to have changed nothing that is covered.
+    /// Whether the call is known to have changed nothing, as far as tracking can see.
     pub(crate) fn is_empty(&self) -> bool {
-        self.count() == 0 && self.not_tracked.is_none() && self.end != CallEnd::Background
+        self.count() == 0
+            && self.uncovered.is_empty()
+            && self.not_tracked.is_none()
+            && self.end != CallEnd::Background
     }
 
     /// How many paths an undo would restore.

@@ -32,6 +32,9 @@ pub(crate) struct Checks {
     /// Whether masking changed a line. Then neither is run: `retry_if` may rely on `done_if`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) masked: bool,
+    /// Whether its changes to its folder are recorded. It is kept here so that `resume` knows it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) track: bool,
     /// The variables that the lines name, as the attempt had them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     environment: Option<Environment>,
@@ -75,6 +78,7 @@ impl Checks {
             retry_if: given.retry_if.clone().or(self.retry_if),
             settle_ms: given.settle_ms.or(self.settle_ms),
             masked: self.masked && !all_given,
+            track: given.track,
             environment: self.environment.filter(|_| !all_given),
         }
     }

@@ -115,6 +115,14 @@ impl Command {
         self.checks.settle_ms = Some(millis(time));
         self
     }
+
+    /// Records what the program changes below its [folder](Self::current_dir), and keeps the old
+    /// content for [`Journal::undo`](crate::Journal::undo). If the folder cannot be tracked, for
+    /// instance because it is a home folder, the operation fails and the program does not run.
+    pub fn track(mut self) -> Self {
+        self.checks.track = true;
+        self
+    }
 }
 
 /// Leaves out whatever may hold secrets.

@@ -23,7 +23,7 @@ mod walk;
 
 pub(crate) use calls::{Background, OpenCall};
 pub(crate) use diff::contents_for;
-pub(crate) use record::{Change, PathState, Record, net_changes};
+pub(crate) use record::{Change, Record, net_changes};
 pub(crate) use tracker::Tracker;
 
 fn join(folder: &str, name: &str) -> String {

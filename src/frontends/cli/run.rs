@@ -71,6 +71,10 @@ pub(crate) struct Run {
     #[arg(long, value_name = "T", value_parser = duration)]
     settle: Option<Duration>,
 
+    /// Record what the program changes in the working folder, so that `journal undo` can take it back
+    #[arg(long)]
+    track: bool,
+
     /// The program and its arguments, after `--`
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     argv: Vec<String>,
@@ -87,6 +91,7 @@ impl Run {
         let command =
             if self.stdin { command.stdin(read_stdin()?) } else { command.inherit_stdin() };
         let command = if globals.json { command } else { command.stream_output() };
+        let command = if self.track { command.track() } else { command };
         let command = self.timeout.into_iter().fold(command, Command::timeout);
         let command = self.settle.into_iter().fold(command, Command::settle);
         let command = self.done_if.iter().fold(command, Command::done_if);
@@ -103,6 +108,9 @@ impl Run {
         let (journal, operation) = globals.prepare_call(operation)?;
         let outcome = journal.run_command(operation)?;
         let exit = print_outcome(globals, &journal, &outcome, !globals.json)?;
+        if self.track && !globals.json {
+            report_changes(globals, &journal, &outcome)?;
+        }
         if let Outcome::Unknown(_) = &outcome
             && let Some(left) = settle_time_left(&journal, &self.id, &checks)
         {
@@ -116,6 +124,30 @@ impl Run {
         }
         Ok(exit)
     }
+}
+
+/// Says what a tracked command changed, and what of that an undo would leave.
+fn report_changes(
+    globals: &Globals,
+    journal: &Journal,
+    outcome: &Outcome<CommandOutput>,
+) -> Result<()> {
+    let (id, has_run) = (
+        outcome.report().id(),
+        match outcome {
+            Outcome::Done(done) => !done.replayed(),
+            other => matches!(other, Outcome::Failed(_) | Outcome::Unknown(_)),
+        },
+    );
+    let Some(tracked) = journal.tracked(&OperationId::new(id)?)?.filter(|_| has_run) else {
+        return Ok(());
+    };
+    let undo = format!("; `{}` takes that back", globals.suggest("undo", id, "", ""));
+    let first = format!("{}{}", tracked.phrase(), if tracked.count() > 0 { &undo } else { "" });
+    for line in [first].into_iter().chain(tracked.caveats()) {
+        eprint_line(format_args!("journal: {}", plain(&line)));
+    }
+    Ok(())
 }
 
 /// How long it is until an `unknown` command's `--retry-if` counts. `None` if there is nothing to
