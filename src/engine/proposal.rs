@@ -76,8 +76,9 @@ pub(crate) struct Parts {
     pub(crate) paths: Vec<String>,
     /// The steps that are judged on their own: tool, arguments and paths.
     pub(crate) steps: Vec<(&'static str, Value, Vec<String>)>,
-    /// Paths that lead through a link, as they were spelled, each with its tool.
-    through_links: Vec<(String, String)>,
+    /// Paths that only a stricter rule counts for, each with its tool: those that lead through a
+    /// link, as they were spelled, and those inside a folder that is moved or deleted.
+    implied: Vec<(String, String)>,
 }
 
 impl Parts {
@@ -95,7 +96,7 @@ impl Parts {
             .resolve(given, false, journal, |_| Some(None))
             .ok()
             .filter(|spelled| *spelled != real);
-        self.through_links.extend(spelled.map(|spelled| (tool.to_owned(), spelled)));
+        self.implied.extend(spelled.map(|spelled| (tool.to_owned(), spelled)));
         self.paths.push(real.clone());
         Ok(real)
     }
@@ -187,7 +188,7 @@ impl PolicyInput<'_> {
         };
         // Whoever denied `keys/**` meant it, even if `keys` is a link. Likewise, `.envrc` is a
         // start-up file wherever it leads.
-        let spelled = parts.through_links.iter().map(|(tool, path)| {
+        let spelled = parts.implied.iter().map(|(tool, path)| {
             policy.decide(&subject(tool, access, self.args, &vec![path.clone()]))
         });
         let stricter = |best: Decision, other: Decision| {
@@ -452,10 +453,9 @@ impl Proposal {
         let Request { about, context, repeat, .. } = &self.request;
         // A tool of the host's own may make another effect of the same arguments.
         let steps: Vec<_> = match &self.action {
-            Action::Files(work, _) => match &**work {
-                Work::Steps(steps) => steps.iter().map(|step| (step.tool(), step.args())).collect(),
-                Work::Undo(_) => Vec::new(),
-            },
+            Action::Files(work, _) => {
+                work.steps().iter().map(|step| (step.tool(), step.args())).collect()
+            }
             Action::Custom | Action::Command(..) => Vec::new(),
         };
         let covered = json!({
@@ -514,7 +514,7 @@ impl Proposal {
             Action::Files(work, root) => {
                 let root = open_root(&self.engine.disk, root)?;
                 let plan = Plan::new(&root, self.engine.location.folder(), work)?;
-                let preview = Preview::of(&root, &plan)?;
+                let preview = Preview::of(&root, Some(self.engine.store()), &plan)?;
                 shown.creates = plan.new_files();
                 let (own_words, diff) =
                     (shown.preview.trim_end(), secrets.mask_known(preview.diff()));
@@ -538,16 +538,25 @@ fn remove_field(value: &mut Value, pointer: &str) {
 
 fn file_parts(root: &Root, journal: &Path, work: &Work, tool: &str) -> Result<Parts, Refusal> {
     let mut parts = Parts { root: Some(root.path.clone()), ..Parts::default() };
-    let steps = match work {
-        Work::Steps(steps) => steps,
-        Work::Undo(witness) => {
-            return Ok(Parts { paths: witness.paths().map(str::to_owned).collect(), ..parts });
-        }
-    };
-    for step in steps {
+    parts.paths.extend(work.reverted_paths().into_iter().map(str::to_owned));
+    // Where earlier steps have moved the contents of folders to.
+    let mut carried = Vec::<String>::new();
+    for step in work.steps() {
         let judged_as = if tool == "file_batch" { step.tool() } else { tool };
         let resolve = |path| parts.add(root, journal, judged_as, path, step.follows_links());
         let paths = step.paths().into_iter().map(resolve).collect::<Result<Vec<_>, _>>()?;
+        if matches!(step, Step::Move { .. } | Step::Delete { recursive: true, .. }) {
+            let (folder, mut inside) = (&paths[0], root.paths_below(&paths[0])?);
+            inside.extend(carried.extract_if(.., |path| Path::new(path).starts_with(folder)));
+            let moved = paths[1..].iter().flat_map(|to| {
+                inside.iter().map(move |path| format!("{to}{}", &path[folder.len()..]))
+            });
+            let moved = Vec::from_iter(moved);
+            let judged_as = if moved.is_empty() { step.tool() } else { judged_as };
+            let all = inside.into_iter().chain(moved.iter().cloned());
+            parts.implied.extend(all.map(|path| (judged_as.to_owned(), path)));
+            carried.extend(moved);
+        }
         // A tool of the host's own answers for what it writes, but not for deleting.
         if tool == "file_batch" || (matches!(step, Step::Delete { .. }) && tool != step.tool()) {
             parts.steps.push((step.tool(), step.args(), paths));

@@ -317,7 +317,11 @@ impl LockedOperation {
         // The server's lock can be lost, so only a kernel's keeps two from finishing it.
         let is_alone = !self.store().spans_machines()
             || doubt.latest.execution.locks == self.store().lock_set();
-        Ok(Found::Evidence(witness.recover(&self.engine.disk, may_finish && is_alone)))
+        Ok(Found::Evidence(witness.recover(
+            &self.engine.disk,
+            self.store(),
+            may_finish && is_alone,
+        )))
     }
 
     fn run_checks(&self, stored: Checks, input: &RecoveryInput<'_>) -> (Found, Duration) {

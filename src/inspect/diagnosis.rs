@@ -88,7 +88,7 @@ impl Inspector {
     fn file_evidence(&self, doubt: &AttemptsInDoubt) -> Option<Evidence> {
         // A later operation's identical change must not be mistaken for this one's.
         let witness = doubt.latest.execution.witness.as_ref().filter(|_| !doubt.latest.superseded);
-        Some(FileWitness::of(&*self.store, witness).ok()??.recover(&self.disk, false))
+        Some(FileWitness::of(&*self.store, witness).ok()??.recover(&self.disk, &*self.store, false))
     }
 
     fn has_checks(&self, doubt: &AttemptsInDoubt) -> bool {

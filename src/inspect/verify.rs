@@ -1,6 +1,7 @@
 //! Checks that the log is intact, and that the files on disk are as the log says.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::{fmt, io};
@@ -318,6 +319,16 @@ impl ExpectedPaths {
             });
             arrivals.extend((change.kind() != ChangeKind::Deleted).then_some((change, follows)));
         }
+        let carried = follow_folders(&mut self.0, witness);
+        // What is known of paths below a new name is about whatever had that name before.
+        for (_, to) in witness.moved_folders() {
+            take_below(&mut self.0, &absolute(to));
+        }
+        for (_, path, carried) in carried {
+            if !carried.expected.is_absence() {
+                self.0.insert(path, expect(carried.expected, wanted || carried.wanted));
+            }
+        }
         for (change, follows) in arrivals {
             let path = absolute(change.path());
             let wanted = follows || is_wanted(self, &path);
@@ -333,12 +344,39 @@ impl ExpectedPaths {
     }
 
     fn forget(&mut self, witness: &FileWitness) {
-        absolute_paths(witness).for_each(|path| drop(self.0.remove(&path)));
+        for path in absolute_paths(witness) {
+            take_below(&mut self.0, &path);
+            self.0.remove(&path);
+        }
     }
 }
 
 fn absolute_paths(witness: &FileWitness) -> impl Iterator<Item = PathBuf> {
     witness.paths().map(|path| Path::new(&witness.root).join(path))
+}
+
+/// Takes out what lay in the folders that `witness` moved. Returns each entry with its old path and
+/// its new one.
+pub(super) fn follow_folders<T>(
+    known: &mut BTreeMap<PathBuf, T>,
+    witness: &FileWitness,
+) -> Vec<(PathBuf, PathBuf, T)> {
+    let (root, mut carried) = (Path::new(&witness.root), Vec::new());
+    // A folder that leaves a moved folder takes its own contents along.
+    for (from, to) in BTreeMap::from_iter(witness.moved_folders()).into_iter().rev() {
+        let (from, to) = (root.join(from), root.join(to));
+        for (path, entry) in take_below(known, &from) {
+            let new = to.join(path.strip_prefix(&from).expect("it lies below the folder"));
+            carried.push((path, new, entry));
+        }
+    }
+    carried
+}
+
+fn take_below<T>(known: &mut BTreeMap<PathBuf, T>, folder: &Path) -> Vec<(PathBuf, T)> {
+    let after = known.range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded));
+    let below = after.map(|(path, _)| path.clone()).take_while(|path| path.starts_with(folder));
+    Vec::from_iter(below).iter().filter_map(|path| known.remove_entry(path)).collect()
 }
 
 /// The path that a move or a deletion leaves empty.

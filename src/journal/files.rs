@@ -1,6 +1,5 @@
 //! Running a file effect as an operation.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,15 +8,15 @@ use serde_json::json;
 use super::handle::Journal;
 use super::run::run_effect;
 use crate::effects::files::{
-    FileChanges, FileEffect, FileWitness, Plan, Preview, Refusal, Root, Stages, StartingPoint,
-    Work, claims_of, stage,
+    Claims, FileChanges, FileEffect, FileWitness, Plan, Preview, Refusal, Root, Stages,
+    StartingPoint, Work, claims_of, stage,
 };
 use crate::engine::{
     Action, Call, Custom, Effect, Ending, LockedOperation, Masking, Operation, Outcome,
     Preparation, PrepareError, Progress, Proposal, Request, Running, folder_name, open_root,
 };
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::{Claim, Event, OperationId, Repeat, State, Witness, json};
+use crate::model::{Event, Fingerprint, OperationId, Repeat, State, Witness, json};
 use crate::store::{Commit, Location, LockGuard, LockName};
 use crate::sys::{Disk, SystemDisk};
 
@@ -94,7 +93,7 @@ impl Operation<Files> {
         }
         let work = Work::Steps(files.effect.steps);
         match open_root(&disk, &root)
-            .and_then(|root| Preview::of(&root, &Plan::new(&root, journal.folder(), &work)?))
+            .and_then(|root| Preview::of(&root, None, &Plan::new(&root, journal.folder(), &work)?))
         {
             Ok(preview) => Ok(Ok(preview)),
             Err(Refusal::Denied(reason)) => {
@@ -157,51 +156,72 @@ impl Journal {
         let Operation { mut request, kind: mut files } = operation;
         let root = self.folder_name(&files.root)?;
         request.about.invalid = request.about.invalid.or(files.normalize(&root).err());
-        let (call, masking) = match files.custom {
-            Some(call) => (call, Masking::On),
+        let (call, masking, fingerprinted) = match files.custom {
+            Some(call) => (call, Masking::On, None),
             None => (
                 Custom { tool: files.effect.tool().to_owned(), args: files.effect.args() },
                 Masking::Off,
+                files.effect.fingerprinted_args(),
             ),
         };
-        let work = Work::Steps(files.effect.steps);
-        self.run_work(
-            request,
-            (call, masking),
-            &root,
-            work,
-            files.previewed.map(Preview::into_starting_point),
-        )
+        let fingerprint =
+            fingerprinted.map(|args| Fingerprint::new(&call.tool, &args, &json!({ "root": root })));
+        let work = Arc::new(Work::Steps(files.effect.steps));
+        let mut proposal = self.propose_work(request, (call, masking), &root, &work)?;
+        if let Some(fingerprint) = fingerprint {
+            proposal.fingerprint = fingerprint;
+        }
+        self.run_proposed(proposal, &root, work, files.previewed.map(Preview::into_starting_point))
     }
 
     pub(super) fn run_work(
         &self,
-        mut request: Request,
-        (Custom { tool, args }, masking): (Custom, Masking),
+        request: Request,
+        call: (Custom, Masking),
         root: &str,
         work: Work,
         previewed: Option<StartingPoint>,
     ) -> Result<Outcome<FileChanges>> {
-        request.repeat = Repeat::Never;
         let work = Arc::new(work);
+        self.run_proposed(self.propose_work(request, call, root, &work)?, root, work, previewed)
+    }
+
+    fn propose_work(
+        &self,
+        mut request: Request,
+        (Custom { tool, args }, masking): (Custom, Masking),
+        root: &str,
+        work: &Arc<Work>,
+    ) -> Result<Box<Proposal>> {
+        request.repeat = Repeat::Never;
         let (call, action) =
             ((tool, args, json!({ "root": root })), Action::Files(work.clone(), root.to_owned()));
-        let call = Call::new(Proposal::new(&self.engine, request, call, masking, action)?);
-        let mut effect =
-            FileWork { journal: self, root, work, previewed, claims: None, staged: None };
-        Ok(run_effect(call, &mut effect)?.summed_up(FileChanges::summary))
+        Proposal::new(&self.engine, request, call, masking, action)
+    }
+
+    fn run_proposed(
+        &self,
+        proposal: Box<Proposal>,
+        root: &str,
+        work: Arc<Work>,
+        previewed: Option<StartingPoint>,
+    ) -> Result<Outcome<FileChanges>> {
+        let mut effect = FileWork { journal: self, root, work, previewed, staged: None };
+        Ok(run_effect(Call::new(proposal), &mut effect)?.summed_up(FileChanges::summary))
     }
 
     /// Locks the files, and recovers whatever was interrupted on them while its evidence is intact.
-    fn try_lock_files(
-        &self,
-        id: &OperationId,
-        claims: &BTreeSet<Claim>,
-    ) -> Result<Option<FileLocks>> {
-        let names: Vec<_> = claims.iter().copied().map(LockName::File).collect();
-        let Some(files) = self.store().try_lock(&names)? else { return Ok(None) };
+    fn try_lock_files(&self, id: &OperationId, claims: &Claims) -> Result<Option<FileLocks>> {
+        let [exclusive, shared] = [claims.exclusive(), claims.shared()]
+            .map(|claims| Vec::from_iter(claims.into_iter().map(LockName::File)));
+        let Some(files) = self.store().try_lock(&exclusive)? else { return Ok(None) };
+        let Some(folders) = self.store().try_share(&shared)? else { return Ok(None) };
         let mut in_doubt = Vec::new();
-        for other in self.store().open_operations(Some(claims))?.iter().filter(|other| *other != id)
+        for other in self
+            .store()
+            .open_operations(Some(&claims.conflicting()))?
+            .iter()
+            .filter(|other| *other != id)
         {
             if self.is_on_another_machine(other)? {
                 continue;
@@ -223,7 +243,7 @@ impl Journal {
                 Progress::Unknown { .. } => in_doubt.push(*locked),
             }
         }
-        Ok(Some(FileLocks { _files: files, in_doubt }))
+        Ok(Some(FileLocks { _held: [files, folders], in_doubt }))
     }
 
     /// Then the same path is another file.
@@ -240,8 +260,6 @@ struct FileWork<'a> {
     root: &'a str,
     work: Arc<Work>,
     previewed: Option<StartingPoint>,
-    /// The files that it is known to need, from earlier tries.
-    claims: Option<BTreeSet<Claim>>,
     staged: Option<(Root, FileWitness, FileLocks)>,
 }
 
@@ -253,14 +271,15 @@ impl Effect for FileWork<'_> {
         let (journal, id) = (self.journal, admitted.locked.id.clone());
         let (root, folder) =
             (open_root(&journal.engine.disk, self.root)?, journal.location().folder());
-        let claims = self.claims.get_or_insert_with(|| claims_of(&root, folder, &self.work));
+        // What an earlier try found it needed is forgotten: a missing folder may exist by now.
+        let mut claims = claims_of(&root, folder, &self.work);
         let (plan, mut locks, needed) = loop {
             let why = "it has not begun, because another operation is changing the same file";
             let locks =
-                journal.try_lock_files(&id, claims)?.ok_or_else(|| PrepareError::later(why))?;
+                journal.try_lock_files(&id, &claims)?.ok_or_else(|| PrepareError::later(why))?;
             let plan = Plan::new(&root, folder, &self.work)?;
             let needed = plan.claims(&root)?;
-            if needed.is_subset(claims) {
+            if claims.covers(&needed) {
                 break (plan, locks, needed);
             }
             claims.extend(needed);
@@ -276,7 +295,7 @@ impl Effect for FileWork<'_> {
 
         let store = journal.store();
         let stages = Stages::name(&root, &plan, store, &id, admitted.next_attempt());
-        admitted.stage(store.put(&id, &stages)?, needed.into_iter().collect())?;
+        admitted.stage(store.put(&id, &stages)?, needed.recorded())?;
         let witness = stage(&root, &plan, &stages, store, &id)?;
         admitted.witness = Some(Witness::Files(store.put(&id, &witness)?));
         self.staged = Some((root, witness, locks));
@@ -285,7 +304,7 @@ impl Effect for FileWork<'_> {
 
     fn apply(&mut self, _: &mut Running) -> Ending<FileChanges> {
         let (root, witness, _) = self.staged.as_mut().expect("it has been prepared");
-        let (evidence, changes) = witness.apply(root);
+        let (evidence, changes) = witness.apply(root, self.journal.store());
         let clean = changes.is_some() && !witness.displaces_anything();
         Ending { clean, ..Ending::new(evidence, changes) }
     }
@@ -293,7 +312,7 @@ impl Effect for FileWork<'_> {
 
 /// The right to change some files.
 struct FileLocks {
-    _files: Box<dyn LockGuard>,
+    _held: [Box<dyn LockGuard>; 2],
     /// The operations on them that recovery could not settle.
     in_doubt: Vec<LockedOperation>,
 }

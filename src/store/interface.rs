@@ -80,6 +80,9 @@ pub(crate) trait Store: Debug + Send + Sync {
     /// lock on a server can be lost sooner, so only `append` decides who wins.
     fn try_lock(&self, names: &[LockName<'_>]) -> Result<Option<Box<dyn LockGuard>>>;
 
+    /// Like `try_lock`, but others may share the locks too. They hold only on this machine.
+    fn try_share(&self, names: &[LockName<'_>]) -> Result<Option<Box<dyn LockGuard>>>;
+
     fn is_locked(&self, name: LockName<'_>) -> Result<bool>;
 
     /// Takes the lock that a command's processes inherit. It lasts until the last of them is gone.
@@ -300,7 +303,7 @@ pub(crate) fn replay_entries(
 }
 
 /// Reads a blob, and fails at the end if the content does not match its hash.
-pub(super) struct VerifyingReader<R> {
+pub(crate) struct VerifyingReader<R> {
     content: R,
     hasher: blake3::Hasher,
     digest: Digest,
@@ -309,7 +312,13 @@ pub(super) struct VerifyingReader<R> {
 
 impl<R: Read + Send + 'static> VerifyingReader<R> {
     pub(super) fn boxed(content: R, digest: Digest, name: String) -> Box<dyn Read + Send> {
-        Box::new(Self { content, hasher: blake3::Hasher::new(), digest, name })
+        Box::new(Self::new(content, digest, name))
+    }
+}
+
+impl<R> VerifyingReader<R> {
+    pub(crate) fn new(content: R, digest: Digest, name: String) -> Self {
+        Self { content, hasher: blake3::Hasher::new(), digest, name }
     }
 }
 

@@ -117,6 +117,16 @@ impl Locks {
         self.try_hold(names.iter().map(|&name| byte_of(name)))
     }
 
+    pub(super) fn try_share(&self, names: &[LockName<'_>]) -> Result<Option<Box<dyn LockGuard>>> {
+        let holder = self.open_another(Access::Read)?;
+        for &name in names {
+            if !holder.0.try_lock(&Lock::Shared(range(byte_of(name)))).doing("lock", &self.path)? {
+                return Ok(None);
+            }
+        }
+        Ok(Some(Box::new(holder)))
+    }
+
     pub(super) fn try_become(self: &Arc<Self>, role: Role) -> Result<Option<Box<dyn LockGuard>>> {
         self.try_hold([role as u64].into_iter())
     }
@@ -227,6 +237,8 @@ impl Locks {
 }
 
 impl LockGuard for HeldLocks {}
+
+impl LockGuard for LockFile {}
 
 impl Drop for HeldLocks {
     fn drop(&mut self) {

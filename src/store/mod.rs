@@ -10,7 +10,7 @@ mod postgres;
 
 pub(crate) use interface::{
     BackupMarker, Commit, Detail, Freed, Inheritable, LockGuard, LockName, StateCounts, Store,
-    Version, fits_inline, replay_entries, unreadable,
+    VerifyingReader, Version, fits_inline, replay_entries, unreadable,
 };
 pub(crate) use location::Location;
 #[cfg(feature = "cli")]

@@ -59,6 +59,16 @@ pub(crate) trait Dir: Any + Debug + Send + Sync {
     /// Renames atomically, even across a crash. Durable once both directories are synced.
     fn rename(&self, name: &str, to: &dyn Dir, new_name: &str, how: Rename) -> io::Result<()>;
 
+    /// Gives a file a second name, which must be free.
+    fn link(&self, name: &str, to: &dyn Dir, new_name: &str) -> io::Result<()>;
+
+    /// Whether something is mounted on the name, as a container's single files often are. No rename
+    /// can change such a name.
+    fn is_mount_point(&self, name: &str) -> io::Result<bool>;
+
+    /// Whether this process may add and remove names here, or may change the mode so that it can.
+    fn is_writable_or_ours(&self) -> io::Result<bool>;
+
     fn remove_file(&self, name: &str) -> io::Result<()>;
 
     /// Fails unless the directory is empty.
@@ -221,7 +231,7 @@ impl Read for FileReader {
     }
 }
 
-/// Writes all of `source` to an empty file, in bounded memory. Returns its hash and length.
+/// Writes all of `source` to the start of a file, in bounded memory. Returns its hash and length.
 pub(crate) fn fill(file: &dyn File, source: &mut dyn Read) -> io::Result<(blake3::Hash, u64)> {
     const CHUNK: u64 = 256 << 10;
     let (mut hasher, mut chunk) = (blake3::Hasher::new(), Vec::new());

@@ -67,6 +67,10 @@ pub(crate) fn state_home() -> Option<PathBuf> {
     given.into_iter().chain(usual).find(|path| path.is_absolute())
 }
 
+pub(crate) fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
 /// The ID of the present boot, if the system has one.
 pub(crate) fn boot_id() -> Option<String> {
     Some(std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
@@ -163,6 +167,31 @@ impl Dir for SystemDir {
             ),
             other => other.into(),
         })
+    }
+
+    fn link(&self, name: &str, to: &dyn Dir, new_name: &str) -> io::Result<()> {
+        let Self(to, _) =
+            (to as &dyn Any).downcast_ref().expect("both directories are on one disk");
+        Ok(sys::linkat(&self.0, name, to, new_name, AtFlags::empty())?)
+    }
+
+    fn is_mount_point(&self, name: &str) -> io::Result<bool> {
+        #[cfg(target_os = "linux")]
+        if let Ok(found) =
+            sys::statx(&self.0, name, AtFlags::SYMLINK_NOFOLLOW, sys::StatxFlags::empty())
+            && found.stx_attributes_mask.contains(sys::StatxAttributes::MOUNT_ROOT)
+        {
+            return Ok(found.stx_attributes.contains(sys::StatxAttributes::MOUNT_ROOT));
+        }
+        // Before Linux 5.8, only a mount of another file system can be told.
+        let device = self.0.metadata()?.dev();
+        Ok(self.stat(name)?.is_some_and(|stat| stat.device != device))
+    }
+
+    fn is_writable_or_ours(&self) -> io::Result<bool> {
+        let rights = sys::Access::WRITE_OK | sys::Access::EXEC_OK;
+        Ok(self.0.metadata()?.uid() == rustix::process::geteuid().as_raw()
+            || sys::accessat(&self.0, ".", rights, AtFlags::EACCESS).is_ok())
     }
 
     fn remove_file(&self, name: &str) -> io::Result<()> {
@@ -391,7 +420,7 @@ struct Owner {
 impl Owner {
     /// The owner of `dir`, if this process is root and the owner is not.
     fn to_keep(dir: &std::fs::File) -> io::Result<Option<Self>> {
-        if !rustix::process::geteuid().is_root() {
+        if !is_root() {
             return Ok(None);
         }
         let metadata = dir.metadata()?;

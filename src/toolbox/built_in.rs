@@ -12,6 +12,11 @@ pub(super) fn definition(name: &str) -> Option<(&'static str, Value)> {
     let path = text("Relative to the workspace, which it cannot leave.");
     let (content, binary) =
         (optional("The text."), optional("In place of `content`, for bytes that are not text."));
+    let flag =
+        |description: &str| json!({ "type": ["boolean", "null"], "description": description });
+    let encoding = optional(
+        "The file's encoding, such as `windows-1252` or `shift_jis`. Leave it out for UTF-8, and for a file with a byte-order mark.",
+    );
     let (description, properties, required): (_, _, &[&str]) = match name {
         "command" => (
             "Runs a program, without a shell, and returns its exit code and output.",
@@ -20,44 +25,51 @@ pub(super) fn definition(name: &str) -> Option<(&'static str, Value)> {
         ),
         "create_file" => (
             "Makes a new file, and any missing folders. Fails if the path is taken.",
-            json!({ "path": path, "content": content, "content_base64": binary }),
+            json!({ "path": path, "content": content, "content_base64": binary, "encoding": encoding }),
             &["path"],
         ),
         "append_file" => (
             "Adds to the end of a file, or makes it.",
-            json!({ "path": path, "content": content, "content_base64": binary }),
+            json!({ "path": path, "content": content, "content_base64": binary, "encoding": encoding }),
             &["path"],
         ),
         "write_file" => (
             "Replaces the whole content of a file, or makes it.",
             json!({
-                "path": path, "content": content, "content_base64": binary,
+                "path": path, "content": content, "content_base64": binary, "encoding": encoding,
                 "expect": optional("The BLAKE3 of the content last seen. If the file has changed since, nothing is written."),
             }),
             &["path"],
         ),
         "edit_file" => (
-            "Replaces one piece of a file, and leaves every other byte alone.",
+            "Replaces a piece of a file, and leaves every other byte alone. Write line ends as \\n; the file keeps its own.",
             json!({
                 "path": path,
-                "old": optional("The text to replace. It must occur exactly once."),
+                "old": optional("The text to replace. It must occur exactly once, unless `replace_all` is true."),
                 "new": optional("The text to put in its place."),
+                "replace_all": flag("Whether to replace every occurrence of `old`."),
+                "encoding": encoding,
                 "old_base64": optional("In place of `old`, for bytes that are not text."),
                 "new_base64": optional("In place of `new`, for bytes that are not text."),
             }),
             &["path"],
         ),
         "move_file" => (
-            "Moves or renames a file. Fails if `to` is taken.",
+            "Moves or renames a file or a folder. `to` is its whole new path. Fails if `to` is taken.",
             json!({ "from": path, "to": path }),
             &["from", "to"],
         ),
         "delete_file" => (
-            "Deletes a file. A copy is kept, so it can be undone.",
-            json!({ "path": path }),
+            "Deletes a file or a folder. A copy is kept, so it can be undone.",
+            json!({ "path": path, "recursive": flag("Must be true for a folder that is not empty.") }),
             &["path"],
         ),
         "create_dir" => ("Makes a folder, unless it exists.", json!({ "path": path }), &["path"]),
+        "set_mode" => (
+            "Changes the permissions of a file or a folder.",
+            json!({ "path": path, "mode": text("As for chmod: `644`, `+x` or `u+w,go-rwx`.") }),
+            &["path", "mode"],
+        ),
         "file_batch" => {
             let tools: Vec<_> = files::TOOLS.into_iter().filter(|tool| *tool != name).collect();
             let step = json!({

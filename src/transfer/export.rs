@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize as _, Serialize};
 use serde_json::{Value, json};
 
-use crate::effects::files::{Content, FileWitness};
+use crate::effects::files::FileWitness;
 use crate::error::{Error, IoContext as _, Result};
 use crate::inspect::masking::{Pseudonyms, args_in, mask_strings, result_in};
 use crate::inspect::{Inspector, is_obsolete};
@@ -311,11 +311,7 @@ pub(super) fn undo_copies(store: &(dyn Store + 'static), entry: &Entry) -> Resul
     for event in &entry.events {
         let Event::Executing(execution) = event else { continue };
         let witness = FileWitness::of(store, execution.witness.as_ref())?;
-        for (_, content) in witness.iter().flat_map(FileWitness::displaced) {
-            if let Content::File { blake3, .. } = content {
-                copies.push(*blake3);
-            }
-        }
+        copies.extend(witness.iter().flat_map(FileWitness::copies));
     }
     Ok(copies)
 }

@@ -62,7 +62,8 @@ fn foreign_bytes_survive_an_edit_and_its_undo() {
 #[test]
 fn edit_that_does_not_match_exactly_once_says_how_often_it_did() {
     let world = World::with(&["a=aaa b\r\nb b"]);
-    for (old, saying) in [("z", "0 times"), ("b", "3 times"), ("aa", "2 times"), ("b\nb", "\\r\\n")]
+    for (old, saying) in
+        [("z", "0 times"), ("b", "3 times"), ("aa", "2 times"), ("a\nb", "0 times")]
     {
         assert_refused(world.run("edit", FileEffect::edit_file("a", old, "new")), "failed", saying);
     }
@@ -107,7 +108,7 @@ fn write_of_the_same_content_still_gives_the_hash_for_the_next() {
 
 #[test]
 fn tool_that_does_not_fit_the_files_changes_nothing() {
-    let start = ["a=1", "b=2", "d/"];
+    let start = ["a=1", "b=2", "d/", "d/c=3"];
     let world = World::with(&start);
     for (effect, saying) in [
         (FileEffect::create_file("a", ""), "exists already"),

@@ -1,11 +1,15 @@
 //! Unified diffs for people, with secrets masked.
 
+use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::time::Duration;
 
+use encoding_rs::Encoding;
 use similar::udiff::UnifiedHunkHeader;
 use similar::{ChangeTag, TextDiff};
 
+use super::text::readable;
+use super::visible::visible_line;
 use crate::model::{Syntax, mask_lines};
 
 /// Larger files are summed up in a line.
@@ -15,21 +19,38 @@ const CONTEXT_LINES: usize = 3;
 
 /// `None` stands for no file.
 pub(crate) fn unified(path: &str, old: Option<&[u8]>, new: Option<&[u8]>) -> String {
+    unified_in(None, path, old, new)
+}
+
+/// Like `unified`, for a file whose encoding a step has named.
+pub(crate) fn unified_in(
+    encoding: Option<&'static Encoding>,
+    path: &str,
+    old: Option<&[u8]>,
+    new: Option<&[u8]>,
+) -> String {
     let lengths = [old, new].map(|side| side.map(|bytes| bytes.len() as u64));
-    match hunks(path, old.unwrap_or_default(), new.unwrap_or_default()) {
+    let mut sides = [old, new].map(Option::unwrap_or_default).map(Cow::Borrowed);
+    let [old_mark, new_mark] = sides.each_ref().map(|side| Encoding::for_bom(side));
+    // If the encoding itself changes, the decoded texts would hide that.
+    if old_mark == new_mark || sides.iter().any(|side| side.is_empty()) {
+        sides = [old, new].map(|side| readable(side.unwrap_or_default(), encoding));
+    }
+    match hunks(path, &sides[0], &sides[1]) {
         Some(hunks) => header(path, lengths) + &hunks,
         None => in_a_line(path, lengths, "binary"),
     }
 }
 
 /// For an append, whose bytes are known without the rest of the file.
-pub(crate) fn appended(path: &str, offset: u64, bytes: &[u8]) -> String {
+/// `text` is what they say, as UTF-8 if that is known.
+pub(crate) fn appended(path: &str, offset: u64, bytes: &[u8], text: &[u8]) -> String {
     let added = bytes.len() as u64;
     let lengths = [Some(offset), Some(offset + added)];
     if added > MAX_DIFFED_BYTES {
         return in_a_line(path, lengths, "too large to show");
     }
-    let Some(hunk) = hunks(path, b"", bytes) else { return in_a_line(path, lengths, "binary") };
+    let Some(hunk) = hunks(path, b"", text) else { return in_a_line(path, lengths, "binary") };
     let lines = hunk.split_once('\n').unwrap_or_default().1;
     format!("{}@@ at byte {offset} @@\n{lines}", header(path, lengths))
 }
@@ -41,6 +62,7 @@ pub(crate) fn in_a_line(path: &str, lengths: [Option<u64>; 2], why: &str) -> Str
 }
 
 fn header(path: &str, [old, new]: [Option<u64>; 2]) -> String {
+    let path = visible_line(path);
     let name =
         |side, len: Option<u64>| len.map_or("/dev/null".into(), |_| format!("{side}/{path}"));
     format!("--- {}\n+++ {}\n", name("a", old), name("b", new))

@@ -2,11 +2,14 @@
 
 use std::path::{Component, Path};
 
+use encoding_rs::Encoding;
 use serde_json::{Map, Value, json};
 
+use super::mode::ModeChange;
+use super::text::{BINARY, Label};
 use crate::model::{Bytes, Digest};
 
-pub(crate) const TOOLS: [&str; 8] = [
+pub(crate) const TOOLS: [&str; 9] = [
     "create_file",
     "append_file",
     "write_file",
@@ -14,6 +17,7 @@ pub(crate) const TOOLS: [&str; 8] = [
     "move_file",
     "delete_file",
     "create_dir",
+    "set_mode",
     "file_batch",
 ];
 
@@ -48,29 +52,36 @@ pub struct FileEffect {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Step {
-    Create { path: String, content: Bytes },
-    Append { path: String, content: Bytes },
-    Write { path: String, content: Bytes, expect: Option<String> },
-    Edit { path: String, old: Bytes, new: Bytes },
+    Create { path: String, content: Bytes, encoding: Option<String> },
+    Append { path: String, content: Bytes, encoding: Option<String> },
+    Write { path: String, content: Bytes, expect: Option<String>, encoding: Option<String> },
+    Edit { path: String, old: Bytes, new: Bytes, replace_all: bool, encoding: Option<String> },
     Move { from: String, to: String },
-    Delete { path: String },
+    Delete { path: String, recursive: bool },
     CreateDir { path: String },
+    SetMode { path: String, mode: String },
 }
 
 impl FileEffect {
     /// Makes a new file. Fails if the path is taken.
     pub fn create_file(path: impl Into<String>, content: impl Into<Vec<u8>>) -> Self {
-        Step::Create { path: path.into(), content: Bytes(content.into()) }.into()
+        Step::Create { path: path.into(), content: Bytes(content.into()), encoding: None }.into()
     }
 
     /// Adds to the end of a file, or makes it.
     pub fn append_file(path: impl Into<String>, content: impl Into<Vec<u8>>) -> Self {
-        Step::Append { path: path.into(), content: Bytes(content.into()) }.into()
+        Step::Append { path: path.into(), content: Bytes(content.into()), encoding: None }.into()
     }
 
     /// Replaces a file's content, or makes the file.
     pub fn write_file(path: impl Into<String>, content: impl Into<Vec<u8>>) -> Self {
-        Step::Write { path: path.into(), content: Bytes(content.into()), expect: None }.into()
+        Step::Write {
+            path: path.into(),
+            content: Bytes(content.into()),
+            expect: None,
+            encoding: None,
+        }
+        .into()
     }
 
     /// Replaces a file's content if it is still what the caller saw. `expect` is the BLAKE3 of
@@ -81,26 +92,73 @@ impl FileEffect {
         expect: impl Into<String>,
     ) -> Self {
         let (content, expect) = (Bytes(content.into()), Some(expect.into()));
-        Step::Write { path: path.into(), content, expect }.into()
+        Step::Write { path: path.into(), content, expect, encoding: None }.into()
     }
 
-    /// Replaces the bytes `old`, which must occur exactly once, and leaves every other byte alone.
+    /// Replaces `old`, which must occur exactly once, and leaves every other byte alone. A `\n` in
+    /// either text stands for the file's own line end.
     pub fn edit_file(
         path: impl Into<String>,
         old: impl Into<Vec<u8>>,
         new: impl Into<Vec<u8>>,
     ) -> Self {
-        Step::Edit { path: path.into(), old: Bytes(old.into()), new: Bytes(new.into()) }.into()
+        let (path, old, new) = (path.into(), Bytes(old.into()), Bytes(new.into()));
+        Step::Edit { path, old, new, replace_all: false, encoding: None }.into()
     }
 
-    /// Renames a file, or a link itself. Fails if `to` is taken.
+    /// Makes an edit replace every occurrence of `old`. There must be at least one.
+    #[must_use]
+    pub fn replace_all(mut self) -> Self {
+        for step in &mut self.steps {
+            if let Step::Edit { replace_all, .. } = step {
+                *replace_all = true;
+            }
+        }
+        self
+    }
+
+    /// Names the encoding of the file that text goes into, such as `"shift_jis"`. It is not needed
+    /// for UTF-8, or for a file with a byte-order mark. With `"binary"`, the content is bytes, and
+    /// is written exactly as given.
+    ///
+    /// ```
+    /// use action_journal::{FileEffect, Journal, Operation};
+    /// # let (dir, root) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    /// # let journal = Journal::open(dir.path())?;
+    /// let menu = root.path().join("menu.txt");
+    /// std::fs::write(&menu, b"th\xe9\r\n")?;
+    ///
+    /// let add = FileEffect::append_file("menu.txt", "café\n").encoding("windows-1252");
+    /// assert_eq!(journal.run_files(Operation::files("menu:1", root.path(), add)?)?.name(), "done");
+    /// assert_eq!(std::fs::read(&menu)?, b"th\xe9\r\ncaf\xe9\r\n");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[must_use]
+    pub fn encoding(mut self, name: impl Into<String>) -> Self {
+        let name = Some(name.into());
+        self.steps.iter_mut().filter_map(Step::encoding_mut).for_each(|it| it.clone_from(&name));
+        self
+    }
+
+    /// Renames a file, a folder, or a link itself. Fails if `to` is taken.
     pub fn move_file(from: impl Into<String>, to: impl Into<String>) -> Self {
         Step::Move { from: from.into(), to: to.into() }.into()
     }
 
-    /// Deletes a file, or a link itself.
+    /// Deletes a file, an empty folder, or a link itself.
     pub fn delete_file(path: impl Into<String>) -> Self {
-        Step::Delete { path: path.into() }.into()
+        Step::Delete { path: path.into(), recursive: false }.into()
+    }
+
+    /// Like [`delete_file`](Self::delete_file), but a folder is deleted with all that is in it.
+    pub fn delete_recursively(path: impl Into<String>) -> Self {
+        Step::Delete { path: path.into(), recursive: true }.into()
+    }
+
+    /// Changes the permissions of a file or a folder. `mode` is as for `chmod`: `"644"`, `"+x"`
+    /// or `"u+w,go-rwx"`.
+    pub fn set_mode(path: impl Into<String>, mode: impl Into<String>) -> Self {
+        Step::SetMode { path: path.into(), mode: mode.into() }.into()
     }
 
     /// Makes a folder, unless it exists.
@@ -118,25 +176,35 @@ impl FileEffect {
     pub(crate) fn from_json(tool: &str, args: &Value) -> Result<Self, String> {
         let mut args = Fields::of(tool, args)?;
         let step = match tool {
-            "create_file" => {
-                Step::Create { path: args.text("path")?, content: args.bytes("content")? }
-            }
-            "append_file" => {
-                Step::Append { path: args.text("path")?, content: args.bytes("content")? }
-            }
+            "create_file" => Step::Create {
+                path: args.text("path")?,
+                content: args.bytes("content")?,
+                encoding: args.encoding()?,
+            },
+            "append_file" => Step::Append {
+                path: args.text("path")?,
+                content: args.bytes("content")?,
+                encoding: args.encoding()?,
+            },
             "write_file" => Step::Write {
                 path: args.text("path")?,
                 content: args.bytes("content")?,
                 expect: args.optional_text("expect")?,
+                encoding: args.encoding()?,
             },
             "edit_file" => Step::Edit {
                 path: args.text("path")?,
                 old: args.bytes("old")?,
                 new: args.bytes("new")?,
+                replace_all: args.flag("replace_all")?,
+                encoding: args.encoding()?,
             },
             "move_file" => Step::Move { from: args.text("from")?, to: args.text("to")? },
-            "delete_file" => Step::Delete { path: args.text("path")? },
+            "delete_file" => {
+                Step::Delete { path: args.text("path")?, recursive: args.flag("recursive")? }
+            }
             "create_dir" => Step::CreateDir { path: args.text("path")? },
+            "set_mode" => Step::SetMode { path: args.text("path")?, mode: args.text("mode")? },
             "file_batch" => {
                 let steps = args.take("steps").and_then(Value::as_array);
                 let steps = steps.ok_or("file_batch needs \"steps\", an array of {tool, args}")?;
@@ -173,9 +241,17 @@ impl FileEffect {
                         .map_err(|_| "\"expect\" is not a BLAKE3 hash of 64 hexadecimal digits")?;
                     *expect = Digest::from(hash).to_string();
                 }
+                Step::SetMode { mode, .. } => drop(ModeChange::parse(mode)?),
                 _ => {}
             }
-            let is_dir = matches!(step, Step::CreateDir { .. });
+            step.normalize_encoding()?;
+            let is_dir = match &*step {
+                Step::CreateDir { .. } | Step::SetMode { .. } => true,
+                Step::Delete { recursive, .. } => *recursive,
+                // `mv a b/` puts `a` into `b`, which this must not be mistaken for.
+                Step::Move { from, .. } => from.ends_with('/'),
+                _ => false,
+            };
             for path in step.paths_mut() {
                 *path = normal_path(path, is_dir, roots)?;
             }
@@ -188,6 +264,18 @@ impl FileEffect {
             [step] if !self.is_batch => step.tool(),
             _ => "file_batch",
         }
+    }
+
+    /// The arguments that say which call this is, if they are not those of [`args`](Self::args).
+    /// The same bytes are the same call, whether they were given as text or as bytes.
+    pub(crate) fn fingerprinted_args(&self) -> Option<Value> {
+        self.steps.iter().any(|step| step.encoding() == Some(BINARY)).then(|| {
+            let mut plain = self.clone();
+            for encoding in plain.steps.iter_mut().filter_map(Step::encoding_mut) {
+                encoding.take_if(|name| name == BINARY);
+            }
+            plain.args()
+        })
     }
 
     pub(crate) fn args(&self) -> Value {
@@ -206,6 +294,52 @@ impl From<Step> for FileEffect {
 }
 
 impl Step {
+    pub(super) fn encoding(&self) -> Option<&str> {
+        match self {
+            Self::Create { encoding, .. }
+            | Self::Append { encoding, .. }
+            | Self::Write { encoding, .. }
+            | Self::Edit { encoding, .. } => encoding.as_deref(),
+            _ => None,
+        }
+    }
+
+    fn encoding_mut(&mut self) -> Option<&mut Option<String>> {
+        match self {
+            Self::Create { encoding, .. }
+            | Self::Append { encoding, .. }
+            | Self::Write { encoding, .. }
+            | Self::Edit { encoding, .. } => Some(encoding),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn named_encoding(&self) -> Option<&'static Encoding> {
+        Some(Label::parse(self.encoding()?).ok()?.encoding)
+    }
+
+    /// Content that is not text is taken as bytes anyway, so nothing is recorded for it.
+    fn normalize_encoding(&mut self) -> Result<(), String> {
+        let is_text = match &*self {
+            Self::Create { content, .. }
+            | Self::Append { content, .. }
+            | Self::Write { content, .. } => content.as_text().is_some(),
+            Self::Edit { old, new, .. } => old.as_text().and(new.as_text()).is_some(),
+            _ => return Ok(()),
+        };
+        let Some(encoding) = self.encoding_mut() else { return Ok(()) };
+        let name = encoding.take().map(|name| name.trim().to_ascii_lowercase());
+        *encoding = match name.filter(|name| !name.is_empty()) {
+            Some(name) if name == BINARY => is_text.then_some(name),
+            Some(_) if !is_text => {
+                return Err("\"encoding\" is for text, and these are bytes".into());
+            }
+            Some(name) => Some(Label::parse(&name).map(|_| name)?),
+            None => None,
+        };
+        Ok(())
+    }
+
     /// Whether a link at the end of its paths stands for its target, rather than for itself.
     pub(crate) fn follows_links(&self) -> bool {
         !matches!(self, Self::Move { .. } | Self::Delete { .. })
@@ -218,7 +352,8 @@ impl Step {
             | Self::Append { path, .. }
             | Self::Write { path, .. }
             | Self::Edit { path, .. }
-            | Self::Delete { path }
+            | Self::Delete { path, .. }
+            | Self::SetMode { path, .. }
             | Self::CreateDir { path } => vec![path],
         }
     }
@@ -230,7 +365,8 @@ impl Step {
             | Self::Append { path, .. }
             | Self::Write { path, .. }
             | Self::Edit { path, .. }
-            | Self::Delete { path }
+            | Self::Delete { path, .. }
+            | Self::SetMode { path, .. }
             | Self::CreateDir { path } => vec![path],
         }
     }
@@ -244,6 +380,7 @@ impl Step {
             Self::Move { .. } => "move_file",
             Self::Delete { .. } => "delete_file",
             Self::CreateDir { .. } => "create_dir",
+            Self::SetMode { .. } => "set_mode",
         }
     }
 
@@ -253,21 +390,27 @@ impl Step {
             Some(content) => text(name, content),
             None => text(&format!("{name}_base64"), &bytes.to_base64()),
         };
-        let fields = match self {
-            Self::Create { path, content }
-            | Self::Append { path, content }
-            | Self::Write { path, content, expect: None } => {
+        let mut fields = match self {
+            Self::Create { path, content, .. }
+            | Self::Append { path, content, .. }
+            | Self::Write { path, content, .. } => {
                 vec![text("path", path), bytes("content", content)]
             }
-            Self::Write { path, content, expect: Some(expect) } => {
-                vec![text("path", path), bytes("content", content), text("expect", expect)]
-            }
-            Self::Edit { path, old, new } => {
+            Self::Edit { path, old, new, .. } => {
                 vec![text("path", path), bytes("old", old), bytes("new", new)]
             }
             Self::Move { from, to } => vec![text("from", from), text("to", to)],
-            Self::Delete { path } | Self::CreateDir { path } => vec![text("path", path)],
+            Self::Delete { path, .. } | Self::CreateDir { path } => vec![text("path", path)],
+            Self::SetMode { path, mode } => vec![text("path", path), text("mode", mode)],
         };
+        // An option at its default is left out, so that it does not change the fingerprint.
+        fields.extend(self.encoding().map(|name| text("encoding", name)));
+        fields.extend(match self {
+            Self::Write { expect: Some(expect), .. } => Some(text("expect", expect)),
+            Self::Edit { replace_all: true, .. } => Some(("replace_all".to_owned(), true.into())),
+            Self::Delete { recursive: true, .. } => Some(("recursive".to_owned(), true.into())),
+            _ => None,
+        });
         Value::Object(fields.into_iter().collect())
     }
 }
@@ -318,6 +461,23 @@ impl<'a> Fields<'a> {
 
     fn text(&mut self, name: &str) -> Result<String, String> {
         self.optional_text(name)?.ok_or_else(|| format!("{} needs {name:?}", self.owner))
+    }
+
+    fn flag(&mut self, name: &str) -> Result<bool, String> {
+        let flag = self.take(name).map_or(Some(false), Value::as_bool);
+        flag.ok_or_else(|| format!("{name:?} must be true or false"))
+    }
+
+    /// Content in base64 is bytes, even if they could be read as text.
+    fn encoding(&mut self) -> Result<Option<String>, String> {
+        let has_bytes =
+            self.fields.iter().any(|(name, it)| name.ends_with("_base64") && !it.is_null());
+        match self.optional_text("encoding")?.filter(|name| !name.is_empty()) {
+            Some(name) if has_bytes && name != BINARY => {
+                Err("\"encoding\" is for text, and cannot be given with base64".to_owned())
+            }
+            name => Ok(name.or_else(|| has_bytes.then(|| BINARY.to_owned()))),
+        }
     }
 
     fn bytes(&mut self, name: &str) -> Result<Bytes, String> {

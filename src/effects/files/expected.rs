@@ -9,7 +9,17 @@ use crate::model::Digest;
 use crate::sys::{Access, FileReader, Kind};
 
 #[derive(Debug)]
-pub(crate) struct Expected(Expectation);
+pub(crate) struct Expected {
+    content: Expectation,
+    /// Known only if the last change set it.
+    mode: Option<u32>,
+}
+
+impl From<Expectation> for Expected {
+    fn from(content: Expectation) -> Self {
+        Self { content, mode: None }
+    }
+}
 
 #[derive(Debug)]
 enum Expectation {
@@ -42,15 +52,19 @@ pub(crate) enum Found {
 
 impl Expected {
     pub(crate) fn nothing() -> Self {
-        Self(Expectation::Nothing)
+        Self::from(Expectation::Nothing)
     }
 
     pub(crate) fn after(change: &FileChange, before: Option<Self>) -> Self {
+        Self { mode: change.mode(), ..Self::content_after(change, before) }
+    }
+
+    fn content_after(change: &FileChange, before: Option<Self>) -> Self {
         let Content::File { blake3, bytes } = change.content else {
-            return Self(Expectation::FolderOrLink(change.content.clone()));
+            return Self::from(Expectation::FolderOrLink(change.content.clone()));
         };
         let mut pieces = match (change.kind, before) {
-            (ChangeKind::Appended, Some(Self(Expectation::File(pieces)))) => pieces,
+            (ChangeKind::Appended, Some(Self { content: Expectation::File(pieces), .. })) => pieces,
             _ => Vec::new(),
         };
         let offset = change.offset.unwrap_or(0);
@@ -59,14 +73,14 @@ impl Expected {
             pieces.clear();
         }
         pieces.push(Piece { offset, bytes, blake3 });
-        Self(Expectation::File(pieces))
+        Self::from(Expectation::File(pieces))
     }
 
     /// What follows from one change when later ones are not known. Others may have appended since.
     pub(crate) fn of_alone(change: &FileChange) -> Self {
         match (&change.content, change.offset) {
             (&Content::File { blake3, bytes }, Some(offset)) => {
-                Self(Expectation::Contains(Piece { offset, bytes, blake3 }))
+                Self::from(Expectation::Contains(Piece { offset, bytes, blake3 }))
             }
             _ => Self::after(change, None),
         }
@@ -82,9 +96,11 @@ impl Expected {
             named.len() > before
         };
         effect.steps.iter().filter(is_first).filter_map(|step| match step {
-            Step::Create { path, .. } => Some((path.as_str(), Self(Expectation::Refused(None)))),
-            Step::Write { path, content, expect: None } => {
-                Some((path, Self(Expectation::Refused(Some(Content::of_bytes(&content.0))))))
+            Step::Create { path, .. } => {
+                Some((path.as_str(), Self::from(Expectation::Refused(None))))
+            }
+            Step::Write { path, content, expect: None, .. } => {
+                Some((path, Self::from(Expectation::Refused(Some(Content::of_bytes(&content.0))))))
             }
             _ => None,
         })
@@ -92,16 +108,21 @@ impl Expected {
 
     /// For a path at which a refused call would have made a new file.
     pub(crate) fn never_made() -> Self {
-        Self(Expectation::Refused(None))
+        Self::from(Expectation::Refused(None))
+    }
+
+    pub(crate) fn is_absence(&self) -> bool {
+        matches!(self.content, Expectation::Nothing | Expectation::Refused(_))
     }
 
     pub(crate) fn was_refused(&self) -> bool {
-        matches!(self.0, Expectation::Refused(_))
+        matches!(self.content, Expectation::Refused(_))
     }
 
     pub(crate) fn check(&self, root: &Root, path: &str) -> io::Result<Found> {
         let changed_unless = |same| if same { Found::AsExpected } else { Found::Changed };
-        Ok(match (&self.0, root.stat(path)?) {
+        Ok(match (&self.content, root.stat(path)?) {
+            (_, Some(stat)) if self.mode.is_some_and(|mode| mode != stat.mode) => Found::Changed,
             (Expectation::Nothing | Expectation::Refused(_), None) => Found::AsExpected,
             (Expectation::Refused(Some(content)), Some(_)) if !content.is_at(root, path)? => {
                 Found::AsExpected

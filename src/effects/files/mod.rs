@@ -8,36 +8,51 @@
 //! 4. `renames` performs them. A rename is atomic, so after a crash the place where each file is
 //!    found tells how far the work got.
 //!
-//! An `append` to an existing file is the one effect that is not a rename.
+//! An `append` to an existing file is not a rename, and nor is a change that is made `in_place`.
 
 mod append;
 mod change;
+mod claims;
 pub(crate) mod diff;
+mod edit;
 mod effect;
 mod expected;
+mod in_place;
+mod mode;
 mod object;
 mod piece_table;
 mod plan;
+mod planned_tree;
 mod planner;
 mod preview;
 mod refusal;
 mod renames;
+mod reversal;
 mod root;
 mod secret_edits;
 mod session_undo;
 mod stage;
+mod text;
+pub(crate) mod visible;
 mod witness;
 
 pub use change::{ChangeKind, FileChange, FileChanges};
+pub(crate) use claims::Claims;
+pub(crate) use edit::content_after;
 pub use effect::FileEffect;
 pub(crate) use effect::{Step, TOOLS};
 pub(crate) use expected::{Expected, Found};
 pub(crate) use object::Content;
+#[allow(unused_imports)]
+pub(crate) use piece_table::Opener;
 pub(crate) use plan::{Plan, StartingPoint, Work, claims_of, obstacles};
 pub use preview::Preview;
 pub(crate) use refusal::Refusal;
+#[allow(unused_imports)]
+pub(crate) use reversal::{Restoration, Reversal};
 pub(crate) use root::Root;
 pub(crate) use secret_edits::secrets_in_steps;
 pub use session_undo::SessionUndo;
 pub(crate) use stage::{Leftovers, Stages, stage, tidy};
+pub(crate) use text::readable;
 pub(crate) use witness::FileWitness;

@@ -79,8 +79,7 @@ impl Object {
             Kind::Dir => Content::Dir,
             Kind::Special => Content::Special,
             Kind::Link => {
-                let (dir, name) = root.locate(path)?;
-                let target = dir.read_link(name)?.into_os_string().into_string();
+                let target = root.read_link(path)?.into_os_string().into_string();
                 let target = target.map_err(|_| io::Error::other("its target is not UTF-8"))?;
                 Content::Link { target }
             }
@@ -107,6 +106,19 @@ impl Object {
             (false, _) => Observation::Other,
         })
     }
+}
+
+/// Whether an error means that the system will not let us do something, rather than that it failed.
+pub(super) fn is_not_allowed(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+    // An owner that this user namespace does not know is an invalid argument.
+    matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem | InvalidInput | Unsupported)
+}
+
+fn allowed(result: io::Result<()>) -> io::Result<bool> {
+    result
+        .map(|()| true)
+        .or_else(|error| if is_not_allowed(&error) { Ok(false) } else { Err(error) })
 }
 
 /// The digest and the length of all that `reader` yields.
@@ -143,6 +155,23 @@ impl Attributes {
         let derived = |name: &str| matches!(name, "security.ima" | "security.evm");
         let extended = file.extended_attributes()?.into_iter().filter(|(name, _)| !derived(name));
         Ok(Self { mode, uid, gid, extended: extended.map(|(name, v)| (name, Bytes(v))).collect() })
+    }
+
+    /// Like `apply_to`, but the file stays ours if we may not give it to its owner.
+    pub(super) fn restore_to(&self, file: &dyn File) -> io::Result<()> {
+        let Stat { uid, gid, .. } = file.stat()?;
+        if (uid, gid) == (self.uid, self.gid) {
+            return self.apply_to(file);
+        }
+        let mut nearest = self.clone();
+        if !allowed(file.set_owner(self.uid, self.gid))? {
+            // The old rights must not pass to another user or group.
+            (nearest.uid, nearest.mode) = (uid, self.mode & !0o6000);
+            if !allowed(file.set_owner(uid, self.gid))? {
+                (nearest.gid, nearest.mode) = (gid, nearest.mode & (!0o70 | (self.mode & 7) << 3));
+            }
+        }
+        nearest.apply_to(file)
     }
 
     /// Sets the owner first, since changing it clears other attributes. Sets the mode last, since it

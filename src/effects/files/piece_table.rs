@@ -1,6 +1,7 @@
 //! The planned content of a file, as a list of ranges of content that already exists. However
 //! large the file is, only the caller's own bytes are in memory.
 
+use std::fmt;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use std::sync::Arc;
 use super::Root;
 use crate::error::with_causes;
 use crate::model::Digest;
-use crate::store::Store;
+use crate::store::{Store, VerifyingReader};
 use crate::sys::{Access, FileReader};
 
 #[derive(Clone, Debug)]
@@ -20,6 +21,20 @@ enum Origin {
     File(String),
     /// A blob in the journal, and its whole length.
     Blob(Digest, u64),
+    /// Content that is kept somewhere else, and its whole length.
+    Elsewhere(Opener, Digest, u64),
+}
+
+/// Opens stored content by its hash. What it gives is checked against that hash.
+#[derive(Clone)]
+pub(crate) struct Opener(pub(crate) Arc<Open>);
+
+type Open = dyn Fn(Digest) -> io::Result<Box<dyn Read>> + Send + Sync;
+
+impl fmt::Debug for Opener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Opener").finish_non_exhaustive()
+    }
 }
 
 /// Where pieces are read from. Only an undo needs the store.
@@ -40,6 +55,12 @@ impl PieceTable {
 
     pub(super) fn of_blob(digest: Digest, len: u64) -> Self {
         Self(vec![(Origin::Blob(digest, len), 0..len)])
+    }
+
+    /// Without `open`, the copy is a blob.
+    pub(super) fn of_copy(digest: Digest, len: u64, open: Option<&Opener>) -> Self {
+        let Some(open) = open else { return Self::of_blob(digest, len) };
+        Self(vec![(Origin::Elsewhere(open.clone(), digest, len), 0..len)])
     }
 
     pub(super) fn len(&self) -> u64 {
@@ -63,49 +84,19 @@ impl PieceTable {
         self
     }
 
-    pub(super) fn reader<'a>(&'a self, sources: Sources<'a>) -> impl Read + 'a {
-        PieceReader { sources, pieces: self.0.iter(), current: Box::new(io::empty()) }
+    pub(super) fn reader<'a>(&self, sources: Sources<'a>) -> impl Read + use<'a> {
+        PieceReader { sources, pieces: self.0.clone().into_iter(), current: Box::new(io::empty()) }
     }
 
     pub(super) fn to_vec(&self, sources: Sources<'_>) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.reader(sources).read_to_end(&mut bytes).map(|_| bytes)
     }
-
-    /// Returns how often `needle` occurs, overlaps included, and the offset of the first match.
-    pub(super) fn find(
-        &self,
-        sources: Sources<'_>,
-        needle: &[u8],
-    ) -> io::Result<(u64, Option<u64>)> {
-        let chunk = needle.len().max(256 << 10) as u64;
-        let (finder, mut reader) = (memchr::memmem::Finder::new(needle), self.reader(sources));
-        let (mut window, mut window_offset, mut count, mut first) = (Vec::new(), 0, 0, None);
-        while reader.by_ref().take(chunk).read_to_end(&mut window)? > 0 {
-            let mut from = 0;
-            while let Some(at) = finder.find(&window[from..]) {
-                first.get_or_insert(window_offset + (from + at) as u64);
-                count += 1;
-                from += at + 1;
-                if count == MOST_COUNTED {
-                    return Ok((count, first));
-                }
-            }
-            // What stays is too short to hold a match, so none is counted twice.
-            let done = window.len().saturating_sub(needle.len() - 1);
-            window.drain(..done);
-            window_offset += done as u64;
-        }
-        Ok((count, first))
-    }
 }
-
-/// Counting stops here, since overlapping matches can take quadratic time.
-pub(super) const MOST_COUNTED: u64 = 10_000;
 
 struct PieceReader<'a> {
     sources: Sources<'a>,
-    pieces: std::slice::Iter<'a, (Origin, Range<u64>)>,
+    pieces: std::vec::IntoIter<(Origin, Range<u64>)>,
     current: Box<dyn Read + 'a>,
 }
 
@@ -118,22 +109,39 @@ impl Read for PieceReader<'_> {
             }
             let Some((origin, range)) = self.pieces.next() else { return Ok(0) };
             self.current = match origin {
-                Origin::Memory(bytes) => Box::new(&bytes[range.start as usize..range.end as usize]),
+                Origin::Memory(bytes) => {
+                    let mut bytes = io::Cursor::new(bytes);
+                    bytes.set_position(range.start);
+                    Box::new(bytes.take(range.end - range.start))
+                }
                 Origin::File(path) => {
-                    let file = self.sources.root.open_file(path, Access::Read)?;
-                    Box::new(FileReader::new(file, range.clone()))
+                    let file = self.sources.root.open_file(&path, Access::Read)?;
+                    Box::new(FileReader::new(file, range))
                 }
                 Origin::Blob(digest, len) => {
                     let store = self.sources.store.ok_or(io::ErrorKind::Unsupported)?;
-                    let mut blob = store
-                        .open_blob(*digest)
-                        .map_err(|error| io::Error::other(with_causes(&error)))?;
-                    io::copy(&mut blob.by_ref().take(range.start), &mut io::sink())?;
-                    // A blob is checked against its hash only by a read that meets its end.
-                    let limit = if range.end == *len { u64::MAX } else { range.end - range.start };
-                    Box::new(blob.take(limit))
+                    let blob = store.open_blob(digest);
+                    part_of(
+                        blob.map_err(|error| io::Error::other(with_causes(&error)))?,
+                        len,
+                        range,
+                    )?
+                }
+                Origin::Elsewhere(Opener(open), digest, len) => {
+                    let name = "the stored copy".to_owned();
+                    part_of(VerifyingReader::new(open(digest)?, digest, name), len, range)?
                 }
             };
         }
     }
+}
+
+fn part_of(
+    mut copy: impl Read + 'static,
+    len: u64,
+    range: Range<u64>,
+) -> io::Result<Box<dyn Read>> {
+    io::copy(&mut copy.by_ref().take(range.start), &mut io::sink())?;
+    // A copy is checked against its hash only by a read that meets its end.
+    Ok(Box::new(copy.take(if range.end == len { u64::MAX } else { range.end - range.start })))
 }

@@ -4,26 +4,50 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
+use encoding_rs::Encoding;
+
+use super::claims::Claims;
 use super::effect::Step;
-use super::object::{Content, Object};
-use super::piece_table::Sources;
-use super::planner::{NewContent, PathState, PathStates, Planned, Planner};
+use super::object::Content;
+use super::piece_table::{Opener, PieceTable, Sources};
+use super::planned_tree::{NewContent, Planned, PlannedRoute, PlannedTree};
+use super::planner::Planner;
 use super::refusal::{OrFail, Refusal, fail};
+use super::reversal::{Restoration, Reversal};
 use super::root::{Root, ancestors};
 use super::witness::FileWitness;
 use crate::error::Error;
-use crate::model::{Bytes, Claim};
+use crate::model::Bytes;
 use crate::store::Store;
 use crate::sys::{Disk, Kind};
-
-/// A record lists a claim for each path, and records are bounded.
-const MAX_PATHS: usize = 2500;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Work {
     Steps(Vec<Step>),
     /// Takes back the changes of an earlier operation.
     Undo(Box<FileWitness>),
+    /// Puts each path into a given state.
+    #[allow(dead_code)]
+    Restore {
+        paths: Vec<Restoration>,
+        open: Opener,
+    },
+}
+
+impl Work {
+    /// The steps that a caller gave. Going back to an earlier state has none.
+    pub(crate) fn steps(&self) -> &[Step] {
+        if let Self::Steps(steps) = self { steps } else { &[] }
+    }
+
+    /// The paths that go back to an earlier state. They need no resolving.
+    pub(crate) fn reverted_paths(&self) -> Vec<&str> {
+        match self {
+            Self::Steps(_) => Vec::new(),
+            Self::Undo(witness) => witness.paths().collect(),
+            Self::Restore { paths, .. } => paths.iter().map(|it| it.path.as_str()).collect(),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -32,8 +56,9 @@ pub(crate) enum Plan {
     Append {
         path: String,
         content: Bytes,
+        encoding: Option<&'static Encoding>,
     },
-    Renames(PathStates),
+    Renames(PlannedTree),
 }
 
 /// The paths that a plan changes, each with what it holds before. An append does not depend on that.
@@ -42,15 +67,18 @@ pub(crate) type StartingPoint = BTreeMap<String, Option<Content>>;
 impl Plan {
     pub(crate) fn new(root: &Root, journal: &Path, work: &Work) -> Result<Self, Refusal> {
         let sources = Sources { root, store: None };
-        let mut planner = Planner { sources, journal, states: PathStates::new() };
+        let mut planner = Planner { sources, journal, tree: PlannedTree::default() };
         match work {
             Work::Undo(witness) => planner.undo(witness)?,
+            Work::Restore { paths, open } => planner.restore(paths, open)?,
             Work::Steps(steps) => {
-                if let [Step::Append { path, content }] = &steps[..] {
+                if let [step @ Step::Append { path, .. }] = &steps[..] {
                     let path = planner.resolve(path, true)?;
                     let stat = root.stat(&path).or_fail("examine", &path)?;
-                    if stat.is_some_and(|stat| stat.kind == Kind::File) {
-                        return Ok(Self::Append { path, content: content.clone() });
+                    if let Some(stat) = stat.filter(|stat| stat.kind == Kind::File) {
+                        let body = PieceTable::of_file(&path, stat.len);
+                        let content = Bytes(planner.splice(step, &path, &body)?.bytes);
+                        return Ok(Self::Append { path, content, encoding: step.named_encoding() });
                     }
                 }
                 for (step, number) in steps.iter().zip(1..) {
@@ -63,47 +91,35 @@ impl Plan {
                 }
             }
         }
-        planner.check_distinct()?;
-        Ok(Self::Renames(planner.states))
+        planner.finish().map(Self::Renames)
     }
 
     pub(super) fn starting_point(&self) -> StartingPoint {
         match self {
             Self::Append { path, .. } => [(path.clone(), None)].into(),
-            Self::Renames(states) => states
-                .iter()
-                .filter(|(path, state)| !state.is_unchanged(path))
-                .map(|(path, state)| {
-                    (path.clone(), state.before.as_ref().map(|o| o.content.clone()))
-                })
+            Self::Renames(tree) => (tree.routes().iter().flat_map(PlannedRoute::paths))
+                .map(|path| (path.to_owned(), tree.found(path).map(|it| it.content.clone())))
                 .collect(),
         }
     }
 
-    pub(crate) fn claims(&self, root: &Root) -> Result<BTreeSet<Claim>, Refusal> {
-        let mut claims: BTreeSet<_> =
-            self.starting_point().keys().map(|path| claim(root, path)).collect();
-        if let Self::Append { path, .. } = self
-            && let Some(stat) = root.stat(path).or_fail("examine", path)?
-        {
-            // Through a hard link, another path appends to the same file.
-            claims.insert(Claim::on(&format!("inode {}", stat.inode)));
+    pub(crate) fn claims(&self, root: &Root) -> Result<Claims, Refusal> {
+        let paths = self.starting_point().keys().map(|path| root.absolute(path)).collect();
+        let mut claims = Claims { paths, ..Claims::default() };
+        if let Self::Append { path, .. } = self {
+            claims.inode = root.stat(path).or_fail("examine", path)?.map(|stat| stat.inode);
         }
-        if claims.len() > MAX_PATHS {
-            let why = format!("one operation can change at most {MAX_PATHS} paths");
-            return Err(Refusal::Failed(why));
-        }
-        Ok(claims)
+        Ok(claims.bounded())
     }
 
     /// The files that the plan creates at free paths.
     pub(crate) fn new_files(&self) -> Vec<String> {
-        let Self::Renames(states) = self else { return Vec::new() };
-        let is_new = |state: &PathState| {
-            state.before.is_none()
-                && matches!(state.after, Some(Planned::New(NewContent::File(_), _)))
+        let Self::Renames(tree) = self else { return Vec::new() };
+        let is_new = |path: &String| {
+            tree.found(path).is_none()
+                && matches!(tree.planned(path), Some(Planned::New(NewContent::File(_), _)))
         };
-        states.iter().filter(|(_, state)| is_new(state)).map(|(path, _)| path.clone()).collect()
+        self.starting_point().into_keys().filter(is_new).collect()
     }
 
     /// Fails unless the plan changes exactly the paths that were shown, and none has changed since.
@@ -116,9 +132,12 @@ impl Plan {
     }
 
     /// Fails if the plan changes a path that was not authorized, as it can after a link has changed.
+    /// What is in an authorized folder was judged with it.
     pub(crate) fn check_stays_within(&self, authorized: &[String]) -> Result<(), Refusal> {
-        let is_authorized = |path: &String| {
-            authorized.iter().any(|one| one == path || ancestors(one).any(|above| above == path))
+        let named = BTreeSet::from_iter(authorized.iter().map(String::as_str));
+        let above = BTreeSet::from_iter(authorized.iter().flat_map(|path| ancestors(path)));
+        let is_authorized = |path: &str| {
+            above.contains(path) || ancestors(path).chain([path]).any(|it| named.contains(it))
         };
         match self.starting_point().keys().find(|path| !is_authorized(path)) {
             Some(path) => {
@@ -131,90 +150,39 @@ impl Plan {
 
 /// The claims that `work` is likely to need, found without reading any file. Planning must wait
 /// for them, or it would see another operation's half-finished work.
-pub(crate) fn claims_of(root: &Root, journal: &Path, work: &Work) -> BTreeSet<Claim> {
-    let paths: Vec<String> = match work {
-        Work::Undo(witness) => witness.paths().map(str::to_owned).collect(),
-        Work::Steps(steps) => steps
-            .iter()
-            .flat_map(|step| step.paths().into_iter().map(|path| (path, step.follows_links())))
-            .filter_map(|(path, follow)| root.resolve(path, follow, journal, |_| None).ok())
-            .collect(),
-    };
-    paths.iter().map(|path| claim(root, path)).collect()
-}
-
-fn claim(root: &Root, path: &str) -> Claim {
-    Claim::on(&root.absolute(path).to_string_lossy())
-}
-
-/// A route whose object may not exist yet.
-pub(super) struct PlannedRoute<'a> {
-    pub(super) from: Option<&'a str>,
-    pub(super) to: Option<(&'a str, &'a Planned)>,
-    pub(super) replaces: Option<&'a Object>,
-    /// The folder for its temporary name, if it needs one.
-    pub(super) via_dir: Option<&'a str>,
-}
-
-/// One route for each object that comes, goes or moves.
-pub(super) fn planned_routes(states: &PathStates) -> Vec<PlannedRoute<'_>> {
-    let changed = || states.iter().filter(|(path, state)| !state.is_unchanged(path));
-    let stays = |dir: &&str| states.get(*dir).is_none_or(|state| state.is_unchanged(dir));
-    // A temporary name goes in the nearest folder that exists both before and after.
-    let beside = |path| Some(ancestors(path).find(stays).unwrap_or(""));
-    let moved: BTreeMap<&str, &str> = changed()
-        .filter_map(|(to, state)| match &state.after {
-            Some(Planned::Original(from)) => Some((from.as_str(), to.as_str())),
-            _ => None,
-        })
-        .collect();
-
-    let mut routes = Vec::new();
-    for (path, state) in changed() {
-        let mut displaced = state.before.as_ref().filter(|_| !moved.contains_key(path.as_str()));
-        let to = state.after.as_ref().map(|planned| (path.as_str(), planned));
-        match &state.after {
-            None => {}
-            Some(Planned::New(new, _)) => {
-                let file_for_file = |old: &mut &Object| {
-                    matches!((new, &old.content), (NewContent::File(_), Content::File { .. }))
-                };
-                let replaces = displaced.take_if(file_for_file);
-                routes.push(PlannedRoute { from: None, to, replaces, via_dir: beside(path) });
-            }
-            Some(Planned::Original(from)) => {
-                let is_direct = state.before.is_none()
-                    && states[from].after.is_none()
-                    && ancestors(from).all(|dir| stays(&dir));
-                let via_dir = if is_direct { None } else { beside(from) };
-                routes.push(PlannedRoute { from: Some(from), to, replaces: None, via_dir });
-            }
-        }
-        if displaced.is_some() {
-            let (from, via_dir) = (Some(path.as_str()), beside(path));
-            routes.push(PlannedRoute { from, to: None, replaces: None, via_dir });
+pub(crate) fn claims_of(root: &Root, journal: &Path, work: &Work) -> Claims {
+    let mut claims = Claims::default();
+    claims.paths.extend(work.reverted_paths().into_iter().map(|path| root.absolute(path)));
+    for step in work.steps() {
+        let resolve = |path| root.resolve(path, step.follows_links(), journal, |_| None).ok();
+        let paths = step.paths().into_iter().filter_map(resolve).map(|path| root.absolute(&path));
+        match step {
+            // The folder may well exist, and the work that goes on in it need not wait.
+            Step::CreateDir { .. } => claims.folders.extend(paths),
+            _ => claims.paths.extend(paths),
         }
     }
-    routes
+    claims.bounded()
 }
 
-/// Simulates the undos of `witnesses` in order, each on the files that those before it would leave.
-/// Returns for each one why it would fail, if it would.
-pub(crate) fn obstacles(
+/// Simulates `reversals` in order, each on the files that those before it would leave. Returns for
+/// each one why it would fail, if it would.
+pub(crate) fn obstacles<'a>(
     disk: &Arc<dyn Disk>,
     store: &dyn Store,
     journal: &Path,
-    witnesses: &[&FileWitness],
+    reversals: &[impl Into<Reversal<'a>> + Copy],
 ) -> Result<Vec<Option<String>>, Error> {
+    let reversals = Vec::from_iter(reversals.iter().map(|&it| it.into()));
     // Operations whose roots lie one inside the other can share files, so they share a plan.
-    let roots: BTreeSet<&str> = witnesses.iter().map(|witness| &*witness.root).collect();
+    let roots: BTreeSet<&str> = reversals.iter().map(|it| it.root()).collect();
     let mut by_root: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
-    for (index, FileWitness { root, .. }) in witnesses.iter().enumerate() {
+    for (index, root) in reversals.iter().map(|it| it.root()).enumerate() {
         let outermost = roots.iter().find(|outer| Path::new(root).starts_with(outer));
-        by_root.entry(outermost.unwrap_or(&root.as_str())).or_default().push(index);
+        by_root.entry(outermost.unwrap_or(&root)).or_default().push(index);
     }
 
-    let mut found = vec![None; witnesses.len()];
+    let mut found = vec![None; reversals.len()];
     for (path, indexes) in by_root {
         let root = match Root::open(disk, path) {
             Ok(root) => root,
@@ -225,9 +193,9 @@ pub(crate) fn obstacles(
             }
         };
         let sources = Sources { root: &root, store: Some(store) };
-        let mut planner = Planner { sources, journal, states: PathStates::new() };
+        let mut planner = Planner { sources, journal, tree: PlannedTree::default() };
         for index in indexes {
-            found[index] = match planner.undo_atomically(&witnesses[index].seen_from(path)) {
+            found[index] = match planner.reverse_atomically(reversals[index]) {
                 Ok(()) => None,
                 Err(Refusal::Denied(why) | Refusal::Failed(why)) => Some(why),
                 Err(Refusal::Journal(error)) => return Err(error),

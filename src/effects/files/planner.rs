@@ -1,62 +1,30 @@
-//! Simulates steps and undos against an in-memory model of the files. It changes nothing on disk.
+//! Simulates steps against an in-memory model of the files. It changes nothing on disk.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::append::Append;
+use super::edit::{self, Splice};
 use super::effect::Step;
-use super::object::{self, Attributes, Content, Object};
-use super::piece_table::{MOST_COUNTED, PieceTable, Sources};
+use super::mode::ModeChange;
+use super::object::{self, Attributes, Content};
+use super::piece_table::{PieceTable, Sources};
+use super::planned_tree::{NewAttributes, NewContent, Planned, PlannedRoute, PlannedTree, Subtree};
 use super::refusal::{OrFail, Refusal, fail};
-use super::renames::Route;
 use super::root::{ancestors, join, parent};
-use super::witness::{FileWitness, Method};
-use crate::model::{Bytes, Digest};
-use crate::sys::{Access, Kind};
+use super::text::Source;
+use crate::model::Digest;
+use crate::sys::{self, Access, Kind};
 
-const CHANGED: &str = "has changed since, and was left alone";
+const SPECIAL: &str = "is a pipe, a socket or a device";
 
-/// Each path that the work has looked at.
-pub(super) type PathStates = BTreeMap<String, PathState>;
-
-/// What one path holds before the work, and what it is to hold afterwards.
-#[derive(Debug)]
-pub(crate) struct PathState {
-    pub(super) before: Option<Object>,
-    pub(super) after: Option<Planned>,
-}
-
-#[derive(Clone, Debug)]
-pub(super) enum Planned {
-    /// The object that was at this path before the work.
-    Original(String),
-    /// An object to be made. It gets the default attributes unless it has its own.
-    New(NewContent, Option<Attributes>),
-}
-
-#[derive(Clone, Debug)]
-pub(super) enum NewContent {
-    File(PieceTable),
-    Link(String),
-    Dir,
-}
+/// The set-user-ID and set-group-ID bits.
+const RUNS_AS_OWNER: u32 = 0o6000;
 
 pub(super) struct Planner<'a> {
     /// It has a store only for a series of undos, where one may read what an earlier one restores.
     pub(super) sources: Sources<'a>,
     pub(super) journal: &'a Path,
-    pub(super) states: PathStates,
-}
-
-impl PathState {
-    pub(super) fn is_unchanged(&self, path: &str) -> bool {
-        match &self.after {
-            None => self.before.is_none(),
-            Some(Planned::Original(origin)) => origin == path,
-            Some(Planned::New(..)) => false,
-        }
-    }
+    pub(super) tree: PlannedTree,
 }
 
 impl Planner<'_> {
@@ -64,66 +32,207 @@ impl Planner<'_> {
         let paths = step.paths().into_iter().map(|path| self.resolve(path, step.follows_links()));
         let paths = paths.collect::<Result<Vec<_>, _>>()?;
         let path = paths[0].as_str();
-        let pieces = |content: &Bytes| PieceTable::of_bytes(&content.0);
+        self.tree.encodings.extend(step.named_encoding().map(|named| (path.to_owned(), named)));
         match (step, self.kind(path)?) {
-            (_, Some(Kind::Special)) => fail(path, "is a pipe, a socket or a device"),
+            (_, Some(Kind::Special)) => fail(path, SPECIAL),
             (Step::CreateDir { .. }, Some(Kind::Dir)) => Ok(()),
-            (Step::CreateDir { .. }, None) => self.put(path, Planned::New(NewContent::Dir, None)),
+            (Step::CreateDir { .. }, None) => {
+                self.put(path, Planned::New(NewContent::Dir, NewAttributes::USUAL))
+            }
+            (_, Some(Kind::Dir)) if path.is_empty() => fail(path, "is a folder: the root itself"),
+            (
+                Step::Edit { .. } | Step::Move { .. } | Step::Delete { .. } | Step::SetMode { .. },
+                None,
+            ) => fail(path, "does not exist"),
+            (Step::Delete { recursive: true, .. }, Some(Kind::Dir)) => self.delete_folder(path),
+            (Step::Delete { .. }, Some(Kind::Dir)) if !self.names_in(path)?.is_empty() => {
+                fail(path, "is a folder that is not empty; give \"recursive\": true to delete it")
+            }
+            (Step::Delete { .. }, Some(_)) => self.take(path).map(drop),
+            (Step::Move { .. }, Some(kind)) => self.rename(path, &paths[1], kind),
+            (Step::SetMode { mode, .. }, Some(kind)) => {
+                let change = ModeChange::parse(mode).map_err(Refusal::Failed)?;
+                self.check_mode(path, kind, &change)?;
+                self.set_mode(path, change)
+            }
             (_, Some(Kind::Dir)) => fail(path, "is a folder"),
             (Step::Create { .. } | Step::CreateDir { .. }, Some(_)) => fail(path, "exists already"),
-            (Step::Edit { .. } | Step::Move { .. } | Step::Delete { .. }, None) => {
-                fail(path, "does not exist")
-            }
             (Step::Write { expect: Some(_), .. }, None) => {
                 fail(path, "has been deleted since it was read")
             }
-            (
-                Step::Create { content, .. }
-                | Step::Append { content, .. }
-                | Step::Write { content, .. },
-                None,
-            ) => self.put(path, Planned::New(NewContent::File(pieces(content)), None)),
-            (Step::Append { content, .. }, Some(_)) => {
-                self.rewrite(path, self.body(path)?.concat(pieces(content)))
+            (Step::Write { expect: Some(expect), .. }, Some(_))
+                if *expect != self.hash(path)?.to_string() =>
+            {
+                fail(path, "has changed since it was read, and was left alone")
             }
-            (Step::Write { content, expect, .. }, Some(_)) => {
-                self.write(path, content, expect.as_deref())
+            (Step::Create { .. } | Step::Append { .. } | Step::Write { .. }, None) => {
+                let body = self.after_step(step, path, PieceTable::of_bytes(b""))?;
+                self.put(path, Planned::New(NewContent::File(body), NewAttributes::USUAL))
             }
-            (Step::Edit { old, new, .. }, Some(_)) => self.edit(path, &old.0, &new.0),
-            (Step::Delete { .. }, Some(_)) => self.take(path).map(drop),
-            (Step::Move { .. }, Some(_)) if self.kind(&paths[1])?.is_some() => {
-                fail(&paths[1], "exists already")
-            }
-            (Step::Move { .. }, Some(_)) => {
-                let planned = self.take(path)?;
-                self.put(&paths[1], planned)
+            // Even identical content is written, since the file may not be durable and is not recorded.
+            (Step::Append { .. } | Step::Write { .. } | Step::Edit { .. }, Some(_)) => {
+                self.rewrite(path, self.after_step(step, path, self.body(path)?)?)
             }
         }
     }
 
-    /// Fails if a path would hold the same file before and after, since recovery could not tell which.
-    pub(super) fn check_distinct(&self) -> Result<(), Refusal> {
-        let identity = |path: &str| self.states[path].before.as_ref().map(|found| found.identity);
-        for path in self.states.keys() {
-            if let Some((origin, _)) = self.original(path)
-                && origin != path
-                && identity(origin) == identity(path)
-            {
-                let why = format!("cannot take the place of its hard link {path:?}");
-                return fail(origin, why);
+    /// The change that `step` makes to a file that holds `body`.
+    pub(super) fn splice(
+        &self,
+        step: &Step,
+        path: &str,
+        body: &PieceTable,
+    ) -> Result<Splice, Refusal> {
+        let read = |range| Box::new(body.slice(range).reader(self.sources)) as _;
+        edit::splice(step, Source { len: body.len(), read: &read }).or_else(|why| fail(path, why))
+    }
+
+    fn after_step(&self, step: &Step, path: &str, body: PieceTable) -> Result<PieceTable, Refusal> {
+        let Splice { range, bytes } = self.splice(step, path, &body)?;
+        let (head, tail) = (body.slice(0..range.start), body.slice(range.end..u64::MAX));
+        Ok(head.concat(PieceTable::of_bytes(&bytes)).concat(tail))
+    }
+
+    /// Makes the last adjustments and checks, once all the steps are known.
+    pub(super) fn finish(mut self) -> Result<PlannedTree, Refusal> {
+        // Recovery could not tell where to look for the mode, so such a file is copied.
+        for path in self.tree.moved_with_new_mode() {
+            if self.kind(&path)? == Some(Kind::Dir) {
+                return fail(&path, "cannot be moved and get a new mode in one operation");
             }
+            self.replace_content(&path, self.body(&path)?)?;
+        }
+        // Recovery could not tell before from after if a path held the same file at both times.
+        for route in self.tree.routes() {
+            let PlannedRoute::Move { from, to, object, .. } = route else { continue };
+            if from == to {
+                return fail(from, "cannot stay while its folder is moved; use two operations");
+            }
+            if self.tree.found(to).is_some_and(|other| other.identity == object.identity) {
+                return fail(from, format_args!("cannot take the place of its hard link {to:?}"));
+            }
+        }
+        Ok(self.tree)
+    }
+
+    fn rename(&mut self, from: &str, to: &str, kind: Kind) -> Result<(), Refusal> {
+        if self.kind(to)?.is_some() {
+            return fail(to, "exists already");
+        }
+        if kind == Kind::Dir {
+            if ancestors(to).any(|above| above == from) {
+                return fail(from, "cannot be moved into itself");
+            }
+            self.check_unprotected(from)?;
+        }
+        let taken = self.take(from)?;
+        self.put(to, taken)
+    }
+
+    /// Denies a folder that holds something that no effect may touch.
+    pub(super) fn check_unprotected(&self, folder: &str) -> Result<(), Refusal> {
+        match self.original(folder) {
+            Some((origin, _)) => self.sources.root.check_contents(origin, self.journal),
+            None => self.tree.planned_below(folder).try_for_each(|path| {
+                let is_outermost = parent(path) == folder;
+                let is_folder = match self.tree.planned(path) {
+                    Some(Planned::New(new, _)) => matches!(new, NewContent::Dir),
+                    _ => self.original(path).is_some_and(|(_, found)| *found == Content::Dir),
+                };
+                if is_outermost && is_folder { self.check_unprotected(path) } else { Ok(()) }
+            }),
+        }
+    }
+
+    /// Looks at all that is in the folder, since the journal keeps a copy of it.
+    fn delete_folder(&mut self, top: &str) -> Result<(), Refusal> {
+        self.check_unprotected(top)?;
+        let (root, mut folders) = (self.sources.root, vec![top.to_owned()]);
+        while let Some(folder) = folders.pop() {
+            let names = self.names_in(&folder)?;
+            if let Some((origin, _)) = self.original(&folder).filter(|_| !names.is_empty())
+                && !root.can_empty(origin).or_fail("examine", origin)?
+            {
+                return fail(&folder, "belongs to someone else, and is not writable");
+            }
+            for path in names.iter().map(|name| join(&folder, name)) {
+                match self.kind(&path)? {
+                    Some(Kind::Dir) => folders.push(path.clone()),
+                    Some(Kind::Special) => return fail(&path, SPECIAL),
+                    None => return fail(&path, "has a name that is not UTF-8, or has just gone"),
+                    Some(Kind::File | Kind::Link) => {}
+                }
+                if let Some((origin, _)) = self.original(&path)
+                    && root.is_mount_point(origin).or_fail("examine", origin)?
+                {
+                    return fail(&path, "is a mount point");
+                }
+            }
+        }
+        self.take(top).map(drop)
+    }
+
+    /// The names in a folder that has been looked at, after the steps so far.
+    pub(super) fn names_in(&self, folder: &str) -> Result<Vec<String>, Refusal> {
+        let mut names = match self.original(folder) {
+            Some((origin, _)) => {
+                self.sources.root.dir(origin).and_then(|dir| dir.list()).or_fail("list", folder)?
+            }
+            None => Vec::new(),
+        };
+        names.retain(|name| !self.tree.is_known(&join(folder, name)));
+        let planned = self.tree.planned_below(folder).filter(|path| parent(path) == folder);
+        names.extend(planned.map(|path| path[folder.len() + 1..].to_owned()));
+        Ok(names)
+    }
+
+    fn check_mode(&self, path: &str, kind: Kind, change: &ModeChange) -> Result<(), Refusal> {
+        let before = self.mode(path)?.unwrap_or(0o755);
+        let (after, needed) = (change.apply(before), if kind == Kind::Dir { 0o500 } else { 0o400 });
+        if kind == Kind::File && after & !before & RUNS_AS_OWNER != 0 {
+            return fail(path, "cannot be given the set-user-ID or set-group-ID bit");
+        }
+        if after & needed != needed && !sys::is_root() {
+            return fail(path, "must stay readable by its owner, or the change cannot be undone");
         }
         Ok(())
     }
 
-    fn write(&mut self, path: &str, content: &Bytes, expect: Option<&str>) -> Result<(), Refusal> {
-        if let Some(expect) = expect
-            && expect != self.hash(path)?.to_string()
-        {
-            return fail(path, "has changed since it was read, and was left alone");
+    /// The mode of what is at `path` after the steps so far, unless it depends on the umask.
+    pub(super) fn mode(&self, path: &str) -> Result<Option<u32>, Refusal> {
+        Ok(match self.tree.planned(path) {
+            Some(Planned::Original(_, Some(mode))) => Some(*mode),
+            Some(Planned::Original(origin, None)) => {
+                self.sources.root.stat(origin).or_fail("examine", path)?.map(|stat| stat.mode)
+            }
+            Some(Planned::New(_, NewAttributes::Kept(it) | NewAttributes::Restored(it))) => {
+                Some(it.mode)
+            }
+            Some(Planned::New(_, NewAttributes::Usual(changes))) => match changes.last() {
+                Some(ModeChange::Exact(mode)) => Some(*mode),
+                _ => None,
+            },
+            None => None,
+        })
+    }
+
+    pub(super) fn set_mode(&mut self, path: &str, change: ModeChange) -> Result<(), Refusal> {
+        let Some(mut planned) = self.tree.planned(path).cloned() else {
+            return fail(path, "does not exist");
+        };
+        match &mut planned {
+            Planned::Original(origin, mode) => {
+                let stat = self.sources.root.stat(origin).or_fail("examine", path)?;
+                let found = stat.map_or(0, |stat| stat.mode);
+                *mode = Some(change.apply(mode.unwrap_or(found))).filter(|new| *new != found);
+            }
+            Planned::New(_, NewAttributes::Usual(changes)) => changes.push(change),
+            Planned::New(_, NewAttributes::Kept(it) | NewAttributes::Restored(it)) => {
+                it.mode = change.apply(it.mode);
+            }
         }
-        // Even identical content is written, since the file may not be durable and is not recorded.
-        self.rewrite(path, PieceTable::of_bytes(&content.0))
+        self.tree.replace(path, planned);
+        Ok(())
     }
 
     fn hash(&self, path: &str) -> Result<Digest, Refusal> {
@@ -134,74 +243,45 @@ impl Planner<'_> {
     }
 
     /// Whether `path` holds `content`, after the steps so far.
-    fn holds(&mut self, path: &str, content: &Content) -> Result<bool, Refusal> {
-        Ok(match (self.state(path)?.after.clone(), content) {
+    pub(super) fn holds(&mut self, path: &str, content: &Content) -> Result<bool, Refusal> {
+        self.kind(path)?;
+        Ok(match (self.tree.planned(path), content) {
             (Some(Planned::New(NewContent::File(body), _)), Content::File { blake3, bytes }) => {
                 body.len() == *bytes && self.hash(path)? == *blake3
             }
             (Some(Planned::New(NewContent::Link(found), _)), Content::Link { target }) => {
-                found == *target
+                found == target
             }
             (Some(Planned::New(NewContent::Dir, _)), Content::Dir) => true,
             _ => self.original(path).is_some_and(|(_, found)| found == content),
         })
     }
 
-    fn edit(&mut self, path: &str, old: &[u8], new: &[u8]) -> Result<(), Refusal> {
-        let body = self.body(path)?;
-        let find = |needle: &[u8]| body.find(self.sources, needle).or_fail("read", path);
-        let (count, hint) = match find(old)? {
-            (1, Some(at)) => {
-                let (head, tail) = (body.slice(0..at), body.slice(at + old.len() as u64..u64::MAX));
-                return self.rewrite(path, head.concat(PieceTable::of_bytes(new)).concat(tail));
-            }
-            (0, _) => {
-                let with_crlf =
-                    old.split(|&byte| byte == b'\n').collect::<Vec<_>>().join(&b"\r\n"[..]);
-                let only_line_ends = with_crlf != old && find(&with_crlf)?.0 > 0;
-                let hint = "; the file's lines end in \\r\\n, and so must those in \"old\"";
-                (0, if only_line_ends { hint } else { "" })
-            }
-            (count, _) => (count, "; include more of the text around it"),
-        };
-        let or_more = if count == MOST_COUNTED { " or more" } else { "" };
-        let why =
-            format!("holds \"old\" {count}{or_more} times, and must hold it exactly once{hint}");
-        fail(path, why)
-    }
-
     pub(super) fn resolve(&self, given: &str, follow_last: bool) -> Result<String, Refusal> {
-        self.sources.root.resolve(given, follow_last, self.journal, |path| {
-            // What lies below a path that has changed is no longer what the disk shows there.
-            let changed =
-                |path: &str| self.states.get(path).is_some_and(|state| !state.is_unchanged(path));
-            let planned = self.states.get(path).and_then(|state| state.after.as_ref());
-            let link = match (planned, self.original(path)) {
+        let root = self.sources.root;
+        root.resolve(given, follow_last, self.journal, |path| {
+            match (self.tree.planned(path), self.original(path)) {
                 (Some(Planned::New(NewContent::Link(target), _)), _)
-                | (_, Some((_, Content::Link { target }))) => Some(PathBuf::from(target)),
-                _ => None,
-            };
-            (changed(path) || ancestors(path).any(changed)).then_some(link)
+                | (_, Some((_, Content::Link { target }))) => Some(Some(PathBuf::from(target))),
+                _ if self.tree.is_known(path) => Some(None),
+                // What lies below a folder that has changed is not what the disk shows there.
+                _ => match self.tree.origin_of(path) {
+                    Some(origin) if origin == path => None,
+                    Some(origin) => Some(root.read_link(&origin).ok()),
+                    None => Some(None),
+                },
+            }
         })
-    }
-
-    fn state(&mut self, path: &str) -> Result<&mut PathState, Refusal> {
-        if !self.states.contains_key(path) {
-            let before = Object::read(self.sources.root, path).or_fail("read", path)?;
-            let after = before.is_some().then(|| Planned::Original(path.to_owned()));
-            self.states.insert(path.to_owned(), PathState { before, after });
-        }
-        Ok(self.states.get_mut(path).expect("it was just put there"))
     }
 
     /// The path and content of the existing object that is to be at `path`, if one is.
     fn original(&self, path: &str) -> Option<(&str, &Content)> {
-        let Some(Planned::Original(origin)) = &self.states.get(path)?.after else { return None };
-        Some((origin, &self.states[origin].before.as_ref()?.content))
+        let Planned::Original(origin, _) = self.tree.planned(path)? else { return None };
+        Some((origin, &self.tree.found(origin)?.content))
     }
 
-    fn kind(&mut self, path: &str) -> Result<Option<Kind>, Refusal> {
-        Ok(match &self.state(path)?.after {
+    pub(super) fn kind(&mut self, path: &str) -> Result<Option<Kind>, Refusal> {
+        Ok(match self.tree.look(self.sources.root, path).or_fail("read", path)? {
             Some(Planned::New(NewContent::File(_), _)) => Some(Kind::File),
             Some(Planned::New(NewContent::Link(_), _)) => Some(Kind::Link),
             Some(Planned::New(NewContent::Dir, _)) => Some(Kind::Dir),
@@ -214,8 +294,8 @@ impl Planner<'_> {
         })
     }
 
-    fn body(&self, path: &str) -> Result<PieceTable, Refusal> {
-        match (self.states[path].after.as_ref(), self.original(path)) {
+    pub(super) fn body(&self, path: &str) -> Result<PieceTable, Refusal> {
+        match (self.tree.planned(path), self.original(path)) {
             (Some(Planned::New(NewContent::File(body), _)), _) => Ok(body.clone()),
             (_, Some((origin, Content::File { bytes, .. }))) => {
                 Ok(PieceTable::of_file(origin, *bytes))
@@ -224,163 +304,63 @@ impl Planner<'_> {
         }
     }
 
-    fn take(&mut self, path: &str) -> Result<Planned, Refusal> {
-        self.state(path)?.after.take().map_or_else(|| fail(path, "does not exist"), Ok)
+    pub(super) fn take(&mut self, path: &str) -> Result<Subtree, Refusal> {
+        self.kind(path)?;
+        self.tree.take(path).map_or_else(|| fail(path, "does not exist"), Ok)
     }
 
     /// Puts an object at a free path, and makes the folders above it.
-    fn put(&mut self, path: &str, planned: Planned) -> Result<(), Refusal> {
+    pub(super) fn put(&mut self, path: &str, object: impl Into<Subtree>) -> Result<(), Refusal> {
         for folder in ancestors(path).rev() {
             match self.kind(folder)? {
                 Some(Kind::Dir) => {}
                 Some(_) => return fail(folder, "is not a folder"),
-                None => self.state(folder)?.after = Some(Planned::New(NewContent::Dir, None)),
-            }
-        }
-        match self.state(path)?.after.replace(planned) {
-            Some(_) => fail(path, "exists already"),
-            None => Ok(()),
-        }
-    }
-
-    /// Gives the file at `path` new content. Its attributes are kept.
-    fn rewrite(&mut self, path: &str, body: PieceTable) -> Result<(), Refusal> {
-        let attributes = match self.take(path)? {
-            Planned::New(_, attributes) => attributes,
-            Planned::Original(origin) => Some(self.attributes_to_keep(&origin)?),
-        };
-        self.put(path, Planned::New(NewContent::File(body), attributes))
-    }
-
-    fn attributes_to_keep(&self, path: &str) -> Result<Attributes, Refusal> {
-        let file = self.sources.root.open_file(path, Access::Read).or_fail("read", path)?;
-        let stat = file.stat().or_fail("examine", path)?;
-        if stat.links > 1 {
-            let why = format!("has {} hard links, which replacing it would separate", stat.links);
-            return fail(path, why);
-        }
-        // A rename needs no permission on the file itself, so it would replace a read-only file.
-        if stat.mode & 0o200 == 0
-            && let Err(error) = self.sources.root.open_file(path, Access::ReadWrite)
-            && error.kind() == io::ErrorKind::PermissionDenied
-        {
-            return fail(path, "is read-only");
-        }
-        Attributes::read(&*file).or_fail("read the attributes of", path)
-    }
-}
-
-/// An undo is planned from the witness of an operation, and from the content that the journal kept.
-impl Planner<'_> {
-    /// Plans a whole undo, or leaves the model as it was. A real undo is atomic in the same way.
-    pub(super) fn undo_atomically(&mut self, witness: &FileWitness) -> Result<(), Refusal> {
-        for (path, content) in witness.displaced() {
-            if let Content::File { blake3, bytes } = content {
-                let copy = PieceTable::of_blob(*blake3, *bytes);
-                io::copy(&mut copy.reader(self.sources), &mut io::sink())
-                    .or_fail("read the journal's copy of", path)?;
-            }
-        }
-        let touched = witness.paths().flat_map(|path| ancestors(path).chain([path]));
-        let saved: Vec<(&str, Option<Option<Planned>>)> =
-            touched.map(|path| (path, self.states.get(path).map(|it| it.after.clone()))).collect();
-        self.undo(witness).inspect_err(|_| {
-            for (path, after) in saved {
-                match after.zip(self.states.get_mut(path)) {
-                    Some((after, state)) => state.after = after,
-                    None => drop(self.states.remove(path)),
+                None => {
+                    self.tree.replace(folder, Planned::New(NewContent::Dir, NewAttributes::USUAL))
                 }
             }
-        })
-    }
-
-    pub(super) fn undo(&mut self, witness: &FileWitness) -> Result<(), Refusal> {
-        for path in witness.paths() {
-            // This only checks that the path is allowed. Below the root, no link will be followed.
-            let no_link_below_root = |path: &str| (!path.is_empty()).then_some(None);
-            self.sources.root.resolve(path, false, self.journal, no_link_below_root)?;
         }
-        match &witness.method {
-            Method::Append(append) => self.undo_append(append),
-            Method::Routes(routes) => self.undo_routes(routes),
+        if self.kind(path)?.is_some() {
+            return fail(path, "exists already");
         }
-    }
-
-    fn undo_append(&mut self, append: &Append) -> Result<(), Refusal> {
-        let Append { path, offset, content: Bytes(content), .. } = append;
-        self.state(path)?;
-        let body = self.body(path).or_else(|_| fail(path, CHANGED))?;
-        if body.len() != offset + content.len() as u64
-            || body.slice(*offset..u64::MAX).to_vec(self.sources).or_fail("read", path)? != *content
-        {
-            return fail(path, CHANGED);
-        }
-        if content.is_empty() { Ok(()) } else { self.rewrite(path, body.slice(0..*offset)) }
-    }
-
-    /// Everything is taken out before anything is put back, because files may have traded places.
-    fn undo_routes(&mut self, routes: &[Route]) -> Result<(), Refusal> {
-        let (mut returning, mut folders) = (Vec::new(), Vec::new());
-        for route in routes {
-            let Some(to) = &route.to else {
-                returning.extend(route.from.as_ref().map(|from| (from, restored(&route.object))));
-                continue;
-            };
-            if !self.holds(to, &route.object.content)? {
-                return fail(to, CHANGED);
-            }
-            match (&route.from, &route.replaces) {
-                (Some(from), _) => returning.push((from, self.take(to)?)),
-                // A different file took the path, as after a delete and then a create.
-                (None, Some(old)) if route.object.attributes.is_some() => {
-                    self.take(to)?;
-                    returning.push((to, restored(old)));
-                }
-                (None, Some(Object { content: Content::File { blake3, bytes }, .. })) => {
-                    self.rewrite(to, PieceTable::of_blob(*blake3, *bytes))?;
-                }
-                (None, _) if route.object.content == Content::Dir => folders.push(to),
-                (None, _) => drop(self.take(to)?),
-            }
-        }
-        // A folder that others have put files into since is theirs too, and stays.
-        folders.sort_unstable();
-        for folder in folders.iter().rev() {
-            if self.is_emptied(folder)? {
-                self.take(folder)?;
-            } else if folders.len() == routes.len() {
-                return fail(folder, "is no longer empty, and was left alone");
-            }
-        }
-        returning.sort_unstable_by_key(|(path, _)| *path);
-        for (path, planned) in returning {
-            if self.kind(path)?.is_some() {
-                return fail(path, "has been made again since, and was left alone");
-            }
-            self.put(path, planned)?;
-        }
+        self.tree.put(path, object.into());
         Ok(())
     }
 
-    fn is_emptied(&self, folder: &str) -> Result<bool, Refusal> {
-        let root = self.sources.root;
-        let names = match self.states[folder].after {
-            Some(Planned::New(..)) => Vec::new(),
-            _ => root.dir(folder).and_then(|dir| dir.list()).or_fail("list", folder)?,
-        };
-        let is_removed =
-            |path: &str| self.states.get(path).is_some_and(|state| state.after.is_none());
-        let mut planned = self.states.keys().filter(|path| parent(path) == folder);
-        Ok(names.iter().all(|name| is_removed(&join(folder, name)))
-            && planned.all(|path| is_removed(path)))
+    /// Gives the file at `path` new content, if it is one that may be written to.
+    pub(super) fn rewrite(&mut self, path: &str, body: PieceTable) -> Result<(), Refusal> {
+        if let Some(Planned::Original(origin, mode)) = self.tree.planned(path) {
+            let root = self.sources.root;
+            let file = root.open_file(origin, Access::Read).or_fail("read", origin)?;
+            let stat = file.stat().or_fail("examine", origin)?;
+            if stat.links > 1 {
+                let links = stat.links;
+                let why = format!("has {links} hard links, which replacing it would separate");
+                return fail(origin, why);
+            }
+            // A rename needs no permission on the file itself, so it would replace a read-only file.
+            if mode.unwrap_or(stat.mode) & 0o200 == 0
+                && let Err(error) = root.open_file(origin, Access::ReadWrite)
+                && error.kind() == io::ErrorKind::PermissionDenied
+            {
+                return fail(origin, "is read-only");
+            }
+        }
+        self.replace_content(path, body)
     }
-}
 
-fn restored(object: &Object) -> Planned {
-    let new = match &object.content {
-        Content::File { blake3, bytes } => NewContent::File(PieceTable::of_blob(*blake3, *bytes)),
-        Content::Link { target } => NewContent::Link(target.clone()),
-        Content::Dir | Content::Special => NewContent::Dir,
-    };
-    Planned::New(new, object.attributes.clone())
+    /// Gives the file at `path` new content. Its attributes are kept.
+    pub(super) fn replace_content(&mut self, path: &str, body: PieceTable) -> Result<(), Refusal> {
+        let attributes = match self.take(path)?.top {
+            Planned::New(_, attributes) => attributes,
+            Planned::Original(origin, mode) => {
+                let file = self.sources.root.open_file(&origin, Access::Read);
+                let read = file.and_then(|file| Attributes::read(&*file));
+                let mut attributes = read.or_fail("read the attributes of", &origin)?;
+                attributes.mode = mode.unwrap_or(attributes.mode);
+                NewAttributes::Kept(attributes)
+            }
+        };
+        self.put(path, Planned::New(NewContent::File(body), attributes))
+    }
 }

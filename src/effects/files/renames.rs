@@ -1,22 +1,25 @@
 //! Renames each object along its route, and rolls everything back if a rename is blocked.
 //!
 //! No rename overwrites anything. Either the new name is free, or the two names are exchanged. So
-//! the displaced file can be checked afterwards and put back. A file system may ignore the flags
-//! that ask for this, so each rename first checks that its new name is free or taken, as expected.
+//! the displaced file can be checked afterwards and put back. A file system may ignore or
+//! refuse the flags that ask for this, so each rename first checks that its new name is free or taken, as expected.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::io;
 
 use serde::{Deserialize, Serialize};
 
 use self::Progress::{Finished, Halfway, NotStarted, Unknown};
-use super::Root;
 use super::change::{ChangeKind, FileChange};
 use super::object::Observation::{self, Absent, Other, Same, SameContent};
-use super::object::{Attributes, Content, Object};
+use super::object::{Attributes, Content, Identity, Object, is_not_allowed};
+use super::piece_table::Sources;
 use super::refusal::CHANGED_MEANWHILE;
+use super::root::join;
+use super::{Root, in_place};
 use crate::effects::Evidence;
-use crate::sys::{Access, OsError, Rename};
+use crate::sys::{Access, Dir, OsError, Rename};
 
 /// The names that one object goes through, one rename at a time. Part of the stored format.
 ///
@@ -25,6 +28,7 @@ use crate::sys::{Access, OsError, Rename};
 /// | made or replaced | | its stage | its path |
 /// | deleted | its path | a temporary name | |
 /// | moved | its old path | a temporary name, if it must wait for others | its new path |
+/// | changed in place | | | its path |
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Route {
     pub(super) object: Object,
@@ -40,6 +44,19 @@ pub(super) struct Route {
     /// Where the replaced file is moved first, on a file system that cannot exchange two names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) aside: Option<String>,
+    /// For a folder that is made or deleted whole, all that is in it. These have no temporary name,
+    /// and each comes after its own folder.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) inside: Vec<Route>,
+    /// Set if the object that it `replaces` is itself changed, and nothing is renamed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) in_place: Option<InPlace>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct InPlace {
+    /// The object's change time before the work.
+    pub(super) changed: i64,
 }
 
 /// The routes as they are carried out. A route with an `aside` becomes two: one deletes the old
@@ -51,7 +68,7 @@ pub(super) fn split_asides(routes: &[Route]) -> Vec<Route> {
             && let Some(object) = route.replaces.take()
         {
             let (from, via) = (route.to.clone(), Some(aside));
-            split.push(Route { object, from, via, to: None, replaces: None, aside: None });
+            split.push(Route { via, ..Route::new(object, from.as_deref(), None) });
         }
         split.push(route);
     }
@@ -59,24 +76,55 @@ pub(super) fn split_asides(routes: &[Route]) -> Vec<Route> {
 }
 
 impl Route {
+    pub(super) fn new(object: Object, from: Option<&str>, to: Option<&str>) -> Self {
+        let [from, to] = [from, to].map(|path| path.map(str::to_owned));
+        let (via, replaces, aside, inside, in_place) = Default::default();
+        Self { object, from, via, to, replaces, aside, inside, in_place }
+    }
+
+    /// The old mode and the new one, if a replacement's differs.
+    pub(super) fn modes(&self) -> Option<(u32, u32)> {
+        let old = self.replaces.as_ref()?.attributes.as_ref()?.mode;
+        Some((old, self.object.attributes.as_ref()?.mode)).filter(|(old, new)| old != new)
+    }
+
+    pub(super) fn only_sets_mode(&self) -> bool {
+        let is_same = self.replaces.as_ref().is_some_and(|old| old.content == self.object.content);
+        self.in_place.is_some() && is_same && self.modes().is_some()
+    }
+
+    /// The objects in its folder, each with its path while the folder is called `name`.
+    pub(super) fn inside_at(&self, name: &str) -> Vec<(String, &Object)> {
+        let at = |inner: &Self| format!("{name}{}", &inner.path()[self.path().len()..]);
+        self.inside.iter().map(|inner| (at(inner), &inner.object)).collect()
+    }
+
+    fn step_count(&self) -> usize {
+        if self.in_place.is_some() { 1 } else { self.names().len() - 1 }
+    }
+
     pub(super) fn names(&self) -> Vec<&str> {
         [&self.from, &self.via, &self.to].into_iter().flatten().map(String::as_str).collect()
     }
 
     /// The object that the route replaces or deletes.
     pub(super) fn displaced(&self) -> Option<&Object> {
-        self.replaces.as_ref().or(self.to.is_none().then_some(&self.object))
+        let replaced = self.replaces.as_ref().filter(|_| !self.only_sets_mode());
+        replaced.or(self.to.is_none().then_some(&self.object))
     }
 
     pub(super) fn change(&self) -> FileChange {
         let (kind, from) = match (&self.from, &self.to, &self.replaces) {
             (Some(from), Some(_), _) => (ChangeKind::Moved, Some(from.clone())),
             (_, None, _) => (ChangeKind::Deleted, None),
+            _ if self.only_sets_mode() => (ChangeKind::ModeChanged, None),
             (None, Some(_), Some(_)) => (ChangeKind::Replaced, None),
             (None, Some(_), None) => (ChangeKind::Created, None),
         };
-        let (path, content) = (self.path().to_owned(), self.object.content.clone());
-        FileChange { kind, path, from, offset: None, content }
+        let (old_mode, mode) =
+            self.modes().map(|(old, new)| (format!("{old:03o}"), format!("{new:03o}"))).unzip();
+        let change = FileChange::new(kind, self.path(), self.object.content.clone());
+        FileChange { from, mode, old_mode, ..change }
     }
 
     /// The path to show to a person.
@@ -85,19 +133,33 @@ impl Route {
     }
 }
 
-pub(super) fn apply(root: &Root, routes: &[Route]) -> Evidence {
-    Renamer { root, routes, completed: vec![0; routes.len()] }.finish("")
+pub(super) fn apply(sources: Sources<'_>, routes: &[Route]) -> Evidence {
+    Renamer { root: sources.root, sources, routes, completed: vec![0; routes.len()] }.finish("")
 }
 
-pub(super) fn recover(root: &Root, routes: &[Route], may_finish: bool) -> io::Result<Evidence> {
-    let progress =
-        routes.iter().map(|route| find_progress(root, route)).collect::<io::Result<Vec<_>>>()?;
+pub(super) fn recover(
+    sources: Sources<'_>,
+    routes: &[Route],
+    may_finish: bool,
+) -> io::Result<Evidence> {
+    let root = sources.root;
+    let find = |route: &Route| match route.in_place {
+        Some(_) => in_place::find_progress(sources, route),
+        None => find_progress(root, route),
+    };
+    let progress = routes.iter().map(find).collect::<io::Result<Vec<_>>>()?;
     if progress.contains(&Unknown) {
         return Ok(Evidence::unknown(describe(routes, &progress)));
     }
     if may_finish {
         // What the dead process renamed may not be durable, and our verdict is about to be.
         root.sync_parents(routes.iter().flat_map(Route::names))?;
+        // Bytes that read back correctly are written again, since a failed sync may have lost them.
+        for (route, state) in routes.iter().zip(&progress) {
+            if route.in_place.is_some() && *state != NotStarted {
+                in_place::set(sources, route, &route.object)?;
+            }
+        }
     }
     let all = |state| progress.iter().all(|found| *found == state);
     Ok(if all(Finished) {
@@ -108,9 +170,9 @@ pub(super) fn recover(root: &Root, routes: &[Route], may_finish: bool) -> io::Re
         let completed = routes.iter().zip(progress).map(|(route, state)| match state {
             NotStarted | Unknown => 0,
             Halfway => 1,
-            Finished => route.names().len() - 1,
+            Finished => route.step_count(),
         });
-        Renamer { root, routes, completed: completed.collect() }
+        Renamer { root, sources, routes, completed: completed.collect() }
             .finish("it stopped halfway, and was finished")
     } else {
         Evidence::unknown(format!("it stopped halfway: {}", describe(routes, &progress)))
@@ -119,12 +181,13 @@ pub(super) fn recover(root: &Root, routes: &[Route], may_finish: bool) -> io::Re
 
 struct Renamer<'a> {
     root: &'a Root,
+    sources: Sources<'a>,
     routes: &'a [Route],
     /// How many renames of each route are done.
     completed: Vec<usize>,
 }
 
-/// One rename. It is the one at `index` in the route at `route`.
+/// One rename, or a change in place. It is the one at `index` in the route at `route`.
 #[derive(Clone, Copy)]
 struct RenameStep<'a> {
     route: usize,
@@ -137,10 +200,22 @@ struct RenameStep<'a> {
 /// The renames of one phase do not depend on each other, so they share their syncs.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
+    /// A folder becomes writable, which the later phases may need.
+    FoldersOpened {
+        depth: usize,
+    },
     FilesOut,
-    FoldersOut { deepest_first: Reverse<usize> },
-    FoldersIn { depth: usize },
+    FoldersOut {
+        deepest_first: Reverse<usize>,
+    },
+    FoldersIn {
+        depth: usize,
+    },
     FilesIn,
+    /// These come late, since taking one back means writing again.
+    InPlace {
+        deepest_first: Reverse<usize>,
+    },
 }
 
 enum Failure {
@@ -174,12 +249,21 @@ impl<'a> Renamer<'a> {
         // This reads each stage back, and finds a lost update before anything is visible.
         for step in pending.iter().filter(|step| step.index == self.completed[step.route]) {
             let route = &self.routes[step.route];
-            self.check(&route.object, step.from, route.from.as_deref().unwrap_or(step.from))?;
+            if route.in_place.is_none() {
+                self.check(&route.object, step.from, route.from.as_deref().unwrap_or(step.from))?;
+            }
             route.replaces.iter().try_for_each(|old| self.check(old, step.to, step.to))?;
         }
         for phase in pending.chunk_by(|a, b| a.phase == b.phase) {
             for step in phase {
                 let route = &self.routes[step.route];
+                if let (Some(_), Some(old)) = (route.in_place, &route.replaces) {
+                    // What a write destroys cannot be checked afterwards, so it is checked again.
+                    self.check(old, step.to, step.to)?;
+                    self.completed[step.route] += 1;
+                    self.set_in_place(route, &route.object)?;
+                    continue;
+                }
                 self.rename(route, step.from, step.to)?;
                 self.completed[step.route] += 1;
                 // If someone saved between the check and the rename, we have moved their file.
@@ -188,11 +272,10 @@ impl<'a> Renamer<'a> {
                     // before it, and the journal has a copy.
                     (Some(_), _) if matches!(self.root.stat(step.from), Ok(None)) => {}
                     (Some(old), _) => self.check(old, step.from, step.to)?,
-                    (None, None) if !self.is_empty_if_folder(route, step.to) => {
-                        let why = format!("{:?} is no longer empty", step.from);
-                        return Err(Failure::Blocked(why));
+                    (None, None) => {
+                        self.check(&route.object, step.to, step.from)?;
+                        self.check_inside(route, step.to)?;
                     }
-                    (None, None) => self.check(&route.object, step.to, step.from)?,
                     (None, Some(_)) => {}
                 }
             }
@@ -207,10 +290,17 @@ impl<'a> Renamer<'a> {
         for phase in done.chunk_by(|a, b| a.phase == b.phase) {
             for step in phase {
                 let route = &self.routes[step.route];
+                if let (Some(_), Some(old)) = (route.in_place, &route.replaces) {
+                    self.put_back_in_place(route, old)?;
+                    self.completed[step.route] -= 1;
+                    continue;
+                }
                 if route.to.as_deref() == Some(step.to) {
-                    if !self.is_empty_if_folder(route, step.to) {
-                        continue; // Someone has begun to use the new folder, so it stays.
-                    }
+                    match route.from.is_none().then(|| self.check_inside(route, step.to)) {
+                        // Someone has begun to use the new folder, so it stays.
+                        Some(Err(_)) if route.inside.is_empty() => continue,
+                        checked => checked.transpose()?,
+                    };
                     self.check_still_ours(route, step.to)?;
                 }
                 self.rename(route, step.to, step.from)?;
@@ -245,9 +335,42 @@ impl<'a> Renamer<'a> {
         }
     }
 
-    fn is_empty_if_folder(&self, route: &Route, name: &str) -> bool {
-        route.object.content != Content::Dir
-            || self.root.dir(name).and_then(|dir| dir.list()).is_ok_and(|names| names.is_empty())
+    /// Checks that the route's folder, now at `name`, holds what was recorded and nothing else.
+    fn check_inside(&self, route: &Route, name: &str) -> Result<(), Failure> {
+        let inside = route.inside_at(name);
+        let shown = |path: &str| format!("{}{}", route.path(), &path[name.len()..]);
+        inside.iter().try_for_each(|(path, object)| self.check(object, path, &shown(path)))?;
+        let recorded = HashSet::<&str>::from_iter(inside.iter().map(|(path, _)| path.as_str()));
+        let objects = inside.iter().map(|(path, object)| (path.as_str(), *object));
+        for (folder, object) in objects.chain([(name, &route.object)]) {
+            let is_recorded = |entry: &String| recorded.contains(&*join(folder, entry));
+            let names = || self.root.dir(folder).and_then(|dir| dir.list());
+            if object.content == Content::Dir && !names().is_ok_and(|it| it.iter().all(is_recorded))
+            {
+                return Err(Failure::Blocked(format!("{:?} {CHANGED_MEANWHILE}", shown(folder))));
+            }
+        }
+        Ok(())
+    }
+
+    fn set_in_place(&self, route: &Route, wanted: &Object) -> Result<(), Failure> {
+        let path = route.path();
+        in_place::set(self.sources, route, wanted).map_err(|error| {
+            let why = format!("cannot change {path:?}: {error}");
+            if is_of_device(&error) { Failure::Disk(why) } else { Failure::Blocked(why) }
+        })?;
+        let why = || Failure::Blocked(format!("{path:?} does not read back as it was written"));
+        self.check(wanted, path, path).map_err(|_| why())
+    }
+
+    fn put_back_in_place(&self, route: &Route, old: &Object) -> Result<(), Failure> {
+        let path = route.path();
+        match in_place::find_progress(self.sources, route) {
+            Ok(NotStarted) => Ok(()),
+            Ok(Halfway | Finished) => self.set_in_place(route, old),
+            // A write that failed at once has changed the file's time, and nothing else.
+            Ok(Unknown) | Err(_) => self.check(old, path, path),
+        }
     }
 
     fn rename(&self, route: &Route, from: &str, to: &str) -> Result<(), Failure> {
@@ -256,6 +379,7 @@ impl<'a> Renamer<'a> {
             _ => format!("cannot change {:?}: {error}", route.path()),
         };
         let blocked = |error: io::Error| Failure::Blocked(explain(&error));
+        let from_path = from;
         let (from_dir, from) = self.root.locate(from).map_err(blocked)?;
         let (to_dir, to) = self.root.locate(to).map_err(blocked)?;
         let how = if route.replaces.is_some() { Rename::Exchange } else { Rename::NoReplace };
@@ -264,29 +388,64 @@ impl<'a> Renamer<'a> {
             (Rename::Exchange, None) => return Err(blocked(OsError::NOT_FOUND.into())),
             _ => {}
         }
-        from_dir.rename(from, &*to_dir, to, how).map_err(|error| {
-            // POSIX: a rename that fails for any other reason has left both names alone.
-            match OsError::of(&error) {
-                Some(OsError::DEVICE) => Failure::Disk(explain(&error)),
-                _ => blocked(error),
+        let moved = from_dir.stat(from).map_err(blocked)?.map(|stat| Identity::of(&stat));
+        let renamed = match from_dir.rename(from, &*to_dir, to, how) {
+            Err(error)
+                if how == Rename::NoReplace && error.kind() == io::ErrorKind::Unsupported =>
+            {
+                let is_new_file = route.from.is_none() && route.via.as_deref() == Some(from_path);
+                rename_without_flag((&*from_dir, from), (&*to_dir, to), is_new_file)
             }
-        })
+            other => other,
+        };
+        // POSIX: a rename that fails for any other reason has left both names alone.
+        renamed.map_err(|error| {
+            if is_of_device(&error) { Failure::Disk(explain(&error)) } else { blocked(error) }
+        })?;
+        let holds_it = |dir: &dyn Dir, name| {
+            dir.stat(name).ok().map(|found| found.map(|stat| Identity::of(&stat)) == moved)
+        };
+        if holds_it(&*from_dir, from) == Some(true) && holds_it(&*to_dir, to) == Some(false) {
+            return Err(blocked(io::Error::other("the file system did not carry out a rename")));
+        }
+        Ok(())
     }
 
     #[cfg_attr(test, track_caller)]
     fn sync(&self, phase: &[RenameStep<'_>]) -> Result<(), Failure> {
         // Otherwise a power cut could undo these renames and keep the next phase, or the outcome.
-        let synced = self.root.sync_parents(phase.iter().flat_map(|step| [step.from, step.to]));
+        let renames = phase.iter().filter(|step| step.from != step.to);
+        let synced = self.root.sync_parents(renames.flat_map(|step| [step.from, step.to]));
         synced.map_err(|error| Failure::Disk(format!("the change cannot be made durable: {error}")))
     }
 
     fn progress(&self) -> Vec<Progress> {
         let state = |(route, &completed): (&Route, &usize)| match completed {
             0 => NotStarted,
-            _ if completed + 1 == route.names().len() => Finished,
+            _ if completed == route.step_count() => Finished,
             _ => Halfway,
         };
         self.routes.iter().zip(&self.completed).map(state).collect()
+    }
+}
+
+fn is_of_device(error: &io::Error) -> bool {
+    OsError::of(error) == Some(OsError::DEVICE)
+}
+
+/// For a file system that refuses the flag that forbids overwriting, as NFS does. The new name was
+/// free a moment ago. A new file is given that name by a hard link, which never overwrites either.
+fn rename_without_flag(
+    (from_dir, from): (&dyn Dir, &str),
+    (to_dir, to): (&dyn Dir, &str),
+    is_new_file: bool,
+) -> io::Result<()> {
+    match is_new_file.then(|| from_dir.link(from, to_dir, to)) {
+        // The file is in place, so a stage that stays is for recovery to remove.
+        Some(Ok(())) => from_dir.remove_file(from).map_err(|_| OsError::DEVICE.into()),
+        Some(Err(error)) if !is_not_allowed(&error) => Err(error),
+        _ if to_dir.stat(to)?.is_some() => Err(OsError::ALREADY_EXISTS.into()),
+        _ => from_dir.rename(from, to_dir, to, Rename::Replace),
     }
 }
 
@@ -294,13 +453,22 @@ impl<'a> Renamer<'a> {
 fn steps(routes: &[Route]) -> Vec<RenameStep<'_>> {
     let mut steps = Vec::new();
     for (number, route) in routes.iter().enumerate() {
-        let depth = route.path().matches('/').count();
+        let depth = |path: &str| path.matches('/').count();
+        if route.in_place.is_some() {
+            let path = route.path();
+            let is_opened = route.modes().is_some_and(|(_, new)| new & 0o700 == 0o700);
+            let phase = match is_opened && route.object.content == Content::Dir {
+                true => Phase::FoldersOpened { depth: depth(path) },
+                false => Phase::InPlace { deepest_first: Reverse(depth(path)) },
+            };
+            steps.push(RenameStep { route: number, index: 0, from: path, to: path, phase });
+        }
         for (index, pair) in route.names().windows(2).enumerate() {
             let arrives = route.to.as_deref() == Some(pair[1]);
             let phase = match (arrives, route.object.content == Content::Dir) {
                 (false, false) => Phase::FilesOut,
-                (false, true) => Phase::FoldersOut { deepest_first: Reverse(depth) },
-                (true, true) => Phase::FoldersIn { depth },
+                (false, true) => Phase::FoldersOut { deepest_first: Reverse(depth(pair[0])) },
+                (true, true) => Phase::FoldersIn { depth: depth(pair[1]) },
                 (true, false) => Phase::FilesIn,
             };
             steps.push(RenameStep { route: number, index, from: pair[0], to: pair[1], phase });
@@ -315,6 +483,7 @@ fn describe(routes: &[Route], progress: &[Progress]) -> String {
         let (path, via) = (route.path(), route.via.as_deref().unwrap_or_default());
         match state {
             NotStarted => format!("{path:?} is not changed yet"),
+            Halfway if route.in_place.is_some() => format!("{path:?} is partly written"),
             Halfway => format!("the file meant for {path:?} is at {via:?}"),
             Finished => format!("{path:?} is changed"),
             Unknown => {
@@ -327,9 +496,9 @@ fn describe(routes: &[Route], progress: &[Progress]) -> String {
 
 /// How far an object has got along its route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Progress {
+pub(super) enum Progress {
     NotStarted,
-    /// The object has left its old path, and waits under a temporary name.
+    /// The object has left its old path, and waits under a temporary name. Or it is partly written.
     Halfway,
     Finished,
     /// Nothing shows whether it was renamed.

@@ -7,10 +7,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::refusal::{OrFail, Refusal};
+use super::refusal::{OrFail, Refusal, fail};
 use crate::sys::{self, Access, Dir, Disk, File, Kind, OsError, Stat};
 
 const POLICY_FILE: &str = "journal.toml";
+const IS_POLICY_FILE: &str = "is a policy file";
+const IN_JOURNAL: &str = "is part of the journal";
 pub(super) const STAGE_PREFIX: &str = ".journal-";
 pub(super) const STAGE_SUFFIX: &str = ".tmp";
 
@@ -29,7 +31,7 @@ impl Root {
     }
 
     pub(super) fn absolute(&self, path: &str) -> PathBuf {
-        Path::new(&self.path).join(path)
+        if path.is_empty() { PathBuf::from(&self.path) } else { Path::new(&self.path).join(path) }
     }
 
     /// Makes a caller's path relative and free of links, or denies it. For a path that an earlier
@@ -49,24 +51,67 @@ impl Root {
         let real = sys::resolve(&self.absolute(given), follow_last, read_link)
             .or_fail("resolve", given)?;
 
-        // Some file systems fold case.
-        let folded = |path: &Path| PathBuf::from(path.to_string_lossy().to_lowercase());
         // A policy file may itself be a link, and a folder of that name would be in its way.
         let below_root = real.strip_prefix(&self.path).into_iter().flatten();
-        let names: Vec<_> = (below_root.chain(Path::new(given).file_name()))
-            .map(|name| name.to_string_lossy().to_lowercase())
-            .collect();
-        let is_stage =
-            |name: &String| name.starts_with(STAGE_PREFIX) && name.ends_with(STAGE_SUFFIX);
-        let why = match inside(&real) {
-            _ if folded(&real).starts_with(folded(journal)) => "is part of the journal".to_owned(),
-            _ if names.iter().any(|name| name == POLICY_FILE) => "is a policy file".to_owned(),
-            _ if names.iter().any(is_stage) => "is one of the journal's temporary files".to_owned(),
-            Some(path) => return Ok(path),
-            None if real.to_str().is_none() => "is not valid UTF-8".to_owned(),
-            None => format!("is outside the root {:?}", self.path),
+        let mut names = below_root.chain(Path::new(given).file_name());
+        let reserved = names.find_map(|name| reserved_as(&name.to_string_lossy()));
+        let why = match (inside(&real), reserved) {
+            _ if is_within(&real, journal) => IN_JOURNAL.to_owned(),
+            (_, Some(why)) => why.to_owned(),
+            (Some(path), None) => return Ok(path),
+            _ if real.to_str().is_none() => "is not valid UTF-8".to_owned(),
+            _ => format!("is outside the root {:?}", self.path),
         };
         Err(Refusal::Denied(format!("{given:?} leads to {real:?}, which {why}")))
+    }
+
+    /// Checks a path that is to go back to an earlier state. Below the root, no link will be
+    /// followed. It may be a policy file, since a command may have deleted one.
+    pub(super) fn check_revertible(&self, path: &str, journal: &Path) -> Result<(), Refusal> {
+        let is_plain = |name: &str| !matches!(name, "" | "." | "..");
+        if !path.split('/').all(is_plain) {
+            return fail(path, "is not a plain path below the root");
+        }
+        let policy_file = path.split('/').any(|name| reserved_as(name) == Some(IS_POLICY_FILE));
+        let allowed = path.split('/').filter(|name| reserved_as(name) != Some(IS_POLICY_FILE));
+        let checked = if policy_file { &Vec::from_iter(allowed).join("/") } else { path };
+        let no_link_below_root = |path: &str| (!path.is_empty()).then_some(None);
+        self.resolve(checked, false, journal, no_link_below_root).map(drop)
+    }
+
+    /// Denies a folder that holds the journal, a policy file or another operation's temporary file.
+    pub(super) fn check_contents(&self, folder: &str, journal: &Path) -> Result<(), Refusal> {
+        let deny = |path: &Path, why| {
+            Err(Refusal::Denied(format!("{folder:?} holds {path:?}, which {why}")))
+        };
+        if is_within(journal, &self.absolute(folder)) {
+            return deny(journal, IN_JOURNAL);
+        }
+        for path in self.paths_below(folder)? {
+            if let Some(why) = path.rsplit('/').next().and_then(reserved_as) {
+                return deny(Path::new(&path), why);
+            }
+        }
+        Ok(())
+    }
+
+    /// All that is below `path`, if it is a folder. No link is followed.
+    pub(crate) fn paths_below(&self, path: &str) -> Result<Vec<String>, Refusal> {
+        let (mut found, mut folders) = (Vec::new(), vec![path.to_owned()]);
+        while let Some(folder) = folders.pop() {
+            let Some(dir) = if_reachable(self.dir(&folder)).or_fail("list", &folder)? else {
+                continue;
+            };
+            for name in dir.list().or_fail("list", &folder)? {
+                let path = join(&folder, &name);
+                if dir.stat(&name).or_fail("examine", &path)?.is_some_and(|it| it.kind == Kind::Dir)
+                {
+                    folders.push(path.clone());
+                }
+                found.push(path);
+            }
+        }
+        Ok(found)
     }
 
     pub(super) fn dir(&self, path: &str) -> io::Result<Box<dyn Dir>> {
@@ -88,6 +133,48 @@ impl Root {
     pub(super) fn open_file(&self, path: &str, access: Access) -> io::Result<Box<dyn File>> {
         let (dir, name) = self.locate(path)?;
         dir.open(name, access)
+    }
+
+    pub(super) fn read_link(&self, path: &str) -> io::Result<PathBuf> {
+        let (dir, name) = self.locate(path)?;
+        dir.read_link(name)
+    }
+
+    pub(super) fn is_mount_point(&self, path: &str) -> io::Result<bool> {
+        let (dir, name) = self.locate(path)?;
+        dir.is_mount_point(name)
+    }
+
+    /// Whether we may remove what is in a folder, or may give ourselves that right.
+    pub(super) fn can_empty(&self, folder: &str) -> io::Result<bool> {
+        self.dir(folder)?.is_writable_or_ours()
+    }
+
+    /// Lets us remove what is in one of our temporary folders, whatever its mode.
+    pub(super) fn make_writable(&self, path: &str) -> io::Result<()> {
+        match self.stat(path)? {
+            Some(stat) if stat.kind == Kind::Dir && stat.mode & 0o700 != 0o700 => {
+                match self.open_file(path, Access::Read)?.set_mode(stat.mode | 0o700) {
+                    // It is someone else's, and its other bits may allow the removal.
+                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+                    other => other,
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Removes a stage that was never put in place, with all that is in it.
+    pub(super) fn remove_all(&self, path: &str) -> io::Result<()> {
+        let Some(stat) = self.stat(path)? else { return Ok(()) };
+        if stat.kind == Kind::Dir {
+            self.make_writable(path)?;
+            self.dir(path)?
+                .list()?
+                .iter()
+                .try_for_each(|name| self.remove_all(&join(path, name)))?;
+        }
+        self.remove(path)
     }
 
     /// Removes a file, a link or an empty folder, if there is one.
@@ -113,6 +200,27 @@ impl Root {
         }
         Ok(())
     }
+}
+
+/// Why no effect may touch a name, if that is so. Some file systems fold case.
+fn reserved_as(name: &str) -> Option<&'static str> {
+    match name.to_lowercase() {
+        name if name == POLICY_FILE => Some(IS_POLICY_FILE),
+        name if name.starts_with(STAGE_PREFIX) && name.ends_with(STAGE_SUFFIX) => {
+            Some("is one of the journal's temporary files")
+        }
+        _ => None,
+    }
+}
+
+fn is_within(path: &Path, folder: &Path) -> bool {
+    let folded = |path: &Path| PathBuf::from(path.to_string_lossy().to_lowercase());
+    folded(path).starts_with(folded(folder))
+}
+
+/// `inner` as a path below `outer`. Both are absolute.
+pub(super) fn below<'a>(outer: &str, inner: &'a str) -> &'a str {
+    inner.strip_prefix(outer).unwrap_or_default().trim_start_matches('/')
 }
 
 pub(super) fn parent(path: &str) -> &str {

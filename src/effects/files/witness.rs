@@ -8,13 +8,17 @@ use super::Root;
 use super::append::{self, Append};
 use super::change::{ChangeKind, FileChange, FileChanges};
 use super::object::Content;
+use super::piece_table::Sources;
 use super::renames::{self, Route, split_asides};
-use super::root::join;
+use super::root::{below, join};
 use crate::effects::Evidence;
 use crate::error::Result;
-use crate::model::{Finding, Payload, Witness};
+use crate::model::{Digest, Finding, Payload, Witness};
 use crate::store::Store;
 use crate::sys::{Disk, OsError};
+
+/// A result counts the contents of a larger folder, and does not list them.
+const MOST_LISTED: usize = 100;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct FileWitness {
@@ -32,20 +36,48 @@ pub(super) enum Method {
 
 impl FileWitness {
     /// Carries out the effect. If it applied, the changes are returned too.
-    pub(crate) fn apply(&mut self, root: &Root) -> (Evidence, Option<FileChanges>) {
+    pub(crate) fn apply(
+        &mut self,
+        root: &Root,
+        store: &dyn Store,
+    ) -> (Evidence, Option<FileChanges>) {
         let evidence = match &mut self.method {
             Method::Append(append) => append::apply(root, append),
-            Method::Routes(routes) => renames::apply(root, &split_asides(routes)),
+            Method::Routes(routes) => {
+                renames::apply(Sources { root, store: Some(store) }, &split_asides(routes))
+            }
         };
-        self.with_changes(evidence)
+        if evidence.finding != Finding::Applied {
+            return (evidence, None);
+        }
+        let changes = FileChanges { changed_since: self.read_back(root), ..self.result() };
+        (evidence.with_result(&changes), Some(changes))
+    }
+
+    /// The new files that are not as they were written. Each was intact just before its rename, and
+    /// the rename was seen to happen, so the effect has applied and another program came after it.
+    fn read_back(&self, root: &Root) -> Vec<String> {
+        let made =
+            self.all_routes().filter(|route| route.from.is_none() && route.in_place.is_none());
+        let differs =
+            |route: &&Route| matches!(route.object.content.is_at(root, route.path()), Ok(false));
+        made.filter(differs).map(|route| route.path().to_owned()).collect()
     }
 
     /// Finds out what became of the effect. With `may_finish`, work that was interrupted is
     /// finished or rolled back, and the answer is made durable.
-    pub(crate) fn recover(&self, disk: &Arc<dyn Disk>, may_finish: bool) -> Evidence {
+    pub(crate) fn recover(
+        &self,
+        disk: &Arc<dyn Disk>,
+        store: &dyn Store,
+        may_finish: bool,
+    ) -> Evidence {
         let evidence = Root::open(disk, &self.root).and_then(|root| match &self.method {
             Method::Append(append) => append::recover(&root, append, may_finish),
-            Method::Routes(routes) => renames::recover(&root, &split_asides(routes), may_finish),
+            Method::Routes(routes) => {
+                let sources = Sources { root: &root, store: Some(store) };
+                renames::recover(sources, &split_asides(routes), may_finish)
+            }
         });
         let unreadable = |error: std::io::Error| {
             let disk_failed =
@@ -53,7 +85,10 @@ impl FileWitness {
             let why = format!("the files under {:?} cannot be examined: {error}", self.root);
             Evidence { disk_failed, ..Evidence::unknown(why) }
         };
-        self.with_changes(evidence.unwrap_or_else(unreadable)).0
+        match evidence.unwrap_or_else(unreadable) {
+            found if found.finding == Finding::Applied => found.with_result(&self.result()),
+            found => found,
+        }
     }
 
     /// Loads a stored witness. Returns `None` unless it is the witness of a file effect.
@@ -87,15 +122,16 @@ impl FileWitness {
 
     /// The same witness, with its paths relative to `root`, which is its own root or one above it.
     pub(super) fn seen_from(&self, root: &str) -> Self {
-        let below = self.root.strip_prefix(root).unwrap_or_default().trim_start_matches('/');
+        let prefix = |path: &mut String| *path = join(below(root, &self.root), path);
+        let prefix_ends = |it: &mut Route| it.from.iter_mut().chain(&mut it.to).for_each(prefix);
         let mut method = self.method.clone();
-        let paths: Vec<&mut String> = match &mut method {
-            Method::Append(append) => vec![&mut append.path],
-            Method::Routes(routes) => {
-                routes.iter_mut().flat_map(|it| [&mut it.from, &mut it.to]).flatten().collect()
-            }
-        };
-        paths.into_iter().for_each(|path| *path = join(below, path));
+        match &mut method {
+            Method::Append(append) => prefix(&mut append.path),
+            Method::Routes(routes) => routes.iter_mut().for_each(|route| {
+                prefix_ends(route);
+                route.inside.iter_mut().for_each(prefix_ends);
+            }),
+        }
         Self { root: root.to_owned(), method }
     }
 
@@ -106,7 +142,18 @@ impl FileWitness {
 
     /// What it replaces or deletes, by path. The journal keeps a copy of each such file.
     pub(crate) fn displaced(&self) -> Vec<(&str, &Content)> {
-        self.routes().iter().filter_map(|it| Some((it.path(), &it.displaced()?.content))).collect()
+        self.all_routes().filter_map(|it| Some((it.path(), &it.displaced()?.content))).collect()
+    }
+
+    /// The blobs that an undo or a recovery of it needs.
+    pub(crate) fn copies(&self) -> impl Iterator<Item = Digest> {
+        let overwritten =
+            self.all_routes().filter(|it| it.in_place.is_some() && !it.only_sets_mode());
+        let objects = self.all_routes().filter_map(Route::displaced);
+        objects.chain(overwritten.map(|route| &route.object)).filter_map(|it| match it.content {
+            Content::File { blake3, .. } => Some(blake3),
+            _ => None,
+        })
     }
 
     /// The file that the effect replaces at `path`.
@@ -119,38 +166,54 @@ impl FileWitness {
         if let Method::Routes(routes) = &self.method { routes } else { &[] }
     }
 
+    /// The routes, each followed by those of the objects in its folder.
+    pub(super) fn all_routes(&self) -> impl Iterator<Item = &Route> {
+        self.routes().iter().flat_map(|route| [route].into_iter().chain(&route.inside))
+    }
+
+    /// The old and the new path of each folder that it moves.
+    pub(crate) fn moved_folders(&self) -> impl Iterator<Item = (&str, &str)> {
+        let folders = self.routes().iter().filter(|route| route.object.content == Content::Dir);
+        folders.filter_map(|route| route.from.as_deref().zip(route.to.as_deref()))
+    }
+
     pub(crate) fn appended(&self) -> Option<&[u8]> {
         if let Method::Append(append) = &self.method { Some(&append.content.0) } else { None }
     }
 
+    /// Every change, including one for each path in a folder that is deleted or restored.
     pub(crate) fn changes(&self) -> FileChanges {
+        self.changes_listing(usize::MAX)
+    }
+
+    fn result(&self) -> FileChanges {
+        self.changes_listing(MOST_LISTED)
+    }
+
+    fn changes_listing(&self, most_per_folder: usize) -> FileChanges {
+        let of_route = |route: &Route| match route.inside.len() {
+            count if count > most_per_folder => {
+                vec![FileChange { entries: Some(count), ..route.change() }]
+            }
+            _ => [route].into_iter().chain(&route.inside).map(Route::change).collect(),
+        };
         let mut changes = match &self.method {
-            Method::Routes(routes) => routes.iter().map(Route::change).collect(),
-            Method::Append(append) => vec![FileChange {
-                kind: ChangeKind::Appended,
-                path: append.path.clone(),
-                from: None,
-                offset: Some(append.offset),
-                content: Content::of_bytes(&append.content.0),
+            Method::Routes(routes) => routes.iter().flat_map(of_route).collect(),
+            Method::Append(Append { path, offset, content, .. }) => vec![FileChange {
+                offset: Some(*offset),
+                ..FileChange::new(ChangeKind::Appended, path, Content::of_bytes(&content.0))
             }],
         };
         // A path that is vacated and filled again is listed in that order.
-        changes.sort_by_key(|change| (change.path.clone(), change.kind != ChangeKind::Deleted));
-        FileChanges { changes }
+        changes
+            .sort_by_cached_key(|change| (change.path.clone(), change.kind != ChangeKind::Deleted));
+        FileChanges { changes, changed_since: Vec::new() }
     }
 
     /// The users' paths, without our temporary names.
     pub(crate) fn paths(&self) -> impl Iterator<Item = &str> {
         let appended = if let Method::Append(it) = &self.method { Some(&it.path) } else { None };
-        let renamed = self.routes().iter().flat_map(|route| [&route.from, &route.to]).flatten();
+        let renamed = self.all_routes().flat_map(|route| [&route.from, &route.to]).flatten();
         appended.into_iter().chain(renamed).map(String::as_str)
-    }
-
-    fn with_changes(&self, evidence: Evidence) -> (Evidence, Option<FileChanges>) {
-        if evidence.finding != Finding::Applied {
-            return (evidence, None);
-        }
-        let changes = self.changes();
-        (evidence.with_result(&changes), Some(changes))
     }
 }

@@ -4,11 +4,15 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use encoding_rs::Encoding;
 use serde::Serialize;
 
 use super::operations::{FileOperation, FileOperations, effect_of};
 use crate::effects::files::diff::{self, MAX_DIFFED_BYTES};
-use crate::effects::files::{ChangeKind, Content, Expected, FileChange, FileWitness, Step};
+use crate::effects::files::visible::visible_line;
+use crate::effects::files::{
+    ChangeKind, Content, Expected, FileChange, FileWitness, Step, content_after,
+};
 use crate::error::Result;
 use crate::inspect::verify::vacated_path;
 use crate::inspect::{Inspector, MismatchKind};
@@ -96,6 +100,10 @@ pub(super) struct Contents<'a> {
     witness: &'a FileWitness,
     /// The contents that the arguments would produce, by hash.
     made: HashMap<Digest, Vec<u8>>,
+    /// The encodings that the arguments name, by path.
+    encodings: HashMap<String, &'static Encoding>,
+    /// What a lone append was given, before it was put into the file's encoding.
+    appended_text: Option<Vec<u8>>,
     /// Whether the operation wrote a secret argument. The journal does not know that secret, so it
     /// cannot be masked, and none of the content is shown.
     pub(super) holds_secret: bool,
@@ -104,8 +112,15 @@ pub(super) struct Contents<'a> {
 impl<'a> Contents<'a> {
     pub(super) fn new(inspector: &'a Inspector, intent: &Intent, witness: &'a FileWitness) -> Self {
         let holds_secret = intent.hidden.in_files;
-        let mut contents = Self { inspector, witness, made: HashMap::new(), holds_secret };
+        let (made, encodings, appended_text) = Default::default();
+        let mut contents =
+            Self { inspector, witness, made, encodings, appended_text, holds_secret };
         if let Some(effect) = effect_of(&*inspector.store, intent) {
+            let named = |step: &Step| Some((step.paths()[0].to_owned(), step.named_encoding()?));
+            contents.encodings = effect.steps.iter().filter_map(named).collect();
+            if let [Step::Append { content, .. }] = &effect.steps[..] {
+                contents.appended_text = Some(content.0.clone());
+            }
             let made = contents.simulate(effect.steps).into_values();
             contents.made = made.map(|bytes| (Digest::of(&bytes), bytes)).collect();
         }
@@ -131,11 +146,12 @@ impl<'a> Contents<'a> {
             }
             (ChangeKind::Appended, _) => {
                 let bytes = self.witness.appended().unwrap_or_default();
-                return diff::appended(path, change.offset.unwrap_or(0), bytes);
+                let text = self.appended_text.as_deref().unwrap_or(bytes);
+                return diff::appended(path, change.offset.unwrap_or(0), bytes, text);
             }
-            (ChangeKind::Moved, _)
+            (ChangeKind::Moved | ChangeKind::ModeChanged, _)
             | (_, Content::Dir | Content::Link { .. } | Content::Special) => {
-                return format!("{change}\n");
+                return format!("{}\n", visible_line(&change.to_string()));
             }
             (ChangeKind::Deleted, _) => (Some(content), None),
             (ChangeKind::Created | ChangeKind::Replaced, _) => {
@@ -144,13 +160,20 @@ impl<'a> Contents<'a> {
         };
         let lengths = [old, new].map(|side| side.and_then(Content::len));
         let [old, new] = [old, new].map(|side| side.map(|content| self.get(content, path)));
-        match (old, new) {
+        let encoding = self.encodings.get(path).copied();
+        let lines = match (old, new) {
             _ if lengths.iter().flatten().any(|&len| len > MAX_DIFFED_BYTES) => {
                 diff::in_a_line(path, lengths, "too large to show")
             }
             _ if self.holds_secret => diff::in_a_line(path, lengths, HOLDS_SECRET),
             (Some(None), _) | (_, Some(None)) => diff::in_a_line(path, lengths, "no copy is kept"),
-            (old, new) => diff::unified(path, old.flatten().as_deref(), new.flatten().as_deref()),
+            (old, new) => {
+                diff::unified_in(encoding, path, old.flatten().as_deref(), new.flatten().as_deref())
+            }
+        };
+        match change.mode() {
+            Some(_) => format!("{lines}{}\n", visible_line(&change.to_string())),
+            None => lines,
         }
     }
 
@@ -166,22 +189,15 @@ impl<'a> Contents<'a> {
         let mut files = HashMap::new();
         for step in steps {
             let mut take = |path: &str| files.remove(path).or_else(|| original(path));
-            let made = match step {
-                Step::Create { path, content } | Step::Write { path, content, .. } => {
-                    Some((path, content.0))
+            let made = match &step {
+                Step::Create { path, .. } => content_after(&step, &[]).map(|it| (path.clone(), it)),
+                Step::Write { path, .. } | Step::Append { path, .. } | Step::Edit { path, .. } => {
+                    let old = take(path).unwrap_or_default();
+                    content_after(&step, &old).map(|bytes| (path.clone(), bytes))
                 }
-                Step::Append { path, content } => {
-                    let old = take(&path).unwrap_or_default();
-                    Some((path, [old, content.0].concat()))
-                }
-                Step::Edit { path, old, new } => take(&path).and_then(|mut bytes| {
-                    let at = memchr::memmem::find(&bytes, &old.0)?;
-                    bytes.splice(at..at + old.0.len(), new.0);
-                    Some((path, bytes))
-                }),
-                Step::Move { from, to } => take(&from).map(|bytes| (to, bytes)),
-                Step::Delete { path } => Some((path, Vec::new())),
-                Step::CreateDir { .. } => None,
+                Step::Move { from, to } => take(from).map(|bytes| (to.clone(), bytes)),
+                Step::Delete { path, .. } => Some((path.clone(), Vec::new())),
+                Step::CreateDir { .. } | Step::SetMode { .. } => None,
             };
             files.extend(made);
         }

@@ -5,7 +5,7 @@
 //! one left.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -19,7 +19,7 @@ use crate::effects::files::diff::{self, MAX_DIFFED_BYTES};
 use crate::effects::files::{ChangeKind, Content, Expected, FileChange, FileWitness};
 use crate::error::{Error, IoContext as _, Result};
 use crate::inspect::masking::read_masked;
-use crate::inspect::verify::vacated_path;
+use crate::inspect::verify::{follow_folders, vacated_path};
 use crate::inspect::{Inspector, MismatchKind, Query, is_obsolete};
 use crate::model::{Digest, Entry, Event, Hidden, OperationId, Payload, State, Tracked};
 use crate::store::{Cursor, Store};
@@ -120,7 +120,7 @@ struct HistoryBuilder<'a> {
     spellings: Vec<PathBuf>,
     with_diffs: bool,
     wanted: HashSet<FileId>,
-    known: HashMap<PathBuf, KnownPath>,
+    known: BTreeMap<PathBuf, KnownPath>,
     commands: RecentCommands,
     events: Vec<FileEvent>,
     /// How far the second pass has read the log.
@@ -152,9 +152,19 @@ impl<'a> HistoryBuilder<'a> {
     fn select_files(&mut self, op: &FileOperation, ids: &mut FileIds) {
         let Some(witness) = op.applied() else { return };
         let changes = witness.changes();
-        let files = ids.apply(op.root(), changes.changes());
+        let (files, carried) = ids.apply(witness, changes.changes());
         for (change, id) in changes.changes().iter().zip(files) {
-            if paths_of(op, change).any(|path| self.is_asked_for(&path)) {
+            // Files that the journal has never changed are moved with their folder too.
+            let is_asked_for = |path: PathBuf| {
+                let holds_it = || self.spellings.iter().any(|asked| asked.starts_with(&path));
+                self.is_asked_for(&path) || (change.moved_folder().is_some() && holds_it())
+            };
+            if paths_of(op, change).any(is_asked_for) {
+                self.wanted.insert(id);
+            }
+        }
+        for (from, to, id) in carried {
+            if self.is_asked_for(&from) || self.is_asked_for(&to) {
                 self.wanted.insert(id);
             }
         }
@@ -199,8 +209,17 @@ impl<'a> HistoryBuilder<'a> {
 
     fn add_applied(&mut self, op: &FileOperation, witness: &FileWitness, ids: &mut FileIds) {
         let changes = witness.changes();
-        let files = ids.apply(op.root(), changes.changes());
-        let is_wanted = |(change, id)| self.wanted.contains(&id).then_some(change);
+        let (files, carried) = ids.apply(witness, changes.changes());
+        let carries_wanted = |change: &FileChange| {
+            let folder = change.moved_folder().map(|from| op.absolute(from));
+            folder.is_some_and(|folder| {
+                carried
+                    .iter()
+                    .any(|(from, _, id)| from.starts_with(&folder) && self.wanted.contains(id))
+            })
+        };
+        let is_wanted =
+            |(change, id)| (self.wanted.contains(&id) || carries_wanted(change)).then_some(change);
         let changes: Vec<_> = changes.changes().iter().zip(files).filter_map(is_wanted).collect();
         if changes.is_empty() {
             return;
@@ -220,11 +239,17 @@ impl<'a> HistoryBuilder<'a> {
                 self.known.insert(op.absolute(left), KnownPath::absent(left, event, ended));
             }
         }
+        for (_, path, known) in follow_folders(&mut self.known, witness) {
+            if !known.expected.is_absence() {
+                self.known.insert(path, known);
+            }
+        }
         for (change, event) in changes.iter().zip(first_event..) {
             let path = change.path();
             let seen = match (change.kind(), witness.replaced(path)) {
                 (ChangeKind::Deleted, _) => continue,
                 (ChangeKind::Appended, _) => PathState::Length(change.offset.unwrap_or(0)),
+                (ChangeKind::ModeChanged, _) => PathState::Content(change.content.clone()),
                 (_, Some(replaced)) => PathState::Content(replaced.clone()),
                 (_, None) => PathState::Absent,
             };
@@ -352,8 +377,7 @@ impl<'a> HistoryBuilder<'a> {
 
     /// Compares each path's last known state with the disk, and returns all the events.
     fn finish(mut self) -> Vec<FileEvent> {
-        let mut known: Vec<_> = std::mem::take(&mut self.known).into_iter().collect();
-        known.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        let known = std::mem::take(&mut self.known);
         let inspector = self.inspector;
         let differs = |(path, known): (PathBuf, KnownPath)| {
             inspector.mismatch(&known.expected, &path).map(|kind| (path, known, kind))
@@ -436,23 +460,33 @@ struct FileId(u64);
 
 #[derive(Default)]
 struct FileIds {
-    at: HashMap<PathBuf, FileId>,
+    at: BTreeMap<PathBuf, FileId>,
     count: u64,
 }
 
 impl FileIds {
-    /// Applies one operation's changes, and returns the file that each was made to.
-    fn apply(&mut self, root: &str, changes: &[FileChange]) -> Vec<FileId> {
+    /// Applies one operation's changes, and returns the file that each was made to. Also returns
+    /// the files that were moved with their folders, each with its old and its new path.
+    fn apply(
+        &mut self,
+        witness: &FileWitness,
+        changes: &[FileChange],
+    ) -> (Vec<FileId>, Vec<(PathBuf, PathBuf, FileId)>) {
+        let root = &witness.root;
         let absolute = |path| Path::new(root).join(path);
         // Vacated paths come first, because files may have swapped places.
         let mut leave = |change| self.at.remove(&absolute(vacated_path(change)?));
         let departed: Vec<_> = changes.iter().map(&mut leave).collect();
+        let carried = follow_folders(&mut self.at, witness);
+        self.at.extend(carried.iter().map(|(_, path, id)| (path.clone(), *id)));
 
         let arrive = |(change, departed): (&FileChange, Option<FileId>)| {
             let path = Path::new(root).join(change.path());
             let known = match change.kind() {
                 ChangeKind::Created => None,
-                ChangeKind::Replaced | ChangeKind::Appended => self.of(&path),
+                ChangeKind::Replaced | ChangeKind::Appended | ChangeKind::ModeChanged => {
+                    self.of(&path)
+                }
                 ChangeKind::Moved | ChangeKind::Deleted => departed,
             };
             self.count += 1;
@@ -462,7 +496,7 @@ impl FileIds {
             }
             id
         };
-        changes.iter().zip(departed).map(arrive).collect()
+        (changes.iter().zip(departed).map(arrive).collect(), carried)
     }
 
     fn of(&self, path: &Path) -> Option<FileId> {

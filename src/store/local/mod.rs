@@ -112,6 +112,10 @@ impl Store for LocalStore {
         self.locks.try_lock(names)
     }
 
+    fn try_share(&self, names: &[LockName<'_>]) -> Result<Option<Box<dyn LockGuard>>> {
+        self.locks.try_share(names)
+    }
+
     fn is_locked(&self, name: LockName<'_>) -> Result<bool> {
         self.locks.is_locked(name)
     }

@@ -138,6 +138,10 @@ impl Store for PostgresStore {
         self.locks.try_lock(names)
     }
 
+    fn try_share(&self, names: &[LockName<'_>]) -> Result<Option<Box<dyn LockGuard>>> {
+        self.locks.kernel.try_share(names)
+    }
+
     fn is_locked(&self, name: LockName<'_>) -> Result<bool> {
         self.locks.is_locked(name)
     }

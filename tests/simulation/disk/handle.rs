@@ -187,6 +187,18 @@ impl Dir for Handle {
         self.io(Io::Change, |k| k.volume.rename((self.node, name), (to.node, new_name), how))
     }
 
+    fn link(&self, _: &str, _: &dyn Dir, _: &str) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn is_mount_point(&self, name: &str) -> io::Result<bool> {
+        Ok(name.starts_with("mounted"))
+    }
+
+    fn is_writable_or_ours(&self) -> io::Result<bool> {
+        Ok(true)
+    }
+
     fn remove_file(&self, name: &str) -> io::Result<()> {
         self.io(Io::Change, |kernel| kernel.volume.remove(self.node, name, Kind::File))
     }
