@@ -158,6 +158,9 @@ fn effect(step: Step, text: String) -> FileEffect {
         Step::Move(from, to) => FileEffect::move_file(from, to),
         Step::Delete(path) => FileEffect::delete_file(path),
         Step::CreateDir(path) => FileEffect::create_dir(path),
+        Step::DeleteAll(path) => FileEffect::delete_recursively(path),
+        Step::MoveFolder(from, to) => FileEffect::move_file(from, to),
+        Step::SetMode(path, mode) => FileEffect::set_mode(path, format!("{mode:o}")),
     }
 }
 

@@ -4,7 +4,7 @@
 use super::approval::{ApprovalState, Decision, Observation, Stage};
 use super::caller::{Answer, BankBehavior, Called, Caller};
 use super::oracle::Claim;
-use super::task::{Job, Step, Task};
+use super::task::{Job, MOUNTED, Step, Task};
 use super::world::World;
 use crate::{Error, ErrorKind, Recovered, Resolution, State};
 
@@ -203,6 +203,10 @@ impl World {
             Job::Pay(..) => !task.leaves_evidence(),
             // The change time can outlast the bytes, and the file is then not "untouched".
             Job::Files(steps) if matches!(steps[..], [Step::Append(_)]) => {
+                (past.has_lost_power || past.has_failed_io) && !self.has_applied(task)
+            }
+            // The same goes for a file that is overwritten in place.
+            Job::Files(_) | Job::Undo(_) if self.files().contains_key(MOUNTED) => {
                 (past.has_lost_power || past.has_failed_io) && !self.has_applied(task)
             }
             Job::Files(_) | Job::Undo(_) => false,

@@ -1,4 +1,5 @@
-//! A file system that carries out every rename as a plain one, whatever it was asked for.
+//! A file system that carries out every rename as a plain one, whatever it was asked for, and one
+//! that refuses any other kind.
 
 use std::slice::from_ref;
 
@@ -32,6 +33,18 @@ fn file_is_replaced_once_through_a_crash_at_any_io_and_another_in_its_recovery()
         }
     }
     tally.finish(50);
+}
+
+#[test]
+fn batch_runs_once_through_a_crash_at_any_io_where_rename_flags_are_refused() {
+    let (mut tally, mut random) = (Tally::default(), Random::new(seed()));
+    let steps = [Step::Write("b"), Step::Create("x"), Step::Move("a", "y"), Step::DeleteAll("dir")];
+    let (task, start) = (Task::files(1, &steps), with_journal(true, None));
+    start.machine.refuse_rename_flags();
+    for killed in start.kills(false, from_ref(&task), (1, seed())) {
+        killed.after(any_crash(&mut random)).finish_trial(from_ref(&task), &mut tally);
+    }
+    tally.finish(30);
 }
 
 /// The batch is stopped at each I/O, and a person then saves a file that it has yet to reach.

@@ -8,7 +8,7 @@ use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 
 use super::disk::omission::{Site, omit, take_seen};
-use super::{backups, pruning, repairs, scenes};
+use super::{backups, in_place, pruning, repairs, scenes};
 
 /// A search, and the files whose syncs it is tried on.
 type Search = (fn(), &'static [&'static str]);
@@ -23,6 +23,7 @@ const SEARCHES: &[Search] = &[
         scenes::batch_is_whole_or_absent_after_a_power_cut_at_any_io,
         &["renames.rs", "stage.rs", "local/mod.rs", "appends.rs", "segment.rs", "writer.rs"],
     ),
+    (in_place::change_in_place_survives_a_power_cut, &["in_place.rs"]),
     (scenes::append_is_finished_durably_and_taken_back_durably, &["append.rs"]),
     (
         scenes::journal_whose_creation_was_interrupted_keeps_every_promise,

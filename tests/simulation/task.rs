@@ -40,7 +40,14 @@ pub(super) enum Step {
     Move(&'static str, &'static str),
     Delete(&'static str),
     CreateDir(&'static str),
+    /// Deletes a folder with all that is in it.
+    DeleteAll(&'static str),
+    MoveFolder(&'static str, &'static str),
+    SetMode(&'static str, u32),
 }
+
+/// The simulated disk takes a file of this name for a mount point.
+pub(super) const MOUNTED: &str = "mounted";
 
 /// Occurs once in each of the files that exist at the start.
 pub(super) const ANCHOR: &str = "@";
@@ -96,7 +103,18 @@ pub(super) fn after_steps(mut tree: Tree, steps: &[Step], text: &str) -> Option<
         | Step::Edit(path)
         | Step::Move(path, _)
         | Step::Delete(path)
+        | Step::DeleteAll(path)
+        | Step::MoveFolder(path, _)
+        | Step::SetMode(path, _)
         | Step::CreateDir(path)) = *step;
+        let is_inside = |other: &String| other.starts_with(&format!("{path}/"));
+        if let Step::DeleteAll(_) | Step::MoveFolder(..) = step {
+            for (inner, item) in Vec::from_iter(tree.extract_if(.., |other, _| is_inside(other))) {
+                if let Step::MoveFolder(_, to) = step {
+                    put(&mut tree, &inner.replacen(path, to, 1), item)?;
+                }
+            }
+        }
         let file = |mode, bytes: &[u8]| Item::File { mode, bytes: bytes.to_vec() };
         let (path, item) = match (*step, tree.remove(path)) {
             (Step::CreateDir(_), None | Some(Item::Dir)) => (path, Item::Dir),
@@ -114,7 +132,9 @@ pub(super) fn after_steps(mut tree: Tree, steps: &[Step], text: &str) -> Option<
             (Step::Move(_, to), Some(item @ Item::File { .. })) if !tree.contains_key(to) => {
                 (to, item)
             }
-            (Step::Delete(_), Some(Item::File { .. })) => continue,
+            (Step::MoveFolder(_, to), Some(Item::Dir)) => (to, Item::Dir),
+            (Step::SetMode(_, mode), Some(Item::File { bytes, .. })) => (path, file(mode, &bytes)),
+            (Step::Delete(_), Some(Item::File { .. })) | (Step::DeleteAll(_), Some(_)) => continue,
             _ => return None,
         };
         put(&mut tree, path, item)?;

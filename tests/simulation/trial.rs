@@ -1,10 +1,12 @@
 //! The parts that every test is made of: one run of a process, a fault at each of its I/Os, and the
 //! checks afterwards.
 
+use std::slice::from_ref;
+
 use super::approval::Decision;
 use super::caller::{Answer, Caller, JOURNAL};
 use super::disk::{DataLoss, Fault};
-use super::effort::tries;
+use super::effort::{seed, stride, tries};
 use super::random::Random;
 use super::tally::Tally;
 use super::task::{Job, Payment, Task};
@@ -72,6 +74,26 @@ impl World {
         let mut without_fault = self.copy();
         run(&mut without_fault);
         self.at_each_io(Fault::Kill, share, run).chain([without_fault]).collect()
+    }
+
+    /// Crashes `task` at each I/O, and again at a share of the I/Os of its recovery. Then does the
+    /// same to its undo.
+    pub(super) fn crash_twice_with_undo(
+        mut self,
+        task: Task,
+        random: &mut Random,
+        tally: &mut Tally,
+    ) {
+        for task in [task.clone(), Task::new("", Job::Undo(task.id))] {
+            for killed in self.kills(false, from_ref(&task), (1, seed())) {
+                let crashed = killed.after(any_crash(random));
+                for killed in crashed.kills(true, &[], (stride(23), random.next() >> 16)) {
+                    killed.after(any_crash(random)).finish_trial(from_ref(&task), tally);
+                }
+            }
+            self.run_process(false, from_ref(&task));
+            assert!(self.is_told_done(&task.id), "{task:?}");
+        }
     }
 
     /// The same world after a power cut, or with `None` after no more than a kill.

@@ -137,7 +137,7 @@ impl World {
     /// The users' files, without the journal's temporary ones.
     pub(super) fn files(&self) -> Tree {
         let mut tree = self.machine.tree(ROOT);
-        tree.retain(|path, _| !path.ends_with(".tmp"));
+        tree.retain(|path, _| !path.contains(".tmp"));
         tree
     }
 

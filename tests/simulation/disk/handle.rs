@@ -192,7 +192,7 @@ impl Dir for Handle {
     }
 
     fn is_mount_point(&self, name: &str) -> io::Result<bool> {
-        Ok(name.starts_with("mounted"))
+        Ok(name == "mounted")
     }
 
     fn is_writable_or_ours(&self) -> io::Result<bool> {

@@ -137,6 +137,10 @@ impl Machine {
         self.kernel().volume.ignores_rename_flags = true;
     }
 
+    pub(super) fn refuse_rename_flags(&self) {
+        self.kernel().volume.refuses_rename_flags = true;
+    }
+
     pub(super) fn sync_names_in(&self, dir: &str) {
         let volume = &mut self.kernel().volume;
         volume.sync_dir(volume.walk(dir).unwrap());

@@ -23,6 +23,8 @@ pub(super) struct Volume {
     birth_times: bool,
     /// Whether it takes every rename for a plain one, as some mounts of containers do.
     pub(super) ignores_rename_flags: bool,
+    /// Whether it refuses every rename but a plain one, as NFS does.
+    pub(super) refuses_rename_flags: bool,
     made: usize,
     clock: i64,
 }
@@ -94,6 +96,7 @@ impl Volume {
             unsynced: Vec::new(),
             birth_times,
             ignores_rename_flags: false,
+            refuses_rename_flags: false,
             made: 0,
             clock: 1,
         }
@@ -185,6 +188,9 @@ impl Volume {
         to: (NodeId, &str),
         how: Rename,
     ) -> io::Result<()> {
+        if self.refuses_rename_flags && how != Rename::Replace {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
         let how = if self.ignores_rename_flags { Rename::Replace } else { how };
         let moved = self.find(from.0, from.1)?;
         let (left_behind, unlinked) = match (how, self.find(to.0, to.1).ok()) {
