@@ -4,11 +4,10 @@ A client that follows a redirect or tries again raises only its last error. The 
 error passed through still hold the client's count of what came before.
 """
 
-import dis
-import itertools
 from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType
 
+from ._bytecode import ControlFlow
 from ._context import TOOL_PACKAGES
 
 HTTP_CLIENTS = {
@@ -50,15 +49,7 @@ _HARMLESS_LOOPS = {
 
 _RETRY_LIBRARIES = {"backoff", "retry", "retrying", "stamina"}
 
-_NO_NEXT_INSTRUCTION = {
-    "JUMP_BACKWARD",
-    "JUMP_BACKWARD_NO_INTERRUPT",
-    "JUMP_FORWARD",
-    "RAISE_VARARGS",
-    "RERAISE",
-    "RETURN_CONST",
-    "RETURN_VALUE",
-}
+_WRITES = {"delete", "patch", "post", "put", "urlopen"}
 
 
 def package_of(kind: type) -> str:
@@ -82,17 +73,17 @@ def other_work(chain: Sequence[BaseException], distrusts_loops: bool) -> str:
             return "an earlier request was answered with a redirect"
         if doubt := earlier_try(error) or _parallel_work(error):
             return doubt
-        entered: set[CodeType] = set()
-        for package, frame, offset in _frames(error):
-            code, counter = frame.f_code, _EARLIER_REQUESTS.get(package)
+        frames = list(_frames(error))
+        for depth, (package, frame, offset) in enumerate(frames):
             if _has_sent_before(package, frame):
                 return "an earlier request was redirected or sent again"
-            if package in _HARMLESS_LOOPS or counter in frame.f_locals:
-                continue
-            is_suspect = distrusts_loops or package in TOOL_PACKAGES
-            if is_suspect and (code in entered or is_in_loop(code, offset)):
-                return f"{code.co_name}() was in a loop, and an earlier pass may have applied"
-            entered.add(code)
+            is_known = (
+                package in _HARMLESS_LOOPS or _EARLIER_REQUESTS.get(package) in frame.f_locals
+            )
+            if not is_known and (distrusts_loops or package in TOOL_PACKAGES):
+                callees = [it.f_code for of, it, _ in frames[depth + 1 :] if of not in HTTP_CLIENTS]
+                if doubt := _earlier_step(frame.f_code, offset, callees):
+                    return doubt
     return ""
 
 
@@ -103,32 +94,14 @@ def retried_errors(chain: Sequence[BaseException]) -> Iterator[BaseException]:
             yield from (it for it in _retries(package, frame) if it is not None)
 
 
-def is_in_loop(code: CodeType, offset: int) -> bool:
-    """Whether the instruction at `offset` can run twice in one call. It needs no source file."""
-    bytecode = dis.Bytecode(code)
-    instructions = {it.offset: it for it in bytecode}
-    following = dict(itertools.pairwise(instructions))
-    handlers = bytecode.exception_entries  # type: ignore[attr-defined]
-
-    def successors(at: int) -> Iterator[int]:
-        instruction = instructions[at]
-        # An `await` jumps back to its `SEND` until it has a result.
-        is_jump = instruction.opcode in dis.hasjrel
-        if is_jump and not (
-            instruction.argval < at and instructions[instruction.argval].opname == "SEND"
-        ):
-            yield instruction.argval
-        if instruction.opname not in _NO_NEXT_INSTRUCTION and at in following:
-            yield following[at]
-        yield from (it.target for it in handlers if it.start <= at < it.end)
-
-    start = max((at for at in instructions if at <= offset), default=0)
-    reached, waiting = set(), list(successors(start))
-    while waiting and start not in reached:
-        if (at := waiting.pop()) not in reached:
-            reached.add(at)
-            waiting.extend(successors(at))
-    return start in reached
+def _earlier_step(code: CodeType, offset: int, callees: list[CodeType]) -> str:
+    """`callees` are the functions below it, other than an HTTP client's."""
+    flow = ControlFlow(code, offset)
+    if code in callees or flow.is_in_loop():
+        return f"{code.co_name}() was in a loop, and an earlier pass may have applied"
+    if flow.has_used_twice(_WRITES) or flow.has_used_twice([it.co_name for it in callees[:1]]):
+        return f"{code.co_name}() may have sent another request first"
+    return ""
 
 
 def _frames(error: BaseException) -> Iterator[tuple[str, FrameType, int]]:

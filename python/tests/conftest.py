@@ -6,6 +6,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+from loopback import Bank
 
 from action_journal import Journal
 
@@ -48,6 +49,20 @@ def url(tmp_path):
 @pytest.fixture
 def world(tmp_path):
     return World(tmp_path / "effects")
+
+
+@pytest.fixture
+def bank(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with Bank() as bank:
+        yield bank
+
+
+@pytest.fixture
+def closed_url(bank):
+    """Its port refuses connections."""
+    with Bank() as closed:
+        yield closed.url
 
 
 @pytest.fixture
