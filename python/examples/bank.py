@@ -8,9 +8,9 @@ class Bank:
         self._ledger = folder / "refunds.txt"
         self._ledger.touch()
 
-    def refund(self, order_id: str, cents: int) -> dict[str, str | int]:
+    def refund(self, request_id: str, order_id: str, cents: int) -> dict[str, str | int]:
         with self._ledger.open("a") as ledger:
-            ledger.write(f"{order_id} {cents}\n")
+            ledger.write(f"{request_id} {order_id} {cents}\n")
         return {"order_id": order_id, "cents": cents}
 
     def refunds(self) -> list[str]:

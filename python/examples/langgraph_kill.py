@@ -24,22 +24,22 @@ journal, bank = Journal(folder / "journal"), Bank(folder)
 
 def ask_the_bank(inquiry: Inquiry) -> Applied[dict] | NotApplied:
     order_id, cents = inquiry["order_id"], inquiry["cents"]
-    if f"{order_id} {cents}" in bank.refunds():
+    if f"{inquiry['request_id']} {order_id} {cents}" in bank.refunds():
         return Applied({"order_id": order_id, "cents": cents})
     return NotApplied()
 
 
 @tool
 @journal.tool(
-    id="refund:{order_id}",
+    id="refund:{request_id}",
     ignore="runtime",
     reconciler=ask_the_bank,
     settle=60,
     return_message=True,
 )
-def refund(order_id: str, cents: int, runtime: ToolRuntime) -> dict:
-    """Refunds an order."""
-    receipt = bank.refund(order_id, cents)
+def refund(request_id: str, order_id: str, cents: int, runtime: ToolRuntime) -> dict:
+    """Pays a customer's refund request."""
+    receipt = bank.refund(request_id, order_id, cents)
     if dies:
         os.kill(os.getpid(), signal.SIGKILL)
     return receipt
@@ -50,9 +50,15 @@ class ScriptedModel(GenericFakeChatModel):
         return self
 
 
-call = {"name": "refund", "args": {"order_id": "order-17", "cents": 5000}, "id": "call_1"}
+call = {
+    "name": "refund",
+    "args": {"request_id": "r-1", "order_id": "order-17", "cents": 5000},
+    "id": "call_1",
+}
 script = [AIMessage("", tool_calls=[call])] if dies else [AIMessage("It is refunded.")]
-request = {"messages": [("user", "Refund order 17.")]} if dies else None  # None resumes.
+request = (
+    {"messages": [("user", "Pay refund request r-1, for order 17.")]} if dies else None
+)  # None resumes.
 
 with SqliteSaver.from_conn_string(str(folder / "checkpoints.db")) as saver:
     agent = create_agent(ScriptedModel(messages=iter(script)), [refund], checkpointer=saver)

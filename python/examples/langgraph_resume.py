@@ -18,19 +18,20 @@ folder = Path(sys.argv[1])
 journal, bank = Journal(folder / "journal"), Bank(folder)
 
 
-@journal.tool(id="refund:{order_id}")
-def refund(order_id: str, cents: int) -> dict:
-    return bank.refund(order_id, cents)
+@journal.tool(id="refund:{request_id}")
+def refund(request_id: str, order_id: str, cents: int) -> dict:
+    return bank.refund(request_id, order_id, cents)
 
 
 class State(TypedDict, total=False):
+    request_id: str
     order_id: str
     receipt: dict
     answers: list[str]
 
 
 def refund_and_follow_up(state: State) -> State:
-    receipt = refund(state["order_id"], 5000)
+    receipt = refund(state["request_id"], state["order_id"], 5000)
     questions = ["Tell the customer?", "Close the ticket?", "Ask for a review?"]
     return {"receipt": receipt, "answers": [interrupt(question) for question in questions]}
 
@@ -39,7 +40,7 @@ builder = StateGraph(State).add_node(refund_and_follow_up).add_edge(START, "refu
 graph = builder.compile(checkpointer=InMemorySaver())
 thread = {"configurable": {"thread_id": "ticket-812"}}
 
-state = graph.invoke({"order_id": "order-17"}, thread)
+state = graph.invoke({"request_id": "r-1", "order_id": "order-17"}, thread)
 while "__interrupt__" in state:
     state = graph.invoke(Command(resume="yes"), thread)
 print(state["receipt"], state["answers"])

@@ -19,10 +19,10 @@ bank_answers = asyncio.Event()
 
 
 @function_tool(timeout=2)
-@journal.tool(id="refund:{order_id}", wait=10, ignore="context", return_message=True)
-async def refund(context: RunContextWrapper, order_id: str, cents: int) -> dict:
-    """Refunds an order."""
-    receipt = bank.refund(order_id, cents)
+@journal.tool(id="refund:{request_id}", wait=10, ignore="context", return_message=True)
+async def refund(context: RunContextWrapper, request_id: str, order_id: str, cents: int) -> dict:
+    """Pays a customer's refund request."""
+    receipt = bank.refund(request_id, order_id, cents)
     await bank_answers.wait()  # The money has moved, and the reply is slow.
     return receipt
 
@@ -33,7 +33,7 @@ def call_again(_: object) -> list:
 
 
 set_tracing_disabled(True)
-args = {"order_id": "order-17", "cents": 5000}
+args = {"request_id": "r-1", "order_id": "order-17", "cents": 5000}
 model = ScriptedModel(
     [
         [function_call("refund", args, call_id="call_1")],
@@ -42,7 +42,7 @@ model = ScriptedModel(
     ]
 )
 agent = Agent(name="support", model=model, tools=[refund])
-result = asyncio.run(Runner.run(agent, "Refund order 17."))
+result = asyncio.run(Runner.run(agent, "Pay refund request r-1, for order 17."))
 for item in result.new_items:
     if item.type == "tool_call_output_item":
         print(item.output)

@@ -26,7 +26,9 @@ def scripted_model(messages: list[ModelMessage], _: AgentInfo) -> ModelResponse:
         if last.outcome == "success":
             return ModelResponse([TextPart("It is refunded.")])
         threading.Timer(0.3, bank_answers.set).start()
-    return ModelResponse([ToolCallPart("refund", {"order_id": "order-17", "cents": 5000})])
+    return ModelResponse(
+        [ToolCallPart("refund", {"request_id": "r-1", "order_id": "order-17", "cents": 5000})]
+    )
 
 
 agent = Agent(FunctionModel(scripted_model))
@@ -38,12 +40,12 @@ class Receipt(BaseModel):
 
 
 @agent.tool(timeout=2)
-@journal.tool(id="refund:{order_id}", wait=10, ignore="context", return_message=True)
-def refund(context: RunContext, order_id: str, cents: int) -> Receipt:
-    """Refunds an order."""
-    receipt = bank.refund(order_id, cents)
+@journal.tool(id="refund:{request_id}", wait=10, ignore="context", return_message=True)
+def refund(context: RunContext, request_id: str, order_id: str, cents: int) -> Receipt:
+    """Pays a customer's refund request."""
+    receipt = bank.refund(request_id, order_id, cents)
     bank_answers.wait()  # The money has moved, and the reply is slow.
     return Receipt.model_validate(receipt)
 
 
-agent.run_sync("Refund order 17.")
+agent.run_sync("Pay refund request r-1, for order 17.")

@@ -22,24 +22,24 @@ def example(tmp_path):
         argv = [sys.executable, PACKAGE / "examples" / name, tmp_path, *args]
         process = subprocess.run(argv, stdout=subprocess.PIPE, text=True, timeout=120)
         assert process.returncode == ends
-        assert (tmp_path / "refunds.txt").read_text() == "order-17 5000\n"
+        assert (tmp_path / "refunds.txt").read_text() == "r-1 order-17 5000\n"
         return process.stdout.splitlines()
 
     return run
 
 
 def call_ids(journal):
-    return [it.call_id for it in journal.history("refund:order-17").events if it.call_id]
+    return [it.call_id for it in journal.history("refund:r-1").events if it.call_id]
 
 
 def test_langgraph_node_is_resumed_three_times(example, journal):
     assert example("langgraph_resume.py") == [f"{RECEIPT} ['yes', 'yes', 'yes']"]
-    assert journal.history("refund:order-17").replays == 3
+    assert journal.history("refund:r-1").replays == 3
 
 
 def test_langgraph_agent_is_killed_after_the_effect(example, journal):
     example("langgraph_kill.py", "--die", ends=-signal.SIGKILL)
-    assert journal.history("refund:order-17").status == "interrupted"
+    assert journal.history("refund:r-1").status == "interrupted"
     notice, result = example("langgraph_kill.py")
     assert notice == REPLAY
     assert json.loads(result) == {"order_id": "order-17", "cents": 5000}
@@ -104,11 +104,14 @@ def test_frameworks_build_the_same_schema(journal):
     assert schemas(journal.tool(id="refund:{order_id}")(refund)) == schemas(refund)
 
 
-def test_first_example_of_the_manual_runs_and_the_command_reads_it(command, world):
-    page = (PACKAGE.parent / "docs/python.md").read_text()
+@pytest.mark.parametrize("path", ["README.md", "python/README.md", "docs/python.md"])
+def test_first_example_pays_each_request_once_and_the_command_reads_it(command, world, path):
+    page = (PACKAGE.parent / path).read_text()
     names = {"bank": SimpleNamespace(refund=lambda *args: world.act() or {"id": "re_1"})}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
-    assert names["refund"]("17", 5000) == names["refund"]("17", cents=5000) == {"id": "re_1"}
+    assert names["refund"]("r-1", "17", 5000) == names["refund"]("r-1", "17", cents=5000)
     assert len(world.effects) == 1
-    shown = command("inspect", "refund:17", "--json")
+    names["refund"]("r-2", "17", 5000)
+    assert len(world.effects) == 2
+    shown = command("inspect", "refund:r-1", "--json")
     assert json.loads(shown.stdout)["result"] == {"id": "re_1"}
