@@ -123,6 +123,10 @@ impl Digest {
         blake3::hash(bytes).into()
     }
 
+    pub(crate) fn to_bytes(self) -> [u8; 32] {
+        self.0
+    }
+
     pub(crate) fn from_hex(digits: &[u8]) -> Option<Self> {
         hex::FromHex::from_hex(digits).ok().map(Self)
     }

@@ -177,12 +177,6 @@ impl fmt::Display for Tracked {
     }
 }
 
-impl Digest {
-    pub(crate) fn to_bytes(self) -> [u8; 32] {
-        hex::FromHex::from_hex(self.to_string()).expect("a digest displays as hexadecimal")
-    }
-}
-
 impl PathChange {
     pub(crate) fn between<T>(before: Option<T>, after: Option<T>) -> Self {
         match (before, after) {

@@ -112,6 +112,9 @@ pub(crate) trait Store: Debug + Send + Sync {
     /// Reading fails at the end if the content does not match `digest`.
     fn open_blob(&self, digest: Digest) -> Result<Box<dyn Read + Send>>;
 
+    /// Removes a blob whose entries allow for its loss. It is no error if the blob is gone.
+    fn remove_blob(&self, digest: Digest) -> Result<()>;
+
     /// Removes what a killed `put_blob` left. The caller holds the lock of `owner`.
     fn discard_partial_blob(&self, owner: &OperationId) -> Result<()>;
 

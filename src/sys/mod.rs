@@ -2,6 +2,7 @@
 
 mod child;
 mod clock;
+mod descendants;
 mod disk;
 mod fork;
 mod holder;
@@ -18,6 +19,7 @@ mod tree;
 
 pub(crate) use child::*;
 pub(crate) use clock::now;
+pub(crate) use descendants::descendants_since;
 pub(crate) use disk::{
     Access, Dir, Disk, File, FileReader, Kind, Lock, Rename, Stat, fill, if_present, install,
     resolve, unless_present,

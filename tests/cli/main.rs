@@ -16,4 +16,5 @@ mod run;
 mod store;
 mod support;
 mod terminal;
+mod tracked;
 mod transcripts;

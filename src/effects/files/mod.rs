@@ -53,6 +53,7 @@ pub(crate) use reversal::{Restoration, Reversal};
 pub(crate) use root::Root;
 pub(crate) use secret_edits::secrets_in_steps;
 pub use session_undo::SessionUndo;
+pub(crate) use session_undo::UndoOptions;
 pub(crate) use stage::{Leftovers, Stages, stage, tidy};
 pub(crate) use text::readable;
 pub(crate) use witness::FileWitness;

@@ -27,7 +27,6 @@ pub(crate) enum Work {
     /// Takes back the changes of an earlier operation.
     Undo(Box<FileWitness>),
     /// Puts each path into a given state.
-    #[allow(dead_code)]
     Restore {
         paths: Vec<Restoration>,
         open: Opener,

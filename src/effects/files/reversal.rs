@@ -34,12 +34,7 @@ pub(crate) struct Restoration {
 #[derive(Clone, Copy)]
 pub(crate) enum Reversal<'a> {
     Undo(&'a FileWitness),
-    #[allow(dead_code)]
-    Restore {
-        root: &'a str,
-        paths: &'a [Restoration],
-        open: &'a Opener,
-    },
+    Restore { root: &'a str, paths: &'a [Restoration], open: &'a Opener },
 }
 
 impl<'a> From<&'a FileWitness> for Reversal<'a> {

@@ -29,15 +29,23 @@ pub struct SessionUndo {
     pub(crate) session: String,
     pub(crate) agent: Option<String>,
     pub(crate) user: Option<String>,
-    pub(crate) keep_going: bool,
+    pub(crate) turn: Option<u32>,
+    pub(crate) how: UndoOptions,
     pub(crate) abort: AbortSignal,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct UndoOptions {
+    pub(crate) keep_going: bool,
+    pub(crate) include_unsure: bool,
+    pub(crate) dry_run: bool,
 }
 
 impl SessionUndo {
     /// Selects every operation that ran in `session`.
     pub fn new(session: impl Into<String>) -> Self {
         let (session, abort) = (session.into(), AbortSignal::new());
-        Self { session, agent: None, user: None, keep_going: false, abort }
+        Self { session, agent: None, user: None, turn: None, how: UndoOptions::default(), abort }
     }
 
     /// Selects only the operations that this agent ran.
@@ -50,10 +58,26 @@ impl SessionUndo {
         Self { user: Some(user.into()), ..self }
     }
 
+    /// Selects only the operations of this turn of a coding agent's session. Turns count from 1.
+    pub fn turn(self, turn: u32) -> Self {
+        Self { turn: Some(turn), ..self }
+    }
+
     /// Undoes what can be undone even if some changes to files cannot. The files are then a
     /// mixture of old and new.
     pub fn keep_going(self) -> Self {
-        Self { keep_going: true, ..self }
+        Self { how: UndoOptions { keep_going: true, ..self.how }, ..self }
+    }
+
+    /// For a tracked command whose end nobody saw, also takes back what may be a person's later work.
+    pub fn include_unsure(self) -> Self {
+        Self { how: UndoOptions { include_unsure: true, ..self.how }, ..self }
+    }
+
+    /// Changes no file. Each operation that could be undone is held back, and comes with a
+    /// [diff](crate::Undone::diff).
+    pub fn dry_run(self) -> Self {
+        Self { how: UndoOptions { dry_run: true, ..self.how }, ..self }
     }
 
     /// Lets `signal` stop the undo between two operations, as if the next could not be undone.
@@ -64,6 +88,7 @@ impl SessionUndo {
     pub(crate) fn selects(&self, caller: &Context) -> bool {
         let fits = |wanted: &Option<String>, found| wanted.is_none() || wanted == found;
         caller.session.as_ref() == Some(&self.session)
+            && self.turn.is_none_or(|turn| caller.turn == Some(turn))
             && fits(&self.agent, &caller.agent)
             && fits(&self.user, &caller.user)
     }

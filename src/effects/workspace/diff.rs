@@ -40,11 +40,6 @@ pub(crate) fn contents_for<'a>(
 }
 
 impl Change {
-    /// The change that takes this one back.
-    pub(crate) fn reversed(self) -> Self {
-        Self { before: self.after, after: self.before, ..self }
-    }
-
     /// Folders, links and modes get a line each.
     pub(crate) fn diff(&self, contents: &Contents) -> String {
         let (path, sides) = (&self.path, [self.before.as_ref(), self.after.as_ref()]);

@@ -7,7 +7,8 @@
 //!    and are only taken into the snapshot.
 //! 4. When a call ends, its changes and their old content become one blob, its `record`.
 //!
-//! An undo needs only the record. So a snapshot can be thrown away whenever no call is open.
+//! An undo needs only the record, from which `restore` plans it.
+//! So a snapshot can be thrown away whenever no call is open.
 
 mod calls;
 mod compare;
@@ -17,6 +18,7 @@ mod index;
 mod pack;
 mod reader;
 mod record;
+mod restore;
 mod space;
 mod tracker;
 mod walk;
@@ -24,6 +26,7 @@ mod walk;
 pub(crate) use calls::{Background, OpenCall};
 pub(crate) use diff::contents_for;
 pub(crate) use record::{Change, Record, net_changes};
+pub(crate) use restore::Restore;
 pub(crate) use tracker::Tracker;
 
 fn join(folder: &str, name: &str) -> String {
@@ -31,6 +34,6 @@ fn join(folder: &str, name: &str) -> String {
 }
 
 /// `path` and the folders above it, nearest first, without the root.
-pub(crate) fn with_ancestors(path: &str) -> impl Iterator<Item = &str> {
+fn with_ancestors(path: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(path), |path| Some(path.rsplit_once('/')?.0))
 }

@@ -34,6 +34,13 @@ impl Pack {
         Ok(Self { file, len: len.into(), synced: len.into() })
     }
 
+    /// An empty pack that has no name, and so is gone when it is dropped.
+    pub(super) fn temporary(dir: &dyn Dir) -> io::Result<Self> {
+        let name = format!("{}.tmp", uuid::Uuid::now_v7());
+        let file = dir.create(&name, 0o600)?;
+        dir.remove_file(&name).map(|()| Self { file, len: 0.into(), synced: 0.into() })
+    }
+
     pub(super) fn len(&self) -> u64 {
         self.len.load(Relaxed)
     }

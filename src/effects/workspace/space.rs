@@ -82,7 +82,7 @@ pub(super) fn count_record(
         total = total.saturating_add(u64::from_le_bytes(field(row, 32)));
         match kept.is_empty() || total <= limit - limit / 8 {
             true => kept.push((blob, u64::from_le_bytes(field(row, 32)))),
-            false => _ = store,
+            false => store.remove_blob(blob)?,
         }
     }
     let (mut rows, mut total) = (Vec::new(), 0_u64);

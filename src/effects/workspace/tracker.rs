@@ -15,6 +15,7 @@ use super::index::{BASE, Index, read_file};
 use super::pack::{PACK, Pack};
 use super::reader::Reader;
 use super::record::{Change, Draft, net_changes};
+use super::restore::Restorer;
 use super::walk::{Scanned, Stop, TIME_LIMIT, Walk};
 use super::{space, with_ancestors};
 use crate::error::{Error, ErrorKind, IoContext as _, Result};
@@ -108,6 +109,10 @@ impl<'a> Tracker<'a> {
 
     pub(crate) fn open_call(&self, op: &OperationId) -> Result<Option<OpenCall>> {
         self.in_area(self.calls.get(op))
+    }
+
+    pub(crate) fn restorer(&self, include_unsure: bool) -> Result<Restorer> {
+        Ok(Restorer::new(self.in_area(Pack::temporary(&*self.area))?, include_unsure))
     }
 
     /// Stops tracking a call, and records nothing.

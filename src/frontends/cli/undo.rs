@@ -2,127 +2,251 @@
 
 use anyhow::Result;
 use clap::Args;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::exit::{Exit, usage};
 use super::globals::Globals;
-use super::output::{eprint_line, plain, print_json, print_line, print_table};
+use super::output::{
+    PLAIN, Table, cell, eprint_line, plain, plain_lines, print_bytes, print_json, print_line,
+};
 use super::{outcome, signals};
-use crate::{Inspector, Operation, Outcome, Query, SessionUndo, Undone};
+use crate::model::mask_text;
+use crate::{Inspector, Journal, Operation, Outcome, Query, SessionUndo, Undone};
 
 const AFTER_HELP: &str = "\
-Undo never overwrites a file that has changed since the operation. An undo is itself an operation,
-with the ID `undo:ID`, so it can be undone too.
+It takes back a file tool, a command that ran with `journal run --track`, or a coding agent's call.
+It never overwrites a file that has changed since, and never touches .git. An undo is itself an
+operation, with the ID `undo:ID`, so it can be undone too.
 
 With an ID, --session, --agent and --user record who is undoing it. Without an ID, they select the
-operations to undo, and --session is required. If any selected file change cannot be undone, it
-shows the plan, changes nothing and exits 1.
+operations to undo. If any selected file change cannot be undone, it shows the plan, changes nothing
+and exits 1.
 
 Examples:
+  journal undo --turn --dry-run      What would undoing the agent's last turn do?
+  journal undo --turn
   journal undo patch:17
   journal undo undo:patch:17
-  journal undo --session run-812
   journal undo --session run-812 --agent reviewer --keep-going";
 
-/// Undo the file changes of an operation, or of a whole session
+/// A row names no more paths than this. `--json` has them all.
+const MOST_NAMED: usize = 10;
+
+/// Undo the file changes of an operation, of a turn, or of a whole session
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct Undo {
-    /// The operation's ID [default: every operation of --session, newest first]
+    /// The operation's ID [default: every operation of --session or --turn, newest first]
     id: Option<String>,
 
-    /// Undo what can be undone, even if some of the session's file changes cannot
-    #[arg(long, conflicts_with = "id")]
+    /// Undo one turn of --session, or of the latest session in the working folder [default: the latest turn that changed files and is not undone]
+    #[arg(long, value_name = "N", conflicts_with = "id", value_parser = clap::value_parser!(u32).range(1..))]
+    turn: Option<Option<u32>>,
+
+    /// Show what would change, as a diff, without changing any file
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Undo what can be undone, and leave the files that have changed since
+    #[arg(long)]
     keep_going: bool,
+
+    /// For an interrupted call, also undo changes that a person may have made after it stopped
+    #[arg(long)]
+    include_unsure: bool,
 }
 
 impl Undo {
     pub(crate) fn execute(self, globals: &Globals) -> Result<Exit> {
-        match (&self.id, &globals.session) {
-            (Some(id), _) => outcome::or_json_error(globals, id, undo_one(globals, id)),
-            (None, Some(session)) => undo_session(globals, session, self.keep_going),
-            (None, None) => {
-                let hint = "use `journal undo ID` or `journal undo --session NAME`";
+        match &self.id {
+            Some(id) => outcome::or_json_error(globals, id, self.undo_one(globals, id)),
+            None if globals.session.is_some() || self.turn.is_some() => self.undo_many(globals),
+            None => {
+                let hint =
+                    "use `journal undo ID`, `journal undo --turn` or `journal undo --session NAME`";
                 Err(usage("nothing is named to undo", hint))
             }
         }
     }
-}
 
-fn undo_one(globals: &Globals, id: &str) -> Result<Exit> {
-    let (undo, journal) = (globals.with_caller(Operation::undo(id)?), globals.open()?);
-    if globals.has_root() {
-        check_root(globals, &Inspector::of(&journal)?, id)?;
+    fn undo_one(&self, globals: &Globals, id: &str) -> Result<Exit> {
+        let (undo, journal) = (globals.with_caller(Operation::undo(id)?), globals.open()?);
+        let undo = if self.keep_going { undo.keep_going() } else { undo };
+        let undo = if self.include_unsure { undo.include_unsure() } else { undo };
+        if globals.has_root() {
+            check_root(globals, &Inspector::of(&journal)?, id)?;
+        }
+        let one = journal.undo_in_detail(undo.abort_on(&signals::forwarded()?), self.dry_run)?;
+        let print_caveats = || {
+            let caveats = one.caveats().iter();
+            caveats.for_each(|caveat| eprint_line(format_args!("journal: {}", plain(caveat))));
+        };
+        let outcome = one.outcome().map_err(Clone::clone).inspect_err(|_| print_caveats())?;
+        match one.diff() {
+            Some(_) if globals.json => print_json(&to_json(&one))?,
+            Some(diff) => {
+                print_line(plain(&format!("Undoing {id:?} {}.", would(&one))))?;
+                print_bytes(plain_lines(diff).as_bytes())?;
+            }
+            None if globals.json && !one.caveats().is_empty() => print_json(&to_json(&one))?,
+            None => {
+                _ = outcome::finish(globals, outcome, |done| print_line(plain(done.message())))?
+            }
+        }
+        print_caveats();
+        self.suggest_going_on(std::slice::from_ref(&one));
+        Ok(exit_of(&one))
     }
-    let outcome = journal.undo(undo.abort_on(&signals::forwarded()?))?;
-    outcome::finish(globals, &outcome, |done| print_line(plain(done.message())))
+
+    fn undo_many(&self, globals: &Globals) -> Result<Exit> {
+        let journal = globals.open()?;
+        let Some(options) = self.selection(globals, &journal)? else { return Ok(Exit::Done) };
+        let options = if self.keep_going { options.keep_going() } else { options };
+        let options = if self.include_unsure { options.include_unsure() } else { options };
+        let options = if self.dry_run { options.dry_run() } else { options };
+        let all = journal.undo_session_with(options.abort_on(&signals::forwarded()?))?;
+        if globals.json {
+            for one in &all {
+                let mut object = to_json(one);
+                (object["undoes"], object["tool"]) = (one.id().into(), one.tool().into());
+                object["paths"] = one.paths().into();
+                print_json(&object)?;
+            }
+        } else {
+            let rows: Vec<_> = all.iter().map(|one| row(one).map(|it| cell(PLAIN, it))).collect();
+            for (line, one) in Table::new().lines(&rows).into_iter().zip(&all) {
+                let caveats = one.caveats().iter().map(|it| format!("  {}\n", plain(it)));
+                let diff = plain_lines(one.diff().unwrap_or_default());
+                print_bytes(format!("{line}\n{}{diff}", String::from_iter(caveats)).as_bytes())?;
+            }
+        }
+        if all.is_empty() {
+            let what = if self.turn.is_some() { "turn" } else { "session" };
+            eprint_line(format_args!(
+                "journal: nothing that ran in this {what} took effect on files"
+            ));
+        }
+        if !self.dry_run && all.iter().any(Undone::is_held_back) {
+            eprint_line("error: not all of the session can be undone, so the rest was held back");
+        }
+        self.suggest_going_on(&all);
+        let exits: Vec<_> = all.iter().map(exit_of).collect();
+        Ok(match exits.iter().all(|exit| *exit == Exit::Done) {
+            true => Exit::Done,
+            false if exits.contains(&Exit::Unknown) => Exit::Unknown,
+            false => Exit::Failed,
+        })
+    }
+
+    /// `None` if no turn is left to undo.
+    fn selection(&self, globals: &Globals, journal: &Journal) -> Result<Option<SessionUndo>> {
+        let session = match &globals.session {
+            Some(session) => session.clone(),
+            None => journal.latest_session_in(globals.root())?.ok_or_else(|| {
+                let hint = "run this in the agent's folder, or give --session; `journal sessions` lists them";
+                usage("no coding agent's session has worked in this folder", hint)
+            })?,
+        };
+        if globals.has_root() && globals.session.is_some() {
+            let inspector = Inspector::of(journal)?;
+            for summary in inspector.operations(&Query::new().session(&session)) {
+                check_root(globals, &inspector, summary?.id())?;
+            }
+        }
+        let options = globals.agent.iter().fold(SessionUndo::new(&session), SessionUndo::agent);
+        let options = globals.user.iter().fold(options, SessionUndo::user);
+        let Some(turn) = self.turn else { return Ok(Some(options)) };
+        let turn = turn.map_or_else(|| journal.latest_turn_to_undo(&options), |it| Ok(Some(it)))?;
+        let session = plain(&mask_text(&session));
+        match turn {
+            Some(turn) => {
+                eprint_line(format_args!("journal: turn {turn} of the session {session}"))
+            }
+            None => eprint_line(format_args!(
+                "journal: no turn of the session {session} is left to undo"
+            )),
+        }
+        Ok(turn.map(|turn| options.turn(turn)))
+    }
+
+    fn suggest_going_on(&self, all: &[Undone]) {
+        if all.iter().any(|one| one.has_unsure) {
+            eprint_line(
+                "hint: if those changes are the call's own, `--include-unsure` undoes them too; \
+                 add `--dry-run` to see them first",
+            );
+        }
+        let is_held_back = |one: &Undone| one.is_held_back() && !self.dry_run;
+        let has_rest = |one: &Undone| one.is_partial && !one.paths().is_empty();
+        if !self.keep_going && all.iter().any(|one| is_held_back(one) || has_rest(one)) {
+            eprint_line(
+                "hint: `--keep-going` undoes the rest, and leaves a mixture of old and new files",
+            );
+        }
+    }
 }
 
 fn check_root(globals: &Globals, inspector: &Inspector, id: &str) -> Result<()> {
-    globals.check_root(id, inspector.history(id)?.scope()["root"].as_str())
+    let history = inspector.history(id)?;
+    let tracked = history.tracked.as_ref().map(|tracked| &*tracked.summary.root);
+    globals.check_root(id, tracked.or(history.scope()["root"].as_str()))
 }
 
-fn undo_session(globals: &Globals, session: &str, keep_going: bool) -> Result<Exit> {
-    let options = globals.agent.iter().fold(SessionUndo::new(session), SessionUndo::agent);
-    let options = globals.user.iter().fold(options, SessionUndo::user);
-    let options = if keep_going { options.keep_going() } else { options };
-    let journal = globals.open()?;
-    if globals.has_root() {
-        let inspector = Inspector::of(&journal)?;
-        for summary in inspector.operations(&Query::new().session(session)) {
-            check_root(globals, &inspector, summary?.id())?;
-        }
+fn exit_of(one: &Undone) -> Exit {
+    match one.outcome() {
+        _ if one.is_empty => Exit::Done,
+        Ok(Outcome::Done(_)) if one.is_partial => Exit::Failed,
+        Ok(_) if one.diff().is_some() && !one.is_partial => Exit::Done,
+        outcome => outcome.map_or(Exit::Failed, Exit::of),
     }
-    let all = journal.undo_session_with(options.abort_on(&signals::forwarded()?))?;
-    if globals.json {
-        for one in &all {
-            let mut object = match one.outcome() {
-                Ok(outcome) => outcome::to_json(outcome),
-                Err(why) => {
-                    json!({ "id": null, "outcome": "not_undoable", "message": why.to_string() })
-                }
-            };
-            (object["undoes"], object["tool"]) = (one.id().into(), one.tool().into());
-            object["paths"] = one.paths().into();
-            if one.is_held_back() {
-                object["outcome"] = "held_back".into();
-            }
-            print_json(&object)?;
-        }
-    } else {
-        print_table(all.iter().map(row))?;
+}
+
+fn to_json(one: &Undone) -> Value {
+    let mut object = match one.outcome() {
+        Ok(outcome) => outcome::to_json(outcome),
+        Err(why) => json!({ "id": null, "outcome": "not_undoable", "message": why.to_string() }),
+    };
+    if let Some(diff) = one.diff() {
+        (object["outcome"], object["message"]) =
+            ("dry_run".into(), format!("It {}.", would(one)).into());
+        object["result"] = json!({ "paths": one.paths(), "diff": diff });
+    } else if one.is_held_back() {
+        object["outcome"] = "held_back".into();
     }
-    if all.is_empty() {
-        eprint_line("journal: nothing that ran in this session took effect");
+    if !one.caveats().is_empty() {
+        object["caveats"] = one.caveats().into();
     }
-    if all.iter().any(Undone::is_held_back) {
-        eprint_line("error: not all of the session can be undone, so the rest was held back");
-        eprint_line(
-            "hint: `--keep-going` undoes the rest, and leaves a mixture of old and new files",
-        );
-    }
-    let exits: Vec<_> =
-        all.iter().map(|one| one.outcome().map_or(Exit::Failed, Exit::of)).collect();
-    Ok(match exits.iter().all(|exit| *exit == Exit::Done) {
-        true => Exit::Done,
-        false if exits.contains(&Exit::Unknown) => Exit::Unknown,
-        false => Exit::Failed,
-    })
+    object
 }
 
 fn row(one: &Undone) -> [String; 4] {
     let (verdict, detail) = match one.outcome() {
-        _ if one.is_held_back() => {
-            ("held back", format!("would restore {}", one.paths().join(", ")))
-        }
+        _ if one.is_empty => ("nothing to undo", String::new()),
+        _ if one.diff().is_some() => ("dry run", would(one)),
+        _ if one.is_held_back() => ("held back", would(one)),
         Ok(Outcome::Done(done)) => {
             let changes = done.value().into_iter().flat_map(|value| value.changes());
             let changes: Vec<_> = changes.map(ToString::to_string).collect();
-            (if done.replayed() { "undone already" } else { "undone" }, changes.join(", "))
+            let verdict = if one.is_partial { "partly undone" } else { "undone" };
+            (if done.replayed() { "undone already" } else { verdict }, listed(&changes))
         }
         Ok(unknown @ Outcome::Unknown(_)) => ("unknown", unknown.message().to_owned()),
         Ok(other) => ("not undone", other.report().reason().to_owned()),
         Err(why) => ("not undoable", why.to_string()),
     };
     [one.id().to_owned(), one.tool().to_owned(), verdict.to_owned(), detail]
+}
+
+fn would(one: &Undone) -> String {
+    match one.paths() {
+        [] => "would change nothing".to_owned(),
+        paths => format!("would restore {}", listed(paths)),
+    }
+}
+
+fn listed(items: &[String]) -> String {
+    match items.split_at_checked(MOST_NAMED) {
+        Some((named, more @ [_, ..])) => format!("{}, and {} more", named.join(", "), more.len()),
+        _ => items.join(", "),
+    }
 }

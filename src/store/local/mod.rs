@@ -140,6 +140,10 @@ impl Store for LocalStore {
         blobs::open(&self.folder, digest)
     }
 
+    fn remove_blob(&self, digest: Digest) -> Result<()> {
+        blobs::remove(&self.folder, digest).map(drop)
+    }
+
     fn discard_partial_blob(&self, owner: &OperationId) -> Result<()> {
         blobs::discard_partial(&self.folder, owner)
     }

@@ -23,6 +23,8 @@ const KEEP: &str = "
     WITH kept AS (SELECT upload FROM blobs WHERE digest = $1 ORDER BY owner NULLS FIRST, at DESC LIMIT 1)
     UPDATE blobs SET owner = NULL WHERE upload = (SELECT upload FROM kept) RETURNING piece";
 
+const REMOVE: &str =
+    "DELETE FROM blobs WHERE upload IN (SELECT upload FROM blobs WHERE digest = $1)";
 const FIND: &str = "SELECT upload, piece FROM blobs WHERE digest = $1 ORDER BY at DESC LIMIT 1";
 const PIECE: &str = "SELECT bytes FROM blobs WHERE upload = $1 AND piece = $2";
 
@@ -55,6 +57,10 @@ pub(super) fn put(pool: &Arc<Pool>, owner: &OperationId, content: &mut dyn Read)
 /// Protects a blob from pruning permanently.
 pub(super) fn keep(pool: &Arc<Pool>, digest: Digest) -> Result<()> {
     pool.query(KEEP, &[&digest.to_string()]).map(drop)
+}
+
+pub(super) fn remove(pool: &Arc<Pool>, digest: Digest) -> Result<()> {
+    pool.query(REMOVE, &[&digest.to_string()]).map(drop)
 }
 
 pub(super) fn open(pool: &Arc<Pool>, digest: Digest) -> Result<Box<dyn Read + Send>> {

@@ -175,6 +175,10 @@ impl Store for PostgresStore {
         blobs::open(&self.pool, digest)
     }
 
+    fn remove_blob(&self, digest: Digest) -> Result<()> {
+        blobs::remove(&self.pool, digest)
+    }
+
     /// Does nothing, since the writer may only be disconnected. Pruning removes the pieces.
     fn discard_partial_blob(&self, _: &OperationId) -> Result<()> {
         Ok(())

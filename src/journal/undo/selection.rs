@@ -1,0 +1,120 @@
+//! Finds the operations of a session or of a turn, and the session that a folder was last used by.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use super::target::undo_id;
+use crate::effects::files::SessionUndo;
+use crate::error::{Error, ErrorKind, Result};
+use crate::journal::handle::Journal;
+use crate::model::{CallEnd, Event, OperationId};
+
+impl Journal {
+    /// The operations whose last attempt is among those selected, the latest first, each with its
+    /// turn. An operation and its undo cancel out if both are selected.
+    pub(super) fn ran_in(&self, options: &SessionUndo) -> Result<Vec<(OperationId, Option<u32>)>> {
+        let (mut calling, mut ran) = (HashMap::new(), HashMap::new());
+        for (entry, order) in self.store().entries().zip(0_u64..) {
+            let entry = entry?;
+            for event in &entry.events {
+                let is_call = matches!(event, Event::Intent(_))
+                    || matches!(event, Event::Executing(e) if e.repeat);
+                if is_call && options.selects(&entry.context) {
+                    calling.insert(entry.op.clone(), entry.context.turn);
+                } else if is_call {
+                    calling.remove(&entry.op);
+                }
+                match (event, calling.get(&entry.op)) {
+                    (Event::Executing(_), Some(turn)) => {
+                        ran.insert(entry.op.clone(), (order, *turn))
+                    }
+                    (Event::Executing(_), None) => ran.remove(&entry.op),
+                    _ => None,
+                };
+            }
+        }
+        if ran.is_empty() {
+            let mut message = format!("nothing has run in the session {:?}", options.session);
+            message.extend(options.turn.iter().map(|turn| format!(" in turn {turn}")));
+            message.extend(options.agent.iter().map(|agent| format!(" by the agent {agent:?}")));
+            message.extend(options.user.iter().map(|user| format!(" for the user {user:?}")));
+            return Err(Error::new(
+                ErrorKind::NoSuchOperation,
+                message,
+                "`journal inspect ID` shows an operation's session",
+            ));
+        }
+        let undos: HashSet<_> = ran.keys().map(undo_id).collect();
+        let ids = ran.iter().filter(|(id, _)| !undos.contains(id));
+        let mut ids: Vec<_> = ids.map(|(id, (_, turn))| (id.clone(), *turn)).collect();
+        // A change that was undone and put back dates from when it was put back.
+        ids.sort_by_cached_key(|(id, _)| {
+            let redos = std::iter::successors(Some(id.clone()), |id| Some(undo_id(&undo_id(id))));
+            std::cmp::Reverse(redos.map_while(|id| ran.get(&id)).max())
+        });
+        Ok(ids)
+    }
+
+    /// The latest of the selected turns that has changed files and has not been undone, if any has.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::NoSuchOperation`] if nothing ran in the session, or its calls have no turns.
+    pub fn latest_turn_to_undo(&self, options: &SessionUndo) -> Result<Option<u32>> {
+        let mut ran = self.ran_in(options)?;
+        ran.retain(|(_, turn)| turn.is_some());
+        if ran.is_empty() {
+            let message = format!("the session {:?} has no turns", options.session);
+            let hint =
+                "only a coding agent's sessions have; undo the whole session, or one operation";
+            return Err(Error::new(ErrorKind::NoSuchOperation, message, hint));
+        }
+        ran.sort_by_key(|(_, turn)| std::cmp::Reverse(*turn));
+        for calls in ran.chunk_by(|a, b| a.1 == b.1) {
+            let ids: Vec<_> = calls.iter().map(|(id, _)| id.clone()).collect();
+            if self.steps_of(&ids)?.iter().any(|step| step.is_outstanding()) {
+                return Ok(calls[0].1);
+            }
+        }
+        Ok(None)
+    }
+
+    /// The session with turns that last made a call in `folder`, or in a folder above it.
+    ///
+    /// # Errors
+    ///
+    /// If the folder's name cannot be resolved, or the journal cannot be read.
+    pub fn latest_session_in(&self, folder: impl AsRef<Path>) -> Result<Option<String>> {
+        let folder = self.folder_name(folder.as_ref())?;
+        let home = std::env::home_dir().and_then(|home| self.folder_name(&home).ok());
+        // A session in a home folder is not about each project in it.
+        let holds_home = |its: &str| home.as_ref().is_some_and(|it| Path::new(it).starts_with(its));
+        let is_here =
+            |its: &str| its == folder || Path::new(&folder).starts_with(its) && !holds_home(its);
+        let (mut latest, mut sessions) = (None, HashMap::new());
+        for entry in self.store().entries() {
+            let entry = entry?;
+            let session = entry.context.turn.and(entry.context.session.as_ref());
+            let session = session.filter(|session| !session.starts_with("undo:"));
+            for event in &entry.events {
+                match (event, session) {
+                    (Event::Intent(intent), Some(session)) => {
+                        let its = intent.scope["cwd"].as_str().or(intent.scope["root"].as_str());
+                        match its.is_some_and(is_here) {
+                            true => latest = Some(session.clone()),
+                            false => drop(sessions.insert(entry.op.clone(), session.clone())),
+                        }
+                    }
+                    // The agent may have been in a folder below its workspace. A call whose end was
+                    // found late says nothing about which session is the latest.
+                    (Event::Tracked(tracked), _) if tracked.end != CallEnd::Unseen => {
+                        let session = sessions.remove(&entry.op).filter(|_| is_here(&tracked.root));
+                        latest = session.or(latest);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(latest)
+    }
+}

@@ -1,0 +1,164 @@
+//! What the record says there is to take back of one operation, and the ID of that undo.
+
+use serde_json::{Value, json};
+
+use crate::effects::files::FileWitness;
+use crate::engine::LockedOperation;
+use crate::error::{Error, Result};
+use crate::journal::handle::Journal;
+use crate::model::{
+    CallEnd, Digest, Entry, Liveness, OperationId, OperationState, Phase, State, Tracked,
+    check_name,
+};
+use crate::store::{Detail, LockName};
+use crate::sys::descendants_since;
+
+pub(super) struct Target {
+    /// The ID of the undo.
+    pub(super) undo: OperationId,
+    pub(super) args: Value,
+    pub(super) root: String,
+    pub(super) changes: Changes,
+}
+
+pub(super) enum Changes {
+    OfFileEffect(Box<FileWitness>),
+    Tracked(Vec<Tracked>),
+}
+
+impl Journal {
+    /// Fails with `WrongState` if the operation is not something that can be undone.
+    pub(super) fn undo_target(&self, id: &OperationId, notes: &[Tracked]) -> Result<Target> {
+        let Some(last) = notes.iter().rfind(|note| note.count() > 0).or(notes.last()) else {
+            return self.file_effect_target(id);
+        };
+        if let Some(why) = last.not_tracked.as_ref().filter(|_| last.count() == 0) {
+            return Err(cannot_undo(id, &format!("it was not tracked, because {why}")));
+        }
+        if let Some(host) = &last.host
+            && !self.store().shares_folder(Some(host), &last.root)
+        {
+            return Err(cannot_undo(
+                id,
+                &format!("its files are on another machine, {}", host.name),
+            ));
+        }
+        // An operation that was undone and then tried again needs another undo, with another ID.
+        let (mut undo, mut undone_through) = (undo_id(id), 0);
+        for number in 2.. {
+            let Some(done) = self.recovered(&undo)?.filter(|it| it.state() == State::Done) else {
+                break;
+            };
+            let through = self.store().get_value(&done.intent.args)?["through"].as_i64();
+            let Some(through) = through.filter(|&through| through < last.scan) else { break };
+            (undo, undone_through) = (named(&format!("{}#{number}", id.as_str())), through);
+        }
+        if self.is_done(&undo_id(&undo))? {
+            return self.file_effect_target(&undo_id(&undo));
+        }
+        let is_left = |note: &&Tracked| note.scan > undone_through && note.root == last.root;
+        Ok(Target {
+            undo,
+            args: json!({ "op": id.as_str(), "through": last.scan }),
+            root: last.root.clone(),
+            changes: Changes::Tracked(notes.iter().filter(is_left).cloned().collect()),
+        })
+    }
+
+    fn file_effect_target(&self, id: &OperationId) -> Result<Target> {
+        let id = self.last_redo(id.clone())?;
+        let state = self.recovered(&id)?.ok_or_else(|| id.not_found())?;
+        let cannot = |why: &str| cannot_undo(&id, why);
+        let Phase::Done { witness, result, .. } = &state.phase else {
+            return Err(cannot(&format!("it is {}, not done", state.state())));
+        };
+        if state.args_are_gone {
+            return Err(cannot(state.reason().unwrap_or_default()));
+        }
+        let witness = FileWitness::of(self.store(), witness.as_ref())?;
+        let witness = witness
+            .ok_or_else(|| cannot("it is not a file effect, and was not tracked"))?
+            .corrected_by(self.store(), result.as_ref())?;
+        if let Some(host) = self.store().remote_host(&state) {
+            return Err(cannot(&format!("its files are on another machine, {host}")));
+        }
+        if witness.is_unplaced(result.as_ref()) {
+            return Err(cannot("it is not known where in the file its bytes went"));
+        }
+        let (undo, args) = (undo_id(&id), json!({ "op": id.as_str() }));
+        let root = witness.root.clone();
+        Ok(Target { undo, args, root, changes: Changes::OfFileEffect(Box::new(witness)) })
+    }
+
+    /// What is on record of the operation's changes to its workspace, after ending its tracking if
+    /// it was interrupted. `None` if it may still be running.
+    pub(super) fn final_notes(&self, id: &OperationId) -> Result<Option<Vec<Tracked>>> {
+        if let Some(tracker) = self.tracker()?
+            && let Some(call) = tracker.open_call(id)?.filter(|call| call.background.is_none())
+        {
+            // An agent goes on living after it interrupts a call, and tells nobody until its next turn.
+            let state = self.store().state(id)?;
+            let agent = state.as_ref().and_then(|state| state.doubt()?.latest.owner.as_ref());
+            let is_idle = agent.is_some_and(|agent| {
+                descendants_since(&agent.process, &call.began_by) == Liveness::Gone
+            });
+            if !(self.has_stopped(&call)?
+                || is_idle && !self.store().is_locked(LockName::Operation(id))?)
+            {
+                return Ok(None);
+            }
+            self.end_with(&tracker, id, CallEnd::Unseen)?;
+        }
+        let (entries, _) = self.store().load(id, Detail::WithNotes)?;
+        Ok(Some(entries.iter().flat_map(Entry::tracked).cloned().collect()))
+    }
+
+    /// If the undo of `target` has been undone, then what put the change back stands in for it.
+    pub(super) fn last_redo(&self, mut target: OperationId) -> Result<OperationId> {
+        while let redo = undo_id(&undo_id(&target))
+            && self.is_done(&redo)?
+        {
+            target = redo;
+        }
+        Ok(target)
+    }
+
+    fn is_done(&self, id: &OperationId) -> Result<bool> {
+        Ok(self.recovered(id)?.is_some_and(|state| state.state() == State::Done))
+    }
+
+    /// The operation's standing, after recovering it if it is an interrupted file effect.
+    pub(super) fn recovered(&self, id: &OperationId) -> Result<Option<OperationState>> {
+        let (state, _) = self.store().state_and_version(id)?;
+        if state.as_ref().is_some_and(|state| state.stages.is_some())
+            && let Some(mut locked) = LockedOperation::try_open(&self.engine, id)?
+        {
+            locked.recover()?;
+            return Ok(locked.recorded);
+        }
+        Ok(state)
+    }
+}
+
+pub(super) fn cannot_undo(id: &OperationId, why: &str) -> Error {
+    let message = format!("{id} cannot be undone: {why}");
+    Error::wrong_state(message, "`journal inspect` shows what it did")
+}
+
+pub(super) fn undo_id(target: &OperationId) -> OperationId {
+    named(target.as_str())
+}
+
+fn named(target: &str) -> OperationId {
+    OperationId::new(&prefixed(target)).expect("a prefix keeps an ID valid")
+}
+
+/// `undo:` and the name, or its hash if that would be too long.
+pub(super) fn prefixed(name: &str) -> String {
+    let plain = format!("undo:{name}");
+    if check_name("", &plain).is_ok() {
+        plain
+    } else {
+        format!("undo:{}", Digest::of(name.as_bytes()))
+    }
+}

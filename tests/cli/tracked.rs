@@ -1,0 +1,310 @@
+//! `journal run --track`, and the undo of what it records.
+
+use std::fs;
+use std::process::Child;
+
+use crate::support::{Ran, Shell, eventually};
+
+/// A project with modes, links, an empty folder, a secret and a binary file.
+fn project() -> Shell {
+    let shell = Shell::new();
+    let script = "mkdir -p src/deep/er empty locked && echo one > src/a.txt && echo two > src/deep/b.txt
+        printf '\\0\\377' > src/deep/er/data && echo '#!/bin/sh' > run.sh && chmod 750 run.sh src/deep
+        echo fixed > locked/file && chmod 444 locked/file && chmod 555 locked && : > nothing
+        ln -s src/a.txt link && ln -s nowhere dangling && ln -s src folder-link
+        echo 'PLAIN_NAME=hunter2' > .env && chmod 600 .env && echo .env > .gitignore
+        echo x > 'a name
+with a line break'";
+    shell.sh(script).exits(0);
+    shell
+}
+
+/// Every path below the working folder, with its type, mode, target and content.
+fn tree(shell: &Shell) -> String {
+    let script = "find . -mindepth 1 -name .git -prune -o -printf '%y %m %p %l\\n' | sort
+        find . -name .git -prune -o -type f -exec cksum {} + | sort";
+    shell.sh(script).exits(0).text()
+}
+
+fn track(shell: &Shell, id: &str, script: &str) -> Ran {
+    let mut command = shell.command(&format!("run --track --session s --id {id} -- sh -c"));
+    command.arg(script).output().unwrap().into()
+}
+
+/// Starts a tracked script that runs `first`, waits for `let_go`, and runs `then`.
+fn start(shell: &Shell, id: &str, first: &str, then: &str) -> Child {
+    let wait = format!("while [ ! -e ../go-{id} ] && [ -d $HOME ]; do sleep 0.02; done");
+    let script = format!("{first}; echo started; {wait}; {then}");
+    shell.start(&format!("run --track --session s --id {id} -- sh -c '{script}'")).0
+}
+
+fn let_go(shell: &Shell, id: &str, mut child: Child) {
+    fs::write(shell.home.join(format!("go-{id}")), "").unwrap();
+    child.wait().unwrap();
+}
+
+#[test]
+fn each_kind_of_change_is_undone_byte_for_byte_and_can_be_redone() {
+    let shell = project();
+    let before = tree(&shell);
+    let scripts = [
+        "rm -rf src",
+        "chmod u+w locked; rm -rf ./* .env",
+        "sed -i s/o/0/ src/a.txt src/deep/b.txt; echo more >> .env; echo x > nothing",
+        "mkdir -p gen/x/y gen/none; echo made > gen/x/y/z; ln -s x gen/l; chmod 500 gen/x",
+        "chmod 700 src run.sh empty; chmod 644 .env; chmod u+w locked/file; echo y > locked/file",
+        "rm -r src run.sh link; echo file > src; mkdir run.sh link; echo in > run.sh/in",
+        "mv src lib; ln -s lib src; rmdir empty; ln -sfn empty dangling; rm nothing; ln -s lib nothing",
+        "mv src/a.txt t; mv run.sh src/a.txt; mv t run.sh",
+        "rm -r src/deep; exit 3",
+    ];
+    for (id, script) in scripts.iter().enumerate() {
+        track(&shell, &id.to_string(), script).says("takes that back");
+        let after = tree(&shell);
+        assert_ne!(after, before, "{script}");
+        for (undone, expected) in [("", &before), ("undo:", &after), ("", &before)] {
+            shell.journal(&format!("undo {undone}{id}")).exits(0);
+            assert_eq!(&tree(&shell), expected, "{script}");
+        }
+    }
+}
+
+#[test]
+fn workspace_that_was_removed_whole_comes_back() {
+    let shell = project();
+    let before = tree(&shell);
+    track(&shell, "all", "chmod u+w locked; rm -rf \"$PWD\"");
+    assert!(!shell.cwd.exists());
+    assert!(shell.command("undo all").current_dir(&shell.home).status().unwrap().success());
+    assert_eq!(tree(&shell), before);
+}
+
+#[test]
+fn change_within_one_tick_of_the_snapshot_and_with_its_old_time_is_seen() {
+    let shell = Shell::new();
+    let script = "for i in 1 2 3 4 5; do
+        echo a$i > f; touch -d 2020-01-01 f
+        journal run --track --id $i -- sh -c 'echo XX > f; touch -d 2020-01-01 f'
+        journal undo $i > /dev/null && cat f; done";
+    assert_eq!(shell.sh(script).text(), "a1\na2\na3\na4\na5\n");
+}
+
+#[test]
+fn persons_edits_between_and_after_calls_are_never_undone() {
+    let shell = project();
+    track(&shell, "first", "echo first >> src/a.txt; echo new > made").exits(0);
+    shell.sh("echo mine >> src/a.txt; echo mine > notes; rm run.sh").exits(0);
+    track(&shell, "second", "echo second >> src/a.txt; rm -r src/deep").exits(0);
+    shell.sh("chmod 600 src/a.txt").exits(0);
+
+    let before = tree(&shell);
+    let plan = shell.journal("undo --session s").exits(1).says("--keep-going").text();
+    assert!(plan.contains("\"src/a.txt\" has changed since"), "{plan}");
+    shell.journal("undo first").exits(1).says("has changed since");
+    assert_eq!(tree(&shell), before);
+
+    assert!(
+        shell.journal("undo --session s --keep-going").exits(1).text().contains("partly undone")
+    );
+    assert_eq!(shell.read("src/a.txt"), "one\nfirst\nmine\n");
+    assert_eq!([shell.read("notes"), shell.read("src/deep/b.txt")], ["mine\n", "two\n"]);
+    let after = tree(&shell);
+    assert!(
+        after.contains("f 600 ./src/a.txt") && !after.contains("made") && !after.contains("run.sh")
+    );
+}
+
+#[test]
+fn dry_run_shows_a_masked_diff_and_changes_nothing() {
+    let shell = project();
+    track(&shell, "edit", "echo ONE > src/a.txt; rm .env").exits(0);
+    let after = tree(&shell);
+    for line in ["undo edit --dry-run", "undo --session s --dry-run"] {
+        let diff = shell.journal(line).exits(0).text();
+        assert!(diff.contains("-ONE\n+one\n") && diff.contains("+PLAIN_NAME=[masked]"), "{diff}");
+    }
+    assert_eq!(shell.journal("undo edit --dry-run --json").json()["outcome"], "dry_run");
+    assert_eq!(tree(&shell), after);
+    shell.journal("inspect undo:edit").exits(2);
+
+    let shown = shell.journal("inspect edit --json").json();
+    assert_eq!(
+        shown["tracked"]["paths"][0],
+        serde_json::json!({"change": "removed", "path": ".env"})
+    );
+    assert!(shell.journal("inspect --path src/a.txt --diff").text().contains("+ONE"));
+    shell.journal("undo edit").exits(0);
+    for view in
+        ["inspect edit --diff", "inspect undo:edit --diff", "inspect --path .env --diff", "export"]
+    {
+        let text = shell.journal(view).exits(0).text();
+        assert!(text.contains(".env") && !text.contains("hunter2"), "{view}: {text}");
+    }
+    let readable = "find ~/.local/state/action-journal/workspaces -perm /077";
+    assert_eq!(shell.sh(readable).text(), "");
+}
+
+#[test]
+fn what_is_not_covered_is_named_and_left_alone() {
+    let shell = project();
+    let setup = "git init -q . && git add -A && git -c user.name=a -c user.email=a@b commit -qm one
+        mkdir -p node_modules/x target dist build src/target && echo {} > package.json
+        echo dist/ >> .gitignore; : > target/CACHEDIR.TAG; truncate -s 17M large
+        for folder in node_modules/x target dist build src/target; do echo old > $folder/f; done";
+    shell.sh(setup).exits(0);
+    let script = "rm node_modules/x/f target/f dist/f build/f src/target/f large
+        : > \"$(printf 'bad\\377')\"; git -c user.name=a -c user.email=a@b commit -qm two --allow-empty";
+    track(&shell, "clean", script).exits(0);
+    let repository = || shell.sh("find .git -type f -exec cksum {} + | sort").text();
+    let committed = repository();
+
+    let undone = shell.journal("undo clean").exits(0);
+    let named = [
+        ".git/ (a repo",
+        "node_modules/ (a dep",
+        "target/ (",
+        "dist/ (",
+        "large (larger",
+        "bad\\xff (",
+    ];
+    named.into_iter().fold(undone, Ran::says);
+    assert_eq!([shell.read("build/f"), shell.read("src/target/f")], ["old\n", "old\n"]);
+    assert_eq!([shell.read("target/f"), shell.read("dist/f")], ["", ""]);
+    assert_eq!(repository(), committed);
+
+    track(&shell, "only", "rm -r node_modules").exits(0);
+    shell.journal("undo only").exits(2).says("not covered: removed node_modules/");
+    assert!(!track(&shell, "read", "git status").stderr.contains("not covered"));
+}
+
+#[test]
+fn folder_that_stops_being_excluded_during_a_call_loses_nothing() {
+    let shell = Shell::new();
+    shell.sh("mkdir cache src; : > cache/CACHEDIR.TAG; echo old | tee cache/f src/f").exits(0);
+    track(&shell, "swap", "mv cache/CACHEDIR.TAG src; rm src/f").exits(0);
+    shell.journal("undo swap").exits(0);
+    assert_eq!([shell.read("cache/f"), shell.read("src/f")], ["old\n", "old\n"]);
+}
+
+#[test]
+fn journal_inside_the_workspace_is_not_tracked() {
+    let shell = project();
+    shell.journal("--journal j run --track --id a -- true").exits(0).says("changed no file");
+    shell.journal("--journal j run --track --id b -- rm run.sh").says("journal: removed run.sh;");
+    shell.journal("--journal j undo b").exits(0);
+    assert_eq!(shell.read("run.sh"), "#!/bin/sh\n");
+}
+
+#[test]
+fn workspace_that_cannot_be_tracked_is_refused_before_the_command_runs() {
+    let shell = Shell::new();
+    shell.journal("--root .. run --track --id a -- touch ran").exits(1).says("is a home folder");
+    shell.journal("--root / run --track --id b -- false").exits(1).says("the whole file system");
+    shell.sh("truncate -s 2M data; ACTION_JOURNAL_UNDO_MIB=1 journal run --track --id c -- touch ran")
+        .exits(1)
+        .says("more than 1 MiB");
+    assert!(!shell.home.join("ran").exists() && !shell.cwd.join("ran").exists());
+}
+
+#[test]
+fn overlapping_calls_are_unsure_and_their_session_is_undone_whole() {
+    let shell = project();
+    let before = tree(&shell);
+    let long =
+        start(&shell, "long", "echo 1 >> src/a.txt; mkdir new", "echo 3 >> src/a.txt; : > new/b");
+    shell.journal("undo long").exits(2).says("still running");
+    track(&shell, "short", "echo 2 >> src/a.txt; : > new/a")
+        .says("unsure: long ran at the same time");
+    let_go(&shell, "long", long);
+    assert!(shell.journal("inspect long").text().contains("unsure: short ran at the same time"));
+
+    assert!(shell.journal("undo --session s").exits(0).text().contains("attribution is unsure"));
+    assert_eq!(tree(&shell), before);
+    assert!(!track(&shell, "alone", "rm run.sh").stderr.contains("unsure"));
+}
+
+#[test]
+fn command_left_in_the_background_makes_later_calls_unsure() {
+    let shell = project();
+    let script = "(while [ ! -e ../go ] && [ -d $HOME ]; do sleep 0.02; done) > /dev/null 2>&1 &";
+    track(&shell, "server", script).exits(0).says("went on in the background");
+    track(&shell, "edit", "rm run.sh").says("unsure: server ran at the same time");
+    fs::write(shell.home.join("go"), "").unwrap();
+}
+
+#[test]
+fn killed_call_is_undone_but_what_may_be_a_persons_work_only_when_asked() {
+    let shell = project();
+    let before = tree(&shell);
+    for (id, script) in [("removes", "rm -r src"), ("edits", "echo x >> run.sh; rm link")] {
+        let mut child = start(&shell, id, script, "true");
+        child.kill().unwrap();
+        let_go(&shell, id, child);
+        eventually(|| {
+            !shell.journal(&format!("undo {id} --dry-run")).stderr.contains("still running")
+        });
+        if id == "removes" {
+            shell.journal("undo removes").exits(0).says("nobody saw the call end");
+        }
+    }
+    shell.journal("undo edits").exits(1).says("\"run.sh\" may hold a person's work");
+    assert_eq!(shell.read("run.sh"), "#!/bin/sh\nx\n");
+    shell.journal("undo edits --include-unsure").exits(0);
+    assert_eq!(tree(&shell), before);
+}
+
+#[test]
+fn command_that_is_tried_again_after_its_undo_can_be_undone_again() {
+    let shell = project();
+    let line = "run --track --id flaky --failed-on 1 -- sh -c 'echo try >> src/a.txt; exit 1'";
+    for _ in 0..3 {
+        shell.journal(line).exits(1);
+        assert_eq!(shell.read("src/a.txt"), "one\ntry\n");
+        shell.journal("undo flaky").exits(0);
+        assert_eq!(shell.read("src/a.txt"), "one\n");
+    }
+}
+
+#[test]
+fn session_of_file_tools_and_tracked_commands_is_undone_in_order() {
+    let shell = project();
+    let before = tree(&shell);
+    let write = r#"call --session s write_file '{"path": "src/a.txt", "content": "tool"}'"#;
+    track(&shell, "a", "echo first >> src/a.txt").exits(0);
+    shell.journal(&format!("{write} --id b")).exits(0);
+    track(&shell, "c", "rm -r src").exits(0);
+    track(&shell, "d", "ls").exits(0);
+    assert_eq!(shell.journal("undo --session s").exits(0).text().lines().count(), 3);
+    assert_eq!(tree(&shell), before);
+    shell.journal("undo --session undo:s").exits(0);
+    assert!(!shell.cwd.join("src").exists());
+}
+
+#[test]
+fn space_is_bounded_and_an_undo_whose_content_was_dropped_says_so() {
+    let shell = Shell::new();
+    let script = "export ACTION_JOURNAL_UNDO_MIB=1; for i in $(seq 20); do
+        journal run --track --id $i -- sh -c 'head -c 200000 /dev/urandom > data' || exit; cp data ../$i
+        done; du -skc ~/.local/state/action-journal/workspaces ~/.local/state/action-journal/blobs | tail -1";
+    let used = shell.sh(script).exits(0).text();
+    assert!(used.split('\t').next().unwrap().parse::<u32>().unwrap() < 1800, "{used}");
+    shell.journal("undo 20").exits(0);
+    shell.sh("cmp data ../19").exits(0);
+    shell.journal("undo 2").exits(2).says("dropped to make room");
+    assert!(shell.journal("inspect 2").exits(0).text().contains("no longer has the old content"));
+    shell.journal("verify").exits(0);
+    shell.journal("export --unmasked").exits(0);
+}
+
+#[test]
+fn damaged_copy_is_never_restored() {
+    let shell = Shell::new();
+    shell.sh("echo precious > a; echo valuable > b; touch -d 2020-01-01 a b").exits(0);
+    let script = "sed -i s/precious/PRECIOUS/ $(find ~/.local/state -name content); rm a b";
+    track(&shell, "rm", script).exits(0).says("removed a (the journal's copy of it was damaged)");
+    if shell.journal_path().is_absolute() {
+        shell.sh("cd ~/.local/state/action-journal/blobs; sed -i s/valuable/VALUABLE/ *").exits(0);
+        shell.journal("undo rm").exits(2).says("is damaged");
+        assert_eq!(tree(&shell), "");
+    }
+}
