@@ -15,6 +15,7 @@ use uuid::Uuid;
 
 use crate::effects::files::diff::MAX_DIFFED_BYTES;
 use crate::effects::files::{Content, FileWitness};
+use crate::effects::workspace::is_dotenv;
 use crate::error::{ErrorKind, Result};
 use crate::model::{
     Bytes, Digest, Entry, Event, Fingerprint, Hidden, Intent, OperationId, PSEUDONYM_START,
@@ -136,8 +137,10 @@ impl<'a> Pseudonyms<'a> {
                 }
                 Event::Executing(execution) => {
                     let witness = FileWitness::of(self.store, execution.witness.as_ref());
-                    has_secret_file |=
-                        witness.iter().flatten().any(|it| self.displaces_a_secret(it));
+                    has_secret_file |= witness
+                        .iter()
+                        .flatten()
+                        .any(|it| it.paths().any(is_dotenv) || self.displaces_a_secret(it));
                 }
                 _ => {}
             }

@@ -75,7 +75,7 @@ fn workspace_that_was_removed_whole_comes_back() {
     let before = tree(&shell);
     track(&shell, "all", "chmod u+w locked; rm -rf \"$PWD\"");
     assert!(!shell.cwd.exists());
-    assert!(shell.command("undo all").current_dir(&shell.home).status().unwrap().success());
+    Ran::from(shell.command("undo all").current_dir(&shell.home).output().unwrap()).exits(0);
     assert_eq!(tree(&shell), before);
 }
 

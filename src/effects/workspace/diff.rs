@@ -85,7 +85,7 @@ fn file_diff(path: &str, sides: [Option<&Content>; 2], contents: &Contents) -> S
     }
 }
 
-fn is_dotenv(path: &str) -> bool {
+pub(crate) fn is_dotenv(path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or_default();
     let is_template = [".example", ".sample", ".template"].iter().any(|end| name.ends_with(end));
     (name.starts_with(".env") || name.ends_with(".env") || name == ".dev.vars") && !is_template

@@ -24,7 +24,7 @@ mod tracker;
 mod walk;
 
 pub(crate) use calls::{Background, OpenCall};
-pub(crate) use diff::contents_for;
+pub(crate) use diff::{contents_for, is_dotenv};
 pub(crate) use record::{Change, Record, net_changes};
 pub(crate) use restore::Restore;
 pub(crate) use tracker::Tracker;

@@ -13,6 +13,7 @@ use crate::effects::files::visible::visible_line;
 use crate::effects::files::{
     ChangeKind, Content, Expected, FileChange, FileWitness, Step, content_after,
 };
+use crate::effects::workspace::is_dotenv;
 use crate::error::Result;
 use crate::inspect::verify::vacated_path;
 use crate::inspect::{Inspector, MismatchKind};
@@ -107,14 +108,17 @@ pub(super) struct Contents<'a> {
     /// Whether the operation wrote a secret argument. The journal does not know that secret, so it
     /// cannot be masked, and none of the content is shown.
     pub(super) holds_secret: bool,
+    /// An undo can bring back a `.env` file that no caller ever passed to the journal.
+    is_undo: bool,
 }
 
 impl<'a> Contents<'a> {
     pub(super) fn new(inspector: &'a Inspector, intent: &Intent, witness: &'a FileWitness) -> Self {
         let holds_secret = intent.hidden.in_files;
         let (made, encodings, appended_text) = Default::default();
+        let is_undo = intent.tool == "undo";
         let mut contents =
-            Self { inspector, witness, made, encodings, appended_text, holds_secret };
+            Self { inspector, witness, made, encodings, appended_text, holds_secret, is_undo };
         if let Some(effect) = effect_of(&*inspector.store, intent) {
             let named = |step: &Step| Some((step.paths()[0].to_owned(), step.named_encoding()?));
             contents.encodings = effect.steps.iter().filter_map(named).collect();
@@ -133,7 +137,11 @@ impl<'a> Contents<'a> {
         let kept = || read_small(self.inspector.store.open_blob(blake3).ok()?);
         let on_disk = || self.inspector.read_file(&Path::new(&self.witness.root).join(path));
         let found = self.made.get(&blake3).cloned().or_else(kept).or_else(on_disk);
-        found.filter(|bytes| !self.holds_secret && Digest::of(bytes) == blake3)
+        found.filter(|bytes| !self.hides(path) && Digest::of(bytes) == blake3)
+    }
+
+    fn hides(&self, path: &str) -> bool {
+        self.holds_secret || self.is_undo && is_dotenv(path)
     }
 
     pub(super) fn diff(&self, change: &FileChange) -> String {
@@ -165,7 +173,7 @@ impl<'a> Contents<'a> {
             _ if lengths.iter().flatten().any(|&len| len > MAX_DIFFED_BYTES) => {
                 diff::in_a_line(path, lengths, "too large to show")
             }
-            _ if self.holds_secret => diff::in_a_line(path, lengths, HOLDS_SECRET),
+            _ if self.hides(path) => diff::in_a_line(path, lengths, HOLDS_SECRET),
             (Some(None), _) | (_, Some(None)) => diff::in_a_line(path, lengths, "no copy is kept"),
             (old, new) => {
                 diff::unified_in(encoding, path, old.flatten().as_deref(), new.flatten().as_deref())

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::target::{Changes, Target, cannot_undo};
 use crate::effects::files::{Opener, Plan, Preview, Reversal, UndoOptions, Work, obstacles};
-use crate::effects::workspace::{Restore, Tracker, contents_for};
+use crate::effects::workspace::{Restore, Tracker, contents_for, is_dotenv};
 use crate::engine::open_root;
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::handle::Journal;
@@ -262,7 +262,8 @@ impl Journal {
             Preview::of(&root, Some(self.store()), &Plan::new(&root, journal, &work)?)
         });
         // A secret argument is not kept, so a diff could not mask it.
-        let holds_secret = self.store().existing_state(&step.id)?.intent.hidden.in_files;
+        let holds_secret = self.store().existing_state(&step.id)?.intent.hidden.in_files
+            || step.paths().iter().any(|path| is_dotenv(path));
         Ok(match preview {
             _ if holds_secret => "not shown, since it holds a secret\n".to_owned(),
             Ok(preview) => preview.diff().to_owned(),
