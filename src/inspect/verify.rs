@@ -12,6 +12,7 @@ use super::{Inspector, is_obsolete};
 use crate::effects::files::{
     ChangeKind, Expected, FileChange, FileEffect, FileWitness, Found, Root,
 };
+use crate::effects::workspace::Record;
 use crate::engine::QuestionDetails;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Digest, Entry, Event, Gap, Intent, OperationId, Payload, State};
@@ -264,6 +265,20 @@ impl Inspector {
                     None => {}
                 },
                 Event::Failed { .. } => drop(started.remove(id)),
+                // What a tracked call changed is no change from outside the journal.
+                Event::Tracked(tracked) => {
+                    let Some(blob) = tracked.blob.filter(|_| !paths.0.is_empty()) else { continue };
+                    let root = Path::new(&tracked.root);
+                    match Record::peek(&*self.store, blob)? {
+                        Some(record) => {
+                            record
+                                .changes
+                                .iter()
+                                .for_each(|it| _ = paths.0.remove(&root.join(&it.path)));
+                        }
+                        None => paths.0.retain(|path, _| !path.starts_with(root)),
+                    }
+                }
                 // It may have changed any path. Earlier entries remain only if a prune was
                 // interrupted.
                 Event::Pruned(_) => {

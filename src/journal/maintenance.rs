@@ -70,7 +70,9 @@ impl Journal {
     }
 
     pub(crate) fn prune_before(&self, cutoff: Timestamp) -> Result<Pruned> {
-        let freed = self.store().prune(cutoff)?;
+        let mut freed = self.store().prune(cutoff)?;
+        // A snapshot holds earlier versions of files, of any age.
+        freed.freed_bytes += self.tracker()?.map_or(Ok(0), |it| it.remove_idle_snapshots())?;
         tracing::info!(operations = freed.operations, bytes = freed.freed_bytes, "pruned");
         Ok(Pruned(freed))
     }

@@ -174,7 +174,8 @@ fn what_is_not_covered_is_named_and_left_alone() {
 
     track(&shell, "only", "rm -r node_modules").exits(0);
     shell.journal("undo only").exits(2).says("not covered: removed node_modules/");
-    assert!(!track(&shell, "read", "git status").stderr.contains("not covered"));
+    track(&shell, "index", "git rm -q --cached run.sh").says("not covered: changed .git/");
+    assert!(!track(&shell, "read", "git log").stderr.contains("not covered"));
 }
 
 #[test]
@@ -307,4 +308,29 @@ fn damaged_copy_is_never_restored() {
         shell.journal("undo rm").exits(2).says("is damaged");
         assert_eq!(tree(&shell), "");
     }
+}
+
+#[test]
+fn history_and_verify_tell_a_tracked_change_from_an_outside_one() {
+    let shell = Shell::new();
+    shell.journal(r#"call --id made create_file '{"path": "f", "content": "1"}'"#).exits(0);
+    track(&shell, "second", "echo 2 >> f").exits(0);
+    shell.journal("verify").exits(0);
+    shell.write("f", "a person's");
+    track(&shell, "third", "rm f").exits(0);
+    let history = shell.journal("inspect --path f").exits(0).text();
+    let ends = ["created f", "changed f", "no command of this journal ran meanwhile", "removed f"];
+    let fits = history.lines().zip(ends).filter(|(line, end)| line.contains(end));
+    assert_eq!((fits.count(), history.lines().count()), (4, 4), "{history}");
+}
+
+#[test]
+fn approved_command_is_still_tracked_when_it_is_resumed() {
+    let shell = project();
+    shell.journal("--mode default run --track --id rm -- rm run.sh").says("awaiting approval");
+    shell.journal("approve rm").exits(0);
+    shell.journal("--mode default resume rm").exits(0);
+    assert_eq!(shell.read("run.sh"), "");
+    shell.journal("undo rm").exits(0);
+    assert_eq!(shell.read("run.sh"), "#!/bin/sh\n");
 }

@@ -59,6 +59,19 @@ fn shuffle() -> Case {
     case("shuffle", "file_batch", json!({"steps": steps}), &["a=two", "b=one", "c/", "c/c=three"])
 }
 
+fn tracked() -> Case {
+    let script = "printf + >> a; rm b c; mkdir c; printf x > c/new";
+    let command =
+        ["run", "--track", "--id", "op", "--", "sh", "-c", script].map(str::to_owned).into();
+    Case {
+        name: "tracked",
+        setup: Vec::new(),
+        id: "op",
+        command,
+        after: &["a=one+", "c/", "c/new=x"],
+    }
+}
+
 pub(crate) fn all() -> Vec<Case> {
     let tool = |tool, args, after| case(tool, tool, args, after);
     vec![
@@ -86,5 +99,6 @@ pub(crate) fn all() -> Vec<Case> {
         undo("undo of the batch", patch()),
         undo("undo of the shuffle", shuffle()),
         undo("undo of an append", append()),
+        undo("undo of a tracked command", tracked()),
     ]
 }

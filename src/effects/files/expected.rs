@@ -55,6 +55,15 @@ impl Expected {
         Self::from(Expectation::Nothing)
     }
 
+    pub(crate) fn holding(content: &Content) -> Self {
+        Self::from(match *content {
+            Content::File { blake3, bytes } => {
+                Expectation::File(vec![Piece { offset: 0, bytes, blake3 }])
+            }
+            _ => Expectation::FolderOrLink(content.clone()),
+        })
+    }
+
     pub(crate) fn after(change: &FileChange, before: Option<Self>) -> Self {
         Self { mode: change.mode(), ..Self::content_after(change, before) }
     }

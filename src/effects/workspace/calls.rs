@@ -89,7 +89,7 @@ impl Calls {
     }
 
     pub(super) fn get(&self, op: &OperationId) -> io::Result<Option<OpenCall>> {
-        self.first_line(&name_of(op))
+        self.first_line(&name_of(op.as_str()))
     }
 
     fn first_line(&self, name: &str) -> io::Result<Option<OpenCall>> {
@@ -99,18 +99,18 @@ impl Calls {
 
     /// A line that a kill cut short is skipped. The next scan finds its changes again.
     pub(super) fn updates(&self, op: &OperationId) -> io::Result<Vec<Update>> {
-        let text = read_file(&*self.0, &name_of(op))?.unwrap_or_default();
+        let text = read_file(&*self.0, &name_of(op.as_str()))?.unwrap_or_default();
         Ok(lines(&text).skip(1).filter_map(|line| serde_json::from_slice(line).ok()).collect())
     }
 
     pub(super) fn create(&self, call: &OpenCall) -> io::Result<()> {
         self.remove(&call.op)?;
-        self.0.create(&name_of(&call.op), 0o600)?.write_at(0, &serde_json::to_vec(call)?)
+        self.0.create(&name_of(call.op.as_str()), 0o600)?.write_at(0, &serde_json::to_vec(call)?)
     }
 
     /// Does nothing if the call has ended.
     pub(super) fn add(&self, op: &OperationId, update: &Update) -> io::Result<()> {
-        let Some(file) = if_present(self.0.open(&name_of(op), Access::Append))? else {
+        let Some(file) = if_present(self.0.open(&name_of(op.as_str()), Access::Append))? else {
             return Ok(());
         };
         let mut line = vec![b'\n'];
@@ -119,12 +119,13 @@ impl Calls {
     }
 
     pub(super) fn remove(&self, op: &OperationId) -> io::Result<()> {
-        if_present(self.0.remove_file(&name_of(op))).map(drop)
+        if_present(self.0.remove_file(&name_of(op.as_str()))).map(drop)
     }
 }
 
-fn name_of(op: &OperationId) -> String {
-    format!("{:.32}", Digest::of(op.as_str().as_bytes()))
+/// The name of a call's file, or of a root's snapshot.
+pub(super) fn name_of(id_or_root: &str) -> String {
+    format!("{:.32}", Digest::of(id_or_root.as_bytes()))
 }
 
 fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -1,6 +1,6 @@
 //! Lists the differences between the old and the new blocks of a scan.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::CStr;
 
 use serde::{Deserialize, Serialize};
@@ -34,9 +34,14 @@ impl Differences {
             found.add_folder(&folder.path, folder.old, Some(folder.block()), old);
         }
         // What seems to be new in a folder that was excluded may have been there all along.
-        let hidden: HashSet<_> =
-            found.uncovered.iter().map(|it| it.path.trim_end_matches('/')).collect();
-        found.covered.retain(|it| !with_ancestors(&it.path).any(|path| hidden.contains(path)));
+        let hidden: HashMap<_, _> =
+            found.uncovered.iter().map(|it| (it.path.trim_end_matches('/'), it.why)).collect();
+        found.covered.retain(|Difference { path, before, after }| {
+            // The mode that locks us out of a folder is known, and putting it back lets us in again.
+            let is_locked_out = hidden.get(&**path) == Some(&Exclusion::Unreadable)
+                && [before, after].iter().all(|node| node.is_some_and(Node::is_dir));
+            !with_ancestors(path).skip(is_locked_out.into()).any(|path| hidden.contains_key(path))
+        });
         found
     }
 

@@ -3,13 +3,12 @@
 use std::io;
 use std::path::Path;
 
-use super::calls::Calls;
+use super::calls::{Calls, OpenCall, name_of};
 use super::index::field;
-use super::pack::PACK;
 use crate::error::{Error, IoContext as _, Result};
 use crate::model::Digest;
 use crate::store::Store;
-use crate::sys::{Access, Dir, File, Lock, if_present, now, unless_present};
+use crate::sys::{Access, Dir, File, Lock, Stat, if_present, now, unless_present};
 use crate::wait::WaitLimit;
 
 const LIMIT_VARIABLE: &str = "ACTION_JOURNAL_UNDO_MIB";
@@ -24,6 +23,9 @@ const BLOCK_BYTES: u64 = 4096;
 
 const DAY_NANOS: i64 = 24 * 3600 * 1_000_000_000;
 const UNUSED_DAYS: i64 = 30;
+
+/// For this long, a call whose end nobody has seen keeps its snapshot from being removed.
+const OPEN_DAYS: i64 = 7;
 
 /// In bytes. It is the limit on all records together, and on the files of one workspace.
 pub(super) fn limit() -> Result<u64> {
@@ -94,38 +96,44 @@ pub(super) fn count_record(
 }
 
 /// Removes the snapshots that have long been unused, and then the least recently used until the
-/// rest take at most `limit`. `current` is spared. `name_of` gives the folder of a root's snapshot.
+/// rest take at most `limit`. One that is in use is spared. Returns how many bytes that frees.
 pub(super) fn remove_old_snapshots(
     snapshots: &dyn Dir,
     calls: &Calls,
-    (current, name_of): (&str, fn(&str) -> String),
     limit: u64,
-) -> io::Result<()> {
-    let mut others = Vec::new();
-    for name in snapshots.list()?.into_iter().filter(|name| name != current) {
+) -> io::Result<u64> {
+    let mut all = Vec::new();
+    for name in snapshots.list()? {
         let Ok(dir) = snapshots.open_dir(&name) else { continue };
-        let Some(folder) = dir.stat(".")? else { continue };
-        let pack = dir.stat(PACK)?;
-        let used = folder.changed.max(pack.map_or(0, |pack| pack.changed));
-        others.push((used, pack.map_or(0, |pack| pack.len), name, dir));
+        let mut stats = dir.list()?.into_iter().filter_map(|file| dir.stat(&file).transpose());
+        let add = |(used, bytes): (i64, u64), stat: io::Result<Stat>| {
+            stat.map(|stat| (used.max(stat.changed), bytes + stat.len))
+        };
+        all.push((stats.try_fold((0, 0), add)?, name));
     }
-    others.sort_by_key(|(used, ..)| std::cmp::Reverse(*used));
-    let (now, mut total) = (now().wall.as_nanosecond() as i64, 0);
-    for (used, bytes, name, dir) in others {
-        total += bytes;
-        if total <= limit && now - used < UNUSED_DAYS * DAY_NANOS {
+    all.sort_unstable();
+    let (now, mut total, mut freed) = (now().wall.as_nanosecond() as i64, 0, 0);
+    let is_within = |days: i64, then: i64| now - then < days * DAY_NANOS;
+    for ((used, bytes), name) in all.into_iter().rev() {
+        if total + bytes <= limit && is_within(UNUSED_DAYS, used) {
+            total += bytes;
             continue;
         }
+        let Some(dir) = if_present(snapshots.open_dir(&name))? else { continue };
         let no_wait = WaitLimit::new(Default::default());
         let Some(_held) = lock(&*dir, (".", Access::Read), &no_wait)? else { continue };
         let mut open = calls.all()?;
         open.retain(|call| name_of(&call.root) == name);
-        if open.iter().any(|call| now - (call.began_at.as_nanosecond() as i64) < DAY_NANOS) {
+        let is_needed = |call: &OpenCall| {
+            call.background.is_none() && is_within(OPEN_DAYS, call.began_at.as_nanosecond() as i64)
+        };
+        if open.iter().any(is_needed) {
             continue;
         }
         open.iter().try_for_each(|call| calls.remove(&call.op))?;
         dir.list()?.iter().try_for_each(|file| if_present(dir.remove_file(file)).map(drop))?;
         if_present(snapshots.remove_dir(&name))?;
+        freed += bytes;
     }
-    Ok(())
+    Ok(freed)
 }

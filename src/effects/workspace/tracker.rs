@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::calls::{Background, Calls, OpenCall, Update, Watched};
+use super::calls::{Background, Calls, OpenCall, Update, Watched, name_of};
 use super::compare::Differences;
 use super::exclusions::{is_repository, is_stage};
 use super::index::{BASE, Index, read_file};
@@ -19,7 +19,7 @@ use super::restore::Restorer;
 use super::walk::{Scanned, Stop, TIME_LIMIT, Walk};
 use super::{space, with_ancestors};
 use crate::error::{Error, ErrorKind, IoContext as _, Result};
-use crate::model::{CallEnd, Digest, Exclusion, OperationId, PathChange, Tracked, shortened};
+use crate::model::{CallEnd, Exclusion, OperationId, PathChange, Tracked, shortened};
 use crate::store::{LockName, Store};
 use crate::sys::{
     self, Access, Dir, Disk, File, describe_process, if_present, now, unless_present,
@@ -28,12 +28,15 @@ use crate::wait::WaitLimit;
 
 /// The part of the journal's folder that tracking uses.
 const AREA: &str = "workspaces";
+const SNAPSHOTS: &str = "snapshots";
 const STATE: &str = "state";
 
 /// These keep the summary within one record of the log.
 const MOST_LISTED: usize = 20;
 const MOST_OVERLAPS: usize = 5;
 const MAX_PATH_CHARS: usize = 300;
+
+const MAX_REFUSED_SECONDS: i64 = 3600;
 
 const BUSY: &str = "another call kept the workspace's snapshot busy";
 
@@ -64,8 +67,16 @@ struct State {
     scan: i64,
     /// The size of the files that are covered. The rest of the pack is obsolete.
     bytes: u64,
-    /// Until when, and why, the workspace is refused without another walk.
-    refused: Option<(Timestamp, String)>,
+    refused: Option<Refused>,
+}
+
+/// A refusal that was slow to reach. It is remembered for a while, so that it delays few calls.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Refused {
+    why: String,
+    until: Timestamp,
+    /// The limit on space that was in force.
+    limit: u64,
 }
 
 /// What a scan is for.
@@ -177,11 +188,18 @@ impl<'a> Tracker<'a> {
         }
         // Whenever the pack has doubled.
         if snapshot.pack.len().leading_zeros() < size.leading_zeros() {
-            let (snapshots, current) = (subfolder(&*self.area, "snapshots")?, name_of(&call.root));
-            let spared = (&*current, name_of as fn(&str) -> String);
-            space::remove_old_snapshots(&*snapshots, &self.calls, spared, snapshot.limit)?;
+            self.remove_old_snapshots(snapshot.limit)?;
         }
         Ok(None)
+    }
+
+    /// Removes each snapshot that no call needs, and returns how many bytes that frees.
+    pub(crate) fn remove_idle_snapshots(&self) -> Result<u64> {
+        self.in_area(self.remove_old_snapshots(0))
+    }
+
+    fn remove_old_snapshots(&self, limit: u64) -> io::Result<u64> {
+        space::remove_old_snapshots(&*subfolder(&*self.area, SNAPSHOTS)?, &self.calls, limit)
     }
 
     /// Reads the paths that a call is limited to. A tool may write through a link or replace it, and
@@ -406,8 +424,11 @@ impl<'a> Tracker<'a> {
         share: Option<impl FnOnce(Differences) -> io::Result<()>>,
     ) -> io::Result<Result<i64, String>> {
         let state = snapshot.state.clone();
-        if let Some((_, why)) = state.refused.as_ref().filter(|(until, _)| now().wall < *until) {
-            return Ok(Err(why.clone()));
+        if let Some(Refused { why, until, limit }) = &state.refused
+            && let left @ 1..=MAX_REFUSED_SECONDS = until.duration_since(now().wall).as_secs()
+            && *limit == snapshot.limit
+        {
+            return Ok(Err(format!("{why}, and it is looked at again in {left} seconds")));
         }
         let (root, blocks, started) = (Path::new(snapshot.root), index.blocks(), Instant::now());
         let file_system = self.disk.open_dir(root).and_then(|root| root.shared_file_system());
@@ -427,10 +448,10 @@ impl<'a> Tracker<'a> {
                     Stop::Refused(why) => why,
                     Stop::Failed(error) => return Err(error),
                 };
-                // A refusal that was slow to reach is remembered, so that it delays few calls.
-                let pause = Some(started.elapsed()).filter(|it| *it > Duration::from_millis(200));
-                let until = pause.map(|it| now().wall + (it * 100).min(Duration::from_secs(3600)));
-                snapshot.save_state(State { refused: until.zip(Some(why.clone())), ..state })?;
+                let pause = started.elapsed().saturating_sub(Duration::from_millis(250)) * 100;
+                let until = now().wall + pause.min(Duration::from_secs(MAX_REFUSED_SECONDS as u64));
+                let refused = Some(Refused { why: why.clone(), until, limit: snapshot.limit });
+                snapshot.save_state(State { refused, ..state })?;
                 return Ok(Err(why));
             }
         };
@@ -450,12 +471,12 @@ impl<'a> Tracker<'a> {
     fn lock<'r>(&self, root: &'r str) -> Result<Option<Snapshot<'r>>> {
         let (limit, wait) = (space::limit()?, WaitLimit::new(TIME_LIMIT));
         let lock = || loop {
-            let dir = subfolder(&*subfolder(&*self.area, "snapshots")?, &name_of(root))?;
+            let dir = subfolder(&*subfolder(&*self.area, SNAPSHOTS)?, &name_of(root))?;
             let Some(lock) = space::lock(&*dir, (".", Access::Read), &wait)? else {
                 return Ok(None);
             };
             // Otherwise it was removed to make room, while we waited.
-            let path = self.journal.join(AREA).join("snapshots").join(name_of(root));
+            let path = self.journal.join(AREA).join(SNAPSHOTS).join(name_of(root));
             if lock.is_at(&path)? == Some(true) {
                 let state = read_file(&*dir, STATE)?.unwrap_or_default();
                 let state = serde_json::from_slice(&state).unwrap_or_default();
@@ -496,10 +517,6 @@ impl Snapshot<'_> {
         self.state = state;
         file.write_at(0, &text).and_then(|()| file.set_len(text.len() as u64))
     }
-}
-
-fn name_of(root: &str) -> String {
-    format!("{:.32}", Digest::of(root.as_bytes()))
 }
 
 /// Opens a folder that only its owner can read, making it if it is missing.

@@ -30,6 +30,8 @@ const MAX_THREADS: usize = 8;
 /// How many of an excluded folder's own entries are watched for a sign that it was touched.
 const MAX_WATCHED_NAMES: usize = 2000;
 
+const GIT_REFS: [&CStr; 4] = [c"logs/HEAD", c"logs/refs/stash", c"refs/heads", c"refs/tags"];
+
 /// Why a scan has no result.
 #[derive(Debug)]
 pub(super) enum Stop {
@@ -133,7 +135,7 @@ impl<'a> Pass<'a> {
             "the workspace has more than 500,000 paths".to_owned()
         } else if self.bytes.load(Relaxed) > self.walk.max_bytes {
             let limit = self.walk.max_bytes >> 20;
-            format!("the workspace holds more than {limit} MiB, which is ACTION_JOURNAL_UNDO_MIB")
+            format!("the workspace holds more than {limit} MiB (ACTION_JOURNAL_UNDO_MIB sets that)")
         } else if self.started.elapsed() > TIME_LIMIT {
             format!("reading the workspace takes more than {} seconds", TIME_LIMIT.as_secs())
         } else {
@@ -244,22 +246,16 @@ impl<'a> Pass<'a> {
     /// An excluded folder's stamp is a sign of whether it was touched. It covers the folder's own
     /// status, and at the top of the workspace that of its entries too.
     fn excluded(&self, task: &Task<'a>, why: Exclusion) -> Option<Listing<'a>> {
-        let stamps = |folder: &Folder, names: &mut dyn Iterator<Item = &CStr>| {
-            let found = names.filter_map(|name| folder.status(name).ok().flatten());
-            found.map(|status| stamp(&status)).fold(0, mix)
-        };
         let is_git = task.path.rsplit('/').next() == Some(".git");
         let looks_inside = is_git || !task.path.contains('/');
         let stamp = match looks_inside.then(|| self.root.open_below(&task.path)) {
-            // Even `git status` changes the folder's own times, and may rewrite `index`.
-            Some(Ok(git)) if is_git => {
-                let refs = [c"HEAD", c"logs/HEAD", c"packed-refs", c"refs", c"refs/heads"];
-                let more = [c"refs/tags", c"logs/refs/stash", c"config", c"objects", c"hooks"];
-                stamps(&git, &mut refs.into_iter().chain(more))
-            }
             Some(Ok(folder)) => {
-                let names = folder.names(MAX_WATCHED_NAMES).unwrap_or_default();
-                mix(stamp(&task.status), stamps(&folder, &mut names.iter().map(|it| &**it)))
+                let mut names = folder.names(MAX_WATCHED_NAMES).unwrap_or_default();
+                names.extend(GIT_REFS.into_iter().filter(|_| is_git).map(CStr::to_owned));
+                // Git makes and removes a lock file in its folder even when it only reads.
+                let own = if is_git { 0 } else { stamp(&task.status) };
+                let found = names.iter().filter_map(|name| folder.status(name).ok().flatten());
+                found.map(|status| stamp(&status)).fold(own, mix)
             }
             Some(Err(_)) | None => stamp(&task.status),
         };

@@ -17,11 +17,12 @@ use super::operations::{FileOperation, FileOperations, Impact};
 use super::{FileEvent, FileHistory, OutsideChange, RecentCommand};
 use crate::effects::files::diff::{self, MAX_DIFFED_BYTES};
 use crate::effects::files::{ChangeKind, Content, Expected, FileChange, FileWitness};
+use crate::effects::workspace::Change;
 use crate::error::{Error, IoContext as _, Result};
 use crate::inspect::masking::read_masked;
 use crate::inspect::verify::{follow_folders, vacated_path};
 use crate::inspect::{Inspector, MismatchKind, Query, is_obsolete};
-use crate::model::{Digest, Entry, Event, Hidden, OperationId, Payload, State, Tracked};
+use crate::model::{CallEnd, Digest, Entry, Event, Hidden, OperationId, Payload, State, Tracked};
 use crate::store::{Cursor, Store};
 
 impl Inspector {
@@ -279,9 +280,10 @@ impl<'a> HistoryBuilder<'a> {
         };
         let found = self.inspector.tracked_events((entry, note), is_wanted, self.with_diffs)?;
         for (event, change) in found {
-            if let Some((known, change)) = self.known.remove(&event.path).zip(change) {
-                let seen = change.before.map(|before| PathState::Content(before.content));
-                if let Some(kind) = known.mismatch(&seen.unwrap_or(PathState::Absent)) {
+            let known = self.known.remove(&event.path);
+            if let Some(Change { path, before, after, .. }) = change {
+                let seen = before.map_or(PathState::Absent, |it| PathState::Content(it.content));
+                if let Some((kind, known)) = known.and_then(|it| Some((it.mismatch(&seen)?, it))) {
                     self.add_outside_change(
                         event.path.clone(),
                         &known,
@@ -290,6 +292,12 @@ impl<'a> HistoryBuilder<'a> {
                         || None,
                     );
                 }
+                let mut left = KnownPath::absent(&path, self.events.len(), self.commands.count);
+                if let Some(content) = after.map(|it| it.content) {
+                    (left.expected, left.state) =
+                        (Expected::holding(&content), PathState::Content(content));
+                }
+                self.known.insert(event.path.clone(), left);
             }
             self.events.push(event);
         }
@@ -507,7 +515,7 @@ impl FileIds {
 const MAX_REMEMBERED_COMMANDS: usize = 1000;
 const MAX_LISTED_COMMANDS: usize = 5;
 
-/// The commands that ran recently. A command does not record what it changed, so any of these may
+/// The commands that ran recently. An untracked one does not record what it changed, so it may
 /// have made an outside change.
 #[derive(Default)]
 struct RecentCommands {
@@ -522,6 +530,10 @@ impl RecentCommands {
     fn add(&mut self, entry: &Entry) {
         for event in &entry.events {
             match event {
+                // Its changes are known, so it is no suspect.
+                Event::Tracked(it) if it.not_tracked.is_none() && it.end != CallEnd::Background => {
+                    self.proposed.remove(&entry.op);
+                }
                 Event::Intent(intent) if intent.scope["cwd"].is_string() => {
                     self.proposed.insert(entry.op.clone(), (intent.args.clone(), None));
                 }
