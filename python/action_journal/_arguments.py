@@ -6,7 +6,6 @@ order that differs from one process to the next.
 """
 
 import base64
-import contextlib
 import dataclasses
 import json
 import re
@@ -33,12 +32,17 @@ _TEXT = (UUID, PurePath, IPv4Address, IPv4Network, IPv6Address, IPv6Network)
 
 # The integers that the journal takes as numbers, and what any other must look like in JSON.
 _INTEGERS = range(-(2**63), 2**64)
-_MANY_DIGITS = re.compile(r"\d{19}")
+_MANY_DIGITS = re.compile("[0-9]{19}")
 
 
 def encode(tool: str, arguments: Mapping[str, object]) -> str:
+    return plain_json(arguments) or encode_any(tool, arguments)
+
+
+def encode_any(tool: str, arguments: Mapping[str, object]) -> str:
+    """For arguments that are not plain JSON as they stand."""
     try:
-        return plain_json(arguments) or _to_json(arguments)
+        return _to_json(arguments)
     except (TypeError, ValueError, RecursionError):
         for name, value in arguments.items():
             _blame(tool, name, value)
@@ -96,10 +100,11 @@ def fields_of(value: object) -> Mapping[Any, Any] | None:
 
 def _to_json(value: object) -> str:
     """Python's encoder has no hook for keys or integers, so a value that needs one is rewritten."""
-    with contextlib.suppress(TypeError):
-        if not _MANY_DIGITS.search(text := _encode(value)):
-            return text
-    return _encode(_rewritten(value))
+    try:
+        text = _encode(value)
+    except TypeError:
+        text = None
+    return _encode(_rewritten(value)) if text is None or _MANY_DIGITS.search(text) else text
 
 
 def _rewritten(value: object) -> object:

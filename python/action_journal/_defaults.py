@@ -1,12 +1,16 @@
 """Which arguments are at their defaults. A record from before they were added still matches."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 from . import _arguments
 
+SCALARS = {str, int, float, bool, type(None)}
+
 _EMPTY_FACTORIES = (list, dict, set, tuple)
+_NO_DEFAULT = ("_MISSING_TYPE", "PydanticUndefinedType")
 
 
 def pointer_to(name: str) -> str:
@@ -15,33 +19,36 @@ def pointer_to(name: str) -> str:
 
 def is_default(value: object, default: object) -> bool:
     try:
-        is_alike = isinstance(value, bool) == isinstance(default, bool)
-        return value is default or (is_alike and bool(value == default))
+        return bool(value == default) and isinstance(value, bool) == isinstance(default, bool)
     except Exception:
         return False
 
 
-def fields_at_default(value: object, pointer: str = "") -> Iterator[str]:
-    """Points to such fields of the dataclasses and models in `value`."""
+def fields_at_default(value: object, pointer: str) -> list[str]:
+    """Points to such fields of the dataclasses and models in `value`, which is at `pointer`."""
     if isinstance(value, list | tuple):
-        for index, item in enumerate(value):
-            yield from fields_at_default(item, f"{pointer}/{index}")
-    elif (fields := _arguments.fields_of(value)) is not None:
-        defaults = {} if isinstance(value, Mapping) else _defaults_of(type(value))
-        for name, item in fields.items():
-            inner = pointer + pointer_to(str(name))
-            yield from fields_at_default(item, inner)
-            if name in defaults and is_default(item, defaults[name]):
-                yield inner
+        fields: Mapping[Any, Any] | None = dict(enumerate(value))
+    elif (fields := _arguments.fields_of(value)) is None:
+        return []
+    kind: Any = type(value)
+    defaults, found = _defaults_of(kind), []
+    for name, item in (fields or {}).items():
+        if type(item) not in SCALARS:
+            found += fields_at_default(item, pointer + pointer_to(str(name)))
+        if name in defaults and is_default(item, defaults[name]):
+            found.append(pointer + pointer_to(name))
+    return found
 
 
+@functools.lru_cache(1024)
 def _defaults_of(kind: Any) -> dict[str, object]:
-    """A field without a default has a marker here, which no value equals."""
-    is_dataclass = dataclasses.is_dataclass(kind)
-    fields = {it.name: it for it in dataclasses.fields(kind)} if is_dataclass else kind.model_fields
-    return {
-        name: field.default_factory()
-        if field.default_factory in _EMPTY_FACTORIES
-        else field.default
-        for name, field in fields.items()
+    if dataclasses.is_dataclass(kind):
+        fields: Any = {field.name: field for field in dataclasses.fields(kind)}
+    else:
+        fields = getattr(kind, "model_fields", {})
+    defaults = {
+        name: it.default_factory() if it.default_factory in _EMPTY_FACTORIES else it.default
+        for name, it in fields.items()
     }
+    # Both libraries mark a field that has no default with an object of their own.
+    return {name: it for name, it in defaults.items() if type(it).__name__ not in _NO_DEFAULT}

@@ -32,7 +32,8 @@ def is_like(replay: object, first: object) -> bool:
     if is_sdk_class(type(replay)):
         return isinstance(first, type(replay)) and bool(data_of(replay) == data_of(first))
     if again is None or parts is None:
-        return replay == first
+        compares_identity = type(first).__eq__ is object.__eq__ and type(replay) is type(first)
+        return replay == first or (compares_identity and vars(replay) == vars(first))
     if isinstance(first, Mapping):
         return len(again) == len(parts) and all(map(is_like, again.values(), parts.values()))
     is_same_kind = isinstance(first, type(replay)) or isinstance(replay, tuple | deque)

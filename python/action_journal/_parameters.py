@@ -25,7 +25,7 @@ class Parameters:
         return [
             pointer
             for name, default, pointer in self._optional
-            if name in arguments and is_default(arguments[name], default)
+            if name in arguments and ((it := arguments[name]) is default or is_default(it, default))
         ]
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

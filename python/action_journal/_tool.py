@@ -13,7 +13,7 @@ from uuid import UUID
 from . import _arguments, _hooks, _native
 from ._causes import RECORDED, Declaration
 from ._context import CALLER
-from ._defaults import fields_at_default
+from ._defaults import SCALARS, fields_at_default, pointer_to
 from ._errors import (
     Invalid,
     NotApplied,
@@ -126,12 +126,12 @@ class Tool:
             if isinstance(call_id, str) and call_id.isprintable() and 0 < len(call_id) <= 128:
                 caller = caller._replace(call_id=call_id)
         plain = _native.plain_json(kept)
-        text = plain or _arguments.encode(self.name, kept)
+        text = plain or _arguments.encode_any(self.name, kept)
         at_default = self._parameters.at_default(kept)
         if plain is None or self._selection.has_nested:
-            at_default[:0] = fields_at_default(
-                {name: arguments[name] for name in kept if name not in ignored}
-            )
+            for name in kept:
+                if type(arguments[name]) not in SCALARS and name not in ignored:
+                    at_default[:0] = fields_at_default(arguments[name], pointer_to(name))
         approve = options.approver and functools.partial(_hooks.approve, options.approver, loop)
         others = _arguments.encode_ignored(ignored) if ignored else None
         reconcile = self.reconciler(loop, ignored)

@@ -36,8 +36,10 @@ _REDIRECTS = {"resolve_redirects", "http_error_302"}
 _HARMLESS_LOOPS = {
     "action_journal",
     "aiohappyeyeballs",
+    "aiohttp",
     "anyio",
     "asyncio",
+    "contextlib",
     "httpcore",
     "httpcore2",
     "requests",
@@ -118,6 +120,10 @@ def _frames(error: BaseException) -> Iterator[tuple[str, FrameType, int]]:
 
 def _has_sent_before(package: str, frame: FrameType) -> bool:
     if package in HTTP_CLIENTS and frame.f_code.co_name in _REDIRECTS:
+        return True
+    # aiohttp sends these again if the server hangs up, and clears this flag when it does.
+    may_resend = package == "aiohttp" and frame.f_locals.get("method") in ("PUT", "DELETE")
+    if may_resend and frame.f_locals.get("retry_persistent_connection") is False:
         return True
     if package in _EARLIER_REQUESTS:
         return bool(frame.f_locals.get(_EARLIER_REQUESTS[package]))

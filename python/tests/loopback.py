@@ -49,7 +49,7 @@ class _Teller(BaseHTTPRequestHandler):
         self.rfile.close()
         self.connection.close()
 
-    do_GET = do_POST
+    do_GET = do_PUT = do_POST
 
     def _reply(self, status, **headers):
         body = json.dumps({"receipt": len(self.server.payments)}).encode()

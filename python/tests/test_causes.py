@@ -8,6 +8,7 @@ import ssl
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
+import aiohttp
 import httpx
 import pytest
 import requests
@@ -32,6 +33,19 @@ def with_async_httpx(url):
     asyncio.run(post(url))
 
 
+def with_streaming_httpx(url):
+    with httpx.stream("POST", url, follow_redirects=True, verify=TLS) as reply:
+        reply.raise_for_status()
+
+
+def with_aiohttp(url, method="POST"):
+    async def send():
+        async with aiohttp.ClientSession(raise_for_status=True) as session:
+            await session.request(method, url)
+
+    asyncio.run(send())
+
+
 def with_requests(url):
     requests.post(url).raise_for_status()
 
@@ -54,11 +68,19 @@ def with_own_wrapper(url):
         raise RuntimeError("the bank failed") from error
 
 
-CLIENTS = [with_httpx, with_async_httpx, with_requests, with_urllib, with_own_wrapper]
+CLIENTS = [
+    with_httpx,
+    with_async_httpx,
+    with_streaming_httpx,
+    with_aiohttp,
+    with_requests,
+    with_urllib,
+    with_own_wrapper,
+]
 
 
 def is_refusal(error):
-    return (getattr(error, "code", None) or error.response.status_code) in (404, 429)
+    return (getattr(error, "status", None) or error.response.status_code) in (404, 429)
 
 
 @pytest.fixture
@@ -191,6 +213,13 @@ def test_urllib3s_own_retry_after_a_lost_reply_is_unknown_and_says_why(journal, 
     with pytest.raises(Unknown, match="does not count here: it followed a ProtocolError"):
         pay(bank.url)
     assert len(bank.payments) == 1
+
+
+def test_aiohttps_own_resend_after_a_lost_reply_is_unknown(outcomes, bank):
+    pay = outcomes(lambda: with_aiohttp(bank.url, "PUT"))
+    assert pay() == "failed"
+    bank.open("vanish")
+    assert (pay(), len(bank.payments)) == ("unknown", 1)
 
 
 def two_writes(first, second):

@@ -9,6 +9,7 @@ from decimal import Decimal
 from uuid import UUID
 
 import attrs
+import openai
 import pytest
 import stripe
 from pydantic import BaseModel
@@ -283,8 +284,14 @@ class Generated:
         return {"total": self.total}
 
 
+class Paid:
+    def __init__(self, receipt):
+        self.receipt = receipt
+
+
 DATA = {"id": "re_1", "object": "refund", "amount": 5, "metadata": {"order": "17"}}
 REFUND = stripe.Refund.construct_from(DATA, "sk_test_not_stored")
+UPLOAD = openai.types.FileObject
 
 
 @pytest.mark.parametrize(
@@ -294,25 +301,33 @@ REFUND = stripe.Refund.construct_from(DATA, "sk_test_not_stored")
         (list[stripe.Refund] | None, [REFUND], lambda it: it[0].id, "re_1"),
         (stripe.Refund | str, "none", str, "none"),
         (dict, REFUND, lambda it: it["metadata"]["order"], "17"),
+        (Paid | None, Paid("re_1"), lambda it: (type(it), it.receipt), (Paid, "re_1")),
+        (UPLOAD, UPLOAD.construct(id="f", status="newer"), lambda it: it.status, "newer"),
         (Shipment, Shipment(7), lambda it: it.number, 7),
         (Generated, Generated(7), lambda it: it.total, 7),
     ],
 )
 def test_sdk_object_is_replayed(journal, world, annotation, result, read, expected):
     @journal.tool(id="refund:{n}")
-    def refund(n, earlier) -> annotation:
+    def refund(n) -> annotation:
         world.act()
         return result
 
-    assert refund(1, result) is result
-    assert read(refund(1, result)) == expected
+    assert refund(1) is result
+    assert read(refund(1)) == expected
     assert len(world.effects) == 1
 
 
-def test_sdk_object_that_would_come_back_changed_is_not_replayed(journal):
+def test_sdk_object_can_be_passed_to_the_next_tool(journal):
+    journal.tool(id="mail:{refund.id}", name="mail")(lambda refund: None)(REFUND)
+    assert journal.history("mail:re_1").args == {"refund": DATA}
+
+
+@pytest.mark.parametrize("kind", [Generated, Paid])
+def test_sdk_object_that_would_come_back_changed_is_not_replayed(journal, kind):
     @journal.tool(id="total")
-    def total() -> Generated:
-        return Generated(Decimal("1.10"))
+    def total() -> kind:
+        return kind(Decimal("1.10"))
 
     total()
     with pytest.raises(AlreadyDone):
