@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from enum import Enum
 from typing import NamedTuple
+from uuid import UUID
 
 from . import _native
+from ._errors import Invalid
 
 
 class Caller(NamedTuple):
@@ -60,20 +63,28 @@ def calling(
     user: str | None = None,
     call_id: str | None = None,
     message_id: str | None = None,
-    tenant: str | None = None,
+    tenant: str | int | UUID | Enum | None = None,
 ) -> Iterator[None]:
     """Says who makes the calls inside the `with` block, for the record, for rules and for grants.
 
     A `tenant` also keeps the calls' IDs apart from those of other tenants. What is left out stays
     as an outer block set it.
     """
-    given = Caller(session, agent, user, call_id, message_id, tenant)
+    name = None if tenant is None else tenant_name(tenant)
+    given = Caller(session, agent, user, call_id, message_id, name)
     merged = (old if new is None else new for old, new in zip(CALLER.get(), given, strict=True))
     token = CALLER.set(Caller(*merged))
     try:
         yield
     finally:
         CALLER.reset(token)
+
+
+def tenant_name(value: object) -> str:
+    value = value.value if isinstance(value, Enum) else value
+    if isinstance(value, str | int | UUID) and not isinstance(value, bool):
+        return str(value)
+    raise Invalid.because(f"a tenant is text, an integer or a UUID, not {type(value).__name__}")
 
 
 @contextmanager

@@ -24,20 +24,27 @@ def is_default(value: object, default: object) -> bool:
         return False
 
 
-def fields_at_default(value: object, pointer: str) -> list[str]:
-    """Points to such fields of the dataclasses and models in `value`, which is at `pointer`."""
-    if isinstance(value, list | tuple):
-        fields: Mapping[Any, Any] | None = dict(enumerate(value))
-    elif (fields := _arguments.fields_of(value)) is None:
-        return []
+def fields_at_default(value: object, kept: object, pointer: str) -> list[str]:
+    """Points to such fields of the dataclasses and models in `value`, which is at `pointer`.
+
+    `kept` is `value` without what is ignored.
+    """
     kind: Any = type(value)
-    defaults, found = _defaults_of(kind), []
-    for name, item in (fields or {}).items():
-        if type(item) not in SCALARS:
-            found += fields_at_default(item, pointer + pointer_to(str(name)))
-        if name in defaults and is_default(item, defaults[name]):
+    parts, defaults, found = _parts(value), _defaults_of(kind), []
+    for name, kept_part in (parts if kept is value else _parts(kept)).items():
+        if type(kept_part) not in SCALARS:
+            found += fields_at_default(parts.get(name), kept_part, pointer + pointer_to(str(name)))
+        if name in defaults and is_default(parts.get(name), defaults[name]):
             found.append(pointer + pointer_to(name))
     return found
+
+
+def _parts(value: object) -> Mapping[Any, Any]:
+    return (
+        dict(enumerate(value))
+        if isinstance(value, list | tuple)
+        else _arguments.fields_of(value) or {}
+    )
 
 
 @functools.lru_cache(1024)

@@ -37,16 +37,19 @@ class Inquiry:
         self.idempotency_key = native.idempotency_key
 
     def __getitem__(self, name: str) -> Any:
-        """An argument, in its JSON form. What `ignore` names, and a method's `self`, is the object
-        that the repeated call was given.
+        """An argument, in its JSON form. What `ignore` names, or a `self` that is left out, is the
+        object that the repeated call was given.
 
         `recover` has only the record. There it raises `LookupError` for what was ignored or masked.
         """
-        if name not in self._ignored:
+        if (ignored := self._ignored.get(name, NOT_STORED)) is not NOT_STORED:
+            return ignored
+        try:
             return json.loads(self._native.arg(pointer_to(name)))
-        if self._ignored[name] is NOT_STORED:
-            raise LookupError(f"it needs {name!r}, which is not stored, so repeat the call")
-        return self._ignored[name]
+        except LookupError:
+            if name not in self._ignored:
+                raise
+        raise LookupError(f"it needs {name!r}, which is not stored, so repeat the call")
 
 
 Verdict: TypeAlias = Applied[Any] | NotApplied | None

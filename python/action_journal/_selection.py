@@ -31,7 +31,7 @@ class Selection:
         for name, path in self._nested.items():
             ignored[name] = field_at(arguments, path)
             kept = _without(kept, path)
-        if self.receiver is not None and self.receiver in kept:
+        if self.receiver in kept and self.receiver and not _is_all_data(kept[self.receiver]):
             ignored[self.receiver] = arguments[self.receiver]
             _keep_only_data(kept, self.receiver)
         for path in self._in_template:
@@ -79,12 +79,13 @@ def _without(value: Any, path: Sequence[str]) -> Any:
     }
 
 
+def _is_all_data(value: object) -> bool:
+    return not is_sdk_class(type(value)) and _arguments.can_encode(value)
+
+
 def _keep_only_data(kept: dict[str, Any], receiver: str) -> None:
     """A dataclass or a model counts by its data. A client or a connection in it is no data."""
-    value = kept[receiver]
-    if _arguments.can_encode(value) and not is_sdk_class(type(value)):
-        return
-    if (fields := _arguments.fields_of(value)) is None:
+    if (fields := _arguments.fields_of(kept[receiver])) is None:
         del kept[receiver]
     else:
         kept[receiver] = {name: it for name, it in fields.items() if _arguments.can_encode(it)}

@@ -6,16 +6,13 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any, NamedTuple
-from uuid import UUID
 
 from . import _arguments, _hooks, _native
 from ._causes import RECORDED, Declaration
-from ._context import CALLER
+from ._context import CALLER, tenant_name
 from ._defaults import SCALARS, fields_at_default, pointer_to
 from ._errors import (
-    Invalid,
     NotApplied,
     SimulatedCrash,
     declared_type,
@@ -129,9 +126,9 @@ class Tool:
         text = plain or _arguments.encode_any(self.name, kept)
         at_default = self._parameters.at_default(kept)
         if plain is None or self._selection.has_nested:
-            for name in kept:
-                if type(arguments[name]) not in SCALARS and name not in ignored:
-                    at_default[:0] = fields_at_default(arguments[name], pointer_to(name))
+            for name, value in kept.items():
+                if type(value) not in SCALARS:
+                    at_default[:0] = fields_at_default(arguments[name], value, pointer_to(name))
         approve = options.approver and functools.partial(_hooks.approve, options.approver, loop)
         others = _arguments.encode_ignored(ignored) if ignored else None
         reconcile = self.reconciler(loop, ignored)
@@ -192,18 +189,11 @@ class Tool:
 
     def _tenant_from(self, arguments: dict[str, Any]) -> str:
         if self._make_tenant:
-            return self._tenant_name(self._make_tenant(arguments))
+            return tenant_name(self._make_tenant(arguments))
         return _PLACEHOLDER.sub(
-            lambda found: self._tenant_name(field_at(arguments, found[1].split("."))),
+            lambda found: tenant_name(field_at(arguments, found[1].split("."))),
             str(self.options.tenant),
         )
-
-    def _tenant_name(self, value: object) -> str:
-        value = value.value if isinstance(value, Enum) else value
-        if isinstance(value, str | int | UUID) and not isinstance(value, bool):
-            return str(value)
-        rule = f"must be text, an integer or a UUID, not {type(value).__name__}"
-        raise Invalid.because(f"the tenant of {self.name} {rule}")
 
     def _id_from(self, id: object) -> str:
         if not isinstance(id, str):

@@ -71,7 +71,8 @@ def other_work(chain: Sequence[BaseException], distrusts_loops: bool) -> str:
     """Says what else may have applied. A loop counts in the program's own code, and with
     `distrusts_loops` in any library that is not known here."""
     for error in chain:
-        if getattr(vars(error).get("response"), "history", None):
+        history = getattr(vars(error).get("response"), "history", vars(error).get("history"))
+        if isinstance(history, list | tuple) and history:
             return "an earlier request was answered with a redirect"
         if doubt := earlier_try(error) or _parallel_work(error):
             return doubt

@@ -64,7 +64,7 @@ def test_mistaken_tenant_is_refused_when_the_tool_is_defined(journal, tenant):
 
 def test_file_tools_and_undo_stay_within_their_tenant(journal, tmp_path):
     for shop in "north", "south":
-        with calling(tenant=shop):
+        with calling(tenant=shop if shop == "north" else 7):
             journal.call("create_file", {"path": shop, "content": ""}, id="note:17")
     with calling(tenant="north"):
         journal.undo("note:17")
@@ -206,6 +206,29 @@ def test_reconciler_reaches_what_was_ignored_but_not_in_recovery(journal, world)
     assert "'self', which is not stored, so repeat the call" in recovered.reason
     assert Shop("a").pay(1, Client("b"), {"trace": "d"}) == ["a", "b", "d"]
     assert len(world.effects) == 1
+
+
+def test_self_that_is_all_data_is_on_record_for_recovery(journal):
+    @dataclass
+    class Shop:
+        name: str
+
+        @journal.tool(id="pay:{n}", reconciler=lambda it: Applied(it["self"]["name"]), settle=0)
+        def pay(self, n):
+            raise TimeoutError
+
+    for n in 1, 2:
+        with pytest.raises(Unknown):
+            Shop("north").pay(n)
+    assert Shop("north").pay(1) == "north"
+    assert [it.state for it in journal.recover()] == ["done"]
+
+
+def test_ignored_field_may_lead_back_to_its_owner(journal):
+    line = Line("a")
+    line.seen_at = line
+    journal.tool(id="{line.sku}", name="ship", ignore="line.seen_at")(lambda line: None)(line)
+    assert journal.history("a").args == {"line": {"sku": "a"}}
 
 
 def test_new_parameter_or_field_at_its_default_is_no_conflict(journal, world):
