@@ -99,5 +99,8 @@ fn decide(policy: &Policy, line: &str) -> Decision {
         offered: None,
         resolve: &|path| Some(path.to_owned()),
         is_link: &|_| false,
+        folder: None,
+        list: &|_| None,
+        home: &|| None,
     })
 }

@@ -5,7 +5,7 @@ from typing import Literal, Self, TypeAlias
 
 from . import _native
 
-Mode: TypeAlias = Literal["default", "plan", "accept_edits", "bypass", "dont_ask"]
+Mode: TypeAlias = Literal["default", "plan", "accept_edits", "bypass", "dont_ask", "defer"]
 
 
 class Policy:

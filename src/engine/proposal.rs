@@ -158,6 +158,9 @@ impl PolicyInput<'_> {
             offered: request.gate.offered.as_deref(),
             resolve: &resolve,
             is_link: &is_link,
+            folder: None,
+            list: &crate::sys::list_folder,
+            home: &std::env::home_dir,
         };
         let (access, commands) = match &self.action {
             Action::Custom if request.about.read_only => (Access::ReadOnly, Vec::new()),

@@ -32,11 +32,13 @@ pub enum Mode {
     Bypass,
     /// Denies whatever would be asked about.
     DontAsk,
+    /// Like `Default`, but a coding agent's hook leaves the call to that agent's own permissions.
+    Defer,
 }
 
 impl Mode {
-    const ALL: [Self; 5] =
-        [Self::Default, Self::Plan, Self::AcceptEdits, Self::Bypass, Self::DontAsk];
+    const ALL: [Self; 6] =
+        [Self::Default, Self::Plan, Self::AcceptEdits, Self::Bypass, Self::DontAsk, Self::Defer];
 
     fn name(self) -> &'static str {
         match self {
@@ -45,6 +47,7 @@ impl Mode {
             Self::AcceptEdits => "accept_edits",
             Self::Bypass => "bypass",
             Self::DontAsk => "dont_ask",
+            Self::Defer => "defer",
         }
     }
 }

@@ -11,6 +11,8 @@ use crate::error::{Error, Result};
 const MAX_BYTES: usize = 4096;
 const MAX_BRACES: usize = 32;
 
+const MAX_ALTERNATIVES: usize = 1024;
+
 const SPECIAL: [char; 6] = ['*', '?', '[', '{', '}', '\\'];
 
 /// Normalizes Unicode, and borrows text that is already normal. Only the evaluator has the tables.
@@ -46,6 +48,11 @@ impl Pattern {
         Self::new(glob.to_owned(), false, false)
     }
 
+    /// Like [`for_text`](Self::for_text), for an argument, which may be a path with brackets.
+    pub(super) fn for_word(glob: &str) -> Result<Self> {
+        Self::new(with_literal_brackets(glob), false, false)
+    }
+
     /// A glob in which `*` stops at `/`, and `**` does not. `dir/` stands for `dir/**`. Unless it
     /// starts with `/`, it is relative to the root and matches no absolute path.
     pub(crate) fn for_path(glob: &str) -> Result<Self> {
@@ -60,7 +67,7 @@ impl Pattern {
                 "write it from the root or from `/`, without `~`, `.`, `..` or `//`",
             ));
         }
-        Self::new(text, true, false)
+        Self::new(with_literal_brackets(&text), true, false)
     }
 
     #[inline]
@@ -108,11 +115,6 @@ impl Pattern {
             (Shape::Prefix, _) => self.matches(&other.text[..other.literal]),
             (Shape::Literal | Shape::Glob(_), Shape::Prefix | Shape::Glob(_)) => false,
         }
-    }
-
-    /// Whether a matching text still matches with anything appended.
-    pub(super) fn is_open_ended(&self) -> bool {
-        self.text.ends_with('*') && !self.text.ends_with("\\*")
     }
 
     pub(super) fn is_literal(&self) -> bool {
@@ -167,6 +169,95 @@ impl Pattern {
     fn same(&self, a: &[u8], b: &[u8]) -> bool {
         if self.folds_case { a.eq_ignore_ascii_case(b) } else { a == b }
     }
+}
+
+/// Lets `app/[id]/page.tsx` match the path that it spells. Brackets that could be meant as a class,
+/// as in `log[12].txt` or `[a-z]`, keep that meaning too.
+fn with_literal_brackets(glob: &str) -> String {
+    let (mut text, mut rest) = (String::new(), glob);
+    while let Some(at) = rest.find(['[', '\\']) {
+        text.push_str(&rest[..at]);
+        rest = &rest[at..];
+        let depth = rest.len() - rest.trim_start_matches('[').len();
+        let is_in_name = |c: char| c.is_alphanumeric() || " ._-=+".contains(c);
+        let name = &rest[depth..rest.len() - rest[depth..].trim_start_matches(is_in_name).len()];
+        let end = 2 * depth + name.len();
+        let is_closed =
+            rest.get(end - depth..end).is_some_and(|it| it.bytes().all(|byte| byte == b']'));
+        if depth == 0 || name.is_empty() || !is_closed {
+            // An escape with what it escapes, or the start of a class such as `[!a]` or `[[]`.
+            let length = rest.chars().take(2).map(char::len_utf8).sum();
+            text.push_str(&rest[..length]);
+            rest = &rest[length..];
+            continue;
+        }
+        let (group, after) = rest.split_at(end);
+        let literal = group.replace('[', "\\[").replace(']', "\\]");
+        let is_folder = (text.is_empty() || text.ends_with('/')) && after.starts_with('/');
+        let is_a_word = name.len() > 1 && name.chars().all(char::is_alphabetic);
+        match depth > 1
+            || name.starts_with("...")
+            || (is_folder && is_a_word)
+            || Glob::new(group).is_err()
+        {
+            true => text.push_str(&literal),
+            false => text.push_str(&format!("{{{literal},{group}}}")),
+        }
+        rest = after;
+    }
+    text + rest
+}
+
+/// Spells out those `{a,b}` of a glob whose insides `is_wanted` accepts. `None` if that gives too many.
+pub(super) fn alternatives(glob: &str, is_wanted: impl Fn(&str) -> bool) -> Option<Vec<String>> {
+    let (mut done, mut pending) = (Vec::new(), vec![glob.to_owned()]);
+    while let Some(text) = pending.pop() {
+        // The place of each open brace, and of the commas directly inside it.
+        let (mut open, mut group) = (Vec::<Vec<usize>>::new(), None);
+        let mut chars = text.char_indices();
+        while let Some((at, c)) = chars.next().filter(|_| group.is_none()) {
+            match c {
+                '\\' => drop(chars.next()),
+                '{' => open.push(vec![at]),
+                ',' => open.last_mut().into_iter().for_each(|marks| marks.push(at)),
+                '}' => {
+                    let marks = open.pop().filter(|it| it.len() > 1 && is_wanted(&text[it[0]..at]));
+                    group = marks.map(|marks| [marks, vec![at]].concat());
+                }
+                _ => {}
+            }
+        }
+        let Some(marks) = group else {
+            done.push(text);
+            continue;
+        };
+        let (start, end) = (&text[..marks[0]], &text[marks[marks.len() - 1] + 1..]);
+        pending.extend(marks.windows(2).map(|it| [start, &text[it[0] + 1..it[1]], end].concat()));
+        if done.len() + pending.len() > MAX_ALTERNATIVES {
+            return None;
+        }
+    }
+    Some(done)
+}
+
+/// Matches one item to each part of a pattern, and any number of items to each `None`.
+pub(super) fn matches_in_order<P, T>(
+    pattern: &[Option<P>],
+    items: &[T],
+    test: impl Fn(&P, &T) -> bool,
+) -> bool {
+    let (mut part, mut item, mut retry) = (0, 0, None);
+    while item < items.len() {
+        match (pattern.get(part), retry) {
+            (Some(None), _) => (part, retry) = (part + 1, Some((part + 1, item))),
+            (Some(Some(own)), _) if test(own, &items[item]) => (part, item) = (part + 1, item + 1),
+            (_, Some((after, taken))) => {
+                (part, item, retry) = (after, taken + 1, Some((after, taken + 1)))
+            }
+            (_, None) => return false,
+        }
+    }
+    pattern[part..].iter().all(Option::is_none)
 }
 
 #[cfg(test)]

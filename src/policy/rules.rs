@@ -40,6 +40,8 @@ pub(crate) struct Subject<'a> {
     pub(crate) user: Option<&'a str>,
     /// The real, absolute path of the root, or of a command's working folder.
     pub(crate) root: Option<&'a str>,
+    /// The real, absolute folder in which a command starts, if that is not the root.
+    pub(crate) folder: Option<&'a str>,
     /// The real, absolute path of the journal.
     pub(crate) journal: &'a Path,
     /// Resolved paths. They are relative to the root if they are inside it, and otherwise absolute.
@@ -54,7 +56,13 @@ pub(crate) struct Subject<'a> {
     pub(crate) resolve: &'a dyn Fn(&Path) -> Option<PathBuf>,
     /// Whether an absolute path names a symbolic link.
     pub(crate) is_link: &'a dyn Fn(&Path) -> bool,
+    /// The names in a folder, each with whether it is itself a folder.
+    pub(crate) list: &'a dyn Fn(&Path) -> Option<FolderEntries>,
+    /// The folder that `~` stands for.
+    pub(crate) home: &'a dyn Fn() -> Option<PathBuf>,
 }
+
+type FolderEntries = Vec<(String, bool)>;
 
 /// What a tool can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -32,6 +32,6 @@ pub(crate) use process::*;
 #[cfg(feature = "cli")]
 pub(crate) use signals::*;
 pub(crate) use stream::*;
-pub(crate) use system::{SystemDisk, UNOWNED_PREFIX, boot_id, is_root, state_home};
+pub(crate) use system::{SystemDisk, UNOWNED_PREFIX, boot_id, is_root, list_folder, state_home};
 pub(crate) use terminal::*;
 pub(crate) use tree::{Folder, Status};

@@ -60,6 +60,15 @@ impl Disk for SystemDisk {
     }
 }
 
+/// The names in a folder, each with whether it is itself a folder. It opens none of them.
+pub(crate) fn list_folder(path: &Path) -> Option<Vec<(String, bool)>> {
+    let entries = std::fs::read_dir(path).ok()?.flatten().map(|entry| {
+        let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+        (entry.file_name().to_string_lossy().into_owned(), is_folder)
+    });
+    Some(entries.collect())
+}
+
 /// Where this user's programs keep their state.
 pub(crate) fn state_home() -> Option<PathBuf> {
     let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);

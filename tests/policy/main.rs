@@ -1,7 +1,10 @@
 //! `journal policy`, as a person uses it. The commands that it judges are never run.
 
+mod denies;
+mod harmless;
 mod projects;
 mod startup_files;
+mod workspace;
 
 use std::fs;
 use std::process::Command;

@@ -81,7 +81,7 @@ fn show(globals: &Globals, policy: Option<Policy>) -> Result<()> {
         return print_json(&policy);
     }
     let mut rows = vec![["SETTING", "VALUE", "FROM"].map(String::from)];
-    for name in ["mode", "model", "approval_expires", "tools", "bypass_immune"] {
+    for name in ["mode", "preset", "model", "approval_expires", "tools", "bypass_immune"] {
         let setting = &policy[name];
         let row = |value: String, from: &Value| [name.to_owned(), value, origin(from)];
         match &setting["value"] {

@@ -1,7 +1,4 @@
-//! The conditions that a rule can put on a simple command, or on one argument.
-//!
-//! A rule that allows must match exactly: the program as it is spelled, word for word. A rule that
-//! asks or denies ("restricts") matches the program by any path, in any case and however quoted.
+//! How well a rule matches, and the conditions that it can put on one argument.
 
 use std::cmp::Ordering;
 
@@ -10,11 +7,7 @@ use unicode_normalization::{UnicodeNormalization as _, is_nfc};
 
 use crate::error::{Error, Result};
 use crate::policy::pattern::{Normalize, Pattern};
-use crate::policy::programs::Word;
 
-/// Separates words, so that a boundary differs from a space inside a word. No word contains it.
-const GAP: &str = "\0";
-const MAX_OPTIONS: usize = 16;
 const HINT: &str = r#"write args = { "/to" = "*@example.com", "/cents" = { maximum = 5000 } }"#;
 
 /// How well a rule matches. Only `Yes` lets a rule allow, or override a rule in a farther layer.
@@ -34,136 +27,10 @@ impl From<bool> for Match {
     }
 }
 
-#[derive(Debug)]
-pub(super) struct CommandPattern {
-    whole: Pattern,
-    /// For `ls *`, this is `ls`.
-    bare: Option<Pattern>,
-    /// Its words, with spaces between them.
-    plain: Pattern,
-    restricts: bool,
-}
-
-/// A simple command, in each form that patterns are matched against.
-pub(super) struct CommandText {
-    /// The text up to the first expansion, with [`GAP`] between words.
-    exact: String,
-    /// With spaces between words: as written, and with only the program's name.
-    spaced: Vec<String>,
-    /// If there is an expansion, the text before it in each `spaced` and `without_options` form.
-    known_starts: Option<Vec<String>>,
-    /// The forms that skip possible options before a subcommand, as in `git -C dir clean`.
-    without_options: Vec<String>,
-}
-
-impl CommandPattern {
-    pub(super) fn new(pattern: &str, restricts: bool) -> Result<Self> {
-        let mut words = split_words(pattern)?;
-        if restricts && words.len() == 1 && !words[0].ends_with('*') {
-            words.push("*".to_owned()); // A deny on `rm` is not about `rm` with no arguments.
-        }
-        let gap = if restricts { " " } else { GAP };
-        let glob = |words: &[String]| widen_if(restricts, Pattern::for_text(&words.join(gap))?);
-        let whole = glob(&words)?;
-        let bare = words.split_last().filter(|(last, start)| *last == "*" && !start.is_empty());
-        let bare = bare.map(|(_, start)| glob(start)).transpose()?;
-        Ok(Self { whole, bare, plain: Pattern::for_text(&words.join(" "))?, restricts })
-    }
-
-    pub(super) fn test(&self, command: &CommandText) -> Match {
-        let Self { whole, bare, .. } = self;
-        let matches = |text: &String| whole.matches(text) || bare.iter().any(|it| it.matches(text));
-        match (self.restricts, &command.known_starts) {
-            (false, None) => matches(&command.exact).into(),
-            // An allow rule must match whatever the expansion gives.
-            (false, Some(_)) => (whole.is_open_ended() && whole.matches(&command.exact)).into(),
-            (true, _) if command.spaced.iter().any(matches) => Match::Yes,
-            (true, _) if command.without_options.iter().any(matches) => Match::Maybe,
-            (true, None) => Match::No,
-            (true, Some(known_starts)) => {
-                // An expansion may also give no word at all.
-                let might = |start: &String| {
-                    whole.might_match_from(start) || whole.matches(start.trim_end())
-                };
-                if known_starts.iter().any(might) { Match::Maybe } else { Match::No }
-            }
-        }
-    }
-
-    pub(super) fn matches_everything(&self) -> bool {
-        self.plain.as_str() == "*"
-    }
-
-    pub(super) fn covers(&self, other: &Self) -> bool {
-        self.plain.covers(&other.plain)
-            || self.plain.as_str().strip_suffix(" *") == Some(other.plain.as_str())
-    }
-}
-
-impl CommandText {
-    /// `words` is not empty.
-    pub(super) fn of(words: &[Word]) -> Self {
-        let unknown = words.iter().position(|word| !word.is_known());
-        let known = unknown.map_or(words, |at| &words[..=at]);
-        let all: Vec<&str> = words.iter().map(|word| word.text.as_str()).collect();
-        let known: Vec<&str> = known.iter().map(Word::known_start).collect();
-        let named = |rest: &[&str]| [&[words[0].file_name()], rest].concat().join(" ");
-        let mut known_starts = unknown.map(|_| vec![known.join(" "), named(&known[1..])]);
-        let mut without_options = Vec::new();
-        let is_option = |at: usize| at > 0 && all[at].starts_with('-');
-        for at in (2..all.len()).take(MAX_OPTIONS) {
-            if !is_option(at - 1) && !is_option(at - 2) {
-                break;
-            }
-            without_options.push(named(&all[at..]));
-            if let Some(known_starts) = known_starts.as_mut().filter(|_| at < known.len()) {
-                known_starts.push(named(&known[at..]));
-            }
-        }
-        let mut spaced = vec![all.join(" "), named(&all[1..])];
-        spaced.dedup();
-        if unknown == Some(0) {
-            known_starts = Some(vec![String::new()]); // `bin/$X` may be any program.
-        }
-        Self { exact: known.join(GAP), spaced, known_starts, without_options }
-    }
-}
-
 /// A rule that restricts ignores case and Unicode composition, as some file systems do.
 pub(super) fn widen_if(restricts: bool, glob: Pattern) -> Result<Pattern> {
     let compose: Normalize = |text| if is_nfc(text) { text.into() } else { text.nfc().collect() };
     if restricts { glob.folding_case(compose) } else { Ok(glob) }
-}
-
-/// Splits a pattern at spaces outside quotes. Backslashes are left for the glob.
-fn split_words(pattern: &str) -> Result<Vec<String>> {
-    let refuse = |why: &str, hint: &str| Err(Error::invalid(format!("{pattern:?} {why}"), hint));
-    let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
-    let mut chars = pattern.chars();
-    while let Some(c) = chars.next() {
-        match (quote, c) {
-            (_, '\\') => word.get_or_insert_default().extend([c].into_iter().chain(chars.next())),
-            (None, '\'' | '"') => {
-                quote = Some(c);
-                word.get_or_insert_default();
-            }
-            (Some(open), _) if open == c => quote = None,
-            (None, '|' | '&' | ';' | '<' | '>') => {
-                return refuse(
-                    &format!("has `{c}`, but a rule matches one simple command"),
-                    "write a rule for each command and a `path` rule for a redirect, or quote it",
-                );
-            }
-            (None, _) if c.is_whitespace() => words.extend(word.take()),
-            (_, _) => word.get_or_insert_default().push(c),
-        }
-    }
-    words.extend(word);
-    match (quote, words.last()) {
-        (Some(_), _) => refuse("has a quote that is not closed", "close it, or put `\\` before it"),
-        (None, None) => refuse("names no command", "write a pattern such as \"git status *\""),
-        (None, Some(_)) => Ok(words),
-    }
 }
 
 #[derive(Debug)]

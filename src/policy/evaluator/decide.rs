@@ -3,18 +3,25 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::conditions::{CommandText, Match};
+use super::command_pattern::CommandText;
+use super::conditions::Match;
+use super::preset::{Preset, is_credential, shows_credentials};
 use super::protection::Protection;
-use super::rule::{COMMAND, DELETE_FILE, FILE_BATCH, Part, Rule, Target, WRITE_FILE};
+use super::reach::{Reach, Reached};
+use super::rule::{COMMAND, DELETE_FILE, FILE_BATCH, Part, READ_FILE, Rule, Target, WRITE_FILE};
 use super::rule_set::RuleSet;
 use super::startup_files;
 use crate::policy::Permission::{Allow, Ask, Deny};
 use crate::policy::decision::{Origin, Source};
-use crate::policy::programs::Word;
 use crate::policy::programs::shell::{Action, CommandKind, Script};
-use crate::policy::{Access, Basis, Decision, Mode, Rules, Subject};
+use crate::policy::programs::{NamedPaths, Usage, Word};
+use crate::policy::{Access, Basis, Decision, Mode, Pattern, Rules, Subject};
+
+/// The tools as which a path is judged when a command changes it.
+const CHANGING_TOOLS: [&str; 4] = [WRITE_FILE, "edit_file", "move_file", DELETE_FILE];
 
 /// The state of judging one call, or one step of it.
 struct Evaluation<'a> {
@@ -165,11 +172,17 @@ impl RuleSet {
         let mode = &self.mode;
         let is_outside = match part.target {
             Target::Path(path, _) => path.starts_with('/'),
-            Target::AnyPath => true,
+            Target::AnyPath | Target::Reached(..) | Target::AnyReached => true,
             Target::Call | Target::Command(_) | Target::Wrapper(_) | Target::AnyCommand => false,
         };
         let is_edit = part.access == Access::EditsFiles && part.tool != DELETE_FILE && !is_outside;
         let (permission, why) = match mode.value {
+            _ if part.access == Access::ReadOnly && part.call.access != Access::ReadOnly => {
+                let is_by_preset = self.preset.value == Preset::ReadOnly;
+                let origin = if is_by_preset { &self.preset.origin } else { &Origin::BUILT_IN };
+                let reason = "no rule matches, and the command changes nothing".to_owned();
+                return Decision::new(Allow, Basis::Settings, origin, reason);
+            }
             _ if part.access == Access::ReadOnly => (Allow, "the tool is read-only".to_owned()),
             Mode::AcceptEdits if is_edit => (Allow, "accept_edits mode allows edits".to_owned()),
             Mode::Bypass => {
@@ -181,7 +194,7 @@ impl RuleSet {
                 }
                 (Allow, "bypass mode allows it".to_owned())
             }
-            Mode::Default | Mode::Plan | Mode::AcceptEdits | Mode::DontAsk => {
+            Mode::Default | Mode::Defer | Mode::Plan | Mode::AcceptEdits | Mode::DontAsk => {
                 (Ask, format!("{} needs approval", part.tool))
             }
         };
@@ -210,16 +223,42 @@ impl Evaluation<'_> {
         let call = self.whole.call;
         let access = if call.access == Access::ReadOnly { call.access } else { Access::Writes };
         let command = Part { tool: COMMAND, access, ..self.whole };
-        for action in &script.actions {
+        let is_program =
+            |action: &Action| matches!(action, Action::Run { kind: CommandKind::Program, .. });
+        let last_program = script.actions.iter().rposition(is_program);
+        let has_preset = self.policy.preset.value == Preset::ReadOnly
+            && !script.sets_variables
+            && !script
+                .actions
+                .iter()
+                .any(|it| matches!(it, Action::Read(from) if is_credential(&from.text)));
+        for (n, action) in script.actions.iter().enumerate() {
             match action {
-                Action::Run { words, kind, own, .. } => {
+                Action::Run { words, kind, own, only_reads, folder, is_piped } => {
                     let (text, name) = (CommandText::of(words), || Some(Word::show(words)));
                     self.record(self.protection.command(words, *own, script), name);
+                    let is_inert = *kind == CommandKind::Inert
+                        && (last_program < Some(n)
+                            || script.only_reads()
+                            || stays_inside(words, folder, script, call));
                     let target = match kind {
-                        CommandKind::Program => Target::Command(&text),
+                        CommandKind::Inert if is_inert && last_program.is_some() => {
+                            Target::Wrapper(&text)
+                        }
+                        CommandKind::Program | CommandKind::Inert => Target::Command(&text),
                         CommandKind::Wrapper | CommandKind::InRunner => Target::Wrapper(&text),
                     };
-                    self.part(&Part { target, ..command }, name);
+                    let is_read = *kind != CommandKind::Inert
+                        && has_preset
+                        && *only_reads
+                        && !shows_credentials(words);
+                    let access = if is_inert || is_read { Access::ReadOnly } else { access };
+                    self.part(&Part { target, access, ..command }, name);
+                    self.arguments(|| NamedPaths::of(&words[..*own], *is_piped), folder, script);
+                }
+                Action::Read(from) => self.arguments(|| NamedPaths::of_input(from), &None, script),
+                Action::Value(value) => {
+                    self.arguments(|| NamedPaths::of_value(value), &None, script)
                 }
                 Action::Write(target) => self.redirect(target, script),
                 Action::Opaque { text, why } => {
@@ -238,6 +277,51 @@ impl Evaluation<'_> {
         }
     }
 
+    /// Applies the rules that restrict a path to the paths that a command names.
+    fn arguments(
+        &mut self,
+        named: impl FnOnce() -> NamedPaths,
+        folder: &Option<PathBuf>,
+        script: &Script,
+    ) {
+        if !self.policy.restricts_paths {
+            return;
+        }
+        let (policy, call, named) = (self.policy, self.whole.call, named());
+        let (mut folders, is_known) = script.folders_of(folder.as_ref(), call);
+        let moved = |from: &PathBuf| named.folders.iter().fold(from.clone(), |at, to| at.join(to));
+        folders.extend(
+            folders.iter().map(moved).filter(|it| !folders.contains(it)).collect::<Vec<_>>(),
+        );
+        for path in &named.paths {
+            let tools =
+                if path.usage == Usage::Changed { &CHANGING_TOOLS[..] } else { &[READ_FILE] };
+            let is_about =
+                |tool: &Pattern| tool.matches(call.tool) || tools.iter().any(|it| tool.matches(it));
+            let rules =
+                policy.rules().filter(|it| it.restricts_a_path() && it.tool.iter().all(is_about));
+            let rules: Vec<_> = rules.collect();
+            for reached in Reach::new(call, &rules, &folders, is_known).of(path) {
+                let (real, sure) = match &reached {
+                    Reached::Path(real) => (real.as_path(), Match::Yes),
+                    Reached::Perhaps(real) => (real.as_path(), Match::Maybe),
+                    Reached::Unknown => (Path::new(&path.text), Match::No),
+                };
+                let (relative, absolute) = (call.relative(real), real.to_string_lossy());
+                let target = match sure {
+                    Match::No => Target::AnyReached,
+                    sure => Target::Reached(&relative, &absolute, sure),
+                };
+                for tool in tools {
+                    let decision = policy.by_rules(&Part { tool, target, ..self.whole }, || None);
+                    self.record(decision.filter(|it| it.permission() > Allow), || {
+                        Some(relative.clone())
+                    });
+                }
+            }
+        }
+    }
+
     /// A redirect is judged as `write_file` would be, in every folder that the line may be in.
     fn redirect(&mut self, target: &Word, script: &Script) {
         let (call, name) = (self.whole.call, || Some(format!("> {}", target.text)));
@@ -247,6 +331,7 @@ impl Evaluation<'_> {
             return real_paths.iter().for_each(|real| self.path(write, &call.relative(real)));
         }
         self.record(self.protection.argument(target, script), name);
+        self.arguments(|| NamedPaths::of_output(target), &None, script);
         let ask = Decision::by_protection(Ask, "there is no telling which file this writes");
         self.record(Some(ask), name);
         self.part(&Part { target: Target::AnyPath, ..write }, name);
@@ -286,6 +371,32 @@ impl Evaluation<'_> {
             None => decision,
         });
     }
+}
+
+/// Whether a command is no `cd`, or one that stays in the root. After `cd /`, an allowed
+/// `rm -r build` would not do what its rule meant.
+fn stays_inside(
+    words: &[Word],
+    folder: &Option<PathBuf>,
+    script: &Script,
+    call: &Subject<'_>,
+) -> bool {
+    let (Some(to), "cd" | "pushd") = (words.last(), words[0].text.as_str()) else { return true };
+    let (folders, is_known) = script.folders_of(folder.as_ref(), call);
+    let below_home = to.text.strip_prefix("~/").filter(|_| !to.is_known() && to.is_one_word());
+    let place = match below_home.and_then(|below| Some((call.home)()?.join(below))) {
+        Some(place) => place,
+        None if to.text == "$(git rev-parse --show-toplevel)" => return true,
+        None if words.len() > 1 && to.is_known() && !to.text.starts_with(['-', '+']) => {
+            to.text.clone().into()
+        }
+        None => return false,
+    };
+    let is_inside = |from: &PathBuf| {
+        let real = (call.resolve)(&from.join(&place));
+        real.zip(call.root).is_some_and(|(real, root)| real.starts_with(root))
+    };
+    is_known && folders.iter().all(is_inside)
 }
 
 /// The rules behind a decision that a setting overrules.

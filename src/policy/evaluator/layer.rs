@@ -7,8 +7,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::conditions::{ArgumentPattern, CommandPattern, widen_if};
+use super::command_pattern::CommandPattern;
+use super::conditions::ArgumentPattern;
 use super::mcp::{Section, parse_duration};
+use super::path_pattern::PathPattern;
+use super::preset::Preset;
 use super::rule::Rule;
 use crate::error::{Error, Result};
 use crate::model::mask_text;
@@ -22,6 +25,7 @@ const MAX_APPROVAL_LIFETIME: Duration = Duration::from_secs(3650 * 24 * 60 * 60)
 pub(crate) struct Layer {
     pub(super) source: Source,
     pub(super) mode: Option<Setting<Mode>>,
+    pub(super) preset: Option<Setting<Preset>>,
     pub(super) model: Option<Setting<String>>,
     pub(super) approval_expires: Option<Setting<Duration>>,
     pub(super) tools: ListChange,
@@ -53,6 +57,7 @@ type Names = Option<Spanned<Vec<Spanned<String>>>>;
 #[serde(deny_unknown_fields)]
 struct WrittenLayer {
     mode: Option<Spanned<Mode>>,
+    preset: Option<Spanned<Preset>>,
     model: Text,
     tools: Names,
     tools_add: Names,
@@ -122,6 +127,7 @@ impl Layer {
             source,
             is_policy: written.mcp.is_none() || has_other_keys(),
             mode: written.mode.map(|mode| parser.locate(mode)),
+            preset: written.preset.map(|preset| parser.locate(preset)),
             model: written.model.map(|model| parser.locate(model)),
             approval_expires: expires.transpose()?,
             tools: parser.list(&written.tools, &written.tools_add)?,
@@ -163,7 +169,7 @@ impl Parser {
             tool: self.value(&rule.tool, name)?,
             agent: self.value(&rule.agent, name)?,
             user: self.value(&rule.user, name)?,
-            path: self.value(&rule.path, |glob| widen_if(restricts, Pattern::for_path(glob)?))?,
+            path: self.value(&rule.path, |glob| PathPattern::new(glob, restricts))?,
             command: self.value(&rule.command, |text| CommandPattern::new(text, restricts))?,
             args: args.collect::<Result<_>>()?,
             max_paths: rule.max_paths,

@@ -78,7 +78,7 @@ fn covers(rule: &Rule, other: &Rule) -> bool {
     (any_tool || holds(&rule.tool, &other.tool, Pattern::covers))
         && holds(&rule.agent, &other.agent, Pattern::covers)
         && holds(&rule.user, &other.user, Pattern::covers)
-        && holds(&rule.path, &other.path, Pattern::covers)
+        && holds(&rule.path, &other.path, |own, other| own.covers(other))
         && holds(&rule.command, &other.command, |own, other| own.covers(other))
         && holds(&rule.max_paths, &other.max_paths, |own, other| own >= other)
         && rule.args.iter().all(|own| other.args.iter().any(|other| own.covers(other)))

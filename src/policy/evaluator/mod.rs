@@ -1,11 +1,16 @@
 //! [`Policy`]: reads the text of policy files, and evaluates their rules against a call.
 
+mod command_pattern;
 mod conditions;
 mod decide;
+mod flag_pattern;
 mod layer;
 mod lint;
 pub(crate) mod mcp;
+mod path_pattern;
+mod preset;
 mod protection;
+mod reach;
 mod rule;
 mod rule_set;
 mod startup_files;
@@ -104,6 +109,12 @@ impl Policy {
     /// Whether any of its files has more than an `[mcp]` section.
     pub(crate) fn is_written(&self) -> bool {
         self.0.inputs.layers.iter().any(|layer| layer.is_policy)
+    }
+
+    /// Whether a project's file is part of it.
+    #[allow(dead_code)]
+    pub(crate) fn has_project_file(&self) -> bool {
+        self.0.inputs.layers.iter().any(|layer| layer.source == Source::Project && layer.is_policy)
     }
 
     /// The settings for the MCP server with this name.

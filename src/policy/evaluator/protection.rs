@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::policy::programs::Word;
 use crate::policy::programs::shell::{Script, journal_subcommand};
+use crate::policy::programs::{MAX_PATH_BYTES, Word};
 use crate::policy::{Decision, Permission, Subject};
 
 pub(crate) const POLICY_FILE: &str = "journal.toml";
@@ -12,9 +12,6 @@ pub(crate) const POLICY_FILE: &str = "journal.toml";
 const RESERVED: [&str; 10] = [
     "approve", "deny", "cancel", "resume", "resolve", "grant", "repair", "prune", "undo", "import",
 ];
-
-/// A longer argument cannot be a path.
-const MAX_PATH_BYTES: usize = 4096;
 
 pub(super) struct Protection<'a> {
     call: &'a Subject<'a>,
@@ -102,6 +99,9 @@ impl<'a> Protection<'a> {
         match at.map(|at| words[at].text.as_str()) {
             Some(verb) if RESERVED.contains(&verb) => {
                 Some(deny(format!("`journal {verb}` is for a person, and no tool may run it")))
+            }
+            Some("run") if has_flag("--again") => {
+                Some(deny("`journal run --again` is for a person, and no tool may run it"))
             }
             Some("export") if has_flag("--unmasked") => {
                 Some(deny("no tool may read the journal unmasked"))

@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::conditions::{ArgumentPattern, CommandPattern, CommandText, Match};
+use super::command_pattern::{CommandPattern, CommandText};
+use super::conditions::{ArgumentPattern, Match};
+use super::path_pattern::PathPattern;
 use crate::policy::decision::Origin;
 use crate::policy::{Access, Basis, Decision, Pattern, Permission, Subject};
 
 pub(super) const COMMAND: &str = "command";
 pub(super) const DELETE_FILE: &str = "delete_file";
 pub(super) const FILE_BATCH: &str = "file_batch";
+pub(super) const READ_FILE: &str = "read_file";
 pub(super) const WRITE_FILE: &str = "write_file";
 
 #[derive(Debug)]
@@ -23,7 +26,7 @@ pub(super) struct Rule {
     pub(super) tool: Option<Pattern>,
     pub(super) agent: Option<Pattern>,
     pub(super) user: Option<Pattern>,
-    pub(super) path: Option<Pattern>,
+    pub(super) path: Option<PathPattern>,
     /// For a project's rule, the project's folder. `path` is relative to it instead of to the root.
     pub(super) base: Option<Arc<str>>,
     pub(super) command: Option<CommandPattern>,
@@ -53,9 +56,14 @@ pub(super) enum Target<'a> {
     Path(&'a str, &'a str),
     /// A path that is not known until the command runs.
     AnyPath,
-    Command(&'a CommandText),
+    /// A path that a command's argument reaches, in both forms. Only a rule with a `path` can stop
+    /// it. With `Match::Maybe`, the command may leave it alone.
+    Reached(&'a str, &'a str, Match),
+    /// An argument that may be any path.
+    AnyReached,
+    Command(&'a CommandText<'a>),
     /// A command that only runs another, as `nohup` does.
-    Wrapper(&'a CommandText),
+    Wrapper(&'a CommandText<'a>),
     /// Commands that are not known until they run.
     AnyCommand,
 }
@@ -63,6 +71,10 @@ pub(super) enum Target<'a> {
 impl Rule {
     pub(super) fn restricts(&self) -> bool {
         self.permission != Permission::Allow
+    }
+
+    pub(super) fn restricts_a_path(&self) -> bool {
+        self.restricts() && self.path.is_some()
     }
 
     pub(super) fn test(&self, part: &Part<'_>) -> Match {
@@ -123,6 +135,11 @@ impl Rule {
         let specific_command = || command.filter(|it| !it.matches_everything());
         match target {
             Target::Call => (self.path.is_none() && command.is_none()).into(),
+            Target::Reached(..) | Target::AnyReached if self.path.is_none() => Match::No,
+            Target::Reached(path, absolute, sure) => {
+                sure.min(self.matches_path(path, absolute).into())
+            }
+            Target::AnyReached => Match::Maybe,
             Target::Path(..) | Target::AnyPath if command.is_some() => Match::No,
             Target::Command(_) | Target::Wrapper(_) | Target::AnyCommand if self.path.is_some() => {
                 Match::No
@@ -138,24 +155,7 @@ impl Rule {
         }
     }
 
-    fn matches_path(&self, path: &str, absolute: &str) -> bool {
-        let Some(glob) = &self.path else { return true };
-        let from_base = self.base.as_deref().map(|base| {
-            let below = absolute.strip_prefix(base.trim_end_matches('/'));
-            below.and_then(|rest| rest.strip_prefix('/')).unwrap_or(absolute)
-        });
-        let (path, from_base) =
-            if glob.is_absolute() { (absolute, None) } else { (path, from_base) };
-        if !self.restricts() {
-            return glob.matches(from_base.unwrap_or(path));
-        }
-        // A deny on a folder covers its contents, and a deny on `dir/**` covers the folder too.
-        let covers = |path: &str| {
-            let mut above = path.match_indices('/').map(|(at, _)| &path[..at]);
-            glob.as_str().strip_suffix("/**").is_some_and(|dir| dir.eq_ignore_ascii_case(path))
-                || glob.matches_anywhere(path)
-                || above.any(|dir| glob.matches_anywhere(dir))
-        };
-        covers(path) || from_base.filter(|other| *other != path).is_some_and(covers)
+    pub(super) fn matches_path(&self, path: &str, absolute: &str) -> bool {
+        self.path.as_ref().is_none_or(|glob| glob.matches(path, absolute, self.base.as_deref()))
     }
 }

@@ -12,6 +12,7 @@ use once_cell::race::OnceBox;
 use serde_json::{Value, json};
 
 use super::layer::{Layer, ListChange, Setting};
+use super::preset::Preset;
 use super::rule::{COMMAND, DELETE_FILE, Rule};
 use crate::model::mask_json;
 use crate::policy::decision::{Origin, Source};
@@ -37,6 +38,9 @@ pub(super) struct Inputs {
 pub(super) struct RuleSet {
     pub(super) inputs: Inputs,
     pub(super) mode: Setting<Mode>,
+    pub(super) preset: Setting<Preset>,
+    /// Whether any rule asks about or denies a path.
+    pub(super) restricts_paths: bool,
     model: Option<Setting<String>>,
     pub(super) approval_expires: Setting<Duration>,
     /// `None` is every tool.
@@ -64,6 +68,12 @@ impl RuleSet {
         let mut merged = Self {
             inputs: Inputs::default(),
             mode: Setting::built_in(Mode::Default),
+            preset: Setting::built_in(Preset::None),
+            restricts_paths: inputs
+                .layers
+                .iter()
+                .flat_map(|it| &it.rules)
+                .any(Rule::restricts_a_path),
             model: None,
             approval_expires: Setting::built_in(DEFAULT_APPROVAL_LIFETIME),
             tools: None,
@@ -102,6 +112,7 @@ impl RuleSet {
 
     fn override_with(&mut self, layer: &Layer) {
         layer.mode.iter().for_each(|mode| self.mode = mode.clone());
+        layer.preset.iter().for_each(|preset| self.preset = preset.clone());
         layer.approval_expires.iter().for_each(|time| self.approval_expires = time.clone());
         self.model = layer.model.clone().or(self.model.take());
         let extended = self.tools.take().map(|list| layer.tools.extend(list));
@@ -117,6 +128,15 @@ impl RuleSet {
             Some(mode) if self.lets_project_choose(mode.value) => self.mode = mode.clone(),
             Some(mode) => self.ignore("mode", &mode.origin),
             None => {}
+        }
+        match &layer.preset {
+            Some(preset) if self.preset.is_built_in() || preset.value == Preset::None => {
+                self.preset = preset.clone()
+            }
+            Some(preset) if preset.value != self.preset.value => {
+                self.ignore("preset", &preset.origin)
+            }
+            Some(_) | None => {}
         }
         let limit = &self.approval_expires;
         match &layer.approval_expires {
@@ -144,12 +164,12 @@ impl RuleSet {
     }
 
     fn lets_project_choose(&self, wanted: Mode) -> bool {
-        use Mode::{AcceptEdits, Bypass, Default, DontAsk, Plan};
+        use Mode::{AcceptEdits, Bypass, Default, Defer, DontAsk, Plan};
         match (self.mode.value, wanted) {
             _ if self.mode.is_built_in() => wanted != Bypass,
             (written, _) if written == wanted => true,
-            (Default | AcceptEdits | Bypass, Plan | DontAsk) => true,
-            (AcceptEdits | Bypass, Default) => true,
+            (Default | Defer | AcceptEdits | Bypass, Plan | DontAsk) => true,
+            (Defer | AcceptEdits | Bypass, Default) => true,
             // If the list names a file tool, `accept_edits` would stop asking about that tool.
             (Bypass, AcceptEdits) => self.bypass_immune.value.iter().all(Setting::is_built_in),
             _ => false,
@@ -175,6 +195,7 @@ impl RuleSet {
             json!(format!("{:#}", jiff::SignedDuration::try_from(*time).unwrap_or_default()))
         };
         json!({
+            "preset": self.preset.to_json(|preset| json!(preset)),
             "mode": self.mode.to_json(|mode| json!(mode)),
             "model": self.model.as_ref().map_or_else(unset, |it| it.to_json(|name| json!(name))),
             "approval_expires": self.approval_expires.to_json(expires),

@@ -2,6 +2,7 @@
 
 use super::program::{Effect, FlagSpec, Program, Syntax, ValueKind, meaning};
 use super::table;
+use super::word::Word;
 
 /// A command as its program would read it.
 ///
@@ -21,9 +22,9 @@ pub(crate) struct Invocation {
     pub(crate) has_unknown_flag: bool,
     /// The index in the argument vector of each word of the subcommand, and of each operand.
     pub(crate) subcommand_at: Vec<usize>,
-    pub(super) operands_at: Vec<usize>,
+    pub(crate) operands_at: Vec<usize>,
     /// The index from which no word is a flag.
-    pub(super) flags_end: usize,
+    pub(crate) flags_end: usize,
     /// The rows for the program and for each word of the subcommand, as far as there are any.
     pub(super) rows: Vec<&'static Program>,
 }
@@ -36,7 +37,7 @@ pub(crate) struct Flag {
     /// Whether it came before the subcommand, as in `git -C dir status`.
     pub(crate) is_global: bool,
     /// The index of the last word that it takes up.
-    pub(super) at: usize,
+    pub(crate) at: usize,
     pub(super) spec: Option<FlagSpec>,
 }
 
@@ -85,6 +86,26 @@ impl Invocation {
         let own = self.subcommand.len();
         let rows = self.rows.iter().copied().enumerate().rev();
         rows.filter(move |(n, row)| *n == own || row.shares_flags).map(|(_, row)| row)
+    }
+}
+
+impl Flag {
+    pub(crate) fn is_listed(&self) -> bool {
+        self.spec.is_some()
+    }
+
+    /// Every name that the table has for it.
+    pub(crate) fn spellings(&self) -> impl Iterator<Item = &str> {
+        self.spec
+            .iter()
+            .flat_map(|spec| spec.spellings().map(|it| -> &str { it }))
+            .chain([&*self.name])
+    }
+
+    /// Whether any expansion in `word`, which holds this flag's value, is within the value.
+    pub(crate) fn has_plain_name_in(&self, word: &Word) -> bool {
+        let before_value = |value: &String| word.text.len().saturating_sub(value.len());
+        self.value.as_ref().is_some_and(|value| before_value(value) <= word.known_start().len())
     }
 }
 
@@ -180,10 +201,15 @@ impl Parser<'_> {
                 spec => self.push(word, None, spec),
             };
         }
+        // Text such as `- first point` is no bundle.
+        if let Some((start, _)) = word.split_once(char::is_whitespace)
+            && !start.chars().skip(1).any(|letter| self.takes_value(&format!("-{letter}")))
+        {
+            return self.push(word, None, None);
+        }
         for (at, letter) in word.char_indices().skip(1) {
             let (name, rest) = (format!("-{letter}"), &word[at + letter.len_utf8()..]);
-            let takes_value = self.find(&name).is_some_and(|spec| spec.value != ValueKind::None);
-            if rest.starts_with('=') || (takes_value && !rest.is_empty()) {
+            if rest.starts_with('=') || (!rest.is_empty() && self.takes_value(&name)) {
                 return self.flag(&name, Some(rest.strip_prefix('=').unwrap_or(rest)));
             }
             self.flag(&name, None);
@@ -219,6 +245,10 @@ impl Parser<'_> {
         let (name, value) = (name.to_owned(), value.map(str::to_owned));
         self.invocation.has_unknown_flag |= spec.is_none();
         self.invocation.flags.push(Flag { name, value, is_global: false, at: self.next - 1, spec });
+    }
+
+    fn takes_value(&self, spelling: &str) -> bool {
+        self.find(spelling).is_some_and(|spec| spec.value != ValueKind::None)
     }
 
     fn find(&self, spelling: &str) -> Option<FlagSpec> {

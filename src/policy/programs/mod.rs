@@ -2,18 +2,22 @@
 //! run another command. The facts are the constants in `table`, so nothing is parsed at start-up.
 
 mod invocation;
+mod paths;
 mod program;
 mod read_only;
 #[cfg(feature = "policy")]
 pub(super) mod shell;
+mod synonyms;
 mod table;
 mod word;
 
 #[allow(unused_imports)]
 pub(crate) use invocation::{Flag, Invocation};
+pub(super) use paths::{MAX_PATH_BYTES, NamedPath, NamedPaths, Search, Usage};
 #[allow(unused_imports)]
 pub(crate) use read_only::only_reads;
 #[cfg(feature = "policy")]
 #[allow(unused_imports)]
 pub(crate) use shell::{ShellLine, SimpleCommand};
-pub(super) use word::Word;
+pub(super) use synonyms::{Reading, plain_path, signal_number};
+pub(super) use word::{Expansion, Word};

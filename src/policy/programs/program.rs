@@ -83,8 +83,16 @@ pub(super) enum Condition {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Operands {
-    /// Any of them may be a file that it opens.
+    /// Any of them may be a path, or something else.
+    Arguments,
+    /// Files that it opens.
     Files,
+    /// Paths that it changes.
+    Changed,
+    /// It reads all but the last, which is the destination.
+    Copied,
+    /// It changes all of them, and the last is the destination.
+    Moved,
     /// Paths that it lists or describes, without opening them.
     Names,
     /// None is a path.
@@ -140,7 +148,7 @@ pub(super) const fn changes(names: &'static [&'static str], flags: &'static str)
         syntax: Syntax::Gnu,
         effect: Effect::Changes,
         condition: Condition::Always,
-        operands: Operands::Files,
+        operands: Operands::Arguments,
         recursion: Recursion::Never,
         subcommands: &[],
         aliases: "",
@@ -151,11 +159,11 @@ pub(super) const fn changes(names: &'static [&'static str], flags: &'static str)
 }
 
 pub(super) const fn reads(names: &'static [&'static str], flags: &'static str) -> Program {
-    Program { effect: Effect::Reads, ..changes(names, flags) }
+    Program { effect: Effect::Reads, operands: Operands::Files, ..changes(names, flags) }
 }
 
 pub(super) const fn reads_with(names: &'static [&'static str], flags: &'static str) -> Program {
-    Program { effect: Effect::ReadsWithListedFlags, ..changes(names, flags) }
+    Program { effect: Effect::ReadsWithListedFlags, ..reads(names, flags) }
 }
 
 /// A program whose arguments are flags and then a command.

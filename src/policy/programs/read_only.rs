@@ -72,12 +72,9 @@ fn expansion_is_harmless(words: &[Word], at: usize, command: &Invocation, row: &
     }
     // A value of a listed flag, whose name the expansion cannot change.
     command.flags.iter().rfind(|flag| flag.at == at).is_some_and(|flag| {
-        let value = flag.value.as_deref().unwrap_or_default();
         let stays_a_value = word.is_one_word()
             || (word.expansion == Expansion::Glob && row.condition == Condition::Always);
-        flag.spec.is_some_and(|spec| !spec.changes)
-            && stays_a_value
-            && word.text.len() - value.len() <= word.known_start().len()
+        flag.spec.is_some_and(|spec| !spec.changes) && stays_a_value && flag.has_plain_name_in(word)
     })
 }
 

@@ -25,7 +25,7 @@ pub(crate) enum Expansion {
     Home,
     /// File names, such as `*.rs` or `{a,b}.txt`.
     Glob,
-    /// Paths that `find` puts in place of `{}`. None starts with a dash.
+    /// Words that start with no dash, such as the paths that `find` puts in place of `{}`.
     Found,
     /// One word with any text, such as `"$NAME"`.
     OneWord,

@@ -61,7 +61,7 @@ fn what_cannot_be_read_is_asked_about_even_under_bypass() {
     #[rustfmt::skip]
     let lines = [
         "ls 'open", "$CMD x", "$(ls) x", "{rm,x}", "/bin/r? x", "$'\\x72m' x", "git $VERB -f",
-        "git cl{ean,} -f", "git -C sub clean -f", "ls | sh", "sh -c \"$LINE\"", "env -S 'rm x'",
+        "git cl{ean,} -f", "git --new sub clean -f", "ls | sh", "sh -c \"$LINE\"", "env -S 'rm x'",
         "timeout $T ls", "ls | xargs git", "ls > $FILE", "cd $DIR; ls > out/a", "ls ${A@P}",
         "ls $((A))", "ls &> out/a rm x", "ls 99999999999> out/a", "alias ls=rm",
     ];

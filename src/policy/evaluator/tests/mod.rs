@@ -67,6 +67,9 @@ fn call<'a>(tool: &'a str, paths: &[&str]) -> Subject<'a> {
         offered: None,
         resolve: &resolve,
         is_link: &|_| false,
+        folder: None,
+        list: &|_| None,
+        home: &|| None,
     }
 }
 

@@ -3,6 +3,7 @@
 //! Nothing is run or expanded. Whatever the text does not show is marked as opaque, so that it is
 //! asked about and never allowed by mistake.
 
+mod documents;
 mod line;
 mod parser;
 mod script;

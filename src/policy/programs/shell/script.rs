@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use super::documents::Documents;
 use crate::policy::Subject;
-use crate::policy::programs::word::Word;
+use crate::policy::programs::word::{Expansion, Word};
 
 /// How deeply command lines and wrappers may be nested.
 const MAX_DEPTH: usize = 12;
@@ -22,7 +23,13 @@ pub(crate) enum Action {
         only_reads: bool,
         /// Where it runs, if that is certain.
         folder: Option<PathBuf>,
+        /// Whether its standard input is a pipe.
+        is_piped: bool,
     },
+    /// The source of a redirect.
+    Read(Word),
+    /// The value of a variable, which may be a path.
+    Value(Word),
     /// The target of a redirect.
     Write(Word),
     Opaque {
@@ -36,6 +43,8 @@ pub(crate) enum CommandKind {
     Program,
     /// It only runs another command, as `nohup` does.
     Wrapper,
+    /// It only steers the shell or passes text on, as `cd`, `true` and `cat <<END` do.
+    Inert,
     /// A runner such as `uv run` runs it. Whatever allows the runner allows this too.
     InRunner,
 }
@@ -54,6 +63,8 @@ pub(crate) struct Script {
     pub(crate) sets_variables: bool,
     /// Whether a runner runs what is being read.
     pub(super) in_runner: bool,
+    pub(super) is_piped: bool,
+    pub(super) documents: Documents,
     /// How many loops and functions surround what is being read.
     pub(super) loop_depth: usize,
     pub(super) depth: usize,
@@ -62,8 +73,10 @@ pub(crate) struct Script {
 
 impl Script {
     pub(crate) fn runs_something(&self) -> bool {
-        self.actions.iter().any(|action| {
-            !matches!(action, Action::Write(_) | Action::Run { kind: CommandKind::Wrapper, .. })
+        self.actions.iter().any(|action| match action {
+            Action::Run { kind, .. } => *kind != CommandKind::Wrapper,
+            Action::Opaque { .. } => true,
+            Action::Write(_) | Action::Read(_) | Action::Value(_) => false,
         })
     }
 
@@ -71,6 +84,7 @@ impl Script {
         !self.sets_variables
             && self.actions.iter().all(|action| match action {
                 Action::Run { only_reads, .. } => *only_reads,
+                Action::Read(_) | Action::Value(_) => true,
                 Action::Write(_) | Action::Opaque { .. } => false,
             })
     }
@@ -78,27 +92,54 @@ impl Script {
     pub(crate) fn targets(&self) -> impl Iterator<Item = &Word> {
         self.actions.iter().filter_map(|action| match action {
             Action::Write(target) => Some(target),
-            Action::Run { .. } | Action::Opaque { .. } => None,
+            _ => None,
         })
     }
 
     /// The real paths that `path` may mean in this line, and whether that list is complete.
     pub(crate) fn real_paths(&self, path: &str, call: &Subject<'_>) -> (Vec<PathBuf>, bool) {
-        let (root, folders, folder_unknown) = match (path.starts_with('/'), call.root) {
-            (true, _) => ("/", &self.folders[..1], false),
-            (false, Some(root)) => (root, &self.folders[..], self.folder_unknown),
-            (false, None) => return (Vec::new(), false),
+        let (folders, is_folder_known) = match path.starts_with('/') {
+            true => (vec![PathBuf::new()], true),
+            false => self.folders_of(None, call),
         };
-        let real_paths = folders.iter().map(|folder| Path::new(root).join(folder).join(path));
-        let real_paths: Vec<_> = real_paths.filter_map(|place| (call.resolve)(&place)).collect();
+        let real_paths = folders.iter().filter_map(|folder| (call.resolve)(&folder.join(path)));
+        let real_paths: Vec<_> = real_paths.collect();
         // These paths resolve differently in each process.
         let is_per_process = path.starts_with("/proc/") || path.starts_with("/dev/fd/");
-        let is_certain = !folder_unknown && !is_per_process && real_paths.len() == folders.len();
+        let is_certain = is_folder_known && !is_per_process && real_paths.len() == folders.len();
         (real_paths, is_certain)
     }
 
+    /// The absolute folders in which a command may run, and whether that list is complete. `own` is
+    /// the command's folder, if that is certain.
+    pub(crate) fn folders_of(
+        &self,
+        own: Option<&PathBuf>,
+        call: &Subject<'_>,
+    ) -> (Vec<PathBuf>, bool) {
+        let Some(start) = call.folder.or(call.root).map(Path::new) else {
+            return (Vec::new(), false);
+        };
+        if let Some(own) = own {
+            return (vec![start.join(own)], true);
+        }
+        let absolute = |folder: &PathBuf| match folder.strip_prefix("~") {
+            Ok(below) => Some((call.home)()?.join(below)),
+            Err(_) => Some(start.join(folder)),
+        };
+        let folders: Vec<_> = self.folders.iter().filter_map(absolute).collect();
+        let is_complete = !self.folder_unknown && folders.len() == self.folders.len();
+        (folders, is_complete)
+    }
+
     pub(super) fn change_folder(&mut self, to: Option<&Word>) {
-        let to = to.filter(|to| to.is_known() && !to.text.starts_with(['-', '+']));
+        let is_below_home =
+            |to: &&Word| to.expansion == Expansion::Home && Path::new(&to.text).starts_with("~");
+        if let Some(to) = to.filter(is_below_home).filter(|_| self.folders.len() < MAX_FOLDERS) {
+            self.folder = None;
+            return self.folders.push(PathBuf::from(&to.text));
+        }
+        let to = to.filter(|to| to.is_known() && !to.text.starts_with(['-', '+', '~']));
         self.folder = to.and_then(|to| match to.text.starts_with('/') {
             true => Some(PathBuf::from(&to.text)),
             false => Some(self.folder.as_ref()?.join(&to.text)),

@@ -10,7 +10,7 @@ use brush_parser::ast::{
 use brush_parser::word::{Parameter, ParameterExpr, WordPiece, WordPieceWithSource};
 
 use super::parser;
-use super::script::{Action, Script};
+use super::script::{Action, CommandKind, Script};
 use crate::policy::CommandLine;
 use crate::policy::programs::word::{Expansion, Word};
 
@@ -37,7 +37,10 @@ impl Script {
         if self.parsed_bytes > MAX_PARSED_BYTES {
             return self.opaque(line, "it is too long");
         }
-        let read = |script: &mut Self| match parser::parse_line(line) {
+        let Some(short) = self.documents.take_from(line) else {
+            return self.opaque(line, "it holds a private-use character");
+        };
+        let read = |script: &mut Self| match parser::parse_line(&short) {
             Ok(program) => program.complete_commands.iter().for_each(|list| script.list(list)),
             Err(why) => script.opaque(line, why),
         };
@@ -64,9 +67,11 @@ impl Script {
     }
 
     fn pipeline(&mut self, pipeline: &ast::Pipeline) {
-        let start = self.folder.clone();
-        for command in &pipeline.seq {
+        let (start, is_piped) = (self.folder.clone(), self.is_piped);
+        for (n, command) in pipeline.seq.iter().enumerate() {
+            self.is_piped = n > 0 && matches!(command, Command::Simple(_));
             self.command(command);
+            self.is_piped = is_piped;
             if pipeline.bang || pipeline.seq.len() > 1 {
                 self.doubt_folder(&start);
             }
@@ -114,7 +119,10 @@ impl Script {
             }
             CompoundCommand::ForClause(clause) => {
                 self.assign(&Word::unknown(format!("{}=…", clause.variable_name)));
-                clause.values.iter().flatten().for_each(|value| drop(self.word(&value.value)));
+                for value in clause.values.iter().flatten() {
+                    let value = self.word(&value.value);
+                    self.push(Action::Value(value));
+                }
                 self.in_loop(|script| script.list(&clause.body.list));
             }
             CompoundCommand::WhileClause(clause) | CompoundCommand::UntilClause(clause) => {
@@ -195,6 +203,27 @@ impl Script {
             words.push(word);
         }
         self.run(&words);
+        let is_document =
+            |item: &Item| matches!(item, Item::IoRedirect(IoRedirect::HereDocument(..)));
+        let reads_a_file = |item: &Item| {
+            matches!(
+                item,
+                Item::IoRedirect(IoRedirect::File(
+                    _,
+                    Kind::Read | Kind::ReadAndWrite | Kind::DuplicateInput,
+                    _
+                ))
+            )
+        };
+        let items = || command.suffix.iter().flat_map(|suffix| &suffix.0);
+        if matches!(&words[..], [only] if only.text == "cat")
+            && items().any(is_document)
+            && !items().any(reads_a_file)
+            && let Some(Action::Run { kind: kind @ CommandKind::Program, .. }) =
+                self.actions.last_mut()
+        {
+            *kind = CommandKind::Inert;
+        }
     }
 
     fn item(&mut self, item: &Item) -> Option<Word> {
@@ -245,7 +274,7 @@ impl Script {
             IoRedirect::File(_, kind, Target::Filename(word) | Target::Duplicate(word)) => {
                 (word, kind)
             }
-            IoRedirect::HereString(_, word) => (word, &Kind::Read),
+            IoRedirect::HereString(_, word) => return drop(self.word(&word.value)),
             IoRedirect::OutputAndError(word, _) => (word, &Kind::Write),
         };
         let target = self.word(&target.value);
@@ -259,6 +288,11 @@ impl Script {
         };
         if writes && !(target.is_known() && NOT_FILES.contains(&target.text.as_str())) {
             self.push(Action::Write(target));
+        } else if matches!(kind, Kind::Read) {
+            if ["/dev/tcp/", "/dev/udp/"].iter().any(|start| target.text.starts_with(start)) {
+                self.opaque(&target.text, "it opens a network connection");
+            }
+            self.push(Action::Read(target));
         }
     }
 
@@ -314,9 +348,9 @@ impl Script {
                     {
                         self.opaque(source, "it has an expansion that cannot be parsed");
                     }
-                    word.text.push_str(text);
+                    self.documents.restore(text, &mut word.text);
                 }
-                WordPiece::SingleQuotedText(text) => word.text.push_str(text),
+                WordPiece::SingleQuotedText(text) => self.documents.restore(text, &mut word.text),
                 WordPiece::EscapeSequence(text) if text == "\\\n" => {}
                 WordPiece::EscapeSequence(text) => word.text.push_str(&text[1..]),
                 WordPiece::DoubleQuotedSequence(inner) => self.pieces(inner, source, true, word),
@@ -341,8 +375,11 @@ impl Script {
                     // Even in quotes, `$@` and `${list[@]}` are several words.
                     let is_list =
                         matches!(piece, WordPiece::ParameterExpansion(_)) && written.contains('@');
-                    let kind =
-                        if quoted && !is_list { Expansion::OneWord } else { Expansion::AnyWords };
+                    let kind = match piece {
+                        _ if gives_no_flag(piece, written) => Expansion::Found,
+                        _ if quoted && !is_list => Expansion::OneWord,
+                        _ => Expansion::AnyWords,
+                    };
                     word.mark_unknown_from(word.text.len(), kind);
                     word.text.push_str(written);
                 }
@@ -376,6 +413,31 @@ impl Script {
             }
             _ => {}
         }
+    }
+}
+
+/// Whether an expansion gives a path, a number or the name of a commit, and so no flag.
+fn gives_no_flag(piece: &WordPiece, written: &str) -> bool {
+    const QUERIES: [&str; 10] = [
+        "pwd",
+        "nproc",
+        "whoami",
+        "id -u",
+        "id -g",
+        "git branch --show-current",
+        "git describe --tags --abbrev=0",
+        "git rev-parse --abbrev-ref HEAD",
+        "git rev-parse --show-toplevel",
+        "git rev-parse HEAD",
+    ];
+    match piece {
+        WordPiece::CommandSubstitution(line) | WordPiece::BackquotedCommandSubstitution(line) => {
+            let is_name = |c: char| c.is_ascii_alphanumeric() || " /._-".contains(c);
+            let commits = line.strip_prefix("git merge-base ");
+            QUERIES.contains(&line.trim())
+                || commits.is_some_and(|it| it.chars().all(is_name) && !it.contains("-h"))
+        }
+        _ => matches!(written, "$HOME" | "${HOME}" | "$PWD" | "${PWD}" | "$?" | "$$"),
     }
 }
 

@@ -7,7 +7,7 @@ use crate::policy::programs::word::Word;
 const CODE_PREFIXES: &str = "BASH DYLD_ GIT_ LD_ PERL PS4 PYTHON RUBY RUSTC XDG_ ZDOTDIR";
 const CODE_SUFFIXES: &str =
     "ASKPASS BROWSER CMD COMMAND EDITOR HOME JOURNAL OPTIONS OPTS PAGER PATH RUNNER SHELL WRAPPER";
-const CODE_NAMES: &str = "CC CXX ENV IFS LESSOPEN MAKEFLAGS RUSTFLAGS VISUAL path";
+const CODE_NAMES: &str = "CC CXX ENV IFS LESSOPEN MAKEFLAGS PWD RUSTFLAGS VISUAL path";
 
 /// These only set a language, a look, a level of detail or a name, whatever their value.
 const HARMLESS_PREFIXES: &str = "LC_ GIT_AUTHOR_ GIT_COMMITTER_";

@@ -11,6 +11,7 @@ use crate::policy::programs::read_only::words_only_read;
 use crate::policy::programs::table;
 use crate::policy::programs::word::{Expansion, Word};
 
+const INERT: &str = ": cd exit false popd pushd set true";
 const SHELLS: &str = "sh ash bash dash ksh zsh";
 /// These programs run commands in ways that this module does not follow.
 const OPAQUE_PROGRAMS: &str =
@@ -57,8 +58,21 @@ impl Script {
                 }
                 input.is_some()
             }
+            None if name == "export"
+                && words.len() > 1
+                && words[1..].iter().all(|it| it.known_start().contains('=')) =>
+            {
+                words[1..].iter().for_each(|assignment| self.assign(assignment));
+                self.record(words, CommandKind::Inert, 1);
+                true
+            }
             None => {
-                self.record(words, CommandKind::Program, words.len());
+                let is_inert = lists(INERT, &program.text) && only_steers(words);
+                self.record(
+                    words,
+                    if is_inert { CommandKind::Inert } else { CommandKind::Program },
+                    words.len(),
+                );
                 self.program_specific(&name, words);
                 program.is_known() && !lists(OPAQUE_PROGRAMS, &name)
             }
@@ -72,23 +86,25 @@ impl Script {
     fn record(&mut self, words: &[Word], kind: CommandKind, own: usize) {
         let is_system_program = words[0].is_system_program();
         let only_reads = match (kind, words[0].file_name()) {
-            (CommandKind::Wrapper, _) => is_system_program,
+            (CommandKind::Wrapper | CommandKind::Inert, _) => is_system_program,
             (_, "xargs") => is_system_program && own < words.len(),
             (_, "find") => words_only_read(&without_exec_clauses(words)),
             _ => words_only_read(words),
         };
         let kind = match kind {
             CommandKind::Wrapper if is_system_program => kind,
+            CommandKind::Inert if is_system_program && !self.in_runner => kind,
             _ if self.in_runner => CommandKind::InRunner,
             _ => CommandKind::Program,
         };
         let (words, folder) = (words.to_vec(), self.folder.clone());
-        self.push(Action::Run { words, kind, own, only_reads, folder });
+        self.push(Action::Run { words, kind, own, only_reads, folder, is_piped: self.is_piped });
     }
 
     /// An assignment that changes what programs run is judged as a command of its own.
     pub(super) fn assign(&mut self, assignment: &Word) {
         self.folder_unknown |= assignment.text.starts_with("CDPATH");
+        self.push(Action::Value(assignment.clone()));
         let kind = Assignment::of(assignment);
         self.sets_variables |= kind != Assignment::Harmless;
         if kind == Assignment::ChoosesCode {
@@ -200,6 +216,17 @@ impl Script {
         let operands = || words[1..].iter().filter(|word| !lists("-- -L -P", &word.text));
         match name {
             "cd" | "pushd" => self.change_folder(operands().next()),
+            "popd" => self.folder = None,
+            "git" => self.git(words),
+            "fd" | "fdfind" => {
+                let is_exec = |word: &Word| lists("-x -X --exec --exec-batch", &word.text);
+                if let Some(at) = words.iter().position(is_exec) {
+                    let command = [&words[at + 1..], &[Word::known("{}")]].concat();
+                    self.in_runner(|it| {
+                        it.nested_command(&filled_in(&command, "{", Expansion::Found))
+                    });
+                }
+            }
             "eval" => match &words[1..] {
                 [first, line @ ..] if first.text == "--" => self.evaluate(line),
                 line => self.evaluate(line),
@@ -224,6 +251,40 @@ impl Script {
                 }
             }
             "journal" => self.journal(words),
+            _ => {}
+        }
+    }
+
+    /// Reads the commands that Git is told to run.
+    fn git(&mut self, words: &[Word]) {
+        if !words.iter().any(|word| word.text.starts_with('-') || lists("foreach run", &word.text))
+        {
+            return;
+        }
+        let git = Invocation::parse(words);
+        let rest = |n: usize| git.subcommand_at.get(n).map_or(&[][..], |at| &words[at + 1..]);
+        for (key, value) in git.values("-c").filter_map(|setting| setting.split_once('=')) {
+            let key = key.to_ascii_lowercase();
+            let line = match value.strip_prefix('!') {
+                Some(line) => line.to_owned(),
+                None if key.starts_with("alias.") => format!("git {value} {}", Word::show(rest(0))),
+                None if ["pager", "editor", "command"].iter().any(|end| key.ends_with(end)) => {
+                    value.to_owned()
+                }
+                None => continue,
+            };
+            self.in_runner(|script| script.line(&line));
+        }
+        let subcommand: Vec<&str> = git.subcommand.iter().map(String::as_str).collect();
+        let without_flags = |words: &[Word]| -> Vec<Word> {
+            words.iter().skip_while(|word| word.text.starts_with('-')).cloned().collect()
+        };
+        match subcommand[..] {
+            ["rebase"] => git.values("--exec").for_each(|line| self.in_runner(|it| it.line(line))),
+            ["submodule", "foreach"] => self.in_runner(|it| it.evaluate(&without_flags(rest(1)))),
+            ["bisect"] if git.operands.first().is_some_and(|it| it == "run") => {
+                self.in_runner(|script| script.nested_command(&rest(0)[1..]));
+            }
             _ => {}
         }
     }
@@ -268,6 +329,11 @@ impl Script {
             _ => {}
         }
     }
+}
+
+/// `set` alone prints every variable.
+fn only_steers(words: &[Word]) -> bool {
+    words[0].text != "set" || (words.len() > 1 && words_only_read(words))
 }
 
 /// The index of the first word of the command that a wrapper or a runner runs.

@@ -3,7 +3,8 @@
 use crate::policy::programs::program::Condition::{
     GitConfig, MaxOperands, MaxOperandsUnless, WithFlag,
 };
-use crate::policy::programs::program::Operands::{Names, PatternThenFiles, Text};
+use crate::policy::programs::program::Operands::{Changed, Moved, Names, PatternThenFiles, Text};
+use crate::policy::programs::program::Recursion::{Always, With};
 use crate::policy::programs::program::Syntax::FlagsFirst;
 use crate::policy::programs::program::{Program, changes, reads, reads_with};
 
@@ -34,7 +35,7 @@ const SUBCOMMANDS: &[Program] = &[
     reads(&["cat-file"], "!--filters !--textconv"),
     reads(&["grep"], "!-O,--open-files-in-pager=? !--textconv -e= -f=@ -A,--after-context= -B,--before-context= -C,--context=
         -m,--max-count= --max-depth= --threads= --no-index --untracked --cached --or --and --not -o,--only-matching")
-        .operands(PatternThenFiles("-e -f")),
+        .operands(PatternThenFiles("-e -f")).recursive(Always),
     reads_with(&["ls-remote"], "-h,-b,--heads,--branches -t,--tags --refs -q,--quiet --exit-code --get-url --symref --sort=")
         .only(MaxOperands(0)),
     reads_with(&["branch"], "-l,--list -a,--all -r,--remotes -v,--verbose -q,--quiet --show-current --contains=? --no-contains=?
@@ -79,8 +80,8 @@ const SUBCOMMANDS: &[Program] = &[
         --recursive,--recurse-submodules=? --filter= -n,--no-checkout -j,--jobs= -q,--quiet -v,--verbose"),
     changes(&["add"], "-A,--all -u,--update -f,--force -p,--patch -i,--interactive -n,--dry-run -N,--intent-to-add -v,--verbose
         --chmod= --renormalize --pathspec-from-file=@"),
-    changes(&["rm"], "-f,--force -r --cached -n,--dry-run --ignore-unmatch -q,--quiet"),
-    changes(&["mv"], "-f,--force -k -n,--dry-run -v,--verbose"),
+    changes(&["rm"], "-f,--force -r --cached -n,--dry-run --ignore-unmatch -q,--quiet").operands(Changed).recursive(With("-r")),
+    changes(&["mv"], "-f,--force -k -n,--dry-run -v,--verbose").operands(Moved).recursive(Always),
     changes(&["reset"], "--soft --mixed --hard --merge --keep -p,--patch -N,--intent-to-add -q,--quiet"),
     changes(&["checkout"], "-b= -B= -f,--force -d,--detach -t,--track=? --no-track --orphan= -m,--merge -2,--ours -3,--theirs
         -p,--patch --conflict= -q,--quiet"),

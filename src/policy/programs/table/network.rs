@@ -1,6 +1,7 @@
 //! Programs that send requests or copy files. None counts as only reading: even a `GET` can act,
 //! and its address can carry data away.
 
+use crate::policy::programs::program::Operands::Copied;
 use crate::policy::programs::program::Recursion::With;
 use crate::policy::programs::program::Syntax::FlagsFirst;
 use crate::policy::programs::program::{Program, changes};
@@ -34,12 +35,10 @@ pub(super) const PROGRAMS: &[Program] = &[
         -nH,--no-host-directories -p,--page-requisites -k,--convert-links -A,--accept= -R,--reject= -e,--execute= --config=@
         --no-config --no-proxy --limit-rate= -b,--background -4,--inet4-only -6,--inet6-only -V,--version -h,--help"),
     changes(&["ssh"], "-i=@ -F=@ -p= -l= -o= -J= -L= -R= -D= -E=@ -A -N -T -t -f -n -q -v").syntax(FlagsFirst(1)),
-    changes(&["scp"], "-i=@ -F=@ -P= -o= -J= -r -p -q -v -C").recursive(With("-r")),
+    changes(&["scp"], "-i=@ -F=@ -P= -o= -J= -r -p -q -v -C").operands(Copied).recursive(With("-r")),
     changes(&["rsync"], "-a,--archive -r,--recursive -v,--verbose -z,--compress -n,--dry-run -P --progress -h,--human-readable
-        -u,--update -c,--checksum -e,--rsh= --exclude= --include= --exclude-from=@ --files-from=@ -f,--filter= --delete
-        --del,--delete-during --delete-before --delete-after --delete-excluded --remove-source-files")
-        .shorthands("--archive=--archive,--recursive --delete-during=--delete-during,--delete
-            --delete-before=--delete-before,--delete --delete-after=--delete-after,--delete
-            --delete-excluded=--delete-excluded,--delete")
-        .recursive(With("--recursive")),
+        -u,--update -c,--checksum -e,--rsh= --exclude= --include= --exclude-from=@ --files-from=@ -f,--filter=
+        --del,--delete-during,--delete-before,--delete-after,--delete-excluded,--delete --remove-source-files")
+        .shorthands("--archive=--archive,--recursive")
+        .operands(Copied).recursive(With("--recursive")),
 ];

@@ -4,7 +4,9 @@ use crate::policy::programs::program::Condition::{
     AwkProgram, MaxOperands, NoOperandStartsWith, OperandsStartWith, SedScript, ShellVariables,
     TestExpression, WithFlag,
 };
-use crate::policy::programs::program::Operands::{CodeThenFiles, Names, PatternThenFiles, Text};
+use crate::policy::programs::program::Operands::{
+    Changed, CodeThenFiles, Copied, Files, Moved, Names, PatternThenFiles, Text,
+};
 use crate::policy::programs::program::Recursion::{Always, With};
 use crate::policy::programs::program::Syntax::{FlagsFirst, Tar, Words};
 use crate::policy::programs::program::{Program, changes, reads, reads_with};
@@ -89,23 +91,30 @@ pub(super) const PROGRAMS: &[Program] = &[
 
     // Changing files.
     changes(&["rm"], "-r,-R,--recursive -f,--force -d,--dir -i -I --interactive=? -v,--verbose --no-preserve-root
-        --preserve-root=? --one-file-system").recursive(With("--recursive")),
+        --preserve-root=? --one-file-system")
+        .operands(Changed).recursive(With("--recursive")),
     changes(&["cp"], "-r,-R,--recursive -a,--archive -f,--force -i,--interactive -n,--no-clobber -p --preserve=? -l,--link
         -s,--symbolic-link -L,--dereference -P,--no-dereference -u,--update -t,--target-directory=@ -T,--no-target-directory
-        -v,--verbose --parents").shorthands("--archive=--archive,--recursive").recursive(With("--recursive")),
+        -v,--verbose --parents")
+        .operands(Copied).shorthands("--archive=--archive,--recursive").recursive(With("--recursive")),
     changes(&["mv"], "-f,--force -i,--interactive -n,--no-clobber -u,--update -t,--target-directory=@ -T,--no-target-directory
-        -v,--verbose").recursive(Always),
-    changes(&["ln"], "-s,--symbolic -f,--force -n,--no-dereference -r,--relative -t,--target-directory=@ -v,--verbose"),
-    changes(&["mkdir"], "-p,--parents -m,--mode= -v,--verbose"),
-    changes(&["rmdir"], "-p,--parents -v,--verbose"),
-    changes(&["touch"], "-a -m -c,--no-create -d,--date= -r,--reference=@ -t="),
+        -v,--verbose")
+        .operands(Moved).recursive(Always),
+    changes(&["ln"], "-s,--symbolic -f,--force -n,--no-dereference -r,--relative -t,--target-directory=@ -v,--verbose")
+        .operands(Copied),
+    changes(&["mkdir"], "-p,--parents -m,--mode= -v,--verbose").operands(Changed),
+    changes(&["rmdir"], "-p,--parents -v,--verbose").operands(Changed),
+    changes(&["touch"], "-a -m -c,--no-create -d,--date= -r,--reference=@ -t=").operands(Changed),
     changes(&["chmod", "chown", "chgrp"], "-R,--recursive -f,--silent,--quiet -v,--verbose -c,--changes -h,--no-dereference
-        --reference=@ --no-preserve-root").recursive(With("--recursive")),
-    changes(&["tee"], "-a,--append -i,--ignore-interrupts"),
-    changes(&["truncate"], "-s,--size= -c,--no-create -r,--reference=@"),
-    changes(&["shred"], "-f,--force -n,--iterations= -u,--remove -z,--zero -v,--verbose"),
+        --reference=@ --no-preserve-root")
+        .operands(Changed).recursive(With("--recursive")),
+    changes(&["tee"], "-a,--append -i,--ignore-interrupts").operands(Changed),
+    changes(&["truncate"], "-s,--size= -c,--no-create -r,--reference=@").operands(Changed),
+    changes(&["shred"], "-f,--force -n,--iterations= -u,--remove -z,--zero -v,--verbose").operands(Changed),
     changes(&["patch"], "-p,--strip= -i,--input=@ -o,--output=@ -d,--directory=/ -R,--reverse -f,--force --dry-run"),
-    changes(&["dd", "install", "unlink", "split", "mktemp", "source", "."], ""),
+    changes(&["dd", "unlink"], "").operands(Changed),
+    changes(&["install"], "-m,--mode= -o,--owner= -g,--group= -t,--target-directory=@").operands(Copied),
+    changes(&["source", ".", "split"], "").operands(Files),
 
     // Archives.
     reads_with(&["tar"], "-t,--list -f,--file=@ -z,--gunzip,--gzip -j,--bzip2 -J,--xz --zstd -v,--verbose -C,--directory=/ --exclude=
@@ -113,7 +122,8 @@ pub(super) const PROGRAMS: &[Program] = &[
         !-I,--use-compress-program= !-P,--absolute-names !-p,--preserve-permissions !--strip-components=")
         .syntax(Tar).only(WithFlag("--list")).recursive(With("--create --append --update")),
     reads_with(&["unzip"], "-l -t -p -v -q !-o !-d=@").syntax(FlagsFirst(0)).only(WithFlag("-l -t -p -v")),
-    changes(&["zip"], "-r,--recurse-paths -m,--move -q,--quiet -x,--exclude=").recursive(With("--recurse-paths")),
+    changes(&["zip"], "-r,--recurse-paths -m,--move -q,--quiet -x,--exclude=")
+        .operands(Files).recursive(With("--recurse-paths")),
     reads_with(&["gzip", "gunzip", "bzip2", "xz"], "-c,--to-stdout,--stdout -l,--list -t,--test -d,--decompress -k,--keep
         -f,--force -r,--recursive -v,--verbose -#").only(WithFlag("--stdout --list --test")).recursive(With("--recursive")),
 ];
