@@ -28,6 +28,7 @@
 //! | change files | [`Journal::run_files`], [`FileEffect`], [`Journal::undo`] |
 //! | run a program | [`Journal::run_command`], [`Command`] |
 //! | run what a model proposes | `Toolbox`, with a `Policy`, [`Answer`]s and [`Grant`]s |
+//! | settle HTTP calls by what was sent | [`Operation::http`], `ReqwestClient` |
 //! | run a new kind of effect | [`Effect`], [`Journal::run_effect`] |
 //! | drive calls from your own runtime | [`Journal::call`], [`Step`], [`ToolSpec`], [`Running::detach`] |
 //! | start up after a crash | [`Journal::recover`], [`Journal::resolve`] |
@@ -41,6 +42,7 @@
 //! - `mcp` (default): its subcommand `journal mcp`.
 //! - `policy` (default): `Policy`, which brings a shell parser and a TOML reader.
 //! - `postgres` (default): a journal at a `postgres://` URL, which several machines share.
+//! - `reqwest`: `ReqwestClient`, whose requests show whether an attempt applied.
 //! - `toolbox` (default): `Toolbox`, which brings a JSON Schema validator.
 //! - `tokio`: `Journal::run_async` and the other async twins.
 //!
@@ -82,6 +84,9 @@ mod engine;
 
 mod journal;
 
+#[cfg(feature = "reqwest")]
+mod reqwest_client;
+
 #[cfg(feature = "toolbox")]
 mod toolbox;
 
@@ -109,6 +114,7 @@ pub use engine::{
     Held, Inquiry, Operation, Outcome, Preparation, PrepareError, Question, Reconcile, Reconciler,
     Report, Running, Step, ToolSpec, Verdict, Wait,
 };
+pub use engine::{HttpRecorder, HttpSend};
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "cli")]
 pub use frontends::cli::run_command_line;
@@ -121,10 +127,13 @@ pub use journal::{
     Files, Grant, Journal, Loss, OpenOptions, Pruned, Recovered, Repaired, Resolution, ToolCall,
     Undo, Undone,
 };
+pub use model::http::{HttpProfile, HttpReply, HttpRequest};
 pub use model::{Difference, Gap, ReasonCode, State};
 #[cfg(feature = "policy")]
 pub use policy::Policy;
 pub use policy::{Decision, Mode, Permission};
+#[cfg(feature = "reqwest")]
+pub use reqwest_client::ReqwestClient;
 pub use sys::ForkGuard;
 #[cfg(feature = "toolbox")]
 pub use toolbox::{

@@ -15,7 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["effects"],
     &["engine"],
     &["journal"],
-    &["inspect", "toolbox"],
+    &["inspect", "reqwest_client", "toolbox"],
     &["transfer"],
     &["frontends"],
     &["bin"],

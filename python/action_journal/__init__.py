@@ -27,6 +27,7 @@ from ._errors import (
     Unknown,
 )
 from ._hooks import Applied, Approver, Inquiry, Reconciler, Verdict
+from ._http import HttpProfile, journaled
 from ._journal import Journal
 from ._policy import Policy
 from ._records import Difference, Event, History, Question, Recovered, Summary, Undone
@@ -45,6 +46,7 @@ __all__ = [
     "Event",
     "Failed",
     "History",
+    "HttpProfile",
     "InProgress",
     "Inquiry",
     "Invalid",
@@ -63,5 +65,6 @@ __all__ = [
     "Verdict",
     "calling",
     "current_attempt",
+    "journaled",
     "track_calls",
 ]

@@ -35,6 +35,8 @@ class Inquiry:
         self._native, self._ignored = native, ignored
         self.operation_id = native.operation_id
         self.idempotency_key = native.idempotency_key
+        self.request_keys = native.request_keys
+        """Under `http=`, the keys that the journal gave to the requests which may have applied."""
 
     def __getitem__(self, name: str) -> Any:
         """An argument, in its JSON form. What `ignore` names, or a `self` that is left out, is the

@@ -23,7 +23,7 @@ from typing import (
     overload,
 )
 
-from . import _arguments, _hooks, _native, _running, _threads
+from . import _arguments, _hooks, _http, _native, _running, _threads
 from ._causes import Declaration, Predicate
 from ._context import CALLER
 from ._errors import NotUndone, outcome_error
@@ -63,6 +63,7 @@ class _ToolKeywords(TypedDict, total=False):
     secrets: str | Iterable[str]
     idempotent: bool
     idempotent_for: Time | None
+    http: _http.Declared
     reconciler: _hooks.Reconciler | None
     settle: Time | None
     not_applied: Proofs
@@ -147,6 +148,7 @@ class Journal:
         secrets: str | Iterable[str] = (),
         idempotent: bool = False,
         idempotent_for: Time | None = None,
+        http: _http.Declared = False,
         reconciler: _hooks.Reconciler | None = None,
         settle: Time | None = None,
         not_applied: Proofs = (),
@@ -169,6 +171,8 @@ class Journal:
             secrets: Fields that are masked before they are stored, by name or JSON pointer.
             idempotent: Declares that running it again after an unknown outcome does no harm.
             idempotent_for: The same, but only for this long after the first attempt.
+            http: Declares that all its effects are requests through a `journaled` client, which then
+                show whether it applied. Give `True`, or the `HttpProfile` of each provider.
             reconciler: Looks whether an interrupted attempt applied. It returns `Applied(result)`,
                 `NotApplied()`, or `None` if there is no telling.
             settle: How long a request may outlive its sender. A reconciler needs it.
@@ -198,6 +202,7 @@ class Journal:
             ignore=_several(ignore, str),
             secrets=_several(secrets, str),
             idempotent_for=None if window is None else _seconds(window),
+            http=_http.profiles_of(http),
             reconciler=reconciler,
             settle=_seconds(settle or 0),
             not_applied=Declaration(not_applied),

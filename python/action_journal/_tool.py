@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from . import _arguments, _hooks, _native
+from . import _arguments, _hooks, _http, _native
 from ._causes import RECORDED, Declaration
 from ._context import CALLER, tenant_name
 from ._defaults import SCALARS, fields_at_default, pointer_to
@@ -38,6 +38,7 @@ class Options:
     ignore: tuple[str, ...]
     secrets: tuple[str, ...]
     idempotent_for: float | None
+    http: list[_native.Profile] | None
     reconciler: _hooks.Reconciler | None
     settle: float
     not_applied: Declaration
@@ -67,6 +68,7 @@ class Tool:
         self.is_always_new = "$new" in (template or "")
         self.may_ask = (
             options.idempotent_for is not None
+            or options.http is not None
             or options.not_applied.has_predicate
             or any(
                 kind is Exception or kind.__module__ == "langgraph.errors"
@@ -81,7 +83,7 @@ class Tool:
             options.secrets,
             options.policy,
             options.wait,
-            options.idempotent_for,
+            (options.idempotent_for, options.http),
         )
         self._make_id = _OfArguments(options.id) if callable(options.id) else None
         self._make_tenant = _OfArguments(options.tenant) if callable(options.tenant) else None
@@ -143,7 +145,10 @@ class Tool:
             if not _arguments.are_unchanged(self.name, self._selection.split(arguments)[0], text):
                 raise NotApplied("its arguments were changed after the call was made")
             call.enter()
-            return self.invoke(args, kwargs)
+            if options.http is None:
+                return self.invoke(args, kwargs)
+            run = _http.run if loop is None else _http.run_async
+            return run(call, lambda: self.invoke(args, kwargs))
 
         return Proposal(new_call, effect)
 

@@ -14,6 +14,7 @@ use serde_json::json;
 use crate::convert::{Answer, Stored, answer, detached, duration, stale};
 use crate::handle::Handle;
 use crate::hooks::{Hooks, Reconcile};
+use crate::http::{Profile, Recorder};
 use crate::terms::{Caller, Policy, Terms};
 
 /// What all the calls of one function have in common.
@@ -33,8 +34,9 @@ impl Tool {
         secrets: Vec<String>,
         policy: Option<&Policy>,
         wait: f64,
-        idempotent_for: Option<f64>,
+        repeats: (Option<f64>, Option<Vec<Py<Profile>>>),
     ) -> PyResult<Self> {
+        let (idempotent_for, http) = repeats;
         let spec = ToolSpec::new(name)
             .and_then(|spec| secrets.into_iter().try_fold(spec, ToolSpec::secret));
         let spec =
@@ -45,6 +47,8 @@ impl Tool {
             Some(Duration::MAX) => spec.idempotent(),
             Some(window) => spec.idempotent_for(window),
         };
+        let profiles = http.map(|profiles| profiles.into_iter().map(|it| it.get().0.clone()));
+        let spec = profiles.into_iter().fold(spec, ToolSpec::http);
         Ok(Self { spec, terms: Terms::new(policy, wait)? })
     }
 
@@ -159,6 +163,11 @@ impl Call {
             unreachable!("a function runs only once a step has said so");
         };
         *stage = Stage::Running(running);
+    }
+
+    fn recorder(&self) -> Recorder {
+        let recorder = self.attempt.get().and_then(Attempt::http);
+        Recorder(recorder.expect("a tool that declares `http` has been entered").clone())
     }
 
     fn attempt(&self) -> (&str, u32, &str) {

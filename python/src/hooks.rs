@@ -25,6 +25,11 @@ impl Inquiry {
         self.0.idempotency_key()
     }
 
+    #[getter]
+    fn request_keys(&self) -> Vec<String> {
+        self.0.request_keys().to_vec()
+    }
+
     fn arg(&self, pointer: &str) -> PyResult<String> {
         self.0.arg(pointer).map(to_json).map_err(|error| PyLookupError::new_err(error.to_string()))
     }

@@ -12,6 +12,7 @@ mod convert;
 mod grant;
 mod handle;
 mod hooks;
+mod http;
 mod plain;
 mod queries;
 mod terms;
@@ -31,6 +32,8 @@ mod _native {
     use crate::handle::Handle;
     #[pymodule_export]
     use crate::hooks::Inquiry;
+    #[pymodule_export]
+    use crate::http::{Profile, Recorder, Sending};
     #[pymodule_export]
     use crate::plain::plain_json;
     #[pymodule_export]

@@ -6,8 +6,10 @@ use std::sync::OnceLock;
 
 use serde::Serialize;
 
+use super::http::HttpRecorder;
 use crate::effects::{AbortSignal, Evidence};
 use crate::error::with_causes;
+use crate::model::http::numbered_key;
 use crate::model::{Fingerprint, Intent, OperationId};
 
 /// What an effect is told about the attempt that it is running in.
@@ -18,12 +20,14 @@ pub struct Attempt {
     pub(crate) fingerprint: Fingerprint,
     pub(crate) idempotency_key: OnceLock<String>,
     pub(crate) abort: AbortSignal,
+    /// The recorder of its requests, and the number of its first key.
+    pub(super) http: Option<(HttpRecorder, u32)>,
 }
 
 impl Attempt {
     pub(super) fn new(id: &OperationId, number: u32, intent: &Intent, abort: AbortSignal) -> Self {
         let (id, fingerprint) = (id.clone(), intent.fingerprint.clone());
-        Self { id, number, fingerprint, idempotency_key: OnceLock::new(), abort }
+        Self { id, number, fingerprint, idempotency_key: OnceLock::new(), abort, http: None }
     }
 
     /// The operation ID.
@@ -38,8 +42,19 @@ impl Attempt {
 
     /// A key to send to a provider: 32 hexadecimal digits, made from the ID and the fingerprint
     /// alone, and so the same for every attempt.
+    ///
+    /// Under [`Operation::http`](crate::Operation::http) it is the key of the first request. It gets
+    /// a suffix such as `-1` once a provider has refused that, and might replay the refusal.
     pub fn idempotency_key(&self) -> &str {
-        self.idempotency_key.get_or_init(|| self.fingerprint.idempotency_key(&self.id))
+        let number = self.http.as_ref().map_or(0, |(_, number)| *number);
+        self.idempotency_key
+            .get_or_init(|| numbered_key(&self.fingerprint.idempotency_key(&self.id), number))
+    }
+
+    /// What a transport tells of its requests, if the tool has declared
+    /// [`Operation::http`](crate::Operation::http).
+    pub fn http(&self) -> Option<&HttpRecorder> {
+        self.http.as_ref().map(|(recorder, _)| recorder)
     }
 
     /// Whether the caller has withdrawn the call. If the effect can still stop cleanly, it should

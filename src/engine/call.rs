@@ -20,7 +20,9 @@ use super::request::Naming;
 use super::running::Running;
 use crate::effects::{AbortSignal, Evidence};
 use crate::error::{ErrorKind, Result};
-use crate::model::{Admission, Authority, DecisionBasis, Event, OperationState, State, admit};
+use crate::model::{
+    Admission, Authority, DecisionBasis, Event, Execution, OperationState, State, admit,
+};
 use crate::store::fits_inline;
 use crate::sys::now;
 
@@ -226,7 +228,8 @@ impl Proposal {
         }
         let (by, grounds) = (Authority::Caller, DecisionBasis::default());
         let authorized = Event::Authorized { by, reason: None, grounds };
-        let events = vec![self.intent()?, authorized, Event::Executing(engine.execution(1))];
+        let execution = Execution { http: request.http.is_some(), ..engine.execution(1) };
+        let events = vec![self.intent()?, authorized, Event::Executing(execution)];
         LockedOperation::begin(engine, &request.id, &request.context, events)
     }
 
@@ -270,9 +273,7 @@ impl Proposal {
                 let outcome = self.in_progress(locked.recorded.as_ref(), why);
                 return Ok(self.wait_or(outcome));
             }
-            _ if is_wanted && self.request.repeat.is_safe(locked.state(), now()) => {
-                Occasion::Repeat
-            }
+            _ if is_wanted && self.request.may_repeat(locked.state(), now()) => Occasion::Repeat,
             (Progress::Unknown { settles_in: Some(time) }, _)
                 if is_wanted
                     && time <= self.wait_limit.left()

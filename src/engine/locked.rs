@@ -76,6 +76,17 @@ impl LockedOperation {
         }))
     }
 
+    /// A copy through which another thread records, while this one keeps the lock.
+    pub(super) fn share(&self) -> Box<Self> {
+        let (engine, id, recorded) = (self.engine.clone(), self.id.clone(), self.recorded.clone());
+        let (version, context) = (self.version, Context::default());
+        Box::new(Self { _lock: Box::new(NoLock), engine, id, recorded, version, context })
+    }
+
+    pub(super) fn catch_up_with(&mut self, shared: Self) {
+        (self.recorded, self.version) = (shared.recorded, shared.version);
+    }
+
     pub(crate) fn store(&self) -> &(dyn Store + 'static) {
         self.engine.store()
     }

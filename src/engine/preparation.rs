@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::locked::LockedOperation;
 use super::outcome::Outcome;
-use super::proposal::Proposal;
+use super::proposal::{Action, Proposal};
 use super::request::Request;
 use super::running::Running;
 use crate::effects::files::{Refusal, StartingPoint};
@@ -263,6 +263,9 @@ impl Admitted {
         Execution {
             attempt_id: is_command.then(Uuid::now_v7).unwrap_or_default(),
             repeat: self.is_repeat,
+            // A file or a command is an effect that no request accounts for.
+            http: self.proposal.request.http.is_some()
+                && matches!(self.proposal.action, Action::Custom),
             judgement: self.judgement.take(),
             witness: self.witness.take(),
             ..self.locked.engine.execution(self.next_attempt())

@@ -61,6 +61,7 @@ pub enum Verdict<T> {
 pub struct Inquiry {
     pub(crate) id: String,
     pub(crate) idempotency_key: String,
+    pub(crate) request_keys: Vec<String>,
     pub(crate) args: Value,
     pub(crate) masked: bool,
     pub(crate) witness: Option<Value>,
@@ -125,9 +126,15 @@ impl Inquiry {
         &self.id
     }
 
-    /// The key that every attempt was given.
+    /// The key that every attempt in doubt was given.
     pub fn idempotency_key(&self) -> &str {
         &self.idempotency_key
+    }
+
+    /// Under [`Operation::http`](crate::Operation::http), the keys that the journal gave to the
+    /// requests which may have applied.
+    pub fn request_keys(&self) -> &[String] {
+        &self.request_keys
     }
 
     /// The arguments.

@@ -14,6 +14,7 @@ use crate::effects::command::Checks;
 use crate::effects::files::FileWitness;
 use crate::effects::{AbortSignal, Evidence, liveness};
 use crate::error::{ErrorKind, Result};
+use crate::model::http::numbered_key;
 use crate::model::{
     AttemptsInDoubt, Conclusion, Event, Finding, Liveness, Moment, Payload, Phase, ReasonCode,
     Secrets, Source, State, Witness, applied_late, conclude,
@@ -164,6 +165,10 @@ impl LockedOperation {
                 (self.look_at_files(doubt, witness, may_finish)?, Duration::ZERO)
             }
             Some(Witness::Command(checks)) => self.run_checks(self.store().get(checks)?, input),
+            _ if state.requests_did_nothing() && before.liveness == Liveness::Gone => {
+                let reason = format!("it stopped, and {}", state.http.summary(before.at));
+                (Found::Evidence(Evidence::not_applied(reason)), Duration::ZERO)
+            }
             None | Some(Witness::Custom(_)) => match self.choose_reconciler(input) {
                 Choice::Ask(reconciler) => {
                     let inquiry = self.inquiry(doubt, input)?;
@@ -290,10 +295,12 @@ impl LockedOperation {
     }
 
     fn inquiry(&self, doubt: &AttemptsInDoubt, input: &RecoveryInput<'_>) -> Result<Inquiry> {
-        let intent = &self.state().intent;
+        let (intent, http) = (&self.state().intent, &self.state().http);
+        let key = |number| numbered_key(&intent.fingerprint.idempotency_key(&self.id), number);
         Ok(Inquiry {
+            request_keys: http.keys_in_doubt().map(key).collect(),
             id: self.id.as_str().to_owned(),
-            idempotency_key: intent.fingerprint.idempotency_key(&self.id),
+            idempotency_key: key(http.first_key),
             args: input.args.map_or_else(|| self.store().get(&intent.args), |it| Ok(it.clone()))?,
             masked: intent.masked && input.args.is_none(),
             // A repeat's witness was taken after the first attempt may have applied, and would hide that.

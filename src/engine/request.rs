@@ -14,8 +14,12 @@ use super::reconciler::Reconciler;
 use super::spec::{RepeatTraits, ToolSpec};
 use crate::effects::AbortSignal;
 use crate::error::{Error, Result};
+use crate::model::http::{HttpProfile, Profiles};
 use crate::model::template::Template;
-use crate::model::{Context, Declaration, OperationId, Origin, Repeat, Secrets, check_name, json};
+use crate::model::{
+    Context, Declaration, Moment, OperationId, OperationState, Origin, Repeat, Secrets, check_name,
+    json,
+};
 use crate::policy::Rules;
 use crate::wait::millis;
 
@@ -70,6 +74,8 @@ pub(crate) struct Request {
     pub(crate) abort: AbortSignal,
     pub(crate) secrets: Secrets,
     pub(crate) repeat: Repeat,
+    /// Set if all its effects are HTTP requests that are recorded.
+    pub(crate) http: Option<Profiles>,
     pub(crate) reconciler: Option<Reconciler>,
     pub(crate) declaration: Option<Declaration>,
     pub(crate) gate: Gate,
@@ -214,6 +220,17 @@ impl Operation {
         let request = Request::new(id)?;
         check_name("tool name", &tool)?;
         Ok(Self { request, kind: Custom { tool, args: args()? } })
+    }
+
+    /// Declares that every effect of the call is an HTTP request through `ReqwestClient`, or through
+    /// another transport that uses [`Attempt::http`](crate::Attempt::http).
+    ///
+    /// The attempt is then `failed` if no request can have applied. One that may have is sent again
+    /// by the next call, if its provider honours its idempotency key. `profiles` say which providers
+    /// do, besides Stripe.
+    pub fn http(mut self, profiles: impl IntoIterator<Item = HttpProfile>) -> Self {
+        self.request.http = Some(Profiles::new(profiles));
+        self
     }
 
     /// How to find out whether an interrupted attempt applied. It takes the place of one that is
@@ -366,6 +383,7 @@ impl Request {
             abort,
             secrets,
             repeat,
+            http: None,
             reconciler,
             declaration,
             gate,
@@ -379,6 +397,12 @@ impl Request {
         (self.repeat, self.declaration, self.about.read_only) =
             (tool.repeat, tool.declaration, tool.read_only);
         self.reconciler.clone_from(&tool.reconciler);
+        self.http.clone_from(&tool.http);
+    }
+
+    /// Whether this call may run although an earlier attempt may have applied.
+    pub(super) fn may_repeat(&self, state: &OperationState, now: Moment) -> bool {
+        self.repeat.is_safe(state, now) || (self.http.is_some() && state.resend_is_safe(now))
     }
 
     pub(crate) fn set_id(&mut self, id: OperationId) {

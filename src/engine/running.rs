@@ -9,6 +9,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::attempt::{Attempt, EffectError, Ending};
+use super::http::Recording;
 use super::locked::{LockedOperation, note};
 use super::outcome::Outcome;
 use super::proposal::Proposal;
@@ -37,6 +38,8 @@ const MAX_RESERVED_RESULT_BYTES: usize = 512;
 pub struct Running(pub(crate) Box<Execution>);
 
 pub(crate) struct Execution {
+    /// First, so that no request can leave once the lock is released.
+    http: Option<Recording>,
     pub(crate) locked: Box<LockedOperation>,
     pub(crate) attempt: Attempt,
     /// What a command's processes are known by.
@@ -55,10 +58,17 @@ impl Running {
     /// `executing` is the last thing that `locked` has made durable.
     pub(super) fn new(locked: Box<LockedOperation>, proposal: Proposal, attempt_id: Uuid) -> Self {
         let (state, Proposal { request, args, .. }) = (locked.state(), proposal);
-        let attempt = Attempt::new(&locked.id, state.attempts, &state.intent, request.abort);
+        let mut attempt = Attempt::new(&locked.id, state.attempts, &state.intent, request.abort);
+        let is_recorded = state.doubt().is_some_and(|doubt| doubt.latest.execution.http);
+        let http = request
+            .http
+            .filter(|_| is_recorded)
+            .map(|it| Recording::start(&locked, it, request.repeat, &request.secrets));
+        attempt.http = http.as_ref().map(|it| (it.0.clone(), state.http.first_key));
         let (intent, args, secrets) = (state.intent.clone(), Some(args), request.secrets);
         let (is_late, lacks_secrets) = (false, false);
         Self(Box::new(Execution {
+            http,
             locked,
             attempt,
             attempt_id,
@@ -81,6 +91,7 @@ impl Running {
     ) -> Self {
         Self(Box::new(Execution {
             attempt: Attempt::new(&locked.id, number, &intent, AbortSignal::new()),
+            http: None,
             attempt_id: Uuid::nil(),
             args: None,
             repeat: Repeat::Never,
@@ -145,6 +156,10 @@ impl Running {
     /// If `owner` is not running, or if it cannot be recorded. Do not start the effect then, since nothing would cover it.
     pub fn detach(mut self, owner: u32, deadline: Duration) -> Result<String> {
         self.refuse_if_attached()?;
+        if self.0.http.is_some() {
+            let message = "an attempt that records its HTTP requests cannot be detached";
+            return Err(Error::invalid(message, "leave out `http`, or run the effect here"));
+        }
         let (Execution { locked, secrets, .. }, process) = (&mut *self.0, describe_process(owner));
         if !matches!(i32::try_from(owner), Ok(1..)) || process_liveness(&process) == Liveness::Gone
         {
@@ -184,7 +199,9 @@ impl Running {
                 Ok(Outcome::fresh(&locked.id, state, value, result.as_deref())
                     .masked(&execution.secrets))
             }
-            (_, State::Unknown) if execution.repeat.is_safe(state, now()) => {
+            (_, State::Unknown)
+                if execution.repeat.is_safe(state, now()) || state.resend_is_safe(now()) =>
+            {
                 locked.outcome().map(Outcome::safe_to_retry).map_err(Error::after_effect)
             }
             _ => locked.outcome().map_err(Error::after_effect),
@@ -195,6 +212,9 @@ impl Running {
 impl Execution {
     /// Makes the outcome durable.
     fn conclude<T>(&mut self, ending: &mut Ending<T>) -> Result<()> {
+        if let Some(http) = self.http.take() {
+            http.close(&mut self.locked, &mut ending.evidence);
+        }
         self.record(ending).map_err(Error::after_effect)?;
         self.locked.tidy_if_possible();
         Ok(())
@@ -238,7 +258,13 @@ impl Execution {
         let state = self.locked.state();
         let mut events = Vec::from_iter(withdraw_retry(state));
         events.extend(self.is_revised().then(|| Event::Intent(self.intent.clone())));
-        let mut verdict = self.locked.verdict(evidence, Source::Effect, *gone, &self.secrets)?;
+        // An effect speaks only for its own attempt, but the record of requests covers them all.
+        let covers_all = evidence.finding == Finding::NotApplied
+            && !is_stale
+            && state.requests_did_nothing()
+            && state.doubt().is_some_and(|doubt| !doubt.earlier.is_empty());
+        let by = if covers_all { Source::Recovery } else { Source::Effect };
+        let mut verdict = self.locked.verdict(evidence, by, *gone, &self.secrets)?;
         if self.lacks_secrets {
             hide_all(&mut verdict);
         }

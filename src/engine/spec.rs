@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::reconciler::Reconciler;
 use crate::error::{Error, Result};
+use crate::model::http::{HttpProfile, Profiles};
 use crate::model::repeat_rule::RETRY_WINDOW;
 use crate::model::template::Template;
 use crate::model::{Declaration, Intent, OperationId, OperationState, Repeat, check_name};
@@ -35,6 +36,7 @@ pub struct ToolSpec {
     pub(crate) declaration: Option<Declaration>,
     pub(crate) secrets: Vec<String>,
     pub(crate) repeat: Repeat,
+    pub(crate) http: Option<Profiles>,
     pub(crate) read_only: bool,
     pub(crate) reconciler: Option<Reconciler>,
     pub(crate) traits: RepeatTraits,
@@ -106,6 +108,11 @@ impl ToolSpec {
     /// As [`Operation::idempotent_for`](crate::Operation::idempotent_for).
     pub fn idempotent_for(self, window: Duration) -> Self {
         Self { repeat: Repeat::WithinMs(millis(window)), ..self }
+    }
+
+    /// As [`Operation::http`](crate::Operation::http).
+    pub fn http(self, profiles: impl IntoIterator<Item = HttpProfile>) -> Self {
+        Self { http: Some(Profiles::new(profiles)), ..self }
     }
 
     /// How to find out whether an interrupted call applied.

@@ -284,7 +284,8 @@ impl TextSearch {
         const SHORTEST: usize = 8;
         let digits = hash.rsplit(':').next().unwrap_or(hash);
         let starts = |text: &str| fold_case(text).starts_with(&self.folded);
-        self.folded.len() >= SHORTEST && (starts(hash) || starts(digits))
+        let is_request_key = self.folded.split_once('-').is_some_and(|(first, _)| first == hash);
+        self.folded.len() >= SHORTEST && (starts(hash) || starts(digits) || is_request_key)
     }
 
     fn is_in_text(&self, text: &str) -> bool {

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use super::masking::mask_strings;
 use super::summary::call_in;
 use super::system_time;
+use crate::model::http::{HttpEvent, Sending};
 use crate::model::{
     Asked, Authority, CallerEvent, Context, DecisionBasis, Entry, Event, Execution, Intent,
     RecordedDecision, Salvage, Source, Tombstone, Tracked, mask_text,
@@ -107,13 +108,39 @@ fn describe(event: &Event, Counters { revision, attempt }: Counters) -> Option<D
             let text = how.as_ref().map_or(reason.clone(), |how| format!("{reason}, via {how}"));
             ("cancelled", text, json!({ "reason": reason, "how": how }))
         }
-        Event::Executing(Execution { attempt, host, pid, repeat, judgement, .. }) => {
-            let why = if *repeat { ", a repeat that the caller declared safe" } else { "" };
+        Event::Executing(Execution { attempt, host, pid, repeat, http, judgement, .. }) => {
+            let repeat_note = if *http {
+                ", which resends under the same keys"
+            } else {
+                ", a repeat that the caller declared safe"
+            };
+            let why = if *repeat { repeat_note } else { "" };
             (
                 "executing",
                 format!("attempt {attempt}, process {pid} on {host}{why}"),
                 json!({ "attempt": attempt, "host": host, "pid": pid, "repeat": repeat, "judgement": judgement }),
             )
+        }
+        Event::Http(HttpEvent::Sending(Sending {
+            request,
+            method,
+            host,
+            key,
+            unattributed,
+            ..
+        })) => {
+            let note = match key {
+                None if *unattributed => ", which may be other code's".to_owned(),
+                None => String::new(),
+                Some(0) => ", with the operation's key".to_owned(),
+                Some(number) => format!(", with the operation's key and -{number}"),
+            };
+            let details = json!({ "request": request, "method": method, "host": host, "key": key });
+            ("sending", format!("request {request}, a {method} to {host}{note}"), details)
+        }
+        Event::Http(HttpEvent::Ended { request, result, status, .. }) => {
+            let details = json!({ "request": request, "how": result, "status": status });
+            ("ended", format!("request {request} {}", result.phrase(*status)), details)
         }
         Event::Detached { owner, lifetime_ms, .. } => {
             let text = format!("attempt {attempt} was handed to process {}", owner.group);

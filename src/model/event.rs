@@ -9,6 +9,7 @@ use super::event_data::{
     Asked, Authority, CallerEvent, DecisionBasis, Execution, Gap, GrantEvent, Host, Intent,
     Payload, ProcessGroup, Salvage, Source, State, Tombstone, Witness,
 };
+use super::http::HttpEvent;
 use super::json::stored::is_default;
 use super::time::{Moment, Uptime, with_six_decimals};
 use super::tracked::Tracked;
@@ -148,6 +149,7 @@ pub(crate) enum Event {
     Executing(Execution),
     /// The running attempt started a process group.
     Spawned(ProcessGroup),
+    Http(HttpEvent),
     /// The running attempt goes on in another process, without the operation's lock.
     Detached {
         owner: ProcessGroup,

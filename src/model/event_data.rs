@@ -106,6 +106,9 @@ pub(crate) struct Execution {
     /// Whether this attempt repeats an `unknown` one, because the caller declared that safe.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) repeat: bool,
+    /// Whether all its effects are HTTP requests, each of which is recorded before it leaves.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) http: bool,
     /// How the policy judged it again, if a person approved it earlier.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) judgement: Option<RecordedDecision>,
@@ -364,6 +367,9 @@ pub(crate) struct Counters {
     pub(crate) first_attempt_uptime: Option<Uptime>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) questions: u32,
+    /// The number of the idempotency key for the next HTTP request.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) next_key: u32,
     /// Whether a person has denied a call under this ID, and none has approved one since.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) denied: bool,

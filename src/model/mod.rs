@@ -4,6 +4,7 @@ mod difference;
 pub(crate) mod environment;
 mod event;
 mod event_data;
+pub(crate) mod http;
 mod identity;
 pub(crate) mod json;
 mod next_step;

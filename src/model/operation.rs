@@ -9,6 +9,7 @@ use super::event_data::{
     Asked, Authority, Counters, Execution, Host, Intent, Payload, ProcessGroup, Salvage, Source,
     State, Tombstone, Witness,
 };
+use super::http::HttpLog;
 use super::{Claim, Digest, Event, Fingerprint, Hidden, Moment, ReasonCode};
 
 const PRUNED: &str = "its details were pruned from the journal";
@@ -33,6 +34,7 @@ pub(crate) struct OperationState {
     /// Where this revision last staged files, or began a built-in effect.
     pub(super) host: Option<Host>,
     pub(crate) approval: ApprovalState,
+    pub(crate) http: HttpLog,
 }
 
 /// A [`State`] with the data that belongs to it.
@@ -131,6 +133,17 @@ impl OperationState {
             Phase::Executing(doubt) | Phase::Unknown { doubt, .. } => Some(doubt),
             _ => None,
         }
+    }
+
+    /// Whether it is in doubt only about HTTP requests whose keys their providers still honour.
+    pub(crate) fn resend_is_safe(&self, now: Moment) -> bool {
+        self.doubt().is_some_and(|doubt| doubt.applied_late.is_none()) && self.http.is_covered(now)
+    }
+
+    /// Whether it is in doubt, although the record of its HTTP requests shows that none applied.
+    pub(crate) fn requests_did_nothing(&self) -> bool {
+        self.doubt().is_some_and(|doubt| doubt.applied_late.is_none())
+            && self.http.proves_nothing_applied()
     }
 
     /// The machines on which it has staged files or run commands.
@@ -294,6 +307,7 @@ impl Tombstone {
             first_attempt_at: first_attempt.map(|at| at.wall),
             first_attempt_uptime: first_attempt.and_then(|at| at.uptime),
             questions: op.approval.questions,
+            next_key: op.http.key_to_keep(state == State::Done),
             denied: op.approval.denied,
         };
         Some(Self { tool, fingerprint, state, carried })
@@ -351,6 +365,7 @@ impl Counters {
             stages: None,
             host: None,
             approval: ApprovalState { questions, denied, ..ApprovalState::default() },
+            http: HttpLog::starting_at(self.next_key),
         }
     }
 }

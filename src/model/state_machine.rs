@@ -45,6 +45,9 @@ pub(crate) fn apply(
     let is_about_repeat = op.doubt().is_some() && matches!(event, Event::Denied { .. });
     op.code = event.code().filter(|_| !is_about_repeat).unwrap_or(op.code);
     op.phase = next_phase(op.phase, event, at).ok_or(illegal)?;
+    if matches!((event, &op.phase), (Event::Failed { .. }, Phase::Failed { .. })) {
+        op.http.note_failed();
+    }
     Ok(op)
 }
 
@@ -55,6 +58,7 @@ fn update_fields(op: &mut OperationState, event: &Event, at: Moment) -> bool {
             if intent.fingerprint != op.intent.fingerprint {
                 op.revision += 1;
                 op.first_attempt_at = None;
+                op.http.start_afresh();
             }
             (op.intent, op.args_are_gone, op.host) = (intent.clone(), false, None);
             op.is_closed = false;
@@ -80,10 +84,12 @@ fn update_fields(op: &mut OperationState, event: &Event, at: Moment) -> bool {
                 op.host = Some(execution.host());
             }
             op.first_attempt_at.get_or_insert(at);
+            op.http.begin_attempt(execution.http);
             op.attempts += 1;
             op.is_closed = false;
             op.attempts == execution.attempt
         }
+        Event::Http(event) => op.http.apply(event, at),
         // While an attempt is in doubt, its temporary files are the evidence.
         Event::Cleaned { .. } => op.doubt().is_none() && op.stages.take().is_some(),
         // A person can only answer a question.
@@ -151,6 +157,7 @@ fn next_phase(phase: Phase, event: &Event, at: Moment) -> Option<Phase> {
             doubt.latest.owner = Some(Owner { process, since: at, lifetime });
             P::Executing(doubt)
         }
+        (executing @ P::Executing(_), E::Http(_)) => executing,
         (P::Executing(mut doubt), E::Spawned(group)) => {
             doubt.latest.group = Some(group.clone());
             P::Executing(doubt)
@@ -272,6 +279,7 @@ pub(super) mod tests {
                 pid: 1,
                 locks: String::new(),
                 repeat: word == "repeat",
+                http: false,
                 judgement: None,
                 witness: None,
             }),

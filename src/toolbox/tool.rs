@@ -246,6 +246,12 @@ impl Tool {
         self
     }
 
+    /// As [`Operation::http`](crate::Operation::http).
+    pub fn http(mut self, profiles: impl IntoIterator<Item = crate::HttpProfile>) -> Self {
+        self.spec = self.spec.http(profiles);
+        self
+    }
+
     /// As [`Operation::idempotent_for`](crate::Operation::idempotent_for).
     pub fn idempotent_for(mut self, window: Duration) -> Self {
         self.spec = self.spec.idempotent_for(window);

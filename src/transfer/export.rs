@@ -213,6 +213,13 @@ impl<'a, W: Write> Exporter<'a, W> {
                 value["fingerprint"] = pseudonyms.of_fingerprint(fingerprint).into();
                 changed = true;
             }
+            // With these hashes, a reader could test a guess at a secret in the request.
+            Event::Http(_) => {
+                value.as_object_mut().iter_mut().for_each(|fields| {
+                    fields.retain(|name, _| name != "target" && name != "content")
+                });
+                changed = true;
+            }
             Event::Grant(GrantEvent::Added { .. }) => {
                 changed |= changes(&mut value["terms"]["args"], mask_globs);
             }

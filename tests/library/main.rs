@@ -3,6 +3,8 @@
 mod backups;
 mod doubt;
 mod field_cases;
+#[cfg(feature = "reqwest")]
+mod http;
 mod late;
 mod naming;
 mod processes;

@@ -49,6 +49,7 @@ mod damage;
 mod failures;
 mod folders;
 mod histories;
+mod http;
 mod in_place;
 mod plain_renames;
 mod pruning;

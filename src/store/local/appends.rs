@@ -12,6 +12,7 @@ use super::index::EntrySummary;
 use super::log::{AppendLock, Body, Reader, Writer};
 use super::view::View;
 use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::model::http::HttpEvent;
 use crate::model::{Entry, Event};
 use crate::store::locks::Role;
 use crate::store::position::Seq;
@@ -33,6 +34,7 @@ impl LocalStore {
         let body = Body::new(json, how == Commit::Outcome)?;
         let leads_to_effect = entry.events.iter().any(|event| {
             matches!(event, Event::Intent(_) | Event::Staging { .. } | Event::Executing(_))
+                || matches!(event, Event::Http(HttpEvent::Sending(_)))
         });
         let (summary, unchanged_since) = (EntrySummary::of(entry), Seq(since as u64));
         let append = Append { body, summary, unchanged_since, leads_to_effect };

@@ -1,0 +1,477 @@
+//! The decisions about the requests of a running attempt: which key each gets, and what they prove.
+
+use std::collections::BTreeMap;
+
+use super::log::{HttpEvent, HttpLog, Request, SendEnd, Sending, is_turned_away_unread};
+use super::request::{HttpReply, Write};
+use crate::model::{Finding, Moment, Tag};
+use crate::wait::millis;
+
+/// Under which request a write goes out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Choice {
+    /// With a new key.
+    New,
+    /// With the key of this request, which it repeats.
+    Same(u32),
+    /// With the key of this request, from which it may differ. The provider will tell.
+    Changed(u32),
+    /// It may be another's, so it is recorded and left as it is.
+    Unattributed,
+}
+
+/// Why a write must not go out. Each names the request that it could duplicate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Hazard {
+    KeyExpired(u32),
+    /// It is new, and may be this request in another form.
+    MayBeRewording(u32),
+    /// It was refused, and this request may have been made in its place.
+    MayBeReplaced(u32),
+}
+
+/// What the tool itself said of its attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Report {
+    Result,
+    NotApplied,
+    Error,
+}
+
+/// What the tool has seen of its requests, in the running attempt.
+#[derive(Clone, Copy, Debug, Default)]
+struct Seen {
+    has_written: bool,
+    /// A write got an answer that a tool can take for success.
+    has_succeeded: bool,
+    /// A request, even one that reads, got anything other than a success.
+    has_failed: bool,
+    /// A write was kept back that the tool has never made before.
+    has_lost_a_write: bool,
+}
+
+/// What the running attempt has done with a request. It is not stored.
+#[derive(Clone, Copy, Debug)]
+struct Use {
+    brought: Option<Tag>,
+    content: Option<Tag>,
+    /// Set while a redirect is still to be followed with this method and body.
+    redirected: Option<Tag>,
+    /// Whether the tool got a success or a redirect, whole.
+    is_answered: bool,
+}
+
+/// One send, from its choice to its end.
+#[derive(Clone, Debug)]
+pub(crate) struct Ticket {
+    pub(crate) write: Write,
+    request: u32,
+    /// The number of the key to put into it.
+    pub(crate) key: Option<u32>,
+    is_covered: bool,
+    pub(crate) is_attributed: bool,
+}
+
+/// The requests of a running attempt, together with those of the attempts before it.
+#[derive(Debug)]
+pub(crate) struct HttpAttempt {
+    pub(crate) log: HttpLog,
+    /// The requests with a lower number come from earlier attempts.
+    first_request: u32,
+    uses: BTreeMap<u32, Use>,
+    seen: Seen,
+    /// Whether the tool has declared that a repeat does no harm.
+    is_idempotent: bool,
+}
+
+impl HttpAttempt {
+    pub(crate) fn new(log: HttpLog, is_idempotent: bool) -> Self {
+        let (first_request, uses, seen) = (log.next_request, BTreeMap::new(), Seen::default());
+        Self { log, first_request, uses, seen, is_idempotent }
+    }
+
+    /// The error says why the write must not go out, as a clause.
+    pub(crate) fn choose(&mut self, write: &Write, now: Moment) -> Result<Choice, String> {
+        let choice = self.resend(write).map_or_else(|| self.match_earlier(write), Ok);
+        let hazard = match choice {
+            Ok(Choice::Same(number) | Choice::Changed(number))
+                if !self.may_reuse(self.log.get(number), now) =>
+            {
+                Hazard::KeyExpired(number)
+            }
+            Ok(choice) => return Ok(choice),
+            Err(hazard) => hazard,
+        };
+        (self.seen.has_written, self.seen.has_failed) = (true, true);
+        self.seen.has_lost_a_write |= !matches!(hazard, Hazard::MayBeReplaced(_));
+        let (number, why) = match hazard {
+            Hazard::KeyExpired(it) => (it, "the provider may have forgotten the key of that one"),
+            Hazard::MayBeRewording(it) => (it, "this one differs, and could do the same again"),
+            Hazard::MayBeReplaced(it) => (it, "that one may have been made in place of this one"),
+        };
+        Err(format!("earlier, {}, and {why}", self.log.get(number).describe()))
+    }
+
+    fn may_reuse(&self, request: &Request, now: Moment) -> bool {
+        self.is_idempotent || !request.may_have_applied() || request.is_covered(now)
+    }
+
+    /// Finds the request of this attempt that `write` sends again. Two identical writes are two
+    /// requests, unless they came with one key or the first has failed.
+    fn resend(&self, write: &Write) -> Option<Choice> {
+        write.window?;
+        let compares = write.profile.rules().compares_requests;
+        self.uses.iter().rev().find_map(|(&number, used)| {
+            let request = self.log.get(number);
+            if used.redirected == Some(write.payload) && request.first.window_ms.is_some() {
+                return Some(Choice::Same(number));
+            }
+            let (result, status) = request.last;
+            let is_worth_resending =
+                !request.is_spent() || result == SendEnd::NotSent || is_turned_away_unread(status);
+            let has_failed = request.in_flight == 0 && !used.is_answered && is_worth_resending;
+            let has_same_key = write.brought.is_some() && write.brought == used.brought;
+            if write.content.is_some() && write.content == used.content {
+                return (has_same_key || has_failed).then_some(Choice::Same(number));
+            }
+            let may_be_same =
+                has_same_key || (write.content.or(used.content).is_none() && compares);
+            (may_be_same && has_failed && request.first.target == Some(write.target))
+                .then_some(Choice::Changed(number))
+        })
+    }
+
+    /// Finds the request of an earlier attempt that `write` repeats, whatever their order.
+    fn match_earlier(&self, write: &Write) -> Result<Choice, Hazard> {
+        let earlier = self.log.requests.iter().take_while(|it| it.number() < self.first_request);
+        let twins = earlier
+            .clone()
+            .filter(|it| write.content.is_some() && it.first.content == write.content);
+        let (used, unused): (Vec<_>, Vec<_>) =
+            twins.partition(|it| self.uses.contains_key(&it.number()));
+        let is_keyed = |request: &&&Request| request.first.window_ms.is_some();
+        if let Some(twin) = unused.iter().filter(is_keyed).find(|it| it.may_have_applied()) {
+            return Ok(Choice::Same(twin.number()));
+        }
+        // Its key has gone to a write that turned out to be another request.
+        if let Some(twin) = used.iter().find(|it| self.uses[&it.number()].content != write.content)
+        {
+            return Err(Hazard::MayBeRewording(twin.number()));
+        }
+
+        let open: Vec<_> = earlier.filter(|request| self.is_unaccounted_for(request)).collect();
+        if let Some(refused) = unused.iter().rfind(|request| !request.may_have_applied()) {
+            let reaction = open.iter().find(|other| other.number() >= refused.ended_before);
+            let reusable = unused.iter().filter(is_keyed).find(|request| !request.is_spent());
+            return match reaction {
+                Some(other) if !self.is_idempotent => Err(Hazard::MayBeReplaced(other.number())),
+                _ => Ok(reusable.map_or(Choice::New, |request| Choice::Same(request.number()))),
+            };
+        }
+        let is_alike = |request: &&&Request| request.first.target == Some(write.target);
+        match (open.iter().find(is_alike), &open[..]) {
+            // With two, a swap of their keys could let one of them apply twice.
+            (Some(only), [_])
+                if write.profile.rules().compares_requests
+                    && (!only.was_accepted()
+                        || only.is_changed
+                        || only.first.content.is_none()) =>
+            {
+                Ok(Choice::Changed(only.number()))
+            }
+            (Some(alike), _) => Err(Hazard::MayBeRewording(alike.number())),
+            (None, [first, ..]) if !self.is_idempotent => {
+                Err(Hazard::MayBeRewording(first.number()))
+            }
+            (None, _) => Ok(Choice::New),
+        }
+    }
+
+    /// Whether an earlier attempt's request may have applied, and this attempt does not know of it.
+    fn is_unaccounted_for(&self, request: &Request) -> bool {
+        let is_known = self
+            .uses
+            .get(&request.number())
+            .is_some_and(|used| used.is_answered || (request.in_flight > 0 && !request.is_changed));
+        request.may_have_applied() && request.first.window_ms.is_some() && !is_known
+    }
+
+    /// Starts a send. The event must be durable before the request leaves.
+    pub(crate) fn begin(
+        &mut self,
+        write: Write,
+        choice: Choice,
+        now: Moment,
+    ) -> (Ticket, HttpEvent) {
+        let is_attributed = choice != Choice::Unattributed;
+        let window = write.window.filter(|_| is_attributed);
+        let (request, key) = match choice {
+            Choice::Same(number) | Choice::Changed(number) => {
+                (number, self.log.get(number).first.key)
+            }
+            Choice::New | Choice::Unattributed => {
+                let needs_key = window.is_some() && !write.has_own_key;
+                (self.log.next_request, needs_key.then_some(self.log.next_key))
+            }
+        };
+        let event = HttpEvent::Sending(Sending {
+            request,
+            method: write.method.clone(),
+            host: write.host.clone(),
+            target: is_attributed.then_some(write.target),
+            content: write.content.filter(|_| is_attributed),
+            key,
+            window_ms: window.map(millis),
+            changed: matches!(choice, Choice::Changed(_)),
+            unattributed: !is_attributed,
+        });
+        self.log.apply(&event, now);
+        if is_attributed {
+            let Write { brought, content, .. } = write;
+            self.uses
+                .insert(request, Use { brought, content, redirected: None, is_answered: false });
+            self.seen.has_written = true;
+        }
+        let is_covered = self.log.get(request).is_covered(now);
+        (Ticket { write, request, key, is_covered, is_attributed }, event)
+    }
+
+    /// Ends a send. `earlier` are the replies to the client's own, unseen sends of the same request.
+    pub(crate) fn end(
+        &mut self,
+        ticket: &Ticket,
+        earlier: &[HttpReply],
+        reply: &HttpReply,
+        now: Moment,
+    ) -> HttpEvent {
+        let read = |reply| ticket.write.read(reply, ticket.is_covered);
+        // After a redirect, a refusal comes from elsewhere and says nothing of the first send.
+        let progress =
+            earlier.iter().find(|it| matches!(read(it), SendEnd::Accepted | SendEnd::Redirected));
+        let decisive = progress.filter(|_| read(reply) != SendEnd::Accepted).unwrap_or(reply);
+        let (result, status) = (read(decisive), decisive.status());
+        let after_doubt = earlier.iter().any(|reply| !read(reply).did_nothing());
+        let event = HttpEvent::Ended { request: ticket.request, result, status, after_doubt };
+        self.log.apply(&event, now);
+
+        let is_answered = matches!(reply.status(), Some(200..400));
+        self.seen.has_failed |= !is_answered;
+        if let Some(used) = self.uses.get_mut(&ticket.request).filter(|_| ticket.is_attributed) {
+            // Tools take "it is gone already" and "it exists already" for success.
+            let was_needless = match reply.status() {
+                Some(404 | 410) => ticket.write.method == "DELETE",
+                Some(409) => ticket.write.window.is_none(),
+                _ => false,
+            };
+            self.seen.has_succeeded |= is_answered || was_needless;
+            used.is_answered = is_answered;
+            used.redirected =
+                matches!(reply.status(), Some(307 | 308)).then_some(ticket.write.payload);
+        }
+        event
+    }
+
+    /// The body of the answer was cut off, so the tool may send the request again.
+    pub(crate) fn lose_answer(&mut self, ticket: Option<&Ticket>) {
+        self.seen.has_failed = true;
+        if let Some(used) = ticket.and_then(|ticket| self.uses.get_mut(&ticket.request)) {
+            used.is_answered = false;
+        }
+    }
+
+    pub(crate) fn end_read(&mut self, reply: &HttpReply) {
+        self.seen.has_failed |= !matches!(reply.status(), Some(200..400));
+    }
+
+    /// Whether a write without a key has applied, so that further ones change no decision.
+    pub(crate) fn is_beyond_proof(&self) -> bool {
+        self.log
+            .requests
+            .iter()
+            .any(|it| it.first.unattributed && it.was_accepted() && it.in_flight == 0)
+    }
+
+    pub(crate) fn finding(&self, report: Report) -> Finding {
+        let is_waiting = self.log.requests.iter().any(|request| request.in_flight > 0);
+        let seen = Seen { has_failed: self.seen.has_failed || is_waiting, ..self.seen };
+        judge(report, seen, self.log.in_doubt().next().is_some())
+    }
+}
+
+/// What an attempt came to, by the tool's report and by the record.
+fn judge(report: Report, seen: Seen, may_have_applied: bool) -> Finding {
+    match report {
+        // A result of an attempt whose writes all failed is an error that the tool swallowed.
+        Report::Result if !seen.has_written || (seen.has_succeeded && !seen.has_lost_a_write) => {
+            Finding::Applied
+        }
+        // Only the tool can read a refusal in the body of a 200. But the exception that it gets for
+        // a failed request says nothing about the sends before it.
+        Report::NotApplied if !seen.has_failed => Finding::NotApplied,
+        _ if may_have_applied => Finding::Unknown,
+        _ => Finding::NotApplied,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::http::{HttpProfile, HttpRequest, Profiles};
+
+    #[test]
+    fn over_every_input_only_proof_or_the_tools_own_reading_settles() {
+        for report in [Report::Result, Report::NotApplied, Report::Error] {
+            for bits in 0..32 {
+                let [has_written, has_succeeded, has_failed, has_lost_a_write, may_have_applied] =
+                    std::array::from_fn(|index| bits >> index & 1 == 1);
+                let seen = Seen { has_written, has_succeeded, has_failed, has_lost_a_write };
+                let is_own_reading = report == Report::NotApplied && !has_failed;
+                match judge(report, seen, may_have_applied) {
+                    Finding::Applied => {
+                        assert!(report == Report::Result && (!has_written || has_succeeded))
+                    }
+                    Finding::NotApplied => assert!(!may_have_applied || is_own_reading),
+                    Finding::Unknown => assert!(may_have_applied && !is_own_reading),
+                }
+            }
+        }
+    }
+
+    /// What the network and the provider do with one send.
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    enum Fate {
+        Answered,
+        NotSent,
+        RequestLost,
+        ReplyLost,
+        RateLimited,
+        Declined,
+        DeclineLost,
+        Killed,
+    }
+    use Fate::*;
+    const FATES: [Fate; 8] =
+        [Answered, NotSent, RequestLost, ReplyLost, RateLimited, Declined, DeclineLost, Killed];
+
+    /// A provider that keeps the first body and answer under each key, and the journal's record.
+    #[derive(Clone, Default)]
+    struct World {
+        log: HttpLog,
+        stored: BTreeMap<u32, (String, u16)>,
+        effects: Vec<char>,
+        story: String,
+    }
+
+    impl World {
+        fn send(&mut self, key: u32, body: &str, fate: Fate, compares: bool) -> HttpReply {
+            let status = match (fate, self.stored.get(&key)) {
+                (NotSent, _) => return HttpReply::NotSent,
+                (RequestLost, _) => return HttpReply::Lost,
+                (RateLimited, _) => 429,
+                (_, Some((first, _))) if first != body && compares => 400,
+                (_, Some((_, status))) => *status,
+                (_, None) => {
+                    let status = if matches!(fate, Declined | DeclineLost) { 402 } else { 200 };
+                    self.effects.extend(body.chars().next().filter(|_| status == 200));
+                    self.stored.insert(key, (body.to_owned(), status));
+                    status
+                }
+            };
+            match fate {
+                ReplyLost | DeclineLost | Killed => HttpReply::Lost,
+                _ => HttpReply::Answered(status, Vec::new()),
+            }
+        }
+
+        /// Runs a tool that makes two writes. Returns whether both succeeded.
+        fn attempt(&mut self, bodies: &[String; 2], fates: [Fate; 2], tool: &Tool) -> bool {
+            let now = jiff::Timestamp::UNIX_EPOCH.into();
+            self.story += &format!(" {bodies:?}{fates:?}");
+            assert!(self.log.is_covered(now), "{}", self.story);
+            self.log.begin_attempt(true);
+            let (mut attempt, mut successes) = (HttpAttempt::new(self.log.clone(), false), 0);
+            for (body, fate) in bodies.iter().zip(fates) {
+                let (url, headers) = ("https://bank.example/pay", &[]);
+                let request =
+                    HttpRequest { method: "POST", url, headers, body: Some(body.as_bytes()) };
+                let write = Write::of(&request, &tool.profiles, "").unwrap();
+                let reply = attempt.choose(&write, now).ok().map(|choice| {
+                    let (ticket, _) = attempt.begin(write, choice, now);
+                    self.log = attempt.log.clone();
+                    let reply = self.send(ticket.key.unwrap(), body, fate, tool.compares);
+                    attempt.end(&ticket, &[], &reply, now);
+                    reply
+                });
+                if fate == Killed {
+                    return false;
+                }
+                match reply.and_then(|reply| reply.status()) {
+                    Some(200) => successes += 1,
+                    _ if tool.goes_on => {}
+                    _ => break,
+                }
+            }
+            self.log = attempt.log.clone();
+            if attempt.finding(Report::Error) == Finding::NotApplied {
+                assert!(self.effects.is_empty(), "{}", self.story);
+                self.log.note_failed();
+            }
+            successes == 2
+        }
+    }
+
+    struct Tool {
+        profiles: Profiles,
+        compares: bool,
+        /// Whether it makes its second write although the first has failed.
+        goes_on: bool,
+    }
+
+    /// The first letter of a body is what it does. The rest stands for a timestamp.
+    #[test]
+    fn over_every_fate_of_two_attempts_no_write_applies_twice_or_is_skipped() {
+        let runs = [
+            ["A B", "A B", "A B"],
+            ["A A", "A A", "A A"],
+            ["A B", "B A", "A B"],
+            ["A B", "B A", "B A"],
+            ["A1 B1", "A2 B2", "A3 B3"],
+            ["A1 B1", "B2 A2", "A3 B3"],
+        ];
+        let pairs = FATES.map(|first| FATES.map(|second| [first, second])).concat();
+        for (compares, goes_on) in [(false, false), (false, true), (true, false), (true, true)] {
+            let profile = serde_json::json!({
+                "like": "stripe", "urls": ["https://bank.example"], "compares_requests": compares
+            });
+            let profiles = Profiles::new(HttpProfile::from_json(&profile.to_string()));
+            let tool = Tool { profiles, compares, goes_on };
+            for run in runs {
+                let bodies =
+                    run.map(|it| <[&str; 2]>::from(it.split_once(' ').unwrap()).map(String::from));
+                let wanted = bodies[0].clone().map(|body| body.chars().next().unwrap());
+                for first in &pairs {
+                    let mut after_first = World::default();
+                    let was_done = after_first.attempt(&bodies[0], *first, &tool);
+                    for second in &pairs {
+                        let mut world = after_first.clone();
+                        let is_done = was_done
+                            || world.attempt(&bodies[1], *second, &tool)
+                            || world.attempt(&bodies[2], [Answered; 2], &tool)
+                            // The attempt before may only have learnt of a stored decline.
+                            || world.attempt(&bodies[2], [Answered; 2], &tool)
+                            || world.attempt(&bodies[2], [Answered; 2], &tool);
+                        world.effects.sort_unstable();
+                        let mut left = wanted.to_vec();
+                        for effect in &world.effects {
+                            let at = left.iter().position(|it| it == effect);
+                            left.remove(at.unwrap_or_else(|| panic!("twice:{}", world.story)));
+                        }
+                        assert!(!is_done || left.is_empty(), "skipped:{}", world.story);
+                        let is_steady = run[0] == run[1] && !goes_on;
+                        assert!(is_done || !is_steady, "stuck:{}", world.story);
+                    }
+                }
+            }
+        }
+    }
+}
