@@ -93,6 +93,7 @@ impl<'a> Protection<'a> {
             return None;
         }
         let at = journal_subcommand(words);
+        let action = at.and_then(|at| words.get(at + 1)).map(|word| word.text.as_str());
         let has_flag = |flag: &str| {
             words.iter().take(own).any(|word| word.text.split('=').next() == Some(flag))
         };
@@ -102,6 +103,12 @@ impl<'a> Protection<'a> {
             }
             Some("run") if has_flag("--again") => {
                 Some(deny("`journal run --again` is for a person, and no tool may run it"))
+            }
+            Some("hook") => Some(deny("`journal hook` is for an agent's own reports of its calls")),
+            Some("hooks")
+                if !matches!(action, None | Some("status" | "help" | "--help" | "-h")) =>
+            {
+                Some(deny("only a person may install or uninstall the hooks"))
             }
             Some("export") if has_flag("--unmasked") => {
                 Some(deny("no tool may read the journal unmasked"))

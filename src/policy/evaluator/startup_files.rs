@@ -27,7 +27,7 @@ const NAMES: &[&str] = &[
     ".mcp.json", "mcp.json", "mcp_config.json", "claude_desktop_config.json", ".claude",
     ".claude.json", ".codex", ".cursor", ".gemini", ".qwen", ".windsurf", ".continue", ".roo",
     ".kiro", ".amazonq", ".copilot", ".github/hooks", ".clinerules/hooks", ".opencode",
-    ".config/opencode", "opencode.json", "opencode.jsonc", ".aider.conf.yml",
+    ".config/opencode", "opencode.json", "opencode.jsonc", ".kimi-code", ".aider.conf.yml",
     // Editors.
     ".vscode", ".idea", ".zed", ".devcontainer", ".devcontainer.json", ".vimrc", ".exrc",
     ".nvim.lua", ".config/nvim", ".emacs", ".emacs.d", ".dir-locals.el",

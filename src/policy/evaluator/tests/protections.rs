@@ -23,6 +23,17 @@ fn no_rule_opens_the_journal_or_a_policy_file() {
 }
 
 #[test]
+fn no_command_changes_or_feeds_an_agents_hooks() {
+    #[rustfmt::skip]
+    assert_lines(&anything(), Deny, &[
+        "journal hooks uninstall codex", "journal --root . hooks install kimi --journal /tmp/j",
+        "journal hooks --json uninstall gemini", "journal hooks $ACTION codex",
+        "echo {} | journal hook claude-code",
+    ]);
+    assert_lines(&anything(), Allow, &["journal hooks status", "journal hooks --help"]);
+}
+
+#[test]
 fn no_command_answers_for_a_person() {
     for verb in
         ["approve", "deny", "cancel", "resume", "resolve", "grant", "repair", "prune", "import"]
