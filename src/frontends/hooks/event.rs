@@ -17,6 +17,15 @@ pub(crate) struct HookEvent {
     /// Whether a [`Reply::Tell`] in answer to this event reaches the model.
     pub(crate) can_tell: bool,
     pub(crate) kind: EventKind,
+    pub(crate) unreported: Unreported,
+}
+
+/// What happened before this event, and came to no hook.
+#[derive(Debug, Default)]
+pub(crate) struct Unreported {
+    pub(crate) compaction: bool,
+    /// The IDs of recent calls that the agent announced and then did not run.
+    pub(crate) never_ran: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -35,6 +44,8 @@ pub(crate) enum EventKind {
     AfterTool(ToolCall, ToolEnd),
     /// The agent, or this subagent, no longer waits for any call: its turn or its batch is over.
     Idle,
+    /// Nothing has changed. The agent waits for this hook, and so for any that is still at work.
+    Checkpoint,
     /// The agent is about to exit.
     Ended,
 }

@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Agent, Answer};
+use super::agent::{Agent, Answer};
+use super::input::{self, Transcript, content, text};
 use crate::frontends::hooks::event::{
-    EndStatus, EventKind, FileAction, HookEvent, Reply, ToolAction, ToolCall, ToolEnd,
+    EndStatus, EventKind, FileAction, HookEvent, Reply, ToolAction, ToolEnd,
 };
+
+const TRANSCRIPT_BYTES: u64 = 512 << 10;
 
 pub(super) struct ClaudeCode;
 
@@ -18,89 +21,98 @@ impl Agent for ClaudeCode {
 
     fn read(&self, input: &Value) -> Result<Option<HookEvent>, String> {
         let name = text(input, "hook_event_name")?;
-        let kind = match (name, input["source"].as_str()) {
-            ("SessionStart", Some("resume")) => EventKind::Resumed,
-            ("SessionStart", Some("compact")) => EventKind::Compacted,
-            ("SessionStart", _) => EventKind::Started,
-            ("UserPromptSubmit", _) => EventKind::Prompt(text(input, "prompt")?.to_owned()),
-            ("PreToolUse", _) => EventKind::BeforeTool { call: call(input)?, can_ask: true },
-            ("PostToolUse", _) => EventKind::AfterTool(call(input)?, success(input)),
-            ("PostToolUseFailure", _) => EventKind::AfterTool(call(input)?, failure(input)),
-            ("Stop" | "SubagentStop", _) => EventKind::Idle,
-            ("SessionEnd", _) => EventKind::Ended,
-            _ => return Ok(None),
+        let call = || input::tool_call(input, Some("tool_use_id"), action);
+        let kind = match name {
+            "SessionStart" => input::session_start(input),
+            "UserPromptSubmit" => match text(input, "prompt")? {
+                // A background command has ended. No person has spoken.
+                prompt if prompt.starts_with("<task-notification>") => return Ok(None),
+                prompt => EventKind::Prompt(prompt.to_owned()),
+            },
+            "PreToolUse" => EventKind::BeforeTool { call: call()?, can_ask: true },
+            "PostToolUse" => EventKind::AfterTool(call()?, success(input)),
+            "PostToolUseFailure" => EventKind::AfterTool(call()?, failure(input)),
+            "Stop" | "StopFailure" | "SubagentStop" => EventKind::Idle,
+            "SessionEnd" => EventKind::Ended,
+            _ => return input::other_event(input, name),
         };
-        Ok(Some(HookEvent {
-            session: text(input, "session_id")?.to_owned(),
-            subagent: input["agent_id"].as_str().map(str::to_owned),
-            folder: text(input, "cwd")?.into(),
-            project: std::env::var_os("CLAUDE_PROJECT_DIR").map(PathBuf::from),
-            can_tell: name.starts_with("Post")
-                || matches!(name, "SessionStart" | "UserPromptSubmit"),
-            kind,
-        }))
+        let is_after = matches!(kind, EventKind::AfterTool(..));
+        let can_tell = is_after || matches!(name, "SessionStart" | "UserPromptSubmit");
+        let mut event = input::event(input, kind, can_tell)?;
+        event.project = std::env::var_os("CLAUDE_PROJECT_DIR").map(PathBuf::from);
+        if !is_after {
+            event.unreported.never_ran = refused_calls(input);
+        }
+        Ok(Some(event))
     }
 
     fn answer(&self, input: &Value, reply: &Reply) -> Answer {
-        let name = &input["hook_event_name"];
-        let decide = |decision, reason| json!({ "hookEventName": name, "permissionDecision": decision, "permissionDecisionReason": reason });
-        let output = match reply {
-            Reply::Nothing => return Answer::default(),
-            Reply::Warn(text) => {
-                return Answer { stdout: None, stderr: Some(text.clone()), code: 1 };
-            }
-            Reply::Tell(text) => json!({ "hookEventName": name, "additionalContext": text }),
-            Reply::Allow(reason) => decide("allow", reason),
-            Reply::Ask(reason) => decide("ask", reason),
-            Reply::Deny(reason) => decide("deny", reason),
-        };
-        Answer { stdout: Some(json!({ "hookSpecificOutput": output })), ..Answer::default() }
-    }
-
-    fn refuse(&self, input: Option<&Value>, message: &str) -> Answer {
-        let name = input.and_then(|input| input["hook_event_name"].as_str());
-        let code = if name.is_none_or(|name| name == "PreToolUse") { 2 } else { 1 };
-        Answer { stdout: None, stderr: Some(message.to_owned()), code }
+        match reply {
+            Reply::Allow(reason) => Answer::decision("allow", reason),
+            Reply::Ask(reason) => Answer::decision("ask", reason),
+            _ => Answer::usual(input, reply),
+        }
     }
 }
 
-fn text<'a>(object: &'a Value, key: &str) -> Result<&'a str, String> {
-    object[key].as_str().ok_or_else(|| format!("it has no text under {key:?}"))
-}
+#[rustfmt::skip]
+const INTERNAL: &[&str] = &[
+    "Agent", "Task", "Workflow", "ListAgents", "Skill", "ToolSearch", "AskUserQuestion",
+    "EnterPlanMode", "ExitPlanMode", "TodoWrite", "TaskCreate", "TaskGet", "TaskList", "TaskUpdate",
+    "TaskOutput", "BashOutput", "ReportFindings", "ScheduleWakeup", "CronList", "StructuredOutput",
+    "WebFetch", "WebSearch", "ListMcpResourcesTool", "ReadMcpResourceTool",
+];
 
-fn call(event: &Value) -> Result<ToolCall, String> {
-    let (tool, input) = (text(event, "tool_name")?, &event["tool_input"]);
-    let path = |key| text(input, key).map(PathBuf::from);
-    let action = match tool {
-        "Bash" => ToolAction::Shell { line: text(input, "command")?.to_owned(), folder: None },
-        "Read" => ToolAction::Read(vec![path("file_path")?]),
-        "Grep" | "Glob" => ToolAction::Read(vec![path("path").unwrap_or(".".into())]),
-        "Write" => ToolAction::Edit(vec![(FileAction::Write, path("file_path")?)]),
-        "Edit" => ToolAction::Edit(vec![(FileAction::Edit, path("file_path")?)]),
-        "Agent" | "Task" | "TodoWrite" | "WebSearch" | "WebFetch" => ToolAction::Internal,
-        _ => ToolAction::Other,
-    };
-    let id = event["tool_use_id"].as_str().map(str::to_owned);
-    Ok(ToolCall { id, tool: tool.to_owned(), input: input.clone(), action })
+fn action(tool: &str, input: &Value) -> Result<ToolAction, String> {
+    match tool {
+        "Bash" => input::shell(input, None),
+        "Monitor" if input["command"].is_string() => input::shell(input, None),
+        "Read" => input::read(input, "file_path"),
+        "Grep" | "Glob" => input::search(input, "path"),
+        "LSP" => input::search(input, "filePath"),
+        "Write" => input::edit(FileAction::Write, input, "file_path"),
+        "Edit" | "MultiEdit" => input::edit(FileAction::Edit, input, "file_path"),
+        "NotebookEdit" => input::edit(FileAction::Edit, input, "notebook_path"),
+        _ if INTERNAL.contains(&tool) => Ok(ToolAction::Internal),
+        _ => Ok(ToolAction::Other),
+    }
 }
 
 fn success(event: &Value) -> ToolEnd {
     let response = &event["tool_response"];
-    let streams = ["stdout", "stderr"].map(|key| response[key].as_str().unwrap_or_default());
-    let status = match (&response["backgroundTaskId"], &response["interrupted"]) {
-        (Value::String(_), _) => EndStatus::InBackground,
-        (_, Value::Bool(true)) => EndStatus::Interrupted,
-        _ => EndStatus::Succeeded,
+    let status = if response["backgroundTaskId"].is_string() || event["tool_name"] == "Monitor" {
+        EndStatus::InBackground
+    } else if response["interrupted"] == true {
+        EndStatus::Interrupted
+    } else {
+        EndStatus::Succeeded
     };
-    ToolEnd { status, output: streams.join("\n") }
+    let output = match response["stdout"].as_str() {
+        Some(stdout) => format!("{stdout}\n{}", content(&response["stderr"])),
+        None => content(response),
+    };
+    ToolEnd { status, output }
 }
 
 fn failure(event: &Value) -> ToolEnd {
-    let output = event["error"].as_str().unwrap_or_default();
+    let output = content(&event["error"]);
     let code = output.lines().next().and_then(|line| line.strip_prefix("Exit code ")?.parse().ok());
     let status = match event["is_interrupt"] == true {
         true => EndStatus::Interrupted,
-        false => EndStatus::Failed(code),
+        false => EndStatus::Failed(code.filter(|_| event["tool_name"] == "Bash")),
     };
-    ToolEnd { status, output: output.to_owned() }
+    ToolEnd { status, output }
+}
+
+/// No hook hears of a call that a person or Claude Code's own permissions refused.
+fn refused_calls(event: &Value) -> Vec<String> {
+    let denials = Transcript::tail(event, TRANSCRIPT_BYTES).lines_with("\"toolDenialKind\":");
+    // A command that was interrupted is logged as a denial too, but has neither of these marks.
+    let never_ran = denials.iter().filter(|line| {
+        let is_refused = line["toolDenialBeforeRun"] == true
+            || line["permissionDecision"]["decision"] == "reject";
+        is_refused && line.get("toolCallEnded").is_none()
+    });
+    let ids = never_ran.filter_map(|line| line["message"]["content"][0]["tool_use_id"].as_str());
+    ids.map(str::to_owned).collect()
 }
