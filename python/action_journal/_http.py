@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import logging
 import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
@@ -21,6 +22,8 @@ LOST: Reply = (None, [])
 
 # Marks a client's request object that has gone through a journaled client.
 SEEN = "_action_journal_seen"
+
+_has_a_client = False
 
 
 class HttpProfile:
@@ -63,6 +66,8 @@ def journaled(client: C) -> C:
     It takes an httpx `Client` or `AsyncClient`, a `requests.Session`, or the Stripe SDK's
     `RequestsClient` or `HTTPXClient`. The client keeps its settings, proxies and retries.
     """
+    global _has_a_client
+    _has_a_client = True
     kinds = {(it.__module__.partition(".")[0], it.__name__) for it in type(client).__mro__}
     if kinds & {(it, name) for it in ("httpx", "httpx2") for name in ("Client", "AsyncClient")}:
         from . import _httpx
@@ -91,7 +96,9 @@ def _attach_to_stripe(client: Any) -> None:
     else:
         inner = [client._client_async, client._client]
     for other in filter(None, inner):
-        journaled(other)
+        # The SDK has this stand-in, which sends nothing, if no async library is installed.
+        if type(other).__name__ != "NoImportFoundAsyncClient":
+            journaled(other)
 
 
 class _Attempt:
@@ -107,6 +114,11 @@ class _Attempt:
         _ALL.add(self)
         try:
             yield
+            if not _has_a_client:
+                logging.getLogger("action_journal").warning(
+                    '"%s" declares http=, but no client is journaled(), so a crash would repeat it',
+                    self.call.attempt()[0],
+                )
         except Exception as error:
             # A client that was not journaled by mistake must not lead to "nothing was sent".
             request = self._unrecorded_request(error)

@@ -389,16 +389,49 @@ def test_retry_with_another_timestamp_never_applies_twice(
     assert bank.effects == effects
 
 
-def test_retry_does_not_go_back_to_what_a_fallback_replaced(journal, web, bank, keyed):
+@pytest.mark.parametrize(("refusal", "expected"), [(402, "done"), (429, "unknown")])
+def test_retry_does_not_go_back_to_what_a_fallback_replaced(
+    journal, web, bank, keyed, refusal, expected
+):
     @journal.tool(id="r", http=keyed)
     def pay():
         try:
             web.post(bank.url, content="first card").raise_for_status()
-        except (httpx.HTTPError, JournalError):
+        except httpx.HTTPStatusError:
             web.post(bank.url, content="second card").raise_for_status()
 
-    bank.faults += [402, "lose_reply"]
-    assert [outcome(pay), outcome(pay), bank.effects] == ["unknown", "done", ["second card"]]
+    bank.faults += [refusal, "lose_reply", None, 429]
+    assert [outcome(pay) for _ in range(3)] == ["unknown", "unknown", expected]
+    assert bank.effects == ["second card"]
+
+
+def test_batch_that_is_declared_idempotent_finishes_after_a_refusal(journal, web, bank, keyed):
+    @journal.tool(id="r", http=keyed, idempotent_for=600)
+    def send():
+        for response in [web.post(bank.url, content=name) for name in "ab"]:
+            response.raise_for_status()
+
+    bank.faults += [429]
+    assert [outcome(send), outcome(send), bank.effects] == ["unknown", "done", ["b", "a"]]
+
+
+def test_request_that_lands_after_its_caller_gave_up_applies_once(journal, bank, keyed):
+    post = poster("httpx_async", bank)
+
+    @journal.tool(id="r", http=keyed)
+    async def refund():
+        request = asyncio.ensure_future(post("a"))
+        if current_attempt().number == 1:
+            await asyncio.to_thread(bank.has_stalled.acquire)
+        await asyncio.wait_for(request, 0 if current_attempt().number == 1 else None)
+
+    bank.faults += ["stall"]
+    assert [outcome(lambda: asyncio.run(refund())) for _ in range(3)] == [
+        "unknown",
+        "unknown",
+        "done",
+    ]
+    assert (key_numbers(bank), bank.effects) == ([0, 0, 0], ["charge=a"])
 
 
 def test_concurrent_requests_finish_after_some_were_refused(journal, bank, keyed):
@@ -623,6 +656,7 @@ def test_keys_survive_pruning_and_a_move_to_postgres(journal, web, bank, keyed, 
     with Journal(url) as moved:
         assert scripted(moved, web, bank, keyed, *attempts)() == "done"
     assert (key_numbers(bank), bank.effects) == ([0, 1, 1], ["a"])
+    assert "refund" in command("inspect", "--search", bank.keys[1], check=True).stdout
 
 
 def test_reconciler_is_told_the_key_that_was_sent(journal, web, bank):

@@ -92,7 +92,7 @@ impl HttpAttempt {
 
     /// The error says why the write must not go out, as a clause.
     pub(crate) fn choose(&mut self, write: &Write, now: Moment) -> Result<Choice, String> {
-        let choice = self.resend(write).map_or_else(|| self.match_earlier(write), Ok);
+        let choice = self.resend(write).map_or_else(|| self.match_earlier(write, now), Ok);
         let hazard = match choice {
             Ok(Choice::Same(number) | Choice::Changed(number))
                 if !self.may_reuse(self.log.get(number), now) =>
@@ -142,7 +142,7 @@ impl HttpAttempt {
     }
 
     /// Finds the request of an earlier attempt that `write` repeats, whatever their order.
-    fn match_earlier(&self, write: &Write) -> Result<Choice, Hazard> {
+    fn match_earlier(&self, write: &Write, now: Moment) -> Result<Choice, Hazard> {
         let earlier = self.log.requests.iter().take_while(|it| it.number() < self.first_request);
         let twins = earlier
             .clone()
@@ -161,9 +161,13 @@ impl HttpAttempt {
 
         let open: Vec<_> = earlier.filter(|request| self.is_unaccounted_for(request)).collect();
         if let Some(refused) = unused.iter().rfind(|request| !request.may_have_applied()) {
-            let reaction = open.iter().find(|other| other.number() >= refused.ended_before);
+            let reaction = open.iter().find(|other| refused.may_have_led_to(other));
             let reusable = unused.iter().filter(is_keyed).find(|request| !request.is_spent());
             return match reaction {
+                // The provider will replay its refusal, which leads the tool the same way again.
+                Some(_) if !self.is_idempotent && refused.has_stored_refusal(now) => {
+                    Ok(Choice::Same(refused.number()))
+                }
                 Some(other) if !self.is_idempotent => Err(Hazard::MayBeReplaced(other.number())),
                 _ => Ok(reusable.map_or(Choice::New, |request| Choice::Same(request.number()))),
             };
@@ -359,7 +363,7 @@ mod tests {
         log: HttpLog,
         stored: BTreeMap<u32, (String, u16)>,
         effects: Vec<char>,
-        story: String,
+        story: Vec<[Fate; 2]>,
     }
 
     impl World {
@@ -383,93 +387,119 @@ mod tests {
             }
         }
 
-        /// Runs a tool that makes two writes. Returns whether both succeeded.
-        fn attempt(&mut self, bodies: &[String; 2], fates: [Fate; 2], tool: &Tool) -> bool {
+        /// Runs a tool that has two writes. Returns whether it succeeded.
+        fn attempt(&mut self, bodies: [&str; 2], fates: [Fate; 2], tool: &Tool) -> bool {
             let now = jiff::Timestamp::UNIX_EPOCH.into();
-            self.story += &format!(" {bodies:?}{fates:?}");
-            assert!(self.log.is_covered(now), "{}", self.story);
+            self.story.push(fates);
+            assert!(self.log.is_covered(now), "{:?}", self.story);
             self.log.begin_attempt(true);
-            let (mut attempt, mut successes) = (HttpAttempt::new(self.log.clone(), false), 0);
-            for (body, fate) in bodies.iter().zip(fates) {
-                let (url, headers) = ("https://bank.example/pay", &[]);
-                let request =
-                    HttpRequest { method: "POST", url, headers, body: Some(body.as_bytes()) };
-                let write = Write::of(&request, &tool.profiles, "").unwrap();
-                let reply = attempt.choose(&write, now).ok().map(|choice| {
+            let (mut attempt, mut successes) =
+                (HttpAttempt::new(std::mem::take(&mut self.log), false), 0);
+            for (body, fate) in bodies.into_iter().zip(fates) {
+                let write = tool.writes[body].clone();
+                let mut reply = HttpReply::NotSent;
+                if let Ok(choice) = attempt.choose(&write, now) {
                     let (ticket, _) = attempt.begin(write, choice, now);
-                    self.log = attempt.log.clone();
-                    let reply = self.send(ticket.key.unwrap(), body, fate, tool.compares);
+                    reply = self.send(ticket.key.unwrap(), body, fate, tool.compares);
+                    if fate == Killed {
+                        self.log = attempt.log;
+                        return false;
+                    }
                     attempt.end(&ticket, &[], &reply, now);
-                    reply
-                });
-                if fate == Killed {
-                    return false;
                 }
-                match reply.and_then(|reply| reply.status()) {
-                    Some(200) => successes += 1,
-                    _ if tool.goes_on => {}
-                    _ => break,
+                let is_success = reply.status() == Some(200);
+                successes += usize::from(is_success);
+                let goes_on = match tool.shape {
+                    Shape::Sequence => is_success,
+                    Shape::Batch => true,
+                    Shape::Fallback => !is_success && !matches!(reply, HttpReply::Lost),
+                };
+                if !goes_on {
+                    break;
                 }
             }
-            self.log = attempt.log.clone();
-            if attempt.finding(Report::Error) == Finding::NotApplied {
-                assert!(self.effects.is_empty(), "{}", self.story);
+            let has_failed = attempt.finding(Report::Error) == Finding::NotApplied;
+            self.log = attempt.log;
+            if has_failed {
+                assert!(self.effects.is_empty(), "{:?}", self.story);
                 self.log.note_failed();
             }
-            successes == 2
+            successes == if tool.shape == Shape::Fallback { 1 } else { 2 }
         }
     }
 
-    struct Tool {
-        profiles: Profiles,
-        compares: bool,
-        /// Whether it makes its second write although the first has failed.
-        goes_on: bool,
+    /// When a tool makes its second write.
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    enum Shape {
+        /// After the first has succeeded.
+        Sequence,
+        /// Always.
+        Batch,
+        /// In place of the first, if that was turned away.
+        Fallback,
     }
 
-    /// The first letter of a body is what it does. The rest stands for a timestamp.
+    struct Tool {
+        writes: BTreeMap<&'static str, Write>,
+        compares: bool,
+        shape: Shape,
+    }
+
+    /// The bodies of three attempts. A body's letter is what it does, and its digit a timestamp.
+    type Run = [[&'static str; 2]; 3];
+    const RUNS: [Run; 5] = [
+        [["A", "B"], ["A", "B"], ["A", "B"]],
+        [["A", "A"], ["A", "A"], ["A", "A"]],
+        [["A", "B"], ["B", "A"], ["A", "B"]],
+        [["A1", "B1"], ["A2", "B2"], ["A3", "B3"]],
+        [["A1", "B1"], ["B2", "A2"], ["A3", "B3"]],
+    ];
+
+    fn try_every_fate(run: Run, compares: bool, shape: Shape) {
+        let url = "https://bank.example";
+        let profile =
+            serde_json::json!({"like": "stripe", "urls": [url], "compares_requests": compares});
+        let profiles = Profiles::new(HttpProfile::from_json(&profile.to_string()));
+        let write = |body: &'static str| {
+            let request =
+                HttpRequest { method: "POST", url, headers: &[], body: Some(body.as_bytes()) };
+            (body, Write::of(&request, &profiles, "").unwrap())
+        };
+        let tool = Tool { writes: run.concat().into_iter().map(write).collect(), compares, shape };
+        let pairs = FATES.map(|first| FATES.map(|second| [first, second])).concat();
+        let matters = |[first, second]: &&[Fate; 2]| *first != Killed || *second == Answered;
+
+        for first in pairs.iter().filter(matters) {
+            let mut after_first = World::default();
+            let was_done = after_first.attempt(run[0], *first, &tool);
+            for second in pairs.iter().filter(matters) {
+                let mut world = after_first.clone();
+                // An attempt may only learn of a stored decline, so the last one has three tries.
+                let is_done = was_done
+                    || world.attempt(run[1], *second, &tool)
+                    || (0..3).any(|_| world.attempt(run[2], [Answered; 2], &tool));
+                let World { effects, story, .. } = world;
+                let case = (run, compares, shape, story, &effects);
+                let most = if shape == Shape::Fallback { 1 } else { 2 };
+                let has_twins = effects.len() == 2 && effects[0] == effects[1];
+                assert!(
+                    effects.len() <= most && (!has_twins || run[0][0] == run[0][1]),
+                    "twice: {case:?}"
+                );
+                assert!(!is_done || effects.len() == most, "skipped: {case:?}");
+                assert!(is_done || run[0] != run[1] || shape == Shape::Batch, "stuck: {case:?}");
+            }
+        }
+    }
+
     #[test]
     fn over_every_fate_of_two_attempts_no_write_applies_twice_or_is_skipped() {
-        let runs = [
-            ["A B", "A B", "A B"],
-            ["A A", "A A", "A A"],
-            ["A B", "B A", "A B"],
-            ["A B", "B A", "B A"],
-            ["A1 B1", "A2 B2", "A3 B3"],
-            ["A1 B1", "B2 A2", "A3 B3"],
-        ];
-        let pairs = FATES.map(|first| FATES.map(|second| [first, second])).concat();
-        for (compares, goes_on) in [(false, false), (false, true), (true, false), (true, true)] {
-            let profile = serde_json::json!({
-                "like": "stripe", "urls": ["https://bank.example"], "compares_requests": compares
-            });
-            let profiles = Profiles::new(HttpProfile::from_json(&profile.to_string()));
-            let tool = Tool { profiles, compares, goes_on };
-            for run in runs {
-                let bodies =
-                    run.map(|it| <[&str; 2]>::from(it.split_once(' ').unwrap()).map(String::from));
-                let wanted = bodies[0].clone().map(|body| body.chars().next().unwrap());
-                for first in &pairs {
-                    let mut after_first = World::default();
-                    let was_done = after_first.attempt(&bodies[0], *first, &tool);
-                    for second in &pairs {
-                        let mut world = after_first.clone();
-                        let is_done = was_done
-                            || world.attempt(&bodies[1], *second, &tool)
-                            || world.attempt(&bodies[2], [Answered; 2], &tool)
-                            // The attempt before may only have learnt of a stored decline.
-                            || world.attempt(&bodies[2], [Answered; 2], &tool)
-                            || world.attempt(&bodies[2], [Answered; 2], &tool);
-                        world.effects.sort_unstable();
-                        let mut left = wanted.to_vec();
-                        for effect in &world.effects {
-                            let at = left.iter().position(|it| it == effect);
-                            left.remove(at.unwrap_or_else(|| panic!("twice:{}", world.story)));
-                        }
-                        assert!(!is_done || left.is_empty(), "skipped:{}", world.story);
-                        let is_steady = run[0] == run[1] && !goes_on;
-                        assert!(is_done || !is_steady, "stuck:{}", world.story);
-                    }
+        for shape in [Shape::Sequence, Shape::Batch, Shape::Fallback] {
+            for run in RUNS {
+                try_every_fate(run, true, shape);
+                // Where no body changes, the provider has nothing to compare.
+                if run[0] != run[1] {
+                    try_every_fate(run, false, shape);
                 }
             }
         }

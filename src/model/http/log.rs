@@ -95,11 +95,12 @@ pub(super) struct Request {
     doubt: Option<(SendEnd, Option<u16>)>,
     pub(super) last: (SendEnd, Option<u16>),
     has_left: bool,
+    is_refused_for_good: bool,
     pub(super) is_changed: bool,
     /// Whether it was never refused, though its operation was found to have failed.
     is_kept: bool,
-    /// The requests with a lower number began before this one ended, so none was a reaction to it.
-    pub(super) ended_before: u32,
+    /// The number of the first request that began after one of its sends had ended.
+    ended_before: Option<u32>,
 }
 
 impl Request {
@@ -120,6 +121,15 @@ impl Request {
         self.has_left && !self.may_have_applied() && !self.is_kept
     }
 
+    /// Whether the tool may have made `other` because of how this one ended.
+    pub(super) fn may_have_led_to(&self, other: &Self) -> bool {
+        self.ended_before.is_none_or(|next| other.number() >= next)
+    }
+
+    pub(super) fn has_stored_refusal(&self, now: Moment) -> bool {
+        self.is_refused_for_good && self.is_covered(now)
+    }
+
     /// Whether the provider still knows its key. If the clock has gone back, its age is not known.
     pub(super) fn is_covered(&self, now: Moment) -> bool {
         let times = self.first.window_ms.zip(now.at_most_since(self.since));
@@ -135,7 +145,7 @@ impl Request {
             SendEnd::NotSent | SendEnd::Refused => {}
             SendEnd::RefusedForGood => {
                 self.doubt.take_if(|(earlier, _)| *earlier == SendEnd::Unclear);
-                self.is_kept = false;
+                (self.is_refused_for_good, self.is_kept) = (true, false);
             }
             SendEnd::Accepted | SendEnd::Redirected | SendEnd::Unclear => {
                 self.add_doubt(result, status);
@@ -257,14 +267,15 @@ impl HttpLog {
                     doubt: self.has_gap.then_some((SendEnd::Unclear, None)),
                     last: (SendEnd::Unclear, None),
                     has_left: self.has_gap,
+                    is_refused_for_good: false,
                     is_changed: false,
                     is_kept: false,
-                    ended_before: 0,
+                    ended_before: None,
                 });
             }
             (HttpEvent::Ended { result, status, after_doubt, .. }, Ok(request)) => {
                 request.end(*result, *status, *after_doubt);
-                request.ended_before = self.next_request;
+                request.ended_before.get_or_insert(self.next_request);
             }
             (_, Err(_)) => return false,
         }
