@@ -104,7 +104,8 @@ def _watch_retries(adapter: Any) -> None:
         retry = Retry.from_int(retry)
     if isinstance(retry, Retry) and not isinstance(retry, _WatchedRetry):
         watched = copy.copy(retry)
-        watched.__class__ = _watched_type(type(retry))
+        kind: type = type(retry)
+        watched.__class__ = _watched_type(kind)
         adapter.max_retries = watched
 
 

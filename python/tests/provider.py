@@ -60,11 +60,11 @@ class Provider:
         connection.close()
 
     def _serve(self, connection):
-        with contextlib.suppress(OSError), connection:
-            with (
-                self.tls.wrap_socket(connection, server_side=True) if self.tls else connection as it
-            ):
-                _Handler(it, ("127.0.0.1", 0), self)
+        with contextlib.suppress(OSError):
+            if self.tls:
+                connection = self.tls.wrap_socket(connection, server_side=True)
+            with connection:
+                _Handler(connection, ("127.0.0.1", 0), self)
 
     def act(self, key, body, status=200):
         """Returns the status, the answer, and whether it is a replay."""

@@ -254,7 +254,7 @@ def test_tools_own_retry_loop_has_one_effect(journal, bank, keyed, kind, fault):
 
     @journal.tool(id="r", http=keyed)
     def refund():
-        with pytest.raises(Exception, match="."):
+        with pytest.raises((httpx.HTTPError, requests.RequestException, stripe.StripeError)):
             post("a")
         post("a")
 
@@ -656,7 +656,7 @@ def test_keys_survive_pruning_and_a_move_to_postgres(journal, web, bank, keyed, 
     with Journal(url) as moved:
         assert scripted(moved, web, bank, keyed, *attempts)() == "done"
     assert (key_numbers(bank), bank.effects) == ([0, 1, 1], ["a"])
-    assert "refund" in command("inspect", "--search", bank.keys[1], check=True).stdout
+    assert "refund" in command("inspect", "--grep", bank.keys[1], check=True).stdout
 
 
 def test_reconciler_is_told_the_key_that_was_sent(journal, web, bank):
