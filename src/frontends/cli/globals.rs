@@ -26,7 +26,7 @@ const MAX_INPUT_BYTES: u64 = 64 << 20;
 pub(crate) struct Globals {
     /// The journal: a folder, or a postgres:// URL [default: $ACTION_JOURNAL, else ~/.local/state/action-journal]
     #[arg(long, global = true, value_name = "DIR")]
-    journal: Option<PathBuf>,
+    pub(crate) journal: Option<PathBuf>,
 
     /// The working folder. Commands run in it, and file tools cannot leave it [default: the current folder]
     #[arg(long, global = true, value_name = "DIR")]
@@ -34,7 +34,7 @@ pub(crate) struct Globals {
 
     /// An extra policy file, consulted before the user, project and system ones
     #[arg(long, global = true, value_name = "FILE")]
-    policy: Option<PathBuf>,
+    pub(crate) policy: Option<PathBuf>,
 
     /// What to do when no policy rule matches: default, plan, accept_edits, bypass or dont_ask
     #[arg(long, global = true, value_name = "MODE")]
@@ -58,7 +58,7 @@ pub(crate) struct Globals {
 
     /// Allow a journal on a network file system, where locking may be unreliable
     #[arg(long, global = true)]
-    allow_network_fs: bool,
+    pub(crate) allow_network_fs: bool,
 }
 
 impl Globals {
@@ -255,6 +255,8 @@ fn flags_used_by(subcommand: &str) -> &'static [&'static str] {
         "policy" | "policy explain" => {
             &["journal", "root", "policy", "mode", "agent", "user", "json"]
         }
+        "hooks install" => &["journal", "root", "policy", "user", "json"],
+        "hooks" | "hooks uninstall" | "hooks status" => &["root", "user", "json"],
         "completions" => &[],
         _ => &["journal", "json"],
     }
@@ -274,7 +276,7 @@ fn is_harmless(subcommand: &str, flag: &str) -> bool {
         // It could seem to narrow what is deleted or granted.
         "root" => !matches!(subcommand, "prune" | "grant add"),
         // `--mode plan` could seem to ask for a dry run.
-        "mode" => !matches!(subcommand, "prune" | "undo"),
+        "mode" => !matches!(subcommand, "prune" | "undo" | "hooks install"),
         _ => false,
     }
 }

@@ -9,6 +9,7 @@ mod export;
 
 mod globals;
 mod grant;
+mod hooks;
 mod import;
 mod input;
 mod inspect;
@@ -83,6 +84,7 @@ enum Command {
     Resume(resume::Resume),
     Grant(grant::Grant),
     Policy(policy::PolicyCommand),
+    Hooks(hooks::Hooks),
     Undo(undo::Undo),
     Verify(verify::Verify),
     Export(export::Export),
@@ -119,7 +121,9 @@ fn print_clap_message(message: &clap::Error) -> Exit {
 /// Runs the `journal` command, and returns its exit code. `args` starts with the program's name. It
 /// must be all that the process does, and does not return if a signal asked the process to end.
 pub fn run_command_line(args: impl IntoIterator<Item = OsString>) -> u8 {
-    let (Cli { globals, command }, matches) = match parse(args.into_iter().collect()) {
+    let args = Vec::from_iter(args);
+    let started_as = args.first().cloned().unwrap_or_default();
+    let (Cli { globals, command }, matches) = match parse(args) {
         Ok(parsed) => parsed,
         Err(message) => return print_clap_message(&message) as u8,
     };
@@ -140,6 +144,7 @@ pub fn run_command_line(args: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Resume(resume) => resume.execute(&globals),
         Command::Grant(grant) => grant.execute(&globals),
         Command::Policy(policy) => policy.execute(&globals),
+        Command::Hooks(hooks) => hooks.execute(&globals, &started_as),
         Command::Undo(undo) => undo.execute(&globals),
         Command::Verify(verify) => verify.execute(&globals),
         Command::Export(export) => export.execute(&globals),

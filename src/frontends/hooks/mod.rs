@@ -3,3 +3,4 @@
 
 pub(crate) mod agents;
 pub(crate) mod event;
+pub(crate) mod install;

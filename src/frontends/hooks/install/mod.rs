@@ -1,0 +1,13 @@
+//! Puts the hooks into each agent's settings, and disturbs nothing else there.
+
+mod agents;
+mod codex_trust;
+mod command;
+mod installation;
+mod json;
+mod settings_file;
+mod toml;
+
+pub(crate) use agents::AgentName;
+pub(crate) use command::HookCommand;
+pub(crate) use installation::{Installation, Status, is_left_to_project};
