@@ -149,7 +149,7 @@ impl Client {
 
 impl LockedOperation {
     /// Takes an `unknown` operation off the list of what needs a person.
-    pub(super) fn close(mut self: Box<Self>) -> Result<()> {
+    pub(crate) fn close(mut self: Box<Self>) -> Result<()> {
         match self.state().can_be_closed() {
             true => self.record(vec![Event::Closed], Commit::Written),
             false => Ok(()),

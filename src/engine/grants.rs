@@ -232,6 +232,11 @@ fn covers(terms: &GrantTerms, call: &Proposal, parts: &Parts) -> bool {
     });
     // A check is a command too, and no limit on the arguments says anything about it.
     let has_checks = call.checks().is_some_and(|checks| checks.lines().next().is_some());
+    // A variable such as LD_PRELOAD changes what a program is, so each needs a limit of its own.
+    let variables = call.args["env"].as_object().filter(|_| call.checks().is_some());
+    let mut variables = variables.into_iter().flat_map(|variables| variables.keys());
+    let args_match =
+        args_match && variables.all(|it| terms.args.contains_key(&format!("/env/{it}")));
 
     terms.user == call.request.context.user
         && tools.all(|tool| text_matches(&terms.tools, tool))

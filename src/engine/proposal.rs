@@ -162,16 +162,19 @@ impl PolicyInput<'_> {
             list: &crate::sys::list_folder,
             home: &std::env::home_dir,
         };
+        let line = match &self.action {
+            Action::Command(command, _) => command.as_shell_line(),
+            _ => None,
+        };
         let (access, commands) = match &self.action {
             Action::Custom if request.about.read_only => (Access::ReadOnly, Vec::new()),
             Action::Custom => (Access::Writes, Vec::new()),
             Action::Files(..) => (Access::EditsFiles, Vec::new()),
             Action::Command(command, _) => {
                 let checks = checks.unwrap_or(&command.checks).lines().map(CommandLine::Shell);
-                (
-                    Access::Writes,
-                    [CommandLine::Argv(&command.argv)].into_iter().chain(checks).collect(),
-                )
+                let own =
+                    line.as_deref().map_or(CommandLine::Argv(&command.argv), CommandLine::Shell);
+                (Access::Writes, [own].into_iter().chain(checks).collect())
             }
         };
         let steps = parts

@@ -10,14 +10,14 @@ use super::locked::{LockedOperation, TidyEffort};
 use super::proposal::Proposal;
 use super::reconciler::{Inquiry, Reconciler};
 use super::spec::Choice;
-use crate::effects::command::Checks;
+use crate::effects::command::{Checks, Place};
 use crate::effects::files::FileWitness;
 use crate::effects::{AbortSignal, Evidence, liveness};
 use crate::error::{ErrorKind, Result};
 use crate::model::http::numbered_key;
 use crate::model::{
     AttemptsInDoubt, Conclusion, Event, Finding, Liveness, Moment, Payload, Phase, ReasonCode,
-    Secrets, Source, State, Witness, applied_late, conclude,
+    Secrets, Source, State, Witness, applied_late, conclude, holds_mask,
 };
 use crate::store::Commit;
 use crate::sys::now;
@@ -164,7 +164,10 @@ impl LockedOperation {
                 let may_finish = may_write && before.liveness == Liveness::Gone;
                 (self.look_at_files(doubt, witness, may_finish)?, Duration::ZERO)
             }
-            Some(Witness::Command(checks)) => self.run_checks(self.store().get(checks)?, input),
+            Some(Witness::Command(checks)) => {
+                let may_clean = may_write && before.liveness == Liveness::Gone;
+                self.run_checks(doubt, self.store().get(checks)?, input, may_clean)?
+            }
             _ if state.requests_did_nothing() && before.liveness == Liveness::Gone => {
                 let reason = format!("it stopped, and {}", state.http.summary(before.at));
                 (Found::Evidence(Evidence::not_applied(reason)), Duration::ZERO)
@@ -331,17 +334,47 @@ impl LockedOperation {
         )))
     }
 
-    fn run_checks(&self, stored: Checks, input: &RecoveryInput<'_>) -> (Found, Duration) {
+    fn run_checks(
+        &self,
+        doubt: &AttemptsInDoubt,
+        stored: Checks,
+        input: &RecoveryInput<'_>,
+        may_clean: bool,
+    ) -> Result<(Found, Duration)> {
         let checks =
             input.repeat.into_iter().fold(stored, |stored, it| it.permitted_checks(stored));
         let (intent, elsewhere) = (&self.state().intent, self.store().remote_host(self.state()));
-        if let Some(host) = elsewhere.filter(|_| checks.lines().next().is_some()) {
-            return (Found::OnlyOn(host), Duration::ZERO);
+        if let Some(host) =
+            elsewhere.filter(|_| checks.lines().next().is_some() || checks.can_look())
+        {
+            return Ok((Found::OnlyOn(host), Duration::ZERO));
+        }
+        let earlier = doubt.earlier.iter().map(|attempt| match &attempt.execution.witness {
+            Some(Witness::Command(checks)) => self.store().get(checks),
+            _ => Ok(Checks::default()),
+        });
+        let earlier: Vec<Checks> = earlier.collect::<Result<_>>()?;
+        let args: Value =
+            input.args.map_or_else(|| self.store().get(&intent.args), |it| Ok(it.clone()))?;
+        let given =
+            args["env"].as_object().filter(|_| intent.tool == "command").into_iter().flatten();
+        let mut variables =
+            Vec::from_iter(given.filter_map(|(name, it)| Some((&**name, it.as_str()?))));
+        if input.args.is_none()
+            && checks.can_look()
+            && variables.iter().any(|(_, it)| holds_mask(it))
+        {
+            let why = "its evidence needs a variable that was masked, so repeat the call";
+            return Ok((Found::Evidence(Evidence::unknown(why)), Duration::ZERO));
         }
         let cwd = Path::new(intent.scope["cwd"].as_str().unwrap_or("/"));
         let key = intent.fingerprint.idempotency_key(&self.id);
-        let evidence = checks.ask(cwd, &command_environment(self.id.as_str(), &key), input.abort);
-        (evidence.map_or(Found::NoSource, Found::Evidence), checks.settle())
+        variables.extend(command_environment(self.id.as_str(), &key));
+        let place = Place { cwd, variables: &variables, abort: input.abort };
+        Ok(match checks.gather(&earlier, place, may_clean) {
+            Some((evidence, settle)) => (Found::Evidence(evidence), settle),
+            None => (Found::NoSource, Duration::ZERO),
+        })
     }
 }
 

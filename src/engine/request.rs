@@ -108,6 +108,8 @@ pub(crate) struct Unnamed {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Gate {
     pub(crate) policy: Option<Arc<dyn Rules>>,
+    #[cfg(feature = "policy")]
+    pub(crate) commands: crate::policy::commands::CommandTable,
     pub(crate) approver: Option<Approver>,
     /// A narrower list of tools, for this one call.
     pub(crate) offered: Option<Vec<String>>,
@@ -131,6 +133,8 @@ pub(crate) struct About {
     pub(crate) origin: Option<Origin>,
     /// The client whose writes the repeat rule is to count it among.
     pub(crate) written_by: Option<Client>,
+    /// Whether its ID was made for this one call, so that nothing will retry it.
+    pub(crate) is_always_new: bool,
     /// Why the call makes no sense, if it does not.
     pub(crate) invalid: Option<String>,
 }

@@ -94,7 +94,7 @@ impl Inspector {
     fn has_checks(&self, doubt: &AttemptsInDoubt) -> bool {
         let Some(Witness::Command(checks)) = &doubt.latest.execution.witness else { return false };
         let checks = self.store.get::<Checks>(checks);
-        checks.is_ok_and(|checks| !checks.masked && checks.lines().next().is_some())
+        checks.is_ok_and(|checks| checks.can_look())
     }
 }
 

@@ -1,22 +1,31 @@
 //! Running a program as an operation.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use serde_json::json;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::handle::Journal;
 use super::run::run_effect;
 use super::tracking::Tracking;
 use crate::effects::command::environment::changes_since;
-use crate::effects::command::{Command, CommandOutput, Input, Launch, OutputForwarder};
-use crate::effects::{Evidence, liveness};
+use crate::effects::command::{
+    Command, CommandOutput, Exit, Input, Launch, OutputForwarder, Place,
+};
+use crate::effects::{AbortSignal, Evidence, liveness};
 use crate::engine::{
-    Action, Call, Effect, Ending, Masking, Operation, Outcome, Preparation, PrepareError, Proposal,
-    QuestionDetails, Request, Running, command_environment, note,
+    Action, Call, Effect, Ending, LockedOperation, Masking, Operation, Outcome, Preparation,
+    PrepareError, Proposal, QuestionDetails, Report, Request, Running, command_environment,
+    folder_name, note,
 };
 use crate::error::{Error, Result};
-use crate::model::{Digest, Event, Liveness, OperationId, Phase, Source, Witness, json};
+use crate::model::{
+    Digest, ErrorWording, Event, Finding, Liveness, OperationId, Phase, Source, Witness, json,
+};
 use crate::store::Commit;
+use crate::sys::SystemDisk;
 
 pub(super) const TOOL: &str = "command";
 
@@ -53,8 +62,58 @@ impl Operation<Command> {
                 "give a shell line, or leave the check out",
             ));
         }
-        json::to_text(&command.argv)?;
+        command.check_variables().map_err(|why| Error::invalid(why, "leave that variable out"))?;
+        json::to_text(&command.args())?;
         Ok(Self { request, kind: command })
+    }
+}
+
+/// The arguments of the `command` tool.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Args {
+    argv: Vec<String>,
+    cwd: Option<String>,
+    env: Option<BTreeMap<String, String>>,
+    timeout: Option<f64>,
+}
+
+/// The call of the `command` tool with `args`. The error is for the caller.
+pub(super) fn of_args(args: &Value, root: &Path, options: Command) -> Result<Command, String> {
+    let parsed = Args::deserialize(args).ok().filter(|_| args.is_object());
+    let has_program = |args: &Args| args.argv.first().is_some_and(|program| !program.is_empty());
+    let Some(Args { argv, cwd, env, timeout }) = parsed.filter(has_program) else {
+        return Err("command takes \"argv\", an array of strings that starts with the program, and \
+                    may take \"cwd\" (a folder), \"env\" (an object of strings) and \"timeout\" (seconds)"
+            .into());
+    };
+    let timeout = timeout.map(|seconds| {
+        let limit = Duration::try_from_secs_f64(seconds).ok().filter(|limit| !limit.is_zero());
+        limit.ok_or("\"timeout\" must be a number of seconds above zero")
+    });
+    let subfolder = cwd.map(|cwd| {
+        let real = |path: &Path| folder_name(&SystemDisk, path).map_err(|error| error.to_string());
+        let (root, folder) = (real(root)?, real(&root.join(&cwd))?);
+        let inside = Path::new(&folder).strip_prefix(root);
+        let inside = inside.map_err(|_| format!("the folder {cwd:?} is outside the root"))?;
+        Ok::<_, String>(inside.to_string_lossy().into_owned())
+    });
+    let command = Command {
+        argv,
+        subfolder: subfolder.transpose()?.filter(|inside| !inside.is_empty()),
+        variables: env.unwrap_or_default(),
+        timeout: timeout.transpose()?.or(options.timeout),
+        ..options
+    };
+    command.check_variables()?;
+    Ok(command.current_dir(root))
+}
+
+impl<K> Operation<K> {
+    /// Says that the ID was made for this one call, so that nothing will retry it.
+    pub(crate) fn with_new_id(mut self, is_new: bool) -> Self {
+        self.request.about.is_always_new = is_new;
+        self
     }
 }
 
@@ -76,11 +135,12 @@ impl Journal {
         if let Input::Bytes(input) = &command.input {
             scope["stdin"] = Digest::of(input).to_string().into();
         }
-        let call = (TOOL.into(), json!({ "argv": command.argv }), scope);
+        let call = (TOOL.into(), command.args(), scope);
         let (action, abort) =
             (Action::Command(Box::new(command.clone()), cwd.clone()), request.abort.clone());
         let call = Call::new(Proposal::new(&self.engine, request, call, Masking::On, action)?);
-        let mut effect = Program { command, cwd, forwarder: OutputForwarder::default() };
+        let (forwarder, errors, is_history) = Default::default();
+        let mut effect = Program { command, cwd, forwarder, errors, is_history };
         let outcome = match effect.command.checks.track.then(|| effect.cwd.clone()) {
             Some(root) => {
                 run_effect(call, &mut Tracking { journal: self, root, effect: &mut effect })
@@ -88,9 +148,26 @@ impl Journal {
             None => run_effect(call, &mut effect),
         };
         let stream_error = effect.forwarder.finish(&abort);
-        Ok(outcome?
+        let outcome = outcome?;
+        if let (Outcome::Unknown(report), true) = (&outcome, effect.is_history) {
+            self.close(report);
+        }
+        Ok(outcome
             .map(|output| output.with_stream_error(stream_error))
             .summed_up(|_| String::new()))
+    }
+
+    /// Takes an `unknown` outcome off the list of what needs a person, since its caller has the
+    /// error. If that cannot be recorded, it merely stays on the list.
+    pub(crate) fn close(&self, report: &Report) {
+        let close =
+            || match LockedOperation::open_soon(&self.engine, &OperationId::new(report.id())?)? {
+                Some(locked) if locked.state().attempts == report.attempts() => locked.close(),
+                _ => Ok(()),
+            };
+        if let Err(error) = close() {
+            tracing::debug!(%error, "an error stays on the list for a person");
+        }
     }
 
     /// Whether a `done` operation that has no result to replay did have one, which was lost. One
@@ -107,9 +184,74 @@ struct Program {
     command: Command,
     cwd: String,
     forwarder: OutputForwarder,
+    errors: Errors,
+    /// Whether it has ended with an error that needs nobody.
+    is_history: bool,
+}
+
+/// Which of a command's errors are history once its caller has them.
+#[derive(Clone, Copy, Default)]
+enum Errors {
+    #[default]
+    None,
+    /// Those that do not speak of a lost reply. Nothing will retry its ID.
+    Plain,
+    /// It builds or tests, so its output may speak of anything.
+    All,
 }
 
 impl Program {
+    fn folder(&self) -> PathBuf {
+        self.command.subfolder.iter().fold(PathBuf::from(&self.cwd), |root, it| root.join(it))
+    }
+
+    /// The variables that it and its evidence get, besides this process's own.
+    fn variables<'a>(&'a self, id: &'a str, key: &'a str) -> Vec<(&'a str, &'a str)> {
+        let given = self.command.variables.iter().map(|(name, value)| (&**name, &**value));
+        given
+            .chain(self.command.checks.known.variable())
+            .chain(command_environment(id, key))
+            .collect()
+    }
+
+    /// Takes the evidence that the table of known commands needs from before the attempt.
+    #[cfg(feature = "policy")]
+    fn consult_table(&mut self, proposal: &Proposal) {
+        use crate::effects::command::evidence::{Position, Witnesses};
+        use crate::policy::commands::Conduct;
+        use crate::policy::programs::ShellLine;
+
+        let (request @ Request { gate, id, abort, .. }, argv) =
+            (&proposal.request, &self.command.argv);
+        let table = &gate.commands;
+        let (mut known, key) = (Witnesses::default(), proposal.fingerprint.idempotency_key(id));
+        let place =
+            Place { cwd: &self.folder(), variables: &self.variables(id.as_str(), &key), abort };
+        known.add(table, argv, place, Position::First);
+        self.errors = match table.conduct_of_line(&ShellLine::of_argv(argv)) {
+            Conduct::Routine => Errors::All,
+            // It may have lost its reply without saying so, as `curl --silent` does.
+            Conduct::Outward => Errors::None,
+            _ if request.about.is_always_new => Errors::Plain,
+            _ => Errors::None,
+        };
+        self.command.checks.known = known;
+    }
+
+    /// Whether nobody needs to look into a command that has exited like this.
+    fn needs_nobody(&self, Exit { code, stderr }: Exit) -> bool {
+        // With these, a shell or `timeout` passes on that a program was killed.
+        let was_killed = matches!(code, 124 | 130..=159);
+        match self.errors {
+            _ if was_killed || self.command.checks.can_look() => false,
+            Errors::None => false,
+            Errors::Plain => {
+                ErrorWording::of(&String::from_utf8_lossy(stderr)) == ErrorWording::Plain
+            }
+            Errors::All => true,
+        }
+    }
+
     /// Refuses a command that would run on a person's approval in another environment than the one
     /// in which it was proposed. The approval stays, for a caller that has the right environment.
     fn check_environment(&self, Preparation(admitted): &Preparation) -> Result<(), PrepareError> {
@@ -137,6 +279,8 @@ impl Effect for Program {
 
     fn prepare(&mut self, preparation: &mut Preparation) -> Result<(), PrepareError> {
         self.check_environment(preparation)?;
+        #[cfg(feature = "policy")]
+        self.consult_table(&preparation.0.proposal);
         let (checks, locked) = (
             self.command.checks.for_attempt(&preparation.request().secrets),
             &preparation.0.locked,
@@ -146,7 +290,9 @@ impl Effect for Program {
     }
 
     fn apply(&mut self, Running(running): &mut Running) -> Ending<CommandOutput> {
-        let (command, cwd) = (&self.command, Path::new(&self.cwd));
+        let mut forwarder = std::mem::take(&mut self.forwarder);
+        let (command, cwd, attempt) = (&self.command, &self.folder(), &running.attempt);
+        let variables = self.variables(attempt.operation_id(), attempt.idempotency_key());
         let not_started = |why: &dyn std::fmt::Display| {
             let program = &command.argv[0];
             Ending::new(
@@ -162,10 +308,7 @@ impl Effect for Program {
             let launch = Launch {
                 argv: &command.argv,
                 cwd,
-                environment: &command_environment(
-                    running.attempt.operation_id(),
-                    running.attempt.idempotency_key(),
-                ),
+                environment: &variables,
                 attempt: running.attempt_id,
                 input: &command.input,
                 echo: command.echo,
@@ -185,21 +328,32 @@ impl Effect for Program {
             tracing::debug!(%error, "the process group is not on record");
         }
 
-        let output = child.wait(&running.attempt.abort, &mut self.forwarder);
-        if output.succeeded() {
-            return Ending::new(Evidence::applied("").with_result(&output), Some(output));
-        }
-        let doubt = running.locked.state().doubt().expect("the attempt is running");
-        let gone =
-            liveness(running.locked.store(), doubt).is_ok_and(|found| found == Liveness::Gone);
-        let ending = format!("the command {}", output.ending());
+        let output = child.wait(&attempt.abort, &mut forwarder);
         // After a signal, the code may tell how it took the signal and not how far it had got.
-        let says_failed = command.checks.means_failed(&output) && !running.attempt.is_aborted();
-        let evidence = match (gone, says_failed) {
-            (true, true) => Evidence::not_applied(ending),
-            (true, false) => Evidence::unknown(ending),
-            (false, _) => Evidence::unknown(format!("{ending}, and left processes running")),
+        let exit = output.exit().filter(|_| !attempt.is_aborted());
+        let doubt = running.locked.state().doubt().expect("the attempt is running");
+        let gone = output.succeeded()
+            || liveness(running.locked.store(), doubt).is_ok_and(|found| found == Liveness::Gone);
+        let ending = format!("the command {}", output.ending());
+        let evidence = match exit {
+            _ if output.succeeded() => Evidence::applied(""),
+            _ if !gone => Evidence::unknown(format!("{ending}, and left processes running")),
+            Some(_) if command.checks.means_failed(&output) => Evidence::not_applied(ending),
+            _ => {
+                // After Ctrl-C there is still time for a look at a local repository.
+                let abort = if attempt.is_aborted() { &AbortSignal::new() } else { &attempt.abort };
+                match command.checks.judge(exit, Place { cwd, variables: &variables, abort }) {
+                    Some(it) => Evidence { reason: format!("{ending}; {}", it.reason), ..it },
+                    None => Evidence::unknown(ending),
+                }
+            }
         };
+        self.is_history =
+            gone && doubt.earlier.is_empty() && exit.is_some_and(|exit| self.needs_nobody(exit));
+        self.forwarder = forwarder;
+        if evidence.finding == Finding::Applied {
+            return Ending::new(evidence.with_result(&output), Some(output));
+        }
         Ending { gone, ..Ending::new(evidence.with_result(&output.masked(&running.secrets)), None) }
     }
 }

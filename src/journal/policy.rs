@@ -20,6 +20,12 @@ impl<K> Operation<K> {
     /// an example.
     pub fn policy(mut self, policy: &Policy) -> Self {
         self.request.gate.policy = Some(policy.as_rules());
+        self.known_commands(policy)
+    }
+
+    /// Takes the `[commands]` of `files`, and none of their rules.
+    pub(crate) fn known_commands(mut self, files: &Policy) -> Self {
+        self.request.gate.commands = files.commands();
         self
     }
 }
@@ -60,6 +66,7 @@ impl Journal {
     ) -> Result<Operation<ToolCall>> {
         let mut stored = self.stored_call(id.as_ref())?;
         stored.request.gate.policy = policy.map(Policy::as_rules);
+        stored.request.gate.commands = policy.map(Policy::commands).unwrap_or_default();
         stored.into_built_in()
     }
 }

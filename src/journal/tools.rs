@@ -139,26 +139,11 @@ impl Operation<ToolCall> {
         if previewed.is_some() {
             return Err(NO_PREVIEW.to_owned());
         }
-        let argv = args
-            .as_object()
-            .filter(|fields| fields.len() == 1)
-            .and_then(|fields| fields.get("argv")?.as_array());
-        let argv =
-            argv.and_then(|items| items.iter().map(Value::as_str).collect::<Option<Vec<_>>>());
-        match argv.filter(|argv| argv.first().is_some_and(|program| !program.is_empty())) {
-            Some(argv) => Ok(Understood::Command(Operation {
-                request,
-                kind: Command {
-                    argv: argv.into_iter().map(str::to_owned).collect(),
-                    ..options.as_deref().cloned().unwrap_or_else(|| Command::new([""; 0]))
-                }
-                .current_dir(root),
-            })),
-            None => {
-                Err("command takes only \"argv\", an array of strings that starts with the program"
-                    .into())
-            }
-        }
+        let options = options.as_deref().cloned().unwrap_or_else(|| Command::new([""; 0]));
+        Ok(Understood::Command(Operation {
+            request,
+            kind: commands::of_args(args, root, options)?,
+        }))
     }
 }
 

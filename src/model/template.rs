@@ -55,6 +55,11 @@ impl Template {
         })
     }
 
+    /// Whether each call gets another ID.
+    pub(crate) fn is_always_new(&self) -> bool {
+        self.pieces.iter().any(|piece| matches!(piece, Piece::New))
+    }
+
     /// Builds the ID of a call. `new` generates the value of `{$new}`.
     pub(crate) fn fill(
         &self,

@@ -3,6 +3,8 @@
 //! The rest of the crate describes a call as a [`Subject`], and gets a [`Decision`] from
 //! [`Rules`]. The implementation is in `evaluator`, which needs a TOML reader and a shell parser.
 
+#[cfg(feature = "policy")]
+pub(crate) mod commands;
 mod decision;
 #[cfg(feature = "policy")]
 mod evaluator;

@@ -12,6 +12,7 @@ use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, WaitOptions, kill_process, waitid, waitpid,
 };
 
+pub(crate) const SIGINT: i32 = libc::SIGINT;
 pub(crate) const SIGPIPE: i32 = libc::SIGPIPE;
 pub(crate) const SIGTERM: i32 = libc::SIGTERM;
 
@@ -25,6 +26,19 @@ const LOWEST_INHERITED: [i32; 2] = [100, 10];
 /// Makes the program start in the process group of `leader`, or with `None` in a new group.
 pub(crate) fn set_process_group(command: &mut Command, leader: Option<&Child>) {
     command.process_group(leader.map_or(0, |leader| leader.id().cast_signed()));
+}
+
+/// Makes the program start in a new session, and so in a new process group with no terminal.
+pub(crate) fn set_new_session(command: &mut Command) {
+    // SAFETY: `setsid` is async-signal-safe.
+    unsafe {
+        command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?));
+    }
+}
+
+/// Whether `path` is a file that may be run.
+pub(crate) fn is_executable(path: &std::path::Path) -> bool {
+    path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
 }
 
 /// Starts the program. If there is a `file`, the program inherits it.

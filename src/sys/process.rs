@@ -108,6 +108,35 @@ impl ProcessTree {
     }
 }
 
+/// Removes a lock file of this user's, unless a process has it open, or a program whose name starts
+/// with `program` works in one of `folders`. Without `/proc` there is no telling, so it stays.
+pub(crate) fn remove_if_abandoned(
+    lock: &std::path::Path,
+    program: &str,
+    folders: &[&std::path::Path],
+) -> std::io::Result<bool> {
+    use std::fs;
+    use std::os::unix::fs::MetadataExt as _;
+    let identity = |found: fs::Metadata| (found.ino(), found.ctime(), found.ctime_nsec());
+    let ours = fs::symlink_metadata(lock).ok().filter(|found| found.uid() == user_id());
+    let (Some(first), Ok(processes)) = (ours.map(identity), fs::read_dir("/proc")) else {
+        return Ok(false);
+    };
+    let may_use = |process: std::path::PathBuf| {
+        let mut files = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
+        let (name, cwd) = (fs::read(process.join("comm")), fs::read_link(process.join("cwd")));
+        (name.is_ok_and(|name| name.starts_with(program.as_bytes()))
+            && cwd.is_ok_and(|cwd| folders.iter().any(|folder| cwd.starts_with(folder))))
+            || files.any(|file| fs::read_link(file.path()).is_ok_and(|target| target == lock))
+    };
+    let is_in_use = processes.flatten().map(|entry| entry.path()).any(may_use);
+    // Its owner may have finished during the search, and another program may have taken it.
+    if is_in_use || fs::symlink_metadata(lock).ok().map(identity) != Some(first) {
+        return Ok(false);
+    }
+    fs::remove_file(lock).map(|()| true)
+}
+
 #[cfg(target_os = "linux")]
 mod platform {
     use std::collections::HashSet;

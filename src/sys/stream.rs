@@ -86,3 +86,9 @@ pub(crate) fn create_private_file(path: &Path) -> io::Result<std::fs::File> {
     use std::os::unix::fs::OpenOptionsExt as _;
     std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
 }
+
+/// Makes a new folder to which only its owner has access.
+pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
+    use std::os::unix::fs::DirBuilderExt as _;
+    std::fs::DirBuilder::new().mode(0o700).create(path)
+}

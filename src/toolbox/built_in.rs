@@ -20,7 +20,12 @@ pub(super) fn definition(name: &str) -> Option<(&'static str, Value)> {
     let (description, properties, required): (_, _, &[&str]) = match name {
         "command" => (
             "Runs a program, without a shell, and returns its exit code and output.",
-            json!({ "argv": { "type": "array", "items": { "type": "string" }, "minItems": 1, "description": "The program, then its arguments." } }),
+            json!({
+                "argv": { "type": "array", "items": { "type": "string" }, "minItems": 1, "description": "The program, then its arguments." },
+                "cwd": optional("The folder to run in. Relative to the workspace, which it cannot leave."),
+                "env": { "type": ["object", "null"], "additionalProperties": { "type": "string" }, "description": "Environment variables to set." },
+                "timeout": { "type": ["number", "null"], "description": "Seconds after which the program is ended." },
+            }),
             &["argv"],
         ),
         "create_file" => (

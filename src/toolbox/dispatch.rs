@@ -193,6 +193,12 @@ impl Toolbox {
                 request.template = None;
             }
             (_, Some(template)) => {
+                request.about.is_always_new = template.is_always_new();
+                let is_own = matches!(one.tool.effect, Effect::Own { .. });
+                if template.is_always_new() && is_own && spec.reconciler.is_none() {
+                    let pending = receipt.insert(PendingReceipt::new(&call, Timestamp::now()));
+                    pending.closes_errors_in = Some(self.journal.clone());
+                }
                 match template.fill(&spec.name, &args, &call.context, Uuid::now_v7)? {
                     Ok(id) => request.set_id(id.within(tenant.as_deref())?),
                     Err(why) => return self.invalid(fresh("invalid")?, call, why),
@@ -283,6 +289,7 @@ impl Toolbox {
     }
 
     fn govern(&self, request: &mut Request) {
+        request.gate.commands = self.policy.commands();
         (request.gate.policy, request.gate.approver) =
             (Some(self.policy.as_rules()), self.approver.clone());
     }

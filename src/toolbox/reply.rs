@@ -6,6 +6,8 @@ use serde_json::Value;
 use super::call::ModelCall;
 use crate::effects::AbortSignal;
 use crate::engine::{Delivery, Outcome, Receipt, Report};
+use crate::journal::Journal;
+use crate::model::ErrorWording;
 
 /// Room for the note that says how much was cut.
 const NOTE_BYTES: usize = 80;
@@ -70,12 +72,14 @@ pub(super) struct PendingReceipt {
     abort: AbortSignal,
     /// Whether the host has a way to say that it has stopped waiting.
     pub(super) host_cancels: bool,
+    /// Set if nothing will retry the call's ID, so that an error which the host has is history.
+    pub(super) closes_errors_in: Option<Journal>,
 }
 
 impl PendingReceipt {
     pub(super) fn new(call: &ModelCall, asked_at: Timestamp) -> Self {
         let (abort, host_cancels) = (call.abort.clone(), call.can_be_aborted);
-        Self { receipt: Receipt::default(), asked_at, abort, host_cancels }
+        Self { receipt: Receipt::default(), asked_at, abort, host_cancels, closes_errors_in: None }
     }
 
     /// Returns the work of recording `reply`, which is about to be given to the host.
@@ -91,8 +95,14 @@ impl PendingReceipt {
         let is_told = !self.abort.is_aborted()
             && output.is_none_or(|output| output.signal().is_none())
             && (error.is_some() || matches!(outcome, Outcome::Done(done) if !done.replayed()));
+        let is_plain = error.as_deref().map(ErrorWording::of) == Some(ErrorWording::Plain);
+        let history = (is_told && is_plain).then(|| outcome.report().clone());
         move || {
-            let Self { receipt, asked_at, host_cancels: client_cancels, .. } = self;
+            let Self { receipt, asked_at, host_cancels: client_cancels, closes_errors_in, .. } =
+                self;
+            if let Some((journal, report)) = closes_errors_in.zip(history) {
+                journal.close(&report);
+            }
             match is_told {
                 true => receipt.report(Some(&Delivery {
                     asked_at,

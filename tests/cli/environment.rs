@@ -69,7 +69,8 @@ fn stored_check_is_not_believed_where_a_variable_that_it_names_differs() {
 #[test]
 fn conflict_suggests_cancelling_only_what_can_be_cancelled() {
     let shell = Shell::new();
-    let run = "journal --mode default run --id i --idempotent -- sh -c 'test -e ready'";
+    let run =
+        "journal --mode default run --id i --idempotent -- sh -c 'touch tried; test -e ready'";
     shell.sh(&format!("TARGET=staging {run}")).exits(4);
     shell.journal("approve i").exits(0);
     shell.sh(&format!("TARGET=production {run}")).exits(7).says("journal cancel i");

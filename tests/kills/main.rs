@@ -10,6 +10,7 @@ mod cases;
 #[path = "../simulation/effort.rs"]
 mod effort;
 mod errors;
+mod git_commit;
 mod kills;
 mod mounts;
 mod pauses;

@@ -16,7 +16,7 @@ use crate::tree::{Tree, plant, survey, tree};
 const JOURNAL: &str = env!("CARGO_BIN_EXE_journal");
 
 /// Every system call that changes a file. `?` lets an architecture lack it.
-const CHANGES: &str = "write,pwrite64,ftruncate,fallocate,fsync,fdatasync,fchmod,?rename,?renameat,\
+pub(crate) const CHANGES: &str = "write,pwrite64,ftruncate,fallocate,fsync,fdatasync,fchmod,?rename,?renameat,\
     renameat2,?mkdir,mkdirat,?unlink,unlinkat,symlinkat";
 
 /// The `nth` use of one system call, counting from 1.
@@ -76,13 +76,7 @@ impl<'a> Scene<'a> {
     /// Runs a command undisturbed, to learn where it can be disturbed.
     pub(crate) fn points(self, args: &[impl AsRef<str>]) -> Vec<Point> {
         let (_, trace) = self.trace(&["-e", &format!("trace={CHANGES}")], args);
-        let calls =
-            trace.lines().filter_map(|line| line.split_whitespace().nth(1)?.split_once('('));
-        let mut points = Vec::<Point>::new();
-        for (call, _) in calls {
-            let nth = points.iter().filter(|point| point.call == call).count() + 1;
-            points.push(Point { call: call.to_owned(), nth });
-        }
+        let points = points_in(&trace);
         assert!(!points.is_empty(), "{}: {trace}", self.story);
         points
     }
@@ -176,6 +170,17 @@ impl<'a> Scene<'a> {
     pub(crate) fn story(&self) -> &str {
         &self.story
     }
+}
+
+/// Each system call in a trace.
+pub(crate) fn points_in(trace: &str) -> Vec<Point> {
+    let calls = trace.lines().filter_map(|line| line.split_whitespace().nth(1)?.split_once('('));
+    let mut points = Vec::<Point>::new();
+    for (call, _) in calls {
+        let nth = points.iter().filter(|point| point.call == call).count() + 1;
+        points.push(Point { call: call.to_owned(), nth });
+    }
+    points
 }
 
 /// The points at which a case's own command can be disturbed.

@@ -1,16 +1,19 @@
 //! The checks that tell afterwards whether a command applied. They are the command's witness.
 
-use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::environment::{changes_since, record};
-use super::{CommandOutput, Input, Launch, OutputForwarder};
-use crate::effects::{AbortSignal, Evidence};
-use crate::model::Secrets;
+use super::environment::{changes_since, is_named_in, record};
+use super::evidence::Witnesses;
+use super::look::{Found, Occasion, Place};
+use super::output::Exit;
+use super::output::{CommandOutput, OutputForwarder};
+use super::supervise::{Input, Launch};
+use crate::effects::Evidence;
 use crate::model::environment::Environment;
+use crate::model::{Finding, Secrets};
 
 /// A check that has not finished in this time proves nothing.
 const CHECK_LIMIT: Duration = Duration::from_secs(60);
@@ -38,6 +41,9 @@ pub(crate) struct Checks {
     /// The variables that the lines name, as the attempt had them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     environment: Option<Environment>,
+    /// What the table of known commands says, and what was found before the attempt.
+    #[serde(default, skip_serializing_if = "Witnesses::is_empty")]
+    pub(crate) known: Witnesses,
 }
 
 impl Checks {
@@ -45,7 +51,7 @@ impl Checks {
         let mask = |line: &Option<String>| line.as_deref().map(|line| secrets.mask_text(line));
         let (done_if, retry_if) = (mask(&self.done_if), mask(&self.retry_if));
         let masked = (&done_if, &retry_if) != (&self.done_if, &self.retry_if);
-        Self { done_if, retry_if, masked, ..self.clone() }
+        Self { done_if, retry_if, masked, known: self.known.for_storage(secrets), ..self.clone() }
     }
 
     /// What is stored with an attempt. A line such as `! curl $URL` asks about something else in
@@ -56,12 +62,8 @@ impl Checks {
         Self { environment, ..self.for_storage(secrets) }
     }
 
-    /// Whether a line holds `$name` or `${name`.
     fn names_variable(&self, name: &str) -> bool {
-        self.lines().flat_map(|line| line.split('$').skip(1)).any(|rest| {
-            let is_end = |c: char| !c.is_ascii_alphanumeric() && c != '_';
-            rest.trim_start_matches('{').split(is_end).next() == Some(name)
-        })
+        is_named_in(self.lines(), name)
     }
 
     /// The stored checks, overridden by those that a repeated call brings.
@@ -80,6 +82,7 @@ impl Checks {
             masked: self.masked && !all_given,
             track: given.track,
             environment: self.environment.filter(|_| !all_given),
+            known: self.known,
         }
     }
 
@@ -101,7 +104,7 @@ impl Checks {
         words.into_iter().flatten().collect()
     }
 
-    pub(crate) fn settle(&self) -> Duration {
+    fn settle(&self) -> Duration {
         self.settle_ms.map_or(DEFAULT_SETTLE_TIME, Duration::from_millis)
     }
 
@@ -110,14 +113,89 @@ impl Checks {
         !output.was_interrupted() && output.exit_code().is_some_and(is_listed)
     }
 
-    /// Runs the lines, if there are any.
-    pub(crate) fn ask(
+    /// Whether recovery has any evidence to go by.
+    pub(crate) fn can_look(&self) -> bool {
+        (self.lines().next().is_some() && !self.masked) || self.known.can_look()
+    }
+
+    /// How long evidence that the command did not apply has to wait, if there can be any.
+    pub(crate) fn time_to_settle(&self) -> Option<Duration> {
+        match self.retry_if {
+            _ if self.masked => None,
+            Some(_) => Some(self.settle()),
+            None => (!self.known.is_local()).then(|| self.settle_of_table()),
+        }
+    }
+
+    fn settle_of_table(&self) -> Duration {
+        self.known.settle().filter(|_| self.settle_ms.is_none()).unwrap_or_else(|| self.settle())
+    }
+
+    /// Gathers the evidence for recovery, with its settle time. `earlier` are the checks of other
+    /// attempts in doubt. With `may_clean` it removes what a killed program has left in the way.
+    pub(crate) fn gather(
         &self,
-        cwd: &Path,
-        environment: &[(&str, &str)],
-        abort: &AbortSignal,
-    ) -> Option<Evidence> {
-        let unknown = |why: String| Some(Evidence::unknown(why));
+        earlier: &[Self],
+        place: Place<'_>,
+        may_clean: bool,
+    ) -> Option<(Evidence, Duration)> {
+        let said = match self.ask(place) {
+            Said::Something(evidence) => return Some((evidence, self.settle())),
+            Said::Nothing(why) => why,
+        };
+        let mut found = Vec::new();
+        for checks in earlier.iter().chain([self]) {
+            let one = checks.known.look(None, place, Occasion::Recovery);
+            let finding = one.as_ref().map_or(Finding::Unknown, |it| it.evidence.finding);
+            if may_clean {
+                checks.known.clean_up(finding);
+            }
+            found.push((finding, one));
+        }
+        // One attempt that applied is enough, but only all of them together can show that none did.
+        let order = [Finding::Applied, Finding::Unknown, Finding::NotApplied];
+        let first = order.iter().find_map(|wanted| found.iter().position(|it| it.0 == *wanted));
+        let found = first.and_then(|at| found.swap_remove(at).1);
+        match found.filter(|found| self.leaves_to_table(found.evidence.finding)) {
+            Some(Found { evidence, must_settle: true }) => Some((evidence, self.settle_of_table())),
+            Some(Found { evidence, .. }) => Some((evidence, Duration::ZERO)),
+            None => said.map(|why| (Evidence::unknown(why), Duration::ZERO)),
+        }
+    }
+
+    /// What the table says of a command that has just ended without success, and whose processes
+    /// are gone. `exit` is `None` if it was interrupted.
+    pub(crate) fn judge(&self, exit: Option<Exit>, place: Place<'_>) -> Option<Evidence> {
+        // Whoever has ended a command is not kept waiting for a server.
+        if exit.is_none() && !self.known.is_local() {
+            return None;
+        }
+        let Found { evidence, must_settle } = self.known.look(exit, place, Occasion::Call)?;
+        if exit.is_none() {
+            self.known.clean_up(evidence.finding);
+        }
+        match evidence.finding {
+            Finding::NotApplied if must_settle && !self.settle_of_table().is_zero() => Some(
+                Evidence::unknown(format!("{}, but a request may still arrive", evidence.reason)),
+            ),
+            finding if !self.leaves_to_table(finding) => None,
+            Finding::NotApplied if matches!(self.ask(place), Said::Something(_)) => None,
+            _ => Some(evidence),
+        }
+    }
+
+    /// A check of the caller's own takes the place of the table for its question.
+    fn leaves_to_table(&self, finding: Finding) -> bool {
+        match finding {
+            Finding::Applied => self.done_if.is_none(),
+            Finding::NotApplied => self.retry_if.is_none(),
+            Finding::Unknown => self.lines().next().is_none(),
+        }
+    }
+
+    /// Runs the lines, if there are any.
+    fn ask(&self, Place { cwd, variables: environment, abort }: Place<'_>) -> Said {
+        let unknown = |why: String| Said::Something(Evidence::unknown(why));
         if self.masked {
             let why =
                 "its checks hold a secret, so they were not stored; repeat the call with them";
@@ -157,7 +235,7 @@ impl Checks {
             };
             let ending = format!("{flag} {}", output.ending());
             if output.succeeded() {
-                return Some(evidence(ending));
+                return Said::Something(evidence(ending));
             }
             // A check that was interrupted or not found has not said no, and `--retry-if` may rely
             // on a no from `--done-if`.
@@ -166,8 +244,15 @@ impl Checks {
             }
             inconclusive.push(ending);
         }
-        (!inconclusive.is_empty()).then(|| {
-            Evidence::unknown(format!("{}, which proves nothing", inconclusive.join(" and ")))
-        })
+        let why = format!("{}, which proves nothing", inconclusive.join(" and "));
+        Said::Nothing((!inconclusive.is_empty()).then_some(why))
     }
+}
+
+/// The answer of the caller's own checks.
+enum Said {
+    /// A yes from one of them, or why they could not be asked.
+    Something(Evidence),
+    /// Each said no, as described here, or there are none.
+    Nothing(Option<String>),
 }

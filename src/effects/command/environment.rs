@@ -31,3 +31,10 @@ fn matters(name: &str) -> bool {
 fn present() -> Variables {
     std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into_owned(), value)).collect()
 }
+
+/// Whether a shell line holds `$name` or `${name`.
+pub(super) fn is_named_in(lines: impl Iterator<Item = impl AsRef<str>>, name: &str) -> bool {
+    let is_end = |c: char| !c.is_ascii_alphanumeric() && c != '_';
+    let starts = |rest: &str| rest.trim_start_matches('{').split(is_end).next() == Some(name);
+    lines.into_iter().any(|line| line.as_ref().split('$').skip(1).any(starts))
+}

@@ -2,15 +2,22 @@
 
 mod checks;
 pub(crate) mod environment;
+#[cfg_attr(not(feature = "policy"), path = "no_evidence.rs")]
+pub(crate) mod evidence;
+pub(crate) mod look;
 mod output;
 mod supervise;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde_json::{Map, Value, json};
+
 pub(crate) use checks::Checks;
+pub(crate) use look::Place;
 pub use output::CommandOutput;
-pub(crate) use output::OutputForwarder;
+pub(crate) use output::{Exit, OutputForwarder};
 pub(crate) use supervise::{Input, Launch};
 
 use crate::wait::millis;
@@ -18,10 +25,12 @@ use crate::wait::millis;
 /// A program to run at most once, for [`Operation::command`](crate::Operation::command).
 ///
 /// Exit status 0 makes the operation `done`. Any other ending makes it `unknown`, because a
-/// program that fails may have done part of its work, unless [`failed_on`](Self::failed_on) says
-/// otherwise. The arguments, the working folder and the input given to [`stdin`](Self::stdin) are
-/// fingerprinted; the environment and the other options are not. A person's approval, though, holds
-/// only in the environment in which it was asked for.
+/// program that fails may have done part of its work, unless [`failed_on`](Self::failed_on) or the
+/// table of known commands proves otherwise. That table needs the `policy` feature.
+///
+/// The arguments, the working folder, and what is given to [`env`](Self::env) and
+/// [`stdin`](Self::stdin) are fingerprinted; the inherited environment and the other options are not.
+/// A person's approval, though, holds only in the environment in which it was asked for.
 ///
 /// ```
 /// use action_journal::{Command, Journal, Operation, Outcome};
@@ -40,6 +49,9 @@ use crate::wait::millis;
 pub struct Command {
     pub(crate) argv: Vec<String>,
     pub(crate) current_dir: PathBuf,
+    /// Where it runs, relative to `current_dir`, which a policy then takes as the root.
+    pub(crate) subfolder: Option<String>,
+    pub(crate) variables: BTreeMap<String, String>,
     pub(crate) input: Input,
     /// Whether the output is also forwarded to this process's own streams.
     pub(crate) echo: bool,
@@ -55,6 +67,8 @@ impl Command {
         Self {
             argv: argv.into_iter().map(Into::into).collect(),
             current_dir: ".".into(),
+            subfolder: None,
+            variables: BTreeMap::new(),
             input: Input::Nothing,
             echo: false,
             timeout: None,
@@ -66,6 +80,12 @@ impl Command {
     /// The working folder. By default it is this process's.
     pub fn current_dir(self, path: impl Into<PathBuf>) -> Self {
         Self { current_dir: path.into(), ..self }
+    }
+
+    /// Sets a variable for the program. It becomes part of the fingerprint, and a policy judges it.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.variables.insert(name.into(), value.into());
+        self
     }
 
     /// Gives the program this input, which becomes part of the fingerprint. By default it has none.
@@ -125,9 +145,56 @@ impl Command {
     }
 }
 
+impl Command {
+    /// Its arguments as the `command` tool. They are fingerprinted, so what is not set is left out.
+    pub(crate) fn args(&self) -> Value {
+        let mut args = json!({ "argv": self.argv });
+        self.subfolder.iter().for_each(|folder| args["cwd"] = json!(folder));
+        if !self.variables.is_empty() {
+            args["env"] = json!(self.variables);
+        }
+        args
+    }
+
+    /// A shell line that does the same, for a policy to judge. `None` if the arguments say it all.
+    pub(crate) fn as_shell_line(&self) -> Option<String> {
+        let quoted = |word: &String| format!("'{}'", word.replace('\'', r"'\''"));
+        let folder =
+            self.subfolder.iter().map(|it| format!("cd {} &&", quoted(&format!("./{it}"))));
+        let variables = self.variables.iter().map(|(name, it)| format!("{name}={}", quoted(it)));
+        let start: Vec<String> = folder.chain(variables).collect();
+        let argv = self.argv.iter().map(quoted);
+        (!start.is_empty()).then(|| Vec::from_iter(start.into_iter().chain(argv)).join(" "))
+    }
+
+    /// Why the program cannot be given its variables, if it cannot.
+    pub(crate) fn check_variables(&self) -> Result<(), String> {
+        for (name, value) in &self.variables {
+            let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            if !is_name || value.contains('\0') {
+                return Err(format!(
+                    "{name:.100?} is not a variable's name, or has a zero byte in its value"
+                ));
+            }
+            if name.starts_with("ACTION_JOURNAL") {
+                return Err(format!("{name} is one of the journal's own variables"));
+            }
+        }
+        Ok(())
+    }
+}
+
 /// Leaves out whatever may hold secrets.
 impl std::fmt::Debug for Command {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Command").field("program", &self.argv.first()).finish_non_exhaustive()
     }
+}
+
+/// The argument vector of a call of the `command` tool, if showing only that hides nothing.
+pub(crate) fn plain_argv<'a>(tool: &str, args: &'a Value) -> Option<&'a Vec<Value>> {
+    args["argv"]
+        .as_array()
+        .filter(|_| tool == "command" && args.as_object().map(Map::len) == Some(1))
 }

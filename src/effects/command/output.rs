@@ -46,6 +46,13 @@ pub struct CommandOutput {
     stream_error: Option<OsError>,
 }
 
+/// The ending of a program that exited by itself.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Exit<'a> {
+    pub(crate) code: i32,
+    pub(crate) stderr: &'a [u8],
+}
+
 impl CommandOutput {
     /// The exit code, unless a signal ended the program.
     pub fn exit_code(&self) -> Option<i32> {
@@ -96,6 +103,12 @@ impl CommandOutput {
     /// programs exit 0 after a signal, with their work half done.
     pub(super) fn was_interrupted(&self) -> bool {
         self.timed_out || self.signal.is_some() || self.interrupted_by.is_some()
+    }
+
+    /// `None` if the program was interrupted.
+    pub(crate) fn exit(&self) -> Option<Exit<'_>> {
+        let stderr = if self.is_stderr_truncated() { &[] } else { self.stderr() };
+        self.exit_code.filter(|_| !self.was_interrupted()).map(|code| Exit { code, stderr })
     }
 
     pub(crate) fn succeeded(&self) -> bool {

@@ -18,6 +18,8 @@ use crate::sys::{self, ChildId, ChildStatus, Descriptor, ProcessTree, Stream as 
 #[derive(Clone, Debug)]
 pub(crate) enum Input {
     Nothing,
+    /// Nothing, and no terminal to open either, so that the program cannot prompt.
+    NoTerminal,
     Inherit,
     Bytes(Arc<[u8]>),
 }
@@ -26,7 +28,7 @@ impl Input {
     /// Whether the program would have something to read that is not typed at a terminal.
     pub(crate) fn is_waiting(&self) -> bool {
         match self {
-            Self::Nothing => false,
+            Self::Nothing | Self::NoTerminal => false,
             Self::Bytes(_) => true,
             Self::Inherit => !io::stdin().is_terminal() && io::stdin().bytes_available() > Some(0),
         }
@@ -74,11 +76,14 @@ impl Launch<'_> {
         }
         let mut command = std::process::Command::new(&self.argv[0]);
         command.args(&self.argv[1..]).current_dir(self.cwd);
-        sys::set_process_group(&mut command, None);
+        match self.input {
+            Input::NoTerminal => sys::set_new_session(&mut command),
+            _ => sys::set_process_group(&mut command, None),
+        }
         command.envs(self.environment.iter().copied()).env("PWD", self.cwd);
         command.envs([ProcessTree::marker(self.attempt)]);
         command.stdout(Stdio::piped()).stderr(Stdio::piped()).stdin(match self.input {
-            Input::Nothing => Stdio::null(),
+            Input::Nothing | Input::NoTerminal => Stdio::null(),
             Input::Inherit => Stdio::inherit(),
             Input::Bytes(_) => Stdio::piped(),
         });

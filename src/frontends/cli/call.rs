@@ -20,7 +20,7 @@ const AFTER_HELP: &str = r#"Tools:
   append_file  {path, content}           edit_file    {path, old, new}
   move_file    {from, to}                delete_file  {path}
   create_dir   {path}                    file_batch   {steps: [{tool, args}]}
-  command      {argv}
+  command      {argv, cwd?, env?, timeout?}
 
 Paths are relative to --root, and cannot leave it. For binary data, use content_base64, old_base64
 or new_base64. With `expect`, the file is written only if its current content has that BLAKE3 hash.
@@ -34,9 +34,8 @@ Examples:
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct Call {
-    /// A name for this action, such as plan:week-3. Use the same ID on every retry
-    #[arg(long)]
-    id: String,
+    #[command(flatten)]
+    name: run::Name,
 
     /// How long to wait for an approval, or for another call with this ID, such as 30s
     #[arg(long, value_name = "T", value_parser = duration)]
@@ -56,12 +55,14 @@ pub(crate) struct Call {
 
 impl Call {
     pub(crate) fn execute(self, globals: &Globals) -> Result<Exit> {
-        outcome::or_json_error(globals, &self.id, self.call(globals))
+        let id = self.name.id("call");
+        outcome::or_json_error(globals, &id, self.call(globals, &id))
     }
 
-    fn call(&self, globals: &Globals) -> Result<Exit> {
+    fn call(&self, globals: &Globals, id: &str) -> Result<Exit> {
         let args = tool_args(&self.args)?;
-        let operation = Operation::tool_call(&self.id, globals.root(), &self.tool, &args)?;
+        let operation = Operation::tool_call(id, globals.root(), &self.tool, &args)?;
+        let operation = operation.with_new_id(self.name.always_new);
         let operation = globals.with_caller(operation).wait(self.wait.unwrap_or_default());
         if self.dry_run {
             return preview(globals, &operation);

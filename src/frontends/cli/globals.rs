@@ -117,7 +117,11 @@ impl Globals {
         &self,
         operation: Operation<K>,
     ) -> Result<(Journal, Operation<K>)> {
-        let operation = self.policy()?.iter().fold(operation, Operation::policy);
+        let operation = match self.policy()? {
+            Some(policy) if self.mode.is_none() => operation.policy(&policy),
+            policy => (policy.iter().fold(operation, Operation::policy))
+                .known_commands(&self.policy_files()?),
+        };
         let (journal, abort) = (self.open_or_create()?, signals::forwarded()?);
         let approver = (!self.json && prompt::can_ask()).then(|| prompt::approver(&abort));
         Ok((journal, approver.into_iter().fold(operation, Operation::approver).abort_on(&abort)))

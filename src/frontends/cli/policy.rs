@@ -110,14 +110,18 @@ fn show(globals: &Globals, policy: Option<Policy>) -> Result<()> {
 }
 
 fn check(globals: &Globals, policy: Result<Option<Policy>>) -> Result<()> {
-    let warnings: Vec<_> = policy.iter().flatten().flat_map(Policy::warnings).collect();
+    // A file can have something to warn of although it holds no policy.
+    let files =
+        policy.as_ref().ok().and_then(|it| it.clone().or_else(|| globals.policy_files().ok()));
+    let warnings: Vec<_> = files.iter().flat_map(Policy::warnings).collect();
     if globals.json {
         let errors: Vec<_> = policy.as_ref().err().iter().map(|it| format!("{it:#}")).collect();
         print_json(&json!({ "valid": policy.is_ok(), "errors": errors, "warnings": warnings }))?;
         return policy.map(drop);
     }
-    if policy?.is_none() {
-        let message = format!("Nothing to check: {NO_POLICY}. Any [mcp] settings are valid.");
+    if policy?.is_none() && warnings.is_empty() {
+        let message =
+            format!("Nothing to check: {NO_POLICY}. Any [mcp] and [commands] settings are valid.");
         return print_line(message);
     }
     warnings.iter().try_for_each(|it| print_line(format_args!("warning: {}", plain(it))))?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::output::{eprint_bytes, local_time, plain, plain_lines, quoted};
+use crate::effects::command::plain_argv;
 use crate::sys::{self, Stream as _};
 use crate::{AbortSignal, Answer, Approver, Question};
 
@@ -43,12 +44,15 @@ pub(crate) fn ask(question: &Question, prompt: &str) -> Option<String> {
 }
 
 fn ask_until(question: &Question, prompt: &str, abort: &AbortSignal) -> Option<String> {
+    let (id, description) = (plain(question.id()), describe(question));
+    read_answer(&format!("\"{id}\" needs approval\n{description}{prompt}"), abort)
+}
+
+/// Shows `prompt`, and returns the answer in lower case.
+pub(crate) fn read_answer(prompt: &str, abort: &AbortSignal) -> Option<String> {
     // What was typed before the question appeared is no answer to it.
     sys::discard_typed_input().ok()?;
-    eprint_bytes(
-        format!("\"{}\" needs approval\n{}{prompt} ", plain(question.id()), describe(question))
-            .as_bytes(),
-    );
+    eprint_bytes(format!("{prompt} ").as_bytes());
     while !io::stdin().wait_until_readable(Duration::from_millis(50)) {
         if abort.is_aborted() {
             return None;
@@ -59,7 +63,7 @@ fn ask_until(question: &Question, prompt: &str, abort: &AbortSignal) -> Option<S
 
 /// Describes all that an approval would cover. Nothing is shortened, since any part could matter.
 pub(crate) fn describe(question: &Question) -> String {
-    let call = match question.args()["argv"].as_array().filter(|_| question.tool() == "command") {
+    let call = match plain_argv(question.tool(), question.args()) {
         Some(argv) => {
             argv.iter().filter_map(Value::as_str).map(quoted).collect::<Vec<_>>().join(" ")
         }

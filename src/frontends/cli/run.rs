@@ -4,40 +4,70 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
+use uuid::Uuid;
 
 use super::exit::Exit;
 use super::globals::{Globals, duration, read_stdin};
 use super::output::{
     eprint_line, eprint_output, note_lost_output, plain, print_bytes, reader_is_gone,
 };
-use super::{input, outcome};
+use super::{input, outcome, prompt};
 use crate::effects::command::Checks;
-use crate::model::{OperationId, Witness};
-use crate::sys::now;
-use crate::{Command, CommandOutput, Done, Journal, Operation, Outcome};
+use crate::model::{OperationId, OperationState, Witness};
+use crate::sys::{SIGINT, now};
+use crate::{Command, CommandOutput, Done, Journal, Operation, Outcome, Resolution, State};
 
 const AFTER_HELP: &str = "\
 If the program exits 0, the operation is done. Repeating the call prints the stored output, and
 does not run the program again.
 
-If it ends any other way, it may have done part of its work, so the outcome is unknown (exit 6).
-It then runs again only if --retry-if, --idempotent or `journal resolve` says that this is safe.
+If it ends any other way, the journal looks for proof of what it did. It has that built in for
+programs that only read, curl, git commit, tag and push, gh pr and issue create, and npm and cargo
+publish. Without proof the outcome is unknown (exit 6), and the program runs again only if
+--retry-if, --idempotent, --again or `journal resolve` says that this is safe.
 
 Examples:
   journal run --id release:1.0 -- git commit --allow-empty -m 'Release 1.0'
 
-  journal run --id tag:1.0 --done-if 'git rev-parse -q --verify refs/tags/v1.0' -- git tag v1.0
+  journal run --id refund:16 --done-if 'grep -q order-16 ledger' -- ./refund order-16
+
+  journal run --id refund:16 --again 'the bank shows no refund' -- ./refund order-16
 
   journal run --id refund:17 --timeout 30s --failed-on 6,7 --idempotent=23h -- \\
       sh -c 'curl -fsS -H \"Idempotency-Key: $ACTION_JOURNAL_IDEMPOTENCY_KEY\" -d order=17 \"$URL\"'";
+
+const CHOICES: &str =
+    "Did it take effect? [y]es, [n]o, no and [r]un it again, or Enter to decide later:";
+
+/// What a call is named.
+#[derive(Args)]
+pub(crate) struct Name {
+    /// A name for this action, such as refund:order-17. Use the same ID on every retry
+    #[arg(long, required_unless_present = "always_new")]
+    id: Option<String>,
+
+    /// Make up a new ID, for a call that is only to be judged and recorded. A retry runs it again
+    #[arg(long, conflicts_with = "id")]
+    pub(super) always_new: bool,
+}
+
+impl Name {
+    /// `prefix` starts an ID that is made up.
+    pub(super) fn id(&self, prefix: &str) -> String {
+        self.id.clone().unwrap_or_else(|| format!("{prefix}:{}", Uuid::now_v7()))
+    }
+}
 
 /// Run a program once per ID
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct Run {
-    /// A name for this action, such as refund:order-17. Use the same ID on every retry
-    #[arg(long)]
-    id: String,
+    #[command(flatten)]
+    name: Name,
+
+    /// You have checked that an unknown attempt did nothing. Record how you know, and run it again
+    #[arg(long, value_name = "REASON", value_parser = reason, conflicts_with = "always_new")]
+    again: Option<String>,
 
     /// Stop the program and its child processes after this time, such as 30s or 5m
     #[arg(long, value_name = "T", value_parser = duration)]
@@ -67,7 +97,7 @@ pub(crate) struct Run {
     #[arg(long, value_name = "CMD")]
     retry_if: Option<String>,
 
-    /// Trust --retry-if only once the program has been gone this long, as its effect may arrive late [default: 1m]
+    /// Trust --retry-if, or a remote that shows no effect, only once the program has been gone this long [default: 1m]
     #[arg(long, value_name = "T", value_parser = duration)]
     settle: Option<Duration>,
 
@@ -82,10 +112,11 @@ pub(crate) struct Run {
 
 impl Run {
     pub(crate) fn execute(self, globals: &Globals) -> Result<Exit> {
-        outcome::or_json_error(globals, &self.id, self.run(globals))
+        let id = self.name.id("run");
+        outcome::or_json_error(globals, &id, self.run(globals, &id))
     }
 
-    fn run(&self, globals: &Globals) -> Result<Exit> {
+    fn run(&self, globals: &Globals, id: &str) -> Result<Exit> {
         let command =
             Command::new(&self.argv).current_dir(globals.root()).failed_on(self.failed_on.clone());
         let command =
@@ -98,7 +129,8 @@ impl Run {
         let command = self.retry_if.iter().fold(command, Command::retry_if);
 
         let checks = command.checks.clone();
-        let operation = globals.with_caller(Operation::command(&self.id, command)?);
+        let operation = globals.with_caller(Operation::command(id, command)?);
+        let operation = operation.with_new_id(self.name.always_new);
         let operation = operation.wait(self.wait.unwrap_or_default());
         let operation = match self.idempotent {
             None => operation,
@@ -106,13 +138,63 @@ impl Run {
             Some(Some(window)) => operation.idempotent_for(window),
         };
         let (journal, operation) = globals.prepare_call(operation)?;
-        let outcome = journal.run_command(operation)?;
-        let exit = print_outcome(globals, &journal, &outcome, !globals.json)?;
+        let resolve = |resolution: Resolution, attempt| {
+            journal.resolve(id, resolution.user(globals.user()).attempt(attempt))
+        };
+        let (before, abort) = (state_of(&journal, id), operation.request.abort.clone());
+        let mut outcome = journal.run_command(operation.clone())?;
+        // The evidence has been heard first. The word holds only for the attempt that it is about.
+        if let (Some(reason), Some(before)) = (&self.again, &before)
+            && matches!(outcome, Outcome::Unknown(_) | Outcome::Conflict(_))
+            && before.attempts == outcome.report().attempts()
+            && matches!(before.state(), State::Executing | State::Unknown)
+            && !abort.is_aborted()
+        {
+            resolve(Resolution::failed(reason), before.attempts)?;
+            outcome = journal.run_command(operation.clone())?;
+        }
+        loop {
+            let exit = self.report(globals, &journal, &outcome, &checks)?;
+            let attempt = outcome.report().attempts();
+            let is_new = before.as_ref().is_none_or(|before| before.attempts < attempt);
+            // Whoever has pressed Ctrl-C wants their prompt back.
+            let signal = outcome.report().command_output().and_then(CommandOutput::signal);
+            let is_interrupted = abort.signal_from_terminal().is_some() || signal == Some(SIGINT);
+            if !matches!(outcome, Outcome::Unknown(_))
+                || (globals.json || abort.is_aborted() || !prompt::can_ask())
+                || (is_new && (is_interrupted || is_history(&journal, id)))
+            {
+                return Ok(exit);
+            }
+            let reason = "a person answered at the terminal";
+            match prompt::read_answer(CHOICES, &abort).as_deref() {
+                Some("y" | "yes") => {
+                    return Ok(resolve(Resolution::done(reason), attempt).map(|()| Exit::Done)?);
+                }
+                Some("n" | "no") => {
+                    return Ok(resolve(Resolution::failed(reason), attempt).map(|()| Exit::Failed)?);
+                }
+                Some("r" | "run") => resolve(Resolution::failed(reason), attempt)?,
+                _ => return Ok(exit),
+            }
+            outcome = journal.run_command(operation.clone())?;
+        }
+    }
+
+    /// `checks` are those of this call.
+    fn report(
+        &self,
+        globals: &Globals,
+        journal: &Journal,
+        outcome: &Outcome<CommandOutput>,
+        checks: &Checks,
+    ) -> Result<Exit> {
+        let exit = print_outcome(globals, journal, outcome, !globals.json)?;
         if self.track && !globals.json {
-            report_changes(globals, &journal, &outcome)?;
+            report_changes(globals, journal, outcome)?;
         }
         if let Outcome::Unknown(_) = &outcome
-            && let Some(left) = settle_time_left(&journal, &self.id, &checks)
+            && let Some(left) = settle_time_left(journal, outcome.report().id(), checks)
         {
             suggest_waiting(left);
         }
@@ -150,25 +232,31 @@ fn report_changes(
     Ok(())
 }
 
-/// How long it is until an `unknown` command's `--retry-if` counts. `None` if there is nothing to
+/// How long it is until an `unknown` command can be found not to have applied. `None` if there is nothing to
 /// wait for. `given` are the checks of this call.
 fn settle_time_left(journal: &Journal, id: &str, given: &Checks) -> Option<Duration> {
-    let store = journal.store();
-    let state = store.state_and_version(&OperationId::new(id).ok()?).ok()?.0?;
+    let (store, state) = (journal.store(), state_of(journal, id)?);
     let stored = match &state.doubt()?.latest.execution.witness {
         Some(Witness::Command(checks)) => store.get(checks).ok()?,
         _ => Checks::default(),
     };
-    let checks = stored.with(given);
-    let left = checks.settle().saturating_sub(state.gone_for(now())?);
-    (checks.retry_if.is_some() && !checks.masked && !left.is_zero()).then_some(left)
+    let left = stored.with(given).time_to_settle()?.saturating_sub(state.gone_for(now())?);
+    (!left.is_zero()).then_some(left)
+}
+
+fn state_of(journal: &Journal, id: &str) -> Option<OperationState> {
+    journal.store().state_and_version(&OperationId::new(id).ok()?).ok()?.0
+}
+
+fn is_history(journal: &Journal, id: &str) -> bool {
+    state_of(journal, id).is_some_and(|state| state.is_history())
 }
 
 fn suggest_waiting(left: Duration) {
     let seconds = left.as_millis().div_ceil(1000);
     eprint_line(format_args!(
-        "hint: --retry-if counts only after the settle time, which ends in {seconds}s; repeat the \
-         call with `--wait {}m` to wait for that",
+        "hint: evidence that it did nothing counts only after the settle time, which ends in \
+         {seconds}s; repeat the call with `--wait {}m` to wait for that",
         seconds.div_ceil(60)
     ));
 }
@@ -185,6 +273,10 @@ pub(crate) fn print_outcome(
     let exit = outcome::finish(globals, outcome, |done| {
         if done.replayed() {
             eprint_line(format_args!("journal: replay: {}", plain(done.message())));
+        }
+        // Its own output may speak of an error, although the evidence shows that it applied.
+        if !done.replayed() && done.value().is_some_and(|output| !output.succeeded()) {
+            eprint_line(format_args!("journal: done: {}", plain(outcome.report().reason())));
         }
         done.value().filter(|_| !was_streamed(done)).map_or(Ok(()), print_output)
     })?;
@@ -216,4 +308,12 @@ pub(crate) fn print_output(output: &CommandOutput) -> Result<()> {
 fn exit_code(text: &str) -> Result<u8, String> {
     let code = text.trim().parse().ok().filter(|&code| code != 0);
     code.ok_or_else(|| "expected an exit code from 1 to 255".to_owned())
+}
+
+fn reason(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() {
+        Err("say how you know that it did nothing")
+    } else {
+        Ok(text.into())
+    }
 }

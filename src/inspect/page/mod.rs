@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::masking::Pseudonyms;
 use super::{History, Inspector, Query, TimelineEvent};
+use crate::effects::command::plain_argv;
 use crate::error::{Error, Result};
 use crate::model::{Entry, holds_mask, shortened};
 
@@ -151,7 +152,7 @@ fn operation(history: &History, diff: &str, pseudonyms: &Pseudonyms<'_>) -> Valu
 /// A short label for the operation's row.
 fn call(history: &History) -> String {
     let (tool, args) = (history.summary().tool(), history.args());
-    match (args["argv"].as_array().filter(|_| tool == "command"), args["path"].as_str()) {
+    match (plain_argv(tool, args), args["path"].as_str()) {
         (Some(argv), _) => argv.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" "),
         (None, Some(path)) => format!("{tool} {path}"),
         (None, None) if args.is_null() => tool.to_owned(),

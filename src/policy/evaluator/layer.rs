@@ -16,7 +16,7 @@ use super::rule::Rule;
 use crate::error::{Error, Result};
 use crate::model::mask_text;
 use crate::policy::decision::{MAX_ID_BYTES, Origin, Source};
-use crate::policy::{Mode, Pattern, Permission};
+use crate::policy::{Mode, Pattern, Permission, commands};
 
 pub(crate) const MAX_POLICY_BYTES: usize = 1 << 20;
 const MAX_APPROVAL_LIFETIME: Duration = Duration::from_secs(3650 * 24 * 60 * 60);
@@ -32,7 +32,11 @@ pub(crate) struct Layer {
     pub(super) bypass_immune: ListChange,
     pub(super) rules: Vec<Rule>,
     pub(super) mcp: Option<Section>,
-    /// False if the file has only `[mcp]`. Such a file must not cause calls to be asked about.
+    pub(super) commands: Arc<commands::Section>,
+    /// Where each of those entries is.
+    pub(super) command_origins: Vec<Setting<commands::Key>>,
+    /// False if the file has only `[mcp]` and `[commands]`, which must not cause calls to be asked
+    /// about.
     pub(crate) is_policy: bool,
 }
 
@@ -67,6 +71,7 @@ struct WrittenLayer {
     #[serde(default)]
     rule: Vec<Spanned<WrittenRule>>,
     mcp: Option<Section>,
+    commands: Option<BTreeMap<Spanned<commands::Key>, commands::Entry>>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -122,10 +127,19 @@ impl Layer {
         let rules = written.rule.iter().zip(1..).map(|(rule, n)| parser.rule(rule, n, &mut ids));
         let expires =
             written.approval_expires.map(|it| parser.read(&it, |text| approval_lifetime(text)));
-        let has_other_keys = || text.parse::<toml::Table>().is_ok_and(|keys| keys.len() > 1);
+        let settings = usize::from(written.mcp.is_some()) + usize::from(written.commands.is_some());
+        let has_other_keys = || text.parse::<toml::Table>().is_ok_and(|keys| keys.len() > settings);
+        let entries = written.commands.iter().flatten();
+        let command_origins = entries.map(|(key, entry)| parser.read(key, |key| entry.check(key)));
         Ok(Self {
             source,
-            is_policy: written.mcp.is_none() || has_other_keys(),
+            is_policy: settings == 0 || has_other_keys(),
+            command_origins: command_origins.collect::<Result<_>>()?,
+            commands: Arc::new(
+                (written.commands.into_iter().flatten())
+                    .map(|(key, entry)| (key.into_inner(), entry))
+                    .collect(),
+            ),
             mode: written.mode.map(|mode| parser.locate(mode)),
             preset: written.preset.map(|preset| parser.locate(preset)),
             model: written.model.map(|model| parser.locate(model)),

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use super::layer::Setting;
 use super::rule::{COMMAND, DELETE_FILE, FILE_BATCH, Rule, WRITE_FILE};
 use super::rule_set::RuleSet;
 use crate::policy::{Pattern, Source};
@@ -23,6 +24,13 @@ pub(super) fn warnings(policy: &RuleSet) -> Vec<String> {
         warnings.extend(added.map(|item| {
             format!("{}: tools_add does nothing: with no `tools`, all are offered", item.origin)
         }));
+    }
+    let table = policy.commands();
+    for layer in &policy.inputs.layers {
+        for Setting { value: key, origin } in &layer.command_origins {
+            let found = table.warnings(layer.source, key, &layer.commands[key]);
+            warnings.extend(found.iter().map(|what| format!("{origin}: {key} {what}")));
+        }
     }
     warnings
 }

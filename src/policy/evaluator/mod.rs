@@ -106,7 +106,12 @@ impl Policy {
         lint::warnings(&self.0)
     }
 
-    /// Whether any of its files has more than an `[mcp]` section.
+    /// The table of known commands, with the entries of its files.
+    pub(crate) fn commands(&self) -> super::commands::CommandTable {
+        self.0.commands()
+    }
+
+    /// Whether any of its files has more than `[mcp]` and `[commands]`.
     pub(crate) fn is_written(&self) -> bool {
         self.0.inputs.layers.iter().any(|layer| layer.is_policy)
     }

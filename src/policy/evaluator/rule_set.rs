@@ -15,6 +15,7 @@ use super::layer::{Layer, ListChange, Setting};
 use super::preset::Preset;
 use super::rule::{COMMAND, DELETE_FILE, Rule};
 use crate::model::mask_json;
+use crate::policy::commands::CommandTable;
 use crate::policy::decision::{Origin, Source};
 use crate::policy::{DEFAULT_APPROVAL_LIFETIME, Mode, Pattern};
 
@@ -58,6 +59,11 @@ pub(super) struct RuleSet {
 }
 
 impl RuleSet {
+    pub(super) fn commands(&self) -> CommandTable {
+        let layers = self.inputs.layers.iter();
+        CommandTable::new(layers.map(|layer| (layer.source, layer.commands.clone())).collect())
+    }
+
     pub(super) fn new(inputs: Inputs) -> Self {
         let immune = [COMMAND, DELETE_FILE]
             .map(|tool| Setting::built_in(Pattern::for_text(tool).expect("a plain name")));

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use clap::builder::styling::Style;
 use serde_json::Value;
 
+use crate::effects::command::plain_argv;
 use crate::frontends::cli::backup;
 use crate::frontends::cli::output::{
     BAD, DOUBTFUL, FAINT, GOOD, PLAIN, WAITING, local_time, plain_lines, quoted, styled,
@@ -77,7 +78,7 @@ pub(super) fn with_caller(text: &str, caller: &[(&str, Option<&str>)]) -> String
 
 /// A command as it could be typed, and otherwise JSON.
 pub(super) fn arguments(history: &History) -> (&'static str, String) {
-    match history.args()["argv"].as_array().filter(|_| history.summary().tool() == "command") {
+    match plain_argv(history.summary().tool(), history.args()) {
         Some(argv) => ("argv", command_line(argv.iter().filter_map(Value::as_str))),
         None => ("args", history.args().to_string()),
     }

@@ -1,0 +1,15 @@
+//! Evidence for the commands in the table: a look before the attempt, and a look after it.
+
+mod curl;
+mod git;
+mod github;
+mod lines;
+mod programs;
+mod registry;
+mod runner;
+mod taken;
+mod witness;
+mod witnesses;
+
+pub(crate) use taken::Position;
+pub(crate) use witnesses::Witnesses;

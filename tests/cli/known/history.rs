@@ -1,0 +1,103 @@
+//! What is left for a person, and how they answer.
+
+use crate::support::Shell;
+
+/// The IDs that `journal recover` says need a person.
+fn listed(shell: &Shell) -> Vec<String> {
+    let id = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["id"].to_string();
+    let mut ids: Vec<_> = shell.journal("recover --json").text().lines().map(id).collect();
+    ids.sort();
+    ids.iter().map(|id| id.trim_matches('"').split(':').take(1).collect()).collect()
+}
+
+#[test]
+fn program_that_only_reads_is_failed_and_its_repeat_runs() {
+    let shell = Shell::new();
+    shell.write("notes", "");
+    let lines = ["run --id a -- grep word notes", "run --id b -- sh -c 'cat notes | grep word'"];
+    lines.iter().for_each(|line| _ = shell.journal(line).exits(1).says("only reads"));
+    shell.journal("run --id c --timeout 100ms -- tail -f notes").exits(1);
+    shell.write("notes", "word\n");
+    lines.iter().for_each(|line| assert_eq!(shell.journal(line).exits(0).text(), "word\n"));
+
+    shell.script("bin/grep", "echo x >> effects; exit 1");
+    for (n, line) in
+        ["bin/grep a", "sh -c 'grep a notes > out'", "sort -o out absent"].iter().enumerate()
+    {
+        shell.journal(&format!("run --id {n} -- {line}")).exits(6);
+    }
+    for line in ["--id p -- grep a", "--id q -- sh -c 'cat notes | grep a'"] {
+        (0..2).for_each(|_| {
+            _ = shell.sh(&format!("PATH=$PWD/bin:$PATH journal run {line}")).exits(6)
+        });
+    }
+    assert_eq!(shell.read("effects"), "x\nx\nx\n");
+}
+
+#[test]
+fn failing_tests_and_errors_under_a_new_id_are_history_and_real_doubt_is_listed() {
+    let shell = Shell::new();
+    shell.script("bin/pytest", "echo x >> runs; echo 'test_timeout failed' >&2; ${1:-exit 1}");
+    shell.script("tool", "echo \"$1\" >&2; exit 3");
+    for line in [
+        "run --id tests -- bin/pytest",
+        "run --id piped -- sh -c 'cd . && bin/pytest > log'",
+        "run --always-new -- ./tool 'no such order'",
+        r#"call --always-new command '{"argv": ["./tool"]}'"#,
+        "run --id tests -- bin/pytest",
+    ] {
+        shell.journal(line).exits(6);
+    }
+    assert_eq!((listed(&shell), shell.read("runs")), (vec![], "x\nx\n".to_owned()));
+
+    for line in [
+        "run --id business -- ./tool 'no such order'",
+        "run --id hung --timeout 100ms -- bin/pytest 'sleep 60'",
+        "run --id killed -- bin/pytest 'kill -9 0'",
+        "run --always-new -- ./tool 'connection reset by peer'",
+    ] {
+        shell.journal(line).exits(6);
+    }
+    assert_eq!(listed(&shell), ["business", "hung", "killed", "run"]);
+}
+
+#[test]
+fn again_runs_an_unknown_command_once_more_and_never_a_done_one() {
+    let shell = Shell::new();
+    shell.script("pay", "echo x >> runs; test -e ok");
+    let again = "run --id a --again 'the bank shows nothing' -- ./pay";
+    for (line, runs) in [(again, 1), ("run --id a -- ./pay", 1), (again, 2)] {
+        shell.journal(line).exits(6);
+        assert_eq!(shell.read("runs").lines().count(), runs);
+    }
+    shell.journal("run --id a --again ' ' -- ./pay").exits(2);
+    shell.write("ok", "");
+    (0..2).for_each(|_| _ = shell.journal(&format!("{again} corrected")).exits(0));
+    assert_eq!(shell.read("runs").lines().count(), 3);
+    assert!(shell.journal("inspect a").text().contains("the bank shows nothing"));
+
+    shell.journal("run --id b --done-if true -- false").exits(6);
+    shell.journal("run --id b --again 'a wrong guess' -- false").exits(0).says("replay");
+}
+
+#[test]
+fn person_at_a_terminal_is_offered_the_choices() {
+    for (answers, code, state, runs) in
+        [(&["y"][..], 0, "done", 1), (&["n"], 1, "failed", 1), (&["r", ""], 6, "unknown", 2)]
+    {
+        let shell = Shell::new();
+        shell.script("pay", "echo x >> runs; exit 3");
+        let mut command = shell.program("sh");
+        command
+            .args(["-c", "journal run --id a -- ./pay; echo \"code $?\""])
+            .stdin(std::process::Stdio::inherit());
+        let mut terminal = rexpect::session::spawn_command(command, Some(60_000)).unwrap();
+        for answer in answers {
+            terminal.exp_string("Enter to decide later:").unwrap();
+            terminal.send_line(answer).unwrap();
+        }
+        terminal.exp_string(&format!("code {code}")).unwrap();
+        assert_eq!(shell.journal("inspect a --json").json()["state"], state);
+        assert_eq!(shell.read("runs").lines().count(), runs);
+    }
+}
