@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::attempt::EffectError;
 use super::authorize::{Authorized, Occasion};
 use super::effect::Effect;
+use super::ending::EffectError;
 use super::locked::LockedOperation;
 use super::outcome::Outcome;
 use super::preparation::{Preparation, PrepareError, Prepared};

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::attempt::Ending;
+use super::ending::Ending;
 use super::outcome::Outcome;
 use super::preparation::{Preparation, PrepareError};
 use super::running::Running;

@@ -320,7 +320,12 @@ impl Recording {
             Finding::NotApplied => Report::NotApplied,
             Finding::Unknown => Report::Error,
         };
-        let (finding, summary) = (state.attempt.finding(report), state.attempt.log.summary(now()));
+        let finding = match state.attempt.check(report) {
+            Report::Result => Finding::Applied,
+            Report::NotApplied => Finding::NotApplied,
+            Report::Error => Finding::Unknown,
+        };
+        let summary = state.attempt.log.summary(now());
         state.ended = Some(finding);
         drop(state);
         if let Some(mut writer) = writer.take() {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::attempt::EffectError;
+use super::ending::EffectError;
 use crate::effects::Evidence;
 use crate::model::holds_mask;
 

@@ -8,7 +8,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::attempt::{Attempt, EffectError, Ending};
+use super::attempt::Attempt;
+use super::ending::{EffectError, Ending};
 use super::http::Recording;
 use super::locked::{LockedOperation, note};
 use super::outcome::Outcome;

@@ -67,6 +67,11 @@ impl Inspector {
             let how = if status == Status::Running { "is running" } else { "may still act" };
             text = format!("It was handed to process {}, which {how}", owner.group);
         }
+        if status != Status::Running && current.requests_did_nothing() {
+            text += ". None of its HTTP requests applied, so repeating the call is safe";
+        } else if status != Status::Running && current.resend_is_safe(crate::sys::now()) {
+            text += ". Repeating the call is safe, and resends its requests under the same keys";
+        }
         if has_checks {
             text += ". It has checks that recovery can run";
         }

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::history::EarlierCall;
 use crate::effects::{AbortSignal, liveness};
-use crate::engine::attempt::EffectError;
 use crate::engine::client::Client;
+use crate::engine::ending::EffectError;
 use crate::engine::locked::LockedOperation;
 use crate::engine::spec::RepeatTraits;
 use crate::error::Result;

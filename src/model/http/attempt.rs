@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::log::{HttpEvent, HttpLog, Request, SendEnd, Sending, is_turned_away_unread};
 use super::request::{HttpReply, Write};
-use crate::model::{Finding, Moment, Tag};
+use crate::model::{Moment, Tag};
 use crate::wait::millis;
 
 /// Under which request a write goes out.
@@ -30,7 +30,7 @@ enum Hazard {
     MayBeReplaced(u32),
 }
 
-/// What the tool itself said of its attempt.
+/// How an attempt is said to have ended. After an `Error`, it may have applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Report {
     Result,
@@ -295,7 +295,8 @@ impl HttpAttempt {
             .any(|it| it.first.unattributed && it.was_accepted() && it.in_flight == 0)
     }
 
-    pub(crate) fn finding(&self, report: Report) -> Finding {
+    /// The report that stands, once the tool's own has been checked against the record.
+    pub(crate) fn check(&self, report: Report) -> Report {
         let is_waiting = self.log.requests.iter().any(|request| request.in_flight > 0);
         let seen = Seen { has_failed: self.seen.has_failed || is_waiting, ..self.seen };
         judge(report, seen, self.log.in_doubt().next().is_some())
@@ -303,17 +304,17 @@ impl HttpAttempt {
 }
 
 /// What an attempt came to, by the tool's report and by the record.
-fn judge(report: Report, seen: Seen, may_have_applied: bool) -> Finding {
+fn judge(report: Report, seen: Seen, may_have_applied: bool) -> Report {
     match report {
         // A result of an attempt whose writes all failed is an error that the tool swallowed.
         Report::Result if !seen.has_written || (seen.has_succeeded && !seen.has_lost_a_write) => {
-            Finding::Applied
+            Report::Result
         }
         // Only the tool can read a refusal in the body of a 200. But the exception that it gets for
         // a failed request says nothing about the sends before it.
-        Report::NotApplied if !seen.has_failed => Finding::NotApplied,
-        _ if may_have_applied => Finding::Unknown,
-        _ => Finding::NotApplied,
+        Report::NotApplied if !seen.has_failed => Report::NotApplied,
+        _ if may_have_applied => Report::Error,
+        _ => Report::NotApplied,
     }
 }
 
@@ -331,11 +332,11 @@ mod tests {
                 let seen = Seen { has_written, has_succeeded, has_failed, has_lost_a_write };
                 let is_own_reading = report == Report::NotApplied && !has_failed;
                 match judge(report, seen, may_have_applied) {
-                    Finding::Applied => {
+                    Report::Result => {
                         assert!(report == Report::Result && (!has_written || has_succeeded))
                     }
-                    Finding::NotApplied => assert!(!may_have_applied || is_own_reading),
-                    Finding::Unknown => assert!(may_have_applied && !is_own_reading),
+                    Report::NotApplied => assert!(!may_have_applied || is_own_reading),
+                    Report::Error => assert!(may_have_applied && !is_own_reading),
                 }
             }
         }
@@ -418,7 +419,7 @@ mod tests {
                     break;
                 }
             }
-            let has_failed = attempt.finding(Report::Error) == Finding::NotApplied;
+            let has_failed = attempt.check(Report::Error) == Report::NotApplied;
             self.log = attempt.log;
             if has_failed {
                 assert!(self.effects.is_empty(), "{:?}", self.story);
