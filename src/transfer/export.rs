@@ -10,7 +10,7 @@ use serde::{Deserialize as _, Serialize};
 use serde_json::{Value, json};
 
 use crate::effects::files::FileWitness;
-use crate::error::{Error, IoContext as _, Result};
+use crate::error::{Error, IoContext as _, Result, unless_damaged};
 use crate::inspect::masking::{Pseudonyms, args_in, mask_strings, result_in};
 use crate::inspect::{Inspector, is_obsolete};
 use crate::model::{
@@ -263,7 +263,9 @@ impl<'a, W: Write> Exporter<'a, W> {
     fn blobs_of(&mut self, entry: &Entry) -> Vec<Digest> {
         let BlobRefs { payloads, settings } = BlobRefs::of(entry);
         let copies = self.ok_or_record(undo_copies(self.store, entry)).unwrap_or_default();
-        [payloads, settings, copies].concat()
+        let is_kept =
+            |blob: &Digest| !matches!(unless_damaged(self.store.open_blob(*blob)), Ok(None));
+        [payloads, settings, copies, tracked_changes(entry).filter(is_kept).collect()].concat()
     }
 
     fn write_blob(&mut self, digest: Digest) -> io::Result<()> {
@@ -310,6 +312,11 @@ impl BlobRefs {
         }
         refs
     }
+}
+
+/// The blobs with what a tracked call changed. They may have been dropped to make room.
+pub(super) fn tracked_changes(entry: &Entry) -> impl Iterator<Item = Digest> {
+    entry.tracked().filter_map(|tracked| tracked.blob)
 }
 
 /// The blobs that an entry's witness names.

@@ -5,7 +5,7 @@ use std::io::{Read, Seek};
 
 use serde::Serialize;
 
-use super::export::{BlobRefs, undo_copies};
+use super::export::{BlobRefs, tracked_changes, undo_copies};
 use super::reader::{ExportIndex, Line, LineReader, StateChange, change};
 use crate::Loss;
 use crate::error::{Error, ErrorKind, Result};
@@ -185,7 +185,8 @@ impl<R: Read + Seek> Importer<'_, R> {
     /// Stores the entry's blobs. The returned lock keeps a prune from removing them before the
     /// entry is appended.
     fn put_blobs(&mut self, entry: &mut Entry) -> Result<Option<Box<dyn LockGuard>>> {
-        let (BlobRefs { payloads, mut settings }, id) = (BlobRefs::of(entry), entry.op.clone());
+        let (BlobRefs { mut payloads, mut settings }, id) = (BlobRefs::of(entry), entry.op.clone());
+        payloads.extend(tracked_changes(entry));
         settings.retain(|digest| self.settings.insert(*digest));
         let is_large =
             |payload: &&mut Payload| matches!(payload, Payload::Json(value) if !fits_inline(value));

@@ -334,3 +334,27 @@ fn approved_command_is_still_tracked_when_it_is_resumed() {
     shell.journal("undo rm").exits(0);
     assert_eq!(shell.read("run.sh"), "#!/bin/sh\n");
 }
+
+#[test]
+fn undo_survives_a_prune_a_backup_and_an_export() {
+    let shell = project();
+    let before = tree(&shell);
+    track(&shell, "rm", "rm -r src").exits(0);
+    shell.journal("prune --older-than 1d").exits(0);
+    shell.sh("journal export --unmasked | journal --journal ../imported import").exits(0);
+    let mut copies = vec!["--journal ../imported", ""];
+    if shell.journal_path().is_absolute() {
+        shell
+            .sh("journal backup ../copy && journal --journal ../copy repair --accept-loss")
+            .exits(0);
+        copies.push("--journal ../copy");
+    }
+    for copy in copies {
+        shell.journal(&format!("{copy} undo rm")).exits(0);
+        assert_eq!(tree(&shell), before);
+        shell.sh("rm -r src").exits(0);
+    }
+    shell.journal("prune --older-than 0").exits(0);
+    shell.sh("grep -r hunter2 ~/.local/state").exits(1);
+    shell.journal("undo rm").exits(2).says("pruned");
+}
