@@ -2,9 +2,10 @@
 
 import asyncio
 
+import httpx
 import pytest
 
-from action_journal import Applied, NotApplied
+from action_journal import Applied, NotApplied, Unknown, journaled
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
@@ -34,6 +35,19 @@ def test_reconciler_settles_a_crash_with_one_effect(journal, crash, world, when,
     assert len(world.effects) == (when == "after")
     assert call() == ("found" if when == "after" else "paid")
     assert len(world.effects) == 1
+
+
+def test_crash_of_an_http_tool_is_settled_by_what_it_sent(journal, crash, bank):
+    client = journaled(httpx.Client())
+    pay = journal.tool(id="pay:{n}", name="pay", http=True)(lambda n: client.post(bank.url).json())
+    bank.open()
+    for n, when in enumerate(["before", "after"]):
+        with crash(pay, when):
+            pay(n)
+    assert pay(0) == {"receipt": 2}
+    with pytest.raises(Unknown):
+        pay(1)
+    assert len(bank.payments) == 2
 
 
 def test_crash_of_an_inner_tool_interrupts_the_outer_too(journal, crash):

@@ -11,7 +11,7 @@ import pydantic
 import pytest
 import tenacity
 
-from action_journal import Failed, NotApplied, Unknown, current_attempt
+from action_journal import Failed, NotApplied, Unknown, current_attempt, journaled
 
 
 def retrying(kind):
@@ -57,6 +57,21 @@ def test_not_applied_is_retried_by_its_own_type_and_by_the_error_that_it_handled
         return current_attempt().number
 
     assert pay(1) == 3
+
+
+def test_tenacity_retries_what_a_journaled_client_shows_was_refused(journal, bank):
+    client = journaled(httpx.Client())
+
+    @retrying(httpx.HTTPError)
+    @journal.tool(id="pay:{n}", http=True)
+    def pay(n):
+        return client.post(bank.url).raise_for_status().json()
+
+    bank.open(429, "pay", "lose")
+    assert pay(1) == {"receipt": 1}
+    with pytest.raises(Unknown):
+        pay(2)
+    assert (len(bank.payments), [it.attempts for it in journal.operations()]) == (2, [2, 1])
 
 
 def test_handler_finds_the_attributes_of_the_error_that_it_names(journal, bank):
