@@ -9,9 +9,9 @@ use serde::Serialize;
 
 pub use self::abort::AbortSignal;
 use crate::error::Result;
-use crate::model::{AttemptsInDoubt, Finding, Liveness, Witness, json};
+use crate::model::{AttemptsInDoubt, Finding, Liveness, OutwardCommand, Owner, Witness, json};
 use crate::store::{LockName, Store};
-use crate::sys::{ProcessTree, now, process_liveness};
+use crate::sys::{ProcessTree, is_command_running, now, process_liveness};
 
 /// Whether any attempt in doubt can still act, given that no executor holds the operation's lock.
 pub(crate) fn liveness(store: &dyn Store, doubt: &AttemptsInDoubt) -> Result<Liveness> {
@@ -34,7 +34,7 @@ pub(crate) fn liveness(store: &dyn Store, doubt: &AttemptsInDoubt) -> Result<Liv
             Some(Witness::Files(_) | Witness::Custom(_)) | None => Liveness::Gone,
         };
         let owner = attempt.owner.as_ref().filter(|_| !attempt.gone).map(|owner| {
-            match process_liveness(&owner.process) {
+            match process_liveness(&owner.process).max(outward_liveness(owner)) {
                 // It is no longer waited for, but it may still act.
                 Liveness::Alive if !now().is_within(owner.lifetime, owner.since) => {
                     Liveness::CannotTell
@@ -44,6 +44,13 @@ pub(crate) fn liveness(store: &dyn Store, doubt: &AttemptsInDoubt) -> Result<Liv
         });
         Ok(so_far.max(executor).max(children).max(owner.unwrap_or(Liveness::Gone)))
     })
+}
+
+/// Whether one of the commands that an owner was to start may be running.
+pub(crate) fn outward_liveness(owner: &Owner) -> Liveness {
+    let is_running =
+        |it: &OutwardCommand| is_command_running(&it.program, it.folder.as_ref(), owner.since);
+    if owner.outward.iter().any(is_running) { Liveness::Alive } else { Liveness::Gone }
 }
 
 /// What an effect, or a look at the world, says of an attempt.

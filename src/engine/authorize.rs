@@ -5,8 +5,9 @@ use serde::de::DeserializeOwned;
 use super::handle::Engine;
 use super::locked::{LockedOperation, TidyEffort};
 use super::outcome::Outcome;
+use super::policy_input::Parts;
 use super::preparation::{Admitted, Bounds, Preparation};
-use super::proposal::{Parts, Proposal};
+use super::proposal::Proposal;
 use super::question::QuestionDetails;
 use crate::effects::files::Refusal;
 use crate::error::Result;
@@ -161,6 +162,15 @@ impl Authorization {
             (None, Some(policy)) if policy.mode() == Mode::DontAsk => {
                 self.deny(decision.map(|decision| policy.unanswered(decision)))
             }
+            (None, Some(policy)) if self.is_left_to_agent(&*policy, decision.as_ref()) => Ok(self
+                .hand_over(
+                    "no rule matches, so the agent's own permissions decide",
+                    DecisionBasis::default(),
+                )),
+            (None, _) if self.admitted.proposal.request.gate.caller_asks => {
+                let grounds = self.grounds(decision.as_ref())?;
+                Ok(self.hand_over("the agent runs it only if a person agrees", grounds))
+            }
             // A question would have to stand beside the doubt, so a person resolves it instead.
             (None, _) if self.occasion == Occasion::Repeat => {
                 self.admitted.locked.outcome().map(Authorized::No)
@@ -188,6 +198,19 @@ impl Authorization {
         if self.occasion != Occasion::Repeat || by != Authority::Caller {
             self.admitted.pending.push(Event::Authorized { by, reason: None, grounds });
         }
+        Authorized::Yes(Preparation(self.admitted))
+    }
+
+    fn is_left_to_agent(&self, policy: &dyn Rules, decision: Option<&Decision>) -> bool {
+        self.admitted.proposal.request.about.judged_as.is_some()
+            && self.prior_answer(None) == PriorAnswer::Nothing
+            && decision.is_some_and(|it| it.is_deferred_in(policy.mode()))
+    }
+
+    /// Lets a coding agent have the last word. No hook comes between its question and the effect.
+    fn hand_over<T>(mut self, reason: &str, grounds: DecisionBasis) -> Authorized<T> {
+        let (by, reason) = (Authority::Caller, Some(reason.to_owned()));
+        self.admitted.pending.push(Event::Authorized { by, reason, grounds });
         Authorized::Yes(Preparation(self.admitted))
     }
 

@@ -8,8 +8,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::handle::Engine;
+use super::policy_input::Parts;
 use super::preparation::Admitted;
-use super::proposal::{Parts, Proposal};
+use super::proposal::Proposal;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{
     Context, Digest, Entry, Event, GrantEvent, GrantTerms, Moment, OperationId, State, check_name,

@@ -8,7 +8,8 @@ use uuid::Uuid;
 
 use super::locked::LockedOperation;
 use super::outcome::Outcome;
-use super::proposal::{Action, Proposal};
+use super::policy_input::Action;
+use super::proposal::Proposal;
 use super::request::Request;
 use super::running::Running;
 use crate::effects::files::{Refusal, StartingPoint};

@@ -1,6 +1,7 @@
 //! What a caller asks for.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,10 +18,10 @@ use crate::error::{Error, Result};
 use crate::model::http::{HttpProfile, Profiles};
 use crate::model::template::Template;
 use crate::model::{
-    Context, Declaration, Moment, OperationId, OperationState, Origin, Repeat, Secrets, check_name,
-    json,
+    Context, Declaration, Moment, OperationId, OperationState, Origin, OutwardCommand, Repeat,
+    Secrets, check_name, json,
 };
-use crate::policy::Rules;
+use crate::policy::{Access, Rules};
 use crate::wait::millis;
 
 /// One business fact that is to happen at most once, and the options for this call of it.
@@ -117,6 +118,8 @@ pub(crate) struct Gate {
     pub(crate) is_question: bool,
     /// Whether the call only carries on what was asked earlier, and never begins afresh.
     pub(crate) resumes: bool,
+    /// Whether the caller puts a policy's question to a person itself, once the call is on record.
+    pub(crate) caller_asks: bool,
 }
 
 /// What a tool of the host's own says of one call.
@@ -137,6 +140,22 @@ pub(crate) struct About {
     pub(crate) is_always_new: bool,
     /// Why the call makes no sense, if it does not.
     pub(crate) invalid: Option<String>,
+    pub(crate) judged_as: Option<Box<JudgedAs>>,
+    pub(crate) outward: Vec<OutwardCommand>,
+}
+
+/// What a policy is shown of a coding agent's call, which the agent carries out itself.
+#[derive(Clone, Debug)]
+pub(crate) struct JudgedAs {
+    pub(crate) tool: String,
+    pub(crate) access: Access,
+    /// The workspace. The call may reach outside it.
+    pub(crate) root: String,
+    /// Where a command starts.
+    pub(crate) folder: String,
+    /// Absolute paths, each with the built-in tool that would do the same to it.
+    pub(crate) files: Vec<(&'static str, PathBuf)>,
+    pub(crate) line: Option<String>,
 }
 
 impl Operation {

@@ -10,6 +10,8 @@ pub(crate) mod masking;
 mod overview;
 mod page;
 mod query;
+#[cfg(feature = "cli")]
+mod sessions;
 mod summary;
 mod timeline;
 mod verify;
@@ -23,6 +25,8 @@ use inspector::system_time;
 pub use overview::Overview;
 pub use page::Page;
 pub use query::Query;
+#[cfg(feature = "cli")]
+pub(crate) use sessions::{CallStory, SessionSummary};
 pub use summary::{Status, Summary};
 pub use timeline::TimelineEvent;
 pub use verify::{Head, Mismatch, MismatchKind, Verification};

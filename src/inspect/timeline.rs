@@ -207,7 +207,10 @@ fn describe(event: &Event, Counters { revision, attempt }: Counters) -> Option<D
         | Event::Spawned(_)
         | Event::Cleaned { .. }
         | Event::Caller(
-            CallerEvent::Replied { .. } | CallerEvent::Began { .. } | CallerEvent::Missed { .. },
+            CallerEvent::Replied { .. }
+            | CallerEvent::Began { .. }
+            | CallerEvent::Missed { .. }
+            | CallerEvent::Session(_),
         )
         | Event::Grant(_)
         | Event::Repaired { .. } => {
@@ -234,7 +237,7 @@ fn permission(
     DecisionBasis { judgement, grant, how }: &DecisionBasis,
 ) -> Described {
     let text = match (by, reason, grant.as_ref().or(how.as_ref())) {
-        (Authority::Caller, ..) => "by the caller, since there is no policy".to_owned(),
+        (Authority::Caller, None, _) => "by the caller, since there is no policy".to_owned(),
         (Authority::Grant, _, Some(grant)) => format!("by the grant {grant}"),
         (Authority::Person, Some(reason), Some(how)) => format!("{reason}, via {how}"),
         (_, Some(reason), _) => reason.clone(),

@@ -11,7 +11,10 @@ use uuid::Uuid;
 
 use super::json::stored::is_default;
 use super::time::{Uptime, some_time, with_six_decimals};
-use super::{Declaration, Digest, ErrorWording, Fingerprint, Hidden, OperationId, Tag};
+use super::{
+    Declaration, Digest, ErrorWording, Fingerprint, Hidden, OperationId, OutwardCommand,
+    SessionEvent, Tag,
+};
 
 /// Where an operation stands.
 ///
@@ -88,6 +91,9 @@ pub(crate) struct Intent {
     pub(crate) declaration: Option<Declaration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) origin: Option<Origin>,
+    /// The outward commands in a coding agent's shell line.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) outward: Vec<OutwardCommand>,
 }
 
 /// The start of an attempt.
@@ -320,6 +326,8 @@ pub(crate) enum CallerEvent {
     /// Belongs to a server and user, and to no operation: a caller has missed the outcome of `op`.
     /// It lets a retry that is not identical find `op`, even once that is done.
     Missed { op: OperationId },
+    /// Belongs to a coding agent's session, and to no operation.
+    Session(SessionEvent),
 }
 
 /// What pruning leaves of a settled operation: enough that it cannot run again by mistake.

@@ -12,7 +12,7 @@ use crate::error::{Error, ErrorKind, Result};
 
 const MAX_NAME_BYTES: usize = 512;
 const SESSION_MARK: char = '\u{1f}';
-const HOUR_MARK: char = '\u{1d}';
+const NOTES_MARK: char = '\u{1d}';
 
 /// The caller's name for one business fact.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -58,11 +58,18 @@ impl OperationId {
     /// The key for the repeat rule's notes about one client, or one server and user, in one hour.
     pub(crate) fn of_hour(about: Tag, at: jiff::Timestamp) -> Self {
         let hour = at.as_second() / 3600;
-        Self(format!("{HOUR_MARK}{}:{hour}", about.to_hex()).into())
+        Self(format!("{NOTES_MARK}{}:{hour}", about.to_hex()).into())
     }
 
-    pub(crate) fn is_of_hour(&self) -> bool {
-        self.0.starts_with(HOUR_MARK)
+    /// The key for the notes of the coding agent's session whose calls' IDs start with `stem`.
+    #[cfg(feature = "cli")]
+    pub(crate) fn of_agent_session(stem: &str) -> Self {
+        Self(format!("{NOTES_MARK}{stem}").into())
+    }
+
+    /// Whether it is a key for notes that a prune drops once they are old.
+    pub(crate) fn is_for_notes(&self) -> bool {
+        self.0.starts_with(NOTES_MARK)
     }
 
     /// The session, if this is such a key.

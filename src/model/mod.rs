@@ -12,6 +12,7 @@ mod operation;
 mod reason;
 pub(crate) mod repeat_rule;
 mod secrets;
+mod session;
 mod state_machine;
 pub(crate) mod template;
 mod time;
@@ -29,7 +30,7 @@ pub use event_data::{Gap, State};
 pub(crate) use identity::{Claim, Declaration, Digest, Fingerprint, OperationId, Tag, check_name};
 pub(crate) use json::stored::Bytes;
 pub(crate) use next_step::{Admission, Conclusion, Finding, Liveness, Repeat, admit, conclude};
-pub(crate) use operation::{ApprovalState, AttemptsInDoubt, OperationState, Phase};
+pub(crate) use operation::{ApprovalState, AttemptsInDoubt, OperationState, Owner, Phase};
 pub use reason::ReasonCode;
 pub(crate) use repeat_rule::ErrorWording;
 pub(crate) use secrets::detect::spans_by_shape;
@@ -40,6 +41,7 @@ pub(crate) use secrets::positions::{
     Hidden, MASK, PSEUDONYM_START, ScalarKind, Span, is_encoded, rewrite_scalars,
 };
 pub(crate) use secrets::syntax::Syntax;
+pub(crate) use session::{OutwardCommand, SessionEvent};
 pub(crate) use state_machine::{applied_late, apply, replay};
 pub(crate) use time::{Moment, Uptime};
 pub(crate) use tracked::{CallEnd, ChangedPath, Exclusion, PathChange, Tracked, Uncovered};

@@ -10,7 +10,7 @@ use super::event_data::{
     State, Tombstone, Witness,
 };
 use super::http::HttpLog;
-use super::{Claim, Digest, Event, Fingerprint, Hidden, Moment, ReasonCode};
+use super::{Claim, Digest, Event, Fingerprint, Hidden, Moment, OutwardCommand, ReasonCode};
 
 const PRUNED: &str = "its details were pruned from the journal";
 const LOST: &str = "records of it were lost to damage in the journal";
@@ -102,6 +102,8 @@ pub(crate) struct Owner {
     pub(crate) process: ProcessGroup,
     pub(crate) since: Moment,
     pub(crate) lifetime: Duration,
+    /// The commands that it was to start. They can outlive it.
+    pub(crate) outward: Vec<OutwardCommand>,
 }
 
 /// Temporary files that may still exist.
@@ -386,5 +388,6 @@ fn without_args(tool: &str, fingerprint: Fingerprint) -> Intent {
         scope: Value::Null,
         declaration: None,
         origin: None,
+        outward: Vec::new(),
     }
 }

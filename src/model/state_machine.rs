@@ -48,6 +48,9 @@ pub(crate) fn apply(
     if matches!((event, &op.phase), (Event::Failed { .. }, Phase::Failed { .. })) {
         op.http.note_failed();
     }
+    if let (Event::Detached { .. }, Phase::Executing(doubt)) = (event, &mut op.phase) {
+        doubt.latest.owner.iter_mut().for_each(|it| it.outward.clone_from(&op.intent.outward));
+    }
     Ok(op)
 }
 
@@ -154,7 +157,7 @@ fn next_phase(phase: Phase, event: &Event, at: Moment) -> Option<Phase> {
         }
         (P::Executing(mut doubt), E::Detached { owner, lifetime_ms, .. }) => {
             let (process, lifetime) = (owner.clone(), Duration::from_millis(*lifetime_ms));
-            doubt.latest.owner = Some(Owner { process, since: at, lifetime });
+            doubt.latest.owner = Some(Owner { process, since: at, lifetime, outward: Vec::new() });
             P::Executing(doubt)
         }
         (executing @ P::Executing(_), E::Http(_)) => executing,
@@ -267,6 +270,7 @@ pub(super) mod tests {
                 scope: Value::Null,
                 declaration: None,
                 origin: None,
+                outward: Vec::new(),
             }),
             "invalid" => Event::Invalid { reason },
             "denied" => Event::Denied { by: Authority::Protection, reason, grounds },

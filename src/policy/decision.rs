@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Mode;
 use crate::model::mask_text;
 
 // These limits count bytes of JSON. Together they keep a decision under 8 KiB.
@@ -150,6 +151,12 @@ impl Decision {
 
     pub(crate) fn basis(&self) -> Basis {
         self.basis
+    }
+
+    /// Whether it is asked about only because no rule matches, in a mode that leaves such calls to
+    /// a coding agent.
+    pub(crate) fn is_deferred_in(&self, mode: Mode) -> bool {
+        (mode, self.decision, self.basis) == (Mode::Defer, Permission::Ask, Basis::Settings)
     }
 
     /// Masks the text that came from the call.

@@ -1,5 +1,6 @@
 //! Every call to the operating system.
 
+mod agent;
 mod child;
 mod clock;
 mod descendants;
@@ -17,6 +18,7 @@ mod system;
 mod terminal;
 mod tree;
 
+pub(crate) use agent::*;
 pub(crate) use child::*;
 pub(crate) use clock::now;
 pub(crate) use descendants::descendants_since;

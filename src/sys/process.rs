@@ -138,18 +138,18 @@ pub(crate) fn remove_if_abandoned(
 }
 
 #[cfg(target_os = "linux")]
-mod platform {
+pub(super) mod platform {
     use std::collections::HashSet;
     use std::{fs, io};
 
     use super::{Liveness, Pid, ProcessGroup, ProcessTree, process_exists, to_pid};
     use crate::sys::boot_id;
 
-    struct Process {
-        pid: u32,
-        parent: u32,
+    pub(in crate::sys) struct Process {
+        pub(in crate::sys) pid: u32,
+        pub(in crate::sys) parent: u32,
         group: u32,
-        started: u64,
+        pub(in crate::sys) started: u64,
         /// A zombie can no longer act, and in a container nobody may ever reap it.
         is_dead: bool,
     }
@@ -205,9 +205,7 @@ mod platform {
     }
 
     fn members(tree: &ProcessTree) -> io::Result<Vec<Process>> {
-        let pids = fs::read_dir("/proc")?
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        let mut all: Vec<Process> = pids.filter_map(read).collect();
+        let mut all = all_processes()?;
         // An ID is not reused while its group has members, so a new leader means a new group.
         let recorded = tree.recorded.as_ref().filter(|then| {
             then.namespace == namespace() && !all.iter().any(|now| has_reused_id(now, then))
@@ -228,8 +226,14 @@ mod platform {
         Ok(all)
     }
 
+    pub(in crate::sys) fn all_processes() -> io::Result<Vec<Process>> {
+        let pids = fs::read_dir("/proc")?
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        Ok(pids.filter_map(read).collect())
+    }
+
     /// See proc_pid_stat(5). The name, in parentheses, may hold any character.
-    fn read(pid: u32) -> Option<Process> {
+    pub(in crate::sys) fn read(pid: u32) -> Option<Process> {
         let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
         let after_name = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
         let fields: Vec<&str> = after_name.split_whitespace().collect();

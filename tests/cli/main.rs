@@ -7,6 +7,7 @@ mod bad_input;
 mod environment;
 mod evidence;
 mod global_flags;
+mod hooks;
 mod known;
 mod maintenance;
 mod old_journals;

@@ -8,8 +8,8 @@ use crate::engine::client::{Client, elapsed};
 use crate::error::Result;
 use crate::model::repeat_rule::{Earlier, Seen, Writes};
 use crate::model::{
-    CallerEvent, ErrorWording, Event, Moment, OperationId, OperationState, Origin, Phase, State,
-    Tag,
+    CallerEvent, Context, ErrorWording, Event, Moment, OperationId, OperationState, Origin, Phase,
+    State, Tag,
 };
 use crate::store::{Detail, LockGuard, LockName, Store, replay_entries};
 use crate::sys::now;
@@ -86,12 +86,14 @@ impl<'a> Series<'a> {
     }
 }
 
-pub(super) struct EarlierCall {
-    pub(super) id: OperationId,
-    pub(super) state: OperationState,
+pub(crate) struct EarlierCall {
+    pub(crate) id: OperationId,
+    pub(crate) state: OperationState,
+    /// Who made its latest intent.
+    pub(crate) context: Context,
     /// Whether its executor, or a process that it started, is alive. The log does not say.
     pub(super) is_running: bool,
-    pub(super) began_at: Timestamp,
+    pub(crate) began_at: Timestamp,
     /// When its latest outcome was recorded, or else when it began.
     pub(super) ended_at: Moment,
     /// Those since its latest intent.
@@ -107,16 +109,20 @@ struct Reply {
 }
 
 impl EarlierCall {
-    pub(super) fn load(store: &(dyn Store + 'static), id: &OperationId) -> Result<Option<Self>> {
+    pub(crate) fn load(store: &(dyn Store + 'static), id: &OperationId) -> Result<Option<Self>> {
         let (entries, _) = store.load(id, Detail::WithNotes)?;
         let Some(state) = replay_entries(id, &entries)? else { return Ok(None) };
         let (mut began_at, mut ended_at, mut notes) =
             (entries[0].at, entries[0].moment(), Vec::new());
+        let mut context = Context::default();
         for entry in entries {
             let at = entry.moment();
             for event in entry.events {
                 match event {
-                    Event::Intent(_) => (began_at, ended_at, notes) = (at.wall, at, vec![]),
+                    Event::Intent(_) => {
+                        (began_at, ended_at, notes) = (at.wall, at, vec![]);
+                        context = entry.context.clone();
+                    }
                     Event::Executing(_) | Event::Unknown { .. } => ended_at = at,
                     // Whoever released it before this did not know that it had applied.
                     Event::Done { .. } => {
@@ -128,7 +134,15 @@ impl EarlierCall {
                 }
             }
         }
-        Ok(Some(Self { id: id.clone(), state, is_running: false, began_at, ended_at, notes }))
+        Ok(Some(Self {
+            id: id.clone(),
+            state,
+            context,
+            is_running: false,
+            began_at,
+            ended_at,
+            notes,
+        }))
     }
 
     pub(super) fn origin(&self) -> Option<Origin> {
@@ -158,20 +172,23 @@ impl EarlierCall {
             | Phase::Denied { .. }
             | Phase::Invalid { .. }
             | Phase::Cancelled { .. } => Earlier::NotApplied,
-            Phase::Done { .. } => {
-                let results = || replies().filter(|reply| reply.error.is_none());
-                Earlier::Success(match results().any(|it| it.client == client && !it.slow) {
-                    true => Seen::Yes,
-                    false if results().next().is_some() => Seen::Perhaps,
-                    false => Seen::No,
-                })
-            }
+            Phase::Done { .. } => Earlier::Success(self.seen_by(client, made_at)),
             _ if self.is_running => Earlier::Running,
             // Pruning leaves only what nobody was waiting for.
             Phase::Lost { .. } if self.state.is_closed => Earlier::Error(ErrorWording::Plain),
             Phase::Executing(_) | Phase::Unknown { .. } | Phase::Lost { .. } => {
                 replies().find_map(|reply| reply.error).map_or(Earlier::NoOutcome, Earlier::Error)
             }
+        }
+    }
+
+    /// Whether its result had reached `client` by `made_at`.
+    pub(super) fn seen_by(&self, client: Tag, made_at: Timestamp) -> Seen {
+        let results = || self.replies().filter(|it| it.sent_at <= made_at && it.error.is_none());
+        match results().any(|it| it.client == client && !it.slow) {
+            true => Seen::Yes,
+            false if results().next().is_some() => Seen::Perhaps,
+            false => Seen::No,
         }
     }
 
@@ -204,8 +221,13 @@ impl EarlierCall {
 
     /// The calls in `scope` that have been held on its account, oldest first.
     pub(super) fn held_calls(&self, scope: Tag) -> impl Iterator<Item = Tag> {
-        self.notes.iter().filter_map(move |(_, note)| match *note {
-            CallerEvent::Held { scope: its, call } if its == scope => Some(call),
+        self.holds().filter_map(move |(its, call)| (its == scope).then_some(call))
+    }
+
+    /// The scope and the call of each hold on its account, oldest first.
+    pub(crate) fn holds(&self) -> impl Iterator<Item = (Tag, Tag)> {
+        self.notes.iter().filter_map(|(_, note)| match *note {
+            CallerEvent::Held { scope, call } => Some((scope, call)),
             _ => None,
         })
     }
@@ -230,7 +252,7 @@ impl EarlierCall {
         })
     }
 
-    pub(super) fn ago(&self) -> String {
+    pub(crate) fn ago(&self) -> String {
         match elapsed(self.began_at, now().wall).unwrap_or_default().as_secs() {
             0..2 => "a moment ago".to_owned(),
             seconds @ ..120 => format!("{seconds} seconds ago"),

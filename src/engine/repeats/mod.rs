@@ -5,7 +5,17 @@
 
 mod history;
 mod judge;
+#[cfg(feature = "cli")]
+mod outward;
 mod release;
+#[cfg(feature = "cli")]
+mod session;
 
+#[cfg(feature = "cli")]
+pub(crate) use self::{
+    history::EarlierCall,
+    outward::{Hold, NEVER_REPORTED},
+    session::{Session, session_notes, session_stem},
+};
 pub(super) use judge::{Judged, judge};
 pub(crate) use release::Release;

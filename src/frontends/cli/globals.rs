@@ -261,6 +261,8 @@ fn flags_used_by(subcommand: &str) -> &'static [&'static str] {
         }
         "hooks install" => &["journal", "root", "policy", "user", "json"],
         "hooks" | "hooks uninstall" | "hooks status" => &["root", "user", "json"],
+        "hook" => &["journal", "policy", "user"],
+        "sessions" => &["journal", "agent", "user", "json"],
         "completions" => &[],
         _ => &["journal", "json"],
     }
@@ -280,7 +282,7 @@ fn is_harmless(subcommand: &str, flag: &str) -> bool {
         // It could seem to narrow what is deleted or granted.
         "root" => !matches!(subcommand, "prune" | "grant add"),
         // `--mode plan` could seem to ask for a dry run.
-        "mode" => !matches!(subcommand, "prune" | "undo" | "hooks install"),
+        "mode" => !matches!(subcommand, "prune" | "undo" | "hook" | "hooks install"),
         _ => false,
     }
 }
@@ -318,7 +320,7 @@ impl<'a> Invocation<'a> {
     /// nothing.
     pub(crate) fn only_prints(&self) -> bool {
         let name = self.subcommand.as_str();
-        matches!(name, "inspect" | "export" | "verify" | "completions" | "grant list")
+        matches!(name, "inspect" | "sessions" | "export" | "verify" | "completions" | "grant list")
             || name.starts_with("policy")
             || self.has("dry_run")
     }

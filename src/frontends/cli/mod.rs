@@ -9,6 +9,7 @@ mod export;
 
 mod globals;
 mod grant;
+mod hook;
 mod hooks;
 mod import;
 mod input;
@@ -24,10 +25,12 @@ mod progress;
 mod prompt;
 mod prune;
 mod recover;
+mod release;
 mod repair;
 mod resolve;
 mod resume;
 mod run;
+mod sessions;
 mod signals;
 
 mod undo;
@@ -70,6 +73,7 @@ enum Command {
     Run(run::Run),
     Call(call::Call),
     Inspect(inspect::Inspect),
+    Sessions(sessions::Sessions),
     Recover(recover::Recover),
     Resolve(resolve::Resolve),
     /// Allow a call that is awaiting approval
@@ -93,6 +97,8 @@ enum Command {
     Backup(backup::Backup),
     Prune(prune::Prune),
     Repair(repair::Repair),
+    Release(release::Release),
+    Hook(hook::Hook),
     #[cfg(feature = "mcp")]
     Mcp(mcp::Mcp),
 }
@@ -153,6 +159,12 @@ pub fn run_command_line(args: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Prune(prune) => prune.execute(&globals),
         Command::Backup(backup) => backup.execute(&globals),
         Command::Repair(repair) => repair.execute(&globals),
+        Command::Sessions(sessions) => sessions.execute(&globals),
+        Command::Release(release) => release.execute(&globals),
+        Command::Hook(hook) => match hook.execute(&globals) {
+            Ok(code_for_the_agent) => return code_for_the_agent,
+            Err(error) => Err(error),
+        },
         #[cfg(feature = "mcp")]
         Command::Mcp(mcp) => match mcp.execute(&globals) {
             Ok(server_exit_code) => return server_exit_code,

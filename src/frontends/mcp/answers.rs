@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::json::Object;
 use super::request::ToolCall;
-use super::stand_ins;
 use crate::engine::{Done, Held, Outcome, Question};
 use crate::error::{Error, ErrorKind, with_causes};
+use crate::frontends::stand_ins;
 
 /// A result as it is stored. There is none for a call that is never replayed.
 pub(super) type Stored = Option<Box<RawValue>>;

@@ -8,8 +8,8 @@ use super::proxy::Proxy;
 use super::reply::Reply;
 use super::request::Key;
 use super::router::Route;
-use super::stand_ins;
 use super::transport::Line;
+use crate::frontends::stand_ins;
 
 impl Proxy {
     pub(super) fn handle_server(self: &Arc<Self>, line: Line) {

@@ -18,7 +18,6 @@ mod request;
 mod router;
 mod schema;
 mod serve;
-mod stand_ins;
 mod tools;
 mod transport;
 mod workers;

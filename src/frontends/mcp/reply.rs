@@ -4,7 +4,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::json::Object;
-use super::stand_ins;
+use crate::frontends::stand_ins;
 
 /// The protocol's codes for a request that was turned away: it needs a URL to be visited first, a
 /// capability of the client, or another version of the protocol.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::json::Object;
-use super::stand_ins;
+use crate::frontends::stand_ins;
 use crate::model::{check_name, json};
 
 pub(super) const CALL: &str = "tools/call";

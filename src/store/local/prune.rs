@@ -70,7 +70,7 @@ fn compact(store: &LocalStore, number: u32, cutoff: Timestamp) -> Result<Option<
         let seq = record.place.seq;
         let Some(id) = &record.head.op else { continue };
         let entry: Entry = record.parse()?;
-        if id.is_of_hour() && entry.at <= cutoff {
+        if id.is_for_notes() && entry.at <= cutoff {
             dropped += 1;
             continue;
         }

@@ -4,6 +4,7 @@ mod files;
 mod filters;
 mod format;
 mod list;
+mod story;
 mod timeline;
 
 use std::fs::File;
@@ -14,6 +15,7 @@ use anyhow::Result;
 use clap::{Args, ValueHint};
 
 use self::filters::Filters;
+use self::story::Story;
 use super::exit::{Exit, usage};
 use super::globals::Globals;
 use super::output::{counted, eprint_line, plain, print_bytes};
@@ -88,6 +90,10 @@ impl Inspect {
             timeline::follow(globals, &inspector, inspector.follow(&query)?, None)
         } else if is_bare {
             list::show_overview(globals, &inspector)
+        } else if let Some(story) =
+            Story::find(globals, &inspector).filter(|_| !self.filters.duplicates)
+        {
+            story.show(globals, &inspector, &query, self.diff)
         } else {
             let layout = list::Layout { grouped: self.filters.duplicates, with_diffs: self.diff };
             list::show(globals, &inspector, &query, layout)

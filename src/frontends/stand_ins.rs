@@ -35,6 +35,7 @@ pub(super) fn for_exact_values(json: &str) -> String {
 }
 
 /// Puts a string in place of each `NaN` or `Infinity`, which Python writes and reads.
+#[cfg(feature = "mcp")]
 pub(super) fn for_non_finite(json: &[u8]) -> Vec<u8> {
     replace_tokens(json, |token| {
         let word = NON_FINITE.into_iter().find(|word| word.as_bytes() == token)?;
@@ -43,10 +44,12 @@ pub(super) fn for_non_finite(json: &[u8]) -> Vec<u8> {
 }
 
 /// Undoes [`for_non_finite`].
+#[cfg(feature = "mcp")]
 pub(super) fn restore_non_finite(json: String) -> String {
     NON_FINITE.into_iter().fold(json, |json, word| json.replace(&non_finite(word), word))
 }
 
+#[cfg(feature = "mcp")]
 fn non_finite(word: &str) -> String {
     format!("\"action-journal/non-finite/{word}\"")
 }

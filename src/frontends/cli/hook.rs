@@ -1,0 +1,112 @@
+//! `journal hook`
+
+use std::io::IsTerminal as _;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use anyhow::Result;
+use clap::builder::PossibleValuesParser;
+use clap::{Args, ValueEnum};
+use serde_json::Value;
+
+use super::exit::usage;
+use super::globals::{Globals, read_stdin};
+use super::output::{eprint_line, plain_lines, print_json, quoted};
+use crate::Journal;
+use crate::frontends::hooks::agents::{AGENTS, Agent, Answer};
+use crate::frontends::hooks::{Setup, handle};
+use crate::frontends::stand_ins::for_exact_values;
+use crate::store::without_password;
+
+const AFTER_HELP: &str = "\
+The agent runs this itself, with an event as JSON on standard input. `journal hooks install AGENT`
+sets that up. The output and the exit code follow the agent's own protocol.";
+
+/// Handle one event of a coding agent
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub(crate) struct Hook {
+    /// The agent that sends the event
+    #[arg(id = "AGENT", value_parser = PossibleValuesParser::new(AGENTS.iter().map(|it| it.name())))]
+    name: String,
+
+    /// Where the hook is installed. For `user`, a project's policy cannot lift the agent's own questions
+    #[arg(long, value_enum, default_value_t = Scope::Project)]
+    scope: Scope,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Scope {
+    Project,
+    User,
+}
+
+impl Hook {
+    /// Returns the exit code.
+    pub(crate) fn execute(self, globals: &Globals) -> Result<u8> {
+        if std::io::stdin().is_terminal() {
+            let message =
+                "`journal hook` is run by an agent, which gives it JSON on standard input";
+            return Err(usage(message, "`journal hooks install AGENT` sets that up"));
+        }
+        let agent = *AGENTS.iter().find(|it| it.name() == self.name).expect("clap has checked it");
+        let input = read_stdin().and_then(|bytes| parse(&String::from_utf8_lossy(&bytes)));
+        let answer = match &input {
+            // Most agents go on with the call if its hook crashes.
+            Ok(input) => catch_unwind(AssertUnwindSafe(|| self.answer(agent, globals, input)))
+                .unwrap_or_else(|_| agent.refuse(Some(input), &self.trouble("it has a bug"))),
+            Err(error) => agent.refuse(None, &self.misread(&error.to_string())),
+        };
+        answer.stdout.iter().try_for_each(print_json)?;
+        answer.stderr.iter().for_each(|text| eprint_line(plain_lines(text)));
+        Ok(answer.code)
+    }
+
+    fn answer(&self, agent: &dyn Agent, globals: &Globals, input: &Value) -> Answer {
+        match agent.read(input) {
+            Ok(Some(event)) => agent.answer(input, &handle(&self.setup(agent, globals), &event)),
+            Ok(None) => Answer::default(),
+            Err(why) => agent.refuse(Some(input), &self.misread(&why)),
+        }
+    }
+
+    fn setup(&self, agent: &dyn Agent, globals: &Globals) -> Setup {
+        let journal = globals.journal.clone().map_or_else(Journal::default_location, Ok);
+        // The model's shell may have another environment than its hooks.
+        let is_chosen = globals.journal.is_some() || std::env::var_os("ACTION_JOURNAL").is_some();
+        let flag = journal.iter().filter(|_| is_chosen);
+        let flag = flag.map(|path| format!(" --journal {}", quoted(&without_password(path))));
+        Setup {
+            agent: agent.name(),
+            program: [own_name()].into_iter().chain(flag).collect(),
+            journal,
+            options: globals.options(),
+            policy_file: globals.policy.clone(),
+            is_user_wide: self.scope == Scope::User,
+            user: globals.user(),
+        }
+    }
+
+    fn misread(&self, why: &str) -> String {
+        let name = &self.name;
+        self.trouble(&format!("it does not understand this input from {name}: {why}. If {name} was updated, update action-journal too"))
+    }
+
+    fn trouble(&self, why: &str) -> String {
+        let name = &self.name;
+        format!(
+            "action-journal cannot work, because {why}. To switch it off, a person can run `journal hooks uninstall {name}`."
+        )
+    }
+}
+
+/// An agent that cuts a command's output can cut an emoji in half.
+fn parse(input: &str) -> Result<Value> {
+    Ok(serde_json::from_str(input).or_else(|_| serde_json::from_str(&for_exact_values(input)))?)
+}
+
+/// This program, as the agent's settings name it.
+fn own_name() -> String {
+    let given = std::env::args_os().next().filter(|name| name != "journal");
+    let path = given.and_then(|name| std::path::absolute(name).ok()).filter(|path| path.is_file());
+    path.map_or("journal".to_owned(), |path| quoted(&path.to_string_lossy()))
+}

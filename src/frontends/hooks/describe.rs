@@ -1,0 +1,158 @@
+//! Describes an agent's tool call in the engine's terms.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::event::{FileAction, HookEvent, ToolAction, ToolCall};
+use super::hook::real;
+use crate::engine::{JudgedAs, Operation};
+use crate::error::Result;
+use crate::policy::Access;
+use crate::policy::programs::ShellLine;
+
+pub(super) struct Described<'a> {
+    pub(super) call: &'a ToolCall,
+    /// Where a command runs, and what relative paths start from.
+    pub(super) folder: PathBuf,
+    pub(super) line: Option<ShellLine>,
+    /// Set if the call is `journal release`, and nothing else.
+    pub(super) release: Option<Release>,
+}
+
+pub(super) struct Release {
+    pub(super) id: String,
+    pub(super) reason: String,
+    pub(super) repeatable: bool,
+}
+
+impl<'a> Described<'a> {
+    pub(super) fn new(event: &HookEvent, call: &'a ToolCall) -> Self {
+        let (line, folder) = match &call.action {
+            ToolAction::Shell { line, folder } => (Some(ShellLine::parse(line)), folder.as_deref()),
+            _ => (None, None),
+        };
+        let folder = real(&event.folder.join(folder.unwrap_or(".".as_ref())));
+        let release = match (&call.action, &line) {
+            (ToolAction::Shell { line: text, .. }, Some(line)) => Release::of(text, line),
+            _ => None,
+        };
+        Self { call, folder, release, line }
+    }
+
+    /// Whether it is certain to change nothing that the journal protects.
+    pub(super) fn only_reads(&self) -> bool {
+        matches!(self.call.action, ToolAction::Read(_) | ToolAction::Internal)
+            || self.release.is_some()
+            || self.line.as_ref().is_some_and(ShellLine::only_reads)
+    }
+
+    /// The files that it changes, if those are known.
+    pub(super) fn edited(&self) -> Option<Vec<PathBuf>> {
+        let ToolAction::Edit(files) = &self.call.action else { return None };
+        Some(files.iter().map(|(_, path)| self.folder.join(path)).collect())
+    }
+
+    /// The call's input. Whatever the agent calls it, a shell line is under `command`.
+    pub(super) fn args(&self) -> Value {
+        let mut args = match &self.call.input {
+            Value::Object(_) => self.call.input.clone(),
+            other => json!({ "input": other }),
+        };
+        if let ToolAction::Shell { line, .. } = &self.call.action {
+            args["command"] = line.as_str().into();
+        }
+        args
+    }
+
+    /// The operation, which has yet to get its ID.
+    pub(super) fn operation(&self, event: &HookEvent, workspace: &Path) -> Result<Operation> {
+        let mut operation = Operation::new("?", &self.call.tool, &self.args())?;
+        let about = &mut operation.request.about;
+        let kind = match self.call.action {
+            _ if self.only_reads() => "read",
+            ToolAction::Edit(_) => "edit",
+            ToolAction::Shell { .. } => "shell",
+            _ => "other",
+        };
+        about.scope = json!({ "root": workspace.to_string_lossy(), "cwd": self.folder.to_string_lossy(), "kind": kind });
+        if let Some(subagent) = &event.subagent {
+            about.scope["subagent"] = subagent.as_str().into();
+        }
+        about.judged_as = Some(Box::new(self.judged_as(workspace)));
+        Ok(operation)
+    }
+
+    /// One policy serves every agent, so a call is judged as the built-in tool that does the same.
+    fn judged_as(&self, workspace: &Path) -> JudgedAs {
+        let own = |access| JudgedAs {
+            tool: self.call.tool.clone(),
+            access,
+            root: workspace.to_string_lossy().into_owned(),
+            folder: self.folder.to_string_lossy().into_owned(),
+            files: Vec::new(),
+            line: None,
+        };
+        let files = |access, files: Vec<(&'static str, PathBuf)>| {
+            let is_mixed = files.windows(2).any(|pair| pair[0].0 != pair[1].0);
+            let first = files.first().map_or(self.call.tool.as_str(), |(tool, _)| tool);
+            let tool = if is_mixed { "file_batch" } else { first }.to_owned();
+            JudgedAs { tool, files, ..own(access) }
+        };
+        let command = |access, line: String| JudgedAs {
+            tool: "command".to_owned(),
+            line: Some(line),
+            ..own(access)
+        };
+        match &self.call.action {
+            // Only a rule that names it stops a release, as with the proxy's release tool.
+            _ if self.release.is_some() => command(Access::ReadOnly, "journal release".to_owned()),
+            ToolAction::Shell { line, .. } => command(Access::Writes, line.clone()),
+            ToolAction::Read(paths) => {
+                let read = |path| ("read_file", self.folder.join(path));
+                files(Access::ReadOnly, paths.iter().map(read).collect())
+            }
+            ToolAction::Edit(edits) => {
+                let edit = |(action, path): &(FileAction, PathBuf)| {
+                    let tool = match action {
+                        FileAction::Write => "write_file",
+                        FileAction::Edit => "edit_file",
+                        FileAction::Delete => "delete_file",
+                    };
+                    (tool, self.folder.join(path))
+                };
+                files(Access::EditsFiles, edits.iter().map(edit).collect())
+            }
+            ToolAction::Internal => own(Access::ReadOnly),
+            ToolAction::Other => own(Access::Writes),
+        }
+    }
+}
+
+/// The words of a line that is one plain command, with no variable, wrapper or redirect.
+pub(super) fn only_command(text: &str, line: &ShellLine) -> Option<Vec<String>> {
+    let [command] = &line.commands()[..] else { return None };
+    let words = shlex::split(text.trim_end().trim_end_matches(" 2>&1"))?;
+    (command.is_known && command.words == words).then_some(words)
+}
+
+impl Release {
+    fn of(text: &str, line: &ShellLine) -> Option<Self> {
+        let words = only_command(text, line)?;
+        let (program, args) = words.split_first()?;
+        let is_ours =
+            program == "journal" || std::env::current_exe().is_ok_and(|it| it == **program);
+        let (mut operands, mut reason, mut repeatable) = (Vec::new(), None, false);
+        let mut args = args.iter().map(String::as_str);
+        while let Some(arg) = args.next().filter(|_| is_ours) {
+            match arg.split_once('=').map_or((arg, None), |(flag, value)| (flag, Some(value))) {
+                ("--reason", value) => reason = value.or_else(|| args.next()),
+                ("--journal", value) => _ = value.or_else(|| args.next()),
+                ("--repeatable", None) => repeatable = true,
+                _ => operands.push(arg),
+            }
+        }
+        let ["release", id] = operands[..] else { return None };
+        Some(Self { id: id.to_owned(), reason: reason?.to_owned(), repeatable })
+    }
+}

@@ -1,0 +1,57 @@
+//! Decides what to do about each event.
+
+use super::event::{EventKind, HookEvent, Reply};
+use super::hook::{Hook, Setup};
+use crate::error::Result;
+use crate::model::{SessionEvent, mask_text, shortened};
+
+/// How much of a person's message is kept, to show what a turn was about.
+const MAX_PROMPT_CHARS: usize = 100;
+
+pub(crate) fn handle(setup: &Setup, event: &HookEvent) -> Reply {
+    let replied = Hook::open(setup, event).and_then(|mut hook| hook.reply());
+    replied.unwrap_or_else(|error| match &event.kind {
+        EventKind::BeforeTool { call, can_ask } => {
+            super::before::without_journal(setup, event, call, *can_ask, &error)
+        }
+        _ => Reply::Warn(setup.explain(&error)),
+    })
+}
+
+impl Hook<'_> {
+    fn reply(&mut self) -> Result<Reply> {
+        match &self.event.kind {
+            EventKind::Started | EventKind::Resumed => {
+                self.note_workspace()?;
+                self.end_unreported_calls()?;
+                // Some agents do not say that a session is resumed.
+                if self.session.calls()?.next().is_some() {
+                    self.session.note(SessionEvent::Resumed)?;
+                }
+            }
+            EventKind::Compacted => self.session.note(SessionEvent::Compacted)?,
+            EventKind::Prompt(text) => {
+                self.end_unreported_calls()?;
+                self.start_turn(text)?;
+            }
+            EventKind::BeforeTool { call, can_ask } => return self.before(call, *can_ask),
+            EventKind::AfterTool(call, end) => self.after(call, end)?,
+            EventKind::Checkpoint => {}
+            EventKind::Idle | EventKind::Ended => self.end_unreported_calls()?,
+        }
+        // A subagent has not lived through what the briefing is about.
+        let is_heard = self.event.can_tell && self.event.subagent.is_none();
+        let briefing = if is_heard { self.briefing()? } else { None };
+        Ok(briefing.map_or(Reply::Nothing, Reply::Tell))
+    }
+
+    fn start_turn(&mut self, prompt: &str) -> Result<()> {
+        let _lock = self.session.lock()?;
+        // It is masked before it is cut, since half a secret would not be recognized.
+        let start = mask_text(&shortened(prompt, 100 * MAX_PROMPT_CHARS));
+        let words = start.split_whitespace().collect::<Vec<_>>().join(" ");
+        let prompt = shortened(&words, MAX_PROMPT_CHARS);
+        let number = self.session.turn().unwrap_or(0) + 1;
+        self.session.note(SessionEvent::Turn { number, prompt })
+    }
+}

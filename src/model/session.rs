@@ -1,0 +1,49 @@
+//! What is stored about a coding agent's session, besides its calls.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{OperationId, Tag};
+
+/// A note under the session's own key. If a crash loses one, a turn goes uncounted at worst.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(crate) enum SessionEvent {
+    /// The first that the journal heard of it.
+    Began {
+        workspace: String,
+    },
+    Resumed,
+    Compacted,
+    /// A person sent a message, of which `prompt` is the masked start.
+    Turn {
+        number: u32,
+        prompt: String,
+    },
+    /// A call that later ones are compared with: an outward one, or one that may need an approval.
+    Watched {
+        op: OperationId,
+    },
+    /// A call that makes git commits has been proposed. A push after it is not the push before it.
+    Committing {
+        command: Tag,
+    },
+    /// A call was found to have ended without the agent reporting how.
+    Interrupted {
+        op: OperationId,
+    },
+    /// The model has been told of what came before this.
+    Told,
+}
+
+/// A command whose repeat other people would notice, such as `gh pr create`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct OutwardCommand {
+    /// The program and its subcommand.
+    pub(crate) program: String,
+    pub(crate) folder: String,
+    /// Two commands are identical if this is the same. It covers no secret.
+    pub(crate) key: Tag,
+    /// Its masked and shortened arguments, from which a reworded retry is recognized.
+    pub(crate) args: Value,
+}

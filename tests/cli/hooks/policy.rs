@@ -1,0 +1,100 @@
+use serde_json::json;
+
+use super::Agent;
+use crate::support::Shell;
+
+const RULES: &str = "
+[[rule]]
+decision = 'allow'
+command = 'git *'
+
+[[rule]]
+decision = 'deny'
+command = 'git push --force *'
+
+[[rule]]
+decision = 'deny'
+path = '.env'
+
+[[rule]]
+decision = 'ask'
+command = 'rm *'
+";
+
+fn decisions<const N: usize>(agent: &Agent, lines: [&str; N]) -> [String; N] {
+    lines.map(|line| agent.decision(&agent.shell_call(line)))
+}
+
+#[test]
+fn one_policy_judges_the_agents_commands_and_file_tools() {
+    let shell = Shell::new();
+    shell.write("journal.toml", RULES);
+    shell.sh("mkdir sub; echo K=1 > .env; ln -s .env link; echo \"mode = 'bypass'\" > sub/journal.toml").exits(0);
+    let agent = Agent::start(&shell, "s");
+    let lines = ["git status", "git push origin main -f", "rm a", "make", "cat .env"];
+    assert_eq!(decisions(&agent, lines), ["allow", "deny", "ask", "ask", "deny"]);
+
+    let file = |tool, path| {
+        agent.decision(&agent.call(tool, json!({ "file_path": shell.cwd.join(path) })))
+    };
+    let files = [
+        file("Read", ".env"),
+        file("Read", "link"),
+        file("Write", "sub/.env"),
+        file("Write", "../out"),
+    ];
+    assert_eq!(files, ["deny", "deny", "deny", "ask"]);
+    // The agent may well ask before it reads outside its folder.
+    assert_eq!(file("Read", "../out"), "");
+    assert_eq!(agent.decision(&agent.call("Grep", json!({ "pattern": "x" }))), "");
+
+    let mut elsewhere = agent.shell_call("git push -f");
+    elsewhere["cwd"] = json!(shell.cwd.join("sub"));
+    assert_eq!(agent.decision(&elsewhere), "deny");
+}
+
+#[test]
+fn defer_leaves_unmatched_calls_to_the_agent() {
+    let shell = Shell::new();
+    shell.write("journal.toml", &format!("mode = 'defer'\n{RULES}"));
+    let lines = ["git status", "git push -f", "make; rm a", "make", "git status; make"];
+    assert_eq!(decisions(&Agent::start(&shell, "s"), lines), ["allow", "deny", "ask", "", ""]);
+}
+
+#[test]
+fn cloned_project_cannot_lift_the_questions_of_a_user_wide_hook() {
+    let shell = Shell::new();
+    shell.write("journal.toml", RULES);
+    let agent = Agent { flags: "--scope user", ..Agent::start(&shell, "s") };
+    assert_eq!(decisions(&agent, ["git commit", "git push -f", "rm a"]), ["", "deny", "ask"]);
+}
+
+#[test]
+fn without_a_policy_nothing_is_allowed_and_the_agent_cannot_write_itself_one_unasked() {
+    let shell = Shell::new();
+    let agent = Agent::start(&shell, "s");
+    assert_eq!(
+        decisions(&agent, ["ls", "rm -rf src", "$X y", "journal inspect", "cat journal.toml"]),
+        [""; 5]
+    );
+    let lines =
+        ["echo > journal.toml", "journal resolve x done", "journal hooks uninstall claude-code"];
+    assert_eq!(decisions(&agent, lines), ["ask"; 3]);
+    assert_eq!(agent.decision(&agent.call("Write", json!({ "file_path": "journal.toml" }))), "ask");
+}
+
+#[test]
+fn rule_can_forbid_a_release() {
+    let (shell, server) = (Shell::new(), super::Server::start());
+    let agent = Agent::start(&shell, "s");
+    agent.bash(&server.post("x")).unwrap();
+    agent.restart("compact");
+    shell.write(
+        "journal.toml",
+        "mode = 'defer'\n[[rule]]\ndecision = 'deny'\ncommand = 'journal release *'",
+    );
+    let held = agent.bash(&server.post("x")).unwrap_err();
+    agent.bash(held.lines().last().unwrap()).unwrap_err();
+    agent.bash(&server.post("x")).unwrap_err();
+    assert_eq!(server.count(), 1);
+}
