@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use crate::effects::command::Checks;
 use crate::effects::files::StartingPoint;
+use crate::effects::files::visible::{visible_line, visible_text, visible_value};
 use crate::error::{Error, Result};
 use crate::model::environment::Environment;
 use crate::model::{
@@ -45,7 +46,8 @@ pub(crate) struct QuestionDetails {
     pub(crate) environment: Option<Environment>,
 }
 
-/// A call that is put to a person, with all that they need to see. Secrets are masked.
+/// A call that is put to a person, with all that they need to see. Secrets are masked, and
+/// invisible characters are escaped, as in `\u{200b}`.
 ///
 /// An approval covers this and nothing else. If the call would come to do something different, it
 /// is asked about again or fails. See [`Answer`](crate::Answer) for an example.
@@ -107,22 +109,27 @@ impl Question {
         conditions.extend(
             intent.masked.then(|| "it runs with text that is masked here as a secret".to_owned()),
         );
+        let line = |text: &String| visible_line(text).into_owned();
+        let mut caller = caller.masked();
+        for name in [&mut caller.agent, &mut caller.user].into_iter().flatten() {
+            *name = line(name);
+        }
         Ok(Self {
             id: id.as_str().to_owned(),
             token: asked.token.clone(),
             number: approval.questions,
-            tool: intent.tool.clone(),
-            args: mask_stored(&*store.get_value(&intent.args)?, &intent.hidden),
+            tool: line(&intent.tool),
+            args: visible_value(mask_stored(&*store.get_value(&intent.args)?, &intent.hidden)),
             scope: intent.scope.clone(),
             asked_at: *asked_at,
             expires_at: approval.expires_at().unwrap_or(*asked_at),
-            reason,
-            paths,
-            destinations,
-            preview,
-            conditions,
+            reason: visible_text(&reason).into_owned(),
+            paths: paths.iter().map(line).collect(),
+            destinations: destinations.iter().map(line).collect(),
+            preview: visible_text(&preview).into_owned(),
+            conditions: conditions.iter().map(line).collect(),
             policy_file,
-            caller: caller.masked(),
+            caller,
         })
     }
 

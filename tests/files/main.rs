@@ -5,14 +5,19 @@
 mod batches;
 mod boundary;
 mod content;
+mod folders;
 mod identity;
 mod interruptions;
 mod model;
+mod modes;
 mod previews;
 #[path = "../common/store.rs"]
 mod store;
+mod text;
 mod tree;
 mod turns;
 mod undo;
+mod unreplaceable;
 mod verify;
+mod views;
 mod world;

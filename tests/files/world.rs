@@ -1,7 +1,8 @@
 //! A root and a journal side by side in a temporary folder.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, lchown};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
@@ -13,6 +14,12 @@ use tempfile::TempDir;
 
 use crate::store::journal_at;
 use crate::tree::{Tree, plant, survey, tree};
+
+pub(crate) const NOBODY: u32 = 65534;
+
+pub(crate) fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
 
 pub(crate) struct World {
     pub(crate) journal: Journal,
@@ -99,6 +106,33 @@ impl World {
             .env("XDG_CONFIG_HOME", &self.top);
         command.current_dir(&self.root).args(args);
         command
+    }
+
+    /// Lets `nobody` own all that is here, and run `journal ARGS`. It returns standard output and
+    /// standard error together. Anyone but root runs it as they are.
+    pub(crate) fn give_away(&self) -> impl Fn(&[&str]) -> (i32, String) {
+        let program = self.top.join("journal-program");
+        fs::hard_link(env!("CARGO_BIN_EXE_journal"), &program)
+            .or_else(|_| fs::copy(env!("CARGO_BIN_EXE_journal"), &program).map(drop))
+            .unwrap();
+        if is_root() {
+            for path in survey(&self.root).into_keys().map(|path| self.path(&path)) {
+                lchown(path, Some(NOBODY), Some(NOBODY)).unwrap();
+            }
+            for path in [&self.top, &self.root] {
+                lchown(path, Some(NOBODY), Some(NOBODY)).unwrap();
+            }
+        }
+        move |args| {
+            let mut command = Command::new(&program);
+            command.env("ACTION_JOURNAL", self.top.join("their-journal"));
+            command.env("XDG_CONFIG_HOME", &self.top).current_dir(&self.root).args(args);
+            if is_root() {
+                command.uid(NOBODY).gid(NOBODY);
+            }
+            let Output { status, stdout, stderr } = command.output().unwrap();
+            (status.code().unwrap(), String::from_utf8([stdout, stderr].concat()).unwrap())
+        }
     }
 
     /// The exit code and standard output of `journal ARGS`.

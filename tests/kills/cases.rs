@@ -12,6 +12,8 @@ pub(crate) struct Case {
     pub(crate) id: &'static str,
     pub(crate) command: Vec<String>,
     pub(crate) after: &'static [&'static str],
+    /// A system call that `strace` always fails, and the error, to stand for a kind of file system.
+    pub(crate) refused: Option<(&'static str, &'static str)>,
 }
 
 fn call(id: &str, tool: &str, args: Value) -> Vec<String> {
@@ -20,12 +22,19 @@ fn call(id: &str, tool: &str, args: Value) -> Vec<String> {
 
 pub(crate) fn case(name: &'static str, tool: &str, args: Value, after: &'static [&str]) -> Case {
     let setup = vec![call("earlier", "create_dir", json!({"path": "."}))];
-    Case { name, setup, id: "op", command: call("op", tool, args), after }
+    Case { name, setup, id: "op", command: call("op", tool, args), after, refused: None }
 }
 
 fn undo(name: &'static str, of: Case) -> Case {
     let command = vec!["undo".to_owned(), "op".to_owned()];
-    Case { name, setup: vec![of.command], id: "undo:op", command, after: START }
+    Case {
+        name,
+        setup: [of.setup, vec![of.command]].concat(),
+        id: "undo:op",
+        command,
+        after: START,
+        ..of
+    }
 }
 
 fn first_use(name: &'static str, of: Case) -> Case {
@@ -69,7 +78,64 @@ fn tracked() -> Case {
         id: "op",
         command,
         after: &["a=one+", "c/", "c/new=x"],
+        refused: None,
     }
+}
+
+/// A call that starts from a folder, with a link, an empty folder and a file in it.
+fn on_folder(name: &'static str, tool: &str, args: Value, after: &'static [&str]) -> Case {
+    let make = "mkdir -p d/empty d/sub; mv b d/sub; ln -s ../a d/link; chmod 750 d/sub";
+    let setup = vec![["run", "--id", "earlier", "--", "sh", "-c", make].map(str::to_owned).into()];
+    Case { setup, ..case(name, tool, args, after) }
+}
+
+const WITH_FOLDER: &[&str] =
+    &["a=one", "c=three", "d/", "d/empty/", "d/link->../a", "d/sub/", "d/sub/b=two"];
+
+pub(crate) fn delete_folder() -> Case {
+    let args = json!({"path": "d", "recursive": true});
+    on_folder("delete a folder", "delete_file", args, &["a=one", "c=three"])
+}
+
+fn move_folder() -> Case {
+    let after = &["a=one", "c=three", "e/", "e/empty/", "e/link->../a", "e/sub/", "e/sub/b=two"];
+    on_folder("move a folder", "move_file", json!({"from": "d", "to": "e"}), after)
+}
+
+/// The append shows whether the batch has applied, and the change of mode has to go with it.
+fn set_mode() -> Case {
+    let steps = json!({"steps": [
+        {"tool": "set_mode", "args": {"path": "a", "mode": "711"}},
+        {"tool": "append_file", "args": {"path": "b", "content": "+"}},
+    ]});
+    case("set_mode", "file_batch", steps, &["a=one", "b=two+", "c=three"])
+}
+
+fn without_rename_flags(name: &'static str, of: Case) -> Case {
+    Case { name, refused: Some(("renameat2", "EINVAL")), ..of }
+}
+
+/// As in a read-only folder, the probe for a stage is not allowed, so the file is overwritten.
+fn in_place(name: &'static str, content: &str, after: &'static [&str]) -> Case {
+    let write = case(name, "write_file", json!({"path": "c", "content": content}), after);
+    Case { refused: Some(("renameat2", "EACCES")), ..write }
+}
+
+/// Each of these takes another way through the journal than any of `all`.
+pub(crate) fn of_special_files() -> Vec<Case> {
+    let shorter = || in_place("overwrite, shorter", "x", &["a=one", "b=two", "c=x"]);
+    vec![
+        delete_folder(),
+        move_folder(),
+        set_mode(),
+        shorter(),
+        without_rename_flags("batch without rename flags", patch()),
+        without_rename_flags("create_file without rename flags", create()),
+        Case { after: WITH_FOLDER, ..undo("undo of a folder's delete", delete_folder()) },
+        Case { after: WITH_FOLDER, ..undo("undo of a folder's move", move_folder()) },
+        undo("undo of set_mode", set_mode()),
+        undo("undo of an overwrite", shorter()),
+    ]
 }
 
 pub(crate) fn all() -> Vec<Case> {

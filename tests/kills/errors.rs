@@ -5,8 +5,9 @@ use crate::scene::{Scene, points, some_of};
 use crate::tree::{survey, tree};
 
 fn fail_each_point(error: &str, when: &str) {
-    for case in cases::all() {
-        for point in &some_of(points(&case), 9, "failures") {
+    let special = cases::of_special_files().into_iter().map(|case| (case, 23));
+    for (case, stride) in cases::all().into_iter().map(|case| (case, 9)).chain(special) {
+        for point in &some_of(points(&case), stride, "failures") {
             let mut scene = Scene::new(&case);
             let output = scene.fail(point, error, when);
             let is_done = scene.recover();

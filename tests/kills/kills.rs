@@ -31,6 +31,19 @@ fn killed_call_is_recovered_wholly_applied_or_wholly_not() {
     }
 }
 
+#[test]
+fn killed_call_on_a_folder_a_mode_or_an_unusual_file_is_recovered_whole_and_then_repeated_once() {
+    for case in cases::of_special_files() {
+        let recover_and_repeat = |point: &Point| {
+            let scene = killed(&case, point);
+            (scene.recover(), scene.repeat()).0
+        };
+        let points = some_of(points(&case), 5, "kills");
+        let ends: BTreeSet<_> = points.iter().map(recover_and_repeat).collect();
+        assert_eq!(ends, [false, true].into(), "{}", case.name);
+    }
+}
+
 /// The first kill comes just before each change of name. Those between leave the same files.
 #[test]
 fn recovery_that_is_killed_is_finished_by_the_next() {

@@ -7,7 +7,7 @@ use action_journal::{Journal, Operation};
 use serde_json::json;
 
 use crate::cases;
-use crate::scene::{Point, Scene, points};
+use crate::scene::{Point, Scene, points, some_of};
 use crate::tree::{plant, survey, tree};
 
 #[test]
@@ -23,6 +23,34 @@ fn persons_save_at_any_point_of_a_write_stays() {
         assert_eq!(survey(&scene.root), expected, "{}", scene.story());
     }
     assert_eq!(codes, [Some(0), Some(1)].into());
+}
+
+#[test]
+fn persons_file_that_is_put_into_a_folder_at_any_point_of_its_delete_stays() {
+    let (case, mut codes) = (cases::delete_folder(), BTreeSet::new());
+    for point in some_of(points(&case), 3, "pauses") {
+        let mut scene = Scene::new(&case);
+        let (file, mut is_saved) = (scene.root.join("d/sub/mine"), false);
+        let output = scene.pause(&point, || is_saved = fs::write(&file, "person").is_ok());
+        assert_eq!(file.exists(), is_saved, "{}", scene.story());
+        assert_eq!(output.status.success(), !is_saved, "{}", scene.story());
+        codes.insert(is_saved);
+    }
+    assert_eq!(codes, [false, true].into());
+}
+
+#[test]
+fn file_is_read_back_once_it_is_in_place() {
+    let case = cases::case("create", "create_file", json!({"path": "new", "content": "x"}), &[]);
+    let (mut scene, rename) = (Scene::new(&case), Point { call: "renameat2".to_owned(), nth: 1 });
+    // The file system says that it has renamed the stage, and has not.
+    let (output, _) = scene.trace(&["--inject=renameat2:retval=0"], &case.command);
+    assert_eq!((output.status.code(), survey(&scene.root)), (Some(1), tree(cases::START)));
+
+    let file = scene.root.join("new");
+    let output = scene.pause(&rename, || fs::write(file, "y").unwrap());
+    let said = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && said.contains("changed or removed new since"), "{said}");
 }
 
 /// After a failed write-back the kernel may drop the page, and only a sync tells its writer.

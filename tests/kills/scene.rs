@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
 
@@ -17,7 +18,7 @@ const JOURNAL: &str = env!("CARGO_BIN_EXE_journal");
 
 /// Every system call that changes a file. `?` lets an architecture lack it.
 pub(crate) const CHANGES: &str = "write,pwrite64,ftruncate,fallocate,fsync,fdatasync,fchmod,?rename,?renameat,\
-    renameat2,?mkdir,mkdirat,?unlink,unlinkat,symlinkat";
+    renameat2,linkat,?mkdir,mkdirat,?unlink,unlinkat,symlinkat";
 
 /// The `nth` use of one system call, counting from 1.
 #[derive(Clone, Debug)]
@@ -57,7 +58,10 @@ impl<'a> Scene<'a> {
     }
 
     pub(crate) fn run(&self, args: &[impl AsRef<str>]) -> Output {
-        self.launch(Command::new(JOURNAL), args).wait_with_output().unwrap()
+        match self.case.refused {
+            Some(_) => self.trace(&["--seccomp-bpf", "-e", "trace=none"], args).0,
+            None => self.launch(Command::new(JOURNAL), args).wait_with_output().unwrap(),
+        }
     }
 
     pub(crate) fn succeed(&self, args: &[impl AsRef<str>]) {
@@ -68,6 +72,14 @@ impl<'a> Scene<'a> {
     /// Returns the trace too.
     pub(crate) fn trace(&self, options: &[&str], args: &[impl AsRef<str>]) -> (Output, String) {
         let (mut strace, log) = (Command::new("strace"), self.dir.path().join("trace"));
+        let mut options = Vec::from_iter(options.iter().map(|option| option.to_string()));
+        if let Some((call, error)) = self.case.refused {
+            // Only a call that is traced can be failed.
+            for traced in options.iter_mut().filter(|option| option.starts_with("trace=")) {
+                *traced = format!("{traced},{call}").replace("none,", "");
+            }
+            options.push(format!("--inject={call}:error={error}"));
+        }
         strace.args(["-f", "-o"]).arg(&log).args(options).arg(JOURNAL);
         let output = self.launch(strace, args).wait_with_output().unwrap();
         (output, fs::read_to_string(log).unwrap())
@@ -76,7 +88,8 @@ impl<'a> Scene<'a> {
     /// Runs a command undisturbed, to learn where it can be disturbed.
     pub(crate) fn points(self, args: &[impl AsRef<str>]) -> Vec<Point> {
         let (_, trace) = self.trace(&["-e", &format!("trace={CHANGES}")], args);
-        let points = points_in(&trace);
+        let mut points = points_in(&trace);
+        points.retain(|point| self.case.refused.is_none_or(|(call, _)| point.call != call));
         assert!(!points.is_empty(), "{}: {trace}", self.story);
         points
     }
@@ -162,6 +175,11 @@ impl<'a> Scene<'a> {
     fn assert_whole(&self, applied: bool) {
         let expected = if applied { &tree(self.case.after) } else { &self.before };
         assert_eq!(&survey(&self.root), expected, "{}", self.story);
+        if self.case.name.ends_with("set_mode") {
+            let mode = fs::metadata(self.root.join("a")).unwrap().permissions().mode() & 0o777;
+            let is_appended = fs::read(self.root.join("b")).unwrap().ends_with(b"+");
+            assert_eq!(mode == 0o711, is_appended, "{}", self.story);
+        }
         let blobs = fs::read_dir(self.journal().join("blobs")).into_iter().flatten();
         let mut names = blobs.map(|entry| entry.unwrap().path());
         assert_eq!(names.find(|path| path.extension().is_some()), None, "{}", self.story);

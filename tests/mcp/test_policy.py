@@ -134,6 +134,15 @@ def test_answer_about_one_call_approves_no_other(site, start):
     assert said(wire.client.message()) == "paid"
 
 
+def test_dialog_shows_invisible_characters_as_escapes(site, start):
+    site.configure('mode = "default"')
+    wire = start()
+    initialize_with_elicitation(wire)
+    wire.call("pay", {"to": "ad\u200bmin\u202e 日本"})
+    shown = wire.client.message()["params"]["message"]
+    assert "u{200b}min" in shown and "u{202e} 日本" in shown
+
+
 def test_secret_reaches_the_server_and_not_the_journal(site, start):
     site.configure('[mcp.tools.pay]\nsecrets = ["pin"]')
     wire = start()

@@ -9,7 +9,7 @@ use similar::udiff::UnifiedHunkHeader;
 use similar::{ChangeTag, TextDiff};
 
 use super::text::readable;
-use super::visible::visible_line;
+use super::visible::{visible_line, visible_text};
 use crate::model::{Syntax, mask_lines};
 
 /// Larger files are summed up in a line.
@@ -96,7 +96,7 @@ fn hunks(path: &str, old: &[u8], new: &[u8]) -> Option<String> {
                 ChangeTag::Delete => '-',
                 ChangeTag::Insert => '+',
             });
-            hunks += line;
+            hunks += &visible_text(line);
             if !line.ends_with('\n') {
                 hunks += "\n\\ No newline at end of file\n";
             }

@@ -60,11 +60,8 @@ pub(super) fn splice(step: &Step, file: Source<'_>) -> Result<Splice, Fault> {
 
 /// What a file that holds `bytes` holds after `step`. `None` if the step would fail.
 pub(crate) fn content_after(step: &Step, bytes: &[u8]) -> Option<Vec<u8>> {
-    let within = |offset: u64| offset.min(bytes.len() as u64) as usize;
-    let part = |range: Range<u64>| &bytes[within(range.start)..within(range.end)];
-    let read = |range| Box::new(part(range)) as _;
-    let found = splice(step, Source { len: bytes.len() as u64, read: &read }).ok()?;
-    let (start, end) = (within(found.range.start), within(found.range.end));
+    let found = Source::with_bytes(bytes, |file| splice(step, file)).ok()?;
+    let (start, end) = (found.range.start as usize, found.range.end as usize);
     Some([&bytes[..start], &found.bytes, &bytes[end..]].concat())
 }
 

@@ -8,7 +8,7 @@ use std::io::{self, BufReader, Read};
 
 use super::object::{Content, Identity, Object};
 use super::piece_table::{PieceTable, Sources};
-use super::renames::{Progress, Route};
+use super::route::{Progress, Route};
 use crate::sys::{self, Access, FileReader};
 
 /// Gives the file the content and the mode of `wanted`, which is one of the route's two objects.

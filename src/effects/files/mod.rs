@@ -29,6 +29,7 @@ mod refusal;
 mod renames;
 mod reversal;
 mod root;
+mod route;
 mod secret_edits;
 mod session_undo;
 mod stage;
@@ -43,12 +44,10 @@ pub use effect::FileEffect;
 pub(crate) use effect::{Step, TOOLS};
 pub(crate) use expected::{Expected, Found};
 pub(crate) use object::Content;
-#[allow(unused_imports)]
 pub(crate) use piece_table::Opener;
 pub(crate) use plan::{Plan, StartingPoint, Work, claims_of, obstacles};
 pub use preview::Preview;
 pub(crate) use refusal::Refusal;
-#[allow(unused_imports)]
 pub(crate) use reversal::{Restoration, Reversal};
 pub(crate) use root::Root;
 pub(crate) use secret_edits::secrets_in_steps;

@@ -8,130 +8,16 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::io;
 
-use serde::{Deserialize, Serialize};
-
-use self::Progress::{Finished, Halfway, NotStarted, Unknown};
-use super::change::{ChangeKind, FileChange};
 use super::object::Observation::{self, Absent, Other, Same, SameContent};
 use super::object::{Attributes, Content, Identity, Object, is_not_allowed};
 use super::piece_table::Sources;
 use super::refusal::CHANGED_MEANWHILE;
 use super::root::join;
+use super::route::Progress::{self, Finished, Halfway, NotStarted, Unknown};
+use super::route::Route;
 use super::{Root, in_place};
 use crate::effects::Evidence;
-use crate::sys::{Access, Dir, OsError, Rename};
-
-/// The names that one object goes through, one rename at a time. Part of the stored format.
-///
-/// | | `from` | `via` | `to` |
-/// |---|---|---|---|
-/// | made or replaced | | its stage | its path |
-/// | deleted | its path | a temporary name | |
-/// | moved | its old path | a temporary name, if it must wait for others | its new path |
-/// | changed in place | | | its path |
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Route {
-    pub(super) object: Object,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) from: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) via: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) to: Option<String>,
-    /// The file at `to`. The two trade names, so it ends up at `via`, unless it goes `aside`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) replaces: Option<Object>,
-    /// Where the replaced file is moved first, on a file system that cannot exchange two names.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) aside: Option<String>,
-    /// For a folder that is made or deleted whole, all that is in it. These have no temporary name,
-    /// and each comes after its own folder.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(super) inside: Vec<Route>,
-    /// Set if the object that it `replaces` is itself changed, and nothing is renamed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) in_place: Option<InPlace>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct InPlace {
-    /// The object's change time before the work.
-    pub(super) changed: i64,
-}
-
-/// The routes as they are carried out. A route with an `aside` becomes two: one deletes the old
-/// file, and the other creates its replacement.
-pub(super) fn split_asides(routes: &[Route]) -> Vec<Route> {
-    let mut split = Vec::new();
-    for mut route in routes.iter().cloned() {
-        if let Some(aside) = route.aside.take()
-            && let Some(object) = route.replaces.take()
-        {
-            let (from, via) = (route.to.clone(), Some(aside));
-            split.push(Route { via, ..Route::new(object, from.as_deref(), None) });
-        }
-        split.push(route);
-    }
-    split
-}
-
-impl Route {
-    pub(super) fn new(object: Object, from: Option<&str>, to: Option<&str>) -> Self {
-        let [from, to] = [from, to].map(|path| path.map(str::to_owned));
-        let (via, replaces, aside, inside, in_place) = Default::default();
-        Self { object, from, via, to, replaces, aside, inside, in_place }
-    }
-
-    /// The old mode and the new one, if a replacement's differs.
-    pub(super) fn modes(&self) -> Option<(u32, u32)> {
-        let old = self.replaces.as_ref()?.attributes.as_ref()?.mode;
-        Some((old, self.object.attributes.as_ref()?.mode)).filter(|(old, new)| old != new)
-    }
-
-    pub(super) fn only_sets_mode(&self) -> bool {
-        let is_same = self.replaces.as_ref().is_some_and(|old| old.content == self.object.content);
-        self.in_place.is_some() && is_same && self.modes().is_some()
-    }
-
-    /// The objects in its folder, each with its path while the folder is called `name`.
-    pub(super) fn inside_at(&self, name: &str) -> Vec<(String, &Object)> {
-        let at = |inner: &Self| format!("{name}{}", &inner.path()[self.path().len()..]);
-        self.inside.iter().map(|inner| (at(inner), &inner.object)).collect()
-    }
-
-    fn step_count(&self) -> usize {
-        if self.in_place.is_some() { 1 } else { self.names().len() - 1 }
-    }
-
-    pub(super) fn names(&self) -> Vec<&str> {
-        [&self.from, &self.via, &self.to].into_iter().flatten().map(String::as_str).collect()
-    }
-
-    /// The object that the route replaces or deletes.
-    pub(super) fn displaced(&self) -> Option<&Object> {
-        let replaced = self.replaces.as_ref().filter(|_| !self.only_sets_mode());
-        replaced.or(self.to.is_none().then_some(&self.object))
-    }
-
-    pub(super) fn change(&self) -> FileChange {
-        let (kind, from) = match (&self.from, &self.to, &self.replaces) {
-            (Some(from), Some(_), _) => (ChangeKind::Moved, Some(from.clone())),
-            (_, None, _) => (ChangeKind::Deleted, None),
-            _ if self.only_sets_mode() => (ChangeKind::ModeChanged, None),
-            (None, Some(_), Some(_)) => (ChangeKind::Replaced, None),
-            (None, Some(_), None) => (ChangeKind::Created, None),
-        };
-        let (old_mode, mode) =
-            self.modes().map(|(old, new)| (format!("{old:03o}"), format!("{new:03o}"))).unzip();
-        let change = FileChange::new(kind, self.path(), self.object.content.clone());
-        FileChange { from, mode, old_mode, ..change }
-    }
-
-    /// The path to show to a person.
-    pub(super) fn path(&self) -> &str {
-        self.to.as_ref().or(self.from.as_ref()).map_or("", String::as_str)
-    }
-}
+use crate::sys::{Access, Dir, OsError, Rename, Stat};
 
 pub(super) fn apply(sources: Sources<'_>, routes: &[Route]) -> Evidence {
     Renamer { root: sources.root, sources, routes, completed: vec![0; routes.len()] }.finish("")
@@ -252,6 +138,9 @@ impl<'a> Renamer<'a> {
             if route.in_place.is_none() {
                 self.check(&route.object, step.from, route.from.as_deref().unwrap_or(step.from))?;
             }
+            if route.from.is_none() && !route.inside.is_empty() {
+                self.check_inside(route, step.from)?;
+            }
             route.replaces.iter().try_for_each(|old| self.check(old, step.to, step.to))?;
         }
         for phase in pending.chunk_by(|a, b| a.phase == b.phase) {
@@ -359,8 +248,13 @@ impl<'a> Renamer<'a> {
             let why = format!("cannot change {path:?}: {error}");
             if is_of_device(&error) { Failure::Disk(why) } else { Failure::Blocked(why) }
         })?;
-        let why = || Failure::Blocked(format!("{path:?} does not read back as it was written"));
-        self.check(wanted, path, path).map_err(|_| why())
+        // A new mode also changes an access list, so the other attributes are not compared.
+        let mode = route.modes().and(wanted.attributes.as_ref()).map(|it| it.mode);
+        let has_mode = |stat: Stat| mode.is_none_or(|mode| mode == stat.mode);
+        match (wanted.content.is_at(self.root, path), self.root.stat(path)) {
+            (Ok(true), Ok(Some(stat))) if has_mode(stat) => Ok(()),
+            _ => Err(Failure::Blocked(format!("{path:?} does not read back as it was written"))),
+        }
     }
 
     fn put_back_in_place(&self, route: &Route, old: &Object) -> Result<(), Failure> {
@@ -492,17 +386,6 @@ fn describe(routes: &[Route], progress: &[Progress]) -> String {
         }
     };
     routes.iter().zip(progress).map(describe).collect::<Vec<_>>().join("; ")
-}
-
-/// How far an object has got along its route.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Progress {
-    NotStarted,
-    /// The object has left its old path, and waits under a temporary name. Or it is partly written.
-    Halfway,
-    Finished,
-    /// Nothing shows whether it was renamed.
-    Unknown,
 }
 
 /// The recovery table. It judges by what is at each of the route's names.

@@ -10,8 +10,8 @@ use super::piece_table::{Opener, PieceTable};
 use super::planned_tree::{NewAttributes, NewContent, Planned, Subtree};
 use super::planner::Planner;
 use super::refusal::{OrFail, Refusal, fail};
-use super::renames::Route;
 use super::root::{below, join};
+use super::route::Route;
 use super::witness::{FileWitness, Method};
 use crate::model::Bytes;
 

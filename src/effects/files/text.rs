@@ -15,7 +15,8 @@ pub(super) const BINARY: &str = "binary";
 /// How much of either end of a file is enough to find its byte-order mark or its line ends.
 pub(super) const END_BYTES: u64 = 16 << 10;
 
-const GIVE_ENCODING: &str = "give its \"encoding\", such as \"windows-1252\" or \"shift_jis\"";
+const GIVE_ENCODING: &str =
+    "give its \"encoding\", such as \"windows-1252\", \"shift_jis\" or \"binary\"";
 
 /// A file's content, which can be read in parts.
 #[derive(Clone, Copy)]
@@ -32,6 +33,13 @@ pub(super) fn unreadable(error: std::io::Error) -> Fault {
 }
 
 impl Source<'_> {
+    /// Gives `work` the source for content that is in memory.
+    pub(super) fn with_bytes<T>(bytes: &[u8], work: impl FnOnce(Source<'_>) -> T) -> T {
+        let within = |offset: u64| offset.min(bytes.len() as u64) as usize;
+        let part = |range: Range<u64>| &bytes[within(range.start)..within(range.end)];
+        work(Source { len: bytes.len() as u64, read: &|range| Box::new(part(range)) })
+    }
+
     pub(super) fn bytes(&self, range: Range<u64>) -> Result<Vec<u8>, Fault> {
         let mut bytes = Vec::new();
         (self.read)(range).read_to_end(&mut bytes).map_err(unreadable)?;

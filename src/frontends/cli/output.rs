@@ -16,6 +16,7 @@ use clap::builder::styling::{AnsiColor, Style};
 use unicode_width::UnicodeWidthStr as _;
 
 use super::progress;
+use crate::effects::files::visible::{visible_json, visible_line, visible_text};
 use crate::sys::Stream as _;
 
 static READER_IS_GONE: AtomicBool = AtomicBool::new(false);
@@ -86,14 +87,9 @@ pub(crate) fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print_line(to_json(value)?)
 }
 
-/// Also escapes the terminal controls that JSON allows unescaped. The result parses the same.
+/// Also escapes the invisible characters that JSON allows unescaped. The result parses the same.
 pub(crate) fn to_json(value: &impl serde::Serialize) -> Result<String> {
-    let json = serde_json::to_string(value)?;
-    if !json.contains(controls_terminal) {
-        return Ok(json);
-    }
-    let escape = |c| format!("\\u{:04x}", u32::from(c));
-    Ok(json.chars().map(|c| if controls_terminal(c) { escape(c) } else { c.into() }).collect())
+    Ok(visible_json(&serde_json::to_string(value)?).into_owned())
 }
 
 /// If standard error fails, there is nowhere left to say so.
@@ -106,29 +102,14 @@ pub(crate) fn eprint_line(line: impl Display) {
     eprint_bytes(format!("{line}\n").as_bytes());
 }
 
-/// Escapes what a terminal would act on: control characters, and characters that reorder text.
+/// Escapes what a terminal would act on or would not show.
 pub(crate) fn plain(text: &str) -> String {
-    escaping(text, |_| true)
+    visible_line(text).into_owned()
 }
 
 /// Like [`plain`], for text of several lines, such as a diff.
 pub(crate) fn plain_lines(text: &str) -> String {
-    escaping(text, |c| !matches!(c, '\n' | '\t'))
-}
-
-fn controls_terminal(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-fn escaping(text: &str, applies: impl Fn(char) -> bool) -> String {
-    let mut shown = String::new();
-    for c in text.chars() {
-        match controls_terminal(c) && applies(c) {
-            true => shown.extend(c.escape_default()),
-            false => shown.push(c),
-        }
-    }
-    shown
+    visible_text(text).replace('\r', "\\r")
 }
 
 /// Quotes `word` as one shell argument.

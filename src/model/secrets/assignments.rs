@@ -4,6 +4,7 @@
 
 use super::positions::Span;
 use super::syntax::{Scanner, Syntax, literal_len};
+use super::words::{is_common, is_english, is_qualified, plain_words};
 
 /// How many bytes around a name are examined. The limit avoids quadratic time on a long line.
 const LOOKAROUND: usize = 120;
@@ -12,7 +13,7 @@ const LOOKAROUND: usize = 120;
 #[rustfmt::skip]
 const KEYWORDS: &[&str] = &[
     "true", "false", "null", "none", "nil", "undefined", "~", "str", "string", "await", "new",
-    "read", "write", "inherit",
+    "read", "write", "inherit", "yes", "no", "required", "optional",
 ];
 
 const DECLARING_WORDS: &[&str] = &["let", "const", "var", "val", "final", "mut", "self", "this"];
@@ -25,7 +26,10 @@ pub(super) fn assigned_values(
 ) -> Vec<Span> {
     let (mut scanner, mut values) = (Scanner::new(text, syntax), Vec::<Span>::new());
     for name in names {
-        if values.last().is_some_and(|&(_, end)| name.0 < end) {
+        let before = &text[start_of_word(text, name.0)..name.0];
+        if values.last().is_some_and(|&(_, end)| name.0 < end)
+            || is_qualified(before, &text[name.0..name.1])
+        {
             continue;
         }
         let Some((operator, start)) = operator_after(text, syntax, name) else { continue };
@@ -210,7 +214,26 @@ impl Assignment<'_> {
         let is_prose = self.syntax == Syntax::Code
             && self.operator != Operator::Unspaced
             && !value.iter().any(u8::is_ascii_digit);
+        let is_prose =
+            is_prose || (!is_setting && start == self.start && self.starts_sentence(rest));
         (!is_keyword && !is_prose).then_some((start, start + len))
+    }
+
+    /// Whether an unquoted value is the start of a phrase, as in `Password: must be long`. People
+    /// do choose words as passwords, so for those only the most common words count.
+    fn starts_sentence(&self, value: &[u8]) -> bool {
+        let nearby = &value[..value.len().min(LOOKAROUND)];
+        let (first, words) = (&nearby[..count(nearby, |byte| byte != b' ')], plain_words(value, 3));
+        let is_flag = self.operator == Operator::Unspaced && self.text[self.start - 1] != b'=';
+        let name = self.text[self.name.0..self.name.1].to_ascii_lowercase();
+        let may_be_a_word = is_flag || name.starts_with(b"pass") || name.starts_with(b"_p");
+        match self.operator {
+            _ if words < 2 || self.is_named("passphrase") => false,
+            Operator::Unspaced if !is_flag => false,
+            Operator::Element | Operator::CodeOnly => false,
+            _ if may_be_a_word => is_common(first),
+            _ => words == 3 || is_english(first),
+        }
     }
 
     /// Whether an unquoted value looks like code, in text whose syntax is not known.

@@ -7,6 +7,7 @@ use regex::bytes::{Match, Regex, RegexBuilder};
 use super::assignments::assigned_values;
 use super::positions::Span;
 use super::syntax::{Syntax, literal_len};
+use super::words::{is_english, is_not_a_login, is_plain, is_qualified};
 
 /// A name with one of these endings holds a secret. Case and punctuation are ignored.
 #[rustfmt::skip]
@@ -92,7 +93,8 @@ fn keywords() -> &'static (AhoCorasick, Vec<usize>) {
 pub(super) fn secret_start(before: Option<&str>, item: &str, is_pair: bool) -> Option<usize> {
     let before = before.unwrap_or_default();
     let is_value = before.starts_with('-') && !before.contains('=') && !item.starts_with('-');
-    let is_login = matches!(before, "-u" | "--user") && item.contains(':');
+    let is_login =
+        matches!(before, "-u" | "--user") && item.contains(':') && !is_not_a_login(item.as_bytes());
     if is_login || ((is_value || is_pair) && is_secret_name(before)) {
         return Some(0);
     }
@@ -106,7 +108,12 @@ pub(super) fn secret_start(before: Option<&str>, item: &str, is_pair: bool) -> O
 pub(super) fn is_secret_name(name: &str) -> bool {
     let backwards = name.bytes().rev().map(|byte| byte.to_ascii_lowercase());
     let letters = backwards.clone().filter(u8::is_ascii_alphanumeric);
-    ends_in(backwards, "_pass") || SECRET_ENDINGS.iter().any(|word| ends_in(letters.clone(), word))
+    let ending = (ends_in(backwards, "_pass").then_some(&"_pass"))
+        .or_else(|| SECRET_ENDINGS.iter().find(|word| ends_in(letters.clone(), word)));
+    ending.is_some_and(|ending| {
+        let (before, last) = name.as_bytes().split_at(name.len() - ending.len());
+        !is_qualified(before, last)
+    })
 }
 
 fn ends_in(mut backwards: impl Iterator<Item = u8>, ending: &str) -> bool {
@@ -126,6 +133,7 @@ pub(crate) fn spans_by_shape(bytes: &[u8], syntax: Syntax) -> Vec<Span> {
     let shapes =
         shapes.iter().zip(may_match).filter_map(|(shape, may_match)| may_match.then_some(shape));
     let matches = shapes.flat_map(|shape| shape.regex().captures_iter(bytes));
+    let matches = matches.filter(|groups| !is_ordinary(&groups[0]));
     let secrets = matches.filter_map(|groups| groups.iter().flatten().last());
     let spans = secrets.map(|it| (it.start(), it.start() + literal_len(it.as_bytes(), syntax)));
     let mut spans: Vec<Span> = spans.filter(|(start, end)| start < end).collect();
@@ -137,6 +145,20 @@ pub(crate) fn spans_by_shape(bytes: &[u8], syntax: Syntax) -> Vec<Span> {
         spans.extend(assigned_values(bytes, syntax, names.map(|name| (name.start(), name.end()))));
     }
     spans
+}
+
+/// Whether a match of a shape is ordinary text after all, such as `Bearer authentication`.
+fn is_ordinary(found: &[u8]) -> bool {
+    let found = found.trim_ascii_start();
+    let last = found.rsplit(|byte| b" =\"'".contains(byte)).next().unwrap_or_default();
+    match found {
+        [b's', b'k', b'-', name @ ..] => name.split(|byte| *byte == b'-').all(is_plain),
+        [b'-', b'u', ..] | [b'-', b'-', b'u', ..] => {
+            is_not_a_login(last.strip_prefix(b"-u").unwrap_or(last))
+        }
+        [b'b' | b'B', ..] => last.split(|byte| *byte == b'-').all(is_english),
+        _ => false,
+    }
 }
 
 /// Whether `text` is one long word that looks random, as an API key of an unknown provider does.

@@ -12,6 +12,7 @@ use super::positions::{
     Hidden, MASK, Scalar, ScalarKind, Span, is_encoded, rewrite_scalars, with_masks,
 };
 use super::syntax::{Scanner, Syntax};
+use super::words::is_common;
 use crate::model::Bytes;
 
 const URL_RESERVED: &AsciiSet =
@@ -233,7 +234,10 @@ impl Secrets {
         }
         rewrite_scalars(value, &mut |Scalar { kind, bytes, .. }| {
             if kind != ScalarKind::Key && bytes != MASK.as_bytes() {
-                self.remember(bytes, MIN_WORD);
+                // Otherwise a model could hide each "not" in a text by also passing it as `token`.
+                if is_declared || !is_common(bytes) {
+                    self.remember(bytes, MIN_WORD);
+                }
                 self.declared_values.extend(is_declared.then(|| bytes.to_vec()));
             }
             None
@@ -491,6 +495,44 @@ mod tests {
             "TOKEN=\"$(rm -r data)\" run",
         ] {
             assert_eq!(mask_text(plain), plain);
+        }
+    }
+
+    #[test]
+    fn ordinary_words_after_a_secrets_name_are_not_masked_but_words_as_passwords_are() {
+        for plain in [
+            "Use Bearer authentication for the API",
+            "The secret: always preheat the oven.",
+            "Password: must be at least 8 characters",
+            "Forgot password: click the link",
+            "fix token: handle expiry",
+            "Cookie: chocolate chip with walnuts",
+            "Authorization: required",
+            "invalid token: unexpected end of input",
+            "git commit -m \"add --token flag to the CLI\"",
+            "pip install sk-learn-extra-utilities-package",
+            "docker run -u 1000:1000 img; docker run --user root:root img; date -u +%H:%M",
+            "psql --no-password shop",
+            "next_token=identifier first_pass=done has_password: maybe",
+        ] {
+            assert_eq!(mask_text(plain), plain);
+        }
+        let plain =
+            json!({"nextPageToken": "2", "argv": ["run", "-u", "0:0", "--no-password", "x"]});
+        assert_eq!(mask_json(&plain), plain);
+        assert_eq!(mask_json(&json!({"token": "not", "say": "do not pay"}))["say"], "do not pay");
+        for secret in [
+            "password: swordfish",
+            "wrong password: swordfish for the user bob",
+            "login --token swordfish deploy it now",
+            "token: swordfish",
+            "token=swordfish is set here",
+            "Authorization: Bearer swordfish is not valid",
+            "splunk_token: swordfish",
+            "FB_PAGE_TOKEN=swordfish",
+            "curl -u root:swordfish",
+        ] {
+            assert!(!mask_text(secret).contains("swordfish"), "{secret}");
         }
     }
 

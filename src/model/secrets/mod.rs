@@ -5,3 +5,4 @@ pub(super) mod detect;
 pub(super) mod mask;
 pub(super) mod positions;
 pub(super) mod syntax;
+mod words;
