@@ -108,7 +108,9 @@ pub mod fuzzing;
 
 pub use effects::AbortSignal;
 pub use effects::command::{Command, CommandOutput};
-pub use effects::files::{ChangeKind, FileChange, FileChanges, FileEffect, Preview, SessionUndo};
+pub use effects::files::{
+    ChangeKind, FileChange, FileChanges, FileContent, FileEffect, Preview, ReadFile, SessionUndo,
+};
 pub use engine::{
     Answer, Approver, Ask, Attempt, Call, Custom, Done, Effect, EffectError, Ending, GrantStatus,
     Held, Inquiry, Operation, Outcome, Preparation, PrepareError, Question, Reconcile, Reconciler,
@@ -124,8 +126,8 @@ pub use inspect::{
     Update, Verification,
 };
 pub use journal::{
-    Files, Grant, Journal, Loss, OpenOptions, Pruned, Recovered, Repaired, Resolution, ToolCall,
-    Undo, Undone,
+    Files, Grant, Journal, Loss, OpenOptions, Pruned, Reading, Recovered, Repaired, Resolution,
+    ToolCall, Undo, Undone,
 };
 pub use model::http::{HttpProfile, HttpReply, HttpRequest};
 pub use model::{Difference, Gap, ReasonCode, State};

@@ -229,9 +229,21 @@ class Journal:
         return decorate
 
     def call(
-        self, tool: str, args: Mapping[str, object], *, id: str, root: AnyPath = ".", wait: Time = 0
+        self,
+        tool: str,
+        args: Mapping[str, object],
+        *,
+        id: str | None = None,
+        root: AnyPath = ".",
+        wait: Time = 0,
     ) -> dict[str, Any]:
-        """Runs a built-in tool, such as `create_file` or `command`, as `journal call` does."""
+        """Runs a built-in tool, such as `create_file` or `command`, as `journal call` does.
+
+        Every tool but `read_file` needs an `id`.
+        """
+        if id is None and tool != "read_file":
+            raise TypeError(f"{tool} needs an id, which must be the same on every retry")
+        id = tool if id is None else id
         approve = self._approver and functools.partial(_hooks.approve, self._approver, None)
         call = id, root, tool, _arguments.encode(tool, _with_base64(args))
         return _value(

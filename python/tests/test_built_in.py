@@ -39,6 +39,33 @@ def test_session_undo_changes_nothing_at_a_changed_file_unless_told_to_keep_goin
     assert (Path("a").read_text(), Path("b").exists()) == ("a person's work", False)
 
 
+def test_read_gives_fresh_text_and_the_hash_for_a_write_in_the_files_encoding(journal):
+    menu, args = Path("menu"), {"path": "menu", "encoding": "cp1252"}
+    menu.write_bytes(b"th\xe9\r\n")
+    edit = {"old": "é\n", "new": "é\ncafé\n", "replace_all": True}
+    journal.call("edit_file", args | edit, id="edit")
+    for text in ["thé\r\ncafé\r\n", "crème"]:
+        found = journal.call("read_file", args)
+        assert found["content"] == text
+        journal.call(
+            "write_file", args | {"content": "crème", "expect": found["blake3"]}, id=text[:3]
+        )
+    assert menu.read_bytes() == b"cr\xe8me"
+    with pytest.raises(TypeError, match="id"):
+        journal.call("delete_file", {"path": "menu"})
+
+
+def test_question_shows_invisible_characters_as_escapes():
+    questions = []
+    with Journal(
+        "journal", policy=Policy(""), approver=lambda it: not questions.append(it)
+    ) as journal:
+        journal.call("create_file", {"path": "a", "content": "ad\u200bmin 日本"}, id="a")
+    assert questions[0].args["content"] == "ad\\u{200b}min 日本"
+    assert "+ad\\u{200b}min 日本" in questions[0].preview
+    assert Path("a").read_text() == "ad\u200bmin 日本"
+
+
 def test_bytes_and_paths_are_taken_as_they_are(journal):
     journal.call("create_file", {"path": Path("a"), "content": b"\xff"}, id="a")
     journal.call("file_batch", {"steps": [edit(b"\xff", b"\xfe")]}, id="b")

@@ -12,9 +12,9 @@ use serde_json::Value;
 
 use crate::effects::command::Checks;
 use crate::effects::files::StartingPoint;
-use crate::effects::files::visible::{visible_line, visible_text, visible_value};
 use crate::error::{Error, Result};
 use crate::model::environment::Environment;
+use crate::model::visible::{visible_line, visible_text, visible_value};
 use crate::model::{
     Authority, Context, DecisionBasis, Event, OperationId, OperationState, Repeat, Secrets, State,
     mask_stored,

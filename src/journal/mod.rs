@@ -9,6 +9,7 @@ mod handle;
 mod maintenance;
 #[cfg(feature = "policy")]
 mod policy;
+mod reads;
 mod recover;
 mod resolve;
 mod run;
@@ -23,6 +24,7 @@ pub use files::Files;
 pub use grants::Grant;
 pub use handle::{Journal, OpenOptions};
 pub use maintenance::{Loss, Pruned, Repaired};
+pub use reads::Reading;
 pub use recover::Recovered;
 pub use resolve::Resolution;
 pub use tools::ToolCall;

@@ -84,7 +84,13 @@ impl Operation<ToolCall> {
         let (journal, root) =
             (Location::of(&*disk, journal.as_ref())?, folder_name(&*disk, &self.kind.root)?);
         let Custom { tool, mut args } = self.kind.call.clone();
+        let mut request = self.request.clone();
         let action = match self.understand() {
+            Ok(Understood::Read(mut operation)) => {
+                operation.declare_path(&root).map_err(invalid)?;
+                (request, args) = (operation.request, operation.kind.file.args());
+                Action::Custom
+            }
             Ok(Understood::Command(operation)) => Action::Command(Box::new(operation.kind), root),
             Ok(Understood::Files(Operation { kind: mut files, .. })) => {
                 files.normalize(&root).map_err(invalid)?;
@@ -99,7 +105,7 @@ impl Operation<ToolCall> {
         let case = PolicyInput {
             disk: &disk,
             journal: journal.folder(),
-            request: &self.request,
+            request: &request,
             action: &action,
             tool: &tool,
             args: &args,

@@ -8,16 +8,18 @@ use serde_json::{Value, json};
 use super::commands;
 use super::files::Files;
 use super::handle::Journal;
+use super::reads::Reading;
 use crate::effects::command::Command;
-use crate::effects::files::{self, FileChanges, FileEffect, Preview};
+use crate::effects::files::{self, FileChanges, FileEffect, Preview, ReadFile};
 use crate::engine::{Custom, Operation, Outcome, Request};
 use crate::error::Result;
 use crate::model::State;
 
 const NO_PREVIEW: &str = "there is no telling what a command will change";
 
-/// The kind of [`Operation`] that calls a built-in tool by name: `command`, `create_file`,
-/// `append_file`, `write_file`, `edit_file`, `move_file`, `delete_file`, `create_dir` or `file_batch`.
+/// The kind of [`Operation`] that calls a built-in tool by name: `command`, `read_file`, `create_file`,
+/// `append_file`, `write_file`, `edit_file`, `move_file`, `delete_file`, `create_dir`, `set_mode` or
+/// `file_batch`.
 ///
 /// It is the same operation as the equivalent [`Command`] or [`FileEffect`].
 ///
@@ -42,6 +44,7 @@ pub struct ToolCall {
 
 pub(super) enum Understood {
     Files(Operation<Files>),
+    Read(Operation<Reading>),
     Command(Operation<Command>),
 }
 
@@ -98,6 +101,7 @@ impl Operation<ToolCall> {
     ) -> Result<std::result::Result<Preview, Outcome<FileChanges>>> {
         let reason = match self.understand() {
             Ok(Understood::Files(operation)) => return operation.preview(journal),
+            Ok(Understood::Read(_)) => "read_file changes nothing, so it has no preview".to_owned(),
             Ok(Understood::Command(_)) => NO_PREVIEW.to_owned(),
             Err(reason) => reason,
         };
@@ -122,6 +126,10 @@ impl Operation<ToolCall> {
     pub(super) fn understand(&self) -> std::result::Result<Understood, String> {
         let (ToolCall { root, call: Custom { tool, args }, previewed, options }, request) =
             (&self.kind, self.request.clone());
+        if tool == files::READ_TOOL {
+            let kind = Reading { root: root.clone(), file: ReadFile::from_json(args)? };
+            return Ok(Understood::Read(Operation { request, kind }));
+        }
         if files::TOOLS.contains(&tool.as_str()) {
             let effect = FileEffect::from_json(tool, args)?;
             let operation = Operation::of_files(request, root.clone(), effect, None);
@@ -160,6 +168,7 @@ impl Journal {
             serde_json::to_value(result).expect("our results are JSON")
         }
         match operation.understand() {
+            Ok(Understood::Read(operation)) => Ok(self.read_file(operation)?.map(to_json)),
             Ok(Understood::Files(operation)) => Ok(self.run_files(operation)?.map(to_json)),
             Ok(Understood::Command(operation)) => Ok(self.run_command(operation)?.map(to_json)),
             Err(reason) => {
@@ -167,6 +176,9 @@ impl Journal {
                     mut request,
                     kind: ToolCall { root, call: Custom { tool, args }, .. },
                 } = operation;
+                if tool == files::READ_TOOL {
+                    request.id = self.next_read(&request.id)?;
+                }
                 let key = if tool == commands::TOOL { "cwd" } else { "root" };
                 request.about.scope = json!({ key: self.folder_name(&root)? });
                 request.about.invalid.get_or_insert(reason);

@@ -18,6 +18,7 @@ pub(crate) mod template;
 mod time;
 mod tracked;
 pub(crate) mod triage;
+pub(crate) mod visible;
 
 pub use difference::Difference;
 pub(crate) use difference::differences;

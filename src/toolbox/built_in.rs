@@ -28,6 +28,15 @@ pub(super) fn definition(name: &str) -> Option<(&'static str, Value)> {
             }),
             &["argv"],
         ),
+        "read_file" => (
+            "Returns a file's present text, and its `blake3` to give as `expect` to write_file.",
+            json!({
+                "path": path, "encoding": encoding,
+                "offset": { "type": ["integer", "null"], "minimum": 0, "description": "The first line to return, counting from 1." },
+                "limit": { "type": ["integer", "null"], "minimum": 0, "description": "The most lines to return." },
+            }),
+            &["path"],
+        ),
         "create_file" => (
             "Makes a new file, and any missing folders. Fails if the path is taken.",
             json!({ "path": path, "content": content, "content_base64": binary, "encoding": encoding }),
@@ -76,7 +85,10 @@ pub(super) fn definition(name: &str) -> Option<(&'static str, Value)> {
             &["path", "mode"],
         ),
         "file_batch" => {
-            let tools: Vec<_> = files::TOOLS.into_iter().filter(|tool| *tool != name).collect();
+            let tools: Vec<_> = files::TOOLS
+                .into_iter()
+                .filter(|tool| ![name, files::READ_TOOL].contains(tool))
+                .collect();
             let step = json!({
                 "type": "object",
                 "properties": { "tool": { "enum": tools }, "args": { "type": "object", "description": "That tool's arguments." } },

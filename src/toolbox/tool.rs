@@ -127,7 +127,9 @@ impl Tool {
     pub fn built_in(name: impl Into<String>) -> Self {
         let name = name.into();
         let (description, schema) = built_in::definition(&name).unwrap_or_default();
-        Self::with_effect(name, description.to_owned(), schema, Effect::BuiltIn)
+        let mut tool = Self::with_effect(name, description.to_owned(), schema, Effect::BuiltIn);
+        tool.spec.read_only = tool.spec.name == files::READ_TOOL;
+        tool
     }
 
     pub(super) fn own<A: DeserializeOwned>(
@@ -318,8 +320,8 @@ impl Tool {
         // The journal's own effects need no reconciler, so nothing has to tell whose they are.
         spec.declaration = spec.declaration.filter(|_| matches!(self.effect, Effect::Own { .. }));
         spec.traits.is_harmless = spec.repeat == Repeat::Always;
-        spec.traits.is_closed_world |=
-            matches!(self.effect, Effect::Files(_)) || files::TOOLS.contains(&&*spec.name);
+        spec.traits.is_closed_world |= matches!(self.effect, Effect::Files(_))
+            || matches!(self.effect, Effect::BuiltIn) && files::TOOLS.contains(&&*spec.name);
         spec.traits.settle = spec.reconciler.as_ref().map(|reconciler| reconciler.settle);
         self.spec = spec;
         Ok(self)
@@ -333,6 +335,10 @@ impl Tool {
         match (&self.effect, built_in::definition(name)) {
             _ if !is_name => Some("needs a name of 1 to 64 letters, digits, `_` or `-`"),
             (Effect::BuiltIn, None) => Some("is not built in"),
+            // Hosts often have a tool of their own for these.
+            (Effect::Own { .. }, _) if [files::READ_TOOL, "set_mode"].contains(&&**name) => None,
+            (Effect::BuiltIn, _) if name == files::READ_TOOL => (self.read_back.is_some() || reconciler.is_some())
+                .then_some("changes nothing, so it cannot have a read-back or a reconciler"),
             // Rules and grants go by name.
             (Effect::Own { .. } | Effect::Files(_), Some(_)) => Some("has the name of a built-in tool"),
             (Effect::Release, _) => None,

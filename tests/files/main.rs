@@ -11,6 +11,7 @@ mod interruptions;
 mod model;
 mod modes;
 mod previews;
+mod reads;
 #[path = "../common/store.rs"]
 mod store;
 mod text;

@@ -30,7 +30,7 @@ fn big(text: &str) -> Vec<u8> {
 
 /// Each row is a file, an effect, and the file afterwards. The undo must bring back the first.
 #[track_caller]
-fn assert_changes<T: AsRef<[u8]>>(rows: impl IntoIterator<Item = (T, FileEffect, T)>) {
+fn assert_changes<T: AsRef<[u8]>>(rows: Vec<(T, FileEffect, T)>) {
     let world = World::with(&[]);
     let content = || fs::read(world.path("a")).unwrap().escape_ascii().to_string();
     for (row, (before, effect, after)) in rows.into_iter().enumerate() {
@@ -45,7 +45,7 @@ fn assert_changes<T: AsRef<[u8]>>(rows: impl IntoIterator<Item = (T, FileEffect,
 
 #[test]
 fn text_typed_with_line_feeds_gets_the_line_ends_of_the_file() {
-    assert_changes([
+    assert_changes(vec![
         ("a\r\nb\r\nc\r\n", edit("a\nb", "a\nx\ny"), "a\r\nx\r\ny\r\nc\r\n"),
         ("a\r\nb", edit("b", "b\nc"), "a\r\nb\r\nc"),
         ("a\r\nb\r\n", edit("\nb", "\nx\nb"), "a\r\nx\r\nb\r\n"),
@@ -70,7 +70,7 @@ fn text_typed_with_line_feeds_gets_the_line_ends_of_the_file() {
 fn byte_order_mark_is_honoured_and_kept() {
     for encode in [little, big, |text: &str| text.as_bytes().to_vec()] {
         let marked = |text: &str| encode(&format!("\u{feff}{text}"));
-        assert_changes([
+        assert_changes(vec![
             (marked("é\r\n😀\r\nz"), edit("é\n😀", "日\n本"), marked("日\r\n本\r\nz")),
             (marked("a\r\n"), append("é\n"), marked("a\r\né\r\n")),
             (marked("a"), write("é"), marked("é")),
@@ -83,7 +83,7 @@ fn byte_order_mark_is_honoured_and_kept() {
             ),
         ]);
     }
-    assert_changes([
+    assert_changes(vec![
         (big("\u{feff}a"), append("b").encoding("UTF-16"), big("\u{feff}ab")),
         (big("a\n"), edit("a", "é").encoding("utf-16be"), big("é\n")),
         (Vec::new(), append("a").encoding("utf-16"), little("\u{feff}a")),
@@ -92,8 +92,12 @@ fn byte_order_mark_is_honoured_and_kept() {
 
 #[test]
 fn text_goes_in_as_the_named_encoding_and_other_bytes_stay() {
-    assert_changes::<&[u8]>([
-        (b"caf\xe9\r\n", edit("é\n", "é €\n").encoding("windows-1252"), b"caf\xe9 \x80\r\n"),
+    assert_changes(vec![
+        (
+            &b"caf\xe9\r\n"[..],
+            edit("é\n", "é €\n").encoding("windows-1252"),
+            &b"caf\xe9 \x80\r\n"[..],
+        ),
         (b"plain", append(" é").encoding("latin-1"), b"plain \xe9"),
         (b"\xe9", write("è").encoding("cp1252"), b"\xe8"),
         (b"\x8c\xea", append("日本").encoding("Shift_JIS"), b"\x8c\xea\x93\xfa\x96\x7b"),

@@ -1,6 +1,6 @@
 //! Whoever decides sees invisible characters as escapes, and ordinary text as it is.
 
-use action_journal::{FileEffect, Policy};
+use action_journal::{FileEffect, Policy, Query};
 use serde_json::json;
 
 use crate::world::World;
@@ -29,6 +29,7 @@ fn invisible_characters_are_escaped_in_every_view_and_ordinary_text_is_not() {
     views.extend([
         world.inspector().diff("done").unwrap(),
         world.cli(&["inspect", "done", "--diff"]).1,
+        world.inspector().page(&Query::new()).unwrap().html().to_owned(),
     ]);
     for view in views {
         assert!(!view.contains(HIDDEN), "{view}");

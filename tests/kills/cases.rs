@@ -135,6 +135,7 @@ pub(crate) fn of_special_files() -> Vec<Case> {
         Case { after: WITH_FOLDER, ..undo("undo of a folder's move", move_folder()) },
         undo("undo of set_mode", set_mode()),
         undo("undo of an overwrite", shorter()),
+        case("read_file", "read_file", json!({"path": "a"}), START),
     ]
 }
 

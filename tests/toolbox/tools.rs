@@ -84,12 +84,27 @@ fn faulty_definition_is_refused_when_it_is_registered() {
         (with("t", json!({"type": "array"})), "\"object\""),
         (with("two words", json!({"type": "object"})), "needs a name"),
         (with("edit_file", json!({"type": "object"})), "built-in"),
-        (Tool::built_in("read_file"), "not built in"),
+        (Tool::built_in("list_files"), "not built in"),
         (Tool::built_in("edit_file").read_only(), "read-only"),
     ] {
         let error = world.toolbox("").register(tool).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn read_file_needs_no_id_is_never_replayed_and_leaves_its_name_to_a_hosts_own_tool() {
+    let world = World::new();
+    let toolbox = world.toolbox("").register(Tool::built_in("read_file")).unwrap();
+    let read = || ModelCall::new("read_file", r#"{"path": "a", "limit": null}"#);
+    for text in ["one", "two"] {
+        std::fs::write(world.root.join("a"), text).unwrap();
+        let reply: Value = serde_json::from_str(toolbox.call(read()).unwrap().text()).unwrap();
+        assert_eq!(reply["content"], text);
+    }
+    let own = Tool::new("read_file", "", json!({"type": "object"}), |_: Value, _| Ok("own"));
+    let toolbox = world.toolbox("").register(own.read_only()).unwrap();
+    assert_eq!(toolbox.call(ModelCall::new("read_file", "{}")).unwrap().text(), "own");
 }
 
 #[test]

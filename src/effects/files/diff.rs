@@ -9,7 +9,7 @@ use similar::udiff::UnifiedHunkHeader;
 use similar::{ChangeTag, TextDiff};
 
 use super::text::readable;
-use super::visible::{visible_line, visible_text};
+use crate::model::visible::{visible_line, visible_text};
 use crate::model::{Syntax, mask_lines};
 
 /// Larger files are summed up in a line.

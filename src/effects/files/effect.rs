@@ -9,7 +9,10 @@ use super::mode::ModeChange;
 use super::text::{BINARY, Label};
 use crate::model::{Bytes, Digest};
 
-pub(crate) const TOOLS: [&str; 9] = [
+pub(crate) const READ_TOOL: &str = "read_file";
+
+pub(crate) const TOOLS: [&str; 10] = [
+    READ_TOOL,
     "create_file",
     "append_file",
     "write_file",
@@ -214,6 +217,7 @@ impl FileEffect {
                 });
                 return effects.collect::<Result<Vec<_>, _>>().map(Self::batch);
             }
+            READ_TOOL => return Err(format!("{tool} changes nothing, so it cannot be a step")),
             _ => return Err(format!("{tool:?} is not one of {}", TOOLS.join(", "))),
         };
         args.finish().map(|()| step.into())
@@ -415,7 +419,7 @@ impl Step {
     }
 }
 
-fn normal_path(path: &str, is_dir: bool, roots: [&Path; 2]) -> Result<String, String> {
+pub(super) fn normal_path(path: &str, is_dir: bool, roots: [&Path; 2]) -> Result<String, String> {
     let fault = match path {
         "" => "is empty",
         _ if path.len() > MAX_PATH_BYTES => "is longer than 4096 bytes",
@@ -436,14 +440,14 @@ fn normal_path(path: &str, is_dir: bool, roots: [&Path; 2]) -> Result<String, St
 }
 
 /// The fields of one JSON object, with messages that a model can correct its call from.
-struct Fields<'a> {
+pub(super) struct Fields<'a> {
     owner: &'a str,
     fields: &'a Map<String, Value>,
     known: Vec<String>,
 }
 
 impl<'a> Fields<'a> {
-    fn of(owner: &'a str, value: &'a Value) -> Result<Self, String> {
+    pub(super) fn of(owner: &'a str, value: &'a Value) -> Result<Self, String> {
         let fields = value.as_object().ok_or_else(|| format!("{owner} takes a JSON object"))?;
         Ok(Self { owner, fields, known: Vec::new() })
     }
@@ -454,13 +458,18 @@ impl<'a> Fields<'a> {
         self.fields.get(name).filter(|value| !value.is_null())
     }
 
-    fn optional_text(&mut self, name: &str) -> Result<Option<String>, String> {
+    pub(super) fn optional_text(&mut self, name: &str) -> Result<Option<String>, String> {
         let text = self.take(name).map(|value| value.as_str().map(str::to_owned));
         text.map(|text| text.ok_or_else(|| format!("{name:?} must be a string"))).transpose()
     }
 
-    fn text(&mut self, name: &str) -> Result<String, String> {
+    pub(super) fn text(&mut self, name: &str) -> Result<String, String> {
         self.optional_text(name)?.ok_or_else(|| format!("{} needs {name:?}", self.owner))
+    }
+
+    pub(super) fn count(&mut self, name: &str) -> Result<Option<u64>, String> {
+        let count = self.take(name).map(Value::as_u64);
+        count.map(|it| it.ok_or_else(|| format!("{name:?} must be a whole number"))).transpose()
     }
 
     fn flag(&mut self, name: &str) -> Result<bool, String> {
@@ -491,7 +500,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    fn finish(self) -> Result<(), String> {
+    pub(super) fn finish(self) -> Result<(), String> {
         match self.fields.keys().find(|name| !self.known.contains(name)) {
             Some(name) => {
                 let known = self.known.join(", ");

@@ -10,7 +10,7 @@ use super::planned_tree::{NewAttributes, NewContent, NewObject, PlannedRoute, Pl
 use super::refusal::{OrFail, Refusal};
 use super::root::Root;
 use super::stage::changed;
-use super::visible::visible_line;
+use crate::model::visible::visible_line;
 use crate::store::Store;
 
 /// A folder with more paths than this is summed up, and its files get no diffs.

@@ -36,6 +36,11 @@ pub(super) enum Method {
 }
 
 impl FileWitness {
+    /// The witness of an operation that changes no file.
+    pub(crate) fn empty(root: &Root) -> Self {
+        Self { root: root.path.clone(), method: Method::Routes(Vec::new()) }
+    }
+
     /// Carries out the effect. If it applied, the changes are returned too.
     pub(crate) fn apply(
         &mut self,

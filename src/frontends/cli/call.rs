@@ -1,5 +1,6 @@
 //! `journal call`
 
+use std::io::IsTerminal as _;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,24 +12,33 @@ use super::exit::Exit;
 use super::globals::{Globals, duration, tool_args};
 use super::output::{eprint_line, plain, plain_lines, print_bytes, print_json, print_line};
 use super::{outcome, run};
+use crate::effects::files::READ_TOOL;
+use crate::model::visible::visible_text;
 use crate::{
-    CommandOutput, ErrorKind, Inspector, Journal, Operation, Outcome, Permission, State, ToolCall,
+    CommandOutput, ErrorKind, FileContent, Inspector, Journal, Operation, Outcome, Permission,
+    State, ToolCall,
 };
 
 const AFTER_HELP: &str = r#"Tools:
-  create_file  {path, content}           write_file   {path, content, expect?}
-  append_file  {path, content}           edit_file    {path, old, new}
-  move_file    {from, to}                delete_file  {path}
+  read_file    {path, offset?, limit?}   write_file   {path, content, expect?}
+  create_file  {path, content}           edit_file    {path, old, new, replace_all?}
+  append_file  {path, content}           delete_file  {path, recursive?}
+  move_file    {from, to}                set_mode     {path, mode}
   create_dir   {path}                    file_batch   {steps: [{tool, args}]}
   command      {argv, cwd?, env?, timeout?}
 
 Paths are relative to --root, and cannot leave it. For binary data, use content_base64, old_base64
 or new_base64. With `expect`, the file is written only if its current content has that BLAKE3 hash.
+Text is read and written in the file's encoding. Give `encoding` if that is not UTF-8 and the file
+has no byte-order mark. move_file and delete_file take folders too.
 
 Examples:
   journal call --id plan:week-3 create_file '{"path": "plans/3.txt", "content": "read\n"}'
   journal call --id fix:17 --dry-run edit_file '{"path": "a.conf", "old": "80", "new": "8080"}'
   journal call --id patch:17 file_batch - < steps.json"#;
+
+/// A dry run's message names this many paths.
+const MOST_NAMED: usize = 10;
 
 /// Call a built-in tool, such as a file edit, once per ID
 #[derive(Args)]
@@ -87,11 +97,23 @@ pub(crate) fn print_outcome(
         return run::print_outcome(globals, journal, &outcome, false);
     }
     outcome::finish(globals, &outcome, |done| {
+        let found = done.value().filter(|_| tool == READ_TOOL).map(FileContent::deserialize);
+        if let Some(Ok(found)) = found {
+            return print_content(&found.to_bytes());
+        }
         if done.replayed() {
             eprint_line("journal: replay: this is the stored result");
         }
         print_line(plain(done.message()))
     })
+}
+
+/// A file's bytes must not act on a terminal, and must reach a pipe unchanged.
+fn print_content(bytes: &[u8]) -> Result<()> {
+    match std::io::stdout().is_terminal() {
+        true => print_bytes(visible_text(&String::from_utf8_lossy(bytes)).as_bytes()),
+        false => print_bytes(bytes),
+    }
 }
 
 fn preview(globals: &Globals, operation: &Operation<ToolCall>) -> Result<Exit> {
@@ -119,6 +141,10 @@ fn preview(globals: &Globals, operation: &Operation<ToolCall>) -> Result<Exit> {
     let paths: Vec<_> = preview.paths().collect();
     let message = match paths.is_empty() {
         true => "Nothing would change.".to_owned(),
+        false if paths.len() > MOST_NAMED => {
+            let (named, more) = (paths[..MOST_NAMED].join(", "), paths.len() - MOST_NAMED);
+            format!("It would change {named}, and {more} more paths.")
+        }
         false => format!("It would change {}.", paths.join(", ")),
     };
     if globals.json {

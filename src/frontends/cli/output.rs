@@ -16,7 +16,7 @@ use clap::builder::styling::{AnsiColor, Style};
 use unicode_width::UnicodeWidthStr as _;
 
 use super::progress;
-use crate::effects::files::visible::{visible_json, visible_line, visible_text};
+use crate::model::visible::{visible_json, visible_line, visible_text};
 use crate::sys::Stream as _;
 
 static READER_IS_GONE: AtomicBool = AtomicBool::new(false);

@@ -9,7 +9,6 @@ use serde::Serialize;
 
 use super::operations::{FileOperation, FileOperations, effect_of};
 use crate::effects::files::diff::{self, MAX_DIFFED_BYTES};
-use crate::effects::files::visible::visible_line;
 use crate::effects::files::{
     ChangeKind, Content, Expected, FileChange, FileWitness, Step, content_after,
 };
@@ -17,6 +16,7 @@ use crate::effects::workspace::is_dotenv;
 use crate::error::Result;
 use crate::inspect::verify::vacated_path;
 use crate::inspect::{Inspector, MismatchKind};
+use crate::model::visible::visible_line;
 use crate::model::{Digest, Entry, Intent};
 use crate::sys::{Access, FileReader, Kind};
 

@@ -11,6 +11,7 @@ use super::masking::Pseudonyms;
 use super::{History, Inspector, Query, TimelineEvent};
 use crate::effects::command::plain_argv;
 use crate::error::{Error, Result};
+use crate::model::visible::visible_value;
 use crate::model::{Entry, holds_mask, shortened};
 
 const MAX_OPERATIONS: usize = 50_000;
@@ -146,7 +147,7 @@ fn operation(history: &History, diff: &str, pseudonyms: &Pseudonyms<'_>) -> Valu
         "omitted": omitted,
     });
     pseudonyms.replace_within(&mut shown);
-    shown
+    visible_value(shown)
 }
 
 /// A short label for the operation's row.

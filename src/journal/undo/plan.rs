@@ -4,12 +4,16 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::target::{Changes, Target, cannot_undo};
-use crate::effects::files::{Opener, Plan, Preview, Reversal, UndoOptions, Work, obstacles};
+use crate::effects::files::{
+    Opener, Plan, Preview, READ_TOOL, Reversal, UndoOptions, Work, obstacles,
+};
 use crate::effects::workspace::{Restore, Tracker, contents_for, is_dotenv};
 use crate::engine::open_root;
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::handle::Journal;
-use crate::model::{OperationId, OperationState, Phase, State, Tracked, Witness, mask_text};
+use crate::model::{
+    Intent, OperationId, OperationState, Phase, State, Tracked, Witness, mask_text,
+};
 
 const DROPPED: &str = "the journal no longer has its old content, which was dropped to make room \
                        for newer changes, or is damaged";
@@ -93,8 +97,9 @@ impl Journal {
         let (mut steps, mut planned) = (Vec::new(), HashSet::new());
         for id in ids {
             let Some(state) = self.recovered(id)? else { continue };
-            // A coding agent's reads are on record too.
-            if state.intent.scope["kind"] == "read" {
+            // Reads are on record too. A caller's own tool of that name has no root.
+            let Intent { tool, scope, .. } = &state.intent;
+            if scope["kind"] == "read" || (tool == READ_TOOL && scope["root"].is_string()) {
                 continue;
             }
             let notes = self.final_notes(id)?;
