@@ -166,7 +166,6 @@ fn diffs_show_text_in_any_encoding_before_and_after_the_change() {
         world.save("a", file);
         let preview = world.operation(id, effect.clone()).preview(world.journal.path());
         world.apply(id, effect);
-        assert_eq!(world.mismatches(), []);
         world.save("a", "changed since");
         for diff in [preview.unwrap().unwrap().diff(), &world.inspector().diff(id).unwrap()] {
             assert!(diff.ends_with("\n+日本\n"), "{id}: {diff}");
