@@ -13,8 +13,7 @@ use crate::model::repeat_rule::{
     Earlier, Facts, RETRY_WINDOW, Ruling, Seen, Writes, may_be_reworded, rule,
 };
 use crate::model::{
-    CallerEvent, Entry, ErrorWording, Event, OperationId, OutwardCommand, Secrets, SessionEvent,
-    State, Tag,
+    CallerEvent, Entry, ErrorWording, Event, OperationId, OutwardCommand, Secrets, State, Tag,
 };
 use crate::store::{Commit, Version};
 use crate::sys::now;
@@ -46,10 +45,7 @@ impl Session {
             let (id, scope, call) = (&hold.earlier.id, self.scope(), command.key);
             if !hold.earlier.held_calls(scope).any(|held| held == call) {
                 // Another session's call must still be found once it has been settled.
-                let watched = SessionEvent::Watched { op: id.clone() };
-                if !self.events().any(|event| *event == watched) {
-                    self.note(watched)?;
-                }
+                self.watch(id)?;
                 self.note_on(id, CallerEvent::Held { scope, call }, Commit::Durable)?;
             }
             first.get_or_insert(hold);

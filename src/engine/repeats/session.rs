@@ -68,6 +68,12 @@ impl Session {
         Ok(())
     }
 
+    /// Has later calls compared with this one.
+    pub(crate) fn watch(&mut self, id: &OperationId) -> Result<()> {
+        let watched = SessionEvent::Watched { op: id.clone() };
+        if self.events().any(|event| *event == watched) { Ok(()) } else { self.note(watched) }
+    }
+
     pub(super) fn note_on(&self, id: &OperationId, event: CallerEvent, how: Commit) -> Result<()> {
         let entry = Entry::plain(id.clone(), now().wall, None, vec![Event::Caller(event)]);
         self.engine.store().append(&entry, Version::ANY, how).map(drop)

@@ -8,7 +8,7 @@ use super::exit::Exit;
 use super::globals::Globals;
 use super::output::eprint_line;
 use super::prompt;
-use crate::{Answer, Journal};
+use crate::{Answer, Journal, ToolCall};
 
 pub(crate) const APPROVE_HELP: &str = "\
 Approving does not run the call. If the caller is still waiting, it continues. Otherwise repeat
@@ -60,8 +60,12 @@ impl Reply {
             (self.token, how) = (Some(question.token().to_owned()), "terminal");
         }
         self.record(globals, &journal, Answer::approve().how(how), "authorized")?;
-        let resume = globals.suggest("resume", &self.id, "", "");
-        eprint_line(format_args!("hint: `{resume}` runs it, and so does the original call"));
+        if ToolCall::is_built_in(question.tool()) {
+            let resume = globals.suggest("resume", &self.id, "", "");
+            eprint_line(format_args!("hint: `{resume}` runs it, and so does the original call"));
+        } else {
+            eprint_line("hint: it runs when the agent or the program makes the same call again");
+        }
         Ok(Exit::Done)
     }
 

@@ -1,28 +1,22 @@
 //! Judges and records a call that the agent is about to make.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize as _;
 use serde_json::Value;
 
 use super::describe::Described;
-use super::event::{HookEvent, Reply, ToolCall};
-use super::hook::{Hook, Setup, start_folder};
+use super::event::{Reply, ToolCall};
+use super::hook::Hook;
 use super::outward::Outward;
 use crate::effects::files::Refusal;
 use crate::engine::{
-    Action, EarlierCall, Effect, Ending, Operation, Outcome, PolicyInput, Preparation,
-    PrepareError, Running, Step,
+    EarlierCall, Effect, EffectError, Ending, Operation, Preparation, PrepareError, Running, Step,
 };
-use crate::error::{Error, Result};
-use crate::model::{
-    Authority, Event, Fingerprint, OperationId, Origin, SessionEvent, State, Witness,
-};
-use crate::policy::{Basis, Decision, Mode, Permission, Policy};
-use crate::store::Detail;
-use crate::sys::{Disk, SystemDisk, now, owner_of_hook};
+use crate::error::{Result, with_causes};
+use crate::model::{Fingerprint, OperationId, Origin, SessionEvent, Witness};
+use crate::policy::Policy;
+use crate::sys::owner_of_hook;
 
 /// A call counts as running for this long while its agent lives. It may be waiting for a person.
 const LONGEST_CALL: Duration = Duration::from_secs(7 * 24 * 60 * 60);
@@ -67,13 +61,8 @@ impl Hook<'_> {
         let files = Policy::of_files(&workspace, self.setup.policy_file.as_deref())?;
         let policy = Some(&files).filter(|files| files.is_written());
         let mut operation = described.operation(self.event, &workspace)?;
-        let protection = match policy.is_none() && !described.only_reads() {
-            true => decide(&operation, &files, self.journal.location().folder()),
-            false => None,
-        };
-        let protection = protection
-            .filter(|it| (it.basis(), it.permission()) == (Basis::Protection, Permission::Deny))
-            .map(|it| format!("action-journal protects itself: {}", it.grounds()));
+        let is_unjudged = policy.is_none() && !described.only_reads();
+        let protection = is_unjudged.then(|| self.protection(&operation, &files)).flatten();
         let conclude = |hook: &Self, id| match protection.clone() {
             Some(reason) => Ok(Reply::Ask(reason)),
             None => hook.permission(id, &described, &files),
@@ -87,7 +76,7 @@ impl Hook<'_> {
         if let Some(echo) = self.already_announced(call, &fingerprint)? {
             return conclude(self, &echo.id);
         }
-        let asked = self.asked_about(&described, can_ask)?;
+        let asked = if can_ask { None } else { self.asked_about(&described)? };
         let id = asked.as_ref().map_or_else(|| self.session.next_id(), |it| Ok(it.id.clone()))?;
         if let Some(asked) = asked.filter(|asked| !asked.state.intent.masked) {
             // The person was shown the model's first description of it.
@@ -100,7 +89,7 @@ impl Hook<'_> {
 
         let committing = outward.committing;
         if !outward.commands.is_empty() {
-            self.session.note(SessionEvent::Watched { op: id.clone() })?;
+            self.session.watch(&id)?;
         }
         let proposed = self.journal.call(operation)?;
         let refusal = protection.clone().filter(|_| !can_ask);
@@ -112,10 +101,7 @@ impl Hook<'_> {
                 return Ok(Reply::Deny(held.unwrap_or_else(|| self.refusal(&outcome))));
             }
             Step::Ask(ask) => {
-                if !self.session.events().any(|it| *it == SessionEvent::Watched { op: id.clone() })
-                {
-                    self.session.note(SessionEvent::Watched { op: id })?;
-                }
+                self.session.watch(&id)?;
                 return Ok(Reply::Deny(self.refusal(&ask.leave())));
             }
             Step::Reconcile(_) | Step::Wait(_) => {
@@ -124,14 +110,18 @@ impl Hook<'_> {
                 )));
             }
         };
-        running.detach(owner_of_hook(), LONGEST_CALL)?;
+        let token = running.detach(owner_of_hook(), LONGEST_CALL)?;
         committing
             .into_iter()
             .try_for_each(|command| self.session.note(SessionEvent::Committing { command }))?;
         drop(lock);
 
         let reply = conclude(self, &id)?;
-        self.prepare_world(&id, &described, &workspace, &reply)?;
+        if let Err(error) = self.prepare_world(&id, &described, &workspace, &reply) {
+            let stopped = EffectError::not_applied(with_causes(&error));
+            let _ = self.journal.attach(&token)?.finish::<()>(Err(stopped))?;
+            return Err(error);
+        }
         Ok(reply)
     }
 
@@ -169,66 +159,6 @@ impl Hook<'_> {
         Ok(self.session.unfinished_calls()?.into_iter().find(is_same))
     }
 
-    /// The same call, if a person has been asked about it through the journal.
-    fn asked_about(&self, described: &Described<'_>, can_ask: bool) -> Result<Option<EarlierCall>> {
-        if can_ask {
-            return Ok(None);
-        }
-        let (store, args) = (self.journal.store(), crate::model::mask_json(&described.args()));
-        for call in self.session.watched_calls().take(100) {
-            let call = call?;
-            let (state, intent) = (&call.state, &call.state.intent);
-            let is_denied = state.state() == State::Denied && state.approval.denied_this;
-            let is_with_a_person = state.is_with_a_person(now())
-                // A new message from the person may well take their "no" back.
-                || (is_denied && call.context.turn == self.session.turn());
-            if !is_with_a_person
-                || intent.tool != described.call.tool
-                || intent.scope["cwd"] != *described.folder.to_string_lossy()
-            {
-                continue;
-            }
-            let then = store.get_value(&intent.args)?;
-            let is_same = match described.line {
-                Some(_) if !intent.masked => then["command"] == described.args()["command"],
-                _ if !intent.masked => *then == described.args(),
-                _ => *then == args,
-            };
-            if is_same {
-                return Ok(Some(call));
-            }
-        }
-        Ok(None)
-    }
-
-    /// What the agent is told of a call that the journal has let through.
-    fn permission(&self, id: &OperationId, call: &Described<'_>, files: &Policy) -> Result<Reply> {
-        let (entries, _) = self.journal.store().load(id, Detail::State)?;
-        let mut events = entries.into_iter().flat_map(|entry| entry.events).rev();
-        let Some((by, judgement)) = events.find_map(|event| match event {
-            Event::Authorized { by, grounds, .. } => Some((by, grounds.judgement)),
-            _ => None,
-        }) else {
-            return Ok(Reply::Nothing);
-        };
-        let decision = judgement.and_then(|it| Decision::deserialize(&it.decision).ok());
-        let grounds = || {
-            format!("journal.toml: {}", decision.iter().map(Decision::grounds).collect::<String>())
-        };
-        Ok(match (by, &decision) {
-            (Authority::Person | Authority::Grant, _) => {
-                Reply::Allow("a person has approved it in the journal".to_owned())
-            }
-            (Authority::Caller, Some(_)) => Reply::Ask(grounds()),
-            // A project that was only cloned must not switch off the agent's own questions.
-            _ if self.setup.is_user_wide && files.has_project_file() => Reply::Nothing,
-            (Authority::Policy, Some(it)) if it.basis() == Basis::Rule || !call.only_reads() => {
-                Reply::Allow(grounds())
-            }
-            _ => Reply::Nothing,
-        })
-    }
-
     /// Does what must come between the record and the call.
     fn prepare_world(
         &self,
@@ -249,62 +179,5 @@ impl Hook<'_> {
             self.journal.begin_tracking(id, root, call.edited().as_deref())?;
         }
         Ok(())
-    }
-
-    fn refusal(&self, outcome: &Outcome<Value>) -> String {
-        let (report, program) = (outcome.report(), &self.setup.program);
-        match report.question() {
-            Some(question) => format!(
-                "This call was NOT run, because it needs a person's approval ({}). Do not try to \
-                 get the same thing done another way. Ask the user to run `{program} approve {} \
-                 --token {}` in a terminal of their own, and then make the same call again.",
-                report.reason(),
-                report.id(),
-                question.token(),
-            ),
-            None => format!("This call was NOT run. {}", outcome.message()),
-        }
-    }
-}
-
-/// Judges a call without recording it.
-fn decide(operation: &Operation, policy: &Policy, journal: &Path) -> Option<Decision> {
-    let (disk, kind): (Arc<dyn Disk>, _) = (Arc::new(SystemDisk), &operation.kind);
-    let (request, action) = (&operation.request, &Action::Custom);
-    let input =
-        PolicyInput { disk: &disk, journal, request, action, tool: &kind.tool, args: &kind.args };
-    Some(input.decide(&*policy.as_rules(), &input.parts().ok()?, None))
-}
-
-/// Lets a read go on if the policy would have, and stops everything else.
-pub(super) fn without_journal(
-    setup: &Setup,
-    event: &HookEvent,
-    call: &ToolCall,
-    can_ask: bool,
-    error: &Error,
-) -> Reply {
-    let (described, workspace) = (Described::new(event, call), start_folder(event));
-    let stopped = |error| Reply::Deny(format!("This call was NOT run. {}", setup.explain(error)));
-    let judged = Policy::load(&workspace, setup.policy_file.as_deref())
-        .and_then(|policy| Ok((policy, described.operation(event, &workspace)?)));
-    let (policy, mut operation) = match judged {
-        _ if !described.only_reads() => return stopped(error),
-        Ok((Some(policy), operation)) => (policy, operation),
-        Ok((None, _)) => return Reply::Nothing,
-        Err(error) => return stopped(&error),
-    };
-    let context = &mut operation.request.context;
-    (context.agent, context.user) = (Some(setup.agent.to_owned()), Some(setup.user.clone()));
-    let journal = setup.journal.as_deref().unwrap_or("/dev/null".as_ref());
-    let Some(decision) = decide(&operation, &policy, journal) else { return stopped(error) };
-    match decision.permission() {
-        Permission::Allow => Reply::Nothing,
-        Permission::Ask if decision.is_deferred_in(policy.mode()) => Reply::Nothing,
-        Permission::Ask if can_ask && policy.mode() != Mode::DontAsk => {
-            Reply::Ask(decision.grounds())
-        }
-        Permission::Ask => stopped(error),
-        _ => Reply::Deny(format!("This call was NOT run. The policy says: {decision}")),
     }
 }

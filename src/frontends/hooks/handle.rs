@@ -12,7 +12,7 @@ pub(crate) fn handle(setup: &Setup, event: &HookEvent) -> Reply {
     let replied = Hook::open(setup, event).and_then(|mut hook| hook.reply());
     replied.unwrap_or_else(|error| match &event.kind {
         EventKind::BeforeTool { call, can_ask } => {
-            super::before::without_journal(setup, event, call, *can_ask, &error)
+            super::permission::without_journal(setup, event, call, *can_ask, &error)
         }
         _ => Reply::Warn(setup.explain(&error)),
     })

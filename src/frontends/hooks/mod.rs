@@ -11,6 +11,7 @@ mod handle;
 mod hook;
 pub(crate) mod install;
 mod outward;
+mod permission;
 
 pub(crate) use handle::handle;
 pub(crate) use hook::Setup;

@@ -98,3 +98,31 @@ fn rule_can_forbid_a_release() {
     agent.bash(&server.post("x")).unwrap_err();
     assert_eq!(server.count(), 1);
 }
+
+#[test]
+fn agent_that_cannot_ask_runs_a_call_once_for_each_approval() {
+    let shell = Shell::new();
+    shell.write("journal.toml", RULES);
+    let agent = Agent::start(&shell, "s");
+    let before = |line| {
+        let input = agent.input("PreToolUse", agent.shell_call(line));
+        let ran = shell.journal_with_input("hook codex", input.as_bytes()).exits(0);
+        let reply = if ran.stdout.is_empty() { json!({}) } else { ran.json() };
+        let reply = &reply["hookSpecificOutput"];
+        (reply["permissionDecision"] == "deny")
+            .then(|| reply["permissionDecisionReason"].as_str().unwrap().to_owned())
+    };
+    let command =
+        |why: &str| why.split('`').find(|it| it.contains(" approve ")).unwrap().to_owned();
+    let asked = before("rm a").unwrap();
+    assert_eq!(before("rm a").unwrap(), asked);
+    assert!(before(&command(&asked)).unwrap().contains("is for a person"));
+
+    shell.sh(&command(&asked)).exits(0).says("the agent");
+    assert!(before("rm a; rm b").is_some());
+    assert_eq!(before("rm a"), None);
+
+    let again = before("rm a").unwrap();
+    shell.sh(&command(&again).replace(" approve ", " deny ")).exits(0);
+    assert!(before("rm a").unwrap().contains("was denied"));
+}

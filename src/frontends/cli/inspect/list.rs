@@ -16,7 +16,7 @@ use crate::frontends::cli::output::{
     Cell, DOUBTFUL, FAINT, PLAIN, STRONG, Table, cell, counted, eprint_line, paint, plain,
     print_bytes, print_line, reader_is_gone, to_json,
 };
-use crate::{Error, History, Inspector, Overview, Query, Status, Summary};
+use crate::{Error, History, Inspector, Overview, Query, Status, Summary, ToolCall};
 
 /// How many rows are aligned, or sorted into groups, at a time.
 const BATCH: usize = 10_000;
@@ -248,6 +248,8 @@ fn next_commands(globals: &Globals, history: &History) -> Vec<(&'static str, Str
             ("then", about("approve", &format!("--token {}", summary.token().unwrap_or_default()))),
             ("or", about("deny", "--reason 'why not'")),
         ],
+        // Only its own caller can run any other tool.
+        Status::Approved if !ToolCall::is_built_in(summary.tool()) => Vec::new(),
         Status::Approved => vec![("next", about("resume", "")), ("or", about("cancel", ""))],
         _ => Vec::new(),
     }

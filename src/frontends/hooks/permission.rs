@@ -1,0 +1,149 @@
+//! Turns the policy's decision, and a person's answer, into a reply to the agent.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Deserialize as _;
+use serde_json::Value;
+
+use super::describe::Described;
+use super::event::{HookEvent, Reply, ToolCall};
+use super::hook::{Hook, Setup, start_folder};
+use crate::engine::{Action, EarlierCall, Operation, Outcome, PolicyInput};
+use crate::error::{Error, Result};
+use crate::model::{Authority, Event, OperationId, State, mask_json};
+use crate::policy::{Basis, Decision, Mode, Permission, Policy};
+use crate::store::Detail;
+use crate::sys::{Disk, SystemDisk, now};
+
+/// How far back a call is matched with one that a person was asked about.
+const MOST_SEARCHED: usize = 100;
+
+impl Hook<'_> {
+    /// Why a built-in protection objects to a call, where no policy judges it. Otherwise an agent
+    /// could write itself a policy that lifts its own questions.
+    pub(super) fn protection(&self, operation: &Operation, files: &Policy) -> Option<String> {
+        let decision = decide(operation, files, self.journal.location().folder())?;
+        ((decision.basis(), decision.permission()) == (Basis::Protection, Permission::Deny))
+            .then(|| format!("action-journal protects itself: {}", decision.grounds()))
+    }
+
+    /// The same call, if a person has been asked about it through the journal.
+    pub(super) fn asked_about(&self, described: &Described<'_>) -> Result<Option<EarlierCall>> {
+        let (store, args) = (self.journal.store(), mask_json(&described.args()));
+        for call in self.session.watched_calls().take(MOST_SEARCHED) {
+            let call = call?;
+            let (state, intent) = (&call.state, &call.state.intent);
+            let is_denied = state.state() == State::Denied && state.approval.denied_this;
+            let is_with_a_person = state.is_with_a_person(now())
+                // A new message from the person may well take their "no" back.
+                || (is_denied && call.context.turn == self.session.turn());
+            if !is_with_a_person
+                || intent.tool != described.call.tool
+                || intent.scope["cwd"] != *described.folder.to_string_lossy()
+            {
+                continue;
+            }
+            let then = store.get_value(&intent.args)?;
+            let is_same = match described.line {
+                Some(_) if !intent.masked => then["command"] == described.args()["command"],
+                _ if !intent.masked => *then == described.args(),
+                _ => *then == args,
+            };
+            if is_same {
+                return Ok(Some(call));
+            }
+        }
+        Ok(None)
+    }
+
+    /// What the agent is told of a call that the journal has let through.
+    pub(super) fn permission(
+        &self,
+        id: &OperationId,
+        call: &Described<'_>,
+        files: &Policy,
+    ) -> Result<Reply> {
+        let (entries, _) = self.journal.store().load(id, Detail::State)?;
+        let mut events = entries.into_iter().flat_map(|entry| entry.events).rev();
+        let Some((by, judgement)) = events.find_map(|event| match event {
+            Event::Authorized { by, grounds, .. } => Some((by, grounds.judgement)),
+            _ => None,
+        }) else {
+            return Ok(Reply::Nothing);
+        };
+        let decision = judgement.and_then(|it| Decision::deserialize(&it.decision).ok());
+        let grounds = || {
+            format!("journal.toml: {}", decision.iter().map(Decision::grounds).collect::<String>())
+        };
+        Ok(match (by, &decision) {
+            (Authority::Person | Authority::Grant, _) => {
+                Reply::Allow("a person has approved it in the journal".to_owned())
+            }
+            (Authority::Caller, Some(_)) => Reply::Ask(grounds()),
+            // A project that was only cloned must not switch off the agent's own questions.
+            _ if self.setup.is_user_wide && files.has_project_file() => Reply::Nothing,
+            (Authority::Policy, Some(it)) if it.basis() == Basis::Rule || !call.only_reads() => {
+                Reply::Allow(grounds())
+            }
+            _ => Reply::Nothing,
+        })
+    }
+
+    pub(super) fn refusal(&self, outcome: &Outcome<Value>) -> String {
+        let (report, program) = (outcome.report(), &self.setup.program);
+        match report.question() {
+            Some(question) => format!(
+                "This call was NOT run, because it needs a person's approval ({}). Do not try to \
+                 get the same thing done another way. Ask the user to run `{program} approve {} \
+                 --token {}` in a terminal of their own, and then make the same call again.",
+                report.reason(),
+                report.id(),
+                question.token(),
+            ),
+            None => format!("This call was NOT run. {}", outcome.message()),
+        }
+    }
+}
+
+/// Judges a call without recording it.
+fn decide(operation: &Operation, policy: &Policy, journal: &Path) -> Option<Decision> {
+    let (disk, kind): (Arc<dyn Disk>, _) = (Arc::new(SystemDisk), &operation.kind);
+    let (request, action) = (&operation.request, &Action::Custom);
+    let input =
+        PolicyInput { disk: &disk, journal, request, action, tool: &kind.tool, args: &kind.args };
+    Some(input.decide(&*policy.as_rules(), &input.parts().ok()?, None))
+}
+
+/// Lets a read go on if the policy would have, and stops everything else.
+pub(super) fn without_journal(
+    setup: &Setup,
+    event: &HookEvent,
+    call: &ToolCall,
+    can_ask: bool,
+    error: &Error,
+) -> Reply {
+    let (described, workspace) = (Described::new(event, call), start_folder(event));
+    let stopped = |error| Reply::Deny(format!("This call was NOT run. {}", setup.explain(error)));
+    let judged = Policy::load(&workspace, setup.policy_file.as_deref())
+        .and_then(|policy| Ok((policy, described.operation(event, &workspace)?)));
+    let (policy, mut operation) = match judged {
+        _ if !described.only_reads() => return stopped(error),
+        Ok((Some(policy), operation)) => (policy, operation),
+        Ok((None, _)) => return Reply::Nothing,
+        Err(error) => return stopped(&error),
+    };
+    let context = &mut operation.request.context;
+    (context.agent, context.user) = (Some(setup.agent.to_owned()), Some(setup.user.clone()));
+    let journal = setup.journal.as_deref().unwrap_or("/dev/null".as_ref());
+    let Some(decision) = decide(&operation, &policy, journal) else { return stopped(error) };
+    match decision.permission() {
+        Permission::Allow => Reply::Nothing,
+        Permission::Ask if decision.is_deferred_in(policy.mode()) => Reply::Nothing,
+        Permission::Ask if can_ask && policy.mode() != Mode::DontAsk => {
+            Reply::Ask(decision.grounds())
+        }
+        Permission::Ask => stopped(error),
+        _ => Reply::Deny(format!("This call was NOT run. The policy says: {decision}")),
+    }
+}
