@@ -49,7 +49,7 @@ pub(super) enum Understood {
 }
 
 impl ToolCall {
-    pub(super) fn is_built_in(tool: &str) -> bool {
+    pub(crate) fn is_built_in(tool: &str) -> bool {
         tool == commands::TOOL || files::TOOLS.contains(&tool)
     }
 }

@@ -32,6 +32,9 @@ const COUNTS: &[(&str, &str)] = &[
     ("prune --older-than 1d", "journal json"),
     ("backup copy", "journal json"),
     ("repair", "journal json"),
+    ("sessions", "journal agent user json"),
+    ("release a --reason r", "journal json"),
+    ("hook codex", "journal policy user"),
     ("completions bash", ""),
 ];
 
@@ -60,7 +63,8 @@ fn every_global_flag_counts_or_is_refused_for_every_subcommand() {
             // With no usable journal, a subcommand that accepts the flag does no work.
             let ran = shell.sh(&format!("ACTION_JOURNAL=/dev/null/j journal {flag} {line}"));
             let is_refused = ran.code == 2 && ran.stderr.contains(&format!("does not take {name}"));
-            let could_mislead = ["prune root", "grant add root", "prune mode", "undo mode"];
+            let could_mislead =
+                ["prune root", "grant add root", "prune mode", "undo mode", "hook mode"];
             let is_harmless = ["journal", "root", "policy", "mode"].contains(&&*listed_as)
                 && !could_mislead.contains(&&*format!("{} {listed_as}", subcommand_of(line)));
             assert_eq!(
@@ -81,7 +85,9 @@ fn every_global_flag_counts_or_is_refused_for_every_subcommand() {
         entries.filter_map(|line| line.split_whitespace().next().map(str::to_owned)).collect()
     };
     for name in listed("Commands:").iter().filter(|name| *name != "help") {
-        assert!(COUNTS.iter().any(|(line, _)| line.starts_with(name)), "{name} has no row");
+        // Its `--user` is a switch, and `tests/agents` covers its flags.
+        let has_row = name == "hooks" || COUNTS.iter().any(|(line, _)| line.starts_with(name));
+        assert!(has_row, "{name} has no row");
     }
     assert_eq!(listed("Global options:").len(), FLAGS.len(), "{help}");
     assert!(!shell.journal("recover --help").text().contains("--agent"));
@@ -101,7 +107,7 @@ fn user_is_on_record_as_the_person_who_answered() {
         ("c", "--mode default", "cancel c"),
         ("d", "", "resolve d done --reason checked"),
     ] {
-        shell.journal(&format!("{call} run --id {id} -- false"));
+        shell.journal(&format!("{call} run --id {id} -- rmdir missing"));
         shell.journal(&format!("{answer} --user maria")).exits(0);
         let story = shell.journal(&format!("inspect {id} --json")).json();
         assert_eq!(story["events"].as_array().unwrap().last().unwrap()["user"], "maria");

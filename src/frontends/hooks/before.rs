@@ -64,7 +64,7 @@ impl Hook<'_> {
         let is_unjudged = policy.is_none() && !described.only_reads();
         let protection = is_unjudged.then(|| self.protection(&operation, &files)).flatten();
         let conclude = |hook: &Self, id| match protection.clone() {
-            Some(reason) => Ok(Reply::Ask(reason)),
+            Some(reason) => Ok(Reply::ask(&reason)),
             None => hook.permission(id, &described, &files),
         };
 

@@ -11,6 +11,7 @@ use super::event::{HookEvent, Reply, ToolCall};
 use super::hook::{Hook, Setup, start_folder};
 use crate::engine::{Action, EarlierCall, Operation, Outcome, PolicyInput};
 use crate::error::{Error, Result};
+use crate::model::visible::visible_line;
 use crate::model::{Authority, Event, OperationId, State, mask_json};
 use crate::policy::{Basis, Decision, Mode, Permission, Policy};
 use crate::store::Detail;
@@ -80,7 +81,7 @@ impl Hook<'_> {
             (Authority::Person | Authority::Grant, _) => {
                 Reply::Allow("a person has approved it in the journal".to_owned())
             }
-            (Authority::Caller, Some(_)) => Reply::Ask(grounds()),
+            (Authority::Caller, Some(_)) => Reply::ask(&grounds()),
             // A project that was only cloned must not switch off the agent's own questions.
             _ if self.setup.is_user_wide && files.has_project_file() => Reply::Nothing,
             (Authority::Policy, Some(it)) if it.basis() == Basis::Rule || !call.only_reads() => {
@@ -141,9 +142,16 @@ pub(super) fn without_journal(
         Permission::Allow => Reply::Nothing,
         Permission::Ask if decision.is_deferred_in(policy.mode()) => Reply::Nothing,
         Permission::Ask if can_ask && policy.mode() != Mode::DontAsk => {
-            Reply::Ask(decision.grounds())
+            Reply::ask(&decision.grounds())
         }
         Permission::Ask => stopped(error),
         _ => Reply::Deny(format!("This call was NOT run. The policy says: {decision}")),
+    }
+}
+
+impl Reply {
+    /// A person decides from this text, so nothing in it may be invisible.
+    pub(super) fn ask(reason: &str) -> Self {
+        Self::Ask(visible_line(reason).into_owned())
     }
 }

@@ -104,7 +104,7 @@ fn agent_that_cannot_ask_runs_a_call_once_for_each_approval() {
     let shell = Shell::new();
     shell.write("journal.toml", RULES);
     let agent = Agent::start(&shell, "s");
-    let before = |line| {
+    let before = |line: &str| {
         let input = agent.input("PreToolUse", agent.shell_call(line));
         let ran = shell.journal_with_input("hook codex", input.as_bytes()).exits(0);
         let reply = if ran.stdout.is_empty() { json!({}) } else { ran.json() };
