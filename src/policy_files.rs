@@ -10,6 +10,9 @@ use crate::sys::{Access, Disk, FileReader, Kind, SystemDisk};
 const SYSTEM_CONFIG: &str = "/etc";
 const FOLDER: &str = "action-journal";
 
+/// Makes a layer of a file's real path and its text, or the failure to read it.
+type Parse<'a> = &'a mut dyn FnMut(Source, &Path, Result<String>) -> Result<Layer>;
+
 impl Policy {
     /// Reads the policy files that apply to the folder `root`. `None` if there are none.
     ///
@@ -39,11 +42,72 @@ impl Policy {
 
     /// Like [`load`](Self::load), but gives an empty policy if no file has one.
     pub(crate) fn of_files(root: &Path, session_file: Option<&Path>) -> Result<Self> {
+        Self::of_files_parsed_by(root, session_file, &mut parse)
+    }
+
+    /// Every error in the files, and a policy of what is valid in them, which must judge no call.
+    pub(crate) fn of_files_despite_errors(
+        root: &Path,
+        session_file: Option<&Path>,
+    ) -> (Self, Vec<Error>) {
+        let mut errors = Vec::new();
+        let policy = Self::of_files_parsed_by(root, session_file, &mut |source, file, text| {
+            let (layer, found) = match text {
+                Ok(text) => Layer::parse_despite_errors(source, &file.to_string_lossy(), &text),
+                Err(error) => (None, vec![error]),
+            };
+            errors.extend(found);
+            layer.map_or_else(|| parse(source, file, Ok(String::new())), Ok)
+        });
+        (
+            policy.unwrap_or_else(|error| {
+                errors.push(error);
+                Self::new()
+            }),
+            errors,
+        )
+    }
+
+    /// The real path of each file that has a policy, nearest first.
+    pub(crate) fn files_in_use(
+        root: &Path,
+        session_file: Option<&Path>,
+    ) -> Result<Vec<(Source, PathBuf)>> {
+        let mut files = Vec::new();
+        Self::of_files_parsed_by(root, session_file, &mut |source, file, text| {
+            parse(source, file, text)
+                .inspect(|layer| files.extend(layer.is_policy.then(|| (source, file.to_owned()))))
+        })?;
+        Ok(files)
+    }
+
+    /// The policy as it would be with `added` at the end of the file `changed`, which need not exist.
+    pub(crate) fn of_files_with(
+        root: &Path,
+        session_file: Option<&Path>,
+        changed: &Path,
+        added: &str,
+    ) -> Result<Self> {
+        let policy = Self::of_files_parsed_by(root, session_file, &mut |source, file, text| {
+            parse(
+                source,
+                file,
+                text.map(|text| if file == changed { format!("{text}\n{added}") } else { text }),
+            )
+        })?;
+        if is_present(changed)? { Ok(policy) } else { policy.with_session_toml(added) }
+    }
+
+    fn of_files_parsed_by(
+        root: &Path,
+        session_file: Option<&Path>,
+        parse: Parse<'_>,
+    ) -> Result<Self> {
         let absolute = |path: &PathBuf| path.is_absolute();
         let config = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(absolute);
         let config =
             config.or_else(|| Some(std::env::home_dir()?.join(".config")).filter(absolute));
-        load(&SystemDisk, root, session_file, config.as_deref(), SYSTEM_CONFIG.as_ref())
+        load(&SystemDisk, root, session_file, config.as_deref(), SYSTEM_CONFIG.as_ref(), parse)
     }
 }
 
@@ -53,6 +117,7 @@ fn load(
     session_file: Option<&Path>,
     user_config: Option<&Path>,
     system_config: &Path,
+    parse: Parse<'_>,
 ) -> Result<Policy> {
     let real = |path: &Path| disk.real_path(path).map_err(|cause| unreadable(path, cause));
     let in_config = |config: &Path| config.join(FOLDER).join(POLICY_FILE);
@@ -70,8 +135,8 @@ fn load(
                 files.push(file.clone());
             }
             if source == Source::Session || is_present(&path)? {
-                let text = read(disk, &file).map_err(|cause| unreadable(&path, cause))?;
-                let mut layer = parse(source, &file.to_string_lossy(), &text)?;
+                let bytes = read(disk, &file).map_err(|cause| unreadable(&path, cause));
+                let mut layer = parse(source, &file, bytes.and_then(|bytes| decode(&file, bytes)))?;
                 if let (Source::Project, Some(folder)) = (source, path.parent()) {
                     layer.anchor_at(&folder.to_string_lossy());
                 }
@@ -116,12 +181,16 @@ fn read(disk: &dyn Disk, real: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn parse(source: Source, file: &str, bytes: &[u8]) -> Result<Layer> {
-    let text = str::from_utf8(bytes).map_err(|error| {
-        let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+fn decode(file: &Path, bytes: Vec<u8>) -> Result<String> {
+    String::from_utf8(bytes).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let (file, line) = (file.display(), valid.split(|&byte| byte == b'\n').count());
         Error::invalid(format!("{file}:{line}: this is not UTF-8 text"), "save the file as UTF-8")
-    })?;
-    Layer::parse(source, Some(file), text)
+    })
+}
+
+fn parse(source: Source, file: &Path, text: Result<String>) -> Result<Layer> {
+    Layer::parse(source, Some(&file.to_string_lossy()), &text?)
 }
 
 fn unreadable(path: &Path, cause: io::Error) -> Error {
@@ -154,7 +223,8 @@ mod tests {
         fn load(&self, session: Option<&str>) -> Result<Option<Policy>> {
             let [root, user, system] = ["repo/sub", "config", "etc"].map(|it| self.0.join(it));
             let session = session.map(|name| self.0.join(name));
-            let policy = load(&SystemDisk, &root, session.as_deref(), Some(&user), &system)?;
+            let policy =
+                load(&SystemDisk, &root, session.as_deref(), Some(&user), &system, &mut parse)?;
             Ok(Some(policy).filter(Policy::is_written))
         }
     }

@@ -1,5 +1,6 @@
 //! Read-only views of a journal. Start with [`Inspector`], which lists them.
 
+mod calls;
 mod diagnosis;
 mod files;
 mod follow;
@@ -16,6 +17,7 @@ mod summary;
 mod timeline;
 mod verify;
 
+pub(crate) use calls::RecordedCall;
 pub use files::{FileEvent, FileHistory, OutsideChange, PathCheck, RecentCommand};
 pub use follow::{Follow, Update};
 pub use history::History;

@@ -16,6 +16,8 @@ const MAX_FILE_BYTES: usize = 512;
 const MAX_TEXT_BYTES: usize = 1024;
 const MAX_BEATEN: usize = 6;
 
+pub(super) const READ_ONLY_TOOL: &str = "the tool is read-only";
+
 /// What a policy says about a call, ordered from the loosest to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -157,6 +159,11 @@ impl Decision {
     /// a coding agent.
     pub(crate) fn is_deferred_in(&self, mode: Mode) -> bool {
         (mode, self.decision, self.basis) == (Mode::Defer, Permission::Ask, Basis::Settings)
+    }
+
+    /// Whether the mode allowed the call because its tool is read-only.
+    pub(crate) fn is_for_a_read_only_tool(&self) -> bool {
+        self.basis == Basis::Settings && self.reason.ends_with(READ_ONLY_TOOL)
     }
 
     /// Masks the text that came from the call.

@@ -21,7 +21,7 @@ pub use evaluator::Policy;
 #[cfg(feature = "mcp")]
 pub(crate) use evaluator::mcp;
 #[cfg(feature = "policy")]
-pub(crate) use evaluator::{Layer, MAX_POLICY_BYTES, POLICY_FILE};
+pub(crate) use evaluator::{KnownNames, Layer, MAX_POLICY_BYTES, POLICY_FILE, narrowest};
 pub use mode::Mode;
 pub(crate) use pattern::Pattern;
 pub(crate) use rules::{Access, CommandLine, DEFAULT_APPROVAL_LIFETIME, Rules, Subject};

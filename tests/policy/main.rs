@@ -1,5 +1,7 @@
-//! `journal policy`, as a person uses it. The commands that it judges are never run.
+//! `journal policy`, as a person uses it. Only `changing` runs any of the commands that it judges.
 
+mod changing;
+mod checking;
 mod denies;
 mod harmless;
 mod projects;
@@ -28,13 +30,26 @@ impl Home {
         Self(dir)
     }
 
-    /// The exit code, then standard output and error, with `~` for the home folder.
-    fn policy(&self, args: &[&str]) -> (i32, String) {
+    fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.0.path().join(path)).unwrap()
+    }
+
+    fn command(&self, args: &[&str]) -> Command {
         let home = self.0.path().canonicalize().unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_journal"));
         command.env_clear().env("HOME", &home).env("XDG_CONFIG_HOME", home.join("config"));
-        let output = command.current_dir(home.join("repo/sub")).arg("policy").args(args);
-        let output = output.output().unwrap();
+        command.env("PATH", "/usr/bin:/bin").current_dir(home.join("repo/sub")).args(args);
+        command
+    }
+
+    fn policy(&self, args: &[&str]) -> (i32, String) {
+        self.journal(&[&["policy"], args].concat())
+    }
+
+    /// The exit code, then standard output and error, with `~` for the home folder.
+    fn journal(&self, args: &[&str]) -> (i32, String) {
+        let home = self.0.path().canonicalize().unwrap();
+        let output = self.command(args).output().unwrap();
         let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         (output.status.code().unwrap(), text.replace(home.to_str().unwrap(), "~"))
     }

@@ -13,6 +13,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command};
 use serde::Serialize;
 
+use super::always_allow::PolicySetup;
 use super::exit::usage;
 use super::output::{eprint_line, plain, print_json, print_line, quoted};
 use super::{prompt, signals};
@@ -107,6 +108,10 @@ impl Globals {
         })
     }
 
+    pub(crate) fn policy_file(&self) -> Option<&Path> {
+        self.policy.as_deref()
+    }
+
     pub(crate) fn user(&self) -> String {
         self.user.clone().unwrap_or_else(prompt::login_name)
     }
@@ -123,7 +128,9 @@ impl Globals {
                 .known_commands(&self.policy_files()?),
         };
         let (journal, abort) = (self.open_or_create()?, signals::forwarded()?);
-        let approver = (!self.json && prompt::can_ask()).then(|| prompt::approver(&abort));
+        let (session_file, mode) = (self.policy.clone(), self.mode);
+        let setup = PolicySetup { session_file, mode, journal: self.journal_path()? };
+        let approver = (!self.json && prompt::can_ask()).then(|| prompt::approver(setup, &abort));
         Ok((journal, approver.into_iter().fold(operation, Operation::approver).abort_on(&abort)))
     }
 
@@ -255,7 +262,9 @@ fn flags_used_by(subcommand: &str) -> &'static [&'static str] {
         "resolve" | "approve" | "deny" | "cancel" => &["journal", "user", "json"],
         "grant" | "grant add" => &["journal", "root", "session", "user", "json"],
         "grant list" | "grant revoke" => &["journal", "session", "json"],
-        "policy show" | "policy check" => &["root", "policy", "mode", "json"],
+        "policy show" => &["root", "policy", "mode", "json"],
+        "policy check" => &["journal", "root", "policy", "mode", "json"],
+        "policy test" => &["journal", "root", "policy", "mode", "session", "agent", "json"],
         "policy" | "policy explain" => {
             &["journal", "root", "policy", "mode", "agent", "user", "json"]
         }

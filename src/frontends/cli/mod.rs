@@ -1,5 +1,6 @@
 //! The `journal` command. Each subcommand has a file that parses, calls the library, and prints.
 
+mod always_allow;
 mod answer;
 mod backup;
 mod call;

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::output::{eprint_bytes, local_time, plain, plain_lines, quoted};
+use super::always_allow::{Offer, PolicySetup};
+use super::output::{eprint_bytes, eprint_line, local_time, plain, plain_lines, quoted};
 use crate::effects::command::plain_argv;
 use crate::sys::{self, Stream as _};
 use crate::{AbortSignal, Answer, Approver, Question};
@@ -22,17 +23,40 @@ pub(crate) fn login_name() -> String {
     name.unwrap_or_else(|| format!("uid {}", sys::user_id()))
 }
 
-pub(crate) fn approver(abort: &AbortSignal) -> Approver {
+pub(crate) fn approver(setup: PolicySetup, abort: &AbortSignal) -> Approver {
     let abort = abort.clone();
     Approver::new(move |question| {
-        let prompt = "Allow? [y]es, [n]o, or Enter to decide later:";
-        let answer = match ask_until(question, prompt, &abort)?.as_str() {
-            word if is_yes(word) => Answer::approve(),
-            "n" | "no" => Answer::deny(),
+        let offer = setup.offer(question);
+        let prompt = match &offer {
+            Some(offer) => format!(
+                "{}Allow? [y]es, [a]lways, [n]o, or Enter to decide later:",
+                describe_offer(offer)
+            ),
+            None => "Allow? [y]es, [n]o, or Enter to decide later:".to_owned(),
+        };
+        let answer = match (ask_until(question, &prompt, &abort)?.as_str(), offer) {
+            (word, _) if is_yes(word) => Answer::approve(),
+            ("a" | "always", Some(offer)) => {
+                let file = plain(&offer.file.to_string_lossy());
+                match offer.accept() {
+                    Ok(()) => eprint_line(format_args!("journal: added to {file}")),
+                    Err(error) => eprint_line(format_args!(
+                        "journal: allowed only this once: cannot write {file}: {error}"
+                    )),
+                }
+                Answer::approve()
+            }
+            ("n" | "no", _) => Answer::deny(),
             _ => return None,
         };
         Some(answer.user(login_name()).how("terminal"))
     })
+}
+
+fn describe_offer(offer: &Offer) -> String {
+    let lines = offer.text.trim().lines().map(|line| format!("  + {}\n", plain(line)));
+    let file = plain(&offer.file.to_string_lossy());
+    format!("\"Always\" adds this to {file}:\n{}", lines.collect::<String>())
 }
 
 pub(crate) fn is_yes(word: &str) -> bool {

@@ -25,7 +25,9 @@ enum Form {
     /// The words of each alternative. `None` is a `*` that stands alone.
     Allows(Vec<Vec<Option<Pattern>>>),
     Restricts {
-        text: Option<TextPattern>,
+        text: TextPattern,
+        /// The text is not always used, since a quoted `--amend` in it looks like the flag.
+        needs_text: bool,
         flags: Vec<FlagPattern>,
     },
 }
@@ -81,31 +83,29 @@ impl CommandPattern {
             .iter()
             .map(|it| FlagPattern::new(split(it)))
             .collect::<Result<Vec<_>>>()?;
-        // In the text, a quoted `--amend` could not be told from the flag.
         let needs_text = flags.is_empty() || !flags.iter().all(FlagPattern::is_only_about_flags);
         let glob = |words: &[String]| widen_if(true, Pattern::for_word(&words.join(" "))?);
         let bare = words.split_last().filter(|(last, start)| *last == "*" && !start.is_empty());
         let text =
             TextPattern { whole: glob(&words)?, bare: bare.map(|it| glob(it.1)).transpose()? };
-        Ok(Self { plain, form: Form::Restricts { text: needs_text.then_some(text), flags } })
+        Ok(Self { plain, form: Form::Restricts { text, flags, needs_text } })
     }
 
     pub(super) fn test(&self, command: &CommandText<'_>) -> Match {
         match &self.form {
             Form::Allows(each) => each.iter().any(|words| allows(words, command.words)).into(),
-            Form::Restricts { text, flags } => {
+            Form::Restricts { text, flags, needs_text } => {
                 let readings = command.readings.get_or_init(|| Reading::all(command.words));
                 let by_flags = flags.iter().flat_map(|it| readings.iter().map(|one| it.test(one)));
-                let by_text = text.iter().map(|text| {
-                    text.test(command.texts.get_or_init(|| Texts::of(command.words, &readings[0])))
-                });
+                let by_text =
+                    (*needs_text || readings[0].command.passes_arguments_on()).then(|| {
+                        text.test(
+                            command.texts.get_or_init(|| Texts::of(command.words, &readings[0])),
+                        )
+                    });
                 by_flags.chain(by_text).max().unwrap_or(Match::No)
             }
         }
-    }
-
-    pub(super) fn as_str(&self) -> &str {
-        self.plain.as_str()
     }
 
     pub(super) fn matches_everything(&self) -> bool {

@@ -15,7 +15,7 @@ use super::rule::{COMMAND, DELETE_FILE, FILE_BATCH, Part, READ_FILE, Rule, Targe
 use super::rule_set::RuleSet;
 use super::startup_files;
 use crate::policy::Permission::{Allow, Ask, Deny};
-use crate::policy::decision::{Origin, Source};
+use crate::policy::decision::{Origin, READ_ONLY_TOOL, Source};
 use crate::policy::programs::shell::{Action, CommandKind, Script};
 use crate::policy::programs::{NamedPaths, Usage, Word};
 use crate::policy::{Access, Basis, Decision, Mode, Pattern, Rules, Subject};
@@ -183,7 +183,7 @@ impl RuleSet {
                 let reason = "no rule matches, and the command changes nothing".to_owned();
                 return Decision::new(Allow, Basis::Settings, origin, reason);
             }
-            _ if part.access == Access::ReadOnly => (Allow, "the tool is read-only".to_owned()),
+            _ if part.access == Access::ReadOnly => (Allow, READ_ONLY_TOOL.to_owned()),
             Mode::AcceptEdits if is_edit => (Allow, "accept_edits mode allows edits".to_owned()),
             Mode::Bypass => {
                 let tools = [Some(part.tool), (!is_edit).then_some(part.call.tool)];

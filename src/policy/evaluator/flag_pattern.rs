@@ -61,6 +61,13 @@ impl FlagPattern {
         if !self.program.matches(&command.program) && !self.program.matches(&program.text) {
             return Match::No;
         }
+        // All that `git checkout -- *` says is in the dashes.
+        let is_dashes = |word: &str| word == "--";
+        if self.words.windows(2).any(|pair| is_dashes(&pair[0]) && pair[1] == "*")
+            && !reading.words.iter().any(|word| is_dashes(&word.text))
+        {
+            return Match::No;
+        }
         let parse = || Wanted::parse(&command.program, &self.words[1..]);
         let mut other;
         let mut wanted = match self.program.is_literal() {
@@ -128,6 +135,16 @@ impl Wanted {
         };
         let plain = words.iter().filter(|word| !is_glob(word)).map(String::as_str);
         let own = Invocation::parse(&[program].into_iter().chain(plain).collect::<Vec<_>>());
+        // In `docker run * --privileged`, the `*` is not meant to end the flags.
+        if own.operands.first().is_some_and(|it| it == "*")
+            && own.operands.iter().any(|it| is_flag(it))
+            && own.passes_arguments_on()
+        {
+            let mut rest = words.to_vec();
+            let mut plain = (0..words.len()).filter(|&n| !is_glob(&&words[n]));
+            rest.remove(plain.nth(own.operands_at[0] - 1).expect("the operand is one of them"));
+            return Self::parse(program, &rest);
+        }
         let operand = |word: &String| (word != "*").then(|| glob(plain_path(word))).flatten();
         let with_value = |flag: &Flag| (flag.clone(), flag.value.as_deref().and_then(glob));
         Self {

@@ -1,11 +1,13 @@
 //! Parses one policy file. Anything that is not understood is an error.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
+use toml::de::{DeTable, Deserializer};
 
 use super::command_pattern::CommandPattern;
 use super::conditions::ArgumentPattern;
@@ -32,6 +34,7 @@ pub(crate) struct Layer {
     pub(super) bypass_immune: ListChange,
     pub(super) rules: Vec<Rule>,
     pub(super) mcp: Option<Section>,
+    pub(super) mcp_names: Vec<Setting<McpName>>,
     pub(super) commands: Arc<commands::Section>,
     /// Where each of those entries is.
     pub(super) command_origins: Vec<Setting<commands::Key>>,
@@ -44,6 +47,13 @@ pub(crate) struct Layer {
 pub(super) struct Setting<T> {
     pub(super) value: T,
     pub(super) origin: Origin,
+}
+
+/// The name of a section in `[mcp]`.
+#[derive(Debug)]
+pub(super) enum McpName {
+    Server(String),
+    Tool(String),
 }
 
 /// What one layer does to a list.
@@ -88,6 +98,7 @@ struct WrittenRule {
     max_paths: Option<usize>,
     agent: Text,
     user: Text,
+    root: Text,
     #[serde(default, skip_serializing)]
     locked: bool,
     #[serde(skip_serializing)]
@@ -95,10 +106,12 @@ struct WrittenRule {
 }
 
 /// Converts the values of one file, and attaches a file name and line to each value or error.
-struct Parser {
+pub(super) struct Parser {
     source: Source,
     file: Option<Arc<str>>,
     line_ends: Vec<usize>,
+    /// The offset in the text of the last error that was made.
+    pub(super) last_error_at: Cell<usize>,
 }
 
 impl Layer {
@@ -115,25 +128,31 @@ impl Layer {
             return Err(Error::invalid(message, "join rules with globs such as `{a,b}`"));
         }
         let text = text.replace("\r\n", "\n"); // Otherwise a string of several lines would differ.
-        let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
-        let parser = Parser { source, file: file.map(Arc::from), line_ends };
-        let written: WrittenLayer = toml::from_str(&text).map_err(|error| {
-            let at = error.span().map_or(0, |span| span.start);
-            let line = text.split('\n').nth(parser.line_ends.partition_point(|&end| end < at));
-            parser
-                .error_at(at, &Error::invalid(error.message(), hint_for(line.unwrap_or_default())))
-        })?;
+        let parser = Parser::new(source, file, &text);
+        let table = DeTable::parse(&text).map_err(|error| parser.toml_error(&error, &text))?;
+        Self::of_table(&parser, &text, table)
+    }
+
+    pub(super) fn of_table(
+        parser: &Parser,
+        text: &str,
+        table: Spanned<DeTable<'_>>,
+    ) -> Result<Self> {
+        let (source, keys) = (parser.source, table.get_ref().len());
+        let mcp = table.get_ref().get("mcp").and_then(|mcp| mcp.get_ref().as_table());
+        let mcp_names = mcp.map(|mcp| parser.mcp_names(mcp)).unwrap_or_default();
+        let written = WrittenLayer::deserialize(Deserializer::from(table));
+        let written = written.map_err(|error| parser.toml_error(&error, text))?;
         let mut ids = HashSet::new();
         let rules = written.rule.iter().zip(1..).map(|(rule, n)| parser.rule(rule, n, &mut ids));
         let expires =
             written.approval_expires.map(|it| parser.read(&it, |text| approval_lifetime(text)));
         let settings = usize::from(written.mcp.is_some()) + usize::from(written.commands.is_some());
-        let has_other_keys = || text.parse::<toml::Table>().is_ok_and(|keys| keys.len() > settings);
         let entries = written.commands.iter().flatten();
         let command_origins = entries.map(|(key, entry)| parser.read(key, |key| entry.check(key)));
         Ok(Self {
             source,
-            is_policy: settings == 0 || has_other_keys(),
+            is_policy: settings == 0 || keys > settings,
             command_origins: command_origins.collect::<Result<_>>()?,
             commands: Arc::new(
                 (written.commands.into_iter().flatten())
@@ -148,11 +167,46 @@ impl Layer {
             bypass_immune: parser.list(&written.bypass_immune, &written.bypass_immune_add)?,
             rules: rules.collect::<Result<_>>()?,
             mcp: written.mcp,
+            mcp_names,
         })
     }
 }
 
 impl Parser {
+    pub(super) fn new(source: Source, file: Option<&str>, text: &str) -> Self {
+        let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
+        Self { source, file: file.map(Arc::from), line_ends, last_error_at: Cell::new(0) }
+    }
+
+    pub(super) fn toml_error(&self, error: &toml::de::Error, text: &str) -> Error {
+        let at = error.span().map_or(0, |span| span.start);
+        let line = text.split('\n').nth(self.line_ends.partition_point(|&end| end < at));
+        self.error_at(at, &Error::invalid(error.message(), hint_for(line.unwrap_or_default())))
+    }
+
+    pub(super) fn line_of_last_error(&self) -> Option<u32> {
+        self.origin(self.last_error_at.get()).line
+    }
+
+    /// The names in `[mcp]`, or in one server's section.
+    fn mcp_names(&self, section: &DeTable<'_>) -> Vec<Setting<McpName>> {
+        let entries =
+            |key| section.get(key).and_then(|it| it.get_ref().as_table()).into_iter().flatten();
+        let mut names = Vec::new();
+        for (name, _) in entries("tools") {
+            names.push(
+                self.locate(Spanned::new(name.span(), McpName::Tool(name.get_ref().to_string()))),
+            );
+        }
+        for (name, server) in entries("servers") {
+            names.push(
+                self.locate(Spanned::new(name.span(), McpName::Server(name.get_ref().to_string()))),
+            );
+            names.extend(server.get_ref().as_table().into_iter().flat_map(|it| self.mcp_names(it)));
+        }
+        names
+    }
+
     fn rule(&self, rule: &Spanned<WrittenRule>, n: u32, ids: &mut HashSet<String>) -> Result<Rule> {
         let (at, rule) = (rule.span().start, rule.get_ref());
         if rule.path.is_some() && rule.command.is_some() {
@@ -183,6 +237,7 @@ impl Parser {
             tool: self.value(&rule.tool, name)?,
             agent: self.value(&rule.agent, name)?,
             user: self.value(&rule.user, name)?,
+            root: self.value(&rule.root, absolute_folder)?,
             path: self.value(&rule.path, |glob| PathPattern::new(glob, restricts))?,
             command: self.value(&rule.command, |text| CommandPattern::new(text, restricts))?,
             args: args.collect::<Result<_>>()?,
@@ -223,6 +278,7 @@ impl Parser {
     }
 
     fn error_at(&self, offset: usize, error: &Error) -> Error {
+        self.last_error_at.set(offset);
         let message = format!("{}: {}", self.origin(offset), mask_text(&error.to_string()));
         Error::invalid(message, error.hint())
     }
@@ -248,6 +304,16 @@ fn name(glob: &str) -> Result<Pattern> {
         return Err(Error::invalid(message, "write a name, or a glob such as \"*_file\""));
     }
     Pattern::for_text(glob)
+}
+
+fn absolute_folder(glob: &str) -> Result<Pattern> {
+    match glob.starts_with('/') {
+        true if glob.len() > 1 => Pattern::for_path(glob.trim_end_matches('/')),
+        true => Pattern::for_text(glob),
+        false => {
+            Err(Error::invalid(format!("the root {glob:?} is not absolute"), "start it with `/`"))
+        }
+    }
 }
 
 fn approval_lifetime(text: &str) -> Result<Duration> {

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use super::layer::Setting;
+use super::preset::Preset;
 use super::rule::{COMMAND, DELETE_FILE, FILE_BATCH, Rule, WRITE_FILE};
 use super::rule_set::RuleSet;
 use crate::policy::{Pattern, Source};
@@ -18,6 +19,14 @@ pub(super) fn warnings(policy: &RuleSet) -> Vec<String> {
         });
         let found = hidden.into_iter().chain(likely_mistake(policy, rule));
         warnings.extend(found.map(|what| format!("{}: rule {} {what}", rule.origin, rule.id)));
+    }
+    let preset = &policy.preset;
+    if preset.origin.source == Source::Project
+        && preset.value != Preset::None
+        && policy.mode_binds_project
+    {
+        let why = "the user or the system has set a mode, and a project cannot loosen it";
+        warnings.push(format!("{}: preset allows nothing: {why}", preset.origin));
     }
     if policy.tools.is_none() {
         let added = policy.inputs.layers.iter().filter_map(|layer| layer.tools.items.first());
@@ -86,6 +95,7 @@ fn covers(rule: &Rule, other: &Rule) -> bool {
     (any_tool || holds(&rule.tool, &other.tool, Pattern::covers))
         && holds(&rule.agent, &other.agent, Pattern::covers)
         && holds(&rule.user, &other.user, Pattern::covers)
+        && holds(&rule.root, &other.root, Pattern::covers)
         && holds(&rule.path, &other.path, |own, other| own.covers(other))
         && holds(&rule.command, &other.command, |own, other| own.covers(other))
         && holds(&rule.max_paths, &other.max_paths, |own, other| own >= other)

@@ -3,10 +3,13 @@
 mod command_pattern;
 mod conditions;
 mod decide;
+mod every_error;
 mod flag_pattern;
 mod layer;
 mod lint;
 pub(crate) mod mcp;
+mod names;
+pub(crate) mod narrowest;
 mod path_pattern;
 mod preset;
 mod protection;
@@ -24,6 +27,7 @@ use std::sync::Arc;
 use serde::{Serialize, Serializer};
 
 pub(crate) use layer::{Layer, MAX_POLICY_BYTES};
+pub(crate) use names::KnownNames;
 pub(crate) use protection::POLICY_FILE;
 
 use crate::error::Result;
@@ -103,7 +107,26 @@ impl Policy {
     /// Warnings about what is valid but probably a mistake, such as a rule that can never win. Each
     /// is one line of text that starts with the file and line number.
     pub fn warnings(&self) -> Vec<String> {
+        [self.unmatched_names(&KnownNames::default()), self.warnings_about_precedence()].concat()
+    }
+
+    pub(crate) fn warnings_about_precedence(&self) -> Vec<String> {
         lint::warnings(&self.0)
+    }
+
+    /// Warnings about the rules and names that can match nothing.
+    pub(crate) fn unmatched_names(&self, known: &KnownNames) -> Vec<String> {
+        names::warnings(&self.0, known)
+    }
+
+    /// Whether it names any tool or MCP server.
+    pub(crate) fn names_other_tools(&self) -> bool {
+        self.0.inputs.layers.iter().any(|layer| {
+            !(layer.mcp_names.is_empty()
+                && layer.tools.items.is_empty()
+                && layer.bypass_immune.items.is_empty())
+                || layer.rules.iter().any(|rule| rule.tool.is_some())
+        })
     }
 
     /// The table of known commands, with the entries of its files.

@@ -26,6 +26,7 @@ pub(super) struct Rule {
     pub(super) tool: Option<Pattern>,
     pub(super) agent: Option<Pattern>,
     pub(super) user: Option<Pattern>,
+    pub(super) root: Option<Pattern>,
     pub(super) path: Option<PathPattern>,
     /// For a project's rule, the project's folder. `path` is relative to it instead of to the root.
     pub(super) base: Option<Arc<str>>,
@@ -92,6 +93,7 @@ impl Rule {
         let applies = self.tool.as_ref().is_none_or(is_tool)
             && is(&self.agent, part.call.agent)
             && is(&self.user, part.call.user)
+            && is(&self.root, part.call.root)
             && self.max_paths.is_none_or(|most| part.paths <= most);
         let matched =
             self.args.iter().fold(matched.min(applies.into()), |matched, argument| match matched {

@@ -61,6 +61,15 @@ impl Invocation {
         self.row().is_some()
     }
 
+    pub(crate) fn is_program_known(&self) -> bool {
+        !self.rows.is_empty()
+    }
+
+    /// Whether its later arguments are those of another program, as in `python app.py --force`.
+    pub(crate) fn passes_arguments_on(&self) -> bool {
+        self.row().is_some_and(|row| matches!(row.syntax, Syntax::FlagsFirst(_)))
+    }
+
     /// Whether it has the flag with this canonical name.
     pub(crate) fn has(&self, name: &str) -> bool {
         self.flags.iter().any(|flag| flag.name == name)
@@ -135,7 +144,7 @@ impl Parser<'_> {
                     was_unknown = (self.invocation.flags.last())
                         .is_some_and(|flag| flag.spec.is_none() && flag.value.is_none());
                 }
-                _ if syntax == Syntax::Tar && at == 1 => {
+                _ if syntax == Syntax::Tar && at == 1 && word.chars().all(char::is_alphabetic) => {
                     word.chars().for_each(|letter| self.flag(&format!("-{letter}"), None));
                 }
                 _ => self.operand(word, at),
@@ -176,7 +185,10 @@ impl Parser<'_> {
             let is_first = invocation.subcommand.len() == 1;
             return invocation.flags.iter_mut().for_each(|flag| flag.is_global |= is_first);
         }
-        if row.is_some_and(|row| row.syntax == Syntax::FlagsFirst(invocation.operands.len())) {
+        if let Some(Syntax::FlagsFirst(own)) = row.map(|row| row.syntax)
+            && invocation.operands.len() >= own
+            && !self.follows_unknown_flag
+        {
             invocation.flags_end = invocation.flags_end.min(at);
         }
         invocation.operands.push(word.to_owned());

@@ -19,5 +19,5 @@ pub(crate) use read_only::only_reads;
 #[cfg(feature = "policy")]
 #[allow(unused_imports)]
 pub(crate) use shell::{ShellLine, SimpleCommand};
-pub(super) use synonyms::{Reading, plain_path, signal_number};
+pub(super) use synonyms::{Reading, likely_spelling, plain_path, signal_number};
 pub(super) use word::{Expansion, Word};

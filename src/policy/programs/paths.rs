@@ -156,6 +156,7 @@ impl NamedPaths {
                 _ if is_destination || command.has("--in-place") => Usage::Changed,
                 Operands::Changed if word.text.starts_with("if=") => Usage::Read,
                 Operands::Changed | Operands::Moved => Usage::Changed,
+                Operands::Names if search.is_some() => Usage::Changed,
                 Operands::Names => Usage::Listed,
                 Operands::Arguments => {
                     self.add_guess(&word.text, word);
@@ -255,6 +256,18 @@ impl Search {
                     None => search.included = vec!["*".to_owned()],
                 }
                 search.excluded_folders = search.excluded_files.clone();
+            }
+            "find" => {
+                let has_choices =
+                    command.has_any("-or -not") || command.operands.iter().any(|it| it == "!");
+                let name = command
+                    .flags
+                    .iter()
+                    .take_while(|it| it.name != "-delete")
+                    .find(|it| it.name == "-name");
+                search
+                    .included
+                    .extend(name.filter(|_| !has_choices).and_then(|it| it.value.clone()));
             }
             "git" => search.is_selective = !command.has_any("--no-index --untracked"),
             "grep" | "egrep" | "fgrep" => {

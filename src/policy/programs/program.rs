@@ -63,12 +63,16 @@ pub(super) enum Condition {
     MaxOperands(usize),
     /// It has one of these flags.
     WithFlag(&'static str),
+    /// It has this flag, and no operand.
+    WithFlagAlone(&'static str),
     /// It has at most this many operands, or one of these flags.
     MaxOperandsUnless(usize, &'static str),
     /// Each operand starts with this.
     OperandsStartWith(char),
     /// No operand starts with this.
     NoOperandStartsWith(char),
+    /// No operand is an address: each is the name of a remote or a branch.
+    PlainNames,
     /// The operands name a setting to show.
     GitConfig,
     SedScript,

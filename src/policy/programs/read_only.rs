@@ -19,8 +19,15 @@ pub(super) fn words_only_read(words: &[Word]) -> bool {
     if command.program.contains(char::is_uppercase) || command.rows.is_empty() {
         return false;
     }
-    if matches!(words, [_, only] if matches!(only.text.as_str(), "--version" | "--help")) {
-        return command.rows[0].condition != Condition::ShellVariables;
+    let program = command.rows[0];
+    if let [_, only] = words {
+        // `pytest --help` loads the project's code.
+        let is_help = only.text == "--help" && !program.subcommands.is_empty();
+        let is_version =
+            only.text == "--version" || (command.has("--version") && command.flags.len() == 1);
+        if is_help || is_version {
+            return true;
+        }
     }
     let Some(row) = command.row().filter(|row| row.effect != Effect::Changes) else { return false };
     command.flags.iter().all(|flag| flag_only_reads(flag, &command, row))
@@ -94,6 +101,7 @@ fn holds(condition: Condition, command: &Invocation, words: &[Word]) -> bool {
         Condition::Always => true,
         Condition::MaxOperands(most) => at_most(most),
         Condition::WithFlag(flags) => command.has_any(flags),
+        Condition::WithFlagAlone(flag) => command.has(flag) && at_most(0),
         Condition::MaxOperandsUnless(most, flags) => at_most(most) || command.has_any(flags),
         Condition::OperandsStartWith(mark) => {
             operands().all(|word| word.is_one_word() && word.known_start().starts_with(mark))
@@ -108,6 +116,7 @@ fn holds(condition: Condition, command: &Invocation, words: &[Word]) -> bool {
                 || (at_most(1) && (first == "list" || first.contains('.')))
                 || (at_most(2) && first == "get")
         }
+        Condition::PlainNames => operands().all(|word| word.is_known() && !word.text.contains(':')),
         Condition::SedScript => code_passes("--expression", sed_only_prints),
         Condition::AwkProgram => code_passes("--source", awk_only_prints),
         // Bash runs what it finds in the subscript of a variable that `-v` names.

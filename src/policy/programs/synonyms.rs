@@ -80,6 +80,33 @@ impl Reading {
     }
 }
 
+/// A subcommand or a long flag that is one slip away from a listed one, and that one.
+pub(crate) fn likely_spelling(command: &Invocation) -> Option<(&str, &'static str)> {
+    // The table is not complete, and `--tag` beside `--tags` may be another flag.
+    let is_slip = |wrong: &str, right: &str| {
+        wrong.len() > 3
+            && !wrong.contains(['*', '?', '{'])
+            && !(right.starts_with(wrong) || wrong.starts_with(right))
+            && strsim::osa_distance(wrong, right) == 1
+    };
+    // Other programs take a script's name in that place.
+    let has_fixed_subcommands =
+        matches!(command.program.as_str(), "git" | "gh" | "docker" | "kubectl" | "npm" | "cargo");
+    let subcommand =
+        command.subcommand.last().filter(|_| has_fixed_subcommands && !command.is_known());
+    if let Some((wrong, row)) = subcommand.zip(command.rows.last()) {
+        let mut names = row.subcommands.iter().flat_map(|it| it.names);
+        return names.find(|right| is_slip(wrong, right)).map(|right| (wrong.as_str(), *right));
+    }
+    let unknown =
+        command.flags.iter().filter(|flag| !flag.is_listed() && flag.name.len() > "--abc".len());
+    unknown.map(|flag| flag.name.as_str()).find_map(|wrong| {
+        let mut names =
+            command.rows_in_force().flat_map(|row| row.flag_specs()).flat_map(|it| it.spellings());
+        Some((wrong, names.find(|right| is_slip(wrong, right))?))
+    })
+}
+
 /// `./build/` is `build`.
 pub(crate) fn plain_path(path: &str) -> &str {
     let plain = path.trim_start_matches("./").trim_end_matches('/');

@@ -1,7 +1,7 @@
 //! Git.
 
 use crate::policy::programs::program::Condition::{
-    GitConfig, MaxOperands, MaxOperandsUnless, WithFlag,
+    GitConfig, MaxOperands, MaxOperandsUnless, PlainNames, WithFlag,
 };
 use crate::policy::programs::program::Operands::{Changed, Moved, Names, PatternThenFiles, Text};
 use crate::policy::programs::program::Recursion::{Always, With};
@@ -37,7 +37,7 @@ const SUBCOMMANDS: &[Program] = &[
         -m,--max-count= --max-depth= --threads= --no-index --untracked --cached --or --and --not -o,--only-matching")
         .operands(PatternThenFiles("-e -f")).recursive(Always),
     reads_with(&["ls-remote"], "-h,-b,--heads,--branches -t,--tags --refs -q,--quiet --exit-code --get-url --symref --sort=")
-        .only(MaxOperands(0)),
+        .operands(Text).only(PlainNames),
     reads_with(&["branch"], "-l,--list -a,--all -r,--remotes -v,--verbose -q,--quiet --show-current --contains=? --no-contains=?
         --merged=? --no-merged=? --points-at= --sort= --format= --color=? --no-color --column=? --no-column --abbrev=?
         -i,--ignore-case --omit-empty !-d,--delete !-D !-m,--move !-M !-c,--copy !-C !-f,--force !-t,--track=? !--no-track
@@ -54,7 +54,7 @@ const SUBCOMMANDS: &[Program] = &[
         .syntax(FlagsFirst(0)).only(GitConfig),
     reads_with(&["remote"], "-v,--verbose").aliases("rm=remove").subcommands(&[
         reads_with(&["get-url"], "--push --all").operands(Text),
-        reads_with(&["show"], "-n").operands(Text),
+        reads_with(&["show"], "-n").operands(Text).only(PlainNames),
     ]),
     changes(&["stash"], "-m,--message= -u,--include-untracked -a,--all -k,--keep-index -p,--patch -q,--quiet -S,--staged --index")
         .subcommands(&[reads(&["list", "show"], LOG)]),

@@ -1,6 +1,6 @@
 //! Package managers, build tools and interpreters.
 
-use crate::policy::programs::program::Condition::{MaxOperands, WithFlag};
+use crate::policy::programs::program::Condition::{MaxOperands, WithFlag, WithFlagAlone};
 use crate::policy::programs::program::Operands::Text;
 use crate::policy::programs::program::Runs::InEnvironment;
 use crate::policy::programs::program::Syntax::{FlagsFirst, Words};
@@ -62,10 +62,10 @@ pub(super) const PROGRAMS: &[Program] = &[
         runs(InEnvironment, &["x", "run"], NPM_EXEC),
     ]),
     reads_with(&["node"], "-v,--version !-e,--eval=% !-p,--print=% !-r,--require=@ !--env-file=@").syntax(FlagsFirst(0))
-        .only(WithFlag("--version")),
+        .only(WithFlagAlone("--version")),
 
     reads_with(&["python", "python3"], "-V,--version !-c=% !-m !-W= !-X= -u -B -E -I -O -s -S -q").syntax(FlagsFirst(0))
-        .only(WithFlag("--version")),
+        .only(WithFlagAlone("--version")),
     changes(&["pip", "pip3"], "-q,--quiet -v,--verbose --no-cache-dir --disable-pip-version-check -V,--version").subcommands(PIP),
     changes(&["uv"], "--directory=/ --project=@ !--config-file=@ --no-config -q,--quiet -v,--verbose --color= --offline
         -n,--no-cache !--cache-dir=@ --no-progress -V,--version").subcommands(&[
@@ -98,7 +98,7 @@ pub(super) const PROGRAMS: &[Program] = &[
         reads_with(&["tree", "metadata"], "-i,--invert= -e,--edges= -d,--duplicates --depth= --prefix= --no-deps --format-version=")
             .only(WithFlag("--locked --frozen --no-deps")),
         reads_with(&["version", "search", "locate-project"], "--limit=").operands(Text),
-        reads_with(&["fmt"], "--check --all").only(WithFlag("--check")),
+        reads_with(&["fmt"], "--check --all").only(WithFlagAlone("--check")),
         changes(&["build", "check", "test", "run", "bench", "doc", "clippy", "clean", "fix"], "-r,--release --profile= --lib --bin=
             --bins --test= --tests --example= --examples --bench= --all-targets --exclude= -j,--jobs= --target-dir=@ --no-run
             --no-fail-fast --message-format= --fix --allow-dirty --open --no-deps"),
@@ -127,7 +127,7 @@ pub(super) const PROGRAMS: &[Program] = &[
     changes(&["make"], "-C,--directory=/ -f,--makefile,--file=@ -j,--jobs=? -n,--just-print,--dry-run -B,--always-make
         -k,--keep-going -i,--ignore-errors -s,--quiet,--silent"),
     changes(&["gcc", "g++", "cc", "clang", "cmake", "ninja", "mvn", "gradle", "tsc", "deno", "dotnet", "pytest", "ruff", "mypy",
-        "black", "eslint", "prettier", "bash", "zsh"], ""),
+        "black", "eslint", "prettier", "bash", "zsh", "ldd"], ""),
 
     changes(&["apt", "apt-get", "apt-cache"], "-y,--assume-yes,--yes -q,--quiet !-o,--option= !-c,--config-file=@ --purge
         -f,--fix-broken --no-install-recommends")

@@ -2,7 +2,7 @@
 
 use crate::policy::programs::program::Condition::{
     AwkProgram, MaxOperands, NoOperandStartsWith, OperandsStartWith, SedScript, ShellVariables,
-    TestExpression, WithFlag,
+    TestExpression, WithFlag, WithFlagAlone,
 };
 use crate::policy::programs::program::Operands::{
     Changed, CodeThenFiles, Copied, Files, Moved, Names, PatternThenFiles, Text,
@@ -65,7 +65,7 @@ pub(super) const PROGRAMS: &[Program] = &[
     reads(&["find"], "!-delete !-exec !-execdir !-ok !-okdir !-fprint=@ !-fprint0=@ !-fprintf=@ !-fls=@ -name= -iname= -path=
         -ipath= -wholename= -regex= -iregex= -lname= -type= -maxdepth= -mindepth= -size= -mtime= -mmin= -atime= -amin= -ctime=
         -cmin= -newer=@ -newermt= -perm= -user= -group= -printf= -print -print0 -prune -empty -not -o,-or -a,-and -ls -L")
-        .syntax(Words).operands(Names),
+        .syntax(Words).operands(Names).recursive(With("-delete")),
     reads(&["fd", "fdfind"], "!-x,--exec !-X,--exec-batch -e,--extension= -t,--type= -E,--exclude= -d,--max-depth= -S,--size=
         -H,--hidden -I,--no-ignore -g,--glob").operands(Names),
     reads_with(&["sed"], "!-i,-I,--in-place=? -e,--expression=% !-f,--file=@ -n,--silent,--quiet -E,-r,--regexp-extended
@@ -85,7 +85,7 @@ pub(super) const PROGRAMS: &[Program] = &[
     reads(&["ss"], "!-K,--kill !-D,--diag=@").operands(Text),
     reads_with(&["top"], "-b -n= -l= -o= -p= -u=").only(MaxOperands(0)),
     reads_with(&["mount"], "-l,--show-labels -t,--types=").only(MaxOperands(0)),
-    reads_with(&["crontab"], "-l -u= !-r !-e").only(WithFlag("-l")),
+    reads_with(&["crontab"], "-l -u= !-r !-e").only(WithFlagAlone("-l")),
     changes(&["kill"], "-#,-n,-s,--signal= -l,--list -KILL -SIGKILL -TERM -SIGTERM -HUP -INT").operands(Text),
     changes(&["pkill", "killall"], "-#,--signal= -f,--full -u,--user= -x,--exact -KILL -SIGKILL -TERM -SIGTERM -HUP -INT").operands(Text),
 

@@ -1,12 +1,16 @@
 //! `journal policy`
 
+mod check;
+mod replay;
+
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
+use self::check::NO_POLICY;
 use super::exit::Exit;
 use super::globals::{Globals, tool_args};
-use super::output::{counted, eprint_line, plain, print_json, print_line, print_table};
+use super::output::{eprint_line, print_json, print_line, print_table};
 use crate::{Decision, Operation, Policy};
 
 const AFTER_HELP: &str = r#"The policy decides whether a call is allowed, is denied, or needs a person's approval.
@@ -20,9 +24,8 @@ Its sources, in the order they are consulted:
 Examples:
   journal policy show
   journal policy check --policy strict.toml
+  journal policy test --policy strict.toml
   journal policy explain command '{"argv": ["sh", "-c", "git fetch && git clean -f"]}'"#;
-
-const NO_POLICY: &str = "there is no policy file and no --mode, so the caller is the authority";
 
 /// Show or check the policy, or see what it would decide for a call
 #[derive(Args)]
@@ -36,8 +39,10 @@ pub(crate) struct PolicyCommand {
 enum Action {
     /// Show each effective setting and rule, and where it came from
     Show,
-    /// Check the policy files. Exits 2 on an error, and warns of rules that can never decide a call
+    /// Check the policy files. Lists every error and exits 2, and warns of rules that can never decide a call
     Check,
+    /// Judge the journal's recorded calls by the policy as it is now, and list the decisions that differ
+    Test,
     /// Show what the policy would decide for a call, and why. Runs nothing, and exits 0 for any decision
     Explain {
         /// A built-in tool, or the name of a custom one
@@ -53,13 +58,12 @@ enum Action {
 
 impl PolicyCommand {
     pub(crate) fn execute(self, globals: &Globals) -> Result<Exit> {
-        let policy = globals.policy();
         match self.action {
-            Action::Show => show(globals, policy?)?,
-            Action::Check => check(globals, policy)?,
+            Action::Show => show(globals, globals.policy()?)?,
+            Action::Check => check::check(globals)?,
+            Action::Test => replay::test(globals)?,
             Action::Explain { tool, args, user } => {
-                let policy = policy?;
-
+                let policy = globals.policy()?;
                 let call =
                     Operation::tool_call("explain", globals.root(), tool, &tool_args(&args)?)?;
                 let call = user.iter().fold(globals.with_caller(call), Operation::user);
@@ -107,25 +111,6 @@ fn show(globals: &Globals, policy: Option<Policy>) -> Result<()> {
     }
     print_line("")?;
     print_table(rows)
-}
-
-fn check(globals: &Globals, policy: Result<Option<Policy>>) -> Result<()> {
-    // A file can have something to warn of although it holds no policy.
-    let files =
-        policy.as_ref().ok().and_then(|it| it.clone().or_else(|| globals.policy_files().ok()));
-    let warnings: Vec<_> = files.iter().flat_map(Policy::warnings).collect();
-    if globals.json {
-        let errors: Vec<_> = policy.as_ref().err().iter().map(|it| format!("{it:#}")).collect();
-        print_json(&json!({ "valid": policy.is_ok(), "errors": errors, "warnings": warnings }))?;
-        return policy.map(drop);
-    }
-    if policy?.is_none() && warnings.is_empty() {
-        let message =
-            format!("Nothing to check: {NO_POLICY}. Any [mcp] and [commands] settings are valid.");
-        return print_line(message);
-    }
-    warnings.iter().try_for_each(|it| print_line(format_args!("warning: {}", plain(it))))?;
-    print_line(format_args!("The policy is valid. {}.", counted(warnings.len() as u64, "warning")))
 }
 
 fn explain(globals: &Globals, decision: Option<Decision>) -> Result<()> {
