@@ -55,8 +55,12 @@ fn always_in_the_users_file_holds_only_for_that_folder() {
 fn always_is_not_offered_where_no_rule_would_do() {
     let policy = "[[rule]]\ndecision = 'ask'\ncommand = 'touch *'";
     let home = Home::with(&[(PROJECT, policy)]);
-    for (id, line) in [("1", "touch a"), ("2", "mkdir $NAME"), ("3", "tool --password hunter2222")]
-    {
+    for (id, line) in [
+        ("1", "touch a"),
+        ("2", "mkdir $NAME"),
+        ("3", "tool --password hunter2222"),
+        ("4", "python3 -"),
+    ] {
         assert!(!answer(&home, &run(id, line), "a").contains("[a]lways"), "{line}");
     }
     assert_eq!(home.read(PROJECT), policy);

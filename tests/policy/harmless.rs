@@ -21,6 +21,7 @@ fn commit_message_in_a_here_document_is_only_text() {
             &[
                 &format!("git commit -m \"$(cat <<'END'\n{message}\nEND\n)\""),
                 &format!("git add . && git commit -m \"$(cat <<\"END\"\n{message}\nEND\n  )\" && git status"),
+                &format!("# don't\n(cd sub && git commit -m \"$(cat <<'END'\n{message}\nEND\n)\")"),
                 &format!("git commit -F - <<'END-1'\n{message}\nEND-1"),
                 &format!("cat <<-\\END | git commit -F -\n{message}\n\tEND\n"),
             ],

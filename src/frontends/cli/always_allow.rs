@@ -87,7 +87,7 @@ fn candidates(question: &Question, root: &Path, project: Option<&Path>) -> Optio
         if has_checks || argv.iter().any(|word| word.contains(MASK)) {
             return None;
         }
-        let (commands, written) = parts_of_command(&argv);
+        let (commands, written) = parts_of_command(&argv)?;
         let here = project.is_none().then(|| glob(root)).flatten().map(|root| ("root", root));
         rules.extend(
             commands

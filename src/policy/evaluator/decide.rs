@@ -1,6 +1,7 @@
 //! Decides about a call. The call is split into parts (paths, commands and steps), each part is
 //! judged alone, and the strictest answer wins.
 
+use std::cell::Cell;
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use super::command_pattern::CommandText;
 use super::conditions::Match;
 use super::preset::{Preset, is_credential, shows_credentials};
 use super::protection::Protection;
-use super::reach::{Reach, Reached};
+use super::reach::{MAX_ENTRIES, Reach, Reached};
 use super::rule::{COMMAND, DELETE_FILE, FILE_BATCH, Part, READ_FILE, Rule, Target, WRITE_FILE};
 use super::rule_set::RuleSet;
 use super::startup_files;
@@ -32,6 +33,8 @@ struct Evaluation<'a> {
     /// runs, unless another rule matches those.
     tool_allowed: Option<Decision>,
     strictest: Option<Decision>,
+    /// How many more entries of folders may be looked at.
+    entries_left: Cell<usize>,
 }
 
 impl Rules for RuleSet {
@@ -107,8 +110,14 @@ impl RuleSet {
             Part { call, tool: call.tool, access: call.access, target: Target::Call, paths };
         let protection = Protection::new(call, &self.inputs.files);
         let tool_allowed = parent.and_then(|it| it.tool_allowed.clone());
-        let mut evaluation =
-            Evaluation { policy: self, whole, protection, tool_allowed, strictest: None };
+        let mut evaluation = Evaluation {
+            policy: self,
+            whole,
+            protection,
+            tool_allowed,
+            strictest: None,
+            entries_left: Cell::new(MAX_ENTRIES),
+        };
 
         call.paths.iter().for_each(|path| evaluation.path(whole, path));
         let runs_something = !scripts.is_empty() && scripts.iter().all(Script::runs_something);
@@ -301,7 +310,8 @@ impl Evaluation<'_> {
             let rules =
                 policy.rules().filter(|it| it.restricts_a_path() && it.tool.iter().all(is_about));
             let rules: Vec<_> = rules.collect();
-            for reached in Reach::new(call, &rules, &folders, is_known).of(path) {
+            let reach = Reach::new(call, &rules, &folders, is_known, &self.entries_left);
+            for reached in reach.of(path) {
                 let (real, sure) = match &reached {
                     Reached::Path(real) => (real.as_path(), Match::Yes),
                     Reached::Perhaps(real) => (real.as_path(), Match::Maybe),

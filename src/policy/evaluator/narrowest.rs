@@ -1,6 +1,7 @@
 //! Writes the narrowest rules that allow one call.
 
 use crate::policy::CommandLine;
+use crate::policy::programs::Invocation;
 use crate::policy::programs::shell::{Action, CommandKind, Script};
 
 /// The conditions of one allow rule, each a key and a glob.
@@ -12,19 +13,30 @@ pub(crate) fn literal_glob(text: &str) -> String {
 }
 
 /// The `command` of a rule for each simple command in `argv`, and the files that its redirects write.
-pub(crate) fn parts_of_command(argv: &[String]) -> (Vec<String>, Vec<String>) {
+/// `None` if one runs code from its input, as `python -` does: its rule would allow any code.
+pub(crate) fn parts_of_command(argv: &[String]) -> Option<(Vec<String>, Vec<String>)> {
     let word = |text: &str| match text {
         "" => "''".to_owned(),
         _ => escaped(text, |c| c.is_whitespace() || "*?[]{}\\'\"|&;<>".contains(c)),
     };
     let script = Script::read(CommandLine::Argv(argv));
+    let runs_its_input = |action: &Action| {
+        let Action::Run { words, only_reads: false, .. } = action else { return false };
+        let command = Invocation::parse(words);
+        command.passes_arguments_on()
+            && command.operands.first().is_none_or(|it| it == "-")
+            && command.flags.iter().all(|flag| flag.value.is_none())
+    };
+    if script.actions.iter().any(runs_its_input) {
+        return None;
+    }
     let commands = script.actions.iter().filter_map(|action| match action {
         Action::Run { words, kind: CommandKind::Program | CommandKind::Inert, .. } => {
             Some(words.iter().map(|it| word(&it.text)).collect::<Vec<_>>().join(" "))
         }
         _ => None,
     });
-    (commands.collect(), script.targets().map(|target| target.text.clone()).collect())
+    Some((commands.collect(), script.targets().map(|target| target.text.clone()).collect()))
 }
 
 /// The rules as TOML, to be appended to a file.

@@ -1,6 +1,7 @@
 //! Works out which files a command's arguments reach: through `cd`, `~`, links and globs, and
 //! inside the folders that it searches or copies.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::path::{Component, Path, PathBuf};
 
@@ -9,8 +10,8 @@ use crate::policy::pattern::alternatives;
 use crate::policy::programs::{Expansion, NamedPath, Search, Usage};
 use crate::policy::{Pattern, Subject};
 
-/// The most entries of folders that are looked at for one argument.
-const MAX_ENTRIES: usize = 200_000;
+/// The most entries of folders that are looked at for one call.
+pub(super) const MAX_ENTRIES: usize = 200_000;
 /// The most paths that are reported for one argument.
 const MAX_FOUND: usize = 256;
 
@@ -29,7 +30,7 @@ pub(super) struct Reach<'a> {
     /// Where the command may run.
     folders: &'a [PathBuf],
     is_folder_known: bool,
-    entries_left: usize,
+    entries_left: &'a Cell<usize>,
     found: Vec<Reached>,
 }
 
@@ -40,8 +41,9 @@ impl<'a> Reach<'a> {
         rules: &'a [&'a Rule],
         folders: &'a [PathBuf],
         is_folder_known: bool,
+        entries_left: &'a Cell<usize>,
     ) -> Self {
-        Self { call, rules, folders, is_folder_known, entries_left: MAX_ENTRIES, found: Vec::new() }
+        Self { call, rules, folders, is_folder_known, entries_left, found: Vec::new() }
     }
 
     pub(super) fn of(mut self, named: &NamedPath) -> Vec<Reached> {
@@ -49,7 +51,12 @@ impl<'a> Reach<'a> {
             return Vec::new();
         }
         let text = self.without_variables(named);
-        let opens = matches!(named.usage, Usage::Read | Usage::Changed);
+        // What `find` gives to a command has been looked at already, but not what is inside it.
+        let is_from_find = named.text == "{}"
+            && named.expansion == Expansion::Found
+            && named.search.is_none()
+            && named.usage == Usage::Read;
+        let opens = matches!(named.usage, Usage::Read | Usage::Changed) && !is_from_find;
         let is_known = match named.expansion {
             Expansion::None | Expansion::Glob | Expansion::Home => {
                 !text.starts_with('~') || named.expansion == Expansion::None
@@ -69,7 +76,7 @@ impl<'a> Reach<'a> {
             }
         }
         let is_placed = self.is_folder_known || text.starts_with('/');
-        if (opens && !(is_known && is_placed && is_complete)) || self.entries_left == 0 {
+        if (opens && !(is_known && is_placed && is_complete)) || self.entries_left.get() == 0 {
             self.found.push(Reached::Unknown);
         }
         self.found
@@ -188,10 +195,12 @@ impl<'a> Reach<'a> {
         }
     }
 
-    fn list(&mut self, folder: &Path) -> Vec<(String, bool)> {
-        let entries =
-            (self.entries_left > 0).then(|| (self.call.list)(folder)).flatten().unwrap_or_default();
-        self.entries_left = self.entries_left.saturating_sub(entries.len());
+    fn list(&self, folder: &Path) -> Vec<(String, bool)> {
+        let entries = (self.entries_left.get() > 0)
+            .then(|| (self.call.list)(folder))
+            .flatten()
+            .unwrap_or_default();
+        self.entries_left.set(self.entries_left.get().saturating_sub(entries.len() + 1));
         entries
     }
 

@@ -145,6 +145,16 @@ impl NamedPaths {
         let is_search = matches!(row.operands, Operands::PatternThenFiles(_));
         let reads_input =
             has_input && row.recursion == Recursion::Always && command.program != "git";
+        if command.program == "find" {
+            // Its folders come before its tests. The rest belongs to the commands that it runs.
+            let first_test =
+                command.flags.iter().find(|it| !matches!(&*it.name, "-H" | "-L" | "-P"));
+            operands.truncate(
+                command.operands_at.partition_point(|at| first_test.is_none_or(|it| *at < it.at)),
+            );
+            operands.retain(|word| !matches!(&*word.text, "(" | "!"));
+        }
+        let is_search = is_search || command.program == "find";
         if operands.is_empty() && is_search && search.is_some() && !reads_input {
             operands.push(&here);
         }
@@ -156,7 +166,7 @@ impl NamedPaths {
                 _ if is_destination || command.has("--in-place") => Usage::Changed,
                 Operands::Changed if word.text.starts_with("if=") => Usage::Read,
                 Operands::Changed | Operands::Moved => Usage::Changed,
-                Operands::Names if search.is_some() => Usage::Changed,
+                Operands::Names if command.has("-delete") => Usage::Changed,
                 Operands::Names => Usage::Listed,
                 Operands::Arguments => {
                     self.add_guess(&word.text, word);
@@ -260,14 +270,13 @@ impl Search {
             "find" => {
                 let has_choices =
                     command.has_any("-or -not") || command.operands.iter().any(|it| it == "!");
-                let name = command
-                    .flags
-                    .iter()
-                    .take_while(|it| it.name != "-delete")
-                    .find(|it| it.name == "-name");
-                search
-                    .included
-                    .extend(name.filter(|_| !has_choices).and_then(|it| it.value.clone()));
+                let tests = || {
+                    command.flags.iter().take_while(|it| it.spec.is_none_or(|spec| !spec.changes))
+                };
+                let name = tests().find(|it| it.name == "-name").filter(|_| !has_choices);
+                search.included.extend(name.and_then(|it| it.value.clone()));
+                search.is_selective =
+                    tests().any(|it| !matches!(&*it.name, "-name" | "-print")) || has_choices;
             }
             "git" => search.is_selective = !command.has_any("--no-index --untracked"),
             "grep" | "egrep" | "fgrep" => {

@@ -50,9 +50,9 @@ pub(super) fn check(globals: &Globals) -> Result<()> {
     match errors.pop() {
         Some(error) => Err(error.into()),
         None if globals.json => Ok(()),
-        None if policy.is_none() && warnings.is_empty() => {
-            print_line(format!("Nothing to check: {NO_POLICY}. Any [mcp] and [commands] settings are valid."))
-        }
+        None if policy.is_none() && warnings.is_empty() => print_line(format!(
+            "Nothing to check: {NO_POLICY}. Any [mcp] and [commands] settings are valid."
+        )),
         None => print_line(format_args!(
             "The policy is valid. {}.",
             counted(warnings.len() as u64, "warning")

@@ -101,7 +101,8 @@ fn replay(
         return Ok(Err("its arguments are no longer stored".to_owned()));
     };
     let (tool, hook_kind) = (&call.intent.tool, call.intent.scope["kind"].as_str());
-    let is_built_in = tool == "command" || files::TOOLS.contains(&tool.as_str());
+    let is_built_in =
+        matches!(&**tool, "command" | "read_file") || files::TOOLS.contains(&tool.as_str());
     let Some(root) = root_of(call).filter(|_| hook_kind.is_none() && is_built_in) else {
         return Ok(replay_outside_tool(call, &args, policy, journal));
     };

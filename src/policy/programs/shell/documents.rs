@@ -29,6 +29,8 @@ impl Documents {
         while let Some(c) = rest.chars().next().filter(|_| !short.is_empty() || line.contains("<<"))
         {
             let mut length = c.len_utf8();
+            let before = short.strip_suffix([' ', '\t', '\n', ';']);
+            let is_word_start = short.is_empty() || before.is_some_and(|it| !it.ends_with('\\'));
             match (quote, c) {
                 (Some(_), '<') if rest.starts_with("<<") => {
                     self.keep("<<".to_owned(), &mut short);
@@ -55,6 +57,9 @@ impl Documents {
                     rest = document.after;
                     continue;
                 }
+                (None, '#') if is_word_start => length = rest.find('\n').unwrap_or(rest.len()),
+                (None, '(') if is_word_start && !rest[1..].trim_start().starts_with('(') => {}
+                (None, '[') if is_word_start && rest.starts_with("[ ") => {}
                 (_, '`') | (None, '#' | '(' | '[') => break,
                 _ => {}
             }

@@ -64,6 +64,8 @@ pub(crate) struct Script {
     /// Whether a runner runs what is being read.
     pub(super) in_runner: bool,
     pub(super) is_piped: bool,
+    /// How many readings have been followed that may be wrong.
+    pub(super) guesses: usize,
     pub(super) documents: Documents,
     /// How many loops and functions surround what is being read.
     pub(super) loop_depth: usize,

@@ -5,11 +5,13 @@ use std::ops::Range;
 use super::parser::MAX_WORDS;
 use super::script::{Action, CommandKind, Script};
 use super::variables::Assignment;
-use crate::policy::programs::invocation::{Flag, Invocation};
+use crate::policy::programs::invocation::Invocation;
 use crate::policy::programs::program::{Runs, Syntax, ValueKind};
 use crate::policy::programs::read_only::words_only_read;
 use crate::policy::programs::table;
 use crate::policy::programs::word::{Expansion, Word};
+
+const MAX_GUESSES: usize = 32;
 
 const INERT: &str = ": cd exit false popd pushd set true";
 const SHELLS: &str = "sh ash bash dash ksh zsh";
@@ -40,6 +42,9 @@ impl Script {
             name == "command" && words.get(1).is_some_and(|it| lists("-v -V", &it.text));
         let may_run = table::find(&name).is_some_and(|row| row.may_run_a_command());
         let command = (may_run && !is_lookup).then(|| Invocation::parse(words));
+        if let Some(command) = command.as_ref().filter(|it| !it.is_known()) {
+            self.unlisted_subcommand(command, words);
+        }
         let runs = command.as_ref().and_then(|command| Some((command, command.row()?.runs?)));
         let is_read = match runs {
             Some((runner, Runs::InEnvironment)) => {
@@ -158,6 +163,28 @@ impl Script {
         true
     }
 
+    /// Reads what a runner's program may run, if its subcommand is not in the table.
+    fn unlisted_subcommand(&mut self, command: &Invocation, words: &[Word]) {
+        let Some(&at) = command.subcommand_at.last() else { return };
+        if follows_unknown_flag(command, at) && self.may_guess(words) {
+            let rest = [&words[..at - 1], &words[at + 1..]].concat();
+            self.in_runner(|script| script.nested_command(&rest));
+        }
+        // `yarn rimraf` runs the package's program of that name.
+        if lists("bun pnpm yarn", &command.program) {
+            self.in_runner(|script| script.nested_command(&words[at..]));
+        }
+    }
+
+    /// Whether one more possible reading of a command may be followed. Each can lead to several.
+    fn may_guess(&mut self, words: &[Word]) -> bool {
+        self.guesses += 1;
+        if self.guesses == MAX_GUESSES {
+            self.opaque(Word::show(words), "it can be read in too many ways");
+        }
+        self.guesses < MAX_GUESSES
+    }
+
     /// Reads the command that `uv run`, `npx` or the like runs.
     fn runner(&mut self, runner: &Invocation, words: &[Word]) {
         self.follow_flags(runner, words);
@@ -169,19 +196,27 @@ impl Script {
         let Some(program) = command.first() else { return };
         // A word before `--` or `--command` may be the runner's own, as in `mise exec node@22 -- ls`.
         let marks = if runner.program == "nix" { "-c --command" } else { "--" };
-        if let Some(at) = command.iter().position(|word| lists(marks, &word.text)) {
+        let mark = command.iter().position(|word| lists(marks, &word.text));
+        if let Some(at) = mark.filter(|_| self.may_guess(words)) {
             self.nested_command(&command[at + 1..]);
+            // `npm exec` passes on what follows the dashes.
+            self.nested_command(&[&command[..at], &command[at + 1..]].concat());
         }
         if runner.has("--shell-mode") {
             return self.evaluate(command);
         }
-        let is_value = |flag: &&Flag| flag.at + 1 == start;
-        let may_be_value = runner.flags.iter().rfind(is_value).is_some_and(|it| it.spec.is_none());
-        if may_be_value || program.text == "run" || program.text.contains('=') {
+        let may_be_own = follows_unknown_flag(runner, start)
+            || program.text == "run"
+            || program.text.contains('=');
+        if may_be_own && self.may_guess(words) {
             let rest = [own, &command[1..]].concat();
             self.nested(|| Word::show(words), |it| it.runner(&Invocation::parse(&rest), &rest));
         }
         let mut command = command.to_vec();
+        if let Some((_, name)) = program.text.split_once(':').filter(|_| runner.program == "hatch")
+        {
+            command[0] = Word::known(name);
+        }
         // `npx rimraf@5` runs `rimraf`.
         if let Some(at) = program.text.rfind(['@', '=']).filter(|&at| at > 0 && program.is_known())
         {
@@ -223,7 +258,7 @@ impl Script {
                 if let Some(at) = words.iter().position(is_exec) {
                     let command = [&words[at + 1..], &[Word::known("{}")]].concat();
                     self.in_runner(|it| {
-                        it.nested_command(&filled_in(&command, "{", Expansion::Found))
+                        it.nested_command(&filled_in(&command, "{", Expansion::AnyWords))
                     });
                 }
             }
@@ -329,6 +364,11 @@ impl Script {
             _ => {}
         }
     }
+}
+
+/// Whether the word at this index may be the value of a flag that is not in the table.
+fn follows_unknown_flag(command: &Invocation, at: usize) -> bool {
+    command.flags.iter().any(|flag| flag.at + 1 == at && !flag.is_listed() && flag.value.is_none())
 }
 
 /// `set` alone prints every variable.

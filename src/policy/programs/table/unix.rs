@@ -65,7 +65,7 @@ pub(super) const PROGRAMS: &[Program] = &[
     reads(&["find"], "!-delete !-exec !-execdir !-ok !-okdir !-fprint=@ !-fprint0=@ !-fprintf=@ !-fls=@ -name= -iname= -path=
         -ipath= -wholename= -regex= -iregex= -lname= -type= -maxdepth= -mindepth= -size= -mtime= -mmin= -atime= -amin= -ctime=
         -cmin= -newer=@ -newermt= -perm= -user= -group= -printf= -print -print0 -prune -empty -not -o,-or -a,-and -ls -L")
-        .syntax(Words).operands(Names).recursive(With("-delete")),
+        .syntax(Words).operands(Names).recursive(With("-delete -exec -ok")),
     reads(&["fd", "fdfind"], "!-x,--exec !-X,--exec-batch -e,--extension= -t,--type= -E,--exclude= -d,--max-depth= -S,--size=
         -H,--hidden -I,--no-ignore -g,--glob").operands(Names),
     reads_with(&["sed"], "!-i,-I,--in-place=? -e,--expression=% !-f,--file=@ -n,--silent,--quiet -E,-r,--regexp-extended

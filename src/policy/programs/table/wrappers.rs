@@ -51,5 +51,6 @@ pub(super) const PROGRAMS: &[Program] = &[
         runs(InEnvironment, &["run"], "-f,--env-file=@ -p,--project= -c,--config= --env= --command=% --node="),
     ]),
     changes(&["aws-vault"], "").subcommands(&[after_one(&["exec"], "-d,--duration= -n,--no-session")]),
+    runs(InEnvironment, &["nix-shell"], "--command,--run=% -p,--packages --pure").syntax(FlagsFirst(usize::MAX)),
     changes(&["nix"], "").subcommands(&[runs(InEnvironment, &["develop", "shell"], "-c,--command --impure")]),
 ];
