@@ -68,6 +68,7 @@ fn preset_gives_way_to_rules_and_works_in_plan_mode() {
     let rules = [PRESET, "deny path notes", "ask command git log *", "allow command make *"];
     Workspace::with(&rules).assert(&["cat notes"], &["git log"], &["make | tail -5", "git status"]);
     Workspace::with(&[PRESET, "mode = 'plan'"]).assert(&["ls > a", "git add ."], &[], &["ls | wc"]);
+    Workspace::with(&[PRESET]).assert(&[], &["cd ~/.ssh && cat *", "f=.env; cat $f"], &[]);
     Workspace::with(&[]).assert(&[], &["ls"], &[]);
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::command_pattern::CommandText;
 use super::conditions::Match;
-use super::preset::{Preset, is_credential, shows_credentials};
+use super::preset::{Preset, leads_to_credentials, shows_credentials};
 use super::protection::Protection;
 use super::reach::{MAX_ENTRIES, Reach, Reached};
 use super::rule::{COMMAND, DELETE_FILE, FILE_BATCH, Part, READ_FILE, Rule, Target, WRITE_FILE};
@@ -237,10 +237,7 @@ impl Evaluation<'_> {
         let last_program = script.actions.iter().rposition(is_program);
         let has_preset = self.policy.preset.value == Preset::ReadOnly
             && !script.sets_variables
-            && !script
-                .actions
-                .iter()
-                .any(|it| matches!(it, Action::Read(from) if is_credential(&from.text)));
+            && !script.actions.iter().any(leads_to_credentials);
         for (n, action) in script.actions.iter().enumerate() {
             match action {
                 Action::Run { words, kind, own, only_reads, folder, is_piped } => {

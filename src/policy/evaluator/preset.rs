@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::policy::programs::shell::{Action, CommandKind};
 use crate::policy::programs::{NamedPaths, Usage, Word};
 
 /// Names of files and folders that usually hold credentials, and the ends of such names.
@@ -33,7 +34,18 @@ pub(super) fn shows_credentials(words: &[Word]) -> bool {
     words[1..].iter().any(|word| word.text.split([':', '=']).any(is_credential)) && opens_one()
 }
 
-pub(super) fn is_credential(path: &str) -> bool {
+/// Whether a redirect, a variable or a `cd` may give another command a credential.
+pub(super) fn leads_to_credentials(action: &Action) -> bool {
+    match action {
+        Action::Read(word) | Action::Value(word) => word.text.split('=').any(is_credential),
+        Action::Run { words, kind: CommandKind::Inert, .. } => {
+            words.iter().any(|it| is_credential(&it.text))
+        }
+        _ => false,
+    }
+}
+
+fn is_credential(path: &str) -> bool {
     let is_one = |name: &str| {
         let name = name.trim_end_matches('*');
         name.starts_with(".env.")

@@ -72,7 +72,8 @@ impl Script {
                 true
             }
             None => {
-                let is_inert = lists(INERT, &program.text) && only_steers(words);
+                // Outside a shell line, `true` is a program like any other.
+                let is_inert = self.depth > 0 && lists(INERT, &program.text) && only_steers(words);
                 self.record(
                     words,
                     if is_inert { CommandKind::Inert } else { CommandKind::Program },
