@@ -17,6 +17,9 @@ _BEFORE_SENDING = (
     "UnsupportedProtocol",
 )
 
+# A multipart body of up to this many bytes is read into memory, so that it can be compared.
+_LARGEST_UPLOAD = 16 << 20
+
 
 def attach(client: Any) -> None:
     """Wraps the transport that the client chooses for each URL.
@@ -70,7 +73,12 @@ class _Exchange:
     def __init__(self, httpx: ModuleType, request: Any) -> None:
         self._httpx, self._request = httpx, request
         setattr(request, SEEN, True)
-        body = request.read() if isinstance(request.stream, httpx.ByteStream) else None
+        is_small_upload = (
+            type(request.stream).__name__ == "MultipartStream"
+            and int(request.headers.get("Content-Length", _LARGEST_UPLOAD + 1)) <= _LARGEST_UPLOAD
+        )
+        is_at_hand = is_small_upload or isinstance(request.stream, httpx.ByteStream)
+        body = request.read() if is_at_hand else None
         self.send = Send(request.method, str(request.url), request.headers.multi_items(), body)
         self._outer_trace = request.extensions.get("trace")
         self._replies: list[Reply] = []
@@ -97,6 +105,10 @@ class _Exchange:
         if event.endswith(".send_request_headers.started"):
             self._is_tunnel = info["request"].method == b"CONNECT"
             self._replies += [] if self._is_tunnel else [LOST]
+        elif event.endswith(".send_request_headers.failed") and not self._is_tunnel:
+            # Such as a key with a newline in it. It is found before any byte is written.
+            if type(info["exception"]).__name__ == "LocalProtocolError":
+                self._replies[-1] = NOT_SENT
         elif event.endswith(".receive_response_headers.complete") and not self._is_tunnel:
             status = next(part for part in info["return_value"] if isinstance(part, int))
             self._replies[-1:] = [(status, [])]
@@ -111,7 +123,7 @@ class _Exchange:
 
     def replies_after(self, error: BaseException) -> list[Reply]:
         if self._replies:
-            return [*self._replies[:-1], LOST]
+            return [*self._replies[:-1], NOT_SENT if self._replies[-1] is NOT_SENT else LOST]
         early = tuple(getattr(self._httpx, name) for name in _BEFORE_SENDING)
         return [NOT_SENT if self._is_traced or isinstance(error, early) else LOST]
 

@@ -15,6 +15,9 @@ from ._http import LOST, NOT_SENT, SEEN, Reply, Send, is_watched
 # What became of each of urllib3's own tries, during one call of an adapter.
 _TRIES: ContextVar[list[Reply]] = ContextVar("action_journal.tries")
 
+# The steps of an adapter that check its settings, such as the path of a certificate.
+_BEFORE_SENDING = ("cert_verify", "get_connection_with_tls_context", "request_url")
+
 
 def attach(session: Any) -> None:
     """Wraps each adapter as the session picks it, so that one mounted later is covered too."""
@@ -54,7 +57,10 @@ def _send(adapter: Any, inner: Callable[..., Any], request: Any, *args: Any, **o
     try:
         response = inner(keyed, *args, **options)
     except BaseException as error:
-        send.end(tries if tries and _came_from_retry(error) else [*tries, LOST])
+        if not (tries and _came_from_retry(error)):
+            is_early = any(_was_raised_in(error, "requests.adapters", it) for it in _BEFORE_SENDING)
+            tries.append(NOT_SENT if is_early else LOST)
+        send.end(tries)
         raise
     finally:
         _TRIES.reset(token)

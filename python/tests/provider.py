@@ -26,8 +26,10 @@ STORED = (400, 402, 404, 500)
 
 
 class Provider:
-    def __init__(self, key_of=lambda headers, body: headers["Idempotency-Key"], tls=None):
-        self.key_of, self.tls = key_of, tls
+    def __init__(
+        self, key_of=lambda headers, body: headers["Idempotency-Key"], tls=None, compares=True
+    ):
+        self.key_of, self.tls, self.compares = key_of, tls, compares
         self.faults = deque()
         self.effects = []
         """The body of each write that applied."""
@@ -73,7 +75,7 @@ class Provider:
             return 409, _error("idempotency_error"), False
         if key in self.stored:
             first, status, answer = self.stored[key]
-            is_same = first == body
+            is_same = first == body or not self.compares
             return (status, answer, True) if is_same else (400, _error("idempotency_error"), False)
         if status == 200:
             self.effects.append(body)

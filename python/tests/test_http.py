@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import io
 import json
 import socket
 import ssl
@@ -508,6 +509,38 @@ def test_stream_is_resent_only_if_the_provider_compares_it(journal, web, bank, l
 
     bank.faults += ["lose_reply"]
     assert [outcome(upload), outcome(upload), bank.effects] == ["unknown", expected, ["ab"]]
+
+
+@pytest.mark.parametrize("library", [httpx.Client, requests.Session])
+def test_upload_is_resent_although_its_boundary_is_random(journal, start_provider, library):
+    bank, client = start_provider(compares=False), journaled(library())
+
+    @journal.tool(id="r", http=HttpProfile(bank.url, like="ietf", window=600))
+    def upload():
+        client.post(bank.url, files={"file": ("a.txt", io.BytesIO(b"hello"))}).raise_for_status()
+
+    bank.faults += ["lose_reply"]
+    assert [outcome(upload), outcome(upload), len(bank.effects)] == ["unknown", "done", 1]
+    assert "hello" in bank.effects[0]
+
+
+def test_request_that_the_client_itself_rejects_fails(journal, web, bank):
+    session, tool = journaled(requests.Session()), journal.tool(id="r", name="refund", http=True)
+    assert outcome(tool(lambda: web.post(bank.url, headers={"Key": "from a file\n"}))) == "failed"
+    url = bank.url.replace("http", "https")
+    assert outcome(tool(lambda: session.post(url, verify="missing.pem"))) == "failed"
+
+
+@pytest.mark.parametrize("like", ["stripe", "ietf"])
+def test_retry_that_can_get_no_further_does_not_invite_another(journal, web, bank, like):
+    @journal.tool(id="r", http=HttpProfile(bank.url, like=like, window=600))
+    def refund():
+        web.post(bank.url, content=f"at {current_attempt().number}").raise_for_status()
+
+    bank.faults += ["lose_reply"]
+    for advice in "A retry is safe", "Do not repeat it":
+        with pytest.raises(Unknown, match=advice):
+            refund()
 
 
 def test_reads_are_no_effects(journal, web, bank):

@@ -305,10 +305,11 @@ impl Recording {
     }
 
     /// Replaces the tool's report by what its requests prove, and brings `locked` up to date.
-    pub(super) fn close(self, locked: &mut LockedOperation, evidence: &mut Evidence) {
+    /// Returns whether a retry could get further.
+    pub(super) fn close(self, locked: &mut LockedOperation, evidence: &mut Evidence) -> bool {
         let shared = &self.0.0;
         if shared.fork.is_in_child() {
-            return;
+            return false;
         }
         let mut writer = lock(&shared.writer);
         let mut state = lock(&shared.state);
@@ -325,7 +326,7 @@ impl Recording {
             Report::NotApplied => Finding::NotApplied,
             Report::Error => Finding::Unknown,
         };
-        let summary = state.attempt.log.summary(now());
+        let (summary, is_stuck) = (state.attempt.log.summary(now()), state.attempt.is_stuck());
         state.ended = Some(finding);
         drop(state);
         if let Some(mut writer) = writer.take() {
@@ -334,7 +335,7 @@ impl Recording {
         }
 
         let reason = match (report, finding) {
-            (Report::Result, Finding::Applied) => return,
+            (Report::Result, Finding::Applied) => return false,
             (Report::Result, _) => {
                 let id = shared.id.as_str();
                 tracing::warn!(id, "a tool returned, but is not done: {summary}");
@@ -343,6 +344,7 @@ impl Recording {
             (Report::NotApplied | Report::Error, _) => format!("{} ({summary})", evidence.reason),
         };
         *evidence = Evidence { finding, ..Evidence::unknown(reason) };
+        !is_stuck
     }
 }
 

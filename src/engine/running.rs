@@ -50,6 +50,8 @@ pub(crate) struct Execution {
     pub(crate) args: Option<Arc<Value>>,
     pub(crate) secrets: Secrets,
     repeat: Repeat,
+    /// Whether sending its HTTP requests again could settle it.
+    may_resend: bool,
     /// Whether it gave up its lock for a while, so that others may have settled it.
     is_late: bool,
     lacks_secrets: bool,
@@ -77,6 +79,7 @@ impl Running {
             args,
             secrets,
             repeat: request.repeat,
+            may_resend: false,
             is_late,
             lacks_secrets,
         }))
@@ -96,6 +99,7 @@ impl Running {
             attempt_id: Uuid::nil(),
             args: None,
             repeat: Repeat::Never,
+            may_resend: false,
             is_late: true,
             lacks_secrets: secrets.is_none(),
             secrets: secrets.unwrap_or_default(),
@@ -201,7 +205,8 @@ impl Running {
                     .masked(&execution.secrets))
             }
             (_, State::Unknown)
-                if execution.repeat.is_safe(state, now()) || state.resend_is_safe(now()) =>
+                if execution.repeat.is_safe(state, now())
+                    || (execution.may_resend && state.resend_is_safe(now())) =>
             {
                 locked.outcome().map(Outcome::safe_to_retry).map_err(Error::after_effect)
             }
@@ -214,7 +219,7 @@ impl Execution {
     /// Makes the outcome durable.
     fn conclude<T>(&mut self, ending: &mut Ending<T>) -> Result<()> {
         if let Some(http) = self.http.take() {
-            http.close(&mut self.locked, &mut ending.evidence);
+            self.may_resend = http.close(&mut self.locked, &mut ending.evidence);
         }
         self.record(ending).map_err(Error::after_effect)?;
         self.locked.tidy_if_possible();

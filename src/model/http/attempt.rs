@@ -1,6 +1,6 @@
 //! The decisions about the requests of a running attempt: which key each gets, and what they prove.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::log::{HttpEvent, HttpLog, Request, SendEnd, Sending, is_turned_away_unread};
 use super::request::{HttpReply, Write};
@@ -80,6 +80,8 @@ pub(crate) struct HttpAttempt {
     first_request: u32,
     uses: BTreeMap<u32, Use>,
     seen: Seen,
+    /// The requests for whose sake a write was kept back.
+    in_the_way: BTreeSet<u32>,
     /// Whether the tool has declared that a repeat does no harm.
     is_idempotent: bool,
 }
@@ -87,7 +89,7 @@ pub(crate) struct HttpAttempt {
 impl HttpAttempt {
     pub(crate) fn new(log: HttpLog, is_idempotent: bool) -> Self {
         let (first_request, uses, seen) = (log.next_request, BTreeMap::new(), Seen::default());
-        Self { log, first_request, uses, seen, is_idempotent }
+        Self { log, first_request, uses, seen, in_the_way: BTreeSet::new(), is_idempotent }
     }
 
     /// The error says why the write must not go out, as a clause.
@@ -109,6 +111,7 @@ impl HttpAttempt {
             Hazard::MayBeRewording(it) => (it, "this one differs, and could do the same again"),
             Hazard::MayBeReplaced(it) => (it, "that one may have been made in place of this one"),
         };
+        self.in_the_way.insert(number);
         Err(format!("earlier, {}, and {why}", self.log.get(number).describe()))
     }
 
@@ -293,6 +296,17 @@ impl HttpAttempt {
             .requests
             .iter()
             .any(|it| it.first.unattributed && it.was_accepted() && it.in_flight == 0)
+    }
+
+    /// Whether the tool no longer makes a request that is in doubt. Another attempt would do no harm,
+    /// but would get no further.
+    pub(crate) fn is_stuck(&self) -> bool {
+        let was_rejected = |request: &Request| {
+            let (result, status) = request.last;
+            request.is_changed && result == SendEnd::Refused && !is_turned_away_unread(status)
+        };
+        self.in_the_way.iter().any(|number| !self.uses.contains_key(number))
+            || self.log.in_doubt().any(was_rejected)
     }
 
     /// The report that stands, once the tool's own has been checked against the record.
