@@ -137,7 +137,7 @@ def work(
 ) -> None:
     """A worker. It asks before and after each send, so that the parent can choose the fault."""
     sys.path.insert(0, str(package))
-    client, turn = httpx.Client(trust_env=False), threading.Lock()
+    client, turn = httpx.Client(trust_env=False, verify=False), threading.Lock()
 
     def post(body: str, key: str | None) -> httpx.Response:
         with turn:
@@ -234,7 +234,17 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", default="", help="run the contenders whose names start with this")
     options = parser.parse_args()
-    PROCESSES.set_forkserver_preload(["dbos", "httpx", "pydantic"])
+    # Each kill starts a new worker, which should not have to import these again.
+    PROCESSES.set_forkserver_preload(
+        [
+            "dbos",
+            "httpcore",
+            "httpx",
+            "pydantic.type_adapter",
+            "pydantic.fields",
+            "sqlalchemy.dialects.sqlite",
+        ]
+    )
     print("| | Duplicated | Lost | Left for a person | Sends | Kills |\n|---|--:|--:|--:|--:|--:|")
     for name in filter(lambda name: name.startswith(options.only), CONTENDERS):
         with tempfile.TemporaryDirectory() as folder:

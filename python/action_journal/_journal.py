@@ -171,8 +171,8 @@ class Journal:
             secrets: Fields that are masked before they are stored, by name or JSON pointer.
             idempotent: Declares that running it again after an unknown outcome does no harm.
             idempotent_for: The same, but only for this long after the first attempt.
-            http: Declares that all its effects are requests through a `journaled` client, which then
-                show whether it applied. Give `True`, or the `HttpProfile` of each provider.
+            http: Declares that all its effects are requests through a `journaled` client, which
+                then show whether it applied. Give `True`, or the `HttpProfile` of each provider.
             reconciler: Looks whether an interrupted attempt applied. It returns `Applied(result)`,
                 `NotApplied()`, or `None` if there is no telling.
             settle: How long a request may outlive its sender. A reconciler needs it.
