@@ -17,6 +17,7 @@ mod rounds;
 mod scans;
 mod throughput;
 pub(crate) mod workload;
+mod workspace;
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
@@ -40,6 +41,9 @@ const MEASURES: &[(&str, Measure)] = &[
     ("replays", throughput::replays),
     ("create-file", effects::create_file),
     ("run-true", effects::run_true),
+    ("hook-read", workspace::read_only),
+    ("hook-shell-small", workspace::small),
+    ("hook-shell-large", workspace::large),
     ("mcp", mcp::overhead),
     #[cfg(feature = "postgres")]
     ("postgres", postgres::throughput),
@@ -68,6 +72,9 @@ struct Options {
     /// A folder on the disk to measure [default: target/tmp]
     #[arg(long)]
     dir: Option<PathBuf>,
+    /// The `journal` binary to measure [default: the one that was built with this]
+    #[arg(long)]
+    program: Option<PathBuf>,
     /// Passed by `cargo bench`
     #[arg(long = "bench", hide = true)]
     _bench: bool,
@@ -100,7 +107,8 @@ pub(crate) fn main(program: &Path, default_dir: &Path, peers: &'static [Contende
     report::head(&machine::describe(dir.path())?, options.rounds);
 
     let long_history = OnceCell::new();
-    let bench = Bench { options, program: program.to_owned(), peers, long_history, dir };
+    let program = std::path::absolute(options.program.as_deref().unwrap_or(program))?;
+    let bench = Bench { options, program, peers, long_history, dir };
     let filters = &bench.options.filters;
     for (name, measure) in MEASURES {
         if filters.is_empty() || filters.iter().any(|filter| name.contains(filter)) {

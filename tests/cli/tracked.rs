@@ -341,13 +341,13 @@ fn undo_survives_a_prune_a_backup_and_an_export() {
     let before = tree(&shell);
     track(&shell, "rm", "rm -r src").exits(0);
     shell.journal("prune --older-than 1d").exits(0);
-    shell.sh("journal export --unmasked | journal --journal ../imported import").exits(0);
-    let mut copies = vec!["--journal ../imported", ""];
+    let mut copies = vec![""];
     if shell.journal_path().is_absolute() {
+        shell.sh("journal export --unmasked | journal --journal ../imported import").exits(0);
         shell
             .sh("journal backup ../copy && journal --journal ../copy repair --accept-loss")
             .exits(0);
-        copies.push("--journal ../copy");
+        copies.extend(["--journal ../imported", "--journal ../copy"]);
     }
     for copy in copies {
         shell.journal(&format!("{copy} undo rm")).exits(0);
@@ -357,4 +357,73 @@ fn undo_survives_a_prune_a_backup_and_an_export() {
     shell.journal("prune --older-than 0").exits(0);
     shell.sh("grep -r hunter2 ~/.local/state").exits(1);
     shell.journal("undo rm").exits(2).says("pruned");
+}
+
+/// Runs `script` as a coding agent would run its hooks. `call LINE` is a whole shell call.
+fn as_agent(shell: &Shell, script: &str) -> Ran {
+    let agent = r#"set -e; session=one; n=0
+        hook() { journal hook claude-code > /dev/null <<< "{\"session_id\": \"$session\", \"cwd\": \"$PWD\", \"hook_event_name\": $1}"; }
+        prompt() { hook '"UserPromptSubmit", "prompt": "go on"'; }
+        before() { n=$((n + 1)); tool="\"tool_use_id\": \"$session$n\", \"tool_name\": \"$1\", \"tool_input\": $2"; hook "\"PreToolUse\", $tool"; }
+        after() { hook "\"PostToolUse\", $tool, \"tool_response\": {\"stdout\": \"\", \"stderr\": \"\"}"; }
+        call() { before Bash "{\"command\": \"$1\"}"; sh -c "$1"; after; }
+        edit() { before Write "{\"file_path\": \"$PWD/$1\", \"content\": \"\"}"; }"#;
+    shell.bash(&format!("{agent}\n{script}"))
+}
+
+#[test]
+fn turns_of_the_latest_session_are_undone_one_by_one_from_the_last_that_changed_files() {
+    let shell = project();
+    shell.journal("run --id unrelated -- true").exits(0);
+    shell.journal("undo --turn").exits(2).says("no coding agent's session");
+    let script = "session=old; prompt; call 'touch of-old'
+        session=one; prompt; call 'rm -r src/deep'; call 'echo 1 >> src/a.txt'
+        prompt; edit new/folder/file; mkdir -p new/folder; echo 2 > new/folder/file; after
+        edit link; echo 2 >> link; after
+        prompt; call 'ls'; call 'sh run.sh'";
+    as_agent(&shell, script).exits(0);
+    shell.write("notes", "mine");
+
+    let diff = shell.journal("undo --turn --dry-run").exits(0).says("turn 2 of").text();
+    assert!(diff.contains("-2\n") && shell.cwd.join("new").exists(), "{diff}");
+    shell.journal("undo --turn 1").exits(1);
+    shell.sh("cd src && journal undo --turn").exits(0).says("turn 2 of");
+    assert!(shell.read("src/a.txt") == "one\n1\n" && !shell.cwd.join("new").exists());
+    shell.journal("undo --turn").exits(0).says("turn 1 of");
+    assert_eq!([shell.read("src/a.txt"), shell.read("src/deep/b.txt")], ["one\n", "two\n"]);
+    shell.journal("undo --turn").exits(0).says("no turn");
+    assert!(shell.read("notes") == "mine" && shell.cwd.join("of-old").exists());
+}
+
+#[test]
+fn interrupted_call_of_a_living_agent_is_undone_once_its_command_has_stopped() {
+    let shell = project();
+    let before = tree(&shell);
+    let script = r#"prompt; before Bash '{"command": "./clean"}'; rm -r src
+        sleep 600 & command=$!
+        journal undo --turn || echo refused; kill $command; wait $command || true
+        journal undo --turn"#;
+    let text = as_agent(&shell, script).exits(0).text();
+    assert!(text.contains("it is still running\nrefused\n"), "{text}");
+    assert_eq!(tree(&shell), before);
+}
+
+#[test]
+fn edit_during_a_shell_call_belongs_to_the_edit_alone() {
+    let shell = project();
+    let script = r#"prompt; before Bash '{"command": "./build"}'; shell=$tool; echo 1 >> run.sh
+        edit src/a.txt; echo 2 >> src/a.txt; after; tool=$shell; after
+        journal undo "$(journal inspect --tool Bash --json | grep -o '"id":"[^"]*' | cut -d'"' -f4)""#;
+    as_agent(&shell, script).exits(0);
+    assert_eq!([shell.read("run.sh"), shell.read("src/a.txt")], ["#!/bin/sh\n", "one\n2\n"]);
+}
+
+#[test]
+fn agent_in_a_home_folder_is_not_blocked_and_its_edits_can_be_undone() {
+    let shell = Shell::new();
+    let script = "cd ~; prompt; call 'touch by-shell'; edit by-edit; touch by-edit; after";
+    as_agent(&shell, script).exits(0);
+    let text = shell.sh("cd ~; journal undo --turn").exits(1).text();
+    assert!(text.contains("not tracked, because the workspace is a home folder"), "{text}");
+    assert!(shell.home.join("by-shell").exists() && !shell.home.join("by-edit").exists());
 }

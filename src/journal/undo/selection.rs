@@ -7,7 +7,7 @@ use super::target::undo_id;
 use crate::effects::files::SessionUndo;
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::handle::Journal;
-use crate::model::{CallEnd, Event, OperationId};
+use crate::model::{Entry, Event, OperationId};
 
 impl Journal {
     /// The operations whose last attempt is among those selected, the latest first, each with its
@@ -91,29 +91,13 @@ impl Journal {
         let holds_home = |its: &str| home.as_ref().is_some_and(|it| Path::new(it).starts_with(its));
         let is_here =
             |its: &str| its == folder || Path::new(&folder).starts_with(its) && !holds_home(its);
-        let (mut latest, mut sessions) = (None, HashMap::new());
+        let mut latest = None;
         for entry in self.store().entries() {
-            let entry = entry?;
-            let session = entry.context.turn.and(entry.context.session.as_ref());
-            let session = session.filter(|session| !session.starts_with("undo:"));
-            for event in &entry.events {
-                match (event, session) {
-                    (Event::Intent(intent), Some(session)) => {
-                        let its = intent.scope["cwd"].as_str().or(intent.scope["root"].as_str());
-                        match its.is_some_and(is_here) {
-                            true => latest = Some(session.clone()),
-                            false => drop(sessions.insert(entry.op.clone(), session.clone())),
-                        }
-                    }
-                    // The agent may have been in a folder below its workspace. A call whose end was
-                    // found late says nothing about which session is the latest.
-                    (Event::Tracked(tracked), _) if tracked.end != CallEnd::Unseen => {
-                        let session = sessions.remove(&entry.op).filter(|_| is_here(&tracked.root));
-                        latest = session.or(latest);
-                    }
-                    _ => {}
-                }
-            }
+            let Entry { context, events, .. } = entry?;
+            let Some(Event::Intent(intent)) = events.first() else { continue };
+            let folders = ["root", "cwd"].into_iter().filter_map(|key| intent.scope[key].as_str());
+            let session = context.turn.and(context.session).filter(|it| !it.starts_with("undo:"));
+            latest = session.filter(|_| folders.clone().any(is_here)).or(latest);
         }
         Ok(latest)
     }
