@@ -69,21 +69,6 @@ impl Journal {
         Ok(Tracked::sum(entries.iter().flat_map(Entry::tracked)))
     }
 
-    /// Ends the tracking of each call of `session` that is still open, as [`CallEnd::Unseen`]. Call
-    /// it when none of them can be running, as at the start of a turn.
-    pub(crate) fn end_unseen_calls(&self, session: &str) -> Result<Vec<(OperationId, Tracked)>> {
-        let Some(tracker) = self.tracker()? else { return Ok(Vec::new()) };
-        let mut ended = Vec::new();
-        for call in tracker.open_calls()?.into_iter().filter(|call| call.background.is_none()) {
-            let (entries, _) = self.store().load(&call.op, Detail::State)?;
-            if entries.iter().any(|entry| entry.context.session.as_deref() == Some(session)) {
-                let tracked = self.end_with(&tracker, &call.op, CallEnd::Unseen)?;
-                ended.extend(tracked.map(|tracked| (call.op, tracked)));
-            }
-        }
-        Ok(ended)
-    }
-
     pub(super) fn tracker(&self) -> Result<Option<Tracker<'_>>> {
         Tracker::open_if_used(&*self.engine.disk, self.store(), self.location().folder())
     }
