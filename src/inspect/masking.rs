@@ -14,7 +14,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::effects::files::diff::MAX_DIFFED_BYTES;
-use crate::effects::files::{Content, FileWitness};
+use crate::effects::files::{Content, FileWitness, readable};
 use crate::effects::workspace::is_dotenv;
 use crate::error::{ErrorKind, Result};
 use crate::model::{
@@ -291,7 +291,7 @@ impl<'a> Pseudonyms<'a> {
             let mut copy = Vec::new();
             let is_read =
                 self.store.open_blob(blake3).is_ok_and(|mut it| it.read_to_end(&mut copy).is_ok());
-            !is_read || !spans_by_shape(&copy, Syntax::of_file(path)).is_empty()
+            !is_read || !spans_by_shape(&readable(&copy, None), Syntax::of_file(path)).is_empty()
         })
     }
 }

@@ -335,7 +335,9 @@ fn mask_own_payload(payload: &mut Value, writes_a_secret: bool) {
     let append = payload.get_mut("append").map(Value::take);
     mask_strings(payload);
     if let Some(mut append) = append.as_ref().map(mask_json) {
-        if writes_a_secret {
+        // A secret in UTF-16 has zero bytes between its letters, so its shape is not recognized.
+        let bytes = Bytes::deserialize(&append["content"]);
+        if writes_a_secret || bytes.is_ok_and(|bytes| bytes.0.contains(&0)) {
             append["content"] = MASK.into();
         }
         payload["append"] = append;

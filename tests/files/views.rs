@@ -1,6 +1,7 @@
-//! Whoever decides sees invisible characters as escapes, and ordinary text as it is.
+//! A view shows invisible characters as escapes, ordinary text as it is, and no secret.
 
 use action_journal::{FileEffect, Policy, Query};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::json;
 
 use crate::world::World;
@@ -36,4 +37,21 @@ fn invisible_characters_are_escaped_in_every_view_and_ordinary_text_is_not() {
         assert!(["\\u{200b}", "\\u{e0041}", ORDINARY].iter().all(|it| view.contains(it)), "{view}");
     }
     world.assert_holds(&[&format!("{path}={text}")]);
+}
+
+#[test]
+fn secret_in_a_utf16_file_shows_in_no_view_and_neither_does_the_files_hash() {
+    let world = World::with(&[]);
+    let utf16 = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    let before = utf16("\u{feff}PASSWORD=hush1\r\nport=1\r\n");
+    world.save("app.ini", &before);
+    world.apply("edit", FileEffect::edit_file("app.ini", "hush1\nport", "hush2\nport"));
+    world.apply("add", FileEffect::append_file("app.ini", "TOKEN=hush3\n"));
+    let hash = blake3::hash(&before).to_string();
+    let added = BASE64_STANDARD.encode(utf16("TOKEN=hush3\r\n"));
+    for args in [&["export"][..], &["inspect", "edit", "--diff"], &["inspect", "add", "--diff"]] {
+        let (_, view) = world.cli(args);
+        assert!(view.contains("[masked]"), "{view}");
+        assert!(!["hush", &hash, &added].iter().any(|it| view.contains(it)), "{view}");
+    }
 }

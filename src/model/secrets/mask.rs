@@ -517,8 +517,7 @@ mod tests {
         ] {
             assert_eq!(mask_text(plain), plain);
         }
-        let plain =
-            json!({"nextPageToken": "2", "argv": ["run", "-u", "0:0", "--no-password", "x"]});
+        let plain = json!({"nextToken": "2", "argv": ["run", "-u", "0:0", "--no-password", "x"]});
         assert_eq!(mask_json(&plain), plain);
         assert_eq!(mask_json(&json!({"token": "not", "say": "do not pay"}))["say"], "do not pay");
         for secret in [
@@ -529,7 +528,7 @@ mod tests {
             "token=swordfish is set here",
             "Authorization: Bearer swordfish is not valid",
             "splunk_token: swordfish",
-            "FB_PAGE_TOKEN=swordfish",
+            "NEXT_TOKEN=swordfish",
             "curl -u root:swordfish",
         ] {
             assert!(!mask_text(secret).contains("swordfish"), "{secret}");

@@ -19,7 +19,7 @@ const ENDINGS: &[&str] = &["tion", "tions", "ment", "ments", "ing", "ed", "ly", 
 const QUESTIONS: &[&str] = &["has", "is", "no", "ask", "require", "requires", "show"];
 
 /// Nor is the name of a place in a list, or of a language model's marker.
-const TOKENS: &[&str] = &["next", "page", "eos", "bos", "pad", "unk", "sep", "cls"];
+const TOKENS: &[&str] = &["next", "eos", "bos", "pad", "unk", "sep", "cls"];
 
 /// Nor is the name of a program's pass over its input.
 const PASSES: &[&str] = &["first", "second", "single", "one", "two", "render", "low", "high"];
@@ -66,7 +66,7 @@ pub(super) fn is_qualified(before: &[u8], ending: &[u8]) -> bool {
     if ending.eq_ignore_ascii_case(b"_pass") {
         return PASSES.iter().any(is_last_word);
     }
-    // `FB_PAGE_TOKEN` and `NEXT_SECRET` are real secrets.
+    // An environment variable such as `NEXT_TOKEN` may belong to a product of that name.
     let is_token = ending.eq_ignore_ascii_case(b"token");
     let is_variable = !before.iter().any(u8::is_ascii_lowercase);
     !is_variable
