@@ -110,13 +110,16 @@ impl Hook<'_> {
         }
         let mut line = format!("- {} {}.", self.quoted_call(call)?, fate(call, outcome));
         if let Some(last) = self.output(call)?.as_deref().and_then(|it| it.lines().last()) {
-            line += &format!(" Its output ended with: {}", shortened(last, MAX_RESULT_CHARS));
+            let last = shortened(last.trim(), MAX_RESULT_CHARS);
+            line += &format!(" Its output ended with {last:?}.");
         }
         match changes {
-            Some(changes) if !has_changed_nothing => {
-                line += &format!(" In the workspace: {changes}.")
+            Some(changes) if changes.count() > 0 => {
+                line += &format!(" In the workspace it {}.", changes.phrase())
             }
-            Some(_) if intent.outward.is_empty() => line += " It changed no file in the workspace.",
+            Some(_) if has_changed_nothing && intent.outward.is_empty() => {
+                line += " It changed no file in the workspace."
+            }
             _ => {}
         }
         Ok(Some(line))
@@ -157,7 +160,8 @@ fn fate(call: &EarlierCall, outcome: Earlier) -> String {
         Earlier::Error(ErrorWording::Plain) => {
             format!("gave an error{why}, and may have taken effect first")
         }
-        Earlier::NoOutcome | Earlier::Error(ErrorWording::LostReply) => {
+        Earlier::Error(ErrorWording::LostReply) => format!("lost its reply{why}, and may have taken effect"),
+        Earlier::NoOutcome => {
             format!(
                 "has an unknown outcome{why}. It may have run partly or wholly, even if you were told that it was rejected"
             )

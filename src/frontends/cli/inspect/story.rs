@@ -14,7 +14,7 @@ use crate::frontends::cli::output::{
 };
 use crate::frontends::hooks::agents::AGENTS;
 use crate::inspect::CallStory;
-use crate::model::{SessionEvent, mask_text, shortened};
+use crate::model::{Exclusion, SessionEvent, mask_text, shortened};
 use crate::{Inspector, Query, State, Status, Summary};
 
 const MAX_CALL_CHARS: usize = 100;
@@ -142,7 +142,9 @@ fn print_call(summary: &Summary, story: &CallStory) -> Result<()> {
     let detail =
         |style, text: &str| print_line(format_args!("{:21}{}", "", paint(style, &mask_text(text))));
     story.reason.iter().filter(|it| !it.is_empty()).try_for_each(|it| detail(FAINT, it))?;
-    let Some(changes) = &story.changes else { return Ok(()) };
+    let Some(mut changes) = story.changes.clone() else { return Ok(()) };
+    // Every git command changes it. An undo says so, when it matters.
+    changes.uncovered.retain(|path| path.why != Exclusion::Repository);
     if changes.count() > MOST_NAMED_PATHS as u64 {
         let first = changes.paths.iter().take(MOST_NAMED_PATHS).map(|it| it.path.as_str());
         detail(PLAIN, &format!("{}: {}, …", changes.phrase(), Vec::from_iter(first).join(", ")))?;
