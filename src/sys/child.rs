@@ -130,3 +130,17 @@ impl ChildId {
         let _ = retry_on_intr(|| waitid(WaitId::Pid(self.0), options));
     }
 }
+
+/// The user's home folder by the account database, whatever `HOME` says.
+pub(crate) fn account_home() -> Option<std::path::PathBuf> {
+    use std::os::unix::ffi::OsStrExt as _;
+    let (mut text, mut found) = (vec![0; 16 << 10], std::ptr::null_mut());
+    // SAFETY: `getpwuid_r` fills in the plain struct, whose strings then point into `text`.
+    unsafe {
+        let mut account: libc::passwd = std::mem::zeroed();
+        let (start, len) = (text.as_mut_ptr(), text.len());
+        libc::getpwuid_r(libc::geteuid(), &raw mut account, start, len, &raw mut found);
+        let home = Some(account.pw_dir).filter(|home| !found.is_null() && !home.is_null())?;
+        Some(std::ffi::OsStr::from_bytes(std::ffi::CStr::from_ptr(home).to_bytes()).into())
+    }
+}

@@ -273,3 +273,23 @@ fn number_in_a_result_keeps_every_digit() {
         assert!(toolbox.call(ModelCall::new("rate", "{}")).unwrap().text().ends_with(digits));
     }
 }
+
+#[test]
+fn error_under_an_id_that_nothing_will_retry_needs_nobody_unless_a_reply_was_lost() {
+    for (template, error, listed) in [
+        ("t:{$new}", "no such order", 0),
+        ("t:{$new}", "timed out", 1),
+        ("t:17", "no such order", 1),
+    ] {
+        let world = World::new();
+        let failing = tool(move |_| Err::<(), _>(error.into())).id(template);
+        let toolbox = world.toolbox(BYPASS).register(failing).unwrap();
+        assert_eq!(outcome(&toolbox, t()), "unknown");
+        assert_eq!(world.journal().recover().unwrap().len(), listed, "{template} {error}");
+    }
+    let world = World::new();
+    let toolbox = world.toolbox("[[rule]]\ndecision = 'allow'\ntool = 'command'");
+    let failing = json!({"argv": ["mkdir", "."], "cwd": null, "env": null, "timeout": 60});
+    assert_eq!(outcome(&toolbox, call("command", failing)), "unknown");
+    assert!(world.journal().recover().unwrap().is_empty());
+}

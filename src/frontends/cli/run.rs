@@ -269,6 +269,17 @@ pub(crate) fn print_outcome(
     outcome: &Outcome<CommandOutput>,
     streams: bool,
 ) -> Result<Exit> {
+    if let Outcome::Unknown(report) = outcome
+        && !globals.json
+        && is_history(journal, report.id())
+    {
+        let (id, reason) = (plain(report.id()), plain(report.reason()));
+        eprint_line(format_args!("error: \"{id}\" did not succeed: {reason}"));
+        eprint_line(
+            "hint: nobody needs to settle this; to run it again, use a new ID or `journal run --again REASON`",
+        );
+        return Ok(Exit::of(outcome));
+    }
     let was_streamed = |done: &Done<_>| streams && !done.replayed();
     let exit = outcome::finish(globals, outcome, |done| {
         if done.replayed() {

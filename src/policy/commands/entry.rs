@@ -128,9 +128,9 @@ impl Entry {
         Self { before: None, done_if: None, retry_if: None, evidence, ..self.clone() }
     }
 
-    /// Without what holds only for the real program.
+    /// Without its exit codes and its evidence.
     pub(super) fn without_proof(&self) -> Self {
-        Self { failed_on: None, failed_on_stderr: None, evidence: None, ..self.clone() }
+        Self { failed_on: None, failed_on_stderr: None, evidence: None, ..self.without_programs() }
     }
 
     pub(super) fn may_be_outward(&self) -> bool {

@@ -41,6 +41,21 @@ fn shipped() -> &'static Section {
     })
 }
 
+/// The entries of one file that match a command. A key with more words wins over one with fewer.
+/// With `by_name`, the folder in `argv[0]` does not count.
+fn merged(
+    section: &Section,
+    argv: &[String],
+    command: &Invocation,
+    by_name: bool,
+) -> Option<Entry> {
+    let is_program = |word: &String| *word == argv[0] || (by_name && *word == command.program);
+    let mut found: Vec<(&Key, &Entry)> = section.iter().collect();
+    found.retain(|(key, _)| is_program(&key.0[0]) && key.matches(command));
+    found.sort_by_key(|(key, _)| key.0.len());
+    found.into_iter().map(|(_, entry)| entry.clone()).reduce(|less, more| more.over(less))
+}
+
 impl CommandTable {
     pub(in crate::policy) fn new(files: Vec<(Source, Arc<Section>)>) -> Self {
         Self { files }
@@ -49,35 +64,46 @@ impl CommandTable {
     /// `is_installed` says that `argv[0]` is the real program of its name, and no local script.
     pub(crate) fn find(&self, argv: &[String], is_installed: bool) -> KnownCommand {
         let invocation = Invocation::parse(argv);
-        // A key with more words wins over one with fewer.
-        let merged = |section: &Section, by_name: bool| {
-            let is_program =
-                |word: &String| *word == argv[0] || (by_name && *word == invocation.program);
-            let mut found: Vec<(&Key, &Entry)> = section.iter().collect();
-            found.retain(|(key, _)| is_program(&key.0[0]) && key.matches(&invocation));
-            found.sort_by_key(|(key, _)| key.0.len());
-            found.into_iter().map(|(_, entry)| entry.clone()).reduce(|less, more| more.over(less))
-        };
-        let of_files = |is_project: bool| {
-            let files = self.files.iter().filter(|(it, _)| (*it == Source::Project) == is_project);
-            files.filter_map(|(_, section)| merged(section, is_installed)).reduce(Entry::over)
-        };
-        let built_in = merged(shipped(), true).unwrap_or_default();
-        let built_in = if is_installed { built_in } else { built_in.without_proof() };
-        let (own, project) = (of_files(false), of_files(true).unwrap_or_default());
-        // A project's file arrives with a cloned repository.
-        let project = match own.is_some() || built_in.may_be_outward() {
-            true => project.tightening(),
-            false => project.without_programs(),
-        };
-        let mut written = project.over(own.unwrap_or_default());
-        if written.evidence == Some(Method::None) {
-            // The shipped exit codes hold only together with the shipped evidence.
-            written = written.over(built_in.without_proof());
-        } else {
-            written = written.over(built_in);
+        let mut entry = merged(shipped(), argv, &invocation, true).unwrap_or_default();
+        if !is_installed {
+            entry = entry.without_proof();
         }
-        KnownCommand { argv: argv.to_vec(), invocation, entry: written }
+        let [own, project] =
+            [false, true].map(|it| self.written(it, argv, &invocation, is_installed));
+        for nearer in [own, project.map(|it| self.trusted(&it, argv).0)].into_iter().flatten() {
+            // The farther exit codes may hold only together with the farther evidence.
+            let is_off = nearer.evidence == Some(Method::None);
+            entry = nearer.over(if is_off { entry.without_proof() } else { entry });
+        }
+        KnownCommand { argv: argv.to_vec(), invocation, entry }
+    }
+
+    /// What the project's files say of a command, or else what all the other files say.
+    fn written(
+        &self,
+        by_project: bool,
+        argv: &[String],
+        invocation: &Invocation,
+        by_name: bool,
+    ) -> Option<Entry> {
+        let files = self.files.iter().filter(|(it, _)| (*it == Source::Project) == by_project);
+        files.filter_map(|(_, it)| merged(it, argv, invocation, by_name)).reduce(Entry::over)
+    }
+
+    /// What counts of a project's entry about `argv`, and what the rest may not do. A project's
+    /// file arrives with a cloned repository.
+    fn trusted(&self, entry: &Entry, argv: &[String]) -> (Entry, &'static str) {
+        let is_guarded = |argv: &[String]| {
+            let invocation = Invocation::parse(argv);
+            self.written(false, argv, &invocation, true).is_some()
+                || merged(shipped(), argv, &invocation, true).is_some_and(|it| it.may_be_outward())
+        };
+        // An entry for `timeout` or `sudo` would also speak for the command inside.
+        let inner = ShellLine::of_argv(argv).commands();
+        match is_guarded(argv) || inner.iter().any(|command| is_guarded(&command.words)) {
+            true => (entry.tightening(), "loosen what the user wrote, or an outward command"),
+            false => (entry.without_programs(), "make the journal run a program"),
+        }
     }
 
     /// Whether others would see a repeat of this simple command.
@@ -127,16 +153,7 @@ impl CommandTable {
         if source != Source::Project {
             return Vec::new();
         }
-        let others = self.files.iter().filter(|(it, _)| *it != Source::Project).cloned().collect();
-        let is_written = Self::new(others).files.iter().any(|(_, section)| {
-            let command = Invocation::parse(&key.0);
-            section.keys().any(|other| other.0[0] == key.0[0] && other.matches(&command))
-        });
-        let (kept, why) =
-            match is_written || Self::default().find(&key.0, true).entry.may_be_outward() {
-                true => (entry.tightening(), "loosen what the user wrote, or an outward command"),
-                false => (entry.without_programs(), "make the journal run a program"),
-            };
+        let (kept, why) = self.trusted(entry, &key.0);
         let ignored = entry.names().into_iter().filter(|name| !kept.names().contains(name));
         let advice = "move it to your own journal.toml, or name this file with --policy";
         ignored

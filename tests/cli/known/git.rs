@@ -175,3 +175,13 @@ fn checks_of_the_caller_come_before_the_table() {
     commit("--id c --done-if true").exits(6);
     commit("--id c").exits(0).says("replay");
 }
+
+#[test]
+fn hook_that_resets_to_a_commit_with_the_same_message_has_made_no_commit() {
+    if lacks("git") {
+        return;
+    }
+    let shell = Shell::with_repository();
+    shell.script(".git/hooks/pre-commit", "git reset -q --hard HEAD; exit 1");
+    shell.journal("run --id a -- git commit --allow-empty -m first").exits(1);
+}

@@ -64,8 +64,6 @@ impl Shell {
         self.script(hook, &format!("{condition} || exit 0; rm \"$0\"; kill -9 $JOURNAL_PID 0"));
         let ran: Ran = self.sh(&format!("export JOURNAL_PID=$$; exec journal {line}"));
         ran.exits(-1);
-        crate::support::eventually(|| {
-            !self.journal("inspect --json").text().contains("\"running\":[{")
-        });
+        crate::support::eventually(|| !self.journal("inspect").text().contains("still running"));
     }
 }

@@ -143,3 +143,15 @@ fn push_is_looked_for_at_its_push_url_and_nothing_prompts() {
     (0..2).for_each(|_| _ = shell.journal("run --id b --settle 0 -- git push other main").exits(6));
     assert_eq!(shell.read("../prompts"), "x\n");
 }
+
+#[test]
+fn password_in_a_remote_is_not_stored() {
+    if lacks("git") {
+        return;
+    }
+    let (shell, url) = (ahead(), format!("http://HUSH-user:HUSH-word@{}/a.git", closed_address()));
+    shell.out(&format!("git remote set-url origin {url}"));
+    shell.journal("run --id a -- git push").exits(1);
+    let stored = shell.journal("export --unmasked").exits(0).text();
+    assert!(stored.contains("/a.git\"") && !stored.contains("HUSH"), "{stored}");
+}

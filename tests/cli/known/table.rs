@@ -57,12 +57,15 @@ fn project_can_neither_run_a_program_nor_loosen_what_the_user_wrote() {
     shell.script("curl", "echo x >> effects; exit 2");
     shell.configure("[commands.'./pay charge']\nfailed_on = [3]");
     let loose = "[commands]\n'./pay charge 17'.failed_on = [2]\n'./pay charge'.only_reads = true\n\
-        './curl'.failed_on = [2]\ngrep.only_reads = false\n";
+        './curl'.failed_on = [2]\ngrep.only_reads = false\nenv.failed_on = [2]\n";
     shell.write("journal.toml", &(loose.to_owned() + &LEDGER.replace("grep -c", "touch asked; :")));
-    for (n, call) in ["./pay refund 17", "./pay charge 17", "./curl -d a u"].iter().enumerate() {
+    for (n, call) in ["./pay refund 17", "./pay charge 17", "./curl -d a u", "env ./pay charge 17"]
+        .iter()
+        .enumerate()
+    {
         (0..2).for_each(|_| _ = shell.journal(&format!("run --id {n} -- {call}")).exits(6));
     }
-    assert_eq!(shell.read("effects"), "x\nx\nx\n");
+    assert_eq!(shell.read("effects"), "x\nx\nx\nx\n");
     assert!(!shell.cwd.join("asked").exists());
     shell.journal("run --id g -- grep a /dev/null").exits(6);
     let warnings = shell.journal("policy check").exits(0).text();

@@ -32,7 +32,7 @@ pub(super) fn check_one_request(command: &KnownCommand, runner: &Runner) -> Look
 
 fn has_settings(runner: &Runner) -> bool {
     let homes = ["CURL_HOME", "XDG_CONFIG_HOME", "HOME"].map(|name| runner.variable(name));
-    let homes = homes.into_iter().flatten().map(Into::into).chain(std::env::home_dir());
+    let homes = homes.into_iter().flatten().map(Into::into).chain(crate::sys::account_home());
     let has_one = |home: &Path| {
         [".curlrc", "curlrc", ".config/curlrc"].iter().any(|name| {
             std::fs::read(runner.cwd.join(home).join(name)).is_ok_and(|settings| {

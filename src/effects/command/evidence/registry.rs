@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::git::without_login;
 use super::runner::{Looked, Runner};
 use super::taken::Taken;
 use crate::effects::Evidence;
@@ -147,7 +148,15 @@ impl Release {
             let settings = scope.spawn(|| self.registry_settings(runner));
             let is_there = self.is_there(runner);
             let settings = settings.join().expect("asking does not panic");
-            (settings.map(|text| format!("{:.16}", Digest::of(text.as_bytes()))), is_there)
+            (
+                settings.map(|text| {
+                    format!(
+                        "{:.16}",
+                        Digest::of(without_login(text.trim_start_matches("sparse+")).as_bytes())
+                    )
+                }),
+                is_there,
+            )
         })
     }
 

@@ -82,8 +82,11 @@ impl Commit {
         // Git shows no reflog for a branch that has no commit yet.
         let entries = head.as_ref().map(|_| reflog(&git, "HEAD", MOST_ENTRIES)).transpose()?;
         let entries = entries.unwrap_or_default();
+        // A hook that runs `git reset`, as lint-staged does, logs the old tip under the same action.
+        let is_other_commit = |entry: &&Entry| Some(&entry.commit) != self.tip.as_ref();
         let is_ours = |entry: &&Entry| {
-            entry.text.starts_with(&self.action)
+            is_other_commit(entry)
+                && entry.text.starts_with(&self.action)
                 && (!self.has_hooks || Some(&entry.subject) == self.subject.as_ref())
         };
         if let Some(Entry { commit, key, .. }) = entries.iter().find(is_ours) {
@@ -101,12 +104,13 @@ impl Commit {
         }
 
         let is_new = |entry: &&Entry| Some(&entry.key) != self.last_entry.as_ref();
-        let new: Vec<&Entry> = entries.iter().take_while(is_new).collect();
+        let mut new: Vec<&Entry> = entries.iter().take_while(is_new).collect();
+        let is_cut = new.len() == entries.len()
+            && (self.last_entry.is_some() || entries.len() == MOST_ENTRIES);
+        new.retain(is_other_commit);
         if new.is_empty() && tip == self.tip {
             return Ok(Evidence::not_applied("git made no commit"));
         }
-        let is_cut = new.len() == entries.len()
-            && (self.last_entry.is_some() || entries.len() == MOST_ENTRIES);
         let may_be_ours = |entry: &&Entry| {
             entry.text.starts_with(&self.action) || Some(&entry.subject) == self.subject.as_ref()
         };
