@@ -214,7 +214,7 @@ mod tests {
             "git -C a push -fu o m", "/usr/bin/git push", "gh pr create -f", "gh pr new", "gh -R a/b issue comment 1 -b x",
             "gh pr merge 1", "gh release create v1", "gh api u -f a=b", "gh api -X delete u", "npm publish", "pnpm -r publish",
             "gh api graphql -f query=mutation{x}", "npm publish --dry-run=false", "yarn npm publish", "cargo +beta publish",
-            "twine upload dist/a", "python -m twine upload a", "docker push a", "docker buildx build --push .", "curl -sd a u",
+            "twine upload dist/a", "docker push a", "docker buildx build --push .", "curl -sd a u",
             "curl u --json {}", "curl -XDELETE u", "curl -T f u", "wget --post-data=a u", "http POST u", "http u a=b",
             "mail -s hi a@b",
         ];
@@ -227,6 +227,25 @@ mod tests {
         ];
         assert_eq!(Vec::from_iter(outward.into_iter().filter(|it| !is_outward(it))), [""; 0]);
         assert_eq!(Vec::from_iter(others.into_iter().filter(is_outward)), [""; 0]);
+    }
+
+    #[test]
+    fn line_is_routine_only_if_it_builds_or_tests_and_does_nothing_else() {
+        for (line, expected) in [
+            ("python3 -m unittest", Conduct::Routine),
+            (
+                "cd a && CI=1 timeout 9 uv run python -m pytest -x 2>&1 | tail > log",
+                Conduct::Routine,
+            ),
+            ("npx jest && cargo t", Conduct::Routine),
+            ("pytest && ./deploy", Conduct::Unlisted),
+            ("echo x >> ledger", Conduct::Unlisted),
+            ("yarn run deploy", Conduct::Unlisted),
+            ("pytest && python -m twine upload a", Conduct::Outward),
+        ] {
+            let conduct = CommandTable::default().conduct_of_line(&ShellLine::parse(line));
+            assert_eq!(conduct, expected, "{line}");
+        }
     }
 
     #[test]

@@ -156,6 +156,7 @@ fn tag_that_existed_or_that_someone_else_made_is_not_taken_for_ours() {
     shell.out("git tag v1; git commit -q --allow-empty -m second");
     shell.journal("run --id a -- git tag v1 HEAD~").exits(1).says("existed already");
     shell.journal("run --id b -- git tag v2 nowhere").exits(1);
+    shell.journal("run --id b -- git tag 'v 2'").exits(1);
     shell.journal("run --id c -- git tag -d v7").exits(1);
     shell.journal("run --id d -- git tag -d v1 v7").exits(6).says("only some");
     shell.kill_in_hook(TRANSACTION, "true", "run --id e -- git tag v3");

@@ -35,7 +35,8 @@ impl Tag {
         let mut tags = Vec::new();
         for name in names.iter().map(|name| format!("refs/tags/{name}")) {
             if git.run(&["check-ref-format", &name])?.code != 0 {
-                return Err(format!("{name} is not a tag's name"));
+                let why = format!("{name:?} is not a tag's name");
+                return if names.len() == 1 { Ok(Err(why)) } else { Err(why) };
             }
             tags.push((name.clone(), git.resolve(&name)?));
         }
