@@ -11,6 +11,7 @@ use super::handle::Journal;
 use super::run::run_effect;
 use super::tracking::Tracking;
 use crate::effects::command::environment::changes_since;
+use crate::effects::command::evidence::CommandWitness;
 use crate::effects::command::{
     Command, CommandOutput, Exit, Input, Launch, OutputForwarder, Place,
 };
@@ -209,7 +210,7 @@ impl Program {
     fn variables<'a>(&'a self, id: &'a str, key: &'a str) -> Vec<(&'a str, &'a str)> {
         let given = self.command.variables.iter().map(|(name, value)| (&**name, &**value));
         given
-            .chain(self.command.checks.known.variable())
+            .chain(self.command.checks.known.iter().filter_map(CommandWitness::variable))
             .chain(command_environment(id, key))
             .collect()
     }
@@ -217,17 +218,16 @@ impl Program {
     /// Takes the evidence that the table of known commands needs from before the attempt.
     #[cfg(feature = "policy")]
     fn consult_table(&mut self, proposal: &Proposal) {
-        use crate::effects::command::evidence::{Position, Witnesses};
         use crate::policy::commands::Conduct;
         use crate::policy::programs::ShellLine;
 
         let (request @ Request { gate, id, abort, .. }, argv) =
             (&proposal.request, &self.command.argv);
         let table = &gate.commands;
-        let (mut known, key) = (Witnesses::default(), proposal.fingerprint.idempotency_key(id));
+        let key = proposal.fingerprint.idempotency_key(id);
         let place =
             Place { cwd: &self.folder(), variables: &self.variables(id.as_str(), &key), abort };
-        known.add(table, argv, place, Position::First);
+        let known = CommandWitness::take(table, argv, place);
         self.errors = match table.conduct_of_line(&ShellLine::of_argv(argv)) {
             Conduct::Routine => Errors::All,
             // It may have lost its reply without saying so, as `curl --silent` does.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::environment::{changes_since, is_named_in, record};
-use super::evidence::Witnesses;
+use super::evidence::CommandWitness;
 use super::look::{Found, Occasion, Place};
 use super::output::Exit;
 use super::output::{CommandOutput, OutputForwarder};
@@ -42,8 +42,8 @@ pub(crate) struct Checks {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     environment: Option<Environment>,
     /// What the table of known commands says, and what was found before the attempt.
-    #[serde(default, skip_serializing_if = "Witnesses::is_empty")]
-    pub(crate) known: Witnesses,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) known: Option<CommandWitness>,
 }
 
 impl Checks {
@@ -51,7 +51,13 @@ impl Checks {
         let mask = |line: &Option<String>| line.as_deref().map(|line| secrets.mask_text(line));
         let (done_if, retry_if) = (mask(&self.done_if), mask(&self.retry_if));
         let masked = (&done_if, &retry_if) != (&self.done_if, &self.retry_if);
-        Self { done_if, retry_if, masked, known: self.known.for_storage(secrets), ..self.clone() }
+        Self {
+            done_if,
+            retry_if,
+            masked,
+            known: self.known.as_ref().map(|known| known.for_storage(secrets)),
+            ..self.clone()
+        }
     }
 
     /// What is stored with an attempt. A line such as `! curl $URL` asks about something else in
@@ -115,7 +121,8 @@ impl Checks {
 
     /// Whether recovery has any evidence to go by.
     pub(crate) fn can_look(&self) -> bool {
-        (self.lines().next().is_some() && !self.masked) || self.known.can_look()
+        (self.lines().next().is_some() && !self.masked)
+            || self.known.as_ref().is_some_and(CommandWitness::can_look)
     }
 
     /// How long evidence that the command did not apply has to wait, if there can be any.
@@ -123,12 +130,16 @@ impl Checks {
         match self.retry_if {
             _ if self.masked => None,
             Some(_) => Some(self.settle()),
-            None => (!self.known.is_local()).then(|| self.settle_of_table()),
+            None => (!self.known.as_ref()?.is_local()).then(|| self.settle_of_table()),
         }
     }
 
     fn settle_of_table(&self) -> Duration {
-        self.known.settle().filter(|_| self.settle_ms.is_none()).unwrap_or_else(|| self.settle())
+        self.known
+            .as_ref()
+            .and_then(CommandWitness::settle)
+            .filter(|_| self.settle_ms.is_none())
+            .unwrap_or_else(|| self.settle())
     }
 
     /// Gathers the evidence for recovery, with its settle time. `earlier` are the checks of other
@@ -145,10 +156,11 @@ impl Checks {
         };
         let mut found = Vec::new();
         for checks in earlier.iter().chain([self]) {
-            let one = checks.known.look(None, place, Occasion::Recovery);
+            let known = checks.known.as_ref();
+            let one = known.and_then(|known| known.look(None, place, Occasion::Recovery));
             let finding = one.as_ref().map_or(Finding::Unknown, |it| it.evidence.finding);
-            if may_clean {
-                checks.known.clean_up(finding);
+            if let Some(known) = known.filter(|_| may_clean) {
+                known.clean_up(finding);
             }
             found.push((finding, one));
         }
@@ -167,12 +179,10 @@ impl Checks {
     /// are gone. `exit` is `None` if it was interrupted.
     pub(crate) fn judge(&self, exit: Option<Exit>, place: Place<'_>) -> Option<Evidence> {
         // Whoever has ended a command is not kept waiting for a server.
-        if exit.is_none() && !self.known.is_local() {
-            return None;
-        }
-        let Found { evidence, must_settle } = self.known.look(exit, place, Occasion::Call)?;
+        let known = self.known.as_ref().filter(|known| exit.is_some() || known.is_local())?;
+        let Found { evidence, must_settle } = known.look(exit, place, Occasion::Call)?;
         if exit.is_none() {
-            self.known.clean_up(evidence.finding);
+            known.clean_up(evidence.finding);
         }
         match evidence.finding {
             Finding::NotApplied if must_settle && !self.settle_of_table().is_zero() => Some(

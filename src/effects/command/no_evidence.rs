@@ -8,20 +8,16 @@ use super::look::{Found, Occasion, Place};
 use super::output::Exit;
 use crate::model::{Finding, Secrets};
 
-/// Those that another build has stored are read, and prove nothing.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Witnesses(Vec<serde_json::Value>);
+/// One that another build has stored is read, and proves nothing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct CommandWitness {}
 
-impl Witnesses {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
+impl CommandWitness {
     pub(crate) fn for_storage(&self, _: &Secrets) -> Self {
-        Self::default()
+        Self {}
     }
 
-    pub(crate) fn variable(&self) -> Option<(&'static str, &str)> {
+    pub(crate) fn variable(&self) -> Option<(&str, &str)> {
         None
     }
 

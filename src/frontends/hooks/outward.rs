@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::describe::Described;
 use super::event::ToolAction;
-use crate::effects::command::evidence::{Position, Witnesses};
+use crate::effects::command::evidence::CommandWitness;
 use crate::effects::command::{Checks, Exit, Place};
 use crate::effects::{AbortSignal, Evidence};
 use crate::engine::{EarlierCall, Session};
@@ -85,12 +85,12 @@ impl Outward {
 
     /// Takes the evidence that is needed from before the call.
     pub(super) fn checks(&self, secrets: &Secrets) -> Option<Checks> {
-        let ((argv, cwd, table), mut known) = (self.sole.as_ref()?, Witnesses::default());
+        let (argv, cwd, table) = self.sole.as_ref()?;
         let place = Place { cwd, variables: &[], abort: &AbortSignal::new() };
-        known.add(table, argv, place, Position::First);
+        let mut checks = Checks::default();
         // The agent would not set the variable.
-        let mut checks = (!known.is_empty() && known.variable().is_none()).then(Checks::default)?;
-        checks.known = known;
+        checks.known =
+            Some(CommandWitness::take(table, argv, place).filter(|it| it.variable().is_none())?);
         Some(checks.for_attempt(secrets))
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::git::without_login;
 use super::runner::{Looked, Runner};
-use super::taken::{Position, Taken};
+use super::taken::Taken;
 use crate::effects::Evidence;
 use crate::policy::commands::{KnownCommand, Method};
 
@@ -43,16 +43,12 @@ struct Item {
 }
 
 impl Creation {
-    pub(super) fn take(
-        command: &KnownCommand,
-        runner: &Runner,
-        position: Position,
-    ) -> Looked<Taken<Self>> {
+    pub(super) fn take(command: &KnownCommand, runner: &Runner) -> Looked<Taken<Self>> {
         let is_pr = command.method() == Method::GhPrCreate;
         let value = |flag| command.values(flag).last().map(str::to_owned);
         let branch = || runner.run(&["git", "branch", "--show-current"]).ok()?.text().ok();
         let head = value("--head").map(|head| head.rsplit(':').take(1).collect());
-        let head = head.or_else(|| branch().filter(|_| is_pr && position == Position::First));
+        let head = head.or_else(|| branch().filter(|_| is_pr));
         let (repo, body) = (value("--repo"), value("--body"));
         let mut creation = Self {
             kind: if is_pr { "pr" } else { "issue" }.to_owned(),

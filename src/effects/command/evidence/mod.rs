@@ -9,7 +9,5 @@ mod registry;
 mod runner;
 mod taken;
 mod witness;
-mod witnesses;
 
-pub(crate) use taken::Position;
-pub(crate) use witnesses::Witnesses;
+pub(crate) use witness::CommandWitness;

@@ -2,23 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::runner::Looked;
-
-/// Where a command stands in its shell line.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Position {
-    /// Nothing that writes runs between the look and the command.
-    First,
-    /// Other commands may change the folder first, as in `git commit && git push`.
-    AfterOthers,
-}
-
-impl Position {
-    pub(super) fn only_first<T>(self, found: T) -> Looked<T> {
-        (self == Self::First).then_some(found).ok_or_else(|| "other commands run first".to_owned())
-    }
-}
-
 /// `T` is the state of the world that a later look is compared with.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Taken<T> {

@@ -14,9 +14,9 @@ use super::lines::Lines;
 use super::programs::{is_installed, only_reads};
 use super::registry::Release;
 use super::runner::{Looked, Runner};
-use super::taken::{Position, Taken};
+use super::taken::Taken;
 use crate::effects::Evidence;
-use crate::effects::command::look::Found;
+use crate::effects::command::look::{Found, Occasion, Place};
 use crate::effects::command::output::Exit;
 use crate::model::{Finding, Secrets, holds_mask};
 use crate::policy::commands::{CommandTable, Expression, KnownCommand, Method, sole_command};
@@ -25,7 +25,7 @@ use crate::wait::millis;
 /// It is stored with the attempt, and holds all that a later look needs. A change to the table
 /// therefore does not affect an attempt that has started.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct CommandWitness {
+pub(crate) struct CommandWitness {
     cwd: PathBuf,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     failed_on: Vec<u8>,
@@ -47,14 +47,10 @@ enum State {
 }
 
 impl CommandWitness {
-    /// Looks before `argv` runs in the runner's folder. `None` if nothing could prove anything
+    /// Looks before `argv` runs in `place`. `None` if nothing could prove anything
     /// about it later.
-    pub(super) fn take(
-        table: &CommandTable,
-        argv: &[String],
-        runner: &Runner,
-        position: Position,
-    ) -> Option<Self> {
+    pub(crate) fn take(table: &CommandTable, argv: &[String], place: Place<'_>) -> Option<Self> {
+        let runner = &Runner::new(place, Occasion::Call);
         let new = |runner: &Runner, before| Self {
             cwd: runner.cwd.clone(),
             failed_on: Vec::new(),
@@ -71,11 +67,11 @@ impl CommandWitness {
         }
         let runner = runner.in_folder(folder);
         let command = table.find(&sole, is_installed(&sole[0], &runner));
-        let mut before = look_before(table, &command, &runner, position).unwrap_or_else(|why| {
+        let mut before = look_before(table, &command, &runner).unwrap_or_else(|why| {
             tracing::debug!(why, "the table's evidence does not cover this command");
             Taken { exit_counts: false, ..Taken::nothing() }
         });
-        if command.lines().iter().any(Option::is_some) && position == Position::First {
+        if command.lines().iter().any(Option::is_some) {
             let lines = Lines::take(&command, &runner);
             let lines =
                 lines.inspect_err(|why| tracing::warn!("the table's `before` failed: {why}"));
@@ -91,7 +87,7 @@ impl CommandWitness {
     }
 
     /// Leaves out a state that holds a secret, since a look with masked text would find nothing.
-    pub(super) fn for_storage(&self, secrets: &Secrets) -> Self {
+    pub(crate) fn for_storage(&self, secrets: &Secrets) -> Self {
         let mut stored = self.clone();
         stored
             .before
@@ -101,16 +97,19 @@ impl CommandWitness {
         stored
     }
 
-    pub(super) fn variable(&self) -> Option<(&'static str, &str)> {
+    /// A variable that the command must run with.
+    pub(crate) fn variable(&self) -> Option<(&str, &str)> {
         let Some(State::Git(git)) = &self.before.state else { return None };
         git.variable()
     }
 
-    pub(super) fn can_look(&self) -> bool {
+    /// Whether anything but an exit code can settle it.
+    pub(crate) fn can_look(&self) -> bool {
         self.before.state.is_some() || self.before.refusal.is_some()
     }
 
-    pub(super) fn is_local(&self) -> bool {
+    /// Whether a look is quick, and its answer final.
+    pub(crate) fn is_local(&self) -> bool {
         match &self.before.state {
             None | Some(State::OnlyReads) => true,
             Some(State::Git(git)) => git.is_local(),
@@ -118,14 +117,21 @@ impl CommandWitness {
         }
     }
 
-    pub(super) fn settle(&self) -> Option<Duration> {
+    pub(crate) fn settle(&self) -> Option<Duration> {
         self.settle_ms.map(Duration::from_millis)
     }
 
-    pub(super) fn look(&self, exit: Option<Exit>, runner: &Runner) -> Option<Found> {
+    /// Finds out whether the command applied. Its processes must be gone. `exit` is how it ended, if
+    /// it ended by itself. `None` if there is nothing to say.
+    pub(crate) fn look(
+        &self,
+        exit: Option<Exit>,
+        place: Place<'_>,
+        occasion: Occasion,
+    ) -> Option<Found> {
         let (Taken { state, refusal, acts_before, acts_after, .. }, mut must_settle) =
             (&self.before, false);
-        let runner = runner.in_folder(&self.cwd);
+        let runner = Runner::new(place, occasion).in_folder(&self.cwd);
         let found = match (exit, refusal, state) {
             (Some(Exit { code: 0, .. }), ..) => {
                 return Some(Found { evidence: Evidence::applied("it exited 0"), must_settle });
@@ -150,7 +156,9 @@ impl CommandWitness {
         Some(Found { evidence, must_settle })
     }
 
-    pub(super) fn clean_up(&self, finding: Finding) {
+    /// Removes what a killed program has left in the way of the next one. Call it only once the
+    /// attempt's processes are gone.
+    pub(crate) fn clean_up(&self, finding: Finding) {
         if let Some(State::Git(git)) = &self.before.state {
             git.remove_locks(finding != Finding::NotApplied);
         }
@@ -170,7 +178,6 @@ fn look_before(
     table: &CommandTable,
     command: &KnownCommand,
     runner: &Runner,
-    position: Position,
 ) -> Looked<Taken<State>> {
     if !command.is_understood() {
         return Err("it has a flag that the table does not list".to_owned());
@@ -179,17 +186,13 @@ fn look_before(
         Method::None => Taken::nothing(),
         Method::Curl => curl::check_one_request(command, runner).map(|()| Taken::nothing())?,
         Method::GitCommit | Method::GitTag | Method::GitPush => {
-            GitState::take(table, command, runner, position)?.map(|git| State::Git(Box::new(git)))
+            GitState::take(table, command, runner)?.map(|git| State::Git(Box::new(git)))
         }
         Method::GhIssueCreate | Method::GhPrCreate => {
-            Creation::take(command, runner, position)?.map(State::Github)
+            Creation::take(command, runner)?.map(State::Github)
         }
-        Method::NpmPublish => {
-            Release::of_npm(table, command, position.only_first(runner)?)?.map(State::Registry)
-        }
-        Method::CargoPublish => {
-            Release::of_cargo(command, position.only_first(runner)?)?.map(State::Registry)
-        }
+        Method::NpmPublish => Release::of_npm(table, command, runner)?.map(State::Registry),
+        Method::CargoPublish => Release::of_cargo(command, runner)?.map(State::Registry),
     })
 }
 

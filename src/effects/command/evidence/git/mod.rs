@@ -11,7 +11,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::runner::{Looked, Runner};
-use super::taken::{Position, Taken};
+use super::taken::Taken;
 use crate::effects::Evidence;
 use crate::policy::commands::{CommandTable, Conduct, KnownCommand, Method};
 use crate::policy::programs::ShellLine;
@@ -36,11 +36,10 @@ impl GitState {
         table: &CommandTable,
         command: &KnownCommand,
         runner: &Runner,
-        position: Position,
     ) -> Looked<Taken<Self>> {
         let (git, method) = (Git::like(command, runner), command.method());
         let Some((repository, folder)) = git.find()? else {
-            return position.only_first(Taken::refused("there is no repository".to_owned()));
+            return Ok(Taken::refused("there is no repository".to_owned()));
         };
         let (earlier, later): (&[&str], &[&str]) = match (method, command.has("--no-verify")) {
             (Method::GitCommit, false) => (
@@ -53,15 +52,9 @@ impl GitState {
             (Method::GitPush, false) => (&["pre-push"], &[]),
             _ => (&[], &[]),
         };
-        let state = match (method, position) {
-            (Method::GitPush, Position::AfterOthers) => {
-                Ok(Self::Push(Push::after_others(Request::of(command), repository)))
-            }
-            (_, Position::AfterOthers) => return Err("other commands run first".to_owned()),
-            (Method::GitPush, _) => {
-                Push::take(&Request::of(command), &git, repository)?.map(Self::Push)
-            }
-            (Method::GitCommit, _) => {
+        let state = match method {
+            Method::GitPush => Push::take(&Request::of(command), &git, repository)?.map(Self::Push),
+            Method::GitCommit => {
                 let has_hooks = earlier.iter().any(|name| is_executable(&folder.join(name)));
                 Ok(Self::Commit(Commit::take(command, &git, repository, has_hooks)?))
             }
@@ -79,7 +72,7 @@ impl GitState {
     }
 
     /// What the attempt must run with, for its commit to be told from others.
-    pub(super) fn variable(&self) -> Option<(&'static str, &str)> {
+    pub(super) fn variable(&self) -> Option<(&str, &str)> {
         let Self::Commit(commit) = self else { return None };
         Some(("GIT_REFLOG_ACTION", &commit.action))
     }

@@ -14,15 +14,7 @@ use crate::effects::command::evidence::runner::{Looked, Runner};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Push {
     repository: Repository,
-    refs: Refs,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Refs {
-    Planned(Plan),
-    /// Other commands run first, as in `git commit && git push`, so the plan is made at the look.
-    Requested(Request),
+    plan: Plan,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,22 +41,17 @@ impl Push {
             {
                 plan.updates.iter_mut().for_each(|it| it.before = Some(it.value_in(&held).into()));
             }
-            Self { repository, refs: Refs::Planned(plan) }
+            Self { repository, plan }
         }))
     }
 
-    pub(super) fn after_others(request: Request, repository: Repository) -> Self {
-        Self { repository, refs: Refs::Requested(request) }
-    }
-
     pub(super) fn has_one_url(&self) -> bool {
-        matches!(&self.refs, Refs::Planned(plan) if plan.urls.len() == 1)
+        self.plan.urls.len() == 1
     }
 
     /// Whether git reported, for each URL, that every ref was refused. It never translates the
     /// words in brackets, and it prefixes whatever the remote prints.
     pub(super) fn was_refused(&self, stderr: &str) -> bool {
-        let Refs::Planned(plan) = &self.refs else { return false };
         let is_refusal = |line: &&str| {
             line.starts_with(" ! [rejected] ") || line.starts_with(" ! [remote rejected] ")
         };
@@ -73,22 +60,12 @@ impl Push {
             let mut lines = report.lines().skip(1).take_while(|it| it.starts_with(' ')).peekable();
             lines.peek().is_some() && lines.all(|line| is_refusal(&line))
         });
-        Vec::from_iter(refusals) == vec![true; plan.urls.len()]
+        Vec::from_iter(refusals) == vec![true; self.plan.urls.len()]
     }
 
     /// `has_exited` says that git ended by itself, with an error.
     pub(super) fn look(&self, runner: &Runner, has_exited: bool) -> Looked<Evidence> {
-        let git = self.repository.git(runner);
-        let plan = match &self.refs {
-            Refs::Planned(plan) => plan.clone(),
-            Refs::Requested(request) => match request.plan(&git)? {
-                Ok(mut plan) => {
-                    plan.updates.iter_mut().for_each(|it| (it.before, it.tracking) = (None, None));
-                    plan
-                }
-                Err(why) => return Err(why),
-            },
-        };
+        let (git, plan) = (self.repository.git(runner), &self.plan);
         let with_logins = plan.remote.iter().flat_map(|name| push_urls(&git, name)).flatten();
         let with_logins: Vec<String> = with_logins.collect();
         let (mut arrived, mut missing) = (Vec::new(), Vec::new());

@@ -12,8 +12,7 @@ use crate::policy::commands::KnownCommand;
 const MOST_REFS: usize = 2000;
 
 /// What the arguments ask for.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Request {
+pub(super) struct Request {
     remote: Option<String>,
     refspecs: Vec<String>,
     /// Those of its flags that choose or force refs.
