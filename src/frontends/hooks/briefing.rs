@@ -160,7 +160,9 @@ fn fate(call: &EarlierCall, outcome: Earlier) -> String {
         Earlier::Error(ErrorWording::Plain) => {
             format!("gave an error{why}, and may have taken effect first")
         }
-        Earlier::Error(ErrorWording::LostReply) => format!("lost its reply{why}, and may have taken effect"),
+        Earlier::Error(ErrorWording::LostReply) => {
+            format!("lost its reply{why}, and may have taken effect")
+        }
         Earlier::NoOutcome => {
             format!(
                 "has an unknown outcome{why}. It may have run partly or wholly, even if you were told that it was rejected"

@@ -13,10 +13,10 @@ struct Registry {
     loses_next: Option<bool>,
 }
 
-/// `read` answers every request but an upload, given the upload if there is one.
-fn registry(
-    read: fn(&Request, &str, Option<&[u8]>) -> Option<Vec<u8>>,
-) -> (Arc<Mutex<Registry>>, String) {
+/// Answers every request but an upload, given the registry's URL and the upload if there is one.
+type Reader = fn(&Request, &str, Option<&[u8]>) -> Option<Vec<u8>>;
+
+fn registry(read: Reader) -> (Arc<Mutex<Registry>>, String) {
     let registry = Arc::new(Mutex::new(Registry::default()));
     let served = registry.clone();
     let url = serve(move |request, url| -> Response {

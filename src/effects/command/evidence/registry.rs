@@ -67,9 +67,9 @@ impl Release {
             }
             flags.push(flag);
         }
-        let runs_scripts = !command.ignores_hooks()
-            && !(command.has("--ignore-scripts")
-                && command.values("--ignore-scripts").count() == 0);
+        let skips_scripts =
+            command.has("--ignore-scripts") && command.values("--ignore-scripts").count() == 0;
+        let runs_scripts = !(command.ignores_hooks() || skips_scripts);
         let acting = |names: &[&str]| {
             let acts = |name: &&&str| script_acts(table, &manifest["scripts"], name, MOST_NESTED);
             names
