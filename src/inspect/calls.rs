@@ -34,7 +34,9 @@ impl Inspector {
                         undecided.insert(entry.op.clone(), (intent, entry.context.clone()));
                         continue;
                     }
-                    Event::Authorized { by: Authority::Caller, .. } => Some(None),
+                    Event::Authorized { by: Authority::Caller, grounds, .. } => {
+                        Some(grounds.judgement)
+                    }
                     Event::Authorized { grounds, .. } | Event::Denied { grounds, .. } => {
                         grounds.judgement.map(Some)
                     }

@@ -10,7 +10,6 @@ mod decision;
 mod evaluator;
 mod mode;
 mod pattern;
-#[allow(dead_code)]
 pub(crate) mod programs;
 mod rules;
 

@@ -3,6 +3,7 @@
 use std::fs;
 
 use rexpect::session::spawn_command;
+use serde_json::json;
 
 use crate::{Home, PROJECT, USER};
 
@@ -93,4 +94,28 @@ fn test_shows_the_decisions_that_a_changed_policy_would_alter() {
     ];
     assert_eq!(rows.collect::<Vec<_>>(), expected, "{text}");
     assert!(!home.0.path().join("repo/sub/w").exists());
+}
+
+#[test]
+fn test_judges_a_coding_agents_calls_as_its_hook_did() {
+    let home = Home::with(&[(PROJECT, "[[rule]]\ndecision = 'allow'\ncommand = 'make *'")]);
+    let folder = home.0.path().join("repo/sub");
+    for (tool, input) in [
+        ("Bash", json!({"command": "make test"})),
+        ("Write", json!({"file_path": folder.join("a"), "content": ""})),
+        ("TodoWrite", json!({})),
+    ] {
+        let event = json!({
+            "session_id": "s", "cwd": folder, "hook_event_name": "PreToolUse",
+            "tool_name": tool, "tool_use_id": tool, "tool_input": input,
+        });
+        fs::write(home.0.path().join("event"), event.to_string()).unwrap();
+        let event = fs::File::open(home.0.path().join("event")).unwrap();
+        assert!(
+            home.command(&["hook", "claude-code"]).stdin(event).output().unwrap().status.success()
+        );
+    }
+    assert_eq!(home.policy(&["test"]).1, "0 of 3 calls would be decided differently.\n");
+    let text = home.policy(&["test", "--mode", "plan"]).1;
+    assert!(text.contains("`make test`") && text.contains("2 of 3 calls"), "{text}");
 }

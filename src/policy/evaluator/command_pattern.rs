@@ -17,6 +17,8 @@ const MAX_OPTIONS: usize = 16;
 pub(super) struct CommandPattern {
     /// Its words, with spaces between them.
     plain: Pattern,
+    /// The first word, if it is a plain name. Most commands fail on this alone.
+    program: Option<String>,
     form: Form,
 }
 
@@ -42,6 +44,8 @@ struct TextPattern {
 /// A simple command. The forms that rules match are made when the first rule needs them.
 pub(super) struct CommandText<'a> {
     words: &'a [Word],
+    /// The program's name, unless it is unknown or a rule may call it by another.
+    only_name: Option<&'a str>,
     texts: OnceCell<Texts>,
     readings: OnceCell<Vec<Reading>>,
 }
@@ -62,6 +66,8 @@ impl CommandPattern {
             words.push("*".to_owned()); // A deny on `rm` is not about `rm` with no arguments.
         }
         let plain = Pattern::for_word(&words.join(" "))?;
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        let program = Some(words[0].clone()).filter(|name| name.chars().all(is_plain));
         // A rule that allows needs only those braces spelled out that span words.
         let joined = words.join("\0");
         let each = alternatives(&joined, |inside| restricts || inside.contains('\0'));
@@ -76,7 +82,7 @@ impl CommandPattern {
             let glob = |word: &String| (word != "*").then(|| Pattern::for_word(word)).transpose();
             let each =
                 each?.iter().map(|it| split(it).iter().map(glob).collect()).collect::<Result<_>>();
-            return Ok(Self { plain, form: Form::Allows(each?) });
+            return Ok(Self { plain, program, form: Form::Allows(each?) });
         }
         let flags = each
             .unwrap_or_default()
@@ -88,10 +94,15 @@ impl CommandPattern {
         let bare = words.split_last().filter(|(last, start)| *last == "*" && !start.is_empty());
         let text =
             TextPattern { whole: glob(&words)?, bare: bare.map(|it| glob(it.1)).transpose()? };
-        Ok(Self { plain, form: Form::Restricts { text, flags, needs_text } })
+        Ok(Self { plain, program, form: Form::Restricts { text, flags, needs_text } })
     }
 
     pub(super) fn test(&self, command: &CommandText<'_>) -> Match {
+        if let (Some(own), Some(name)) = (&self.program, command.only_name)
+            && (own.len() != name.len() || !own.eq_ignore_ascii_case(name))
+        {
+            return Match::No;
+        }
         match &self.form {
             Form::Allows(each) => each.iter().any(|words| allows(words, command.words)).into(),
             Form::Restricts { text, flags, needs_text } => {
@@ -162,7 +173,10 @@ impl TextPattern {
 impl<'a> CommandText<'a> {
     /// `words` is not empty.
     pub(super) fn of(words: &'a [Word]) -> Self {
-        Self { words, texts: OnceCell::new(), readings: OnceCell::new() }
+        let (program, name) = (&words[0], words[0].file_name());
+        let is_plain = program.is_known() && program.text.bytes().all(|it| it.is_ascii_graphic());
+        let only_name = (is_plain && !Reading::may_rename(name)).then_some(name);
+        Self { words, only_name, texts: OnceCell::new(), readings: OnceCell::new() }
     }
 }
 

@@ -147,7 +147,7 @@ impl RuleSet {
         part: &Part<'_>,
         otherwise: impl FnOnce() -> Option<Decision>,
     ) -> Option<Decision> {
-        let matching = self.rules().map(|rule| (rule, rule.test(part)));
+        let matching = self.rules_for(part.target).iter().map(|rule| (&**rule, rule.test(part)));
         let matching: Vec<_> = matching.filter(|(_, matched)| *matched != Match::No).collect();
         let certain =
             || matching.iter().filter(|(_, matched)| *matched == Match::Yes).map(|(rule, _)| rule);

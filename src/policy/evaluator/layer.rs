@@ -32,7 +32,7 @@ pub(crate) struct Layer {
     pub(super) approval_expires: Option<Setting<Duration>>,
     pub(super) tools: ListChange,
     pub(super) bypass_immune: ListChange,
-    pub(super) rules: Vec<Rule>,
+    pub(super) rules: Vec<Arc<Rule>>,
     pub(super) mcp: Option<Section>,
     pub(super) mcp_names: Vec<Setting<McpName>>,
     pub(super) commands: Arc<commands::Section>,
@@ -118,7 +118,9 @@ impl Layer {
     /// Makes its relative paths start at `folder` rather than at the root.
     pub(crate) fn anchor_at(&mut self, folder: &str) {
         let folder: Arc<str> = folder.into();
-        self.rules.iter_mut().for_each(|rule| rule.base = Some(folder.clone()));
+        for rule in &mut self.rules {
+            Arc::get_mut(rule).expect("no policy shares it yet").base = Some(folder.clone());
+        }
     }
 
     pub(crate) fn parse(source: Source, file: Option<&str>, text: &str) -> Result<Self> {
@@ -165,7 +167,7 @@ impl Layer {
             approval_expires: expires.transpose()?,
             tools: parser.list(&written.tools, &written.tools_add)?,
             bypass_immune: parser.list(&written.bypass_immune, &written.bypass_immune_add)?,
-            rules: rules.collect::<Result<_>>()?,
+            rules: rules.map(|rule| rule.map(Arc::new)).collect::<Result<_>>()?,
             mcp: written.mcp,
             mcp_names,
         })

@@ -140,7 +140,6 @@ impl Policy {
     }
 
     /// Whether a project's file is part of it.
-    #[allow(dead_code)]
     pub(crate) fn has_project_file(&self) -> bool {
         self.0.inputs.layers.iter().any(|layer| layer.source == Source::Project && layer.is_policy)
     }

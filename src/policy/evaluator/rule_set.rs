@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::layer::{Layer, ListChange, Setting};
 use super::preset::Preset;
-use super::rule::{COMMAND, DELETE_FILE, Rule};
+use super::rule::{COMMAND, DELETE_FILE, Rule, Target};
 use crate::model::mask_json;
 use crate::policy::commands::CommandTable;
 use crate::policy::decision::{Origin, Source};
@@ -56,6 +56,10 @@ pub(super) struct RuleSet {
     /// may tighten its decisions, but not loosen them.
     pub(super) without_project: Option<Box<RuleSet>>,
     pub(super) snapshot: OnceBox<String>,
+    /// The rules without a `command`, without a `path`, and without either, in the order of `rules`.
+    for_paths: Vec<Arc<Rule>>,
+    for_commands: Vec<Arc<Rule>>,
+    for_calls: Vec<Arc<Rule>>,
 }
 
 impl RuleSet {
@@ -71,7 +75,14 @@ impl RuleSet {
             (inputs.layers.iter().filter(|it| it.is_policy).cloned())
                 .partition(|layer| layer.source == Source::Project);
         let has_other_policy = !others.is_empty();
+        let select = |is_wanted: fn(&Rule) -> bool| {
+            let rules = inputs.layers.iter().flat_map(|layer| &layer.rules);
+            rules.filter(|rule| is_wanted(rule)).cloned().collect()
+        };
         let mut merged = Self {
+            for_paths: select(|rule| rule.command.is_none()),
+            for_commands: select(|rule| rule.path.is_none()),
+            for_calls: select(|rule| rule.path.is_none() && rule.command.is_none()),
             inputs: Inputs::default(),
             mode: Setting::built_in(Mode::Default),
             preset: Setting::built_in(Preset::None),
@@ -79,7 +90,7 @@ impl RuleSet {
                 .layers
                 .iter()
                 .flat_map(|it| &it.rules)
-                .any(Rule::restricts_a_path),
+                .any(|rule| rule.restricts_a_path()),
             model: None,
             approval_expires: Setting::built_in(DEFAULT_APPROVAL_LIFETIME),
             tools: None,
@@ -108,7 +119,18 @@ impl RuleSet {
 
     /// Nearest first, and then in the order written.
     pub(super) fn rules(&self) -> impl Iterator<Item = &Rule> {
-        self.inputs.layers.iter().flat_map(|layer| &layer.rules)
+        self.inputs.layers.iter().flat_map(|layer| &layer.rules).map(Arc::as_ref)
+    }
+
+    /// Those of the rules that can match this kind of target.
+    pub(super) fn rules_for(&self, target: Target<'_>) -> &[Arc<Rule>] {
+        match target {
+            Target::Call => &self.for_calls,
+            Target::Path(..) | Target::AnyPath | Target::Reached(..) | Target::AnyReached => {
+                &self.for_paths
+            }
+            Target::Command(_) | Target::Wrapper(_) | Target::AnyCommand => &self.for_commands,
+        }
     }
 
     /// Whether the effective `tools` list has this tool.

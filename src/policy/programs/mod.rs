@@ -11,13 +11,10 @@ mod synonyms;
 mod table;
 mod word;
 
-#[allow(unused_imports)]
 pub(crate) use invocation::{Flag, Invocation};
 pub(super) use paths::{MAX_PATH_BYTES, NamedPath, NamedPaths, Search, Usage};
-#[allow(unused_imports)]
 pub(crate) use read_only::only_reads;
 #[cfg(feature = "policy")]
-#[allow(unused_imports)]
 pub(crate) use shell::{ShellLine, SimpleCommand};
 pub(super) use synonyms::{Reading, likely_spelling, plain_path, signal_number};
 pub(super) use word::{Expansion, Word};

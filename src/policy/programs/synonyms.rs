@@ -42,6 +42,15 @@ impl Reading {
         all
     }
 
+    /// Whether some reading of this program's commands may have another program.
+    pub(crate) fn may_rename(program: &str) -> bool {
+        let starts = SAME_COMMANDS.iter().flat_map(|&(a, b)| [a, b]);
+        let name = program.split('.').next().unwrap_or(program);
+        starts
+            .filter_map(|start| start.strip_prefix(name))
+            .any(|rest| rest.is_empty() || rest.starts_with(' '))
+    }
+
     fn of(words: Vec<Word>, is_certain: bool) -> Self {
         let mut command = Invocation::parse(&words);
         add_implied_flags(&mut command);

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::effects::files;
 use crate::frontends::cli::globals::Globals;
 use crate::frontends::cli::output::{
     counted, eprint_line, plain, print_json, print_line, print_table,
@@ -15,7 +14,7 @@ use crate::inspect::RecordedCall;
 use crate::model::mask_text;
 use crate::policy::{Access, CommandLine, Subject};
 use crate::sys::{Disk, SystemDisk, list_folder};
-use crate::{Decision, Inspector, Operation, Permission, Policy};
+use crate::{Decision, Inspector, Operation, Permission, Policy, ToolCall};
 
 /// A decision, none if there is no policy, or the reason why the call cannot be judged again.
 type Replayed = Result<Option<Decision>, String>;
@@ -55,7 +54,11 @@ pub(super) fn test(globals: &Globals) -> Result<()> {
         let permission =
             |it: &Option<Decision>| it.as_ref().map_or(Permission::Allow, Decision::permission);
         let (then, is) = (permission(&call.decision), permission(&now));
-        if then == is {
+        // A call that a hook leaves to the agent's own permissions has no decision on record.
+        let is_deferred =
+            now.as_ref().zip(policy).is_some_and(|(it, by)| it.is_deferred_in(by.mode()));
+        let is_from_hook = call.intent.scope["kind"].is_string();
+        if then == is || (is_deferred && is_from_hook && call.decision.is_none()) {
             continue;
         }
         if globals.json {
@@ -101,8 +104,7 @@ fn replay(
         return Ok(Err("its arguments are no longer stored".to_owned()));
     };
     let (tool, hook_kind) = (&call.intent.tool, call.intent.scope["kind"].as_str());
-    let is_built_in =
-        matches!(&**tool, "command" | "read_file") || files::TOOLS.contains(&tool.as_str());
+    let is_built_in = ToolCall::is_built_in(tool) || tool == "read_file";
     let Some(root) = root_of(call).filter(|_| hook_kind.is_none() && is_built_in) else {
         return Ok(replay_outside_tool(call, &args, policy, journal));
     };
@@ -139,7 +141,7 @@ fn replay_outside_tool(
         Some("read") if args["command"].is_string() => {
             ("command", Access::Writes, Vec::new(), args["command"].as_str())
         }
-        Some("read") => ("read_file", Access::ReadOnly, file()?, None),
+        Some("read") if file().is_ok() => ("read_file", Access::ReadOnly, file()?, None),
         Some("edit") if own.to_lowercase().contains("write") => {
             ("write_file", Access::EditsFiles, file()?, None)
         }
