@@ -1,5 +1,6 @@
 //! `journal hook`
 
+use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal as _;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -13,6 +14,7 @@ use super::globals::{Globals, read_stdin};
 use super::output::{eprint_line, plain_lines, print_json, quoted};
 use crate::Journal;
 use crate::frontends::hooks::agents::{AGENTS, Agent, Answer};
+use crate::frontends::hooks::install::is_left_to_project;
 use crate::frontends::hooks::{Setup, handle};
 use crate::frontends::stand_ins::for_exact_values;
 use crate::store::without_password;
@@ -32,6 +34,10 @@ pub(crate) struct Hook {
     /// Where the hook is installed. For `user`, a project's policy cannot lift the agent's own questions
     #[arg(long, value_enum, default_value_t = Scope::Project)]
     scope: Scope,
+
+    /// The first word of the command line. Under Python, the process's own is the interpreter.
+    #[arg(skip)]
+    started_as: OsString,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -42,7 +48,8 @@ enum Scope {
 
 impl Hook {
     /// Returns the exit code.
-    pub(crate) fn execute(self, globals: &Globals) -> Result<u8> {
+    pub(crate) fn execute(mut self, globals: &Globals, started_as: OsString) -> Result<u8> {
+        self.started_as = started_as;
         if std::io::stdin().is_terminal() {
             let message =
                 "`journal hook` is run by an agent, which gives it JSON on standard input";
@@ -63,6 +70,11 @@ impl Hook {
 
     fn answer(&self, agent: &dyn Agent, globals: &Globals, input: &Value) -> Answer {
         match agent.read(input) {
+            Ok(Some(event))
+                if self.scope == Scope::User && is_left_to_project(&self.name, &event.folder) =>
+            {
+                Answer::default()
+            }
             Ok(Some(event)) => agent.answer(input, &handle(&self.setup(agent, globals), &event)),
             Ok(None) => Answer::default(),
             Err(why) => agent.refuse(Some(input), &self.misread(&why)),
@@ -77,7 +89,7 @@ impl Hook {
         let flag = flag.map(|path| format!(" --journal {}", quoted(&without_password(path))));
         Setup {
             agent: agent.name(),
-            program: [own_name()].into_iter().chain(flag).collect(),
+            program: [own_name(&self.started_as)].into_iter().chain(flag).collect(),
             journal,
             options: globals.options(),
             policy_file: globals.policy.clone(),
@@ -92,9 +104,9 @@ impl Hook {
     }
 
     fn trouble(&self, why: &str) -> String {
-        let name = &self.name;
+        let (name, flag) = (&self.name, if self.scope == Scope::User { " --user" } else { "" });
         format!(
-            "action-journal cannot work, because {why}. To switch it off, a person can run `journal hooks uninstall {name}`."
+            "action-journal cannot work, because {why}. To switch it off, a person can run `journal hooks uninstall {name}{flag}`."
         )
     }
 }
@@ -105,8 +117,8 @@ fn parse(input: &str) -> Result<Value> {
 }
 
 /// This program, as the agent's settings name it.
-fn own_name() -> String {
-    let given = std::env::args_os().next().filter(|name| name != "journal");
+fn own_name(started_as: &OsStr) -> String {
+    let given = Some(started_as).filter(|name| *name != "journal");
     let path = given.and_then(|name| std::path::absolute(name).ok()).filter(|path| path.is_file());
     path.map_or("journal".to_owned(), |path| quoted(&path.to_string_lossy()))
 }

@@ -162,7 +162,7 @@ pub fn run_command_line(args: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Repair(repair) => repair.execute(&globals),
         Command::Sessions(sessions) => sessions.execute(&globals),
         Command::Release(release) => release.execute(&globals),
-        Command::Hook(hook) => match hook.execute(&globals) {
+        Command::Hook(hook) => match hook.execute(&globals, started_as) {
             Ok(code_for_the_agent) => return code_for_the_agent,
             Err(error) => Err(error),
         },

@@ -12,6 +12,8 @@ use crate::error::Result;
 use crate::model::{CallEnd, ErrorWording, Secrets, SessionEvent, State};
 use crate::sys::owner_of_hook;
 
+const NEVER_RAN: &str = "the agent did not run it";
+
 /// How much of the end of a call's output is kept.
 const MAX_OUTPUT_BYTES: usize = 4096;
 
@@ -123,7 +125,7 @@ impl Hook<'_> {
             EndStatus::Succeeded => Evidence::applied(""),
             EndStatus::Ended => ended("it ended, and the agent does not say with which exit code"),
             EndStatus::InBackground => ended("it went on in the background"),
-            EndStatus::NeverRan => Evidence::not_applied("the agent did not run it"),
+            EndStatus::NeverRan => Evidence::not_applied(NEVER_RAN),
             EndStatus::Interrupted => in_doubt("it was interrupted"),
             EndStatus::Failed(None) => in_doubt("it gave an error"),
             EndStatus::Failed(Some(code)) => {
@@ -152,6 +154,35 @@ impl Hook<'_> {
         Ok(error != Some(ErrorWording::LostReply))
     }
 
+    /// Ends the calls that the agent is known not to have run, although it told no hook.
+    pub(super) fn end_refused_calls(&mut self) -> Result<()> {
+        let never_ran = &self.event.unreported.never_ran;
+        if never_ran.is_empty() {
+            return Ok(());
+        }
+        let calls = match self.event.kind {
+            EventKind::BeforeTool { .. } | EventKind::AfterTool(..) => {
+                self.session.unfinished_calls()?
+            }
+            // A transcript is written late, so the call may have been taken for interrupted.
+            _ => self.session.calls()?.take(MOST_SEARCHED).collect::<Result<_>>()?,
+        };
+        for call in calls {
+            let is_unreported = call.state.state() == State::Executing
+                || call.state.reason() == Some(NEVER_REPORTED);
+            if is_unreported
+                && call.context.call_id.as_ref().is_some_and(|id| never_ran.contains(id))
+            {
+                self.journal.cancel_tracking(&call.id)?;
+                let ending = Ending::<Value>::new(Evidence::not_applied(NEVER_RAN), None);
+                self.journal
+                    .resume_attempt(&call.id, call.state.attempts, None)?
+                    .end(Ending { gone: true, ..ending })?;
+            }
+        }
+        Ok(())
+    }
+
     /// For when the agent waits for no call. No agent reports one that was interrupted.
     pub(super) fn end_unreported_calls(&mut self) -> Result<()> {
         let (agent, subagent) = (owner_of_hook(), self.event.subagent.as_deref());
@@ -165,6 +196,9 @@ impl Hook<'_> {
     }
 
     pub(super) fn end_calls_of_dead_agents(&mut self) -> Result<()> {
+        // A call that another hook is still recording has no owner yet.
+        let _lock = self.session.lock()?;
+        self.end_refused_calls()?;
         self.end_calls(EarlierCall::is_owner_gone)
     }
 

@@ -140,8 +140,9 @@ impl Release {
     fn of(text: &str, line: &ShellLine) -> Option<Self> {
         let words = only_command(text, line)?;
         let (program, args) = words.split_first()?;
-        let is_ours =
-            program == "journal" || std::env::current_exe().is_ok_and(|it| it == **program);
+        let is_ours = program == "journal"
+            || std::env::current_exe()
+                .is_ok_and(|it| program.starts_with('/') && it == real(program.as_ref()));
         let (mut operands, mut reason, mut repeatable) = (Vec::new(), None, false);
         let mut args = args.iter().map(String::as_str);
         while let Some(arg) = args.next().filter(|_| is_ours) {

@@ -20,6 +20,16 @@ pub(crate) fn handle(setup: &Setup, event: &HookEvent) -> Reply {
 
 impl Hook<'_> {
     fn reply(&mut self) -> Result<Reply> {
+        if self.event.unreported.compaction {
+            self.session.note(SessionEvent::Compacted)?;
+        }
+        // Another hook may be half-way through recording a call, which would look abandoned. And
+        // Kimi Code does not wait for the hook after a call, so its next hook must.
+        let _lock = match &self.event.kind {
+            EventKind::BeforeTool { call, can_ask } => return self.before(call, *can_ask),
+            _ => self.session.lock()?,
+        };
+        self.end_refused_calls()?;
         match &self.event.kind {
             EventKind::Started | EventKind::Resumed => {
                 self.note_workspace()?;
@@ -34,9 +44,8 @@ impl Hook<'_> {
                 self.end_unreported_calls()?;
                 self.start_turn(text)?;
             }
-            EventKind::BeforeTool { call, can_ask } => return self.before(call, *can_ask),
             EventKind::AfterTool(call, end) => self.after(call, end)?,
-            EventKind::Checkpoint => {}
+            EventKind::BeforeTool { .. } | EventKind::Checkpoint => {}
             EventKind::Idle | EventKind::Ended => self.end_unreported_calls()?,
         }
         // A subagent has not lived through what the briefing is about.
@@ -46,12 +55,19 @@ impl Hook<'_> {
     }
 
     fn start_turn(&mut self, prompt: &str) -> Result<()> {
-        let _lock = self.session.lock()?;
         // It is masked before it is cut, since half a secret would not be recognized.
         let start = mask_text(&shortened(prompt, 100 * MAX_PROMPT_CHARS));
         let words = start.split_whitespace().collect::<Vec<_>>().join(" ");
         let prompt = shortened(&words, MAX_PROMPT_CHARS);
         let number = self.session.turn().unwrap_or(0) + 1;
+        // With hooks for both the project and the user, each prompt comes twice.
+        let last = self.session.events().find(|it| matches!(it, SessionEvent::Turn { .. }));
+        if matches!(last, Some(SessionEvent::Turn { prompt: last, .. }) if *last == prompt) {
+            let latest_call = self.session.calls()?.next().transpose()?;
+            if latest_call.is_none_or(|call| call.context.turn != self.session.turn()) {
+                return Ok(());
+            }
+        }
         self.session.note(SessionEvent::Turn { number, prompt })
     }
 }

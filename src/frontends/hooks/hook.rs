@@ -27,8 +27,9 @@ impl Setup {
         let (problem, hint) = (with_causes(error), error.hint());
         format!(
             "action-journal cannot work: {problem}. To mend it: {hint}. To switch it off, a person \
-             can run `journal hooks uninstall {}` and restart the agent.",
-            self.agent
+             can run `journal hooks uninstall {}{}` and restart the agent.",
+            self.agent,
+            if self.is_user_wide { " --user" } else { "" },
         )
     }
 }
