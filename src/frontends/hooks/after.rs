@@ -175,9 +175,8 @@ impl Hook<'_> {
             {
                 self.journal.cancel_tracking(&call.id)?;
                 let ending = Ending::<Value>::new(Evidence::not_applied(NEVER_RAN), None);
-                self.journal
-                    .resume_attempt(&call.id, call.state.attempts, None)?
-                    .end(Ending { gone: true, ..ending })?;
+                let attempt = self.journal.resume_attempt(&call.id, call.state.attempts, None)?;
+                let _ = attempt.end(Ending { gone: true, ..ending })?;
             }
         }
         Ok(())

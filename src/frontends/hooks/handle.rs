@@ -1,12 +1,18 @@
 //! Decides what to do about each event.
 
+use std::time::Duration;
+
 use super::event::{EventKind, HookEvent, Reply};
 use super::hook::{Hook, Setup};
 use crate::error::Result;
 use crate::model::{SessionEvent, mask_text, shortened};
+use crate::wait::WaitLimit;
 
 /// How much of a person's message is kept, to show what a turn was about.
 const MAX_PROMPT_CHARS: usize = 100;
+
+/// How long the hook after a call may take to begin its work, if the agent does not wait for it.
+const LATE_REPORT_LIMIT: Duration = Duration::from_secs(1);
 
 pub(crate) fn handle(setup: &Setup, event: &HookEvent) -> Reply {
     let replied = Hook::open(setup, event).and_then(|mut hook| hook.reply());
@@ -22,6 +28,10 @@ impl Hook<'_> {
     fn reply(&mut self) -> Result<Reply> {
         if self.event.unreported.compaction {
             self.session.note(SessionEvent::Compacted)?;
+        }
+        if matches!(self.event.kind, EventKind::Checkpoint) {
+            let limit = WaitLimit::new(LATE_REPORT_LIMIT);
+            while !self.session.unfinished_calls()?.is_empty() && limit.pause() {}
         }
         // Another hook may be half-way through recording a call, which would look abandoned. And
         // Kimi Code does not wait for the hook after a call, so its next hook must.
