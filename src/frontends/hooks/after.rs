@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::describe::Described;
-use super::event::{EndStatus, EventKind, ToolAction, ToolCall, ToolEnd};
+use super::event::{EndStatus, EventKind, ToolAction, ToolCall, ToolEnd, Unreported};
 use super::hook::Hook;
 use super::outward::judge_exit;
 use crate::effects::Evidence;
@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::model::{CallEnd, ErrorWording, Secrets, SessionEvent, State};
 use crate::sys::owner_of_hook;
 
+const IN_BACKGROUND: &str = "it went on in the background";
 const NEVER_RAN: &str = "the agent did not run it";
 
 /// How much of the end of a call's output is kept.
@@ -124,7 +125,7 @@ impl Hook<'_> {
         Ok(match end.status {
             EndStatus::Succeeded => Evidence::applied(""),
             EndStatus::Ended => ended("it ended, and the agent does not say with which exit code"),
-            EndStatus::InBackground => ended("it went on in the background"),
+            EndStatus::InBackground => ended(IN_BACKGROUND),
             EndStatus::NeverRan => Evidence::not_applied(NEVER_RAN),
             EndStatus::Interrupted => in_doubt("it was interrupted"),
             EndStatus::Failed(None) => in_doubt("it gave an error"),
@@ -154,30 +155,37 @@ impl Hook<'_> {
         Ok(error != Some(ErrorWording::LostReply))
     }
 
-    /// Ends the calls that the agent is known not to have run, although it told no hook.
-    pub(super) fn end_refused_calls(&mut self) -> Result<()> {
-        let never_ran = &self.event.unreported.never_ran;
-        if never_ran.is_empty() {
-            return Ok(());
-        }
-        let calls = match self.event.kind {
-            EventKind::BeforeTool { .. } | EventKind::AfterTool(..) => {
-                self.session.unfinished_calls()?
-            }
+    /// Ends the calls whose fate the agent has logged, although it told no hook.
+    pub(super) fn end_logged_calls(&mut self) -> Result<()> {
+        let Unreported { never_ran, in_background, .. } = &self.event.unreported;
+        let is_about_a_call =
+            matches!(self.event.kind, EventKind::BeforeTool { .. } | EventKind::AfterTool(..));
+        let calls = match (never_ran.is_empty(), in_background.is_empty()) {
+            (true, true) => return Ok(()),
             // A transcript is written late, so the call may have been taken for interrupted.
-            _ => self.session.calls()?.take(MOST_SEARCHED).collect::<Result<_>>()?,
+            (false, _) if !is_about_a_call => {
+                self.session.calls()?.take(MOST_SEARCHED).collect::<Result<_>>()?
+            }
+            _ => self.session.unfinished_calls()?,
         };
         for call in calls {
-            let is_unreported = call.state.state() == State::Executing
-                || call.state.reason() == Some(NEVER_REPORTED);
-            if is_unreported
-                && call.context.call_id.as_ref().is_some_and(|id| never_ran.contains(id))
-            {
-                self.journal.cancel_tracking(&call.id)?;
-                let ending = Ending::<Value>::new(Evidence::not_applied(NEVER_RAN), None);
-                let attempt = self.journal.resume_attempt(&call.id, call.state.attempts, None)?;
-                let _ = attempt.end(Ending { gone: true, ..ending })?;
-            }
+            let is_in =
+                |ids: &[String]| call.context.call_id.as_ref().is_some_and(|id| ids.contains(id));
+            let is_open = call.state.state() == State::Executing;
+            let (evidence, gone) =
+                if is_in(never_ran) && (is_open || call.state.reason() == Some(NEVER_REPORTED)) {
+                    self.journal.cancel_tracking(&call.id)?;
+                    (Evidence::not_applied(NEVER_RAN), true)
+                } else if is_in(in_background) && is_open && call.state.intent.outward.is_empty() {
+                    // An outward command stays open, since its outcome may yet be reported.
+                    self.journal.end_tracking(&call.id, CallEnd::Background)?;
+                    (Evidence::applied(IN_BACKGROUND), false)
+                } else {
+                    continue;
+                };
+            let secrets = Some(Secrets::default());
+            let attempt = self.journal.resume_attempt(&call.id, call.state.attempts, secrets)?;
+            let _ = attempt.end(Ending::<Value> { gone, ..Ending::new(evidence, None) })?;
         }
         Ok(())
     }
@@ -197,7 +205,7 @@ impl Hook<'_> {
     pub(super) fn end_calls_of_dead_agents(&mut self) -> Result<()> {
         // A call that another hook is still recording has no owner yet.
         let _lock = self.session.lock()?;
-        self.end_refused_calls()?;
+        self.end_logged_calls()?;
         self.end_calls(EarlierCall::is_owner_gone)
     }
 

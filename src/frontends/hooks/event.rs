@@ -26,6 +26,8 @@ pub(crate) struct Unreported {
     pub(crate) compaction: bool,
     /// The IDs of recent calls that the agent announced and then did not run.
     pub(crate) never_ran: Vec<String>,
+    /// The IDs of recent commands that the agent has stopped waiting for.
+    pub(crate) in_background: Vec<String>,
 }
 
 #[derive(Debug)]

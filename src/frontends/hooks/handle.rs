@@ -39,7 +39,7 @@ impl Hook<'_> {
             EventKind::BeforeTool { call, can_ask } => return self.before(call, *can_ask),
             _ => self.session.lock()?,
         };
-        self.end_refused_calls()?;
+        self.end_logged_calls()?;
         match &self.event.kind {
             EventKind::Started | EventKind::Resumed => {
                 self.note_workspace()?;

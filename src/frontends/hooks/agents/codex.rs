@@ -45,6 +45,8 @@ impl Agent for Codex {
         event.unreported.never_ran = refused_calls(&transcript);
         // Codex takes a shell line that calls `apply_patch` for a patch, and starts no shell.
         event.unreported.never_ran.extend(input["parent_tool_use_id"].as_str().map(str::to_owned));
+        event.unreported.in_background = background_calls(&transcript);
+        event.unreported.in_background.retain(|id| input["tool_use_id"] != *id);
         Ok(Some(event))
     }
 
@@ -104,4 +106,15 @@ fn refused_calls(transcript: &Transcript) -> Vec<String> {
         REFUSALS.iter().any(|start| output.starts_with(start)).then(|| id.to_owned())
     };
     lines.filter_map(id).collect()
+}
+
+/// A command that outlives Codex's wait gets its hook only if the model asks about it later.
+fn background_calls(transcript: &Transcript) -> Vec<String> {
+    const RUNNING: &str = "Process running with session ID";
+    let id = |line: Value| {
+        let (header, _) = line["payload"]["output"].as_str()?.split_once("\nOutput:")?;
+        let id = line["payload"]["call_id"].as_str()?;
+        header.contains(RUNNING).then(|| id.to_owned())
+    };
+    transcript.lines_with(RUNNING).into_iter().filter_map(id).collect()
 }

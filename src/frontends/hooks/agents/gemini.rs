@@ -29,7 +29,7 @@ impl Agent for Gemini {
         let kind = match name {
             "SessionStart" => input::session_start(input),
             "BeforeAgent" => EventKind::Prompt(without_context(text(input, "prompt")?).to_owned()),
-            // Without a terminal it would wait for an answer for ever, and it does not say if it has one.
+            // Without a terminal it waits for an answer for ever, and it does not say if it has one.
             "BeforeTool" => EventKind::BeforeTool { call: call()?, can_ask: false },
             "AfterTool" => EventKind::AfterTool(call()?, end(input)),
             "AfterAgent" => EventKind::Idle,
@@ -86,11 +86,11 @@ fn without_context(prompt: &str) -> &str {
     rest.map_or(prompt, |(_, prompt)| prompt)
 }
 
-/// Whether no call has ended since a compaction. The `PreCompress` event is no help, since it comes
-/// before every request to the model.
+/// Whether no call has succeeded since a compaction. The `PreCompress` event is no help, since it
+/// comes before every request to the model.
 fn is_just_compacted(event: &Value) -> bool {
     let transcript = Transcript::tail(event, TRANSCRIPT_BYTES);
-    transcript.last(AFTER_SUMMARY) > transcript.last("\"toolCalls\":[{")
+    transcript.last(AFTER_SUMMARY) > transcript.last(r#""status":"success""#)
 }
 
 fn end(event: &Value) -> ToolEnd {
