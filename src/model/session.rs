@@ -46,4 +46,15 @@ pub(crate) struct OutwardCommand {
     pub(crate) key: Tag,
     /// Its masked and shortened arguments, from which a reworded retry is recognized.
     pub(crate) args: Value,
+    /// Stands for a repository's branches and tags before a push, if its line does not change them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) refs: Option<Tag>,
+}
+
+impl OutwardCommand {
+    /// Whether it may do the same as `other`, if their arguments say so.
+    pub(crate) fn may_send_the_same_as(&self, other: &Self) -> bool {
+        self.program == other.program
+            && self.refs.zip(other.refs).is_none_or(|(ours, theirs)| ours == theirs)
+    }
 }

@@ -56,11 +56,13 @@ impl Session {
     fn judge(&self, command: &OutwardCommand, user: &str) -> Result<Option<Hold>> {
         let (key, scope) = (command.key, self.scope());
         let runs = |call: &EarlierCall, is_match: &dyn Fn(&OutwardCommand) -> bool| {
-            call.state.attempts > 0 && call.state.intent.outward.iter().any(is_match)
+            let mut commands = call.state.intent.outward.iter();
+            call.state.attempts > 0
+                && commands.any(|it| it.may_send_the_same_as(command) && is_match(it))
         };
         let is_identical = |call: &EarlierCall| runs(call, &|other| other.key == key);
         let mut own = self.watched_calls().take(MOST_COMPARED).collect::<Result<Vec<_>>>()?;
-        own.retain(|call| runs(call, &|other| other.program == command.program));
+        own.retain(|call| runs(call, &|_| true));
         if own.iter().any(|call| call.is_repeatable_by(scope, key)) {
             return Ok(None);
         }

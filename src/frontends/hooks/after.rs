@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::describe::Described;
 use super::event::{EndStatus, EventKind, ToolAction, ToolCall, ToolEnd, Unreported};
 use super::hook::Hook;
+use super::learned::{NO_EXIT_CODE, error_in, status_of};
 use super::outward::judge_exit;
 use crate::effects::Evidence;
 use crate::engine::{EarlierCall, Ending, NEVER_REPORTED};
@@ -21,15 +22,14 @@ const MAX_OUTPUT_BYTES: usize = 4096;
 /// How far back a report is matched with a call that was already taken for interrupted.
 const MOST_SEARCHED: usize = 64;
 
-/// curl's exit codes for a transfer that broke off, and a shell's for a time limit or a signal.
-const LOST_REPLY_CODES: [i32; 12] = [16, 18, 28, 52, 55, 56, 92, 124, 129, 130, 137, 143];
-
 impl Hook<'_> {
     pub(super) fn after(&mut self, call: &ToolCall, end: &ToolEnd) -> Result<()> {
         let described = Described::new(self.event, call);
-        let mut secrets = Secrets::default();
+        let mut secrets = described.secrets();
         let args = secrets.mask_args(&described.args());
         let Some(record) = self.find(call, &args, end.status)? else { return Ok(()) };
+        let output = tail(&end.output, 16 * MAX_OUTPUT_BYTES).to_owned();
+        let end = &ToolEnd { status: status_of(&described, &record, end), output };
         // The outcome matters more, so a failure here is reported only once that is on record.
         let tracked = match end.status {
             _ if record.state.intent.scope["kind"] == "read" => Ok(None),
@@ -38,26 +38,27 @@ impl Hook<'_> {
             _ => self.journal.end_tracking(&record.id, CallEnd::Seen),
         };
 
-        let output =
-            tail(&secrets.mask_text(tail(&end.output, 16 * MAX_OUTPUT_BYTES)), MAX_OUTPUT_BYTES)
-                .to_owned();
+        let output = tail(&secrets.mask_text(&end.output), MAX_OUTPUT_BYTES).to_owned();
         let has_changed_nothing =
             tracked.as_ref().is_ok_and(|it| it.as_ref().is_some_and(|it| it.is_empty()));
         let mut evidence = self.evidence(&record, &described, end, has_changed_nothing)?;
         // What was read is still where it was, and may be a secret.
-        if record.state.intent.scope["kind"] != "read" && described.edited().is_none() {
-            let exit_code = match end.status {
-                EndStatus::Failed(code) => code,
-                _ => None,
-            };
-            evidence = evidence.with_result(&json!({ "exit_code": exit_code, "output": output }));
+        if record.state.intent.scope["kind"] != "read"
+            && described.edited().is_none()
+            && !described.names_secret_file()
+        {
+            let mut result = json!({ "output": output });
+            if let EndStatus::Failed(Some(code)) = end.status {
+                result["exit_code"] = code.into();
+            }
+            evidence = evidence.with_result(&result);
         }
         let gone = end.status != EndStatus::InBackground
             && !(end.status == EndStatus::Interrupted && record.has_live_command());
         let ending = Ending::<Value> { gone, ..Ending::new(evidence, None) };
         // Some agents start the next call at once. It must not find an outcome that seems unseen.
         let is_history =
-            !record.state.intent.outward.is_empty() && self.note_reply(&record, end)?;
+            !record.state.intent.outward.is_empty() && self.note_reply(&record, &described, end)?;
         let _ = self
             .journal
             .resume_attempt(&record.id, record.state.attempts, Some(secrets))?
@@ -124,7 +125,7 @@ impl Hook<'_> {
             |why: &str| if is_outward { Evidence::unknown(why) } else { Evidence::applied(why) };
         Ok(match end.status {
             EndStatus::Succeeded => Evidence::applied(""),
-            EndStatus::Ended => ended("it ended, and the agent does not say with which exit code"),
+            EndStatus::Ended => ended(NO_EXIT_CODE),
             EndStatus::InBackground => ended(IN_BACKGROUND),
             EndStatus::NeverRan => Evidence::not_applied(NEVER_RAN),
             EndStatus::Interrupted => in_doubt("it was interrupted"),
@@ -138,18 +139,17 @@ impl Hook<'_> {
 
     /// Tells the repeat rule what the model has learned of an outward call. Returns whether that
     /// leaves nothing for a person to settle.
-    fn note_reply(&self, record: &EarlierCall, end: &ToolEnd) -> Result<bool> {
-        let wording = ErrorWording::of(tail(&end.output, MAX_OUTPUT_BYTES));
+    fn note_reply(
+        &self,
+        record: &EarlierCall,
+        call: &Described<'_>,
+        end: &ToolEnd,
+    ) -> Result<bool> {
         let error = match end.status {
-            EndStatus::Failed(Some(code)) if LOST_REPLY_CODES.contains(&code) => {
-                Some(ErrorWording::LostReply)
-            }
-            EndStatus::Failed(_) => Some(wording),
-            EndStatus::Ended => Some(wording).filter(|it| *it == ErrorWording::LostReply),
-            EndStatus::Succeeded => None,
             EndStatus::Interrupted | EndStatus::NeverRan => return Ok(false),
             // Nothing has gone wrong, so it needs no person. A repeat is still held.
             EndStatus::InBackground => return Ok(true),
+            _ => error_in(call, end),
         };
         self.session.replied(record, error)?;
         Ok(error != Some(ErrorWording::LostReply))

@@ -76,7 +76,7 @@ impl Hook<'_> {
         if let Some(echo) = self.already_announced(call, &fingerprint)? {
             return conclude(self, &echo.id);
         }
-        let asked = if can_ask { None } else { self.asked_about(&described)? };
+        let asked = if can_ask { None } else { self.asked_about(&described, &fingerprint)? };
         let id = asked.as_ref().map_or_else(|| self.session.next_id(), |it| Ok(it.id.clone()))?;
         if let Some(asked) = asked.filter(|asked| !asked.state.intent.masked) {
             // The person was shown the model's first description of it.

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::hook::Hook;
+use super::learned::NO_EXIT_CODE;
 use crate::engine::{EarlierCall, Hold};
 use crate::error::Result;
 use crate::model::repeat_rule::{Earlier, Seen};
@@ -157,6 +158,9 @@ fn fate(call: &EarlierCall, outcome: Earlier) -> String {
         Earlier::Running => "may still be running".to_owned(),
         Earlier::Success(_) if call.state.state() == State::Done => format!("succeeded{why}"),
         Earlier::Success(_) => "ran to its end".to_owned(),
+        Earlier::Error(ErrorWording::Plain) if call.state.reason() == Some(NO_EXIT_CODE) => {
+            "did not show whether it took effect".to_owned()
+        }
         Earlier::Error(ErrorWording::Plain) => {
             format!("gave an error{why}, and may have taken effect first")
         }

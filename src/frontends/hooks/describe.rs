@@ -6,8 +6,10 @@ use serde_json::{Value, json};
 
 use super::event::{FileAction, HookEvent, ToolAction, ToolCall};
 use super::hook::real;
+use crate::effects::workspace::is_dotenv;
 use crate::engine::{JudgedAs, Operation};
 use crate::error::Result;
+use crate::model::Secrets;
 use crate::policy::Access;
 use crate::policy::programs::ShellLine;
 
@@ -65,9 +67,45 @@ impl<'a> Described<'a> {
         args
     }
 
+    /// Whether it names a file such as `.env`, in which any value may be a secret.
+    pub(super) fn names_secret_file(&self) -> bool {
+        match &self.call.action {
+            ToolAction::Edit(files) => files.iter().any(|(_, it)| is_dotenv(&it.to_string_lossy())),
+            ToolAction::Shell { line, .. } => line.split(is_shell_punctuation).any(is_dotenv),
+            _ => false,
+        }
+    }
+
+    /// What is masked in the call besides the secrets that have a name or a shape.
+    pub(super) fn secrets(&self) -> Secrets {
+        let mut secrets = Secrets::default();
+        match &self.call.action {
+            _ if !self.names_secret_file() => {}
+            ToolAction::Shell { line, .. } => {
+                let assigned =
+                    line.split('=').skip(1).map(|rest| rest.trim_start_matches(['"', '\'']));
+                let values = assigned.filter_map(|rest| rest.split(is_shell_punctuation).next());
+                secrets.mask_args(&json!({ "password": Vec::from_iter(values) }));
+            }
+            _ => {
+                let fields = self
+                    .args()
+                    .as_object()
+                    .into_iter()
+                    .flat_map(|it| it.keys().cloned())
+                    .collect::<Vec<_>>();
+                let contents =
+                    fields.into_iter().filter(|field| !field.to_lowercase().ends_with("path"));
+                contents.for_each(|field| secrets.declare(field));
+            }
+        }
+        secrets
+    }
+
     /// The operation, which has yet to get its ID.
     pub(super) fn operation(&self, event: &HookEvent, workspace: &Path) -> Result<Operation> {
         let mut operation = Operation::new("?", &self.call.tool, &self.args())?;
+        operation.request.secrets = self.secrets();
         let about = &mut operation.request.about;
         let kind = match self.call.action {
             _ if self.only_reads() => "read",
@@ -107,6 +145,10 @@ impl<'a> Described<'a> {
         match &self.call.action {
             // Only a rule that names it stops a release, as with the proxy's release tool.
             _ if self.release.is_some() => command(Access::ReadOnly, "journal release".to_owned()),
+            // Some agents have no other way to read a file.
+            ToolAction::Shell { line, .. } if self.only_reads() => {
+                command(Access::ReadOnly, line.clone())
+            }
             ToolAction::Shell { line, .. } => command(Access::Writes, line.clone()),
             ToolAction::Read(paths) => {
                 let read = |path| ("read_file", self.folder.join(path));
@@ -129,8 +171,12 @@ impl<'a> Described<'a> {
     }
 }
 
+fn is_shell_punctuation(character: char) -> bool {
+    character.is_whitespace() || "\"';&|<>()".contains(character)
+}
+
 /// The words of a line that is one plain command, with no variable, wrapper or redirect.
-pub(super) fn only_command(text: &str, line: &ShellLine) -> Option<Vec<String>> {
+fn only_command(text: &str, line: &ShellLine) -> Option<Vec<String>> {
     let [command] = &line.commands()[..] else { return None };
     let words = shlex::split(text.trim_end().trim_end_matches(" 2>&1"))?;
     (command.is_known && command.words == words).then_some(words)

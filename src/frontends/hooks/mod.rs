@@ -9,7 +9,9 @@ mod describe;
 pub(crate) mod event;
 mod handle;
 mod hook;
+mod identity;
 pub(crate) mod install;
+mod learned;
 mod outward;
 mod permission;
 

@@ -12,7 +12,7 @@ use super::hook::{Hook, Setup, start_folder};
 use crate::engine::{Action, EarlierCall, Operation, Outcome, PolicyInput};
 use crate::error::{Error, Result};
 use crate::model::visible::visible_line;
-use crate::model::{Authority, Event, OperationId, State, mask_json};
+use crate::model::{Authority, Event, Fingerprint, OperationId, State};
 use crate::policy::{Basis, Decision, Mode, Permission, Policy};
 use crate::store::Detail;
 use crate::sys::{Disk, SystemDisk, now};
@@ -30,8 +30,12 @@ impl Hook<'_> {
     }
 
     /// The same call, if a person has been asked about it through the journal.
-    pub(super) fn asked_about(&self, described: &Described<'_>) -> Result<Option<EarlierCall>> {
-        let (store, args) = (self.journal.store(), mask_json(&described.args()));
+    pub(super) fn asked_about(
+        &self,
+        described: &Described<'_>,
+        fingerprint: &Fingerprint,
+    ) -> Result<Option<EarlierCall>> {
+        let (store, args) = (self.journal.store(), described.args());
         for call in self.session.watched_calls().take(MOST_SEARCHED) {
             let call = call?;
             let (state, intent) = (&call.state, &call.state.intent);
@@ -45,13 +49,11 @@ impl Hook<'_> {
             {
                 continue;
             }
-            let then = store.get_value(&intent.args)?;
-            let is_same = match described.line {
-                Some(_) if !intent.masked => then["command"] == described.args()["command"],
-                _ if !intent.masked => *then == described.args(),
-                _ => *then == args,
-            };
-            if is_same {
+            // A model words its description of a command differently each time.
+            let is_same_line = described.line.is_some()
+                && !intent.masked
+                && store.get_value(&intent.args)?["command"] == args["command"];
+            if is_same_line || intent.fingerprint == *fingerprint {
                 return Ok(Some(call));
             }
         }
@@ -102,6 +104,9 @@ impl Hook<'_> {
                 report.id(),
                 question.token(),
             ),
+            None if matches!(outcome, Outcome::Denied(_)) => {
+                format!("This call was denied, and NOT run: {}", report.reason())
+            }
             None => format!("This call was NOT run. {}", outcome.message()),
         }
     }

@@ -159,6 +159,9 @@ impl Server {
                     (if body == "bad" { 500 } else { 200 }, bodies.lock().unwrap().len());
                 match body.as_str() {
                     "hang" => waiting.push(stream),
+                    "gateway" => {
+                        write!(stream.get_mut(), "HTTP/1.0 504 X\r\n\r\nGateway Timeout").unwrap()
+                    }
                     _ => write!(stream.get_mut(), "HTTP/1.0 {status} X\r\n\r\nreceipt-{number}")
                         .unwrap(),
                 }

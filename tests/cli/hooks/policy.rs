@@ -31,8 +31,8 @@ fn one_policy_judges_the_agents_commands_and_file_tools() {
     shell.write("journal.toml", RULES);
     shell.sh("mkdir sub; echo K=1 > .env; ln -s .env link; echo \"mode = 'bypass'\" > sub/journal.toml").exits(0);
     let agent = Agent::start(&shell, "s");
-    let lines = ["git status", "git push origin main -f", "rm a", "make", "cat .env"];
-    assert_eq!(decisions(&agent, lines), ["allow", "deny", "ask", "ask", "deny"]);
+    let lines = ["git status", "git push origin main -f", "rm a", "make", "cat .env", "ls"];
+    assert_eq!(decisions(&agent, lines), ["allow", "deny", "ask", "ask", "deny", ""]);
 
     let file = |tool, path| {
         agent.decision(&agent.call(tool, json!({ "file_path": shell.cwd.join(path) })))

@@ -80,11 +80,13 @@ fn secrets_in_prompts_commands_and_output_reach_no_view() {
     agent.bash(&format!("touch a; echo {secret}")).unwrap();
     let post = format!("{} -H 'Authorization: Bearer {secret}'", server.post("x"));
     agent.bash(&post).unwrap();
+    agent.write(".env", "DSN=horse1\n");
+    agent.bash("echo 'X=horse2' >> .env; cat .env").unwrap();
     let told = agent.restart("compact");
     // A retry may come with a renewed token.
     let held = agent.bash(&post.replace("B4a", "B4b")).unwrap_err();
 
-    let stored = shell.journal("export --unmasked").exits(0).text();
+    let stored = shell.journal("export").exits(0).text();
     for text in [told, held, stored] {
         assert!(
             text.contains("curl") && !text.contains(&secret[..12]) && !text.contains("horse"),

@@ -152,8 +152,11 @@ fn push_is_settled_from_the_remote_and_new_commits_make_it_new_work() {
     agent.bash(push).unwrap().exits(0);
     agent.restart("compact");
     agent.bash(push).unwrap_err();
+    shell.sh("git commit --allow-empty -m 'by a person'").exits(0);
+    agent.bash(push).unwrap().exits(0);
+    agent.restart("compact");
     agent.bash(&format!("git commit --allow-empty -m three && {push}")).unwrap().exits(0);
-    assert_eq!(shell.sh("git -C ../remote rev-list --count main").text(), "3\n");
+    assert_eq!(shell.sh("git -C ../remote rev-list --count main").text(), "4\n");
 }
 
 #[test]
@@ -199,4 +202,48 @@ fn release_never_applies_to_a_business_id() {
         .says("no command of a coding agent is held");
     shell.journal("run --id pay:1 -- sh -c 'echo x >> paid; kill -9 $$'").exits(6);
     assert_eq!(shell.read("paid"), "x\n");
+}
+
+#[test]
+fn lost_reply_is_held_although_the_line_exits_0() {
+    let (shell, server) = (Shell::new(), Server::start());
+    let slow = server.post("hang") + " -m 0.2";
+    let lines = [
+        format!("{slow} -S 2>&1 | tail -5"),
+        format!("{slow} | cat"),
+        format!("{slow}; echo \"exit: $?\""),
+        format!("{slow} >/dev/null 2>&1 &"),
+        server.post("gateway").replace("-sf", "-s"),
+    ];
+    for (number, line) in lines.iter().enumerate() {
+        let (line, session) =
+            (line.replace("-d ", &format!("-A {number} -d ")), number.to_string());
+        let agent = Agent::start(&shell, &session);
+        agent.bash(&line).unwrap().exits(0);
+        agent.bash(&line).expect_err(&line);
+        eventually(|| server.count() == number + 1);
+    }
+    let (agent, piped) = (Agent::start(&shell, "s"), server.post("fine") + " | cat");
+    agent.bash(&piped).unwrap();
+    agent.bash(&piped).unwrap();
+    assert_eq!(server.count(), lines.len() + 2);
+}
+
+#[test]
+fn request_is_known_by_what_it_sends() {
+    let (shell, server) = (Shell::new(), Server::start());
+    let agent = Agent::start(&shell, "s");
+    let document = |body| format!("{} <<END\n{body}\nEND", server.post("@-"));
+    let (json, file) = (server.post(r#"{"a":1}"#), server.post("@body"));
+    shell.write("body", "one");
+    [&json, &file, &document("one")].iter().for_each(|line| _ = agent.bash(line).unwrap());
+    agent.restart("compact");
+
+    let respelled = json.replace("-d", "-X POST -H 'Accept: */*' --json").replace(":1}", ": 1}");
+    [&respelled, &file, &document("one")]
+        .iter()
+        .for_each(|line| _ = agent.bash(line).expect_err(line));
+    shell.write("body", "two");
+    [&file, &document("two")].iter().for_each(|line| _ = agent.bash(line).unwrap());
+    assert_eq!(server.count(), 5);
 }

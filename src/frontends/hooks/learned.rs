@@ -1,0 +1,89 @@
+//! Works out what a shell line's ending has shown the model about its outward commands.
+//!
+//! The exit code of `curl … | jq` is jq's. Wording can only make a repeat be held, and proves nothing.
+
+use super::describe::Described;
+use super::event::{EndStatus, ToolAction, ToolEnd};
+use super::identity::program_of;
+use crate::engine::EarlierCall;
+use crate::model::ErrorWording;
+use crate::policy::programs::Invocation;
+
+pub(super) const NO_EXIT_CODE: &str = "it ended, and its own exit code is not known";
+
+/// curl's exit codes for a transfer that broke off, and a shell's for a time limit or a signal.
+const LOST_REPLY_CODES: [i32; 12] = [16, 18, 28, 52, 55, 56, 92, 124, 129, 130, 137, 143];
+
+/// A proxy has given up on the server, which may have acted. curl exits 0 all the same.
+const GATEWAY_ERRORS: [&str; 3] = ["gateway time", "bad gateway", "upstream timed out"];
+
+/// Unlike the words in an error, these are unlikely in the output of a command that worked.
+#[rustfmt::skip]
+const LOST_REPLY_MESSAGES: [&str; 12] = [
+    "timed out", "i/o timeout", "deadline exceeded", "etimedout", "econnreset", "connection reset",
+    "empty reply", "hung up unexpectedly", "socket hang up", "unexpected eof", "error: 502", "error: 504",
+];
+
+/// The status of the call's outward commands, which is not always that of their line.
+pub(super) fn status_of(call: &Described<'_>, record: &EarlierCall, end: &ToolEnd) -> EndStatus {
+    if end.status != EndStatus::Succeeded || record.state.intent.outward.is_empty() {
+        return end.status;
+    }
+    let is_hidden = hides_exit_code(call, record);
+    if is_hidden && record.has_live_command() {
+        EndStatus::InBackground
+    } else if is_hidden || mentions(&end.output, &GATEWAY_ERRORS) {
+        EndStatus::Ended
+    } else {
+        EndStatus::Succeeded
+    }
+}
+
+/// How a call that has run to its end went wrong, as far as the model can tell.
+pub(super) fn error_in(call: &Described<'_>, end: &ToolEnd) -> Option<ErrorWording> {
+    let (output, line) = (end.output.as_str(), text_of(call));
+    // curl prints its code in brackets, and a line may print it itself.
+    let shows_code = |code| {
+        let mut numbers = output.split(|it: char| !it.is_ascii_alphanumeric());
+        output.contains(&format!("curl: ({code})"))
+            || (line.contains("$?") && numbers.any(|it| it.parse() == Ok(code)))
+    };
+    match end.status {
+        EndStatus::Succeeded => None,
+        _ if mentions(output, &LOST_REPLY_MESSAGES)
+            || mentions(output, &GATEWAY_ERRORS)
+            || LOST_REPLY_CODES
+                .into_iter()
+                .any(|it| end.status == EndStatus::Failed(Some(it)) || shows_code(it)) =>
+        {
+            Some(ErrorWording::LostReply)
+        }
+        EndStatus::Failed(_) => Some(ErrorWording::of(output)),
+        // It has shown nothing, or an error, so only a blind repeat is held.
+        _ => {
+            (output.trim().is_empty() || output.contains("curl: (")).then_some(ErrorWording::Plain)
+        }
+    }
+}
+
+/// Whether the line may exit 0 although an outward command has failed or is still running.
+fn hides_exit_code(call: &Described<'_>, record: &EarlierCall) -> bool {
+    let text = ["&&", ">&", "&>", "\\\n"]
+        .iter()
+        .fold(text_of(call).to_owned(), |text, it| text.replace(it, " "));
+    let last = call.line.as_ref().and_then(|line| line.commands().pop());
+    let last = last.map(|command| program_of(&Invocation::parse(&command.words)));
+    let is_last =
+        matches!(&record.state.intent.outward[..], [only] if Some(&only.program) == last.as_ref());
+    let text = text.trim();
+    text.ends_with('&') || (!is_last && text.contains(['|', ';', '&', '\n', '(', '`']))
+}
+
+fn text_of<'a>(call: &'a Described<'_>) -> &'a str {
+    if let ToolAction::Shell { line, .. } = &call.call.action { line } else { "" }
+}
+
+fn mentions(output: &str, phrases: &[&str]) -> bool {
+    let output = output.to_lowercase();
+    phrases.iter().any(|phrase| output.contains(phrase))
+}
