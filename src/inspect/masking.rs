@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use crate::effects::files::diff::MAX_DIFFED_BYTES;
 use crate::effects::files::{Content, FileWitness, readable};
-use crate::effects::workspace::is_dotenv;
+use crate::effects::workspace::holds_credentials;
 use crate::error::{ErrorKind, Result};
 use crate::model::{
     Bytes, Digest, Entry, Event, Fingerprint, Hidden, Intent, OperationId, PSEUDONYM_START,
@@ -140,7 +140,7 @@ impl<'a> Pseudonyms<'a> {
                     has_secret_file |= witness
                         .iter()
                         .flatten()
-                        .any(|it| it.paths().any(is_dotenv) || self.displaces_a_secret(it));
+                        .any(|it| it.paths().any(holds_credentials) || self.displaces_a_secret(it));
                 }
                 _ => {}
             }

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use super::handle::Journal;
-use crate::effects::workspace::{Background, OpenCall, Tracker};
+use crate::effects::workspace::{Afterwards, Background, OpenCall, Tracker};
 use crate::effects::{Evidence, liveness};
 use crate::engine::{Effect, Ending, Preparation, PrepareError, Running};
 use crate::error::{Result, with_causes};
 use crate::model::{
-    CallEnd, Entry, Event, Host, Liveness, OperationId, OperationState, Tracked, Witness,
+    CallEnd, Entry, Event, Host, Liveness, OperationId, OperationState, State, Tracked, Witness,
 };
 use crate::store::{Commit, Detail, LockName, Version};
 use crate::sys::{ProcessTree, now, process_liveness};
@@ -55,7 +55,32 @@ impl Journal {
     /// Returns `None` if the operation is not being tracked. For one that went on in the background,
     /// a second call says that its command has ended.
     pub(crate) fn end_tracking(&self, id: &OperationId, end: CallEnd) -> Result<Option<Tracked>> {
-        self.tracker()?.map_or(Ok(None), |tracker| self.end_with(&tracker, id, end))
+        let Some(tracker) = self.tracker()? else { return Ok(None) };
+        match self.end_with(&tracker, id, end)? {
+            None if end != CallEnd::Unseen => self.note_late_end(id),
+            tracked => Ok(tracked),
+        }
+    }
+
+    /// An undo takes an idle call for interrupted, although it may only be waiting for permission.
+    fn note_late_end(&self, id: &OperationId) -> Result<Option<Tracked>> {
+        let Some(last) = self.tracked_notes(id)?.pop().filter(|it| it.end == CallEnd::Unseen)
+        else {
+            return Ok(None);
+        };
+        if self.store().state(id)?.is_none_or(|state| state.state() != State::Executing) {
+            return Ok(None);
+        }
+        let not_tracked = Some("it went on after an undo had taken it for interrupted".to_owned());
+        let mut tracked = Tracked { root: last.root, not_tracked, ..Tracked::default() };
+        self.note_tracked(id, &mut tracked)?;
+        Ok(Some(tracked))
+    }
+
+    /// Records what a call that may yet run has changed so far, and goes on tracking it.
+    pub(super) fn note_so_far(&self, tracker: &Tracker<'_>, id: &OperationId) -> Result<()> {
+        let how = (CallEnd::Unseen, Afterwards::Open);
+        tracker.end(id, how, |tracked| self.note_tracked(id, tracked)).map(drop)
     }
 
     /// Stops tracking a call that never ran. Whatever has changed meanwhile is then not its work.
@@ -65,8 +90,12 @@ impl Journal {
 
     /// What is on record about the operation's changes. `None` if its tracking has not ended.
     pub(crate) fn tracked(&self, id: &OperationId) -> Result<Option<Tracked>> {
+        Ok(Tracked::sum(&self.tracked_notes(id)?))
+    }
+
+    pub(super) fn tracked_notes(&self, id: &OperationId) -> Result<Vec<Tracked>> {
         let (entries, _) = self.store().load(id, Detail::WithNotes)?;
-        Ok(Tracked::sum(entries.iter().flat_map(Entry::tracked)))
+        Ok(entries.iter().flat_map(Entry::tracked).cloned().collect())
     }
 
     pub(super) fn tracker(&self) -> Result<Option<Tracker<'_>>> {
@@ -83,7 +112,8 @@ impl Journal {
             return tracker.forget(id).map(|()| None);
         };
         let background = background_of(&state).filter(|_| end == CallEnd::Background);
-        tracker.end(id, (end, background), |tracked| self.note_tracked(id, tracked))
+        let afterwards = background.map_or(Afterwards::Closed, Afterwards::InBackground);
+        tracker.end(id, (end, afterwards), |tracked| self.note_tracked(id, tracked))
     }
 
     fn note_tracked(&self, id: &OperationId, tracked: &mut Tracked) -> Result<()> {

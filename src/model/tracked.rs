@@ -8,6 +8,9 @@ use super::Digest;
 use super::event_data::Host;
 use super::json::stored::is_default;
 
+/// A phrase names no more paths than this.
+const MOST_NAMED: u64 = 4;
+
 /// What one tracked call changed. It displays as a phrase, such as `changed a.txt, removed src/`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -154,7 +157,6 @@ impl Tracked {
 
     /// The changes alone, without the caveats.
     pub(crate) fn phrase(&self) -> String {
-        const MOST_NAMED: u64 = 4;
         let counts = [("added", self.added), ("changed", self.changed), ("removed", self.removed)];
         let phrases: Vec<_> = match self.count() {
             0 if self.not_tracked.is_some() => return "its changes are not known".to_owned(),
@@ -166,6 +168,15 @@ impl Tracked {
                 .collect(),
         };
         phrases.join(", ")
+    }
+
+    /// Like `phrase`, but it names the first few paths even if there are many.
+    pub(crate) fn phrase_with_names(&self) -> String {
+        if self.count() <= MOST_NAMED {
+            return self.phrase();
+        }
+        let first = self.paths.iter().take(MOST_NAMED as usize).map(|it| it.path.as_str());
+        format!("{}: {}, …", self.phrase(), Vec::from_iter(first).join(", "))
     }
 }
 

@@ -427,3 +427,95 @@ fn agent_in_a_home_folder_is_not_blocked_and_its_edits_can_be_undone() {
     assert!(text.contains("not tracked, because the workspace is a home folder"), "{text}");
     assert!(shell.home.join("by-shell").exists() && !shell.home.join("by-edit").exists());
 }
+
+#[test]
+fn turn_that_cannot_be_undone_is_never_passed_over_for_an_earlier_one() {
+    let background = r#"before Bash '{"command": "./slow"}'
+        hook "\"PostToolUse\", $tool, \"tool_response\": {\"backgroundTaskId\": \"1\"}""#;
+    let push = r#"before Bash '{"command": "git push"}'; after"#;
+    for last in ["call 'rm -r node_modules'", push, background] {
+        let shell = Shell::new();
+        shell.sh("mkdir node_modules").exits(0);
+        as_agent(&shell, &format!("prompt; call 'echo 1 > wanted'; prompt; {last}")).exits(0);
+        let refused = shell.journal("undo --turn").exits(1).says("turn 2 of");
+        refused.says("`journal undo --session one --turn 1` takes back an earlier turn");
+        assert_eq!(shell.read("wanted"), "1\n", "{last}");
+
+        let redo = "undo --session undo:one --turn 1";
+        shell.journal("undo --session one --turn 1").exits(0).says(redo);
+        assert_eq!(shell.read("wanted"), "");
+        shell.journal(redo).exits(0);
+        assert_eq!(shell.read("wanted"), "1\n");
+    }
+}
+
+#[test]
+fn newer_session_that_changed_nothing_does_not_hide_the_last_turn() {
+    let shell = project();
+    let before = tree(&shell);
+    let script = "prompt; call 'rm -r src'; session=two; prompt; call ls; call 'sh run.sh'";
+    as_agent(&shell, script).exits(0);
+    shell.journal("undo --turn").exits(0).says("of the session one");
+    assert_eq!(tree(&shell), before);
+}
+
+#[test]
+fn call_that_awaits_permission_stays_tracked_through_a_dry_run() {
+    let shell = project();
+    let before = tree(&shell);
+    let script = r#"prompt; before Bash '{"command": "rm -r src"}'
+        journal undo --turn --dry-run; rm -r src; after
+        edit run.sh; journal undo --turn --dry-run; echo 2 > run.sh; after"#;
+    as_agent(&shell, script).exits(0);
+    shell.journal("undo --turn").exits(0);
+    assert_eq!(tree(&shell), before);
+}
+
+#[test]
+fn call_that_runs_after_an_undo_took_it_for_interrupted_is_not_said_to_have_changed_nothing() {
+    let shell = project();
+    let script = r#"prompt; before Bash '{"command": "rm -r src"}'
+        journal undo --turn; rm -r src; after"#;
+    as_agent(&shell, script).exits(0);
+    assert!(shell.journal("undo --turn").exits(1).text().contains("it was not tracked"));
+}
+
+#[test]
+fn old_content_is_kept_when_a_call_leaves_something_uncovered_in_its_place() {
+    let shell = project();
+    let before = tree(&shell);
+    track(&shell, "grow", "truncate -s 17M run.sh; rm -r src; mkfifo src").exits(0);
+    shell.journal("undo grow").exits(1).says("move it away");
+    shell.sh("test $(wc -c < run.sh) -gt 17000000 && rm run.sh src").exits(0);
+    shell.journal("undo grow").exits(0);
+    assert_eq!(tree(&shell), before);
+}
+
+#[test]
+fn no_diff_shows_what_a_file_of_credentials_holds() {
+    let shell = Shell::new();
+    let script = "mkdir -p a/.ssh; echo machine x login a password HUSH1 > .netrc
+        echo h:5432:db:u:HUSH2 > a/.pgpass; echo HUSH3 | tee master.key a/.ssh/deploy
+        echo HUSH4== > .env.local; echo shown > a/credentials.rs";
+    shell.sh(script).exits(0);
+    track(&shell, "rm", "rm -r a .netrc master.key .env.local").says("paths: .env.local, .netrc,");
+    let hides = |view: &str| {
+        let text = shell.journal(view).exits(0).text();
+        assert!(text.contains("shown") && !text.contains("HUSH"), "{view}: {text}");
+    };
+    hides("inspect rm --diff");
+    hides("undo rm --dry-run");
+    shell.journal("undo rm").exits(0);
+    hides("inspect undo:rm --diff");
+}
+
+#[test]
+fn repeat_of_a_command_that_was_undone_says_so() {
+    let shell = project();
+    for (id, script) in [("done", "touch a"), ("unknown", "touch b; exit 3")] {
+        track(&shell, id, script).says("takes that back");
+        shell.journal(&format!("undo {id}")).says(&format!("undo undo:{id}` brings back"));
+        let repeat = track(&shell, id, script).says("have been undone");
+        assert!(!repeat.stderr.contains("takes that back"), "{}", repeat.stderr);
+    }
+}

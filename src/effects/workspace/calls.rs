@@ -103,6 +103,20 @@ impl Calls {
         Ok(lines(&text).skip(1).filter_map(|line| serde_json::from_slice(line).ok()).collect())
     }
 
+    /// The paths that the call is limited to, as they were last seen.
+    pub(super) fn watched(&self, op: &OperationId) -> io::Result<Option<Vec<Watched>>> {
+        Ok(self.updates(op)?.into_iter().rev().find_map(|update| {
+            if let Update::Watching(paths) = update { Some(paths) } else { None }
+        }))
+    }
+
+    /// Forgets the changes that the call has collected.
+    pub(super) fn start_afresh(&self, call: &OpenCall) -> io::Result<()> {
+        let watched = self.watched(&call.op)?;
+        self.create(call)?;
+        watched.map_or(Ok(()), |paths| self.add(&call.op, &Update::Watching(paths)))
+    }
+
     pub(super) fn create(&self, call: &OpenCall) -> io::Result<()> {
         self.remove(&call.op)?;
         self.0.create(&name_of(call.op.as_str()), 0o600)?.write_at(0, &serde_json::to_vec(call)?)

@@ -52,7 +52,10 @@ impl Differences {
     /// Adds the difference at one path, if there is one.
     pub(super) fn add(&mut self, path: &str, before: Seen, after: Seen) {
         let [old, new] = [before, after].map(|seen| seen.map(|(_, node)| node));
-        match [new, old].into_iter().flatten().find_map(Node::exclusion) {
+        // The old content is kept even if what has replaced it cannot be.
+        let is_displaced = old.is_some()
+            && matches!(new, Some(Node::Excluded(Exclusion::TooLarge | Exclusion::Special)));
+        match [new.filter(|_| !is_displaced), old].into_iter().flatten().find_map(Node::exclusion) {
             Some(why) if before != after => {
                 self.add_uncovered(path.to_owned(), PathChange::between(old, new), why);
             }

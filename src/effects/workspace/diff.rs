@@ -12,6 +12,13 @@ use crate::store::Store;
 /// Bounds the memory that one diff takes.
 const MAX_LOADED_BYTES: u64 = 64 << 20;
 
+/// How the paths of files that hold credentials end. Nothing in such a file need look like a secret.
+const CREDENTIAL_ENDS: &str = ".env .dev.vars .netrc /_netrc .pgpass /pgpass.conf .htpasswd .htdigest \
+    .git-credentials .npmrc .pypirc .my.cnf .s3cfg .vault-token .vault_pass .vault-pass /credentials \
+    /credentials.json /credentials.toml /.docker/config.json /kubeconfig .key .pem .ppk .secret .token \
+    .tfvars .tfstate .tfstate.backup";
+const CREDENTIAL_FOLDERS: [&str; 6] = [".aws", ".azure", ".gnupg", ".kube", ".secrets", ".ssh"];
+
 /// Reads from `blobs` the contents that a diff of `changes` needs.
 pub(crate) fn contents_for<'a>(
     store: &dyn Store,
@@ -60,7 +67,8 @@ impl Change {
             Some(Content::Link { target }) => {
                 format!("{verb} the link {path} -> {}\n", mask_text(target))
             }
-            Some(Content::File { .. } | Content::Special) | None => String::new(),
+            Some(Content::Special) => format!("{verb} a {path} that is not covered\n"),
+            Some(Content::File { .. }) | None => String::new(),
         };
         text + &line("removed", old) + &file_diff(path, [old, new], contents) + &line("added", new)
     }
@@ -78,17 +86,20 @@ fn file_diff(path: &str, sides: [Option<&Content>; 2], contents: &Contents) -> S
             in_a_line(path, lengths, "too large to show")
         }
         (Some(None), _) | (_, Some(None)) => in_a_line(path, lengths, "too much to show"),
-        (old, new) if is_dotenv(path) => {
+        (old, new) if holds_credentials(path) => {
             without_values(&unified(path, old.flatten(), new.flatten()))
         }
         (old, new) => unified(path, old.flatten(), new.flatten()),
     }
 }
 
-pub(crate) fn is_dotenv(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or_default();
-    let is_template = [".example", ".sample", ".template"].iter().any(|end| name.ends_with(end));
-    (name.starts_with(".env") || name.ends_with(".env") || name == ".dev.vars") && !is_template
+pub(crate) fn holds_credentials(path: &str) -> bool {
+    let path = format!("/{}", path.to_ascii_lowercase());
+    let is_template = [".example", ".sample", ".template"].iter().any(|end| path.ends_with(end));
+    let is_listed = path.rsplit('/').next().is_some_and(|name| name.starts_with(".env"))
+        || CREDENTIAL_ENDS.split_whitespace().any(|end| path.ends_with(end))
+        || path.split('/').any(|name| CREDENTIAL_FOLDERS.contains(&name));
+    is_listed && !is_template
 }
 
 /// Nobody chose to show the journal such a file, and any value in it may be a secret.
@@ -99,7 +110,9 @@ fn without_values(diff: &str) -> String {
     };
     let mask = |(number, line): (usize, &str)| match line.split_at_checked(1) {
         Some((sign @ ("+" | "-" | " "), text)) if number >= 2 && !text.trim().is_empty() => {
-            match text.split_once('=').filter(|(name, _)| is_name(name)) {
+            // An `=` at the end may be the padding of a key.
+            let setting = text.trim_end().trim_end_matches('=').split_once('=');
+            match setting.filter(|(name, _)| is_name(name)) {
                 Some((name, _)) => format!("{sign}{name}={MASK}\n"),
                 None => format!("{sign}{MASK}\n"),
             }

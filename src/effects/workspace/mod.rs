@@ -24,10 +24,10 @@ mod tracker;
 mod walk;
 
 pub(crate) use calls::{Background, OpenCall};
-pub(crate) use diff::{contents_for, is_dotenv};
+pub(crate) use diff::{contents_for, holds_credentials};
 pub(crate) use record::{Change, Record, net_changes};
 pub(crate) use restore::Restore;
-pub(crate) use tracker::Tracker;
+pub(crate) use tracker::{Afterwards, Tracker};
 
 fn join(folder: &str, name: &str) -> String {
     if folder.is_empty() { name.to_owned() } else { format!("{folder}/{name}") }

@@ -90,7 +90,7 @@ impl<'a> Draft<'a> {
                         Some(Err(_)) | None => return Ok(None),
                     },
                     Node::Dir { mode } => (Content::Dir, Some(mode)),
-                    Node::Excluded(_) => return Ok(None),
+                    Node::Excluded(_) => (Content::Special, None),
                 };
                 Ok(Some(PathState { content, mode: mode.map(u32::from) }))
             };

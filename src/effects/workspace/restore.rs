@@ -51,6 +51,8 @@ pub(crate) struct Restore {
     pub(crate) changed_since: Vec<String>,
     /// The paths that may hold a person's work, since nobody saw the call end. They are left too.
     pub(crate) unsure: Vec<String>,
+    /// The paths where the call left something that is not covered, and so cannot be recognized.
+    occupied: Vec<String>,
 }
 
 impl Restorer {
@@ -134,6 +136,7 @@ impl Restorer {
             match stopped {
                 Some(Stopped::ChangedSince) => restore.changed_since.push(path.clone()),
                 Some(Stopped::Unsure) => restore.unsure.push(path.clone()),
+                Some(Stopped::Occupied) => restore.occupied.push(path.clone()),
                 None => {}
             }
             if wanted != now {
@@ -152,6 +155,13 @@ impl Restorer {
     ) -> (Option<PathState>, Option<Stopped>) {
         let oldest = &changes.values().next().expect("it has a change").change;
         for Pending { change, is_sure } in changes.values().rev() {
+            if is_uncovered(change.after.as_ref()) && is_uncovered(state.as_ref()) {
+                return (state, Some(Stopped::Occupied));
+            }
+            if is_uncovered(change.after.as_ref()) && state.is_none() {
+                state.clone_from(&change.before);
+                continue;
+            }
             if !change.has_left(state.as_ref()) {
                 match () {
                     () if oldest.is_taken_back(state.as_ref()) => break,
@@ -224,6 +234,11 @@ impl Restorer {
 enum Stopped {
     ChangedSince,
     Unsure,
+    Occupied,
+}
+
+fn is_uncovered(state: Option<&PathState>) -> bool {
+    state.is_some_and(|it| it.content == Content::Special)
 }
 
 impl Change {
@@ -278,7 +293,14 @@ impl Restore {
         let unsure = (!self.unsure.is_empty()).then(|| {
             format!("nobody saw the call end, so {} may hold a person's work", named(&self.unsure))
         });
-        changed.into_iter().chain(unsure).collect()
+        let occupied = (!self.occupied.is_empty()).then(|| {
+            format!(
+                "what is now at {} is over 16 MiB or not a regular file; move it away, and undo \
+                 again to get the old content back",
+                named(&self.occupied)
+            )
+        });
+        occupied.into_iter().chain(changed).chain(unsure).collect()
     }
 }
 

@@ -79,6 +79,15 @@ struct Refused {
     limit: u64,
 }
 
+/// What becomes of a call once its changes are on record.
+pub(crate) enum Afterwards {
+    Closed,
+    /// It may yet run, so it goes on collecting changes.
+    Open,
+    /// It goes on to make other calls unsure.
+    InBackground(Background),
+}
+
 /// What a scan is for.
 #[derive(Clone, Copy)]
 enum Occasion<'a> {
@@ -230,11 +239,11 @@ impl<'a> Tracker<'a> {
     }
 
     /// Finds what the call changed, stores it, and has `note` put it on record. Returns `None` if the
-    /// call is not being tracked. With `background`, it goes on to make other calls unsure.
+    /// call is not being tracked.
     pub(crate) fn end(
         &self,
         op: &OperationId,
-        (end, background): (CallEnd, Option<Background>),
+        (end, afterwards): (CallEnd, Afterwards),
         note: impl FnOnce(&mut Tracked) -> Result<()>,
     ) -> Result<Option<Tracked>> {
         let Some(call) = self.open_call(op)? else { return Ok(None) };
@@ -271,9 +280,12 @@ impl<'a> Tracker<'a> {
             tracked.blob = Some(blob);
         }
         note(&mut tracked)?;
-        self.in_area(match background {
-            Some(_) => self.calls.create(&OpenCall { background, ..call.clone() }),
-            None => self.calls.remove(op),
+        self.in_area(match afterwards {
+            Afterwards::Closed => self.calls.remove(op),
+            Afterwards::Open => self.calls.start_afresh(&call),
+            Afterwards::InBackground(it) => {
+                self.calls.create(&OpenCall { background: Some(it), ..call.clone() })
+            }
         })?;
         Ok(Some(tracked))
     }
@@ -403,9 +415,7 @@ impl<'a> Tracker<'a> {
         snapshot: &Snapshot<'_>,
         call: &OpenCall,
     ) -> io::Result<(Differences, Vec<Watched>)> {
-        let last = self.calls.updates(&call.op)?.into_iter().rev().find_map(|update| {
-            if let Update::Watching(paths) = update { Some(paths) } else { None }
-        });
+        let last = self.calls.watched(&call.op)?;
         let (mut watched, mut differences) = (last.unwrap_or_default(), Differences::default());
         let reader = Reader::new(&snapshot.pack, false);
         for Watched { path, exclusion, seen } in &mut watched {

@@ -221,11 +221,18 @@ fn report_changes(
             other => matches!(other, Outcome::Failed(_) | Outcome::Unknown(_)),
         },
     );
-    let Some(tracked) = journal.tracked(&OperationId::new(id)?)?.filter(|_| has_run) else {
+    let op = OperationId::new(id)?;
+    let Some(tracked) = journal.tracked(&op)? else { return Ok(()) };
+    if tracked.count() > 0 && journal.is_undone(&op)? {
+        eprint_line("journal: its changes to files have been undone; a new ID runs it afresh");
         return Ok(());
-    };
+    }
+    if !has_run {
+        return Ok(());
+    }
     let undo = format!("; `{}` takes that back", globals.suggest("undo", id, "", ""));
-    let first = format!("{}{}", tracked.phrase(), if tracked.count() > 0 { &undo } else { "" });
+    let first =
+        format!("{}{}", tracked.phrase_with_names(), if tracked.count() > 0 { &undo } else { "" });
     for line in [first].into_iter().chain(tracked.caveats()) {
         eprint_line(format_args!("journal: {}", plain(&line)));
     }

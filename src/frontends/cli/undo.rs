@@ -8,6 +8,7 @@ use super::exit::{Exit, usage};
 use super::globals::Globals;
 use super::output::{
     PLAIN, Table, cell, eprint_line, plain, plain_lines, print_bytes, print_json, print_line,
+    quoted,
 };
 use super::{outcome, signals};
 use crate::model::mask_text;
@@ -39,7 +40,7 @@ pub(crate) struct Undo {
     /// The operation's ID [default: every operation of --session or --turn, newest first]
     id: Option<String>,
 
-    /// Undo one turn of --session, or of the latest session in the working folder [default: the latest turn that changed files and is not undone]
+    /// Undo one turn of --session, or of the latest session in the working folder [default: the latest turn that changed anything and is not undone]
     #[arg(long, value_name = "N", conflicts_with = "id", value_parser = clap::value_parser!(u32).range(1..))]
     turn: Option<Option<u32>>,
 
@@ -94,6 +95,10 @@ impl Undo {
             }
         }
         print_caveats();
+        if one.deletes && is_newly_undone(&one) && !globals.json {
+            let redo = globals.suggest("undo", outcome.report().id(), "", "");
+            eprint_line(format_args!("hint: `{}` brings back what this deleted", plain(&redo)));
+        }
         self.suggest_going_on(std::slice::from_ref(&one));
         Ok(exit_of(&one))
     }
@@ -103,8 +108,7 @@ impl Undo {
         let Some(options) = self.selection(globals, &journal)? else { return Ok(Exit::Done) };
         let options = if self.keep_going { options.keep_going() } else { options };
         let options = if self.include_unsure { options.include_unsure() } else { options };
-        let options = if self.dry_run { options.dry_run() } else { options };
-        let all = journal.undo_session_with(options.abort_on(&signals::forwarded()?))?;
+        let all = journal.undo_session_with(options.clone().abort_on(&signals::forwarded()?))?;
         if globals.json {
             for one in &all {
                 let mut object = to_json(one);
@@ -120,16 +124,38 @@ impl Undo {
                 print_bytes(format!("{line}\n{}{diff}", String::from_iter(caveats)).as_bytes())?;
             }
         }
+        let what = if self.turn.is_some() { "turn" } else { "session" };
         if all.is_empty() {
-            let what = if self.turn.is_some() { "turn" } else { "session" };
             eprint_line(format_args!(
                 "journal: nothing that ran in this {what} took effect on files"
             ));
         }
         if !self.dry_run && all.iter().any(Undone::is_held_back) {
-            eprint_line("error: not all of the session can be undone, so the rest was held back");
+            eprint_line(format_args!(
+                "error: not all of the {what} can be undone, so the rest was held back"
+            ));
         }
         self.suggest_going_on(&all);
+        let command = |session: &str, turn: u32| {
+            let (start, session) = (globals.suggest_bare("undo"), quoted(session));
+            plain(&format!("{start} --session {session} --turn {turn}"))
+        };
+        if let Some(turn) = options.turn.filter(|_| all.iter().any(is_newly_undone)) {
+            let redo = command(&options.session_of_undos(), turn);
+            eprint_line(format_args!("hint: `{redo}` reverses this undo"));
+        }
+        let is_beyond_undo =
+            |one: &Undone| one.is_empty || self.turn.is_some() && one.outcome().is_err();
+        if !all.is_empty() && all.iter().all(is_beyond_undo) {
+            eprint_line(format_args!("error: nothing that this {what} did can be undone"));
+            if let Some(turn) = options.turn
+                && let Some(earlier) = journal.turn_to_undo_before(&options, turn)?
+            {
+                let undo = command(&options.session, earlier);
+                eprint_line(format_args!("hint: `{undo}` takes back an earlier turn instead"));
+            }
+            return Ok(Exit::Failed);
+        }
         let exits: Vec<_> = all.iter().map(exit_of).collect();
         Ok(match exits.iter().all(|exit| *exit == Exit::Done) {
             true => Exit::Done,
@@ -155,6 +181,7 @@ impl Undo {
         }
         let options = globals.agent.iter().fold(SessionUndo::new(&session), SessionUndo::agent);
         let options = globals.user.iter().fold(options, SessionUndo::user);
+        let options = if self.dry_run { options.dry_run() } else { options };
         let Some(turn) = self.turn else { return Ok(Some(options)) };
         let turn = turn.map_or_else(|| journal.latest_turn_to_undo(&options), |it| Ok(Some(it)))?;
         let session = plain(&mask_text(&session));
@@ -163,7 +190,7 @@ impl Undo {
                 eprint_line(format_args!("journal: turn {turn} of the session {session}"))
             }
             None => eprint_line(format_args!(
-                "journal: no turn of the session {session} is left to undo"
+                "journal: no turn of the session {session} is left to undo; `journal sessions` lists the others"
             )),
         }
         Ok(turn.map(|turn| options.turn(turn)))
@@ -190,6 +217,10 @@ fn check_root(globals: &Globals, inspector: &Inspector, id: &str) -> Result<()> 
     let history = inspector.history(id)?;
     let tracked = history.tracked.as_ref().map(|tracked| &*tracked.summary.root);
     globals.check_root(id, tracked.or(history.scope()["root"].as_str()))
+}
+
+fn is_newly_undone(one: &Undone) -> bool {
+    matches!(one.outcome(), Ok(Outcome::Done(done)) if !done.replayed())
 }
 
 fn exit_of(one: &Undone) -> Exit {
@@ -240,7 +271,7 @@ fn row(one: &Undone) -> [String; 4] {
 fn would(one: &Undone) -> String {
     match one.paths() {
         [] => "would change nothing".to_owned(),
-        paths => format!("would restore {}", listed(paths)),
+        paths => format!("would revert {}", listed(paths)),
     }
 }
 

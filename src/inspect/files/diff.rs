@@ -12,7 +12,7 @@ use crate::effects::files::diff::{self, MAX_DIFFED_BYTES};
 use crate::effects::files::{
     ChangeKind, Content, Expected, FileChange, FileWitness, Step, content_after,
 };
-use crate::effects::workspace::is_dotenv;
+use crate::effects::workspace::holds_credentials;
 use crate::error::Result;
 use crate::inspect::verify::vacated_path;
 use crate::inspect::{Inspector, MismatchKind};
@@ -141,7 +141,7 @@ impl<'a> Contents<'a> {
     }
 
     fn hides(&self, path: &str) -> bool {
-        self.holds_secret || self.is_undo && is_dotenv(path)
+        self.holds_secret || self.is_undo && holds_credentials(path)
     }
 
     pub(super) fn diff(&self, change: &FileChange) -> String {

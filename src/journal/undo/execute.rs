@@ -137,6 +137,8 @@ pub struct Undone {
     pub(crate) is_partial: bool,
     /// Whether a path was left that `include_unsure` would restore.
     pub(crate) has_unsure: bool,
+    /// Whether it deletes something that a tracked call added, perhaps by moving the only copy in.
+    pub(crate) deletes: bool,
 }
 
 impl Undone {
@@ -200,6 +202,7 @@ impl Step {
             is_empty: self.is_empty,
             is_partial: restore.is_some_and(|it| !it.obstacles().is_empty()),
             has_unsure: restore.is_some_and(|it| !it.unsure.is_empty()),
+            deletes: restore.is_some_and(|it| it.changes.iter().any(|it| it.after.is_none())),
         }
     }
 
@@ -210,6 +213,12 @@ impl Step {
     fn held_back(&self) -> Undone {
         let why = "it was held back, because not all of the session could be undone";
         Undone { is_held_back: true, ..self.failed(why) }
+    }
+}
+
+impl SessionUndo {
+    pub(crate) fn session_of_undos(&self) -> String {
+        prefixed(&self.session)
     }
 }
 
@@ -240,7 +249,7 @@ impl Journal {
         let plan = self.plan_undos(&ids, options.how)?;
         let UndoOptions { keep_going, dry_run, .. } = options.how;
         let undo_of = |id: &OperationId, abort: &AbortSignal| {
-            let mut undo = Operation::undo(id.as_str())?.session(prefixed(&options.session));
+            let mut undo = Operation::undo(id.as_str())?.session(options.session_of_undos());
             undo.request.context.turn = ids.iter().position(|it| it == id).and_then(|at| turns[at]);
             Ok::<_, Error>(undo.abort_on(abort))
         };

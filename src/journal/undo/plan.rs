@@ -7,7 +7,7 @@ use super::target::{Changes, Target, cannot_undo};
 use crate::effects::files::{
     Opener, Plan, Preview, READ_TOOL, Reversal, UndoOptions, Work, obstacles,
 };
-use crate::effects::workspace::{Restore, Tracker, contents_for, is_dotenv};
+use crate::effects::workspace::{Restore, Tracker, contents_for, holds_credentials};
 use crate::engine::open_root;
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::handle::Journal;
@@ -88,12 +88,12 @@ impl Journal {
     /// Plans the undo of a session's operations, which are given newest first. Those that changed
     /// nothing are left out.
     pub(super) fn plan_undos(&self, ids: &[OperationId], options: UndoOptions) -> Result<UndoPlan> {
-        let mut plan = self.plan_restores(self.steps_of(ids)?, options)?;
+        let mut plan = self.plan_restores(self.steps_of(ids, options.dry_run)?, options)?;
         self.find_obstacles(&mut plan)?;
         Ok(plan)
     }
 
-    pub(super) fn steps_of(&self, ids: &[OperationId]) -> Result<Vec<Step>> {
+    pub(super) fn steps_of(&self, ids: &[OperationId], dry_run: bool) -> Result<Vec<Step>> {
         let (mut steps, mut planned) = (Vec::new(), HashSet::new());
         for id in ids {
             let Some(state) = self.recovered(id)? else { continue };
@@ -102,7 +102,7 @@ impl Journal {
             if scope["kind"] == "read" || (tool == READ_TOOL && scope["root"].is_string()) {
                 continue;
             }
-            let notes = self.final_notes(id)?;
+            let notes = self.final_notes(id, dry_run)?;
             let took_effect = match notes.as_deref() {
                 Some([]) => state.state() == State::Done || state.doubt().is_some(),
                 Some(_) | None => true,
@@ -119,8 +119,8 @@ impl Journal {
     /// Plans the undo of one operation. Only for a dry run does it try the plan out.
     pub(super) fn plan_undo(&self, id: &OperationId, options: UndoOptions) -> Result<UndoPlan> {
         let state = self.recovered(id)?.ok_or_else(|| id.not_found())?;
-        let mut plan =
-            self.plan_restores(vec![self.step(id, &state, self.final_notes(id)?)?], options)?;
+        let notes = self.final_notes(id, options.dry_run)?;
+        let mut plan = self.plan_restores(vec![self.step(id, &state, notes)?], options)?;
         if options.dry_run {
             self.find_obstacles(&mut plan)?;
         }
@@ -268,7 +268,7 @@ impl Journal {
         });
         // A secret argument is not kept, so a diff could not mask it.
         let holds_secret = self.store().existing_state(&step.id)?.intent.hidden.in_files
-            || step.paths().iter().any(|path| is_dotenv(path));
+            || step.paths().iter().any(|path| holds_credentials(path));
         Ok(match preview {
             _ if holds_secret => "not shown, since it holds a secret\n".to_owned(),
             Ok(preview) => preview.diff().to_owned(),

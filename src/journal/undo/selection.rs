@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
+use super::plan::{Forecast, Step};
 use super::target::undo_id;
 use crate::effects::files::SessionUndo;
 use crate::error::{Error, ErrorKind, Result};
@@ -55,12 +56,37 @@ impl Journal {
         Ok(ids)
     }
 
-    /// The latest of the selected turns that has changed files and has not been undone, if any has.
+    /// The latest of the selected turns that has changed anything and has not been undone, if any has.
+    /// That may be a turn such as a `git push`, of which an undo can take nothing back.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::NoSuchOperation`] if nothing ran in the session, or its calls have no turns.
     pub fn latest_turn_to_undo(&self, options: &SessionUndo) -> Result<Option<u32>> {
+        self.latest_turn(options, |_, steps| {
+            let is_undone = |step: &Step| matches!(step.forecast, Forecast::UndoneAlready);
+            steps.iter().any(Step::is_outstanding)
+                || !steps.is_empty() && !steps.iter().any(is_undone)
+        })
+    }
+
+    /// The latest turn before `later` that has changes to files which have not been undone.
+    pub(crate) fn turn_to_undo_before(
+        &self,
+        options: &SessionUndo,
+        later: u32,
+    ) -> Result<Option<u32>> {
+        let all_turns = SessionUndo { turn: None, ..options.clone() };
+        self.latest_turn(&all_turns.dry_run(), |turn, steps| {
+            turn < later && steps.iter().any(Step::is_outstanding)
+        })
+    }
+
+    fn latest_turn(
+        &self,
+        options: &SessionUndo,
+        is_wanted: impl Fn(u32, &[Step]) -> bool,
+    ) -> Result<Option<u32>> {
         let mut ran = self.ran_in(options)?;
         ran.retain(|(_, turn)| turn.is_some());
         if ran.is_empty() {
@@ -72,14 +98,16 @@ impl Journal {
         ran.sort_by_key(|(_, turn)| std::cmp::Reverse(*turn));
         for calls in ran.chunk_by(|a, b| a.1 == b.1) {
             let ids: Vec<_> = calls.iter().map(|(id, _)| id.clone()).collect();
-            if self.steps_of(&ids)?.iter().any(|step| step.is_outstanding()) {
+            let steps = self.steps_of(&ids, options.how.dry_run)?;
+            if calls[0].1.is_some_and(|turn| is_wanted(turn, &steps)) {
                 return Ok(calls[0].1);
             }
         }
         Ok(None)
     }
 
-    /// The session with turns that last made a call in `folder`, or in a folder above it.
+    /// The session with turns that last changed anything in `folder`, or in a folder above it. If
+    /// none has, it is the one that last made a call there.
     ///
     /// # Errors
     ///
@@ -91,14 +119,39 @@ impl Journal {
         let holds_home = |its: &str| home.as_ref().is_some_and(|it| Path::new(it).starts_with(its));
         let is_here =
             |its: &str| its == folder || Path::new(&folder).starts_with(its) && !holds_home(its);
-        let mut latest = None;
-        for entry in self.store().entries() {
-            let Entry { context, events, .. } = entry?;
-            let Some(Event::Intent(intent)) = events.first() else { continue };
-            let folders = ["root", "cwd"].into_iter().filter_map(|key| intent.scope[key].as_str());
+        let (mut latest, mut calls, mut changing) = (None, HashMap::new(), HashMap::new());
+        for (entry, order) in self.store().entries().zip(0_u64..) {
+            let Entry { op, context, events, .. } = entry?;
             let session = context.turn.and(context.session).filter(|it| !it.starts_with("undo:"));
-            latest = session.filter(|_| folders.clone().any(is_here)).or(latest);
+            for event in &events {
+                match (event, &session) {
+                    (Event::Intent(intent), Some(session)) => {
+                        let folders = ["root", "cwd"].map(|key| intent.scope[key].as_str());
+                        if !folders.into_iter().flatten().any(is_here) {
+                            continue;
+                        }
+                        latest = Some(session.clone());
+                        if intent.scope["kind"] != "read" {
+                            calls.insert(op.clone(), (session.clone(), intent.outward.is_empty()));
+                        }
+                    }
+                    (Event::Executing(_), _) if calls.contains_key(&op) => {
+                        changing.insert(op.clone(), (order, false));
+                    }
+                    (Event::Tracked(note), _) => {
+                        let Some((_, is_local)) = calls.get(&op) else { continue };
+                        let (_, has_changed) = changing.entry(op.clone()).or_insert((order, false));
+                        *has_changed |= !note.is_empty() || !is_local;
+                        if !*has_changed {
+                            changing.remove(&op);
+                        }
+                    }
+                    _ => {}
+                }
+            }
         }
+        let last = changing.into_iter().max_by_key(|(_, (order, _))| *order);
+        let latest = last.map(|(op, _)| calls[&op].0.clone()).or(latest);
         Ok(latest)
     }
 }

@@ -4,13 +4,12 @@ use serde_json::{Value, json};
 
 use crate::effects::files::FileWitness;
 use crate::engine::LockedOperation;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::journal::handle::Journal;
 use crate::model::{
-    CallEnd, Digest, Entry, Liveness, OperationId, OperationState, Phase, State, Tracked,
-    check_name,
+    CallEnd, Digest, Liveness, OperationId, OperationState, Phase, State, Tracked, check_name,
 };
-use crate::store::{Detail, LockName};
+use crate::store::LockName;
 use crate::sys::descendants_since;
 
 pub(super) struct Target {
@@ -92,7 +91,11 @@ impl Journal {
 
     /// What is on record of the operation's changes to its workspace, after ending its tracking if
     /// it was interrupted. `None` if it may still be running.
-    pub(super) fn final_notes(&self, id: &OperationId) -> Result<Option<Vec<Tracked>>> {
+    pub(super) fn final_notes(
+        &self,
+        id: &OperationId,
+        dry_run: bool,
+    ) -> Result<Option<Vec<Tracked>>> {
         if let Some(tracker) = self.tracker()?
             && let Some(call) = tracker.open_call(id)?.filter(|call| call.background.is_none())
         {
@@ -102,15 +105,27 @@ impl Journal {
             let is_idle = agent.is_some_and(|agent| {
                 descendants_since(&agent.process, &call.began_by) == Liveness::Gone
             });
-            if !(self.has_stopped(&call)?
-                || is_idle && !self.store().is_locked(LockName::Operation(id))?)
-            {
+            let has_stopped = self.has_stopped(&call)?;
+            if !(has_stopped || is_idle && !self.store().is_locked(LockName::Operation(id))?) {
                 return Ok(None);
             }
-            self.end_with(&tracker, id, CallEnd::Unseen)?;
+            // It may only be waiting for a person's permission.
+            if dry_run && !has_stopped {
+                self.note_so_far(&tracker, id)?;
+            } else {
+                self.end_with(&tracker, id, CallEnd::Unseen)?;
+            }
         }
-        let (entries, _) = self.store().load(id, Detail::WithNotes)?;
-        Ok(Some(entries.iter().flat_map(Entry::tracked).cloned().collect()))
+        self.tracked_notes(id).map(Some)
+    }
+
+    /// Whether the latest changes of a tracked operation have been taken back.
+    pub(crate) fn is_undone(&self, id: &OperationId) -> Result<bool> {
+        match self.undo_target(id, &self.tracked_notes(id)?) {
+            Ok(target) => self.is_done(&target.undo),
+            Err(why) if why.kind() == ErrorKind::WrongState => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 
     /// If the undo of `target` has been undone, then what put the change back stands in for it.

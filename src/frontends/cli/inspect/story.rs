@@ -18,7 +18,6 @@ use crate::model::{Exclusion, SessionEvent, mask_text, shortened};
 use crate::{Inspector, Query, State, Status, Summary};
 
 const MAX_CALL_CHARS: usize = 100;
-const MOST_NAMED_PATHS: usize = 4;
 
 pub(super) struct Story {
     agent: &'static str,
@@ -145,11 +144,8 @@ fn print_call(summary: &Summary, story: &CallStory) -> Result<()> {
     let Some(mut changes) = story.changes.clone() else { return Ok(()) };
     // Every git command changes it. An undo says so, when it matters.
     changes.uncovered.retain(|path| path.why != Exclusion::Repository);
-    if changes.count() > MOST_NAMED_PATHS as u64 {
-        let first = changes.paths.iter().take(MOST_NAMED_PATHS).map(|it| it.path.as_str());
-        detail(PLAIN, &format!("{}: {}, …", changes.phrase(), Vec::from_iter(first).join(", ")))?;
-    } else if changes.count() > 0 {
-        detail(PLAIN, &changes.phrase())?;
+    if changes.count() > 0 {
+        detail(PLAIN, &changes.phrase_with_names())?;
     }
     changes.caveats().iter().try_for_each(|caveat| detail(DOUBTFUL, caveat))
 }
