@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::event::{FileAction, HookEvent, ToolAction, ToolCall};
 use super::hook::real;
-use crate::effects::workspace::is_dotenv;
+use crate::effects::workspace::holds_credentials;
 use crate::engine::{JudgedAs, Operation};
 use crate::error::Result;
 use crate::model::Secrets;
@@ -70,8 +70,12 @@ impl<'a> Described<'a> {
     /// Whether it names a file such as `.env`, in which any value may be a secret.
     pub(super) fn names_secret_file(&self) -> bool {
         match &self.call.action {
-            ToolAction::Edit(files) => files.iter().any(|(_, it)| is_dotenv(&it.to_string_lossy())),
-            ToolAction::Shell { line, .. } => line.split(is_shell_punctuation).any(is_dotenv),
+            ToolAction::Edit(files) => {
+                files.iter().any(|(_, it)| holds_credentials(&it.to_string_lossy()))
+            }
+            ToolAction::Shell { line, .. } => {
+                line.split(is_shell_punctuation).any(holds_credentials)
+            }
             _ => false,
         }
     }
