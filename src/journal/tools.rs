@@ -42,7 +42,7 @@ pub struct ToolCall {
     options: Option<Box<Command>>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
+#[allow(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub(super) enum Understood {
     Files(Operation<Files>),
     Read(Operation<Reading>),

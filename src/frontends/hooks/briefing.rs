@@ -115,6 +115,9 @@ impl Hook<'_> {
             line += &format!(" Its output ended with {last:?}.");
         }
         match changes {
+            Some(changes) if changes.count() > 0 && changes.unsure().is_some() => {
+                line += &format!(" Since it began, it or someone else has {}.", changes.phrase())
+            }
             Some(changes) if changes.count() > 0 => {
                 line += &format!(" In the workspace it {}.", changes.phrase())
             }
