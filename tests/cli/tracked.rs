@@ -519,3 +519,20 @@ fn repeat_of_a_command_that_was_undone_says_so() {
         assert!(!repeat.stderr.contains("takes that back"), "{}", repeat.stderr);
     }
 }
+
+#[test]
+fn paths_that_an_undo_left_can_be_undone_later() {
+    let shell = project();
+    let before = tree(&shell);
+    as_agent(&shell, "prompt; call 'rm -r src; echo 2 > run.sh'").exits(0);
+    shell.write("run.sh", "mine");
+    shell.journal("undo --turn --keep-going").exits(1);
+    shell.journal("undo --turn").exits(0).says("no turn");
+    assert!(shell.journal("undo --turn 1").exits(1).text().contains("has changed since"));
+    assert_eq!([shell.read("run.sh"), shell.read("src/a.txt")], ["mine", "one\n"]);
+
+    shell.write("run.sh", "2\n");
+    shell.journal("undo --turn 1").exits(0);
+    assert_eq!(tree(&shell), before);
+    assert!(shell.journal("undo --turn 1").exits(0).text().contains("undone already"));
+}

@@ -104,7 +104,11 @@ impl Journal {
             std::fs::create_dir_all(root).doing("create", root)?;
         }
         request.id = target.undo.clone();
-        let call = (Custom { tool: "undo".into(), args: target.args.clone() }, Masking::Off);
+        let mut args = target.args.clone();
+        if step.is_partial() {
+            args["partial"] = true.into();
+        }
+        let call = (Custom { tool: "undo".into(), args }, Masking::Off);
         let outcome = self.run_work(request, call, &target.root, plan.work(step, target), None)?;
         Ok(step.ended(Ok(outcome)))
     }
@@ -189,6 +193,10 @@ impl Step {
         self.target.as_ref().map_or_else(|| undo_id(&self.id), |target| target.undo.clone())
     }
 
+    fn is_partial(&self) -> bool {
+        self.restore.as_ref().is_some_and(|it| !it.obstacles().is_empty())
+    }
+
     fn ended(&self, outcome: Result<Outcome<FileChanges>>) -> Undone {
         let restore = self.restore.as_ref();
         Undone {
@@ -200,7 +208,7 @@ impl Step {
             caveats: self.caveats.clone(),
             diff: None,
             is_empty: self.is_empty,
-            is_partial: restore.is_some_and(|it| !it.obstacles().is_empty()),
+            is_partial: self.is_partial(),
             has_unsure: restore.is_some_and(|it| !it.unsure.is_empty()),
             deletes: restore.is_some_and(|it| it.changes.iter().any(|it| it.after.is_none())),
         }

@@ -60,7 +60,14 @@ impl Step {
 
     /// Whether it has changed files, and has not been undone.
     pub(super) fn is_outstanding(&self) -> bool {
-        self.is_obstacle() || matches!(self.forecast, Forecast::Ready) && !self.is_empty
+        let is_ready = matches!(self.forecast, Forecast::Ready) && !self.is_empty;
+        (self.is_obstacle() || is_ready) && !self.is_undone()
+    }
+
+    /// Whether it has been undone, if only in part.
+    pub(super) fn is_undone(&self) -> bool {
+        matches!(self.forecast, Forecast::UndoneAlready)
+            || self.target.as_ref().is_some_and(|target| target.is_remainder)
     }
 
     pub(super) fn paths(&self) -> Vec<String> {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use super::plan::{Forecast, Step};
+use super::plan::Step;
 use super::target::undo_id;
 use crate::effects::files::SessionUndo;
 use crate::error::{Error, ErrorKind, Result};
@@ -64,9 +64,8 @@ impl Journal {
     /// [`ErrorKind::NoSuchOperation`] if nothing ran in the session, or its calls have no turns.
     pub fn latest_turn_to_undo(&self, options: &SessionUndo) -> Result<Option<u32>> {
         self.latest_turn(options, |_, steps| {
-            let is_undone = |step: &Step| matches!(step.forecast, Forecast::UndoneAlready);
             steps.iter().any(Step::is_outstanding)
-                || !steps.is_empty() && !steps.iter().any(is_undone)
+                || !steps.is_empty() && !steps.iter().any(Step::is_undone)
         })
     }
 

@@ -18,6 +18,8 @@ pub(super) struct Target {
     pub(super) args: Value,
     pub(super) root: String,
     pub(super) changes: Changes,
+    /// Whether an earlier undo has taken back a part, and this one is for the paths that it left.
+    pub(super) is_remainder: bool,
 }
 
 pub(super) enum Changes {
@@ -43,14 +45,22 @@ impl Journal {
             ));
         }
         // An operation that was undone and then tried again needs another undo, with another ID.
-        let (mut undo, mut undone_through) = (undo_id(id), 0);
+        // So does one that was undone only in part.
+        let (mut undo, mut undone_through, mut is_remainder) = (undo_id(id), 0, false);
         for number in 2.. {
             let Some(done) = self.recovered(&undo)?.filter(|it| it.state() == State::Done) else {
                 break;
             };
-            let through = self.store().get_value(&done.intent.args)?["through"].as_i64();
-            let Some(through) = through.filter(|&through| through < last.scan) else { break };
-            (undo, undone_through) = (named(&format!("{}#{number}", id.as_str())), through);
+            let args = self.store().get_value(&done.intent.args)?;
+            let before_retry = args["through"].as_i64().filter(|&through| through < last.scan);
+            is_remainder = before_retry.is_none()
+                && args["partial"] == true
+                && !self.is_done(&undo_id(&undo))?;
+            if before_retry.is_none() && !is_remainder {
+                break;
+            }
+            undo = named(&format!("{}#{number}", id.as_str()));
+            undone_through = before_retry.unwrap_or(undone_through);
         }
         if self.is_done(&undo_id(&undo))? {
             return self.file_effect_target(&undo_id(&undo));
@@ -61,6 +71,7 @@ impl Journal {
             args: json!({ "op": id.as_str(), "through": last.scan }),
             root: last.root.clone(),
             changes: Changes::Tracked(notes.iter().filter(is_left).cloned().collect()),
+            is_remainder,
         })
     }
 
@@ -86,7 +97,13 @@ impl Journal {
         }
         let (undo, args) = (undo_id(&id), json!({ "op": id.as_str() }));
         let root = witness.root.clone();
-        Ok(Target { undo, args, root, changes: Changes::OfFileEffect(Box::new(witness)) })
+        Ok(Target {
+            undo,
+            args,
+            root,
+            changes: Changes::OfFileEffect(Box::new(witness)),
+            is_remainder: false,
+        })
     }
 
     /// What is on record of the operation's changes to its workspace, after ending its tracking if
@@ -122,7 +139,7 @@ impl Journal {
     /// Whether the latest changes of a tracked operation have been taken back.
     pub(crate) fn is_undone(&self, id: &OperationId) -> Result<bool> {
         match self.undo_target(id, &self.tracked_notes(id)?) {
-            Ok(target) => self.is_done(&target.undo),
+            Ok(target) => Ok(target.is_remainder || self.is_done(&target.undo)?),
             Err(why) if why.kind() == ErrorKind::WrongState => Ok(false),
             Err(error) => Err(error),
         }
