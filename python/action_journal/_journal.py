@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import functools
+import hashlib
 import json
 import math
 import os
@@ -243,9 +244,13 @@ class Journal:
         """
         if id is None and tool != "read_file":
             raise TypeError(f"{tool} needs an id, which must be the same on every retry")
-        id = tool if id is None else id
+        encoded = _arguments.encode(tool, _with_base64(args))
+        if id is None:
+            # A read is named by its arguments, so that a question about it holds up no other read.
+            read = ascii((os.path.abspath(root), encoded))
+            id = f"{tool}:{hashlib.sha256(read.encode()).hexdigest()[:16]}"
         approve = self._approver and functools.partial(_hooks.approve, self._approver, None)
-        call = id, root, tool, _arguments.encode(tool, _with_base64(args))
+        call = id, root, tool, encoded
         return _value(
             *self._handle().call(call, CALLER.get(), self._policy, _seconds(wait), approve)
         )

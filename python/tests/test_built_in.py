@@ -7,7 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from action_journal import Denied, Invalid, Journal, NotUndone, Policy, Unknown, calling
+from action_journal import (
+    AwaitingApproval,
+    Denied,
+    Invalid,
+    Journal,
+    NotUndone,
+    Policy,
+    Unknown,
+    calling,
+)
 
 
 def test_file_tool_applies_once_across_python_and_the_command_and_is_undone(journal, command):
@@ -53,6 +62,16 @@ def test_read_gives_fresh_text_and_the_hash_for_a_write_in_the_files_encoding(jo
     assert menu.read_bytes() == b"cr\xe8me"
     with pytest.raises(TypeError, match="id"):
         journal.call("delete_file", {"path": "menu"})
+
+
+def test_question_about_one_read_holds_up_no_other_read():
+    Path("asked").write_text("1")
+    Path("free").write_text("2")
+    policy = Policy("[[rule]]\ndecision = 'ask'\npath = 'asked'")
+    with Journal("journal", policy=policy) as journal:
+        with pytest.raises(AwaitingApproval):
+            journal.call("read_file", {"path": "asked"})
+        assert journal.call("read_file", {"path": "free"})["content"] == "2"
 
 
 def test_question_shows_invisible_characters_as_escapes():

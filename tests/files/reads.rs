@@ -81,6 +81,29 @@ fn read_obeys_the_root_and_the_present_policy() {
 }
 
 #[test]
+fn read_needs_no_id_and_a_question_about_it_holds_up_no_other_read() {
+    let policy = "mode = 'accept_edits'\n[[rule]]\ndecision = 'ask'\npath = 'asked'\n";
+    let world = World::with(&["a=1", "asked=2"]);
+    fs::write(world.top.join("policy.toml"), policy).unwrap();
+    let call = |tool, path| {
+        let args = json!({ "path": path }).to_string();
+        world.cli(&["--json", "--policy", "../policy.toml", "call", tool, &args])
+    };
+    let field = |(_, printed): (i32, String), pointer| {
+        let printed = serde_json::from_str::<serde_json::Value>(&printed).unwrap();
+        printed.pointer(pointer).and_then(|it| it.as_str()).unwrap_or_default().to_owned()
+    };
+    let id = field(call("read_file", "asked"), "/id");
+    assert_eq!(field(call("read_file", "a"), "/result/content"), "1");
+    assert_eq!(field(call("read_file", "asked"), "/outcome"), "awaiting_approval");
+    assert_eq!(world.cli(&["approve", &id]).0, 0);
+    assert_eq!(field(call("read_file", "asked"), "/result/content"), "2");
+
+    assert_eq!(call("delete_file", "a").0, 2);
+    world.assert_holds(&["a=1", "asked=2"]);
+}
+
+#[test]
 fn reads_do_not_hold_back_the_undo_of_their_session() {
     let world = World::with(&["a=1"]);
     let call = |args: &[&str]| world.cli(&[&["--session", "s", "call"], args].concat()).0;

@@ -4,15 +4,17 @@ use std::io::IsTerminal as _;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::Args;
+use clap::builder::Resettable;
+use clap::{Args, Id};
 use serde::Deserialize as _;
 use serde_json::{Value, json};
 
-use super::exit::Exit;
+use super::exit::{Exit, usage};
 use super::globals::{Globals, duration, tool_args};
 use super::output::{eprint_line, plain, plain_lines, print_bytes, print_json, print_line};
 use super::{outcome, run};
 use crate::effects::files::READ_TOOL;
+use crate::model::Digest;
 use crate::model::visible::visible_text;
 use crate::{
     CommandOutput, ErrorKind, FileContent, Inspector, Journal, Operation, Outcome, Permission,
@@ -30,7 +32,7 @@ const AFTER_HELP: &str = r#"Tools:
 Paths are relative to --root, and cannot leave it. For binary data, use content_base64, old_base64
 or new_base64. With `expect`, the file is written only if its current content has that BLAKE3 hash.
 Text is read and written in the file's encoding. Give `encoding` if that is not UTF-8 and the file
-has no byte-order mark. move_file and delete_file take folders too.
+has no byte-order mark. move_file and delete_file take folders too. read_file needs no --id.
 
 Examples:
   journal call --id plan:week-3 create_file '{"path": "plans/3.txt", "content": "read\n"}'
@@ -43,6 +45,7 @@ const MOST_NAMED: usize = 10;
 /// Call a built-in tool, such as a file edit, once per ID
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
+#[command(mut_arg("id", |id| id.required_unless_present(Resettable::<Id>::Reset)))]
 pub(crate) struct Call {
     #[command(flatten)]
     name: run::Name,
@@ -65,13 +68,24 @@ pub(crate) struct Call {
 
 impl Call {
     pub(crate) fn execute(self, globals: &Globals) -> Result<Exit> {
-        let id = self.name.id("call");
-        outcome::or_json_error(globals, &id, self.call(globals, &id))
+        if self.name.is_given() {
+            let id = self.name.id("call");
+            let called = tool_args(&self.args).and_then(|args| self.call(globals, &id, &args));
+            return outcome::or_json_error(globals, &id, called);
+        }
+        if self.tool != READ_TOOL {
+            let hint = "give --id, with the same ID on every retry, or give --always-new";
+            return Err(usage("every tool but read_file needs an ID", hint));
+        }
+        // A read is named by its arguments, so that a question about it holds up no other read.
+        let args = tool_args(&self.args)?;
+        let call = format!("{:?} {args}", std::path::absolute(globals.root())?);
+        let id = format!("{READ_TOOL}:{:.16}", Digest::of(call.as_bytes()));
+        outcome::or_json_error(globals, &id, self.call(globals, &id, &args))
     }
 
-    fn call(&self, globals: &Globals, id: &str) -> Result<Exit> {
-        let args = tool_args(&self.args)?;
-        let operation = Operation::tool_call(id, globals.root(), &self.tool, &args)?;
+    fn call(&self, globals: &Globals, id: &str, args: &str) -> Result<Exit> {
+        let operation = Operation::tool_call(id, globals.root(), &self.tool, args)?;
         let operation = operation.with_new_id(self.name.always_new);
         let operation = globals.with_caller(operation).wait(self.wait.unwrap_or_default());
         if self.dry_run {

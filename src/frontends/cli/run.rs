@@ -52,6 +52,10 @@ pub(crate) struct Name {
 }
 
 impl Name {
+    pub(super) fn is_given(&self) -> bool {
+        self.id.is_some() || self.always_new
+    }
+
     /// `prefix` starts an ID that is made up.
     pub(super) fn id(&self, prefix: &str) -> String {
         self.id.clone().unwrap_or_else(|| format!("{prefix}:{}", Uuid::now_v7()))
