@@ -220,19 +220,23 @@ impl Assignment<'_> {
     }
 
     /// Whether an unquoted value is the start of a phrase, as in `Password: must be long`. People
-    /// do choose words as passwords, so for those only the most common words count.
+    /// do choose words as secrets, so a word that is not known to be ordinary counts as one.
     fn starts_sentence(&self, value: &[u8]) -> bool {
-        let nearby = &value[..value.len().min(LOOKAROUND)];
-        let (first, words) = (&nearby[..count(nearby, |byte| byte != b' ')], plain_words(value, 3));
         let is_flag = self.operator == Operator::Unspaced && self.text[self.start - 1] != b'=';
         let name = self.text[self.name.0..self.name.1].to_ascii_lowercase();
-        let may_be_a_word = is_flag || name.starts_with(b"pass") || name.starts_with(b"_p");
-        match self.operator {
-            _ if words < 2 || self.is_named("passphrase") => false,
-            Operator::Unspaced if !is_flag => false,
-            Operator::Element | Operator::CodeOnly => false,
-            _ if may_be_a_word => is_common(first),
-            _ => words == 3 || is_english(first),
+        let is_password = name.starts_with(b"pass") || name.starts_with(b"_p");
+        match (self.operator, &plain_words(value, 3)[..]) {
+            _ if self.is_named("passphrase") => false,
+            (Operator::Unspaced, _) if !is_flag => false,
+            (Operator::Element | Operator::CodeOnly, _) | (_, []) => false,
+            (_, [only]) => !is_password && !self.is_named("cookie") && is_common(only),
+            (_, [first, ..]) if is_password || is_flag => is_common(first),
+            // A real cookie has a `=`.
+            (_, [_, _, _]) if self.is_named("cookie") => true,
+            // In `butterfly was rejected`, the sentence is about the first word.
+            (_, [first, second, ..]) => {
+                is_common(first) || is_english(first) && !is_english(second)
+            }
         }
     }
 

@@ -512,7 +512,12 @@ mod tests {
             "git commit -m \"add --token flag to the CLI\"",
             "pip install sk-learn-extra-utilities-package",
             "docker run -u 1000:1000 img; docker run --user root:root img; date -u +%H:%M",
-            "psql --no-password shop",
+            "psql --no-password shop; docker run -u 501:20 img",
+            "Token: expired",
+            "api_key: missing\ncredentials: include",
+            "use the --token option",
+            "password: changed by the user",
+            "token: validation logic moved",
             "next_token=identifier first_pass=done has_password: maybe",
         ] {
             assert_eq!(mask_text(plain), plain);
@@ -520,7 +525,20 @@ mod tests {
         let plain = json!({"nextToken": "2", "argv": ["run", "-u", "0:0", "--no-password", "x"]});
         assert_eq!(mask_json(&plain), plain);
         assert_eq!(mask_json(&json!({"token": "not", "say": "do not pay"}))["say"], "do not pay");
+        for (text, secret) in [
+            ("secret: butterfly was rejected", "butterfly"),
+            ("password: please", "please"),
+            ("curl -u root:12345", "12345"),
+            ("curl -u 10023:4821", "4821"),
+        ] {
+            assert!(!mask_text(text).contains(secret), "{text}");
+        }
         for secret in [
+            "token: swordfish was rejected",
+            "the secret = swordfish keep it safe",
+            "Authorization: swordfish from the client",
+            "api_key: swordfish user bob",
+            "RENDER_PASS=swordfish",
             "password: swordfish",
             "wrong password: swordfish for the user bob",
             "login --token swordfish deploy it now",
