@@ -114,7 +114,11 @@ pub(crate) fn plain_lines(text: &str) -> String {
 
 /// Quotes `word` as one shell argument.
 pub(crate) fn quoted(word: &str) -> String {
-    plain(&shlex::try_quote(word).unwrap_or(word.into()))
+    match plain(word) == word {
+        true => shlex::try_quote(word).unwrap_or(word.into()).into_owned(),
+        // A shell turns these escapes back into the characters that cannot be shown.
+        false => format!("$'{}'", word.as_bytes().escape_ascii()),
+    }
 }
 
 pub(crate) fn local_time(time: SystemTime, format: &str) -> String {
