@@ -169,6 +169,14 @@ impl PolicyInput<'_> {
 fn file_parts(root: &Root, journal: &Path, work: &Work, tool: &str) -> Result<Parts, Refusal> {
     let mut parts = Parts { root: Some(root.path.clone()), ..Parts::default() };
     parts.paths.extend(work.reverted_paths().into_iter().map(str::to_owned));
+    if let Work::Undo(witness) = work {
+        for (from, to) in witness.moved_folders() {
+            for path in root.paths_below(to)? {
+                let back = format!("{from}{}", &path[to.len()..]);
+                parts.implied.extend([path, back].map(|path| (tool.to_owned(), path)));
+            }
+        }
+    }
     // Where earlier steps have moved the contents of folders to.
     let mut carried = Vec::<String>::new();
     for step in work.steps() {

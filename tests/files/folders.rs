@@ -133,6 +133,31 @@ fn what_is_protected_or_denied_stays_so_inside_a_folder() {
 }
 
 #[test]
+fn undo_of_a_folder_move_is_judged_by_every_path_in_the_folder() {
+    let world = World::with(&["d/", "d/sub/", "d/sub/key="]);
+    world.apply("mv", FileEffect::move_file("d", "e"));
+    let undo = |denied: &str| {
+        let policy = format!("mode = 'bypass'\n[[rule]]\ndecision = 'deny'\npath = '{denied}'\n");
+        let operation = Operation::undo("mv").unwrap().policy(&Policy::parse(&policy).unwrap());
+        world.journal.undo(operation).unwrap()
+    };
+    for denied in ["e/sub/key", "d/sub/key"] {
+        assert_refused(undo(denied), "denied", denied);
+    }
+    done(undo("other"));
+    world.assert_holds(&["d/", "d/sub/", "d/sub/key="]);
+}
+
+#[test]
+fn empty_folder_is_deleted_with_or_without_a_final_slash() {
+    let world = World::with(&["a/", "b/"]);
+    for path in ["a", "b/"] {
+        world.apply(path, FileEffect::delete_file(path));
+    }
+    world.assert_holds(&[]);
+}
+
+#[test]
 fn folder_that_cannot_go_or_come_back_whole_is_left_alone() {
     let world = World::with(&["d/", "d/a=1"]);
     let socket = UnixListener::bind(world.path("d/socket")).unwrap();

@@ -250,8 +250,7 @@ impl FileEffect {
             }
             step.normalize_encoding()?;
             let is_dir = match &*step {
-                Step::CreateDir { .. } | Step::SetMode { .. } => true,
-                Step::Delete { recursive, .. } => *recursive,
+                Step::CreateDir { .. } | Step::SetMode { .. } | Step::Delete { .. } => true,
                 // `mv a b/` puts `a` into `b`, which this must not be mistaken for.
                 Step::Move { from, .. } => from.ends_with('/'),
                 _ => false,
