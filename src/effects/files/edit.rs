@@ -138,7 +138,8 @@ impl Edit<'_, '_> {
             Some(0x80..) if may_be_multibyte && old[0] >= b'0' => file.check_is_utf8(WHOLE),
             _ => Ok(()),
         };
-        let spans_lines = self.adapts_line_ends() && (old.contains(&b'\n') || new.contains(&b'\n'));
+        let spans_lines =
+            (self.matches_either_line_end() && old.contains(&b'\n')) || self.adapts_new();
         if !self.replace_all && (!spans_lines || find(file, b"\r\n", 1)?.is_empty()) {
             let at = only(&find(file, old, MOST_COUNTED)?)?;
             check_start(&file.bytes(at.saturating_sub(1)..at)?)?;
@@ -180,14 +181,22 @@ impl Edit<'_, '_> {
         check_fits(self.file.len).and_then(|()| self.file.bytes(0..self.file.len))
     }
 
-    /// A caller who writes `\r` in `old` means the line ends exactly as given.
-    fn adapts_line_ends(self) -> bool {
+    /// A caller who writes `\r` in `old` means its line ends exactly as given.
+    fn matches_either_line_end(self) -> bool {
         self.is_text && !self.old.contains(&b'\r')
+    }
+
+    /// `old` may be copied from the file while `new` is typed. But an edit that changes nothing
+    /// except line ends is meant to change them.
+    fn adapts_new(self) -> bool {
+        let [old, new] = [self.old, self.new].map(|it| it.iter().filter(|byte| **byte != b'\r'));
+        let is_copied = self.is_text && memmem::find(self.old, b"\r\n").is_some() && old.ne(new);
+        self.new.contains(&b'\n') && (self.matches_either_line_end() || is_copied)
     }
 
     fn replacements(self, text: &[u8]) -> Result<Vec<Replacement>, Fault> {
         // The search is in the text without the `\r` of each `\r\n`. These are where they were.
-        let crlfs = memmem::find_iter(text, b"\r\n").filter(|_| self.adapts_line_ends());
+        let crlfs = memmem::find_iter(text, b"\r\n").filter(|_| self.matches_either_line_end());
         let removed = Vec::from_iter(crlfs.zip(0..).map(|(at, earlier)| at - earlier));
         let mut plain = Vec::with_capacity(text.len());
         let mut next = 0;
@@ -211,7 +220,7 @@ impl Edit<'_, '_> {
         if starts.is_empty() {
             return Err("holds \"old\" 0 times".to_owned());
         }
-        let adapts = !removed.is_empty() && self.new.contains(&b'\n');
+        let adapts = self.adapts_new() && memmem::find(text, b"\r\n").is_some();
         let replacement = |range: Range<usize>| match adapts {
             true => (range.clone(), with_line_ends_of(text, range, self.new)),
             false => (range, self.new.to_vec()),

@@ -7,7 +7,9 @@ use std::borrow::Cow;
 use std::io::Read;
 use std::ops::Range;
 
-use encoding_rs::{DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{
+    DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_874, WINDOWS_1252, WINDOWS_1254,
+};
 
 /// The `encoding` under which arguments are taken as bytes, exactly as given.
 pub(super) const BINARY: &str = "binary";
@@ -83,6 +85,33 @@ pub(super) struct Label {
     pub(super) encoding: &'static Encoding,
     /// Whether a new file starts with a byte-order mark.
     has_mark: bool,
+    subset: Option<Subset>,
+}
+
+/// The library takes these for the Windows code pages that extend them. The bytes that those add
+/// mean something else, or nothing, to a program that reads the file as it was named.
+#[derive(Clone, Copy)]
+enum Subset {
+    Ascii,
+    Iso8859,
+}
+
+impl Subset {
+    fn named(label: &str, encoding: &'static Encoding) -> Option<Self> {
+        let is_extended = [WINDOWS_1252, WINDOWS_1254, WINDOWS_874].contains(&encoding);
+        match label {
+            "ascii" | "us-ascii" | "ansi-x3.4-1968" => Some(Self::Ascii),
+            _ if ["1252", "1254", "874"].iter().any(|page| label.ends_with(page)) => None,
+            _ => is_extended.then_some(Self::Iso8859),
+        }
+    }
+
+    fn has(self, byte: &u8) -> bool {
+        match self {
+            Self::Ascii => byte.is_ascii(),
+            Self::Iso8859 => !(0x80..0xa0).contains(byte),
+        }
+    }
 }
 
 impl Label {
@@ -103,7 +132,9 @@ impl Label {
         let spellings = [standard, name, &standard.replace('-', "")];
         let found =
             spellings.iter().find_map(|it| Encoding::for_label_no_replacement(it.as_bytes()));
-        found.map(|encoding| Self { encoding, has_mark }).ok_or_else(|| {
+        let label =
+            |encoding| Self { encoding, has_mark, subset: Subset::named(standard, encoding) };
+        found.map(label).ok_or_else(|| {
             let known = "\"utf-16le\", \"windows-1252\", \"shift_jis\" or \"binary\"";
             format!("\"{name:.40}\" is not a known encoding, such as {known}")
         })
@@ -125,13 +156,20 @@ pub(super) struct Codec {
     /// Whether nothing says what the encoding is. ASCII is the same in nearly all of them, but other
     /// text needs [`Source::check_is_utf8`].
     pub(super) is_assumed: bool,
+    subset: Option<Subset>,
 }
 
 impl Codec {
     /// A named encoding is compared with the file's first `limit` bytes.
     pub(super) fn of(file: Source<'_>, name: Option<&str>, limit: u64) -> Result<Self, Fault> {
         let (label, head) = (name.map(Label::parse).transpose()?, file.bytes(0..END_BYTES)?);
-        let utf8 = Self { encoding: UTF_8, mark_len: 0, needs_mark: false, is_assumed: false };
+        let utf8 = Self {
+            encoding: UTF_8,
+            mark_len: 0,
+            needs_mark: false,
+            is_assumed: false,
+            subset: None,
+        };
         if head.starts_with(b"\xff\xfe\0\0") || head.starts_with(b"\0\0\xfe\xff") {
             return Err("is UTF-32, which can only be handled as \"binary\"".to_owned());
         }
@@ -142,11 +180,11 @@ impl Codec {
             }
             return Ok(Self { encoding, mark_len, ..utf8 });
         }
-        let Some(Label { encoding, has_mark }) = label else {
+        let Some(Label { encoding, has_mark, subset }) = label else {
             return Ok(Self { is_assumed: true, ..utf8 });
         };
         if file.len == 0 {
-            return Ok(Self { encoding, needs_mark: has_mark, ..utf8 });
+            return Ok(Self { encoding, needs_mark: has_mark, subset, ..utf8 });
         }
         let (named, as_utf8) = (encoding.name(), file.scan(UTF_8, limit)?);
         if is_utf16(encoding) && has_mark {
@@ -160,7 +198,7 @@ impl Codec {
         if is_utf8 && encoding != UTF_8 {
             return Err(format!("is UTF-8, and not {named}; leave out \"encoding\""));
         }
-        let codec = Self { encoding, ..utf8 };
+        let codec = Self { encoding, subset, ..utf8 };
         codec.check_is_well_formed(file, limit).map(|()| codec)
     }
 
@@ -188,13 +226,21 @@ impl Codec {
         // An encoder substitutes for a character that it lacks, so the bytes are read back.
         let exactly = |text: &str| {
             let bytes = self.encoding.encode(text).0.into_owned();
-            self.decode(&bytes).is_ok_and(|found| found == text).then_some(bytes)
+            let fits = self.subset.is_none_or(|subset| bytes.iter().all(|byte| subset.has(byte)));
+            (fits && self.decode(&bytes).is_ok_and(|found| found == text)).then_some(bytes)
         };
         exactly(text).ok_or_else(|| {
             let is_lacking = |letter: &char| exactly(letter.encode_utf8(&mut [0; 4])).is_none();
             let letter = text.chars().find(is_lacking).unwrap_or(char::REPLACEMENT_CHARACTER);
             let (name, code) = (self.encoding.name(), u32::from(letter));
-            format!("is {name}, which has no {letter:?} (U+{code:04X})")
+            let lacks = format!("which has no {letter:?} (U+{code:04X})");
+            match self.subset {
+                None => format!("is {name}, {lacks}"),
+                Some(Subset::Ascii) => format!("is said to be ASCII, {lacks}"),
+                Some(Subset::Iso8859) => {
+                    format!("is said to be in ISO 8859, {lacks}; say \"{name}\" if it is that")
+                }
+            }
         })
     }
 
