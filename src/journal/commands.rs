@@ -84,9 +84,18 @@ pub(super) fn of_args(args: &Value, root: &Path, options: Command) -> Result<Com
     let parsed = Args::deserialize(args).ok().filter(|_| args.is_object());
     let has_program = |args: &Args| args.argv.first().is_some_and(|program| !program.is_empty());
     let Some(Args { argv, cwd, env, timeout }) = parsed.filter(has_program) else {
-        return Err("command takes \"argv\", an array of strings that starts with the program, and \
-                    may take \"cwd\" (a folder), \"env\" (an object of strings) and \"timeout\" (seconds)"
-            .into());
+        let is_wrong = |(name, value): &(&String, &Value)| {
+            let mut alone = json!({ "argv": [] });
+            alone[name.as_str()] = (*value).clone();
+            Args::deserialize(&alone).is_err()
+        };
+        let wrong = args.as_object().into_iter().flatten().find(is_wrong);
+        let wrong = wrong.map_or("argv", |(name, _)| name.as_str());
+        return Err(format!(
+            "\"{wrong:.100}\" is wrong: command takes \"argv\", an array of strings that starts with \
+             the program, and may take \"cwd\" (a folder), \"env\" (an object of strings) and \
+             \"timeout\" (a number of seconds)"
+        ));
     };
     let timeout = timeout.map(|seconds| {
         let limit = Duration::try_from_secs_f64(seconds).ok().filter(|limit| !limit.is_zero());

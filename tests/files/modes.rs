@@ -67,3 +67,11 @@ fn mode_that_is_ambiguous_or_runs_as_the_owner_is_refused() {
     assert_refused(world.run("try", FileEffect::set_mode("a", "rwx")), "invalid", "is not a mode");
     assert_refused(world.run("try", FileEffect::set_mode("a", "4755")), "failed", "set-user-ID");
 }
+
+#[test]
+fn shared_folder_keeps_its_group_bit_as_with_chmod() {
+    let world = World::with(&["d/"]);
+    world.set_mode("d", 0o2775);
+    world.apply("close", FileEffect::set_mode("d", "755"));
+    assert_eq!(world.mode("d"), 0o2755);
+}

@@ -44,6 +44,7 @@ fn text_is_decoded_as_for_an_edit_and_the_hash_is_of_the_whole_file() {
         (&b"\xfe\xff\0\xe9"[..], file(), "é", "utf-16be"),
         (b"\xef\xbb\xbfa", file(), "a", "utf-8"),
         (b"\x93\xfa", file().encoding("sjis"), "日", "shift_jis"),
+        (b"\xc4\xbf\xc2\xbc", file().encoding("gbk"), "目录", "gbk"),
         (b"1\n2\n3\n4", file().lines(2, 2), "2\n3\n", "utf-8"),
         (b"", file(), "", "utf-8"),
     ] {

@@ -51,7 +51,11 @@ impl Planner<'_> {
             (Step::Delete { .. }, Some(_)) => self.take(path).map(drop),
             (Step::Move { .. }, Some(kind)) => self.rename(path, &paths[1], kind),
             (Step::SetMode { mode, .. }, Some(kind)) => {
-                let change = ModeChange::parse(mode).map_err(Refusal::Failed)?;
+                let mut change = ModeChange::parse(mode).map_err(Refusal::Failed)?;
+                // As with `chmod`, a shared folder goes on giving its group to new files.
+                if let (Kind::Dir, ModeChange::Exact(exact)) = (kind, &mut change) {
+                    *exact |= self.mode(path)?.unwrap_or(0) & RUNS_AS_OWNER;
+                }
                 self.check_mode(path, kind, &change)?;
                 self.set_mode(path, change)
             }

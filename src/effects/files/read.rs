@@ -119,7 +119,7 @@ impl ReadFile {
 
     fn decode(&self, bytes: &[u8], found: &mut FileContent) -> Result<(), Fault> {
         let codec = Source::with_bytes(bytes, |file| {
-            let codec = Codec::of(file, self.encoding.as_deref(), u64::MAX)?;
+            let codec = Codec::stated(file, self.encoding.as_deref())?;
             if codec.is_assumed {
                 check_is_narrow(file)?;
                 file.check_is_utf8(u64::MAX)?;

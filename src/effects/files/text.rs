@@ -17,6 +17,9 @@ pub(super) const BINARY: &str = "binary";
 /// How much of either end of a file is enough to find its byte-order mark or its line ends.
 pub(super) const END_BYTES: u64 = 16 << 10;
 
+/// The escape sequence that ISO-2022-JP puts before Japanese text.
+const START_OF_KANJI: &[u8] = b"\x1b$B";
+
 const GIVE_ENCODING: &str =
     "give its \"encoding\", such as \"windows-1252\", \"shift_jis\" or \"binary\"";
 
@@ -69,6 +72,10 @@ impl Source<'_> {
     }
 
     pub(super) fn check_is_utf8(&self, limit: u64) -> Result<(), Fault> {
+        // These bytes are all ASCII, and so are well formed in UTF-8 too.
+        if memchr::memmem::find(&self.bytes(0..END_BYTES)?, START_OF_KANJI).is_some() {
+            return Err("is not UTF-8; give its \"encoding\", such as \"iso-2022-jp\"".to_owned());
+        }
         let mut is_utf8 = self.scan(UTF_8, limit)?.is_some();
         if is_utf8 && limit < self.len {
             let end = self.bytes(self.len.saturating_sub(END_BYTES)..self.len)?;
@@ -123,6 +130,8 @@ impl Label {
             "utf-16" | "utf16" => ("utf-16le", true),
             "utf-16-le" | "utf16le" => ("utf-16le", false),
             "utf-16-be" | "utf16be" => ("utf-16be", false),
+            "mac-roman" => ("macintosh", false),
+            "iso2022-jp" => ("iso-2022-jp", false),
             "cp932" => ("shift_jis", false),
             "cp936" => ("gbk", false),
             "cp949" => ("euc-kr", false),
@@ -160,8 +169,27 @@ pub(super) struct Codec {
 }
 
 impl Codec {
-    /// A named encoding is compared with the file's first `limit` bytes.
+    /// For a write. A named encoding is compared with the file's first `limit` bytes.
     pub(super) fn of(file: Source<'_>, name: Option<&str>, limit: u64) -> Result<Self, Fault> {
+        let codec = Self::stated(file, name)?;
+        if codec.is_assumed || codec.mark_len > 0 || file.len == 0 {
+            return Ok(codec);
+        }
+        // Almost any bytes are well formed in an older encoding, but hardly any are so in UTF-8.
+        let as_utf8 = file.scan(UTF_8, limit)?;
+        let is_utf8 = match is_utf16(codec.encoding) {
+            true => as_utf8.is_some() && !file.bytes(0..END_BYTES)?.contains(&0),
+            false => as_utf8 == Some(false),
+        };
+        if is_utf8 && codec.encoding != UTF_8 {
+            let remedy = "leave out \"encoding\" if it is UTF-8, or else give the bytes as base64";
+            return Err(format!("looks like UTF-8, and not {}; {remedy}", codec.encoding.name()));
+        }
+        codec.check_is_well_formed(file, limit).map(|()| codec)
+    }
+
+    /// What the byte-order mark or the caller says, which is enough for a read.
+    pub(super) fn stated(file: Source<'_>, name: Option<&str>) -> Result<Self, Fault> {
         let (label, head) = (name.map(Label::parse).transpose()?, file.bytes(0..END_BYTES)?);
         let utf8 = Self {
             encoding: UTF_8,
@@ -186,20 +214,12 @@ impl Codec {
         if file.len == 0 {
             return Ok(Self { encoding, needs_mark: has_mark, subset, ..utf8 });
         }
-        let (named, as_utf8) = (encoding.name(), file.scan(UTF_8, limit)?);
-        if is_utf16(encoding) && has_mark {
+        if !is_utf16(encoding) {
+            check_is_narrow(file)?;
+        } else if has_mark {
             return Err("has no byte-order mark; say \"utf-16le\" or \"utf-16be\"".to_owned());
         }
-        // Almost any bytes are well formed in an older encoding, but hardly any are so in UTF-8.
-        let is_utf8 = match is_utf16(encoding) {
-            true => as_utf8.is_some() && !head.contains(&0),
-            false => check_is_narrow(file).map(|()| as_utf8 == Some(false))?,
-        };
-        if is_utf8 && encoding != UTF_8 {
-            return Err(format!("is UTF-8, and not {named}; leave out \"encoding\""));
-        }
-        let codec = Self { encoding, subset, ..utf8 };
-        codec.check_is_well_formed(file, limit).map(|()| codec)
+        Ok(Self { encoding, subset, ..utf8 })
     }
 
     pub(super) fn check_is_well_formed(self, file: Source<'_>, limit: u64) -> Result<(), Fault> {
@@ -207,7 +227,8 @@ impl Codec {
     }
 
     fn malformed(self) -> Fault {
-        format!("has bytes that are not {}; {GIVE_ENCODING}", self.encoding.name())
+        let remedy = "\"encoding\" names what the file is in now, and \"binary\" takes any bytes";
+        format!("has bytes that are not {}; {remedy}", self.encoding.name())
     }
 
     /// `bytes` has no byte-order mark.

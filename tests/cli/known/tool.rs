@@ -56,3 +56,13 @@ fn policy_and_grants_judge_the_folder_and_the_variables() {
     shell.sh("journal approve d && journal resume d").exits(0);
     assert_eq!(shell.out("ls private sub"), "private:\n\nsub:\na\nb");
 }
+
+#[test]
+fn field_of_the_wrong_type_is_named() {
+    let shell = Shell::new();
+    for (field, value) in [("env", json!({ "PORT": 8080 })), ("timeout", json!("30s"))] {
+        call(&shell, "--id a", json!({ "argv": ["true"], field: value }))
+            .exits(2)
+            .says(&format!("\"{field}\" is wrong"));
+    }
+}
