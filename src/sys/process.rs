@@ -21,6 +21,12 @@ pub(crate) fn parent_process_id() -> u32 {
     std::os::unix::process::parent_id()
 }
 
+/// Gets out of reach of signals to the parent's group. The leader of a group stays where it is.
+#[cfg(feature = "cli")]
+pub(crate) fn leave_process_group() {
+    let _ = rustix::process::setsid();
+}
+
 pub(crate) fn user_id() -> u32 {
     rustix::process::getuid().as_raw()
 }

@@ -211,7 +211,12 @@ def test_push_that_is_interrupted_is_not_repeated_blindly(site, agent):
 def test_server_in_the_background_does_not_get_in_the_way_of_an_undo(site, agent):
     write(site.work / "notes.txt", "one\n")
     server = "for _ in $(seq 600); do test -e ../stop && break; sleep 0.1; done"
-    agent.run(agent.background(server), agent.shell("rm notes.txt"), agent.shell("touch ../stop"))
-    assert [it["state"] for it in site.operations()] == ["done"] * 3
+
+    def stop():
+        (site.path / "stop").touch()
+        return "Done."
+
+    agent.run(agent.background(server), agent.shell("rm notes.txt"), stop)
+    assert [it["state"] for it in site.operations()] == ["done", "done"]
     site.journal("undo", "--turn")
     assert (site.work / "notes.txt").read_text() == "one\n"

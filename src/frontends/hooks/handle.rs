@@ -6,6 +6,7 @@ use super::event::{EventKind, HookEvent, Reply};
 use super::hook::{Hook, Setup};
 use crate::error::Result;
 use crate::model::{SessionEvent, mask_text, shortened};
+use crate::sys::leave_process_group;
 use crate::wait::WaitLimit;
 
 /// How much of a person's message is kept, to show what a turn was about.
@@ -15,6 +16,10 @@ const MAX_PROMPT_CHARS: usize = 100;
 const LATE_REPORT_LIMIT: Duration = Duration::from_secs(1);
 
 pub(crate) fn handle(setup: &Setup, event: &HookEvent) -> Reply {
+    // Kimi Code kills this hook's group as soon as the model has given its final answer.
+    if matches!(event.kind, EventKind::AfterTool(..)) {
+        leave_process_group();
+    }
     let replied = Hook::open(setup, event).and_then(|mut hook| hook.reply());
     replied.unwrap_or_else(|error| match &event.kind {
         EventKind::BeforeTool { call, can_ask } => {

@@ -30,7 +30,7 @@ impl Agent for Kimi {
             "PostToolUse" => EventKind::AfterTool(call()?, success(input)),
             "PostToolUseFailure" => EventKind::AfterTool(call()?, failure(input)),
             // This may be a subagent's, while other calls go on. Kimi Code does not wait for the hook
-            // after a call, and kills it when the turn is over.
+            // after a call, and may be about to exit.
             "Stop" => EventKind::Checkpoint,
             "Interrupt" => EventKind::Idle,
             "SessionEnd" => EventKind::Ended,

@@ -14,6 +14,10 @@ use crate::error::{Error, ErrorKind, Result};
 const PLUGIN: &str = include_str!("opencode.js");
 const PLUGIN_COMMAND: &str = "const COMMAND = ";
 
+/// Kimi Code can kill the hook after a call, with its process group. Between these two texts the
+/// hook is not the group's leader, so it can leave the group, and has time to.
+const AS_A_CHILD: (&str, &str) = ("trap '' TERM; ", "; exit");
+
 /// One agent's hooks, for one project or for the user.
 pub(crate) struct Installation {
     agent: AgentName,
@@ -119,7 +123,9 @@ impl Installation {
     }
 
     fn unguarded<'a>(&self, command: &'a str) -> Option<&'a str> {
-        command.strip_prefix(&self.guard.0)?.strip_suffix(self.guard.1)
+        let line = command.strip_prefix(&self.guard.0)?.strip_suffix(self.guard.1)?;
+        let inner = line.strip_prefix(AS_A_CHILD.0).and_then(|it| it.strip_suffix(AS_A_CHILD.1));
+        inner.or(Some(line))
     }
 
     fn program(&self, command: &str) -> Option<String> {
@@ -150,9 +156,18 @@ impl Installation {
     /// `text` with hooks that run `line`, or with none of ours.
     fn edit(&self, text: &str, line: Option<&str>) -> Result<String, String> {
         let wanted = line.map(|_| self.agent.events()).unwrap_or_default();
-        let command = format!("{}{}{}", self.guard.0, line.unwrap_or_default(), self.guard.1);
+        let command = line.unwrap_or_default();
+        let kimi_command = |event: &str| {
+            let ((before, after), (start, end)) = (&self.guard, AS_A_CHILD);
+            match event.starts_with("PostToolUse") {
+                true => {
+                    format!("{before}{start}{}{end}{after}", command.trim_start_matches("exec "))
+                }
+                false => format!("{before}{command}{after}"),
+            }
+        };
         match self.agent {
-            AgentName::Kimi => toml::edit(text, |it| self.is_ours(it), &wanted, &command),
+            AgentName::Kimi => toml::edit(text, |it| self.is_ours(it), &wanted, kimi_command),
             AgentName::Opencode
                 if !text.is_empty() && text.lines().next() != PLUGIN.lines().next() =>
             {
@@ -167,7 +182,7 @@ impl Installation {
                     if self.project.is_some() { "action-journal" } else { "action-journal-user" };
                 Ok(plugin.replace("id: \"action-journal\"", &format!("id: \"{id}\"")))
             }
-            _ => json::edit(text, |it| self.is_ours(it), &wanted, &command),
+            _ => json::edit(text, |it| self.is_ours(it), &wanted, command),
         }
     }
 

@@ -22,19 +22,24 @@ pub(super) fn entries(text: &str) -> Result<Vec<(String, String)>, String> {
 }
 
 /// Leaves exactly one hook of ours for each of `wanted`, which pairs events with time limits.
+/// `command` gives the line for an event.
 pub(super) fn edit(
     text: &str,
     is_ours: impl Fn(&str) -> bool,
     wanted: &[(&str, u64)],
-    command: &str,
+    command: impl Fn(&str) -> String,
 ) -> Result<String, String> {
     let ours = entries(text)?.into_iter().filter(|(_, command)| is_ours(command));
-    if ours.eq(wanted.iter().map(|(event, _)| ((*event).to_owned(), command.to_owned()))) {
+    if ours.eq(wanted.iter().map(|(event, _)| ((*event).to_owned(), command(event)))) {
         return Ok(text.to_owned());
     }
     let new = wanted.iter().map(|&(event, limit)| {
         let limit = value(limit.cast_signed());
-        Table::from_iter([("event", value(event)), ("command", value(command)), ("timeout", limit)])
+        Table::from_iter([
+            ("event", value(event)),
+            ("command", value(command(event))),
+            ("timeout", limit),
+        ])
     });
     let keep = |hook: &dyn TableLike| !is_ours(field(hook, "command"));
     let mut settings = parse(text)?;
