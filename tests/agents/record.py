@@ -48,7 +48,7 @@ def test_record(site, agent, counter):
     counter.may_reply.set()
     agent.run(agent.shell(counter.command), resume=True)
 
-    text = log.read_text().replace(counter.command, OUTWARD).replace(str(site.work), "/work")
+    text = log.read_text().replace(counter.command, OUTWARD).replace(str(site.work), "/project")
     text = re.sub(r'"title":"[^"]*"', '"title":""', text)
     events = [json.loads(line) for line in text.splitlines()]
     events = [{key: it for key, it in event.items() if key not in LEFT_OUT} for event in events]
