@@ -46,15 +46,21 @@ pub(crate) struct OutwardCommand {
     pub(crate) key: Tag,
     /// Its masked and shortened arguments, from which a reworded retry is recognized.
     pub(crate) args: Value,
-    /// Stands for a repository's branches and tags before a push, if its line does not change them.
+    /// Stands for what it sends from the disk, such as a file or a branch, unless its line may change that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) refs: Option<Tag>,
+    pub(crate) content: Option<Tag>,
+    /// Stands for the part of its line that supplies what it sends, if some part may.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) source: Option<Tag>,
 }
 
 impl OutwardCommand {
-    /// Whether it may do the same as `other`, if their arguments say so.
+    /// Whether it may do the same as `other`, if their arguments say so. What is not known may be the same.
     pub(crate) fn may_send_the_same_as(&self, other: &Self) -> bool {
+        let agree =
+            |ours: Option<Tag>, theirs: Option<Tag>| ours.zip(theirs).is_none_or(|(a, b)| a == b);
         self.program == other.program
-            && self.refs.zip(other.refs).is_none_or(|(ours, theirs)| ours == theirs)
+            && agree(self.content, other.content)
+            && agree(self.source, other.source)
     }
 }

@@ -137,10 +137,10 @@ impl Session {
         earlier: Earlier,
         command: &OutwardCommand,
     ) -> Result<Ruling> {
-        let is_error = earlier == Earlier::Error(ErrorWording::Plain);
         // A model has no timeout to wait out. What it does not know stays unknown however long ago.
-        let is_unknown_to_model = earlier == Earlier::Success(Seen::No)
-            || (!is_error && self.was_compacted_since(call.ended_at.wall));
+        let is_unknown_to_model =
+            earlier == Earlier::Success(Seen::No) || self.was_compacted_since(call.ended_at.wall);
+        let is_error = earlier == Earlier::Error(ErrorWording::Plain) && !is_unknown_to_model;
         let facts = Facts {
             earlier,
             is_harmless: false,

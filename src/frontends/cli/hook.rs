@@ -15,7 +15,7 @@ use super::output::{eprint_line, plain_lines, print_json, quoted};
 use crate::Journal;
 use crate::frontends::hooks::agents::{AGENTS, Agent, Answer};
 use crate::frontends::hooks::install::is_left_to_project;
-use crate::frontends::hooks::{Setup, handle};
+use crate::frontends::hooks::{Setup, handle, judge_only};
 use crate::frontends::stand_ins::for_exact_values;
 use crate::store::without_password;
 
@@ -73,7 +73,7 @@ impl Hook {
             Ok(Some(event))
                 if self.scope == Scope::User && is_left_to_project(&self.name, &event.folder) =>
             {
-                Answer::default()
+                agent.answer(input, &judge_only(&self.setup(agent, globals), &event))
             }
             Ok(Some(event)) => agent.answer(input, &handle(&self.setup(agent, globals), &event)),
             Ok(None) => Answer::default(),

@@ -8,6 +8,7 @@ use super::hook::Hook;
 use super::learned::{NO_EXIT_CODE, error_in, status_of};
 use super::outward::judge_exit;
 use crate::effects::Evidence;
+use crate::effects::workspace::holds_credentials;
 use crate::engine::{EarlierCall, Ending, NEVER_REPORTED};
 use crate::error::Result;
 use crate::model::{CallEnd, ErrorWording, Secrets, SessionEvent, State};
@@ -38,7 +39,10 @@ impl Hook<'_> {
             _ => self.journal.end_tracking(&record.id, CallEnd::Seen),
         };
 
-        let output = tail(&secrets.mask_text(&end.output), MAX_OUTPUT_BYTES).to_owned();
+        // A search prints each match after its file's name.
+        let is_secret = |line: &str| line.split_once(':').is_some_and(|it| holds_credentials(it.0));
+        let kept = Vec::from_iter(end.output.lines().filter(|line| !is_secret(line))).join("\n");
+        let output = tail(&secrets.mask_text(&kept), MAX_OUTPUT_BYTES).to_owned();
         let has_changed_nothing =
             tracked.as_ref().is_ok_and(|it| it.as_ref().is_some_and(|it| it.is_empty()));
         let mut evidence = self.evidence(&record, &described, end, has_changed_nothing)?;
@@ -149,7 +153,7 @@ impl Hook<'_> {
             EndStatus::Interrupted | EndStatus::NeverRan => return Ok(false),
             // Nothing has gone wrong, so it needs no person. A repeat is still held.
             EndStatus::InBackground => return Ok(true),
-            _ => error_in(call, end),
+            _ => error_in(call, record, end),
         };
         self.session.replied(record, error)?;
         Ok(error != Some(ErrorWording::LostReply))

@@ -9,12 +9,13 @@ use super::describe::Described;
 use super::event::{Reply, ToolCall};
 use super::hook::Hook;
 use super::outward::Outward;
+use super::permission::objection;
 use crate::effects::files::Refusal;
 use crate::engine::{
     EarlierCall, Effect, EffectError, Ending, Operation, Preparation, PrepareError, Running, Step,
 };
 use crate::error::{Result, with_causes};
-use crate::model::{Fingerprint, OperationId, Origin, SessionEvent, Witness};
+use crate::model::{Fingerprint, OperationId, Origin, Secrets, SessionEvent, Witness};
 use crate::policy::Policy;
 use crate::sys::owner_of_hook;
 
@@ -74,7 +75,15 @@ impl Hook<'_> {
         let (kind, scope) = (&operation.kind, &operation.request.about.scope);
         let fingerprint = Fingerprint::new(&kind.tool, &kind.args, scope);
         if let Some(echo) = self.already_announced(call, &fingerprint)? {
-            return conclude(self, &echo.id);
+            // The other hook may have another policy.
+            let is_approved = echo.state.approval.approved_at.is_some();
+            return match objection(self.setup, self.event, &workspace).filter(|_| !is_approved) {
+                Some(Reply::Deny(why)) => {
+                    self.stop(&echo.id, "a policy stopped it").map(|()| Reply::Deny(why))
+                }
+                Some(question) => Ok(question),
+                None => conclude(self, &echo.id),
+            };
         }
         let asked = if can_ask { None } else { self.asked_about(&described, &fingerprint)? };
         let id = asked.as_ref().map_or_else(|| self.session.next_id(), |it| Ok(it.id.clone()))?;
@@ -110,7 +119,7 @@ impl Hook<'_> {
                 )));
             }
         };
-        let token = running.detach(owner_of_hook(), LONGEST_CALL)?;
+        running.detach(owner_of_hook(), LONGEST_CALL)?;
         committing
             .into_iter()
             .try_for_each(|command| self.session.note(SessionEvent::Committing { command }))?;
@@ -118,11 +127,18 @@ impl Hook<'_> {
 
         let reply = conclude(self, &id)?;
         if let Err(error) = self.prepare_world(&id, &described, &workspace, &reply) {
-            let stopped = EffectError::not_applied(with_causes(&error));
-            let _ = self.journal.attach(&token)?.finish::<()>(Err(stopped))?;
+            self.stop(&id, &with_causes(&error))?;
             return Err(error);
         }
         Ok(reply)
+    }
+
+    /// Records that a call which was handed to the agent is denied after all.
+    fn stop(&self, id: &OperationId, why: &str) -> Result<()> {
+        let number = self.journal.store().existing_state(id)?.attempts;
+        let attempt = self.journal.resume_attempt(id, number, Some(Secrets::default()))?;
+        let _ = attempt.finish::<()>(Err(EffectError::not_applied(why)))?;
+        self.journal.cancel_tracking(id)
     }
 
     fn fill_in(

@@ -74,7 +74,13 @@ impl<'a> Described<'a> {
                 files.iter().any(|(_, it)| holds_credentials(&it.to_string_lossy()))
             }
             ToolAction::Shell { line, .. } => {
-                line.split(is_shell_punctuation).any(holds_credentials)
+                // In `jq .token`, the word is no file.
+                let is_file = |word: &&str| {
+                    word.contains("env") || word.contains('/') || self.folder.join(word).exists()
+                };
+                line.split(is_shell_punctuation)
+                    .filter(|word| holds_credentials(word))
+                    .any(|word| is_file(&word))
             }
             _ => false,
         }
@@ -86,10 +92,8 @@ impl<'a> Described<'a> {
         match &self.call.action {
             _ if !self.names_secret_file() => {}
             ToolAction::Shell { line, .. } => {
-                let assigned =
-                    line.split('=').skip(1).map(|rest| rest.trim_start_matches(['"', '\'']));
-                let values = assigned.filter_map(|rest| rest.split(is_shell_punctuation).next());
-                secrets.mask_args(&json!({ "password": Vec::from_iter(values) }));
+                let written = self.line.iter().flat_map(|parsed| written_text(line, parsed));
+                secrets.mask_args(&json!({ "password": Vec::from_iter(written) }));
             }
             _ => {
                 let fields = self
@@ -173,6 +177,24 @@ impl<'a> Described<'a> {
             ToolAction::Other => own(Access::Writes),
         }
     }
+}
+
+/// The text that a line may write into a file, in the pieces that may be secrets.
+fn written_text(text: &str, line: &ShellLine) -> Vec<String> {
+    let commands = line.commands();
+    let runs = |name: &str| commands.iter().any(|command| command.words[0] == name);
+    let prints = line.writes_a_file() || runs("tee");
+    let words = commands.iter().filter_map(|command| match command.words[0].as_str() {
+        "echo" | "printf" if prints => Some(&command.words[1..]),
+        "sed" | "perl" => Some(&command.words[1..]),
+        _ => None,
+    });
+    let document =
+        text.split_once("<<").filter(|_| prints).map_or("", |(_, rest)| rest).lines().skip(1);
+    let pieces = words.flatten().flat_map(|word| word.lines()).chain(document);
+    let pieces = pieces.filter(|piece| !piece.starts_with('-') && !holds_credentials(piece));
+    let values = pieces.map(|piece| piece.split_once('=').map_or(piece, |(_, value)| value));
+    values.map(|value| value.trim_matches(['"', '\'', ' ']).to_owned()).collect()
 }
 
 fn is_shell_punctuation(character: char) -> bool {

@@ -22,8 +22,8 @@ pub(crate) fn handle(setup: &Setup, event: &HookEvent) -> Reply {
     }
     let replied = Hook::open(setup, event).and_then(|mut hook| hook.reply());
     replied.unwrap_or_else(|error| match &event.kind {
-        EventKind::BeforeTool { call, can_ask } => {
-            super::permission::without_journal(setup, event, call, *can_ask, &error)
+        EventKind::BeforeTool { call, .. } => {
+            super::permission::without_journal(setup, event, call, &error)
         }
         _ => Reply::Warn(setup.explain(&error)),
     })

@@ -77,29 +77,55 @@ impl Sending<'_> {
             "operands": (!operands.is_empty()).then_some(&operands),
             "after": self.last_commit.filter(|_| is_git),
         });
-        let contents = flags
-            .iter()
-            .filter_map(|flag| file_sent_by(flag))
-            .map(|file| self.content(&folder, file));
-        let key = session.tag(&json!([args, Vec::from_iter(contents)]).to_string());
+        let key = session.tag(&args.to_string());
         shorten(&mut args);
-        let refs = (is_git && !self.follows_a_change).then(|| local_refs(&folder)).flatten();
-        let (refs, folder) =
-            (refs.map(|it| session.tag(&it)), folder.to_string_lossy().into_owned());
-        OutwardCommand { program, folder, key, args, refs }
+
+        let files = Vec::from_iter(flags.iter().filter_map(|flag| file_sent_by(flag)));
+        let content =
+            (!self.follows_a_change).then(|| sent_from_disk(&program, &folder, &files)).flatten();
+        let source = (content.is_none() && !files.is_empty()).then(|| self.source());
+        let [content, source] = [content, source].map(|text| text.map(|it| session.tag(&it)));
+        OutwardCommand {
+            program,
+            folder: folder.to_string_lossy().into_owned(),
+            key,
+            args,
+            content,
+            source,
+        }
     }
 
-    /// Stands for what a file holds when it is sent. If the line itself supplies that, the line does.
-    fn content(&self, folder: &Path, file: &str) -> String {
+    /// What comes before the command in its line, and any here-document after it.
+    fn source(&self) -> String {
+        let (before, rest) =
+            self.line.rsplit_once(&self.invocation.program).unwrap_or((self.line, ""));
+        let document = rest
+            .split_once("<")
+            .map_or("", |(_, from)| from.split_once('\n').map_or(from, |it| it.1));
+        format!("{before}{document}")
+    }
+}
+
+/// Stands for what a command sends that its words do not show. A person can change that too.
+fn sent_from_disk(program: &str, folder: &Path, files: &[&str]) -> Option<String> {
+    let hash = |file: &&str| {
         let (path, mut bytes) = (folder.join(file), Vec::new());
-        let is_there = !self.follows_a_change && !file.starts_with("/dev/") && path.is_file();
-        let mut read =
-            || std::fs::File::open(&path)?.take(MAX_HASHED_BYTES).read_to_end(&mut bytes);
-        if is_there && read().is_ok() {
-            Digest::of(&bytes).to_string()
-        } else {
-            self.line.to_owned()
-        }
+        let path = Some(path).filter(|path| !path.starts_with("/dev") && path.is_file())?;
+        std::fs::File::open(path).ok()?.take(MAX_HASHED_BYTES).read_to_end(&mut bytes).ok()?;
+        Some(Digest::of(&bytes).to_string())
+    };
+    let git = |args: &[&str]| {
+        let run = Command::new("git").args(args).current_dir(folder).stdin(Stdio::null()).output();
+        let printed = run.ok().filter(|it| it.status.success())?.stdout;
+        Some(String::from_utf8_lossy(&printed).into_owned())
+    };
+    match program {
+        "git push" => git(&["for-each-ref", "refs/heads", "refs/tags"]),
+        "gh pr create" | "gh pr merge" => git(&["branch", "--show-current"]),
+        "npm publish" | "pnpm publish" | "yarn publish" => hash(&"package.json"),
+        "cargo publish" => hash(&"Cargo.toml"),
+        _ if files.is_empty() => None,
+        _ => files.iter().map(hash).collect(),
     }
 }
 
@@ -126,14 +152,6 @@ fn file_sent_by(Flag { name, value, .. }: &Flag) -> Option<&str> {
     } else {
         after_mark.filter(|_| name != "--data-raw")
     }
-}
-
-/// What a push has to send. A person can change that without the agent.
-fn local_refs(folder: &Path) -> Option<String> {
-    let mut git = Command::new("git");
-    git.args(["for-each-ref", "refs/heads", "refs/tags"]).current_dir(folder).stdin(Stdio::null());
-    let listed = git.output().ok().filter(|listed| listed.status.success())?;
-    Some(String::from_utf8_lossy(&listed.stdout).into_owned())
 }
 
 fn shorten(value: &mut Value) {

@@ -40,8 +40,16 @@ pub(super) fn status_of(call: &Described<'_>, record: &EarlierCall, end: &ToolEn
 }
 
 /// How a call that has run to its end went wrong, as far as the model can tell.
-pub(super) fn error_in(call: &Described<'_>, end: &ToolEnd) -> Option<ErrorWording> {
-    let (output, line) = (end.output.as_str(), text_of(call));
+pub(super) fn error_in(
+    call: &Described<'_>,
+    record: &EarlierCall,
+    end: &ToolEnd,
+) -> Option<ErrorWording> {
+    let (output, line) = (&own_output(call, record, &end.output), text_of(call));
+    // Whatever happens, these print something. A status of 000 is curl's word for no reply.
+    let prints_anyway = ["echo", "printf", "%{"].iter().any(|word| line.contains(word));
+    let has_no_status =
+        line.contains("_code}") && output.split_whitespace().any(|it| it.ends_with("000"));
     // curl prints its code in brackets, and a line may print it itself.
     let shows_code = |code| {
         let mut numbers = output.split(|it: char| !it.is_ascii_alphanumeric());
@@ -50,7 +58,8 @@ pub(super) fn error_in(call: &Described<'_>, end: &ToolEnd) -> Option<ErrorWordi
     };
     match end.status {
         EndStatus::Succeeded => None,
-        _ if mentions(output, &LOST_REPLY_MESSAGES)
+        _ if has_no_status
+            || mentions(output, &LOST_REPLY_MESSAGES)
             || mentions(output, &GATEWAY_ERRORS)
             || LOST_REPLY_CODES
                 .into_iter()
@@ -59,11 +68,24 @@ pub(super) fn error_in(call: &Described<'_>, end: &ToolEnd) -> Option<ErrorWordi
             Some(ErrorWording::LostReply)
         }
         EndStatus::Failed(_) => Some(ErrorWording::of(output)),
-        // It has shown nothing, or an error, so only a blind repeat is held.
-        _ => {
-            (output.trim().is_empty() || output.contains("curl: (")).then_some(ErrorWording::Plain)
-        }
+        // It has shown an error or no reply, so only a blind repeat is held.
+        _ => (prints_anyway || end.output.trim().is_empty() || output.contains("curl: ("))
+            .then_some(ErrorWording::Plain),
     }
+}
+
+/// Leaves out what is plainly another command's output, such as a test's or a commit's message.
+fn own_output(call: &Described<'_>, record: &EarlierCall, output: &str) -> String {
+    let is_git = record.state.intent.outward.iter().all(|it| it.program.starts_with("git "));
+    let is_own = |line: &&str| match is_git {
+        true => ["fatal:", "error:", "ssh:", "remote:", "send-pack:"]
+            .iter()
+            .any(|it| line.starts_with(it)),
+        false => {
+            !LOST_REPLY_MESSAGES.iter().any(|it| line.contains(it) && text_of(call).contains(it))
+        }
+    };
+    Vec::from_iter(output.lines().filter(is_own)).join("\n")
 }
 
 /// Whether the line may exit 0 although an outward command has failed or is still running.

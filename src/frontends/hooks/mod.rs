@@ -17,3 +17,4 @@ mod permission;
 
 pub(crate) use handle::handle;
 pub(crate) use hook::Setup;
+pub(crate) use permission::judge_only;

@@ -2,8 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
-
 use super::describe::Described;
 use super::event::ToolAction;
 use super::identity::Sending;
@@ -52,11 +50,18 @@ impl Outward {
             SessionEvent::Committing { command } => Some(*command),
             _ => None,
         });
-        let (mut outward, mut secrets) = (Self::default(), Secrets::default());
+        let (mut outward, mut secrets) = (Self::default(), call.secrets());
         let masked = secrets.mask_args(&call.args());
         let (mut follows_a_change, mut route) = (line.writes_a_file(), String::new());
+        let variables = assignments(text);
         for command in line.commands() {
-            let words = secrets.mask_args(&json!(command.words));
+            let expand = |word: &String| {
+                let variables = variables.iter().filter(|_| !command.is_known);
+                variables.fold(word.clone(), |word, (name, value)| {
+                    word.replace(&format!("${{{name}}}"), value).replace(&format!("${name}"), value)
+                })
+            };
+            let words = secrets.mask_args(&command.words.iter().map(expand).collect());
             let words: Vec<String> = serde_json::from_value(words).unwrap_or_default();
             let invocation = &Invocation::parse(&words);
             let verb = invocation.subcommand.first().filter(|_| invocation.program == "git");
@@ -95,6 +100,22 @@ impl Outward {
             Some(CommandWitness::take(table, argv, place).filter(|it| it.variable().is_none())?);
         Some(checks.for_attempt(secrets))
     }
+}
+
+/// The variables that a line sets by itself, with the longest name first.
+fn assignments(line: &str) -> Vec<(String, String)> {
+    let assignment = |part: &str| {
+        let [word] = &shlex::split(part.trim().trim_start_matches("export "))?[..] else {
+            return None;
+        };
+        let (name, value) = word.split_once('=')?;
+        let is_name = name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
+        (is_name && !name.is_empty()).then(|| (name.to_owned(), value.to_owned()))
+    };
+    let parts = line.split([';', '\n']).flat_map(|part| part.split("&&"));
+    let mut found = Vec::from_iter(parts.filter_map(assignment));
+    found.sort_by_key(|(name, _)| std::cmp::Reverse(name.len()));
+    found
 }
 
 /// What the table of known commands makes of a call that has exited with `code`.

@@ -1,5 +1,6 @@
 //! Turns the policy's decision, and a person's answer, into a reply to the agent.
 
+use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use serde::Deserialize as _;
 use serde_json::Value;
 
 use super::describe::Described;
-use super::event::{HookEvent, Reply, ToolCall};
+use super::event::{EventKind, HookEvent, Reply, ToolCall};
 use super::hook::{Hook, Setup, start_folder};
 use crate::engine::{Action, EarlierCall, Operation, Outcome, PolicyInput};
 use crate::error::{Error, Result};
@@ -121,37 +122,51 @@ fn decide(operation: &Operation, policy: &Policy, journal: &Path) -> Option<Deci
     Some(input.decide(&*policy.as_rules(), &input.parts().ok()?, None))
 }
 
+/// Judges a call that this hook does not record, because another has or because it cannot. `None`
+/// if the policy has nothing against it.
+pub(super) fn objection(setup: &Setup, event: &HookEvent, workspace: &Path) -> Option<Reply> {
+    let EventKind::BeforeTool { call, can_ask } = &event.kind else { return None };
+    let stopped = |why: &dyn Display| Some(Reply::Deny(format!("This call was NOT run. {why}")));
+    let judged = Policy::load(workspace, setup.policy_file.as_deref())
+        .and_then(|policy| Ok((policy, Described::new(event, call).operation(event, workspace)?)));
+    let (policy, mut operation) = match judged {
+        Ok((policy, operation)) => (policy?, operation),
+        Err(error) => return stopped(&setup.explain(&error)),
+    };
+    let context = &mut operation.request.context;
+    (context.agent, context.user) = (Some(setup.agent.to_owned()), Some(setup.user.clone()));
+    let journal = setup.journal.as_deref().unwrap_or("/dev/null".as_ref());
+    let Some(decision) = decide(&operation, &policy, journal) else {
+        return stopped(&"Its paths cannot be examined.");
+    };
+    match decision.permission() {
+        Permission::Allow => None,
+        Permission::Ask if decision.is_deferred_in(policy.mode()) => None,
+        Permission::Ask if *can_ask && policy.mode() != Mode::DontAsk => {
+            Some(Reply::ask(&decision.grounds()))
+        }
+        _ => stopped(&format_args!("The policy says: {decision}")),
+    }
+}
+
 /// Lets a read go on if the policy would have, and stops everything else.
 pub(super) fn without_journal(
     setup: &Setup,
     event: &HookEvent,
     call: &ToolCall,
-    can_ask: bool,
     error: &Error,
 ) -> Reply {
-    let (described, workspace) = (Described::new(event, call), start_folder(event));
-    let stopped = |error| Reply::Deny(format!("This call was NOT run. {}", setup.explain(error)));
-    let judged = Policy::load(&workspace, setup.policy_file.as_deref())
-        .and_then(|policy| Ok((policy, described.operation(event, &workspace)?)));
-    let (policy, mut operation) = match judged {
-        _ if !described.only_reads() => return stopped(error),
-        Ok((Some(policy), operation)) => (policy, operation),
-        Ok((None, _)) => return Reply::Nothing,
-        Err(error) => return stopped(&error),
-    };
-    let context = &mut operation.request.context;
-    (context.agent, context.user) = (Some(setup.agent.to_owned()), Some(setup.user.clone()));
-    let journal = setup.journal.as_deref().unwrap_or("/dev/null".as_ref());
-    let Some(decision) = decide(&operation, &policy, journal) else { return stopped(error) };
-    match decision.permission() {
-        Permission::Allow => Reply::Nothing,
-        Permission::Ask if decision.is_deferred_in(policy.mode()) => Reply::Nothing,
-        Permission::Ask if can_ask && policy.mode() != Mode::DontAsk => {
-            Reply::ask(&decision.grounds())
-        }
-        Permission::Ask => stopped(error),
-        _ => Reply::Deny(format!("This call was NOT run. The policy says: {decision}")),
+    match Described::new(event, call).only_reads() {
+        true => objection(setup, event, &start_folder(event)).unwrap_or(Reply::Nothing),
+        false => Reply::Deny(format!("This call was NOT run. {}", setup.explain(error))),
     }
+}
+
+/// For a user-wide hook that leaves the record to the project's hook, which lacks its `--policy`.
+pub(crate) fn judge_only(setup: &Setup, event: &HookEvent) -> Reply {
+    let objection =
+        setup.policy_file.as_ref().and_then(|_| objection(setup, event, &start_folder(event)));
+    objection.unwrap_or(Reply::Nothing)
 }
 
 impl Reply {

@@ -126,3 +126,14 @@ fn agent_that_cannot_ask_runs_a_call_once_for_each_approval() {
     shell.sh(&command(&again).replace(" approve ", " deny ")).exits(0);
     assert!(before("rm a").unwrap().contains("was denied"));
 }
+
+#[test]
+fn second_hook_for_one_call_applies_its_own_policy() {
+    let shell = Shell::new();
+    shell.write("../mine.toml", RULES);
+    let project = Agent::start(&shell, "s");
+    let user = Agent { flags: "--scope user --policy ../mine.toml", ..Agent::start(&shell, "s") };
+    let call = project.shell_call("git push -f");
+    assert_eq!([project.decision(&call), user.decision(&call)], ["", "deny"]);
+    assert_eq!(shell.journal("inspect --json --session s").json()["state"], "failed");
+}

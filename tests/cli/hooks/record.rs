@@ -81,7 +81,9 @@ fn secrets_in_prompts_commands_and_output_reach_no_view() {
     let post = format!("{} -H 'Authorization: Bearer {secret}'", server.post("x"));
     agent.bash(&post).unwrap();
     agent.write(".env", "DSN=horse1\n");
-    agent.bash("echo 'X=horse2' >> .env; cat .env").unwrap();
+    agent.bash("echo 'X=a&b horse2' >> .env; cat .env").unwrap();
+    agent.bash("sed -i s/horse1/horse3/ .env; cat >> .env <<END\nY = horse4\nEND").unwrap();
+    agent.bash("grep -r DSN .; touch a").unwrap();
     let told = agent.restart("compact");
     // A retry may come with a renewed token.
     let held = agent.bash(&post.replace("B4a", "B4b")).unwrap_err();

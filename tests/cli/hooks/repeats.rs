@@ -211,6 +211,8 @@ fn lost_reply_is_held_although_the_line_exits_0() {
     let lines = [
         format!("{slow} -S 2>&1 | tail -5"),
         format!("{slow} | cat"),
+        format!("{slow} || echo failed"),
+        format!("{slow} -w '%{{http_code}}' | tail -1"),
         format!("{slow}; echo \"exit: $?\""),
         format!("{slow} >/dev/null 2>&1 &"),
         server.post("gateway").replace("-sf", "-s"),
@@ -243,7 +245,25 @@ fn request_is_known_by_what_it_sends() {
     [&respelled, &file, &document("one")]
         .iter()
         .for_each(|line| _ = agent.bash(line).expect_err(line));
+    agent.bash(&document("one").replace("-sf", "-f")).unwrap_err();
+    agent.bash(&format!("echo one > body && {file}")).unwrap_err();
+    agent.bash(&format!("B=body; {}", server.post("@X").replace("'@X'", "@$B"))).unwrap_err();
     shell.write("body", "two");
     [&file, &document("two")].iter().for_each(|line| _ = agent.bash(line).unwrap());
     assert_eq!(server.count(), 5);
+}
+
+#[test]
+fn error_is_protected_by_a_compaction_and_a_tests_words_are_not_the_pushs() {
+    let (shell, server) = (Shell::new(), Server::start());
+    let agent = Agent::start(&shell, "s");
+    agent.bash(&format!("{} && false", server.post("x"))).unwrap();
+    agent.restart("compact");
+    agent.write("test", "echo it timed out; exit 1");
+    agent.bash(&server.post("x")).unwrap_err();
+
+    agent.bash("sh test && git push").unwrap().exits(1);
+    agent.write("test", "exit 2");
+    agent.bash("sh test && git push").unwrap().exits(2);
+    assert_eq!((server.count(), needs_a_person(&shell)), (1, 0));
 }
