@@ -106,7 +106,7 @@ impl Journal {
         all.into_iter().filter_map(Result::transpose).collect()
     }
 
-    fn recover_one(
+    pub(crate) fn recover_one(
         &self,
         id: &OperationId,
         is_dry_run: bool,

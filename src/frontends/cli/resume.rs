@@ -9,7 +9,7 @@ use clap::Args;
 use super::exit::Exit;
 use super::globals::{Globals, duration};
 use super::{call, outcome, signals};
-use crate::Operation;
+use crate::{Operation, Policy};
 
 const AFTER_HELP: &str = "\
 The call runs with its stored arguments and working folder, under the current policy. A command
@@ -46,10 +46,12 @@ impl Resume {
         let journal = globals.open()?;
         let question = journal.question(&self.id)?;
         globals.check_root(&self.id, question.root())?;
-        let policy =
-            globals.policy_at(Path::new(question.root().unwrap_or(".")), question.policy_file())?;
-        let operation =
-            journal.resumption(&self.id, policy.as_ref())?.wait(self.wait.unwrap_or_default());
+        let root = Path::new(question.root().unwrap_or("."));
+        let policy = globals.policy_at(root, question.policy_file())?;
+        // A file with only `[commands]` is no part of the policy.
+        let files = Policy::of_files(root, globals.policy_file().or(question.policy_file()))?;
+        let operation = journal.resumption(&self.id, policy.as_ref())?.known_commands(&files);
+        let operation = operation.wait(self.wait.unwrap_or_default());
         let operation = self.accept_env.iter().fold(operation, Operation::accept_variable);
         let outcome = journal.run_tool(operation.abort_on(&signals::forwarded()?))?;
         call::print_outcome(globals, &journal, question.tool(), outcome)

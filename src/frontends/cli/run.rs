@@ -147,14 +147,20 @@ impl Run {
         };
         let (before, abort) = (state_of(&journal, id), operation.request.abort.clone());
         let mut outcome = journal.run_command(operation.clone())?;
-        // The evidence has been heard first. The word holds only for the attempt that it is about.
+        // The evidence is heard first. The word holds only for the attempt that it is about.
         if let (Some(reason), Some(before)) = (&self.again, &before)
             && matches!(outcome, Outcome::Unknown(_) | Outcome::Conflict(_))
             && before.attempts == outcome.report().attempts()
-            && matches!(before.state(), State::Executing | State::Unknown)
+            && is_in_doubt(before)
             && !abort.is_aborted()
         {
-            resolve(Resolution::failed(reason), before.attempts)?;
+            // A call with other arguments is a conflict at once, without a look.
+            if matches!(outcome, Outcome::Conflict(_)) {
+                journal.recover_one(&OperationId::new(id)?, false, &abort)?;
+            }
+            if state_of(&journal, id).as_ref().is_some_and(is_in_doubt) && !abort.is_aborted() {
+                resolve(Resolution::failed(reason), before.attempts)?;
+            }
             outcome = journal.run_command(operation.clone())?;
         }
         loop {
@@ -257,6 +263,10 @@ fn settle_time_left(journal: &Journal, id: &str, given: &Checks) -> Option<Durat
 
 fn state_of(journal: &Journal, id: &str) -> Option<OperationState> {
     journal.store().state_and_version(&OperationId::new(id).ok()?).ok()?.0
+}
+
+fn is_in_doubt(state: &OperationState) -> bool {
+    matches!(state.state(), State::Executing | State::Unknown)
 }
 
 fn is_history(journal: &Journal, id: &str) -> bool {

@@ -29,6 +29,9 @@ pub(crate) enum Conduct {
     Outward,
 }
 
+/// Each operand of these is a goal of its own, as in `make build deploy`.
+const RUN_EVERY_OPERAND: [&str; 4] = ["make", "mvn", "gradle", "gradlew"];
+
 fn shipped() -> &'static Section {
     #[derive(Deserialize)]
     struct File {
@@ -120,9 +123,19 @@ impl CommandTable {
         match command.entry.routine {
             _ if command.is_outward() => Conduct::Outward,
             _ if only_reads(argv) || command.only_reads() == Some(true) => Conduct::OnlyReads,
-            Some(true) => Conduct::Routine,
+            Some(true) if !self.has_other_goal(&command) => Conduct::Routine,
             _ => Conduct::Unlisted,
         }
+    }
+
+    /// Whether a build tool is given a further goal that is not routine.
+    fn has_other_goal(&self, KnownCommand { argv, invocation, .. }: &KnownCommand) -> bool {
+        // The others are variables, and the number after `-j`.
+        let is_goal = |word: &&String| !word.contains('=') && word.parse::<u32>().is_err();
+        RUN_EVERY_OPERAND.contains(&&*invocation.program)
+            && invocation.operands.iter().skip(1).filter(is_goal).any(|goal| {
+                self.find(&[argv[0].clone(), goal.clone()], true).entry.routine != Some(true)
+            })
     }
 
     /// The most serious conduct of any command that a shell line may run.

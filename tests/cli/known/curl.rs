@@ -42,6 +42,7 @@ fn exit_code_is_no_proof_where_a_request_may_have_gone_before() {
             "/busy" => return Some(("429 Too Many Requests", Vec::new())),
             "/lost" => None,
             "/broken" => Some("500 Oops"),
+            "/odd" => Some("099 Unreadable"),
             "/redirect" => Some(redirect),
             _ => Some("200 OK"),
         };
@@ -60,6 +61,7 @@ fn exit_code_is_no_proof_where_a_request_may_have_gone_before() {
         format!("curl -s -d a -o no/such/folder {url}/a"),
         format!("curl -s -d a {url}/lost"),
         format!("curl -sfS -d a {url}/broken"),
+        format!("curl -s -d a {url}/odd"),
         format!("sh -c 'curl -s -d a {url}/a; curl -s {closed}'"),
         format!("env CURL_HOME=home curl -s -d a {url}/redirect"),
     ];

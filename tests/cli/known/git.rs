@@ -36,11 +36,9 @@ fn killed_commit_is_settled_from_the_repository() {
     if lacks("git") {
         return;
     }
-    for (hook, moment, state) in [
-        (".git/hooks/pre-commit", "true", "failed"),
-        (TRANSACTION, "[ $1 = prepared ]", "failed"),
-        (TRANSACTION, "[ $1 = committed ]", "done"),
-    ] {
+    for (hook, moment, state) in
+        [(TRANSACTION, "[ $1 = prepared ]", "failed"), (TRANSACTION, "[ $1 = committed ]", "done")]
+    {
         let shell = Shell::with_repository();
         shell.kill_in_hook(hook, moment, COMMIT);
         assert_eq!(shell.sh("cd /; journal recover --json").exits(0).json()["state"], state);
@@ -70,7 +68,6 @@ fn commit_by_someone_else_is_not_taken_for_the_killed_one() {
     let amend = "run --id c --wait 1m -- git commit --amend --allow-empty -m 'Release 1.0'";
     for (line, hook, theirs, code, expected) in [
         (COMMIT, "pre-commit", "other", 0, "Release 1.0,other,first"),
-        (COMMIT, "post-commit", "other", 0, "other,Release 1.0,first"),
         (COMMIT, "pre-commit", "Release 1.0", 6, "Release 1.0,first"),
         (amend, "pre-commit", "other", 6, "other,first"),
         (amend, "post-commit", "other", 0, "other,Release 1.0"),

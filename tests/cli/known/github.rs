@@ -41,8 +41,11 @@ fn creation_whose_reply_is_lost_is_settled_from_the_repository() {
     if lacks("gh") {
         return;
     }
-    for form in ["issue create", "pr create -B main -H topic"] {
+    for (form, differing) in
+        [("issue create -F body", "body"), ("pr create -B main -H topic -b Text", "baseRefName")]
+    {
         let (shell, github) = (Shell::new(), Arc::new(Mutex::new(Github::default())));
+        shell.write("body", "Text\n");
         let served = github.clone();
         let url = serve(move |request, _| {
             let data =
@@ -50,8 +53,7 @@ fn creation_whose_reply_is_lost_is_settled_from_the_repository() {
             Some(("200 OK", json!({ "data": data }).to_string().into()))
         });
         let run = |flags: &str| -> Ran {
-            let mut command =
-                shell.command(&format!("run {flags} -- gh {form} -R o/r -t Bug -b Text"));
+            let mut command = shell.command(&format!("run {flags} -- gh {form} -R o/r -t Bug"));
             // Only for this host does gh speak plain HTTP, and every request goes to the proxy.
             command.envs([("GH_HOST", "github.localhost"), ("GH_TOKEN", "t")]);
             command.envs([("HTTP_PROXY", &url), ("HTTPS_PROXY", &url)]);
@@ -65,9 +67,17 @@ fn creation_whose_reply_is_lost_is_settled_from_the_repository() {
 
         // The first one has the same title, and must not pass for the second.
         github.lock().unwrap().loses_next = Some(false);
-        (0..2).for_each(|_| _ = run("--id b").exits(6).says("no such new"));
+        run("--id b").exits(6).says("no such new");
         assert_eq!(count(), 1);
-        (0..2).for_each(|_| _ = run("--id b --settle 0").exits(0));
+
+        // Nor must someone else's that is nearly the same.
+        let mut other = github.lock().unwrap().items[0].clone();
+        (other["number"], other[differing]) = (json!(2), json!("Text 2"));
+        github.lock().unwrap().items.insert(0, other);
+        run("--id b --settle 0").exits(6).says("may or may not");
+        github.lock().unwrap().items.remove(0);
+
+        run("--id b --settle 0").exits(0);
         assert_eq!(count(), 2);
     }
 }

@@ -38,9 +38,11 @@ fn program_that_only_reads_is_failed_and_its_repeat_runs() {
 fn failing_tests_and_errors_under_a_new_id_are_history_and_real_doubt_is_listed() {
     let shell = Shell::new();
     shell.script("bin/pytest", "echo x >> runs; echo 'test_timeout failed' >&2; ${1:-exit 1}");
+    shell.script("bin/make", "exit 2");
     shell.script("tool", "echo \"$1\" >&2; exit 3");
     for line in [
         "run --id tests -- bin/pytest",
+        "run --id built -- bin/make build test -j 4 CC=cc",
         "run --id piped -- sh -c 'cd . && bin/pytest > log'",
         "run --always-new -- ./tool 'no such order'",
         r#"call --always-new command '{"argv": ["./tool"]}'"#,
@@ -52,13 +54,14 @@ fn failing_tests_and_errors_under_a_new_id_are_history_and_real_doubt_is_listed(
 
     for line in [
         "run --id business -- ./tool 'no such order'",
+        "run --id deployed -- bin/make build deploy",
         "run --id hung --timeout 100ms -- bin/pytest 'sleep 60'",
         "run --id killed -- bin/pytest 'kill -9 0'",
         "run --always-new -- ./tool 'connection reset by peer'",
     ] {
         shell.journal(line).exits(6);
     }
-    assert_eq!(listed(&shell), ["business", "hung", "killed", "run"]);
+    assert_eq!(listed(&shell), ["business", "deployed", "hung", "killed", "run"]);
 }
 
 #[test]
@@ -78,6 +81,12 @@ fn again_runs_an_unknown_command_once_more_and_never_a_done_one() {
 
     shell.journal("run --id b --done-if true -- false").exits(6);
     shell.journal("run --id b --again 'a wrong guess' -- false").exits(0).says("replay");
+
+    shell.journal("run --id c --done-if true -- false").exits(6);
+    shell.journal("run --id c --again 'a wrong guess' -- ./pay corrected").exits(7);
+    shell.journal("run --id d --retry-if true --settle 0 -- false").exits(6);
+    shell.journal("run --id d --again 'a right guess' -- ./pay corrected").exits(0);
+    assert_eq!(shell.read("runs").lines().count(), 4);
 }
 
 #[test]

@@ -77,8 +77,7 @@ fn killed_push_is_settled_from_the_remote() {
     }
     let forms = [
         ("git tag old HEAD~; git push -q origin old; git tag new", "--tags", "new"),
-        ("", "", "main"),
-        ("git reset -q --hard HEAD~", "--force origin HEAD:main", "main"),
+        ("git push -q; git reset -q --hard HEAD~", "--force origin HEAD:main", "main"),
         ("git push -q origin main:topic", "origin --delete topic", "topic"),
     ];
     for (hook, state) in [(BEFORE, "failed"), (AFTER, "done")] {
@@ -93,6 +92,21 @@ fn killed_push_is_settled_from_the_remote() {
             assert_eq!(value("git -C ../remote.git"), value("git"), "{form}");
         }
     }
+}
+
+#[test]
+fn push_that_a_stale_tracking_ref_calls_needless_is_done() {
+    if lacks("git") {
+        return;
+    }
+    let shell = Shell::with_repository();
+    // To the journal, this transport is a remote on the network.
+    shell.out(
+        "git config protocol.ext.allow always; git remote set-url origin 'ext::git %s ../remote.git'
+        git push -q origin main:topic; git -C ../remote.git branch -qD topic",
+    );
+    shell.kill_in_hook(AFTER, "true", "run --id a --settle 0 -- git push origin main:topic");
+    assert_eq!(shell.journal("recover --json").exits(0).json()["state"], "done");
 }
 
 #[test]

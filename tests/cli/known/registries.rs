@@ -40,10 +40,6 @@ fn publishes_once(registry: &Mutex<Registry>, run: impl Fn(&str) -> Ran) {
     run("--id a --settle 0").exits(0).says("the registry has");
     run("--id a").exits(0).says("replay");
     assert_eq!(registry.lock().unwrap().uploads.len(), 1);
-
-    // The version was there before this operation, which therefore has not published it.
-    registry.lock().unwrap().loses_next = Some(false);
-    run("--id b").exits(1).says("already");
 }
 
 /// A package, its registry, and a way to run `journal run FLAGS -- npm publish`.
@@ -71,10 +67,12 @@ fn lifecycle_script_that_may_act_leaves_npm_publish_in_doubt() {
     if lacks("npm") {
         return;
     }
-    for (script, uploads) in [("prepublishOnly", 0), ("postpublish", 1)] {
+    for (script, line, uploads) in
+        [("prepublishOnly", "test -e absent && yarn build", 0), ("postpublish", "./announce", 1)]
+    {
         let shell = Shell::new();
         shell.script("announce", "exit 1");
-        let (registry, run) = npm_package(&shell, json!({ script: "./announce" }));
+        let (registry, run) = npm_package(&shell, json!({ script: line, "build": "./announce" }));
         run("--id a --settle 0").exits(6).says(&format!("its {script} script"));
         assert_eq!(registry.lock().unwrap().uploads.len(), uploads);
     }
@@ -111,8 +109,13 @@ fn cargo_publish_is_settled_from_the_registry() {
     shell.write("../.cargo/config.toml", &settings);
     // The toolchain's own folder, since rustup finds no toolchain in a new home folder.
     let toolchain = env!("CARGO").strip_suffix("/cargo").unwrap();
-    publishes_once(&registry, |flags| {
+    let run = |flags: &str| {
         let publish = "cargo publish --no-verify --registry own";
         shell.sh(&format!("PATH='{toolchain}':$PATH journal run {flags} -- {publish}"))
-    });
+    };
+    publishes_once(&registry, run);
+
+    // The version was there before this operation, which therefore has not published it.
+    registry.lock().unwrap().loses_next = Some(false);
+    run("--id b").exits(1).says("already");
 }

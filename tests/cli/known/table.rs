@@ -75,6 +75,16 @@ fn project_can_neither_run_a_program_nor_loosen_what_the_user_wrote() {
 }
 
 #[test]
+fn resumed_command_has_the_entries_of_a_file_that_sets_no_policy() {
+    let shell = Shell::new();
+    shell.script("pay", "exit 2");
+    shell.configure("[commands]\n'./pay'.failed_on = [2]");
+    shell.journal("run --mode default --id a -- ./pay").exits(4);
+    shell.journal("approve a").exits(0);
+    shell.journal("resume a").exits(1);
+}
+
+#[test]
 fn user_can_switch_a_shipped_entry_off() {
     if super::lacks("git") {
         return;

@@ -10,6 +10,7 @@ use super::git::without_login;
 use super::runner::{Looked, Runner};
 use super::taken::Taken;
 use crate::effects::Evidence;
+use crate::model::Digest;
 use crate::policy::commands::{KnownCommand, Method};
 
 const MOST_LISTED: usize = 100;
@@ -28,8 +29,13 @@ pub(super) struct Creation {
     last: Option<u64>,
     title: Option<String>,
     body_start: Option<String>,
+    /// Tells the whole body from another with the same start.
+    body_hash: Option<String>,
     /// A pull request's branch.
     head: Option<String>,
+    /// The commit at that branch, if no title is given. A fork may have a branch of the same name.
+    head_commit: Option<String>,
+    base: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -40,6 +46,10 @@ struct Item {
     url: String,
     #[serde(default, rename = "headRefName")]
     head: String,
+    #[serde(default, rename = "headRefOid")]
+    head_commit: String,
+    #[serde(default, rename = "baseRefName")]
+    base: String,
 }
 
 impl Creation {
@@ -49,12 +59,21 @@ impl Creation {
         let branch = || runner.run(&["git", "branch", "--show-current"]).ok()?.text().ok();
         let head = value("--head").map(|head| head.rsplit(':').take(1).collect());
         let head = head.or_else(|| branch().filter(|_| is_pr));
-        let (repo, body) = (value("--repo"), value("--body"));
+        let commit = head.as_ref().filter(|_| !command.has("--title")).and_then(|head| {
+            let name = format!("refs/heads/{head}");
+            runner.run(&["git", "rev-parse", "--quiet", "--verify", &name]).ok()?.text().ok()
+        });
+        let body =
+            value("--body-file").map_or_else(|| value("--body"), |it| read_body(&it, runner));
+        let repo = value("--repo");
         let mut creation = Self {
             kind: if is_pr { "pr" } else { "issue" }.to_owned(),
             surroundings: surroundings(runner, repo.is_some())?,
             last: None,
             title: value("--title").map(|title| title.trim().to_owned()),
+            body_hash: body.as_deref().map(hash_of),
+            head_commit: commit,
+            base: value("--base"),
             body_start: body.map(|body| body.trim().chars().take(KEPT_OF_BODY).collect()),
             repo,
             head,
@@ -81,8 +100,18 @@ impl Creation {
             let body = self.body_start.as_ref().filter(|start| !start.is_empty());
             [title, head, body.map(|start| item.body.trim().starts_with(start))]
         };
-        let is_identified = self.last.is_some() && (self.title.is_some() || self.head.is_some());
-        let is_ours = |item: &&Item| is_identified && !matches(item).contains(&Some(false));
+        let is_identified = |item: &Item| match &self.head {
+            // Only one pull request can be open from one branch into another.
+            Some(_) => {
+                self.base.as_ref().is_none_or(|base| item.base == *base)
+                    && (self.title.is_some()
+                        || self.head_commit.as_ref() == Some(&item.head_commit))
+            }
+            None => self.title.is_some() && self.body_hash == Some(hash_of(&item.body)),
+        };
+        let is_ours = |item: &&Item| {
+            self.last.is_some() && is_identified(item) && !matches(item).contains(&Some(false))
+        };
         if let Some(item) = items.iter().find(is_ours) {
             return Ok(Evidence::applied(format!("the {what} is at {}", item.url)));
         }
@@ -98,13 +127,25 @@ impl Creation {
 
     /// Newest first.
     fn list(&self, runner: &Runner, most: usize) -> Looked<Vec<Item>> {
-        let head = if self.kind == "pr" { ",headRefName" } else { "" };
+        let head = if self.kind == "pr" { ",headRefName,headRefOid,baseRefName" } else { "" };
         let (limit, fields) =
             (format!("--limit={most}"), format!("--json=number,title,body,url{head}"));
         let repo = self.repo.as_ref().map(|repo| format!("--repo={repo}"));
         let argv = ["gh", &self.kind, "list", "--state=all", &limit, &fields];
         runner.run(&Vec::from_iter(argv.into_iter().chain(repo.as_deref())))?.json()
     }
+}
+
+/// Leaves standard input and pipes alone, since `gh` has yet to read them.
+fn read_body(name: &str, runner: &Runner) -> Option<String> {
+    let path = runner.cwd.join(name);
+    let is_file = name != "-" && !path.starts_with("/dev") && path.is_file();
+    is_file.then(|| std::fs::read_to_string(path).ok())?
+}
+
+/// GitHub may change line endings and trim the text, so spacing does not count.
+fn hash_of(body: &str) -> String {
+    Digest::of(Vec::from_iter(body.split_whitespace()).join(" ").as_bytes()).to_string()
 }
 
 fn surroundings(runner: &Runner, names_repo: bool) -> Looked<Vec<String>> {

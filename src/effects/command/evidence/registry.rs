@@ -216,7 +216,15 @@ fn script_acts(table: &CommandTable, scripts: &Value, name: &str, depth: usize) 
         depth == 0 || names.iter().any(|name| script_acts(table, scripts, name, depth - 1))
     };
     let acts = |argv: &[String]| match Vec::from_iter(argv.iter().map(String::as_str))[..] {
-        ["npm", "run" | "run-script", name, ..] | ["npm", name @ "test", ..] => any_acts(name),
+        ["npm" | "pnpm" | "yarn" | "bun", "run" | "run-script", name, ref rest @ ..]
+        | ["npm", name @ "test", ref rest @ ..]
+        | ["pnpm" | "yarn", name @ ("build" | "lint" | "test"), ref rest @ ..] => {
+            // With a flag such as `--workspace`, it is a script of another package.
+            let mut flags = rest.iter().take_while(|word| **word != "--");
+            let is_here = flags.all(|flag| matches!(*flag, "--if-present" | "--silent" | "-s"));
+            // Without such a script, the others run a program of that name.
+            !is_here || (argv[0] != "npm" && !scripts[name].is_string()) || any_acts(name)
+        }
         _ => table.conduct(argv) > Conduct::Routine,
     };
     !line.is_understood() || line.commands().iter().any(|command| acts(&command.words))

@@ -36,7 +36,7 @@ impl Push {
             // A remote on this machine can be read at once. It is also the only kind that can show
             // which tags it had.
             if let [url] = &plan.urls[..]
-                && (url.starts_with("file://") || !url.contains(':'))
+                && is_on_this_machine(url)
                 && let Ok(held) = remote_refs(git, url)
             {
                 plan.updates.iter_mut().for_each(|it| it.before = Some(it.value_in(&held).into()));
@@ -88,8 +88,11 @@ impl Push {
         match (arrived.first(), missing.first()) {
             (Some(one), Some(other)) => Err(format!("{one} has arrived, and {other} has not")),
             (None, Some(one)) => Ok(Evidence::not_applied(format!("{one} has not arrived"))),
-            (Some(_), None) => Ok(Evidence::applied("the remote has all that was to be pushed")),
-            (None, None) => Ok(Evidence::not_applied("there was nothing to push")),
+            (None, None) if plan.updates.is_empty() || is_on_this_machine(&plan.urls[0]) => {
+                Ok(Evidence::not_applied("there was nothing to push"))
+            }
+            // A remote-tracking ref may be stale, so it cannot show that a push was needless.
+            (_, None) => Ok(Evidence::applied("the remote has all that was to be pushed")),
         }
     }
 
@@ -177,6 +180,10 @@ impl Update {
         let mut names = [&self.name].into_iter().chain(&self.other_name);
         names.find_map(|name| held.get(name)).map_or("", String::as_str)
     }
+}
+
+fn is_on_this_machine(url: &str) -> bool {
+    url.starts_with("file://") || !url.contains(':')
 }
 
 fn remote_refs(git: &Git, url: &str) -> Looked<HashMap<String, String>> {
