@@ -196,7 +196,7 @@ impl Globals {
     /// Prints the two commands that settle an `unknown` operation.
     pub(crate) fn suggest_resolving(&self, id: &str, attempt: u32) {
         eprint_line(
-            "hint: repeating the call is safe, and goes by any checks or --idempotent that it has",
+            "hint: a repeat of the call runs again only if its checks or --idempotent allow that",
         );
         eprint_line("hint: otherwise find out what happened, and record it with one of:");
         let flags = format!("--attempt {attempt} --reason 'how you know'");

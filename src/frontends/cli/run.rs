@@ -167,6 +167,10 @@ impl Run {
             let exit = self.report(globals, &journal, &outcome, &checks)?;
             let attempt = outcome.report().attempts();
             let is_new = before.as_ref().is_none_or(|before| before.attempts < attempt);
+            let is_old_error = !is_new && matches!(outcome, Outcome::Unknown(_));
+            if is_old_error && !globals.json && is_history(&journal, id) {
+                eprint_line("journal: that error is the earlier attempt's; nothing ran this time");
+            }
             // Whoever has pressed Ctrl-C wants their prompt back.
             let signal = outcome.report().command_output().and_then(CommandOutput::signal);
             let is_interrupted = abort.signal_from_terminal().is_some() || signal == Some(SIGINT);

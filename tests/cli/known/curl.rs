@@ -40,6 +40,7 @@ fn exit_code_is_no_proof_where_a_request_may_have_gone_before() {
         let status = match &*request.path {
             "/gone" => return Some(("404 Not Found", Vec::new())),
             "/busy" => return Some(("429 Too Many Requests", Vec::new())),
+            "/declined" => return Some(("402 Payment Required", Vec::new())),
             "/lost" => None,
             "/broken" => Some("500 Oops"),
             "/odd" => Some("099 Unreadable"),
@@ -76,7 +77,7 @@ fn exit_code_is_no_proof_where_a_request_may_have_gone_before() {
     }
     assert_eq!(shell.read("effects"), "x\nx\n");
 
-    for path in ["gone", "busy"] {
+    for path in ["gone", "busy", "declined"] {
         shell.journal(&format!("run --id {path} -- curl -fsS -d a {url}/{path}")).exits(1);
     }
     shell.out("cp home/.curlrc ..");

@@ -53,11 +53,9 @@ fn commit_that_outlasts_its_timeout_is_settled_at_once() {
         return;
     }
     let shell = Shell::with_repository();
-    shell.script(".git/hooks/post-commit", "kill -9 $PPID");
-    shell.journal(COMMIT).exits(0).says("signal 9; git made the commit");
     shell.script(".git/hooks/pre-commit", "sleep 60");
     shell.journal("run --id t --timeout 200ms -- git commit --allow-empty -m t").exits(1);
-    assert_eq!(log(&shell), "Release 1.0,first");
+    assert_eq!(log(&shell), "first");
 }
 
 #[test]

@@ -46,10 +46,10 @@ fn failing_tests_and_errors_under_a_new_id_are_history_and_real_doubt_is_listed(
         "run --id piped -- sh -c 'cd . && bin/pytest > log'",
         "run --always-new -- ./tool 'no such order'",
         r#"call --always-new command '{"argv": ["./tool"]}'"#,
-        "run --id tests -- bin/pytest",
     ] {
         shell.journal(line).exits(6);
     }
+    shell.journal("run --id tests -- bin/pytest").exits(6).says("nothing ran this time");
     assert_eq!((listed(&shell), shell.read("runs")), (vec![], "x\nx\n".to_owned()));
 
     for line in [

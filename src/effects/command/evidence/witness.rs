@@ -138,7 +138,9 @@ impl CommandWitness {
             }
             (_, Some(why), _) => Ok(Evidence::not_applied(why)),
             (Some(exit), ..) if self.is_refusal(exit) => {
-                Ok(Evidence::not_applied("that ending shows that it did nothing"))
+                let is_code_enough = self.failed_on.iter().any(|&it| i32::from(it) == exit.code);
+                let proof = if is_code_enough { "that code" } else { "the error that it printed" };
+                Ok(Evidence::not_applied(format!("{proof} shows that it did nothing")))
             }
             (.., Some(state)) => {
                 must_settle = !self.is_local();
