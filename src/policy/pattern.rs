@@ -64,7 +64,7 @@ impl Pattern {
         if glob.is_empty() || is_home || names.any(|name| matches!(name, "" | "." | "..")) {
             return Err(Error::invalid(
                 format!("{glob:?} can match no resolved path"),
-                "write it from the root or from `/`, without `~`, `.`, `..` or `//`",
+                "write it from the root or from `/`, without `~`, `.`, `..` or `//`; to deny `~/.ssh`, write `.ssh`",
             ));
         }
         Self::new(with_literal_brackets(&text), true, false)

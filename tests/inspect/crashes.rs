@@ -85,7 +85,7 @@ fn live_operation_is_running_and_not_interrupted() {
 fn question_that_ran_out_is_not_offered_for_approval() {
     let shell = Shell::new();
     shell.write("journal.toml", "approval_expires = '1s'");
-    shell.journal("run --id cut -- true").exits(4);
+    shell.journal("run --id cut -- touch a").exits(4);
 
     let (inspector, expired) = (shell.inspector(), Query::new().status(Status::Expired));
     eventually(|| inspector.operations(&expired).count() == 1);

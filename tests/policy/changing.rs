@@ -61,6 +61,9 @@ fn always_is_not_offered_where_no_rule_would_do() {
         ("2", "mkdir $NAME"),
         ("3", "tool --password hunter2222"),
         ("4", "python3 -"),
+        ("5", "echo 'select 1' | psql shop"),
+        ("6", "sqlite3 shop <<END\nselect 1;\nEND"),
+        ("7", "cd /tmp && rmdir build"),
     ] {
         assert!(!answer(&home, &run(id, line), "a").contains("[a]lways"), "{line}");
     }
@@ -118,4 +121,14 @@ fn test_judges_a_coding_agents_calls_as_its_hook_did() {
     assert_eq!(home.policy(&["test"]).1, "0 of 3 calls would be decided differently.\n");
     let text = home.policy(&["test", "--mode", "plan"]).1;
     assert!(text.contains("`make test`") && text.contains("2 of 3 calls"), "{text}");
+}
+
+#[test]
+fn always_for_one_mode_allows_no_other() {
+    let home = Home::with(&[(PROJECT, ""), ("repo/sub/a", "")]);
+    answer(&home, &["call", "--id", "1", "set_mode", r#"{"path": "a", "mode": "+x"}"#], "a");
+    for (mode, expected) in [("+x", "allow"), ("777", "ask")] {
+        let args = json!({"path": "a", "mode": mode}).to_string();
+        assert_eq!(home.json(&["explain", "set_mode", &args])["decision"], expected);
+    }
 }

@@ -79,3 +79,10 @@ fn server_that_no_client_starts_is_reported() {
     );
     assert!(text.contains("`journal mcp --name db`") && text.contains("2 warnings"), "{text}");
 }
+
+#[test]
+fn path_anchored_as_in_gitignore_is_reported() {
+    let policy = "[[rule]]\ndecision = 'deny'\npath = '/notes.txt'";
+    let (_, text) = Home::with(&[(PROJECT, policy), ("repo/sub/notes.txt", "")]).policy(&["check"]);
+    assert!(text.contains(r#"path = "./notes.txt""#), "{text}");
+}

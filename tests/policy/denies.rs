@@ -221,3 +221,36 @@ proptest! {
         prop_assert_eq!(workspace.line(&format!("{command} {lacking_one}")).permission(), Allow);
     }
 }
+
+#[test]
+#[rustfmt::skip]
+fn abbreviated_and_joined_words_are_denied_too() {
+    let rules = [
+        "allow tool command", "deny command npm publish *", "deny command pip install *", "deny command chmod -R 777 *",
+        "deny path .env",
+    ];
+    Workspace::with(&rules).assert(
+        &["npm publi", "python3 -mpip install x", "python -Impip install x", "chmod -R 0777 d", "date -f .env"],
+        &[],
+        &["npm pack", "python3 -mpip list", "chmod -R 0755 d"],
+    );
+}
+
+#[test]
+fn journal_is_protected_below_the_home_folder() {
+    let home =
+        crate::Home::with(&[(crate::PROJECT, "[[rule]]\ndecision = 'allow'\ncommand = '*'")]);
+    for (line, expected) in [
+        ("rm -rf ~/.local/state", "deny"),
+        ("mv \"$HOME/.local\" old", "deny"),
+        ("rm -r ~/.local/*", "deny"),
+        ("rm -r ~/* ~/.local/share", "allow"),
+        ("journal undo --help", "allow"),
+        ("journal undo --turn --dry-run", "allow"),
+        ("journal undo -- --dry-run", "deny"),
+        ("journal undo $END --dry-run", "deny"),
+    ] {
+        let args = json!({"argv": ["sh", "-c", line]}).to_string();
+        assert_eq!(home.json(&["explain", "command", &args])["decision"], expected, "{line}");
+    }
+}

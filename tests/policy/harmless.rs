@@ -90,3 +90,16 @@ fn preset_allows_no_harmful_line_and_asks_about_few_harmless_ones() {
     assert!(harmless + harmful >= 300);
     assert!(missed.is_empty() && asked.len() * 20 <= harmless);
 }
+
+#[test]
+#[rustfmt::skip]
+fn preset_reads_flags_as_the_program_does() {
+    Workspace::with(&[PRESET]).assert(
+        &[],
+        &[
+            "xxd -ps a b", "xxd -us a b", "tree -Lo 1 out", "xz -t -d a.xz", "bzip2 -td a.bz2",
+            "gh api -H 'X-HTTP-Method-Override: DELETE' r", "cat .e*", "cat sub/.{env,x}", "cat ~/.ss?/*",
+        ],
+        &["xxd -ps a", "tree -aL 2", "xz -dc a.xz", "xz -l a.xz", "grep '.*' a", "ls .*", "cat .git*re", "jq '.[]' a"],
+    );
+}

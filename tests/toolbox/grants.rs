@@ -176,8 +176,8 @@ fn grant_does_not_answer_for_a_line_that_could_hide_what_a_rule_denies() {
     let run =
         |line| outcome(&toolbox, call("command", json!({"argv": ["sh", "-c", line]})).session("s"));
     assert_eq!(
-        ["echo a", "touch a", "P=touch; $P a", "echo; git -C . clean"].map(run),
-        ["done", "denied", ASKS, ASKS]
+        ["echo a", "touch a", "P=touch; $P a", "echo; git -C . clean", "V=clean; git $V"].map(run),
+        ["done", "denied", ASKS, "denied", ASKS]
     );
     assert!(!world.root.join("a").exists());
 }

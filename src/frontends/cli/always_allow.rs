@@ -78,7 +78,11 @@ fn candidates(question: &Question, root: &Path, project: Option<&Path>) -> Optio
     let file_rule = |tool: &str, path: &str| {
         let real = <dyn Disk>::real_path(&SystemDisk, &root.join(path)).ok()?;
         let path = project.and_then(|folder| real.strip_prefix(folder).ok()).unwrap_or(&real);
-        Some(vec![("tool", tool.to_owned()), ("path", glob(path)?)])
+        let mut rule = vec![("tool", tool.to_owned()), ("path", glob(path)?)];
+        if tool == "set_mode" {
+            rule.push((r#"args."/mode""#, literal_glob(question.args()["mode"].as_str()?)));
+        }
+        Some(rule)
     };
     let (args, mut rules) = (question.args(), Vec::new());
     if question.tool() == "command" {

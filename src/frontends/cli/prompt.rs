@@ -46,6 +46,12 @@ pub(crate) fn approver(setup: PolicySetup, abort: &AbortSignal) -> Approver {
                 }
                 Answer::approve()
             }
+            ("a" | "always", None) => {
+                eprint_line(format_args!(
+                    "journal: no rule would allow just this call, so it waits"
+                ));
+                return None;
+            }
             ("n" | "no", _) => Answer::deny(),
             _ => return None,
         };
@@ -56,7 +62,14 @@ pub(crate) fn approver(setup: PolicySetup, abort: &AbortSignal) -> Approver {
 fn describe_offer(offer: &Offer) -> String {
     let lines = offer.text.trim().lines().map(|line| format!("  + {}\n", plain(line)));
     let file = plain(&offer.file.to_string_lossy());
-    format!("\"Always\" adds this to {file}:\n{}", lines.collect::<String>())
+    let mut text = format!("\"Always\" adds this to {file}:\n{}", lines.collect::<String>());
+    if offer.text.contains("\ncommand = ") {
+        text.push_str("A rule for a command holds in every folder of the root.\n");
+    }
+    if !offer.file.exists() {
+        text.push_str("That file is new. With it, other calls here need approval too.\n");
+    }
+    text
 }
 
 pub(crate) fn is_yes(word: &str) -> bool {

@@ -34,6 +34,8 @@ pub(crate) struct KnownNames {
     pub(crate) servers: BTreeSet<String>,
     /// A client's names for servers that it starts without `--name`.
     pub(crate) unnamed_servers: BTreeSet<String>,
+    /// The names that are in the root, and not in `/`.
+    pub(crate) only_in_root: BTreeSet<String>,
 }
 
 pub(super) fn warnings(policy: &RuleSet, known: &KnownNames) -> Vec<String> {
@@ -65,7 +67,7 @@ fn in_rule(rule: &Rule, known: &KnownNames) -> Vec<String> {
     let found = [
         rule.tool.as_ref().and_then(|tool| in_tool(tool, known)),
         written("command").and_then(|command| in_command(command, rule.restricts())),
-        written("path").and_then(in_path),
+        written("path").and_then(|path| in_path(path, known)),
         command_of_file_tool
             .map(|tool| format!("matches nothing: {tool} runs no command; leave `tool` out")),
     ];
@@ -181,10 +183,14 @@ fn in_command(written: &str, restricts: bool) -> Option<String> {
     })
 }
 
-fn in_path(written: &str) -> Option<String> {
+fn in_path(written: &str, known: &KnownNames) -> Option<String> {
     let is_separator =
         |(at, _): (usize, &str)| written[at + 1..].starts_with(char::is_alphanumeric);
-    if written.starts_with('!') {
+    let top = written.strip_prefix('/').and_then(|rest| rest.split('/').next());
+    if top.is_some_and(|name| known.only_in_root.contains(name)) {
+        let meant = format!(".{written}");
+        Some(format!("starts at `/`, and not at the root; you probably mean path = {meant:?}"))
+    } else if written.starts_with('!') {
         Some("matches only names that start with `!`; an exception is an allow rule in a nearer source".to_owned())
     } else if written.match_indices('\\').any(is_separator) {
         let meant = written.replace('\\', "/");

@@ -13,7 +13,7 @@ pub(crate) fn literal_glob(text: &str) -> String {
 }
 
 /// The `command` of a rule for each simple command in `argv`, and the files that its redirects write.
-/// `None` if one runs code from its input, as `python -` does: its rule would allow any code.
+/// `None` if one acts on its input, as `python -` and `echo … | psql` do: its rule would allow any input.
 pub(crate) fn parts_of_command(argv: &[String]) -> Option<(Vec<String>, Vec<String>)> {
     let word = |text: &str| match text {
         "" => "''".to_owned(),
@@ -21,8 +21,14 @@ pub(crate) fn parts_of_command(argv: &[String]) -> Option<(Vec<String>, Vec<Stri
     };
     let script = Script::read(CommandLine::Argv(argv));
     let runs_its_input = |action: &Action| {
-        let Action::Run { words, only_reads: false, .. } = action else { return false };
+        let Action::Run { words, only_reads: false, is_piped, kind, .. } = action else {
+            return false;
+        };
         let command = Invocation::parse(words);
+        let is_fed = *is_piped || script.redirects_input;
+        if is_fed && *kind == CommandKind::Program && command.program != "tee" {
+            return true;
+        }
         command.passes_arguments_on()
             && command.operands.first().is_none_or(|it| it == "-")
             && command.flags.iter().all(|flag| flag.value.is_none())
@@ -31,6 +37,8 @@ pub(crate) fn parts_of_command(argv: &[String]) -> Option<(Vec<String>, Vec<Stri
         return None;
     }
     let commands = script.actions.iter().filter_map(|action| match action {
+        // With a rule for `cd /tmp`, the rules for the commands after it would hold in the root too.
+        Action::Run { words, .. } if matches!(&*words[0].text, "cd" | "pushd") => None,
         Action::Run { words, kind: CommandKind::Program | CommandKind::Inert, .. } => {
             Some(words.iter().map(|it| word(&it.text)).collect::<Vec<_>>().join(" "))
         }

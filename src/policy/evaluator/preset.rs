@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::policy::Pattern;
 use crate::policy::programs::shell::{Action, CommandKind};
 use crate::policy::programs::{NamedPaths, Usage, Word};
 
@@ -47,8 +48,12 @@ pub(super) fn leads_to_credentials(action: &Action) -> bool {
 
 fn is_credential(path: &str) -> bool {
     let is_one = |name: &str| {
+        let is_glob = name.starts_with('.') && name.contains(['*', '?', '[', '{']);
+        let glob = is_glob.then(|| Pattern::for_word(name).ok()).flatten();
         let name = name.trim_end_matches('*');
         name.starts_with(".env.")
+            || glob
+                .is_some_and(|it| CREDENTIALS.split_ascii_whitespace().any(|own| it.matches(own)))
             || CREDENTIALS.split_ascii_whitespace().any(|own| own == name)
             || CREDENTIAL_ENDS.iter().any(|end| name.ends_with(end))
     };

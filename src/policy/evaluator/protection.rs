@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::policy::programs::shell::{Script, journal_subcommand};
 use crate::policy::programs::{MAX_PATH_BYTES, Word};
-use crate::policy::{Decision, Permission, Subject};
+use crate::policy::{Decision, Pattern, Permission, Subject};
 
 pub(crate) const POLICY_FILE: &str = "journal.toml";
 
@@ -46,13 +46,32 @@ impl<'a> Protection<'a> {
             _ => &[],
         };
         let parents = removed.iter().filter(|word| !word.text.is_empty());
-        let mut parents = parents.flat_map(|word| script.real_paths(&word.text, self.call).0);
-        let parents = parents.find(|real| self.journal.starts_with(folded(real))).map(|real| {
+        let parents = parents.filter_map(|word| self.folder_with_journal(word, script)).next();
+        let parents = parents.map(|real| {
             deny(format!("{} holds the journal, which no tool may touch", real.display()))
         });
         let named = arguments.iter().filter_map(|word| self.argument(word, script));
         let journal_command = self.journal_command(words, own, script);
         journal_command.into_iter().chain(named).chain(parents).reduce(Decision::or_stricter)
+    }
+
+    /// The folder that `word` names, if the journal is in it. Its last name may be a glob.
+    fn folder_with_journal(&self, word: &Word, script: &Script) -> Option<PathBuf> {
+        let (start, rest) = word.text.split_once('/').unwrap_or((&word.text, ""));
+        let is_in_home = !word.is_known() && matches!(start, "~" | "$HOME" | "${HOME}");
+        let path = match is_in_home {
+            true => (self.call.home)()?.join(rest.trim_start_matches('/')),
+            false => PathBuf::from(&word.text),
+        };
+        script.real_paths(path.to_str()?, self.call).0.into_iter().find_map(|real| {
+            if self.journal.starts_with(folded(&real)) {
+                return Some(real);
+            }
+            let (folder, glob) = (real.parent()?, real.file_name()?.to_str()?.to_lowercase());
+            let name = self.journal.strip_prefix(folded(folder)).ok()?.iter().next()?.to_str()?;
+            let is_expanded = !word.is_known() && name.starts_with('.') == glob.starts_with('.');
+            (is_expanded && Pattern::for_word(&glob).ok()?.matches(name)).then(|| folder.join(name))
+        })
     }
 
     /// Checks an argument as if it were a path. Only the program knows whether it is one.
@@ -97,7 +116,15 @@ impl<'a> Protection<'a> {
         let has_flag = |flag: &str| {
             words.iter().take(own).any(|word| word.text.split('=').next() == Some(flag))
         };
+        let is_dry_run = || {
+            let mut flags = words.iter().take(own).take_while(|word| word.text != "--");
+            words.iter().all(Word::is_known) && flags.any(|word| word.text == "--dry-run")
+        };
         match at.map(|at| words[at].text.as_str()) {
+            Some(verb) if RESERVED.contains(&verb) && matches!(action, Some("--help" | "-h")) => {
+                None
+            }
+            Some("undo") if is_dry_run() => None,
             Some(verb) if RESERVED.contains(&verb) => {
                 Some(deny(format!("`journal {verb}` is for a person, and no tool may run it")))
             }

@@ -115,6 +115,9 @@ impl Rule {
             Permission::Deny => "the policy forbids this",
         });
         let reason = match matched {
+            Match::Maybe if self.reason.is_none() => {
+                "there is no telling whether this rule applies".to_owned()
+            }
             Match::Maybe => format!("there is no telling whether this rule applies: {own}"),
             Match::BadArgument => {
                 let pointers: Vec<_> = self.args.iter().map(|arg| arg.pointer.as_str()).collect();

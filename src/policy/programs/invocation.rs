@@ -178,7 +178,10 @@ impl Parser<'_> {
                 invocation.has_unknown_flag |= spec.is_none();
                 return invocation.flags.push(Flag { name, value, is_global: true, at, spec });
             }
-            let name = meaning(row.aliases, word).unwrap_or(word);
+            let is_npm = invocation.program == "npm";
+            let name = meaning(row.aliases, word)
+                .or_else(|| is_npm.then(|| row.abbreviated_subcommand(word)).flatten())
+                .unwrap_or(word);
             invocation.rows.extend(row.subcommands.iter().find(|it| it.names.contains(&name)));
             invocation.subcommand.push(name.to_owned());
             invocation.subcommand_at.push(at);

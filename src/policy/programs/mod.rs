@@ -15,6 +15,6 @@ pub(crate) use invocation::{Flag, Invocation};
 pub(super) use paths::{MAX_PATH_BYTES, NamedPath, NamedPaths, Search, Usage};
 pub(crate) use read_only::only_reads;
 #[cfg(feature = "policy")]
-pub(crate) use shell::{ShellLine, SimpleCommand};
+pub(crate) use shell::ShellLine;
 pub(super) use synonyms::{Reading, likely_spelling, plain_path, signal_number};
 pub(super) use word::{Expansion, Word};

@@ -81,8 +81,12 @@ pub(super) enum Condition {
     TestExpression,
     /// The operands are names of variables to set.
     ShellVariables,
-    /// Any `--method` is `GET`.
+    /// Any `--method` is `GET`, and no header overrides it.
     GetRequest,
+    /// No letter follows a flag that takes a value. `tree -Lo 1 FILE` writes the file.
+    ValuesApart,
+    /// It prints, lists or tests. In `xz -t -d`, the last flag wins and the file is replaced.
+    Unpacker,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -214,6 +218,14 @@ impl Program {
 
     pub(super) fn may_run_a_command(&self) -> bool {
         self.runs.is_some() || self.subcommands.iter().any(Self::may_run_a_command)
+    }
+
+    /// The only subcommand that starts with `start`, as `npm publi` is `npm publish`. Since the
+    /// table is not complete, a start never stands for a subcommand that only reads.
+    pub(super) fn abbreviated_subcommand(&self, start: &str) -> Option<&'static str> {
+        let rows = self.subcommands.iter().filter(|row| row.effect == Effect::Changes);
+        let mut names = rows.flat_map(|row| row.names).filter(|name| name.starts_with(start));
+        names.next().copied().filter(|_| start.len() > 2 && names.next().is_none())
     }
 
     pub(super) fn flag_specs(&self) -> impl Iterator<Item = FlagSpec> {

@@ -128,6 +128,16 @@ fn holds(condition: Condition, command: &Invocation, words: &[Word]) -> bool {
         Condition::GetRequest => {
             words.iter().all(Word::is_one_word)
                 && command.values("--method").all(|method| method.eq_ignore_ascii_case("GET"))
+                && !command.values("--header").any(|it| it.to_lowercase().contains("method"))
+        }
+        Condition::ValuesApart => command.flags.iter().all(|flag| {
+            let is_apart =
+                |value: &str| words[flag.at].text == value || value.parse::<u32>().is_ok();
+            !flag.is_listed() || flag.value.as_deref().is_none_or(is_apart)
+        }),
+        Condition::Unpacker => {
+            command.has("--stdout")
+                || (command.has_any("--list --test") && !command.has("--decompress"))
         }
     }
 }

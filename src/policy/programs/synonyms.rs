@@ -81,6 +81,9 @@ impl Reading {
 
     /// The ways to write what an operand names: `+HEAD:main` pushes to `main`.
     pub(crate) fn spellings<'a>(&self, operand: &'a str) -> [&'a str; 2] {
+        if self.command.program == "chmod" && operand.bytes().all(|byte| byte.is_ascii_digit()) {
+            return [operand, operand.strip_prefix('0').unwrap_or(operand)];
+        }
         if !is_git_push(&self.command) {
             return [operand, plain_path(operand)];
         }

@@ -23,8 +23,11 @@ const MAX_CALLS: usize = 50_000;
 pub(super) fn check(globals: &Globals) -> Result<()> {
     let (files, mut errors) =
         Policy::of_files_despite_errors(&globals.root(), globals.policy_file());
-    let known =
+    let mut known =
         if files.names_other_tools() { known_names(globals) } else { KnownNames::default() };
+    let entries = std::fs::read_dir(globals.root()).into_iter().flatten().flatten();
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    known.only_in_root = names.filter(|name| !Path::new("/").join(name).exists()).collect();
     let policy = if errors.is_empty() { globals.policy()? } else { None };
     // With an error, some conditions are missing, so which rule wins is not known.
     let mut warnings = files.unmatched_names(&known);

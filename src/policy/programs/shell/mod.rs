@@ -11,6 +11,6 @@ mod syntax;
 mod variables;
 mod wrappers;
 
-pub(crate) use line::{ShellLine, SimpleCommand};
+pub(crate) use line::ShellLine;
 pub(crate) use script::{Action, CommandKind, Script};
 pub(crate) use wrappers::journal_subcommand;

@@ -61,6 +61,8 @@ pub(crate) struct Script {
     pub(super) folder: Option<PathBuf>,
     /// Whether it sets a variable that is not known to be harmless.
     pub(crate) sets_variables: bool,
+    /// Whether a redirect gives some command its input.
+    pub(crate) redirects_input: bool,
     /// Whether a runner runs what is being read.
     pub(super) in_runner: bool,
     pub(super) is_piped: bool,

@@ -259,6 +259,12 @@ impl Script {
     }
 
     fn redirect(&mut self, redirect: &IoRedirect) {
+        self.redirects_input |= match redirect {
+            IoRedirect::File(_, Kind::Read, Target::Filename(word)) => word.value != "/dev/null",
+            IoRedirect::File(_, kind, _) => matches!(kind, Kind::Read),
+            IoRedirect::HereDocument(..) | IoRedirect::HereString(..) => true,
+            IoRedirect::OutputAndError(..) => false,
+        };
         let (target, kind) = match redirect {
             IoRedirect::File(_, _, Target::Fd(_)) => return,
             IoRedirect::File(_, _, Target::ProcessSubstitution(_, subshell)) => {

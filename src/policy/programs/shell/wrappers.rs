@@ -281,9 +281,16 @@ impl Script {
             }
             _ if name.starts_with("python") => {
                 let python = Invocation::parse(words);
-                if python.is_known() && python.has("-m") {
-                    let module = &words[command_start(&python, words)..];
-                    self.in_runner(|script| script.nested_command(module));
+                let flag = python.flags.iter().find(|flag| flag.name == "-m");
+                if let Some(at) = flag.map(|flag| flag.at).filter(|_| python.is_known()) {
+                    // The module's name may be in the flag's own word, as in `-mpip`.
+                    let attached = words[at].text.split_once('m').map_or("", |(_, name)| name);
+                    let module = match (attached, words[at].is_known()) {
+                        ("", _) => words[command_start(&python, words)..].to_vec(),
+                        (name, true) => [&[Word::known(name)][..], &words[at + 1..]].concat(),
+                        (name, false) => vec![Word::unknown(name)],
+                    };
+                    self.in_runner(|script| script.nested_command(&module));
                 }
             }
             "journal" => self.journal(words),

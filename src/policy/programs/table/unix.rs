@@ -2,7 +2,7 @@
 
 use crate::policy::programs::program::Condition::{
     AwkProgram, MaxOperands, NoOperandStartsWith, OperandsStartWith, SedScript, ShellVariables,
-    TestExpression, WithFlag, WithFlagAlone,
+    TestExpression, Unpacker, ValuesApart, WithFlag, WithFlagAlone,
 };
 use crate::policy::programs::program::Operands::{
     Changed, CodeThenFiles, Copied, Files, Moved, Names, PatternThenFiles, Text,
@@ -28,7 +28,7 @@ pub(super) const PROGRAMS: &[Program] = &[
     reads(&["ls"], "-a,--all -A,--almost-all -R,--recursive -I,--ignore= --hide=").operands(Names),
     reads(&["stat", "realpath", "readlink", "df"], "").operands(Names),
     reads(&["du"], "--exclude= -d,--max-depth=").operands(Names),
-    reads(&["tree"], "!-o=@ !-R -L= -I= -P=").operands(Names),
+    reads(&["tree"], "!-o=@ !-R -L= -I= -P=").operands(Names).only(ValuesApart),
     reads(&["cat", "tac", "nl", "wc", "rev", "fold", "fmt", "expand", "unexpand", "paste", "join", "comm", "cmp", "column",
         "od", "hexdump", "strings", "cksum", "sum", "md5", "md5sum", "sha1sum", "sha256sum", "sha512sum", "shasum", "b2sum",
         "zcat", "bzcat", "xzcat", "zipinfo", "numfmt"], ""),
@@ -42,7 +42,7 @@ pub(super) const PROGRAMS: &[Program] = &[
         -S,--buffer-size= -r,--reverse -n,--numeric-sort -u,--unique -h,--human-numeric-sort -V,--version-sort -c,--check"),
     reads_with(&["uniq"], "-c,--count -d,--repeated -D -u,--unique -i,--ignore-case -f,--skip-fields= -s,--skip-chars=
         -w,--check-chars= -z,--zero-terminated").only(MaxOperands(1)),
-    reads_with(&["xxd"], "-l= -s= -c= -g= -p -b -u -i -e -r").only(MaxOperands(1)),
+    reads_with(&["xxd"], "-l= -s= -c= -g= -ps,-p -b -u -i -e -r").syntax(Words).only(MaxOperands(1)),
     reads(&["base64"], "!-o,--output=@ -d,-D,--decode -w,--wrap=").only(MaxOperands(1)),
     reads_with(&["less", "more"], "-N -S -R -r -F -X -i -n").only(NoOperandStartsWith('+')),
     reads_with(&["bat"], "-p,--plain -n,--number -A,--show-all -l,--language= -r,--line-range= --style= --color= -P,--no-paging"),
@@ -78,7 +78,8 @@ pub(super) const PROGRAMS: &[Program] = &[
         -e,--exit-status -N,--no-doc -I,--indent=").operands(PatternThenFiles("")),
 
     // The machine.
-    reads_with(&["date"], "-u,--universal,--utc -d,--date= -r,--reference=@ -I,--iso-8601=? -R,--rfc-email --rfc-3339= !-s,--set=")
+    reads_with(&["date"], "-u,--universal,--utc -d,--date= -r,--reference=@ -I,--iso-8601=? -R,--rfc-email --rfc-3339= !-s,--set=
+        !-f,--file=@")
         .operands(Text).only(OperandsStartWith('+')),
     reads_with(&["hostname"], "-f,--fqdn -s,--short -i,--ip-address -I,--all-ip-addresses -d,--domain").only(MaxOperands(0)),
     reads(&["lsof"], "!-D=").operands(Names),
@@ -125,5 +126,5 @@ pub(super) const PROGRAMS: &[Program] = &[
     changes(&["zip"], "-r,--recurse-paths -m,--move -q,--quiet -x,--exclude=")
         .operands(Files).recursive(With("--recurse-paths")),
     reads_with(&["gzip", "gunzip", "bzip2", "xz"], "-c,--to-stdout,--stdout -l,--list -t,--test -d,--decompress -k,--keep
-        -f,--force -r,--recursive -v,--verbose -#").only(WithFlag("--stdout --list --test")).recursive(With("--recursive")),
+        -f,--force -r,--recursive -v,--verbose -#").only(Unpacker).recursive(With("--recursive")),
 ];
