@@ -100,7 +100,12 @@ fn idempotent_repeat_gets_the_same_key() {
             .journal(&format!(
                 "run --id a {flag} -- sh -c 'echo $ACTION_JOURNAL_IDEMPOTENCY_KEY >> keys; false'"
             ))
-            .exits(6);
+            .exits(6)
+            .says(if ["", "--idempotent=0s"].contains(&flag) {
+                "resolve"
+            } else {
+                "retry is safe"
+            });
     }
     let key =
         shell.journal("inspect a --json").json()["idempotency_key"].as_str().unwrap().to_owned();

@@ -73,7 +73,11 @@ fn explain<T>(globals: &Globals, outcome: &Outcome<T>) {
             eprint_line(format_args!(
                 "error: it is unknown whether \"{id}\" took effect\n  {reason}"
             ));
-            globals.suggest_resolving(report.id(), report.attempts());
+            if report.retry_is_safe() {
+                eprint_line("hint: a retry is safe, so repeat the call");
+            } else {
+                globals.suggest_resolving(report.id(), report.attempts());
+            }
         }
         Outcome::InProgress(_) => {
             eprint_line(format_args!("error: \"{id}\" is in progress\n  {reason}"));
