@@ -7,7 +7,8 @@ redirect or a lost reply, so a declared exception does not count where such a st
 import inspect
 import socket
 import ssl
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from . import _tracebacks
@@ -19,12 +20,24 @@ Predicate: TypeAlias = Callable[[Any], object]
 # Marks an exception that has left a tool. It says nothing of what the tool around that one did.
 RECORDED = "_action_journal_recorded"
 
+# Holds the requests of the attempt that an exception has ended, until the exception is judged.
+REQUESTS = "_action_journal_requests"
+
+READING_METHODS = ("GET", "HEAD", "OPTIONS", "TRACE", "QUERY", "PROPFIND")
+
 _NETWORK_ERRORS = (ConnectionError, TimeoutError, socket.gaierror, ssl.SSLError)
 _BROKEN_OFF = (ConnectionResetError, ConnectionAbortedError, BrokenPipeError, TimeoutError)
 
 # The HTTP clients' own names for errors before and after a request was sent.
 _NOT_CONNECTED = {"ConnectError", "ConnectTimeout", "ConnectTimeoutError", "NewConnectionError"}
 _NOT_ANSWERED = {"ReadError", "ReadTimeout", "WriteError", "ProtocolError", "RemoteProtocolError"}
+
+
+@dataclass
+class Request:
+    method: str
+    status: int | None = None
+    """`None` if no answer came, and 0 if nothing was sent."""
 
 
 class Finding(NamedTuple):
@@ -50,17 +63,21 @@ class Declaration:
                 "not_applied= takes exception types, or a plain function of the exception, "
                 f"and not {given!r}"
             )
+        self.is_empty = not items
         self.has_predicate = bool(self._predicates)
 
     def judge(self, error: BaseException, callers_error: BaseException | None) -> Finding:
         """`callers_error` is what the tool's caller was handling when it made the call."""
+        requests = vars(error).pop(REQUESTS, [])
         if RECORDED in vars(error):
             return _UNDECLARED
         if isinstance(error, OutcomeError):
             return Finding(self._declares(error, is_general=True))
-        return self._examine(error, {id(callers_error)}, is_inner=False)
+        return self._examine(error, {id(callers_error)}, is_inner=False, requests=requests)
 
-    def _examine(self, error: BaseException, seen: set[int], is_inner: bool) -> Finding:
+    def _examine(
+        self, error: BaseException, seen: set[int], is_inner: bool, requests: Sequence[Request] = ()
+    ) -> Finding:
         """`seen` has the errors that need no look, or are being looked at already."""
         if not is_inner and isinstance(error, NotApplied):
             return Finding(True)
@@ -70,10 +87,10 @@ class Declaration:
                 break
             chain.append(inner)
         seen.update(map(id, chain))
-        never_connected = any(map(_never_connected, chain))
+        is_unsent = any(map(never_connected, chain))
         is_direct = not is_inner and self._declares(error, is_general=True)
         inner_errors = chain if is_inner else chain[1:]
-        if not is_direct and not any(self._covers(it, never_connected) for it in inner_errors):
+        if not is_direct and not any(self._covers(it, is_unsent) for it in inner_errors):
             if not isinstance(group := chain[-1], BaseExceptionGroup):
                 return _UNDECLARED
             if not all(self._examine(it, seen, True).not_applied for it in group.exceptions):
@@ -85,9 +102,10 @@ class Declaration:
             doubt = _tracebacks.earlier_try(error)
         else:
             doubt = (
-                ("" if never_connected else self._lost_reply(chain))
+                ("" if is_unsent else self._lost_reply(chain))
                 or _tracebacks.other_work(chain, distrusts_loops=not is_direct)
                 or self._earlier_error(chain, seen)
+                or _earlier_write(requests, is_unsent)
             )
         return Finding(not doubt, doubt)
 
@@ -100,9 +118,9 @@ class Declaration:
         is_asked = is_general or _tracebacks.package_of(kind) in _tracebacks.HTTP_CLIENTS
         return issubclass(kind, types) or (is_asked and self._satisfies(error))
 
-    def _covers(self, inner: BaseException, never_connected: bool) -> bool:
+    def _covers(self, inner: BaseException, is_unsent: bool) -> bool:
         """Under another error, a `ValueError` may as well come from reading a success's reply."""
-        return self._declares(inner, is_general=never_connected)
+        return self._declares(inner, is_general=is_unsent)
 
     def _satisfies(self, error: BaseException) -> bool:
         # Another tool's outcome has the attributes of the error behind it, which a predicate would
@@ -142,11 +160,19 @@ def wrapped_errors(error: BaseException) -> Iterator[BaseException]:
         inner = next((it for it in links if id(it) not in seen), None)
 
 
-def _never_connected(error: BaseException) -> bool:
+def never_connected(error: BaseException) -> bool:
     if isinstance(error, ConnectionRefusedError | socket.gaierror):
         return True
     is_a_clients = _tracebacks.package_of(type(error)) in _tracebacks.HTTP_CLIENTS
     return is_a_clients and type(error).__name__ in _NOT_CONNECTED
+
+
+def _earlier_write(requests: Sequence[Request], is_unsent: bool) -> str:
+    """An error that is not from connecting may speak for the last request, if that one failed."""
+    if requests and not is_unsent and (requests[-1].status or 400) >= 400:
+        requests = requests[:-1]
+    writes = (it.method for it in requests if it.method not in READING_METHODS and it.status != 0)
+    return next((f"a {method} was sent before it, and may have applied" for method in writes), "")
 
 
 def _is_about_a_request(error: BaseException) -> bool:

@@ -5,12 +5,12 @@ import contextlib
 import json
 import logging
 import os
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, TypeAlias, TypeVar
 
-from . import _native, _threads
+from . import _native, _threads, _watch
 from ._context import RUNNING
 
 C = TypeVar("C")
@@ -101,34 +101,52 @@ def _attach_to_stripe(client: Any) -> None:
             journaled(other)
 
 
-class _Attempt:
+class Attempt(_watch.Watch):
     """A running attempt of a tool that has declared `http=`."""
 
     def __init__(self, call: _native.Call) -> None:
         self.call, self.recorder = call, call.recorder()
         self.has_requests = False
 
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        token = _ENCLOSING.set((*_ENCLOSING.get(), self))
+    def __enter__(self) -> None:
+        super().__enter__()
+        self._enclosing = _ENCLOSING.set((*_ENCLOSING.get(), self))
         _ALL.add(self)
-        try:
-            yield
-            if not _has_a_client:
-                logging.getLogger("action_journal").warning(
-                    '"%s" declares http=, but no client is journaled(), so a crash would repeat it',
-                    self.call.attempt()[0],
-                )
-        except Exception as error:
-            # A client that was not journaled by mistake must not lead to "nothing was sent".
+
+    def leave(self, error: BaseException | None) -> None:
+        _ALL.discard(self)
+        with contextlib.suppress(ValueError):  # A task may be destroyed in another context.
+            _ENCLOSING.reset(self._enclosing)
+        if isinstance(error, Exception):
+            # A client that was not watched, as in another thread, may still show in its error.
             request = self._unrecorded_request(error)
             if request and (send := self.recorder.begin(False, *request, [], None)):
                 send.commit()
-            raise
-        finally:
-            _ALL.discard(self)
-            with contextlib.suppress(ValueError):  # A task may be destroyed in another context.
-                _ENCLOSING.reset(token)
+        elif error is None and not _has_a_client:
+            logging.getLogger("action_journal").warning(
+                '"%s" declares http=, but no client is journaled(), so no request gets a key',
+                self.call.attempt()[0],
+            )
+
+    def begin(self, method: str, url: str) -> _watch.End:
+        """Records a write of a client that is not journaled.
+
+        Such a client may hide a resend, so no reply counts as a refusal.
+        """
+        send = None if _IS_RECORDED.get() else self.recorder.begin(False, method, url, [], None)
+        if send is None:
+            return lambda _: None
+        logging.getLogger("action_journal").warning(
+            '"%s" declares http=, but sends a %s through another client; wrap that in journaled()',
+            self.call.attempt()[0],
+            method,
+        )
+        send.commit()
+
+        def end(status: int | None) -> None:
+            send.end([] if status == 0 else [LOST], (status, []))
+
+        return end
 
     def _unrecorded_request(self, error: BaseException | None) -> tuple[str, str] | None:
         """The method and URL of a request that `error` is about, if no journaled client sent it."""
@@ -146,19 +164,21 @@ class _Attempt:
         return None
 
 
-_ENCLOSING: ContextVar[tuple[_Attempt, ...]] = ContextVar("action_journal.http", default=())
-_ALL: set[_Attempt] = set()
+_ENCLOSING: ContextVar[tuple[Attempt, ...]] = ContextVar("action_journal.http", default=())
+_IS_RECORDED: ContextVar[bool] = ContextVar("action_journal.recorded", default=False)
+_ALL: set[Attempt] = set()
 os.register_at_fork(after_in_child=_ALL.clear)
 
 
-def run(call: _native.Call, function: Callable[[], Any]) -> Any:
-    with _Attempt(call).running():
-        return function()
-
-
-async def run_async(call: _native.Call, function: Callable[[], Awaitable[Any]]) -> Any:
-    with _Attempt(call).running():
-        return await function()
+@contextlib.contextmanager
+def recorded() -> Iterator[None]:
+    """Goes around a send that a journaled client has put on record."""
+    token = _IS_RECORDED.set(True)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):  # A task may be destroyed in another context.
+            _IS_RECORDED.reset(token)
 
 
 def is_watched() -> bool:

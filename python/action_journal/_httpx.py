@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from types import ModuleType
 from typing import Any
 
-from ._http import LOST, NOT_SENT, SEEN, Reply, Send, is_watched
+from ._http import LOST, NOT_SENT, SEEN, Reply, Send, is_watched, recorded
 
 # A transport raises these before it writes any of the request.
 _BEFORE_SENDING = (
@@ -45,7 +45,8 @@ class _Transport:
         keyed = exchange.keyed_request(exchange.trace)
         exchange.send.commit()
         try:
-            response = self._inner.handle_request(keyed)
+            with recorded():
+                response = self._inner.handle_request(keyed)
         except BaseException as error:
             exchange.send.end(exchange.replies_after(error))
             raise
@@ -59,7 +60,8 @@ class _Transport:
         keyed = exchange.keyed_request(exchange.trace_async)
         await exchange.send.commit_async()
         try:
-            response = await self._inner.handle_async_request(keyed)
+            with recorded():
+                response = await self._inner.handle_async_request(keyed)
         except BaseException as error:
             exchange.send.end_without_blocking(exchange.replies_after(error))
             raise

@@ -10,7 +10,7 @@ from typing import Any
 from urllib3 import Retry
 from urllib3.exceptions import ConnectTimeoutError, ProtocolError, ProxyError, SSLError
 
-from ._http import LOST, NOT_SENT, SEEN, Reply, Send, is_watched
+from ._http import LOST, NOT_SENT, SEEN, Reply, Send, is_watched, recorded
 
 # What became of each of urllib3's own tries, during one call of an adapter.
 _TRIES: ContextVar[list[Reply]] = ContextVar("action_journal.tries")
@@ -55,7 +55,8 @@ def _send(adapter: Any, inner: Callable[..., Any], request: Any, *args: Any, **o
     tries: list[Reply] = []
     token = _TRIES.set(tries)
     try:
-        response = inner(keyed, *args, **options)
+        with recorded():
+            response = inner(keyed, *args, **options)
     except BaseException as error:
         if not (tries and _came_from_retry(error)):
             is_early = any(_was_raised_in(error, "requests.adapters", it) for it in _BEFORE_SENDING)

@@ -1,10 +1,16 @@
 """Which parts of a call's arguments are fingerprinted, and which are ignored."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum
 from typing import Any
+from uuid import UUID
 
 from . import _arguments
 from ._sdk_objects import is_sdk_class
+
+# The attributes that say whom an object acts for. They are fingerprinted, so this cannot change.
+_OWNER = re.compile("_?(account|merchant|org|organi[sz]ation|shop|tenant|workspace)(_id|_name)?")
 
 
 class Selection:
@@ -26,7 +32,7 @@ class Selection:
         """What is kept, and what is ignored, by the names that `ignore` has for it."""
         if self._keeps_all:
             return arguments, {}
-        kept = dict(arguments)
+        kept, paths = dict(arguments), self._in_template
         ignored = {name: kept.pop(top, None) for name, top in self._whole.items()}
         for name, path in self._nested.items():
             ignored[name] = field_at(arguments, path)
@@ -34,9 +40,12 @@ class Selection:
         if self.receiver in kept and self.receiver and not _is_all_data(kept[self.receiver]):
             ignored[self.receiver] = arguments[self.receiver]
             _keep_only_data(kept, self.receiver)
-        for path in self._in_template:
+            if self.receiver not in kept:
+                owner = ([self.receiver, name] for name in _owner_of(arguments[self.receiver]))
+                paths = [*paths, *(it for it in owner if it not in self._nested.values())]
+        for path in paths:
             if path[0] not in kept and path[0] in arguments:
-                kept[path[0]] = _only(arguments[path[0]], path[:1], self._in_template)
+                kept[path[0]] = _only(arguments[path[0]], path[:1], paths)
         return kept, ignored
 
 
@@ -81,6 +90,15 @@ def _without(value: Any, path: Sequence[str]) -> Any:
 
 def _is_all_data(value: object) -> bool:
     return not is_sdk_class(type(value)) and _arguments.can_encode(value)
+
+
+def _owner_of(value: object) -> list[str]:
+    """Other attributes, such as a counter or a session's ID, may differ on a retry."""
+    return [
+        name
+        for name, it in list(getattr(value, "__dict__", {}).items())
+        if _OWNER.fullmatch(name) and isinstance(it, str | int | UUID | Enum)
+    ]
 
 
 def _keep_only_data(kept: dict[str, Any], receiver: str) -> None:

@@ -1,5 +1,6 @@
 """A decorated function: from its arguments to a call, and from its end to an outcome."""
 
+import contextlib
 import functools
 import inspect
 import os
@@ -8,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from . import _arguments, _hooks, _http, _native
+from . import _arguments, _hooks, _http, _native, _watch
 from ._causes import RECORDED, Declaration
 from ._context import CALLER, tenant_name
 from ._defaults import SCALARS, fields_at_default, pointer_to
@@ -27,6 +28,8 @@ from ._retryable import with_types_of
 from ._selection import Selection, field_at, path_of
 
 _PLACEHOLDER = re.compile(r"\{\s*(.*?)\s*\}")
+
+_UNWATCHED = contextlib.nullcontext()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,10 +148,19 @@ class Tool:
             if not _arguments.are_unchanged(self.name, self._selection.split(arguments)[0], text):
                 raise NotApplied("its arguments were changed after the call was made")
             call.enter()
-            if options.http is None:
+            if options.http is None and options.not_applied.is_empty:
                 return self.invoke(args, kwargs)
-            run = _http.run if loop is None else _http.run_async
-            return run(call, lambda: self.invoke(args, kwargs))
+            listing = _UNWATCHED if options.not_applied.is_empty else _watch.RequestList()
+            recording = _UNWATCHED if options.http is None else _http.Attempt(call)
+
+            async def awaiting() -> Any:
+                with listing, recording:
+                    return await self.invoke(args, kwargs)
+
+            if loop is not None:
+                return awaiting()
+            with listing, recording:
+                return self.invoke(args, kwargs)
 
         return Proposal(new_call, effect)
 

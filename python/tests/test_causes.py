@@ -243,6 +243,29 @@ def test_refusal_after_a_write_in_the_same_function_is_unknown(outcomes, bank, c
     assert (pay(), pay(), len(bank.payments)) == ("unknown", "unknown", 1)
 
 
+@pytest.mark.parametrize("first", CLIENTS)
+@pytest.mark.parametrize("ending", ["refused", 429])
+def test_refusal_after_a_write_in_a_helper_is_unknown(outcomes, bank, closed_url, first, ending):
+    def work():
+        first(bank.url)
+        with_requests(closed_url if ending == "refused" else bank.url)
+
+    bank.open("pay", 429)
+    pay = outcomes(work, [ConnectionRefusedError, is_refusal])
+    assert (pay(), pay(), len(bank.payments)) == ("unknown", "unknown", 1)
+
+
+def test_refused_read_after_a_write_is_unknown(journal, bank, closed_url):
+    @journal.tool(id="pay", not_applied=ConnectionRefusedError)
+    async def pay():
+        await post(bank.url)
+        await asyncio.to_thread(requests.get, closed_url)
+
+    bank.open()
+    with pytest.raises(Unknown, match="a POST was sent before it"):
+        asyncio.run(pay())
+
+
 def test_what_comes_before_the_only_write_raises_no_doubt(outcomes, bank, closed_url):
     async def pay(is_new):
         for _ in range(2):

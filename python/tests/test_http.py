@@ -9,6 +9,7 @@ import socket
 import ssl
 import threading
 import time
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -623,6 +624,36 @@ def test_client_that_is_not_journaled_is_noticed_by_its_error(journal, bank, pla
     refund = journal.tool(id="r", name="refund", http=True)(lambda: plain(bank.url))
     bank.faults += ["lose_reply"]
     assert [outcome(refund), outcome(refund), len(bank.effects)] == ["unknown", "unknown", 1]
+
+
+def with_urllib(url):
+    urllib.request.urlopen(url, b"").close()
+
+
+@pytest.mark.parametrize("plain", [httpx.post, requests.post, with_urllib])
+@pytest.mark.parametrize("fault", [None, "lose_reply"])
+def test_write_of_a_client_that_is_not_journaled_is_not_repeated(
+    journal, web, bank, keyed, caplog, plain, fault
+):
+    @journal.tool(id="r", http=keyed)
+    def refund():
+        with contextlib.suppress(Exception):
+            plain(bank.url)
+        web.post(bank.url, content="a").raise_for_status()
+
+    bank.faults += [fault, 429]
+    assert [outcome(refund), outcome(refund), len(bank.effects)] == ["unknown", "unknown", 1]
+    assert "wrap that in journaled()" in caplog.text
+
+
+def test_declared_connection_error_after_a_write_keeps_its_key(journal, web, bank, keyed):
+    @journal.tool(id="r", http=keyed, not_applied=ConnectionRefusedError)
+    def refund():
+        web.post(bank.url, content="a").raise_for_status()
+        if current_attempt().number == 1:
+            raise ConnectionRefusedError("the cache is down")
+
+    assert [outcome(refund), outcome(refund), bank.effects] == ["unknown", "done", ["a"]]
 
 
 def test_outside_a_declared_tool_requests_go_out_untouched(journal, web, bank):

@@ -138,6 +138,19 @@ def test_methods_need_no_ignore(journal, world):
     assert journal.history("north:1").args == {"self": {"name": "north"}, "n": 1}
 
 
+def test_method_does_not_replay_another_accounts_result(journal):
+    class Shop(Client):
+        @journal.tool(id="refund:{n}")
+        def refund(self, n):
+            self.last_call = "refund"
+            return self.account
+
+    north = Shop("north")
+    assert north.refund(1) == north.refund(1) == Shop("north").refund(1) == "north"
+    with pytest.raises(Conflict, match=r"self\.account"):
+        Shop("south").refund(1)
+
+
 @pytest.mark.parametrize("client", [None, Client("north")])
 def test_data_of_a_dataclass_counts_for_its_methods(journal, client):
     @dataclass
@@ -191,9 +204,14 @@ def test_nested_ignore_leaves_out_only_those_fields(journal, ignore):
 
 def test_reconciler_reaches_what_was_ignored_but_not_in_recovery(journal, world):
     def look(inquiry):
-        return Applied([inquiry["self"].account, inquiry["client"].account, inquiry["meta.trace"]])
+        return Applied(
+            [inquiry["self"].client.account, inquiry["client"].account, inquiry["meta.trace"]]
+        )
 
-    class Shop(Client):
+    class Shop:
+        def __init__(self, account):
+            self.client = Client(account)
+
         @journal.tool(id="pay:{n}", ignore=["client", "meta.trace"], reconciler=look, settle=0)
         def pay(self, n, client, meta):
             world.act()
