@@ -11,7 +11,9 @@
 //! # fn refund(_key: &str, _cents: u32) -> std::io::Result<String> { Ok("re_1".into()) }
 //!
 //! let journal = Journal::open_default()?;
-//! let operation = Operation::new("refund:order-17", "refund", &json!({"cents": 5000}))?;
+//! // The ID names one refund request, and not the order, which may be refunded twice.
+//! let args = json!({"order": 17, "cents": 5000});
+//! let operation = Operation::new("refund:request-42", "refund", &args)?;
 //! match journal.run(operation, |attempt| Ok(refund(attempt.idempotency_key(), 5000)?))? {
 //!     Outcome::Done(done) => println!("{:?}, replayed: {}", done.value(), done.replayed()),
 //!     other => println!("{}", other.message()),
