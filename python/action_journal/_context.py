@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum
+from threading import current_thread, main_thread
 from typing import NamedTuple
 from uuid import UUID
 
@@ -52,6 +53,8 @@ TRACKERS: ContextVar[tuple[tuple[_native.Call | None, list[Completed]], ...]] = 
 
 _NOBODY = Caller()
 CALLER: ContextVar[Caller] = ContextVar("action_journal.caller", default=_NOBODY)
+# One item for each `calling(tenant=…)` block that is open, in any thread.
+_TENANT_BLOCKS: list[None] = []
 RUNNING: ContextVar[_native.Call | None] = ContextVar("action_journal.running")
 
 
@@ -74,10 +77,24 @@ def calling(
     given = Caller(session, agent, user, call_id, message_id, name)
     merged = (old if new is None else new for old, new in zip(CALLER.get(), given, strict=True))
     token = CALLER.set(Caller(*merged))
+    if name is not None:
+        _TENANT_BLOCKS.append(None)
     try:
         yield
     finally:
+        if name is not None:
+            _TENANT_BLOCKS.pop()
         CALLER.reset(token)
+
+
+def refuse_if_tenant_may_be_lost(tool: str) -> None:
+    """A thread pool does not inherit a block, so its replay could be another tenant's result."""
+    if _TENANT_BLOCKS and CALLER.get() is _NOBODY and current_thread() is not main_thread():
+        raise Invalid.because(
+            f"{tool} has already run under this ID, perhaps for another tenant, since this thread "
+            "has no tenant while another is inside calling(tenant=…). Start the thread's work with "
+            "contextvars.copy_context().run, or put the call in `with calling():` if it has none"
+        )
 
 
 def tenant_name(value: object) -> str:

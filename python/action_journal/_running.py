@@ -14,7 +14,7 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any, TypeAlias
 
 from . import _native, _threads
-from ._context import RUNNING, TOOL_PACKAGES, TRACKERS, Completed
+from ._context import RUNNING, TOOL_PACKAGES, TRACKERS, Completed, refuse_if_tenant_may_be_lost
 from ._errors import JournalError, NotApplied, OutcomeError
 from ._interrupts import Asker, refuse_untracked
 from ._tool import Proposal, Tool
@@ -90,6 +90,8 @@ def _package_of_caller() -> str | None:
 def _replay(tool: Tool, answer: "_native._Answer", tells: bool) -> Any:
     """Any answer but a result is raised."""
     value = tool.results.replay(*answer)
+    if tool.options.tenant is None:
+        refuse_if_tenant_may_be_lost(tool.name)
     if not (tells or TRACKERS.get() or _LOG.isEnabledFor(logging.INFO)):
         return value
     particulars = json.loads(answer[0])

@@ -3,6 +3,8 @@
 import asyncio
 import enum
 import logging
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -46,6 +48,22 @@ def test_two_tenants_with_one_order_each_get_their_own_receipt(journal, world, t
             assert refund(Client(account), 17) == account
     assert len(world.effects) == len(set(world.effects)) == 2
     assert journal.history("tenant:south/refund:17").result == "south"
+
+
+def test_thread_that_has_lost_its_tenant_gets_no_other_tenants_receipt(journal, world):
+    @journal.tool(id="refund:{order}", ignore="client")
+    def refund(client, order):
+        world.act()
+        return client.account
+
+    with ThreadPoolExecutor() as pool:
+        with calling(tenant="north"):
+            assert pool.submit(refund, Client("north"), 17).result() == "north"
+        with calling(tenant="south"):
+            with pytest.raises(Invalid, match="copy_context"):
+                pool.submit(refund, Client("south"), 17).result()
+            assert pool.submit(copy_context().run, refund, Client("south"), 17).result() == "south"
+    assert len(world.effects) == 2
 
 
 @pytest.mark.parametrize("account", [None, "", "north ", object()])
