@@ -23,7 +23,9 @@ class Recording:
     def __init__(self, site, package):
         self.site, self.agent = site, AGENTS[package].name
         text = (Path(__file__).parent / f"recorded/{package}.jsonl").read_text()
-        self.events = [json.loads(it) for it in text.replace("/project", str(site.work)).splitlines()]
+        self.events = [
+            json.loads(it) for it in text.replace("/project", str(site.work)).splitlines()
+        ]
         starts = [n for n, it in enumerate(self.events) if it["hook_event_name"] == "SessionStart"]
         self.runs = [self.events[a:b] for a, b in zip(starts, [*starts[1:], None], strict=True)]
 

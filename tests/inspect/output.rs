@@ -52,7 +52,9 @@ fn stored_text_cannot_act_on_a_terminal() {
         let ran = shell.journal(line);
         let text = ran.text() + &ran.stderr;
         let acts = |c: char| (c.is_control() && c != '\n') || c == '\u{202e}';
-        assert!(text.contains("\\u") && !text.contains(acts), "{line}: {text:?}");
+        // A suggested command has the shell's own escapes.
+        let is_escaped = text.contains("\\u") || text.contains("\\xe2\\x80\\xae");
+        assert!(is_escaped && !text.contains(acts), "{line}: {text:?}");
     }
     assert_eq!(shell.ids("--state unknown"), ["a\u{202e}b"]);
 }

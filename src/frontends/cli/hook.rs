@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal as _;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
@@ -84,8 +85,12 @@ impl Hook {
     fn setup(&self, agent: &dyn Agent, globals: &Globals) -> Setup {
         let journal = globals.journal.clone().map_or_else(Journal::default_location, Ok);
         // The model's shell may have another environment than its hooks.
-        let is_chosen = globals.journal.is_some() || std::env::var_os("ACTION_JOURNAL").is_some();
-        let flag = journal.iter().filter(|_| is_chosen);
+        // A URL with a password is left to the variable, since the password must not be shown.
+        let is_whole = |path: &Path| without_password(path) == path.to_string_lossy();
+        let is_in_variable = std::env::var_os("ACTION_JOURNAL").is_some();
+        let flag = journal
+            .iter()
+            .filter(|it| globals.journal.is_some() || (is_in_variable && is_whole(it)));
         let flag = flag.map(|path| format!(" --journal {}", quoted(&without_password(path))));
         Setup {
             agent: agent.name(),

@@ -62,7 +62,8 @@ fn leave_out(table: &mut DeTable<'_>, at: usize, lacks_decision: bool) -> bool {
             key.span().contains(&at) || value.span().contains(&at) || value.span().start == at;
         match value.get_mut() {
             DeValue::Table(inner) => {
-                if leave_out(inner, at, lacks_decision) {
+                let is_inside = leave_out(inner, at, lacks_decision);
+                if is_inside {
                     return true;
                 }
             }

@@ -171,9 +171,9 @@ impl Parser<'_> {
         if let Some(row) =
             row.filter(|it| !it.subcommands.is_empty() && invocation.operands.is_empty())
         {
-            if word.starts_with('+') {
+            if let Some(toolchain) = word.strip_prefix('+') {
                 // A toolchain, as in `cargo +nightly build`.
-                let (name, value) = ("+".to_owned(), Some(word[1..].to_owned()));
+                let (name, value) = ("+".to_owned(), Some(toolchain.to_owned()));
                 let spec = row.flag("+");
                 invocation.has_unknown_flag |= spec.is_none();
                 return invocation.flags.push(Flag { name, value, is_global: true, at, spec });
