@@ -165,7 +165,7 @@ impl Undone {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::WrongState`], with the reason, if it is not something that can be undone.
+    /// [`WrongState`](crate::ErrorKind::WrongState), with the reason, if it is not something that can be undone.
     pub fn outcome(&self) -> std::result::Result<&Outcome<FileChanges>, &Error> {
         self.outcome.as_ref()
     }
