@@ -69,6 +69,7 @@ pub(super) struct Execute {
 pub(super) struct Body {
     pub(super) run: Arc<dyn Fn(Value, ToolContext) -> Executed + Send + Sync>,
     /// Only an async tool has it.
+    #[cfg_attr(not(feature = "tokio"), allow(dead_code))]
     pub(super) start: Option<Arc<dyn Fn(Value, ToolContext) -> Executing + Send + Sync>>,
 }
 
