@@ -77,6 +77,7 @@ mod progress;
 mod wait;
 
 mod model;
+mod parallel;
 
 mod policy;
 
@@ -125,7 +126,7 @@ pub use engine::{
     GrantStatus, Held, Inquiry, Operation, Original, Outcome, Preparation, PrepareError, Question,
     Reconcile, Reconciler, Report, Running, Step, ToolSpec, Verdict, Wait,
 };
-pub use engine::{HttpRecorder, HttpSend};
+pub use engine::{Finished, HttpRecorder, HttpSend, Started, Ticket};
 pub use engine::{Notice, NoticeKind, SpanEnd, SpanStart};
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "cli")]

@@ -8,7 +8,7 @@ use std::path::Path;
 
 /// Each may import only those on the lines above it.
 const LAYERS: &[&[&str]] = &[
-    &["error", "progress", "wait"],
+    &["error", "parallel", "progress", "wait"],
     &["model"],
     &["policy", "sys"],
     &["policy_files", "store"],

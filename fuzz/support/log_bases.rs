@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::{EffectError, Journal, OpenOptions, Operation, Outcome, Result};
 
-pub(super) const INDEX: &str = "index.redb";
+pub(super) const INDEX: &str = "index/checkpoint";
 
 /// Content by path within the journal.
 pub(super) type Files = BTreeMap<PathBuf, Vec<u8>>;

@@ -9,7 +9,7 @@ use super::log_bases::{Base, Files, INDEX};
 pub(super) const MARK: &str = "durable";
 const SECTOR: usize = 512;
 
-/// Changes one file. The index is only removed: redb's reader is not the target.
+/// Changes one file. The index is only removed, since any change to it fails a checksum.
 pub(super) fn damage(files: &mut Files, base: &Base, choices: &mut Choices<'_>) {
     let known = base.files.iter().chain(&base.earlier);
     let known: Vec<_> = known.filter(|(name, _)| is_read_as_records(name)).collect();

@@ -6,12 +6,14 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::authorize::{Authorized, Occasion};
+use super::committer::Enqueued;
 use super::effect::Effect;
 use super::ending::{EffectError, Ending};
 use super::handle::Engine;
-use super::locked::LockedOperation;
+use super::locked::{Draft, LockedOperation};
 use super::notice::Notice;
 use super::outcome::Outcome;
+use super::policy_input::Action;
 use super::preparation::{Preparation, PrepareError, Prepared};
 use super::proposal::Proposal;
 use super::question::{Answer, Approver, Question};
@@ -24,9 +26,9 @@ use super::span::SpanEnd;
 use crate::effects::{AbortSignal, Evidence};
 use crate::error::{ErrorKind, Result};
 use crate::model::{
-    Admission, Authority, DecisionBasis, Event, Execution, OperationState, State, admit,
+    Admission, Authority, DecisionBasis, Event, Execution, OperationState, State, Witness, admit,
 };
-use crate::store::fits_inline;
+use crate::store::{Appended, fits_inline};
 use crate::sys::now;
 
 /// A call on its way to an outcome, for a runtime that does its own waiting and runs the effect
@@ -52,7 +54,7 @@ use crate::sys::now;
 /// ```
 ///
 /// [`next`](Self::next) and the methods that finish an attempt read and sync the journal, so an async
-/// driver runs them on a thread that may block. They never run your code, and never wait for another
+/// driver runs them on a thread that may block, or tries [`submit`](Self::submit) first. They never run your code, and never wait for another
 /// call or for a person. Dropping a call leaves the record as it is.
 #[must_use]
 pub struct Call(Stage);
@@ -142,6 +144,22 @@ impl Call {
     /// As for [`Journal::run`](crate::Journal::run).
     pub fn next_for<E: Effect>(self, effect: &mut E) -> Result<Step<E::Output>> {
         self.advance(Some(&mut |preparation| effect.prepare(preparation)))?.unless_out_of_time()
+    }
+
+    /// Queues the first entry, if this is the usual call. Whatever is wrong with another is left for
+    /// [`next`](Self::next) to say.
+    pub(super) fn enqueue_start(self) -> Result<(Enqueued, Box<Proposal>, Box<Draft>), Self> {
+        let Stage::Proposed(mut proposal) = self.0 else { return Err(self) };
+        let is_named = proposal.engine.store().has_queue()
+            && matches!(proposal.fill_template(), Ok(Ok(())))
+            && matches!(proposal.request.naming, Naming::Given);
+        if is_named
+            && let Ok(Some(first)) = proposal.draft_if_usual()
+            && let Some(queued) = proposal.engine.enqueue(&first.entry, None)
+        {
+            return Ok((queued, proposal, first));
+        }
+        Err(Self(Stage::Proposed(proposal)))
     }
 
     /// Takes a step, and then tells whoever listens what has come of it.
@@ -240,9 +258,18 @@ impl Proposal {
     /// Looks at what is on record under the call's ID.
     fn admit<T: DeserializeOwned>(mut self: Box<Self>, prepare: Prepare<'_>) -> Result<Step<T>> {
         if prepare.is_none()
-            && let Some(locked) = self.begin_in_one_trip()?
+            && let Some(first) = self.draft_if_usual()?
+            && let Some(locked) = LockedOperation::begin(&self.engine, first)?
         {
             return Ok(Step::Run(Running::new(locked, *self, Uuid::nil())));
+        }
+        // A replay needs no lock, unless there are temporary files to remove.
+        if !self.engine.store().expects_new_operation()
+            && let Some(state) = self.engine.store().state(&self.request.id)?
+            && admit(Some(&state), &self.fingerprint) == Admission::Replay
+            && state.stages.is_none()
+        {
+            return self.replay(&self.request.id, &state).map(Step::Finished);
         }
         if let Some(pause) = self.next_pause()
             && self.is_still_unanswered()?
@@ -273,28 +300,45 @@ impl Proposal {
         }
     }
 
-    /// Starts the usual call, which is new and which nothing judges, with one trip to a server.
-    /// Otherwise it takes three: to lock the operation, to load it, and to append.
-    fn begin_in_one_trip(&mut self) -> Result<Option<Box<LockedOperation>>> {
+    /// The first entry of the usual call, which is new and which nothing judges. The store can take
+    /// that in one step. Otherwise there are three: to lock the operation, to load it, and to append.
+    fn draft_if_usual(&mut self) -> Result<Option<Box<Draft>>> {
         let (engine, request) = (&self.engine, &self.request);
-        let is_plain = !std::mem::replace(&mut self.was_presumed_new, true)
-            && engine.store().spans_machines()
+        let is_usual = !std::mem::replace(&mut self.was_presumed_new, true)
+            && engine.store().expects_new_operation()
+            && matches!(self.action, Action::Custom)
             && request.gate.policy.is_none()
             && !(request.gate.is_question || request.gate.resumes || request.abort.is_aborted())
             && request.about.invalid.is_none()
             && request.about.written_by.is_none()
             && fits_inline(self.stored_args());
-        if !is_plain {
+        if !is_usual {
             return Ok(None);
         }
         let longest_run = self.request.start_longest_run(self.engine.store())?;
         let (engine, request) = (&self.engine, &self.request);
         let (by, grounds) = (Authority::Caller, DecisionBasis::default());
         let authorized = Event::Authorized { by, reason: None, grounds };
-        let execution =
-            Execution { http: request.http.is_some(), longest_run, ..engine.execution(1) };
+        let (http, witness) =
+            (request.http.is_some(), request.about.witness.clone().map(Witness::Custom));
+        let execution = Execution { http, witness, longest_run, ..engine.execution(1) };
         let events = vec![self.intent()?, authorized, Event::Executing(execution)];
-        LockedOperation::begin(engine, &request.id, &request.context, events, self.stopped_by())
+        Ok(Some(Draft::first(engine, &request.id, &request.context, events, self.stopped_by())))
+    }
+
+    /// The inner error is the call, if it has to go step by step after all.
+    pub(super) fn after_queued_start(
+        self: Box<Self>,
+        first: Box<Draft>,
+        appended: Result<Option<Appended>>,
+    ) -> Result<Result<Running, Call>> {
+        match appended.inspect_err(|error| self.span.clone().end(|| SpanEnd::of_error(error)))? {
+            Some(Appended { version, lock: Some(lock) }) => {
+                let locked = LockedOperation::begun(&self.engine, first, lock, version);
+                Ok(Ok(Running::new(locked, *self, Uuid::nil())))
+            }
+            _ => Ok(Err(Call(Stage::Proposed(self)))),
+        }
     }
 
     /// A replay or a conflict needs no lock. Anything else waits for it.

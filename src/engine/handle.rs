@@ -5,12 +5,13 @@ use std::ops::Deref;
 use std::path::Path;
 use std::sync::{Arc, Mutex, Weak};
 
+use super::committer::{Committer, Enqueued};
 use super::notifier::Notifier;
 use super::registry::Registry;
 use crate::effects::files::{Refusal, Root};
 use crate::error::{Error, Result};
-use crate::model::{Digest, Execution, Moment, Uptime};
-use crate::store::{Location, Store};
+use crate::model::{Digest, Entry, Execution, Moment, Uptime};
+use crate::store::{Location, Store, Version};
 use crate::sys::{Disk, now};
 
 /// An open journal. Clones share it.
@@ -23,7 +24,9 @@ pub(crate) struct WeakEngine(Weak<Shared>);
 
 #[derive(Debug)]
 pub(crate) struct Shared {
-    store: Box<dyn Store>,
+    /// First, so that its thread has let go of the store before that closes.
+    committer: Committer,
+    store: Arc<dyn Store>,
     /// Where file effects happen.
     pub(crate) disk: Arc<dyn Disk>,
     pub(crate) location: Location,
@@ -48,7 +51,8 @@ impl Engine {
         let ((host, pid), (reconcilers, notifier, stored_policies)) =
             (disk.host_and_pid(), Default::default());
         Self(Arc::new(Shared {
-            store,
+            committer: Committer::new(),
+            store: store.into(),
             disk,
             location,
             host,
@@ -65,6 +69,11 @@ impl Engine {
 
     pub(crate) fn store(&self) -> &(dyn Store + 'static) {
         &*self.store
+    }
+
+    /// As [`Store::enqueue`], and has the entry appended by a thread of the journal's own.
+    pub(super) fn enqueue(&self, entry: &Entry, after: Option<Version>) -> Option<Enqueued> {
+        self.committer.enqueue(&self.store, entry, after)
     }
 
     pub(super) fn moment_to_record(&self) -> Moment {

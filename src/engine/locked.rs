@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
+use super::committer::Enqueued;
 use super::handle::Engine;
 use super::outcome::Outcome;
 use super::question::Answer;
@@ -31,6 +32,25 @@ pub(crate) struct LockedOperation {
     version: Version,
     /// Goes on the next entry, and is not repeated on those after it.
     pub(crate) context: Context,
+}
+
+/// An entry that is not on record yet, and where it leaves its operation. It is large, so it is boxed.
+pub(super) struct Draft {
+    pub(super) entry: Entry,
+    state: OperationState,
+}
+
+impl Draft {
+    pub(super) fn first(
+        engine: &Engine,
+        id: &OperationId,
+        context: &Context,
+        events: Vec<Event>,
+        unless_paused: Vec<Claim>,
+    ) -> Box<Self> {
+        let (entry, state) = extend(engine, id, None, context, events);
+        Box::new(Self { entry: Entry { unless_paused, ..entry }, state })
+    }
 }
 
 /// Stands in for the lock of an operation that was opened without one.
@@ -61,23 +81,39 @@ impl LockedOperation {
         Ok(Box::new(Self { _lock: lock, engine, id, recorded: state, version, context }))
     }
 
-    /// Durably records an operation's first events. `None` if it is not new, is held, or is paused.
-    pub(crate) fn begin(
+    /// Durably records an operation's first entry. `None` if it is not new, is held, or is paused.
+    pub(super) fn begin(engine: &Engine, first: Box<Draft>) -> Result<Option<Box<Self>>> {
+        let Draft { entry, state } = &*first;
+        let begun = engine.store().lock_and_begin(entry);
+        let begun = begun.inspect_err(|error| retract(engine, entry, Version::NEW, state, error));
+        Ok(begun?.map(|(lock, version)| Self::begun(engine, first, lock, version)))
+    }
+
+    /// For once the store has locked the operation and appended `first`.
+    #[allow(clippy::boxed_local)]
+    pub(super) fn begun(
         engine: &Engine,
-        id: &OperationId,
-        context: &Context,
-        events: Vec<Event>,
-        unless_paused: Vec<Claim>,
-    ) -> Result<Option<Box<Self>>> {
-        let (entry, state) = extend(engine, id, None, context, events);
-        let entry = Entry { unless_paused, ..entry };
-        let begun = engine.store().lock_and_begin(&entry);
-        let begun = begun.inspect_err(|error| retract(engine, &entry, Version::NEW, &state, error));
-        Ok(begun?.map(|(lock, version)| {
-            trace(id, &state);
-            let (engine, id, context) = (engine.clone(), entry.op, Context::default());
-            Box::new(Self { _lock: lock, engine, id, recorded: Some(state), version, context })
-        }))
+        first: Box<Draft>,
+        lock: Box<dyn LockGuard>,
+        version: Version,
+    ) -> Box<Self> {
+        let Draft { entry, state } = *first;
+        trace(&entry.op, &state);
+        let (engine, id, context) = (engine.clone(), entry.op, Context::default());
+        Box::new(Self { _lock: lock, engine, id, recorded: Some(state), version, context })
+    }
+
+    /// Starts to record `events` durably, and does not block.
+    pub(super) fn enqueue(&self, events: Vec<Event>) -> Option<(Enqueued, Box<Draft>)> {
+        let (entry, state) =
+            extend(&self.engine, &self.id, self.recorded.clone(), &self.context, events);
+        Some((self.engine.enqueue(&entry, Some(self.version))?, Box::new(Draft { entry, state })))
+    }
+
+    /// For once the store has appended what was enqueued.
+    #[allow(clippy::boxed_local)]
+    pub(super) fn adopt(&mut self, draft: Box<Draft>, version: Version) -> Result<()> {
+        self.move_on(&draft.entry, draft.state, Some(version))
     }
 
     /// A copy through which another thread records, while this one keeps the lock.

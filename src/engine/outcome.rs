@@ -1,20 +1,21 @@
 //! What a call comes to.
 
+use std::sync::Arc;
+
 use serde::de::DeserializeOwned;
 use serde::ser::SerializeMap as _;
 use serde::{Serialize, Serializer};
+use serde_json::Value;
 
+use super::message::Message;
 use super::question::Question;
 use crate::effects::command::CommandOutput;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{
     Difference, Hidden, OperationId, OperationState, PauseStatus, Payload, Phase, ReasonCode,
-    Secrets, Source, State, json, mask_stored,
+    Secrets, Source, State,
 };
 use crate::store::Store;
-
-/// A message quotes a result up to this size.
-const MAX_QUOTED_BYTES: usize = 2048;
 
 /// What became of a call.
 ///
@@ -97,9 +98,7 @@ pub struct Report {
     id: String,
     attempts: u32,
     code: ReasonCode,
-    message: String,
-    /// Where the message starts to quote a result.
-    quote_at: Option<usize>,
+    message: Message,
     reason: String,
     retry_is_safe: bool,
     differences: Vec<Difference>,
@@ -173,9 +172,8 @@ impl<T> Outcome<T> {
     pub(crate) fn summed_up(mut self, summary: impl FnOnce(&T) -> String) -> Self {
         if let Self::Done(Done { report, replayed, value: Some(value) }) = &mut self {
             let id = format!("\"{}\"", report.id);
-            report.message = format!("{} {}", done_message(&id, *replayed), summary(value));
-            report.message.truncate(report.message.trim_end().len());
-            report.quote_at = None;
+            let message = format!("{} {}", done_message(&id, *replayed), summary(value));
+            report.message = message.trim_end().to_owned().into();
         }
         self
     }
@@ -189,7 +187,8 @@ impl<T> Outcome<T> {
                  call with the same arguments, and do not do it another way.",
                 report.id,
                 clause(&report.reason)
-            );
+            )
+            .into();
         }
         self
     }
@@ -198,42 +197,35 @@ impl<T> Outcome<T> {
     pub(crate) fn caused_by_template(mut self, cause: &str) -> Self {
         if let Self::Conflict(report) = &mut self {
             report.reason += &format!("; {cause}");
-            report.message += &format!(
-                " The cause is that {cause}. This call is another operation and has not been done, \
-                 so tell the user that it needs an ID of its own."
-            );
+            report.message = format!(
+                "{} The cause is that {cause}. This call is another operation and has not been \
+                 done, so tell the user that it needs an ID of its own.",
+                report.message()
+            )
+            .into();
         }
         self
     }
 
     /// A result may echo the call's own secrets.
     pub(crate) fn masked(mut self, secrets: &Secrets) -> Self {
-        if let Self::Done(Done { report, .. }) = &mut self
-            && let Some(at) = report.quote_at.filter(|_| secrets.is_any_known())
-        {
-            let masked = secrets.mask_text(&report.message[at..]);
-            report.message.replace_range(at.., &masked);
+        if let Self::Done(Done { report, .. }) = &mut self {
+            report.message.mask(secrets);
         }
         self
     }
 
-    pub(crate) fn would_quote(result: &str) -> bool {
-        result.len() <= MAX_QUOTED_BYTES && result != "null"
-    }
-
+    /// The outcome for the caller whose attempt has just succeeded.
     pub(crate) fn fresh(
         id: &OperationId,
         state: &OperationState,
         value: T,
-        result: Option<&str>,
+        may_quote: bool,
     ) -> Self {
-        let result = result.and_then(|text| json::parse_lossless(text).ok());
-        let hidden = match &state.phase {
-            Phase::Done { hidden, .. } => hidden,
-            _ => Hidden::NONE,
-        };
-        let report =
-            Report::of(id, state, done_message(id, false)).quoting(result.as_ref(), hidden);
+        let mut report = Report::of(id, state, done_message(id, false));
+        if let Phase::Done { result: Some(Payload::Json(result)), hidden, .. } = &state.phase {
+            report = report.quoting(may_quote.then_some(result), hidden);
+        }
         Self::Done(Done { report, replayed: false, value: Some(value) })
     }
 
@@ -303,7 +295,7 @@ impl<T> Outcome<T> {
             _ => (Self::Failed, "failed and had no effect"),
         };
         let message = format!("\"{}\" {what}: {}.", report.id, clause(&report.reason));
-        variant(Report { message, ..report })
+        variant(Report { message: message.into(), ..report })
     }
 
     pub(crate) fn awaiting(id: &OperationId, attempts: u32, question: Question) -> Self {
@@ -376,7 +368,7 @@ impl<T: DeserializeOwned> Outcome<T> {
                     }
                 };
                 let quoted = match result {
-                    Some(Payload::Json(result)) if rest.is_empty() => Some(&**result),
+                    Some(Payload::Json(result)) if rest.is_empty() => Some(result),
                     _ => None,
                 };
                 let report = report(done_message(id, true) + &rest, None).quoting(quoted, hidden);
@@ -418,7 +410,7 @@ impl<T: Serialize> Serialize for Outcome<T> {
         map.serialize_entry("code", &report.code)?;
         map.serialize_entry("replayed", &matches!(self, Self::Done(done) if done.replayed))?;
         map.serialize_entry("attempts", &report.attempts)?;
-        map.serialize_entry("message", &report.message)?;
+        map.serialize_entry("message", report.message())?;
         map.serialize_entry("reason", &report.reason)?;
         match self {
             Self::Done(done) => map.serialize_entry("result", &done.value)?,
@@ -464,13 +456,12 @@ impl<T> Done<T> {
 impl Report {
     fn new(id: &str, attempts: u32, code: ReasonCode, message: String, reason: &str) -> Self {
         let (id, reason) = (id.to_owned(), reason.to_owned());
-        let (quote_at, retry_is_safe, differences, output, question) = Default::default();
+        let (retry_is_safe, differences, output, question) = Default::default();
         Self {
             id,
             attempts,
             code,
-            message,
-            quote_at,
+            message: message.into(),
             reason,
             retry_is_safe,
             differences,
@@ -489,14 +480,8 @@ impl Report {
         )
     }
 
-    /// Adds a result to the message, if it is short.
-    fn quoting(mut self, result: Option<&serde_json::Value>, hidden: &Hidden) -> Self {
-        let text = result.map(|result| mask_stored(result, hidden).to_string());
-        if let Some(text) = text.filter(|text| Outcome::<()>::would_quote(text)) {
-            self.message += " Result: ";
-            self.quote_at = Some(self.message.len());
-            self.message += &text;
-        }
+    fn quoting(mut self, result: Option<&Arc<Value>>, hidden: &Hidden) -> Self {
+        self.message = self.message.quoting(result, hidden);
         self
     }
 
@@ -517,7 +502,7 @@ impl Report {
 
     /// The same as [`Outcome::message`].
     pub fn message(&self) -> &str {
-        &self.message
+        self.message.as_str()
     }
 
     /// The cause alone, such as the effect's error, masked. It may be empty.

@@ -9,9 +9,10 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::attempt::Attempt;
+use super::committer::Enqueued;
 use super::ending::{EffectError, Ending};
 use super::http::Recording;
-use super::locked::{LockedOperation, note};
+use super::locked::{Draft, LockedOperation, note};
 use super::outcome::Outcome;
 use super::proposal::Proposal;
 use super::span::{CallSpan, SpanEnd};
@@ -19,9 +20,9 @@ use crate::effects::{AbortSignal, Evidence};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{
     Duplicate, Event, Finding, Hidden, Intent, Liveness, OperationState, Phase, ReasonCode, Repeat,
-    Secrets, Source, State,
+    Secrets, Source, State, json,
 };
-use crate::store::Commit;
+use crate::store::{Appended, Commit, MAX_INLINE_BYTES, inline_json};
 use crate::sys::{describe_process, now, process_liveness};
 use crate::wait::{WaitLimit, millis};
 
@@ -155,7 +156,7 @@ impl Running {
         self.end(result.into())
     }
 
-    /// Like [`finish`](Self::finish) with a result, but faster, since it makes no message.
+    /// Like [`finish`](Self::finish) with a result, for a driver that needs no outcome.
     ///
     /// # Errors
     ///
@@ -232,19 +233,42 @@ impl Running {
         outcome
     }
 
+    /// Queues the entry of a success, if nothing more has to be read or written for that.
+    pub(super) fn enqueue_success(
+        &self,
+        result: &impl Serialize,
+    ) -> Option<(Enqueued, Box<Draft>)> {
+        let Execution { http, locked, secrets, is_late, has_lasting_locks, .. } = &*self.0;
+        let is_usual = locked.store().has_queue()
+            && !(http.is_some() || *is_late || *has_lasting_locks)
+            && locked.state().stages.is_none();
+        let text = is_usual.then(|| json::to_text_within(result, MAX_INLINE_BYTES))?.ok()?;
+        let (result, hidden) = (Some(inline_json(&text)?), secrets.hidden_in(&text));
+        locked.enqueue(vec![Event::Done { by: Source::Effect, result, hidden, reason: None }])
+    }
+
+    pub(super) fn after_queued_success<T>(
+        mut self,
+        done: Box<Draft>,
+        appended: Result<Appended>,
+        value: T,
+    ) -> Result<Outcome<T>> {
+        let recorded = appended.and_then(|it| self.0.locked.adopt(done, it.version));
+        let outcome = recorded.map(|()| self.0.fresh_outcome(value)).map_err(Error::after_effect);
+        // It has queued no notice, and another call's must not be delivered on an event loop.
+        let Execution { locked, span, .. } = *self.0;
+        drop(locked);
+        span.end(|| outcome.as_ref().map_or_else(SpanEnd::of_error, SpanEnd::of_outcome));
+        outcome
+    }
+
     fn record_outcome<T: DeserializeOwned>(&mut self, mut ending: Ending<T>) -> Result<Outcome<T>> {
         let execution = &mut *self.0;
-        let result = ending.evidence.result.clone();
-        let result =
-            result.filter(|text| Outcome::<T>::would_quote(text) && !execution.lacks_secrets);
         let is_first_report = execution.locked.state().state() != State::Done;
         execution.conclude(&mut ending)?;
         let (locked, state) = (&execution.locked, execution.locked.state());
         match (ending.value, state.state()) {
-            (Some(value), State::Done) if is_first_report => {
-                Ok(Outcome::fresh(&locked.id, state, value, result.as_deref())
-                    .masked(&execution.secrets))
-            }
+            (Some(value), State::Done) if is_first_report => Ok(execution.fresh_outcome(value)),
             (_, State::Unknown)
                 if execution.repeat.is_safe(state, now())
                     || (execution.may_resend && state.resend_is_safe(now())) =>
@@ -257,6 +281,11 @@ impl Running {
 }
 
 impl Execution {
+    fn fresh_outcome<T>(&self, value: T) -> Outcome<T> {
+        let locked = &self.locked;
+        Outcome::fresh(&locked.id, locked.state(), value, !self.lacks_secrets).masked(&self.secrets)
+    }
+
     /// Gives up the lock, and then tells whoever listens how the call has ended.
     fn release(self: Box<Self>, span_end: impl FnOnce(&Attempt) -> SpanEnd) {
         let Self { http, locked, attempt, span, has_lasting_locks, .. } = *self;

@@ -17,7 +17,7 @@ use crate::model::{
     Entry, Event, Execution, Hidden, Intent, OperationId, OperationState, Payload, State, Witness,
     replay,
 };
-use crate::store::Detail;
+use crate::store::{Cursor, Detail};
 
 const MAX_SUGGESTIONS: usize = 3;
 const MAX_EDITS: usize = 3;
@@ -266,8 +266,9 @@ impl Inspector {
     pub fn similar_ids(&self, id: impl AsRef<str>) -> Vec<String> {
         let typed = id.as_ref().trim().to_lowercase();
         let mut nearest = BTreeSet::new();
-        for entry in self.entries().flatten() {
-            let known = entry.op.as_str();
+        let ids = self.store.map_entries(Cursor::default(), |entry| Ok(Some(entry.id)));
+        for id in ids.flatten().filter(|id| !id.is_internal()) {
+            let known = id.as_str();
             if let Some(distance) = distance(&typed, &known.to_lowercase()) {
                 nearest.insert((distance, known.to_owned()));
             }

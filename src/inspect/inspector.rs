@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::journal::Journal;
 use crate::model::Entry;
 use crate::store::local::{Mode, Settings, locate};
-use crate::store::{Detail, Location, Store};
+use crate::store::{Detail, Items, Location, Store};
 use crate::sys::{Disk, SystemDisk};
 
 /// A read-only view of a journal.
@@ -93,7 +93,7 @@ impl Inspector {
     }
 
     /// The entries of operations, without those that the journal keeps for itself.
-    pub(super) fn entries(&self) -> Entries {
+    pub(super) fn entries(&self) -> Items<Entry> {
         let is_internal =
             |entry: &Result<Entry>| entry.as_ref().is_ok_and(|it| it.op.is_internal());
         Box::new(self.store.entries().filter(move |entry| !is_internal(entry)))
@@ -125,8 +125,6 @@ impl Inspector {
         self.store.back_up(&*self.disk, &locate(&*self.disk, dir.as_ref())?)
     }
 }
-
-pub(super) type Entries = Box<dyn Iterator<Item = Result<Entry>> + Send>;
 
 /// Whether a prune or repair has replaced `entry`, perhaps since it was read. If so, a blob that the
 /// entry names may be gone without the journal being damaged.

@@ -1,34 +1,24 @@
 //! Lists the operations that match a query, in two passes over the log.
 //!
-//! The first pass builds a [`Selection`]: which operations match, and how many entries each has. It
-//! keeps 24 bytes for an operation, with the ID and fingerprint as 64-bit hashes under a random key.
-//! Among a million operations, two hashes collide in about one listing out of 30 million.
-//!
-//! The second pass, [`Listing`], yields each operation once its last entry has been read. That entry
-//! can come much later, as a replay does, and the operations queued behind it must not pile up. So
-//! an operation that holds up a whole window is looked up in the index instead.
+//! The first pass builds a [`Selection`]. The second, [`Listing`], yields each operation once its last
+//! entry has been read. That entry can come much later, as a replay does, and the operations queued
+//! behind it must not pile up. So an operation that holds up a whole window is looked up in the index
+//! instead.
 
-use std::collections::{HashMap, HashSet, VecDeque};
-use std::hash::{BuildHasher as _, RandomState};
-use std::num::NonZeroU64;
+use std::collections::{HashMap, VecDeque};
 
-use super::inspector::{Entries, is_obsolete};
-use super::query::Matched;
-use super::retries::Retries;
-use super::summary::{call_in, is_harmless_call};
+use super::first_page::{FirstPage, MAX_LOOKED_UP_ENTRIES};
+use super::selection::{IdHash, Selection};
 use super::{Inspector, Query, Summary};
-use crate::error::{Error, Result};
-use crate::model::{Entry, OperationId, State};
-use crate::store::{Detail, Store};
+use crate::error::Result;
+use crate::model::{Entry, OperationId};
+use crate::store::{Cursor, Detail, Items, Stored};
 
 /// How many operations may wait behind an unfinished one.
 const WINDOW: usize = if cfg!(test) { 4 } else { 4096 };
 
-/// An operation with more entries is deferred, since a look-up loads all of them into memory.
-const MAX_LOOKED_UP_ENTRIES: u32 = if cfg!(test) { 8 } else { 10_000 };
-
 /// A value that is built from one operation's entries.
-pub(super) trait Accumulator {
+pub(super) trait Accumulator: Send + 'static {
     fn starting_with(entry: &Entry) -> Self;
     fn add(&mut self, entry: Entry);
 }
@@ -66,25 +56,35 @@ impl Query {
 impl Inspector {
     /// The operations that match, oldest first. See [`Query`] for an example.
     ///
-    /// It reads the log twice, and keeps about 30 bytes for each operation. If part of the log is
-    /// damaged, the last items are errors, and the others are what could still be read.
+    /// In a folder, the index finds the first 10,000, unless the query is by text. For the rest it reads
+    /// the log twice, and keeps about 30 bytes for each operation. If it meets damage, the last items
+    /// are errors, and the others are what could still be read.
     ///
-    /// An operation may be listed late if it has thousands of replays, or if the journal is damaged
-    /// and the operation was called again long after it began.
+    /// An operation may be listed late if it has thousands of replays, if the journal is damaged and
+    /// it was called again long after it began, or if 10,000 younger ones matched before it did.
     pub fn operations<'a>(
         &'a self,
         query: &Query,
     ) -> impl Iterator<Item = Result<Summary>> + use<'a> {
-        let (selection, query) = (self.select(query, |_| {}), query.clone());
-        let summaries = self.list(selection).map(|summary| Ok(self.with_status(summary?)));
-        summaries.filter(move |item| item.as_ref().map_or(true, |it| query.matches_status(it)))
+        let FirstPage { operations: first, is_all } = self.first_page(query).unwrap_or_default();
+        let rest = (!is_all)
+            .then(|| (query.clone(), Vec::from_iter(first.iter().map(|it| it.id.clone()))));
+        let rest = rest.into_iter().flat_map(move |(query, listed)| {
+            let mut selection = self.select(&query);
+            listed.iter().for_each(|id| selection.remove(id));
+            let summaries = self.list(selection).map(|summary| Ok(self.with_status(summary?)));
+            summaries.filter(move |item| item.as_ref().map_or(true, |it| query.matches_status(it)))
+        });
+        first.into_iter().map(Ok).chain(rest)
     }
 
     /// The second pass.
     pub(super) fn list<T: Accumulator>(&self, from: Selection) -> impl Iterator<Item = Result<T>> {
+        let key_of = from.key_maker();
+        let groups = self.store.map_runs(Cursor::default(), move |run| Group::all_in(run, &key_of));
         Listing {
             inspector: self,
-            entries: Some(self.entries()),
+            groups: Some(groups),
             remaining: from.operations(),
             selection: from,
             queue: VecDeque::new(),
@@ -93,15 +93,54 @@ impl Inspector {
     }
 }
 
+/// One operation's entries in a run of the log. They are usually all that it has, so the thread that
+/// has read them works out their value too.
+struct Group<T> {
+    key: IdHash,
+    entries: Vec<Stored>,
+    value: T,
+}
+
+impl<T: Accumulator> Group<T> {
+    /// In the order of their first entries.
+    fn all_in(run: Vec<Stored>, key_of: impl Fn(&OperationId) -> IdHash) -> Vec<Result<Self>> {
+        let (mut groups, mut places) = (Vec::new(), HashMap::with_capacity(run.len()));
+        for stored in run.into_iter().filter(|stored| !stored.id.is_internal()) {
+            let entry = match stored.entry() {
+                Ok(entry) => entry,
+                Err(error) => {
+                    groups.push(Err(error));
+                    continue;
+                }
+            };
+            let key = key_of(&stored.id);
+            let place = *places.entry(key).or_insert_with(|| {
+                groups.push(Ok(Self { key, entries: Vec::new(), value: T::starting_with(&entry) }));
+                groups.len() - 1
+            });
+            if let Ok(group) = &mut groups[place] {
+                group.entries.push(stored);
+                group.value.add(entry);
+            }
+        }
+        groups
+    }
+}
+
 struct Listing<'a, T> {
     inspector: &'a Inspector,
     /// `None` once there is no more to read.
-    entries: Option<Entries>,
+    groups: Option<Items<Group<T>>>,
     selection: Selection,
     /// How many operations are still to be yielded.
     remaining: usize,
-    queue: VecDeque<IdHash>,
+    queue: VecDeque<Queued<T>>,
     unfinished: HashMap<IdHash, Unfinished<T>>,
+}
+
+enum Queued<T> {
+    Whole(T),
+    Unfinished(IdHash),
 }
 
 struct Unfinished<T> {
@@ -114,14 +153,17 @@ struct Unfinished<T> {
 impl<T: Accumulator> Listing<'_, T> {
     /// The operation at the head of the queue, if all its entries are read or can be looked up.
     fn take_head(&mut self) -> Option<T> {
-        let key = *self.queue.front()?;
+        let key = match self.queue.pop_front()? {
+            Queued::Whole(value) => return Some(value),
+            Queued::Unfinished(key) => key,
+        };
         let may_look_up = self.selection.errors.is_empty();
         let (unread, head) = (self.selection.entries(key)?, self.unfinished.get_mut(&key)?);
-        let is_whole = *unread == 0 || self.entries.is_none();
-        if !is_whole && self.queue.len() <= WINDOW {
+        let is_whole = *unread == 0 || self.groups.is_none();
+        if !is_whole && self.queue.len() < WINDOW {
+            self.queue.push_front(Queued::Unfinished(key));
             return None;
         }
-        self.queue.pop_front();
         if !is_whole {
             let load = || self.inspector.store.load(&head.id, Detail::WithNotes).ok();
             let loaded = (may_look_up && *unread <= MAX_LOOKED_UP_ENTRIES).then(load).flatten();
@@ -131,33 +173,41 @@ impl<T: Accumulator> Listing<'_, T> {
             };
             (head.value, *unread) = (whole, 0);
         }
-        self.remaining -= 1;
         self.unfinished.remove(&key).map(|head| head.value)
     }
 
-    fn add(&mut self, entry: Entry) {
-        let key = self.selection.key(&entry.op);
+    fn add(&mut self, Group { key, entries, value }: Group<T>) {
         // Skips operations that do not match, were already yielded, or began after the first pass.
         let Some(unread) = self.selection.entries(key).filter(|unread| **unread > 0) else {
             return;
         };
-        *unread -= 1;
-        let operation = self.unfinished.entry(key).or_insert_with(|| {
-            self.queue.push_back(key);
-            let (id, value) = (entry.op.clone(), T::starting_with(&entry));
-            Unfinished { id, value, is_deferred: false }
-        });
-        operation.value.add(entry);
-        if *unread == 0 && std::mem::take(&mut operation.is_deferred) {
-            self.queue.push_front(key);
+        // Entries that came after the first pass are left out, since they could change what it found.
+        let (count, is_all_wanted) =
+            (entries.len().min(*unread as usize), entries.len() <= *unread as usize);
+        *unread -= count as u32;
+        let (id, mut wanted) = (entries[0].id.clone(), entries.into_iter().take(count));
+        let parsed = std::iter::from_fn(|| wanted.next()?.into_entry().ok());
+        if let Some(operation) = self.unfinished.get_mut(&key) {
+            parsed.for_each(|entry| operation.value.add(entry));
+            if *unread == 0 && std::mem::take(&mut operation.is_deferred) {
+                self.queue.push_front(Queued::Unfinished(key));
+            }
+            return;
         }
+        let fewer = (!is_all_wanted).then(|| accumulate(parsed.collect())).flatten();
+        let value = fewer.unwrap_or(value);
+        if *unread == 0 {
+            return self.queue.push_back(Queued::Whole(value));
+        }
+        self.queue.push_back(Queued::Unfinished(key));
+        self.unfinished.insert(key, Unfinished { id, value, is_deferred: false });
     }
 
     /// If the log was pruned after the first pass, some of the entries that it counted never come.
     fn stop_reading(&mut self) {
-        self.entries = None;
+        self.groups = None;
         let deferred = self.unfinished.iter().filter(|(_, operation)| operation.is_deferred);
-        self.queue.extend(deferred.map(|(key, _)| key));
+        self.queue.extend(deferred.map(|(&key, _)| Queued::Unfinished(key)));
     }
 }
 
@@ -167,10 +217,11 @@ impl<T: Accumulator> Iterator for Listing<'_, T> {
     fn next(&mut self) -> Option<Self::Item> {
         while self.remaining > 0 {
             if let Some(whole) = self.take_head() {
+                self.remaining -= 1;
                 return Some(Ok(whole));
             }
-            match self.entries.as_mut().map(Iterator::next) {
-                Some(Some(Ok(entry))) => self.add(entry),
+            match self.groups.as_mut().map(Iterator::next) {
+                Some(Some(Ok(group))) => self.add(group),
                 Some(Some(Err(error))) => self.selection.add_error(error),
                 Some(None) => self.stop_reading(),
                 None => break,
@@ -184,144 +235,6 @@ fn accumulate<T: Accumulator>(entries: Vec<Entry>) -> Option<T> {
     let mut whole = T::starting_with(entries.first()?);
     entries.into_iter().for_each(|entry| whole.add(entry));
     Some(whole)
-}
-
-/// Short sorted lists waste no memory, whereas a hash table can take three times as much.
-const SHARDS: usize = 4096;
-
-/// More errors than this would tell the reader nothing new.
-const MAX_ERRORS: usize = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct IdHash(u64);
-
-pub(super) struct Selection {
-    hasher: RandomState,
-    shards: Vec<Vec<Candidate>>,
-    pub(super) errors: Vec<Error>,
-}
-
-struct Candidate {
-    key: IdHash,
-    /// `None` if it can be no other operation's duplicate.
-    fingerprint: Option<NonZeroU64>,
-    entries: u32,
-    state: State,
-    matched: Matched,
-}
-
-const _: () = assert!(size_of::<Candidate>() == 24);
-
-impl Inspector {
-    /// The first pass. It selects the operations that may match, and calls `visit` on every entry.
-    pub(super) fn select(&self, query: &Query, mut visit: impl FnMut(&Entry)) -> Selection {
-        let shards = std::iter::repeat_with(Vec::new).take(SHARDS).collect();
-        let mut selection = Selection { hasher: RandomState::new(), shards, errors: Vec::new() };
-        let mut retries = query.never_retried.then(Retries::default);
-        for entry in self.entries() {
-            match entry {
-                Ok(entry) => {
-                    visit(&entry);
-                    retries.iter_mut().for_each(|retries| retries.add(&entry));
-                    selection.add(&*self.store, query, &entry);
-                }
-                Err(error) => selection.add_error(error),
-            }
-        }
-        let needless = retries.iter().flat_map(|retries| &retries.needless);
-        let needless: HashSet<_> = needless.map(|id| selection.key(id)).collect();
-        let matches =
-            |it: &Candidate| query.may_match(it.matched, it.state) && !needless.contains(&it.key);
-        match query.duplicates {
-            true => selection.keep_duplicates(matches),
-            false => selection.keep(matches),
-        }
-        selection
-    }
-}
-
-impl Selection {
-    pub(super) fn contains(&mut self, id: &OperationId) -> bool {
-        self.find(self.key(id)).1.is_ok()
-    }
-
-    fn key(&self, id: &OperationId) -> IdHash {
-        IdHash(self.hasher.hash_one(id))
-    }
-
-    pub(super) fn operations(&self) -> usize {
-        self.shards.iter().map(Vec::len).sum()
-    }
-
-    /// How many entries an operation has, for a second pass to count down.
-    fn entries(&mut self, key: IdHash) -> Option<&mut u32> {
-        let (shard, at) = self.find(key);
-        Some(&mut shard[at.ok()?].entries)
-    }
-
-    pub(super) fn add_error(&mut self, error: Error) {
-        let is_new = self.errors.iter().all(|known| known.to_string() != error.to_string());
-        if is_new && self.errors.len() < MAX_ERRORS {
-            self.errors.push(error);
-        }
-    }
-
-    fn find(&mut self, key: IdHash) -> (&mut Vec<Candidate>, Result<usize, usize>) {
-        let shard = &mut self.shards[key.0 as usize % SHARDS];
-        let at = shard.binary_search_by_key(&key, |candidate| candidate.key);
-        (shard, at)
-    }
-
-    fn add(&mut self, store: &(dyn Store + 'static), query: &Query, entry: &Entry) {
-        let key = self.key(&entry.op);
-        let fingerprint = call_in(entry).map(|(_, it)| self.hasher.hash_one(it.as_str()));
-        let (shard, at) = self.find(key);
-        let at = at.unwrap_or_else(|at| {
-            if shard.len() == shard.capacity() {
-                shard.reserve_exact(shard.len() / 8 + 4);
-            }
-            let (state, matched) = (State::Unknown, Matched::default());
-            shard.insert(at, Candidate { key, fingerprint: None, entries: 0, state, matched });
-            at
-        });
-        let candidate = &mut shard[at];
-        if entry.is_restatement() {
-            (candidate.fingerprint, candidate.matched) = Default::default();
-        }
-        candidate.entries = candidate.entries.saturating_add(1);
-        candidate.state = entry.state.unwrap_or(candidate.state);
-        if let Some(fingerprint) = fingerprint {
-            candidate.fingerprint =
-                NonZeroU64::new(fingerprint).filter(|_| !is_harmless_call(entry));
-        }
-        if let Err(error) = query.match_entry(store, entry, &mut candidate.matched)
-            && !is_obsolete(store, entry)
-        {
-            self.add_error(error);
-        }
-    }
-
-    fn keep(&mut self, is_wanted: impl Fn(&Candidate) -> bool) {
-        self.shards.iter_mut().for_each(|shard| shard.retain(&is_wanted));
-    }
-
-    /// Keeps each group of operations that ran with one fingerprint, if any of them `matches`.
-    fn keep_duplicates(&mut self, matches: impl Fn(&Candidate) -> bool) {
-        self.keep(|it| matches!(it.state, State::Executing | State::Unknown | State::Done));
-        let candidates = || self.shards.iter().flatten();
-        let mut repeated: Vec<_> = candidates().filter_map(|it| it.fingerprint).collect();
-        repeated.sort_unstable();
-        let mut before = None;
-        repeated.retain(|&fingerprint| before.replace(fingerprint) == Some(fingerprint));
-        repeated.dedup();
-
-        let group = |candidate: &Candidate| repeated.binary_search(&candidate.fingerprint?).ok();
-        let mut is_wanted = vec![false; repeated.len()];
-        for group in candidates().filter(|candidate| matches(candidate)).filter_map(group) {
-            is_wanted[group] = true;
-        }
-        self.keep(|candidate| group(candidate).is_some_and(|group| is_wanted[group]));
-    }
 }
 
 #[cfg(test)]

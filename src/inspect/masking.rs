@@ -18,11 +18,11 @@ use crate::effects::files::{Content, FileWitness, readable};
 use crate::effects::workspace::holds_credentials;
 use crate::error::{ErrorKind, Result};
 use crate::model::{
-    Bytes, Digest, Entry, Event, Fingerprint, Hidden, Intent, OperationId, PSEUDONYM_START,
-    Payload, Salvage, ScalarKind, Secrets, Syntax, holds_mask, is_encoded, mask_stored, mask_text,
-    rewrite_scalars, spans_by_shape,
+    Bytes, DecisionBasis, Digest, Entry, Event, Execution, Fingerprint, Hidden, Intent,
+    OperationId, PSEUDONYM_START, Payload, Salvage, ScalarKind, Secrets, Syntax, holds_mask,
+    is_encoded, is_shown_as_stored, mask_stored, mask_text, rewrite_scalars, spans_by_shape,
 };
-use crate::store::Store;
+use crate::store::{Cursor, Store};
 
 /// A caller's JSON, such as arguments or a result, with the positions that a view must hide.
 pub(crate) type CallerJson<'a> = (&'a Payload, &'a Hidden);
@@ -56,6 +56,74 @@ pub(super) fn read_masked(store: &(dyn Store + 'static), json: CallerJson<'_>) -
         Ok(value) => Ok(mask_stored(&value, hidden)),
         Err(error) if error.kind() == ErrorKind::NewerFormat => Ok("[too deep to show]".into()),
         Err(error) => Err(error),
+    }
+}
+
+/// Whether masking is sure to leave `entry` as it is, and it brings no hash that needs a pseudonym.
+///
+/// Most entries are so, and this is much faster than masking them. It names every field, so that a
+/// new one has to be considered here.
+fn is_plain(entry: &Entry) -> bool {
+    let Entry {
+        op,
+        context,
+        events,
+        at: _,
+        uptime: _,
+        state: _,
+        open: _,
+        claims: _,
+        unless_paused: _,
+    } = entry;
+    !op.is_internal() && context.masked() == *context && events.iter().all(is_plain_event)
+}
+
+fn is_plain_event(event: &Event) -> bool {
+    let is_plain_text = |text: &String| spans_by_shape(text.as_bytes(), Syntax::Unknown).is_empty();
+    let is_plain_json = |payload: &Payload, hidden: &Hidden| {
+        *hidden == Hidden::default()
+            && matches!(payload, Payload::Json(it) if is_shown_as_stored(it))
+    };
+    match event {
+        Event::Intent(Intent {
+            args,
+            hidden,
+            masked,
+            scope,
+            outward,
+            tool: _,
+            fingerprint: _,
+            declaration: _,
+            origin: _,
+            read_only: _,
+        }) => !masked && scope.is_null() && outward.is_empty() && is_plain_json(args, hidden),
+        Event::Authorized { reason, grounds: DecisionBasis { judgement, grant, how }, by: _ } => {
+            let is_plain_decision = |decision: &Value| {
+                let mut masked = decision.clone();
+                mask_strings(&mut masked);
+                masked == *decision
+            };
+            [reason, grant, how].into_iter().flatten().all(is_plain_text)
+                && judgement.iter().all(|it| is_plain_decision(&it.decision))
+        }
+        Event::Executing(Execution {
+            host,
+            judgement,
+            witness,
+            attempt: _,
+            attempt_id: _,
+            pid: _,
+            locks: _,
+            repeat: _,
+            http: _,
+            longest_run: _,
+        }) => judgement.is_none() && witness.is_none() && is_plain_text(host),
+        Event::Done { result, reason, hidden, by: _ } => {
+            result.as_ref().is_some_and(|result| is_plain_json(result, hidden))
+                && reason.iter().all(is_plain_text)
+        }
+        Event::Replayed => true,
+        _ => false,
     }
 }
 
@@ -111,10 +179,33 @@ impl<'a> Pseudonyms<'a> {
     /// Reads the whole log, because a later operation can reveal that an earlier hash depends on a
     /// secret. Unreadable entries are skipped here, and the view reports them.
     pub(crate) fn of(store: &'a (dyn Store + 'static)) -> Self {
+        Self::and_plain_entries(store, |_| {})
+    }
+
+    /// Like [`of`](Self::of). It calls `visit` with the position of each entry that is
+    /// [plain](is_plain), and is stored just as this release would write it.
+    pub(crate) fn and_plain_entries(
+        store: &'a (dyn Store + 'static),
+        mut visit: impl FnMut(u64),
+    ) -> Self {
         let key = blake3::derive_key("action-journal pseudonyms", store.journal_id().as_bytes());
         let (hashes, secret_calls, secret_writes) = Default::default();
         let mut pseudonyms = Self { store, key, hashes, secret_calls, secret_writes };
-        store.entries().flatten().for_each(|entry| pseudonyms.collect(&entry));
+        let entries = store.map_entries(Cursor::default(), |stored| {
+            let (entry, mut json) = (stored.entry()?, Vec::with_capacity(1000));
+            let is_plain = is_plain(&entry)
+                && serde_json::to_writer(&mut json, &entry).is_ok()
+                && stored.fields() == json.get(1..json.len() - 1);
+            Ok(Some((stored, is_plain)))
+        });
+        for (entry, is_plain) in entries.flatten() {
+            if is_plain {
+                visit(entry.cursor.position());
+            }
+            if !is_plain || pseudonyms.secret_calls.contains(&entry.id) {
+                entry.into_entry().iter().for_each(|entry| pseudonyms.collect(entry));
+            }
+        }
         pseudonyms
     }
 
@@ -167,6 +258,12 @@ impl<'a> Pseudonyms<'a> {
                 self.collect_digests_in(&stored.to_string());
             }
         }
+    }
+
+    /// Whether a [plain](is_plain) entry of `id`, with this JSON, has to do with any pseudonym.
+    pub(crate) fn concern(&self, id: &OperationId, json: &[u8]) -> bool {
+        !self.hashes.is_empty()
+            && (self.secret_calls.contains(id) || self.replace_in(json).is_some())
     }
 
     pub(crate) fn writes_a_secret(&self, id: &OperationId) -> bool {

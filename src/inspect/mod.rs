@@ -5,7 +5,9 @@ mod diagnosis;
 #[cfg(feature = "cli")]
 pub(crate) mod doctor;
 mod files;
+mod first_page;
 mod follow;
+mod head;
 mod history;
 mod inbox;
 mod inspector;
@@ -18,9 +20,11 @@ mod pauses;
 mod prunable;
 mod query;
 mod retries;
+mod selection;
 #[cfg(feature = "cli")]
 mod sessions;
 mod summary;
+mod text_search;
 mod timeline;
 mod verify;
 #[cfg(feature = "cli")]
@@ -29,6 +33,7 @@ mod watch;
 pub(crate) use calls::RecordedCall;
 pub use files::{FileEvent, FileHistory, OutsideChange, PathCheck, RecentCommand};
 pub use follow::{Follow, Update};
+pub use head::Head;
 pub use history::History;
 pub use inspector::Inspector;
 pub(crate) use inspector::is_obsolete;
@@ -43,6 +48,6 @@ pub use query::Query;
 pub(crate) use sessions::{CallStory, SessionSummary};
 pub use summary::{Status, Summary};
 pub use timeline::TimelineEvent;
-pub use verify::{Head, Mismatch, MismatchKind, Verification};
+pub use verify::{Mismatch, MismatchKind, Verification};
 #[cfg(feature = "cli")]
 pub(crate) use watch::{WatchFile, WatchState};

@@ -16,6 +16,7 @@ use super::{Inspector, Query, Summary};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Entry, OperationId, State};
 use crate::store::Detail;
+use crate::store::leads::Leads;
 
 /// How many entries one batch reads at most.
 const MAX_ENTRIES: usize = 8192;
@@ -87,7 +88,7 @@ impl Inspector {
         }
         let mut search = Search { inspector: self, query, before, salvaged: None, damage: None };
         let (mut found, mut matches) = (Vec::new(), HashMap::new());
-        let mut progress = self.read_back(before, |entry| {
+        let mut progress = self.read_back(before, query.leads().as_ref(), |entry| {
             if !entry.op.is_internal() && search.is_lead(&entry)? {
                 if !matches.contains_key(&entry.op) {
                     matches.insert(entry.op.clone(), search.look_up(&entry.op, &view)?);
@@ -102,14 +103,16 @@ impl Inspector {
         Ok((found, progress))
     }
 
-    /// Visits one batch of entries, newest first, for as long as `visit` returns `true`.
+    /// Visits one batch of entries, newest first, for as long as `visit` returns `true`. With
+    /// `leads`, it may pass over the others.
     pub(super) fn read_back(
         &self,
         before: Option<u64>,
+        leads: Option<&Leads>,
         mut visit: impl FnMut(Entry) -> Result<bool>,
     ) -> Result<Progress> {
         let (mut progress, mut room) = (Progress::default(), MAX_ENTRIES);
-        for item in self.store.scan_back(before.unwrap_or(u64::MAX)) {
+        for item in self.store.scan_back(before.unwrap_or(u64::MAX), leads) {
             match item {
                 Ok(_) if room == 0 => return Ok(progress),
                 Ok((position, entry)) => {
@@ -155,9 +158,7 @@ impl Search<'_> {
                 lead = Some((entry.at, entry.state));
             }
         }
-        let summary = Summary::of(&entries).filter(|it| self.query.may_match(matched, it.state()));
-        let summary = summary.map(|summary| self.inspector.with_status(summary));
-        let summary = summary.filter(|summary| self.query.matches_status(summary));
+        let summary = self.inspector.checked_summary(self.query, &entries, matched);
         Ok(lead.zip(summary.map(|summary| view(summary, &entries))))
     }
 
@@ -175,7 +176,7 @@ impl Search<'_> {
     /// Reads the whole log once, for all the operations that this batch could list.
     fn salvage(&self) -> Result<HashMap<OperationId, Vec<Entry>>> {
         let mut ids = HashSet::new();
-        self.inspector.read_back(self.before, |entry| {
+        self.inspector.read_back(self.before, self.query.leads().as_ref(), |entry| {
             ids.insert(entry.op);
             Ok(true)
         })?;

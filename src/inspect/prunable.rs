@@ -58,7 +58,7 @@ impl Inspector {
     /// If the journal cannot be read, or is damaged.
     pub fn prunable(&self, older_than: Duration) -> Result<u64> {
         let cutoff = now().wall.checked_sub(older_than).unwrap_or(Timestamp::MIN);
-        let all = self.list::<StateChanges>(self.select(&Query::new(), |_| {}));
+        let all = self.list::<StateChanges>(self.select(&Query::new()));
         all.map(|changes| changes?.is_prunable(cutoff).map(u64::from)).sum()
     }
 }

@@ -3,14 +3,14 @@
 use std::time::SystemTime;
 
 use jiff::Timestamp;
-use serde_json::Value;
 
-use super::masking::{CallerJson, args_in, result_in};
 use super::summary::call_in;
+use super::text_search::TextSearch;
 use super::{Status, Summary};
-use crate::error::{ErrorKind, Result};
-use crate::model::{Context, Entry, Event, State, is_encoded, mask_stored, mask_text};
-use crate::store::Store;
+use crate::error::Result;
+use crate::model::{Entry, State};
+use crate::store::leads::{Field, Leads};
+use crate::store::{Store, Stored};
 
 /// Which operations to look at. Each condition that is set must hold.
 ///
@@ -61,6 +61,9 @@ impl Matched {
     const TIME: u8 = 2;
     const TEXT: u8 = 4;
     const TOOL: u8 = 8;
+
+    /// What any entry matches, under a query that [goes by state alone](Query::goes_by_state_alone).
+    pub(super) const ANY_ENTRY: Self = Self(Self::CALLER | Self::TIME);
 
     fn has(self, condition: u8) -> bool {
         self.0 & condition != 0
@@ -214,6 +217,51 @@ impl Query {
         })
     }
 
+    /// What an index should look for. It takes in each [lead](Self::is_lead) of each operation that
+    /// matches. `None` if that takes all entries.
+    pub(super) fn leads(&self) -> Option<Leads> {
+        let names = [
+            (Field::Session, &self.session),
+            (Field::Agent, &self.agent),
+            (Field::User, &self.user),
+        ];
+        let caller = names.into_iter().find_map(|(field, name)| Some((field, name.clone()?)));
+        let is_narrowed = !(self.states.is_empty() && self.statuses.is_empty());
+        let may_be_settled = self.statuses.contains(&Status::Settled)
+            || self.states.iter().any(|state| state.can_be_settled());
+        let allows = |state| self.allows(state, |status| status.occurs_in(state));
+        let TimeRange { since, until } = self.period;
+        if is_narrowed && !may_be_settled {
+            Some(Leads::OfOpenOperations)
+        } else if self.text.is_some() {
+            None
+        } else if let Some((field, name)) = caller {
+            Some(Leads::Named(field, name))
+        } else if since.or(until).is_some() {
+            Some(Leads::During(since.unwrap_or(Timestamp::MIN)..=until.unwrap_or(Timestamp::MAX)))
+        } else if !allows(State::Done) {
+            let states = Vec::from_iter(State::ALL.into_iter().filter(|&state| allows(state)));
+            states.iter().all(|state| state.can_be_settled()).then_some(Leads::InStates(states))
+        } else {
+            self.tool.clone().map(|tool| Leads::Named(Field::Tool, tool))
+        }
+    }
+
+    /// A test that rules out many entries without parsing them, and no [lead](Self::is_lead).
+    pub(super) fn quick_test(&self) -> impl Fn(&Stored) -> bool + Send + Sync + use<> {
+        let may_have_text = self.text.as_ref().map(TextSearch::quick_test);
+        move |entry| may_have_text.as_ref().is_none_or(|may_have_text| may_have_text(entry))
+    }
+
+    /// Whether an entry's ID and state are all that it goes by.
+    pub(super) fn goes_by_state_alone(&self) -> bool {
+        let Self { tool, session, agent, user, text, period, duplicates, never_retried, .. } = self;
+        [tool, session, agent, user].iter().all(|name| name.is_none())
+            && text.is_none()
+            && period.since.or(period.until).is_none()
+            && !(duplicates | never_retried)
+    }
+
     /// The final test, for an operation that passed `may_match` and whose status is now known.
     pub(super) fn matches_status(&self, summary: &Summary) -> bool {
         self.duplicates || self.allows(summary.state(), |status| status == summary.status())
@@ -236,129 +284,4 @@ impl TimeRange {
 fn clamped(time: SystemTime) -> Timestamp {
     let limit = if time < SystemTime::UNIX_EPOCH { Timestamp::MIN } else { Timestamp::MAX };
     Timestamp::try_from(time).unwrap_or(limit)
-}
-
-/// Only masked text may decide a match. Otherwise a secret could be guessed letter by letter.
-#[derive(Clone, Debug)]
-struct TextSearch {
-    folded: String,
-    /// Whether the text could match part of a mask. If not, masking cannot create a match, so most
-    /// values are ruled out without the cost of masking them.
-    may_match_a_mask: bool,
-    /// Whether the text may be a fragment of displayed JSON, such as `"cents":5000`.
-    may_be_json: bool,
-}
-
-impl TextSearch {
-    fn new(text: &str) -> Self {
-        let (folded, may_be_json) =
-            (fold_case(text), text.contains(['"', ',', '[', ']', '{', '}']));
-        Self { may_match_a_mask: may_be_json || "masked".contains(&folded), may_be_json, folded }
-    }
-
-    fn is_in(&self, store: &(dyn Store + 'static), entry: &Entry) -> Result<bool> {
-        let Context { session, agent, user, call_id, message_id, .. } = &entry.context;
-        let mut callers = [session, agent, user, call_id, message_id].into_iter().flatten();
-        let is_in_call = call_in(entry).is_some_and(|(tool, fingerprint)| {
-            self.is_in_text(tool)
-                || self.is_in_hash(fingerprint.as_str())
-                || self.is_in_hash(&fingerprint.idempotency_key(&entry.op))
-        });
-        let is_in_id = self.is_in_text(entry.op.as_str());
-        let is_trace = entry.context.trace_id.as_deref().is_some_and(|it| self.is_in_hash(it));
-        if is_in_call || is_in_id || is_trace || callers.any(|it| self.is_in_masked(it)) {
-            return Ok(true);
-        }
-        for event in &entry.events {
-            if reason_in(event).is_some_and(|reason| self.is_in_masked(reason)) {
-                return Ok(true);
-            }
-            for stored in args_in(event).into_iter().chain(result_in(event)) {
-                if self.is_in_payload(store, stored)? {
-                    return Ok(true);
-                }
-            }
-        }
-        Ok(false)
-    }
-
-    fn is_in_masked(&self, text: &str) -> bool {
-        (self.may_match_a_mask || self.is_in_text(text)) && self.is_in_text(&mask_text(text))
-    }
-
-    fn is_in_payload(&self, store: &(dyn Store + 'static), json: CallerJson<'_>) -> Result<bool> {
-        let (payload, hidden) = json;
-        let value = match store.get_value(payload) {
-            Err(error) if error.kind() == ErrorKind::NewerFormat => return Ok(false), // Too deep.
-            other => other?,
-        };
-        if !self.may_match_a_mask && !self.is_in_value(&value) {
-            return Ok(false);
-        }
-        let value = mask_stored(&value, hidden);
-        Ok(self.is_in_value(&value) || (self.may_be_json && self.is_in_json(&value)))
-    }
-
-    fn is_in_value(&self, value: &Value) -> bool {
-        match value {
-            Value::Null | Value::Bool(_) => false,
-            Value::Number(number) => self.is_in_text(&number.to_string()),
-            Value::String(text) => self.is_in_text(text),
-            Value::Array(items) => {
-                // Joined, so that a command line is found as it was typed.
-                let words = items.iter().map(Value::as_str).collect::<Option<Vec<_>>>();
-                match words {
-                    Some(words) => self.is_in_text(&words.join(" ")),
-                    None => items.iter().any(|item| self.is_in_value(item)),
-                }
-            }
-            Value::Object(fields) => fields.iter().any(|(name, item)| match item {
-                Value::String(_) if is_encoded(name) => false,
-                _ if name == "blake3" => item.as_str().is_some_and(|hash| self.is_in_hash(hash)),
-                _ => self.is_in_text(name) || self.is_in_value(item),
-            }),
-        }
-    }
-
-    fn is_in_json(&self, value: &Value) -> bool {
-        let compact = self.folded.replace("\": ", "\":").replace(", \"", ",\"");
-        fold_case(&value.to_string()).contains(&compact)
-    }
-
-    /// Matches only a long prefix. Otherwise a short order number would match many hashes by
-    /// chance.
-    fn is_in_hash(&self, hash: &str) -> bool {
-        const SHORTEST: usize = 8;
-        let digits = hash.rsplit(':').next().unwrap_or(hash);
-        let starts = |text: &str| fold_case(text).starts_with(&self.folded);
-        let is_request_key = self.folded.split_once('-').is_some_and(|(first, _)| first == hash);
-        self.folded.len() >= SHORTEST && (starts(hash) || starts(digits) || is_request_key)
-    }
-
-    fn is_in_text(&self, text: &str) -> bool {
-        fold_case(text).contains(&self.folded)
-    }
-}
-
-fn reason_in(event: &Event) -> Option<&str> {
-    match event {
-        Event::Done { reason, .. } | Event::Authorized { reason, .. } => reason.as_deref(),
-        Event::Failed { reason, .. }
-        | Event::Unknown { reason, .. }
-        | Event::Invalid { reason }
-        | Event::Reopened { reason }
-        | Event::Explained { reason }
-        | Event::Dismissed { reason }
-        | Event::Denied { reason, .. }
-        | Event::Cancelled { reason, .. } => Some(reason),
-        _ => None,
-    }
-}
-
-/// Folds each letter separately, so that part of a word folds as it does within the word.
-fn fold_case(text: &str) -> String {
-    match text.is_ascii() {
-        true => text.to_ascii_lowercase(),
-        false => text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect(),
-    }
 }

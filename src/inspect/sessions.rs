@@ -73,7 +73,7 @@ impl Inspector {
         before: Option<u64>,
     ) -> Result<(Vec<SessionSummary>, super::newest::Progress)> {
         let mut found = Sessions::new();
-        let progress = self.read_back(before, |entry| {
+        let progress = self.read_back(before, None, |entry| {
             add(&mut found, &mut HashMap::new(), entry);
             Ok(true)
         })?;

@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::{fmt, io};
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
+use super::head::{Head, HeadBuilder};
 use super::{Inspector, is_obsolete};
 use crate::effects::files::{
     ChangeKind, Expected, FileChange, FileEffect, FileWitness, Found, Root,
 };
 use crate::effects::workspace::Record;
 use crate::engine::QuestionDetails;
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::{Digest, Entry, Event, Gap, Intent, OperationId, Payload, State};
+use crate::error::{ErrorKind, Result};
+use crate::model::{Entry, Event, Intent, OperationId, Payload, State};
 use crate::store::Cursor;
 
 /// What [`Inspector::verify`] found.
@@ -23,6 +23,10 @@ use crate::store::Cursor;
 pub struct Verification {
     paths: u64,
     mismatches: Vec<Mismatch>,
+    /// That of the log which was checked.
+    #[serde(skip)]
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
+    pub(crate) head: Head,
 }
 
 /// A path that is not as the journal left it. It displays as a sentence.
@@ -154,10 +158,14 @@ impl Inspector {
         }
         let matching = checked - mismatches.len();
         if !mismatches.is_empty() {
-            let later = self.changes_after(read)?;
+            let later = self.changes_after(read.last)?;
             mismatches.retain(|mismatch| !later.may_explain(&mismatch.path));
         }
-        Ok(Verification { paths: (matching + mismatches.len()) as u64, mismatches })
+        Ok(Verification {
+            paths: (matching + mismatches.len()) as u64,
+            mismatches,
+            head: read.finish(),
+        })
     }
 
     /// Call this after examining the disk. `read` is how far the log had been read before that.
@@ -203,16 +211,28 @@ impl Inspector {
     }
 
     /// What the log says about each path, and how far the log was read.
-    fn expected_paths(&self, only: Option<&OperationId>) -> Result<(ExpectedPaths, Cursor)> {
+    fn expected_paths(&self, only: Option<&OperationId>) -> Result<(ExpectedPaths, HeadBuilder)> {
         let (mut paths, mut unfinished) = (ExpectedPaths::default(), Unfinished::default());
-        let mut read = Cursor::default();
-        for item in self.store.scan(read) {
-            let (cursor, entry) = item.inspect_err(|error| {
+        let mut read = HeadBuilder::new(&*self.store);
+        let entries = self.store.map_entries(Cursor::default(), |entry| {
+            let may_concern_files = may_concern_files(&entry.entry()?);
+            Ok(Some((entry, may_concern_files)))
+        });
+        for item in entries {
+            let (entry, may_concern_files) = item.inspect_err(|error| {
                 if error.kind() == ErrorKind::Damaged {
                     self.store.mark_suspect();
                 }
             })?;
-            read = cursor;
+            read.add(entry.cursor);
+            let Unfinished { intents, started } = &unfinished;
+            if !(may_concern_files
+                || intents.contains_key(&entry.id)
+                || started.contains_key(&entry.id))
+            {
+                continue;
+            }
+            let entry = entry.into_entry()?;
             match self.apply_entry(&entry, only, &mut paths, &mut unfinished) {
                 // A prune removed the entry's blob after the entry was read. That is not damage.
                 Err(_) if is_obsolete(&*self.store, &entry) => paths.0.clear(),
@@ -368,6 +388,16 @@ impl ExpectedPaths {
     }
 }
 
+/// If not, `entry` matters only to an operation that has had such an entry.
+fn may_concern_files(entry: &Entry) -> bool {
+    entry.events.iter().any(|event| match event {
+        Event::Intent(intent) => intent.scope["root"].is_string(),
+        Event::Executing(execution) => execution.witness.is_some(),
+        Event::Authorized { .. } | Event::Done { .. } | Event::Replayed => false,
+        _ => true,
+    })
+}
+
 fn absolute_paths(witness: &FileWitness) -> impl Iterator<Item = PathBuf> {
     witness.paths().map(|path| Path::new(&witness.root).join(path))
 }
@@ -433,98 +463,5 @@ impl Mismatch {
 impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
-    }
-}
-
-/// A hash of every entry of a log up to some point. Store it where the journal's owner cannot
-/// change it, and it later proves that none of those entries was altered or removed.
-///
-/// It displays as, and parses from, the last entry's number, a dash and 64 hexadecimal digits.
-///
-/// ```
-/// use action_journal::{Head, Inspector, Journal, Operation};
-/// # let dir = tempfile::tempdir()?;
-/// # let journal = Journal::open(dir.path())?;
-/// let inspector = Inspector::open(journal.path())?;
-/// assert_eq!(journal.run(Operation::new("pay:17", "pay", &5000)?, |_| Ok(()))?.name(), "done");
-/// let noted = inspector.head()?.to_string();
-///
-/// assert_eq!(journal.run(Operation::new("pay:18", "pay", &900)?, |_| Ok(()))?.name(), "done");
-/// assert!(inspector.has_head(&noted.parse::<Head>()?)?);
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Head {
-    last: u64,
-    hash: Digest,
-}
-
-impl Inspector {
-    /// The log's present head. It reads the whole log. See [`Head`] for an example.
-    ///
-    /// # Errors
-    ///
-    /// If the journal is damaged or cannot be read.
-    pub fn head(&self) -> Result<Head> {
-        self.head_at(u64::MAX)
-    }
-
-    /// Whether the log still begins with exactly the entries that `noted` covers. Pruning and
-    /// repairing rewrite the log, so either makes earlier heads invalid.
-    ///
-    /// # Errors
-    ///
-    /// If the journal is damaged or cannot be read.
-    pub fn has_head(&self, noted: &Head) -> Result<bool> {
-        Ok(self.head_at(noted.last)? == *noted)
-    }
-
-    /// The places where repairs found that records were lost, oldest first.
-    ///
-    /// # Errors
-    ///
-    /// If the journal is damaged or cannot be read.
-    pub fn gaps(&self) -> Result<Vec<Gap>> {
-        self.store.gaps()
-    }
-
-    /// Hashes all the records' hashes. The last one alone is not enough, because it stays the same
-    /// when an earlier segment is rewritten.
-    fn head_at(&self, limit: u64) -> Result<Head> {
-        let (mut hasher, mut last) = (blake3::Hasher::new(), 0);
-        hasher.update(self.store.journal_id().as_bytes());
-        let mut entries = self.store.scan(Cursor::default());
-        while last < limit
-            && let Some((cursor, _)) = entries.next().transpose()?
-        {
-            hasher.update(cursor.hash());
-            last = cursor.position();
-        }
-        Ok(Head { last, hash: hasher.finalize().into() })
-    }
-}
-
-impl fmt::Display for Head {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.last, self.hash)
-    }
-}
-
-impl FromStr for Head {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let text = text.trim().trim_start_matches("Head:").trim_start();
-        let head = text.split_once('-').and_then(|(last, hash)| {
-            Some(Self { last: last.parse().ok()?, hash: Digest::from_hex(hash.as_bytes())? })
-        });
-        let message = "a head is a number, a dash and 64 hexadecimal digits";
-        head.ok_or_else(|| Error::invalid(message, "give it whole, as `journal verify` printed it"))
-    }
-}
-
-impl Serialize for Head {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_str(self)
     }
 }

@@ -1,11 +1,12 @@
-//! The async driver of the engine. All disk work goes to tokio's blocking pool, and all waiting to its timer.
+//! The async driver of the engine. The usual call's commits are [tickets](crate::Ticket). Other disk
+//! work goes to tokio's blocking pool, and all waiting to its timer.
 
 use std::future::poll_fn;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -18,10 +19,11 @@ use super::recover::Recovered;
 use super::run::report_if_unheard;
 use crate::effects::Deadline;
 use crate::engine::{
-    Answer, Approver, Attempt, EffectError, Inquiry, Operation, Outcome, Question, Reconciler,
-    Running, Step, Verdict,
+    Answer, Approver, Attempt, EffectError, Finished, Inquiry, Operation, Outcome, Question,
+    Reconciler, Running, Started, Step, Verdict,
 };
 use crate::error::{Error, ErrorKind, Result};
+use crate::store::fits_inline;
 
 /// Tokio's timer stands still while the machine is suspended, so a deadline is read this often.
 const DEADLINE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
@@ -82,6 +84,7 @@ impl Journal {
         F: Future<Output = std::result::Result<T, EffectError>> + Send + 'static,
     {
         let (journal, (caller, answer)) = (self.clone(), oneshot::channel());
+        let operation = Box::new(operation); // It is large, and each future below would copy it.
         let call = async move {
             let outcome = match journal.start_async(operation, || caller.is_closed()).await {
                 Ok(Ok(running)) => running.run_async(effect).await,
@@ -102,11 +105,18 @@ impl Journal {
 
     async fn start_async<T: DeserializeOwned + Send + 'static>(
         self,
-        operation: Operation,
+        operation: Box<Operation>,
         caller_has_left: impl Fn() -> bool,
     ) -> Result<Result<Running, Outcome<T>>> {
         let id = operation.request.id.clone();
-        let mut step = blocking(move || self.call(operation)?.next()).await?;
+        // Masking and hashing large arguments would hold up the runtime.
+        let mut step = match fits_inline(&operation.kind.args) && !is_clock_paused() {
+            false => blocking(move || self.call(*operation)?.next()).await?,
+            true => match self.call(*operation)?.submit().await? {
+                Started::Running(running) => return Ok(Ok(running)),
+                Started::NotYet(call) => blocking(|| call.next()).await?,
+            },
+        };
         loop {
             step = match step {
                 Step::Run(running) => return Ok(Ok(running)),
@@ -153,6 +163,13 @@ impl Running {
         });
         let running =
             Arc::into_inner(running).expect("a task that has ended has dropped its future");
+        let (running, result) = match result {
+            Ok(value) if !is_clock_paused() => match running.submit(value).await? {
+                Finished::Done(outcome) => return Ok(outcome),
+                Finished::NotYet(running, value) => (running, Ok(value)),
+            },
+            other => (running, other),
+        };
         let finished = tokio::task::spawn_blocking(move || running.finish(result)).await;
         finished.unwrap_or_else(|error| Err(ended_early(error).after_effect()))
     }
@@ -191,6 +208,13 @@ impl Approver {
         let runtime = Handle::current();
         Self::new(move |question| runtime.block_on(async { ask(question.clone()).await }))
     }
+}
+
+/// Tests can pause tokio's clock. It then jumps ahead whenever the runtime is idle, unless the
+/// blocking pool is at work. So a wait for a ticket would set off all the test's timeouts.
+fn is_clock_paused() -> bool {
+    let (before, tokios, after) = (Instant::now(), tokio::time::Instant::now(), Instant::now());
+    !(before..=after).contains(&tokios.into_std())
 }
 
 /// Runs `effect`, but never polls it after `deadline`. A process that wakes from a freeze therefore

@@ -50,6 +50,17 @@ pub enum State {
 }
 
 impl State {
+    /// The index stores a state as its position here.
+    pub(crate) const ALL: [Self; 9] = {
+        use State::*;
+        [Intent, Authorized, Executing, Done, Failed, Unknown, Denied, Invalid, Cancelled]
+    };
+
+    /// Whether an operation can be in it without being open.
+    pub(crate) fn can_be_settled(self) -> bool {
+        !matches!(self, Self::Intent | Self::Authorized | Self::Executing)
+    }
+
     /// The name that the log and the command line use, such as `"executing"`.
     pub fn name(self) -> &'static str {
         match self {
@@ -447,7 +458,7 @@ pub(crate) struct Salvage {
 }
 
 /// The values that later entries need from the entries that were replaced.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Counters {
     /// How many revisions came before the last.

@@ -34,6 +34,11 @@ impl OperationId {
         Ok(Self(id.into()))
     }
 
+    /// An ID or an internal key that was read from a journal, and so needs no check.
+    pub(crate) fn stored(id: &str) -> Self {
+        Self(id.into())
+    }
+
     /// The ID that this one has on record for a tenant. The first `/` ends the tenant's name, so two
     /// tenants never share an ID.
     pub(crate) fn within(self, tenant: Option<&str>) -> Result<Self> {
@@ -132,6 +137,9 @@ fn name_problem(name: &str) -> Option<String> {
     if name.len() > MAX_NAME_BYTES {
         return Some(format!("is {} bytes long; the limit is {MAX_NAME_BYTES}", name.len()));
     }
+    if name.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return None;
+    }
     let control = name.chars().find(|c| c.is_control())?;
     Some(format!("holds the control character {control:?}"))
 }
@@ -175,11 +183,27 @@ impl Fingerprint {
     /// `scope` is what the arguments are relative to, such as the root. It is `null` for most tools.
     pub(crate) fn new(tool: &str, args: &Value, scope: &Value) -> Self {
         let mut text = Vec::with_capacity(512);
-        for part in [&Value::from(tool), args, scope] {
+        serde_json::to_writer(&mut text, tool).expect("a vector takes any bytes");
+        text.push(b'\n');
+        for part in [args, scope] {
             json::write_canonical(part, &mut text).expect("a vector takes any bytes");
             text.push(b'\n');
         }
-        Self(["1:", &blake3::hash(&text).to_hex()].concat().into())
+        Self::from_digest(Digest::of(&text))
+    }
+
+    pub(crate) fn from_digest(Digest(hash): Digest) -> Self {
+        Self(["1:", const_hex::Buffer::<32>::new().format(&hash)].concat().into())
+    }
+
+    /// The hash from which [`from_digest`](Self::from_digest) gives this very fingerprint, if any does.
+    pub(crate) fn digest(&self) -> Option<Digest> {
+        let digest = const_hex::decode_to_array(self.0.strip_prefix("1:")?).ok().map(Digest);
+        digest.filter(|&digest| Self::from_digest(digest) == *self)
+    }
+
+    pub(crate) fn stored(text: &str) -> Self {
+        Self(text.into())
     }
 
     /// Replaces a fingerprint that damage has destroyed.

@@ -15,7 +15,7 @@ pub(crate) struct Moment {
 }
 
 /// A reading of the clock that counts from a machine's boot. It is part of the stored format.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Uptime {
     /// A hash of the kernel's boot ID. Readings can be compared only within one boot.
     #[serde(with = "hex")]
@@ -84,7 +84,7 @@ impl From<Timestamp> for Moment {
 
 /// Writes a fixed number of digits, so that times sort as text and a record's length does not
 /// depend on the clock.
-pub(super) fn with_six_decimals<S: Serializer>(at: &Timestamp, to: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn with_six_decimals<S: Serializer>(at: &Timestamp, to: S) -> Result<S::Ok, S::Error> {
     to.collect_str(&format_args!("{at:.6}"))
 }
 

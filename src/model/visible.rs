@@ -66,6 +66,9 @@ fn escaped(
     stays: impl Fn(&str) -> bool,
     escape: impl Fn(char, &mut String),
 ) -> Cow<'_, str> {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return Cow::Borrowed(text);
+    }
     let (mut shown, mut copied, mut flag_end) = (String::new(), 0, 0);
     for (at, letter) in text.char_indices() {
         let (before, rest) = text.split_at(at);

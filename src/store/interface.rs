@@ -1,5 +1,6 @@
 //! The [`Store`] trait, which is all that the rest of the crate knows of storage.
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Debug, Display};
@@ -7,6 +8,7 @@ use std::io::{self, Read};
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::sync::Arc;
+use std::task::Waker;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -14,19 +16,28 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
+use super::leads::Leads;
 use super::position::Cursor;
+use super::stored::Stored;
 use crate::error::{Error, Result, with_causes};
 use crate::model::{
     Claim, Digest, Entry, Event, Host, Moment, OperationId, OperationState, Payload, State,
     Tombstone, json, replay,
 };
+use crate::parallel::Job;
 use crate::sys::{Disk, now};
 
 /// Larger JSON goes into a blob, which costs two more syncs.
-const MAX_INLINE_BYTES: usize = 16 << 10;
+pub(crate) const MAX_INLINE_BYTES: usize = 16 << 10;
 
 /// How many operations a [`StateCounts`] names.
 pub(super) const LATEST: usize = 20;
+
+/// What a scan yields. An error takes the place of entries that cannot be read.
+pub(crate) type Items<T> = Box<dyn Iterator<Item = Result<T>> + Send>;
+
+/// What a job has made of some entries. A trait object's methods cannot be generic over it.
+pub(super) type AnyResult = Box<dyn Any + Send>;
 
 pub(crate) trait Store: Debug + Send + Sync {
     /// The ID that distinguishes this journal from every other.
@@ -35,6 +46,12 @@ pub(crate) trait Store: Debug + Send + Sync {
     /// Returns an operation's entries from its last restatement on, oldest first. A writable store
     /// makes them durable first.
     fn load(&self, id: &OperationId, detail: Detail) -> Result<(Vec<Entry>, Version)>;
+
+    /// Like `load` with notes, but gives the position of the first entry. `None` if there is no
+    /// entry, if there are more than `most`, or if the store has no [`leads`](Self::leads).
+    fn load_if_short(&self, _id: &OperationId, _most: usize) -> Result<Option<(u64, Vec<Entry>)>> {
+        Ok(None)
+    }
 
     /// Whether the entry that gave an operation this version is still on record. It is always so in
     /// a store that cannot go back in time under an open handle.
@@ -59,9 +76,27 @@ pub(crate) trait Store: Debug + Send + Sync {
     ) -> Result<Option<Version>>;
 
     /// Locks an operation and appends its first entry, in one step. Returns `None` if the operation
-    /// has entries or is locked, or if one step would be no faster in this store.
-    fn lock_and_begin(&self, _first: &Entry) -> Result<Option<(Box<dyn LockGuard>, Version)>> {
-        Ok(None)
+    /// has entries or is locked, or if anything else calls for going step by step.
+    fn lock_and_begin(&self, first: &Entry) -> Result<Option<(Box<dyn LockGuard>, Version)>>;
+
+    /// Whether `lock_and_begin` is worth trying for the next call.
+    fn expects_new_operation(&self) -> bool {
+        true
+    }
+
+    /// Whether it can [`enqueue`](Self::enqueue).
+    fn has_queue(&self) -> bool {
+        false
+    }
+
+    /// Starts a durable `append`, or without a version `lock_and_begin`, and does not block.
+    fn enqueue(&self, _entry: &Entry, _after: Option<Version>) -> Option<Box<dyn Queued>> {
+        None
+    }
+
+    /// Appends all that is in the queue, and returns how many entries that was.
+    fn lead_queue(&self) -> usize {
+        0
     }
 
     /// For when appending `entry` has ended in an error. If it went in all the same, this tries once
@@ -72,9 +107,23 @@ pub(crate) trait Store: Debug + Send + Sync {
     /// An error takes the place of entries that cannot be read.
     fn scan(&self, after: Cursor) -> Box<dyn Iterator<Item = Result<(Cursor, Entry)>> + Send>;
 
+    /// Like `scan`, but yields what `work` makes of each run of entries, on any thread.
+    fn scan_runs(&self, after: Cursor, work: Job<Vec<Stored>, AnyResult>) -> Items<AnyResult> {
+        let run = move |(cursor, entry)| work(vec![Stored::parsed(cursor, entry)]);
+        Box::new(self.scan(after).map(move |item| item.map(&run)))
+    }
+
+    /// The `leads` that an index knows of, oldest first, and the cursor after which a search has to
+    /// scan. `None` if the store has no index that makes looking up many operations fast.
+    ///
+    /// An error among them may only mean that the index is out of date.
+    fn leads(&self, _leads: Option<&Leads>) -> Option<(Items<Stored>, Cursor)> {
+        None
+    }
+
     /// Yields the entries whose [position](Cursor::position) is below `before`, newest first, each
-    /// with its position. An error takes the place of entries that cannot be read.
-    fn scan_back(&self, before: u64) -> Box<dyn Iterator<Item = Result<(u64, Entry)>> + Send>;
+    /// with its position. With `leads`, it may leave out others.
+    fn scan_back(&self, before: u64, leads: Option<&Leads>) -> Items<(u64, Entry)>;
 
     /// The cursor after the last entry.
     fn end(&self) -> Result<Cursor>;
@@ -223,8 +272,27 @@ pub(crate) enum Commit {
     Outcome,
     /// For an entry that the caller's answer does not depend on. The append fails with
     /// [`Busy`](crate::ErrorKind::Busy) as soon as another process is stuck holding the log.
-    /// Otherwise a note is made durable, and any other entry is only written.
+    /// Otherwise the entry is written. A note is also made durable, at the latest on closing.
     Optional,
+}
+
+/// An entry that is waiting to be appended.
+pub(crate) trait Queued: Send {
+    /// Whether it is the first of its batch, so that some thread must call [`Store::lead_queue`].
+    fn needs_leader(&self) -> bool;
+
+    /// Whether `wait` would return at once. If not, `waker` is woken when it would.
+    fn is_done(&mut self, waker: &Waker) -> bool;
+
+    /// `None` if it was not appended, and is to be tried in the blocking way.
+    fn wait(self: Box<Self>) -> Result<Option<Appended>>;
+}
+
+#[derive(Debug)]
+pub(crate) struct Appended {
+    pub(crate) version: Version,
+    /// The operation's lock, if the entry was its first.
+    pub(crate) lock: Option<Box<dyn LockGuard>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -245,7 +313,31 @@ pub(crate) trait Inheritable: Debug + Send + Sync {
 impl dyn Store {
     /// A whole [`scan`](Store::scan), without the cursors.
     pub(crate) fn entries(&self) -> impl Iterator<Item = Result<Entry>> + Send + use<> {
-        self.scan(Cursor::default()).map(|item| item.map(|(_, entry)| entry))
+        self.map_entries(Cursor::default(), |entry| entry.into_entry().map(Some))
+    }
+
+    /// Yields what `work` makes of each entry after `after`, in order. It runs on several threads.
+    pub(crate) fn map_entries<T: Send + 'static>(
+        &self,
+        after: Cursor,
+        work: impl Fn(Stored) -> Result<Option<T>> + Send + Sync + 'static,
+    ) -> Items<T> {
+        self.map_runs(after, move |run| {
+            run.into_iter().filter_map(|it| work(it).transpose()).collect()
+        })
+    }
+
+    /// Like [`map_entries`](Self::map_entries), for work on a run of entries at a time.
+    pub(crate) fn map_runs<T: Send + 'static>(
+        &self,
+        after: Cursor,
+        work: impl Fn(Vec<Stored>) -> Vec<Result<T>> + Send + Sync + 'static,
+    ) -> Items<T> {
+        let work = move |run| -> AnyResult { Box::new(work(run)) };
+        Box::new(self.scan_runs(after, Arc::new(work)).flat_map(|run| match run {
+            Ok(run) => *run.downcast::<Vec<Result<T>>>().expect("the job above has made it"),
+            Err(error) => vec![Err(error)],
+        }))
     }
 
     pub(crate) fn state_and_version(
@@ -279,11 +371,8 @@ impl dyn Store {
 
     /// Stores JSON text so that it reads back exactly.
     pub(crate) fn put_json(&self, owner: &OperationId, text: &str) -> Result<Payload> {
-        // JSON that is too deep or too precise for a `Value` would make the record unreadable.
-        match (text.len() <= MAX_INLINE_BYTES).then(|| json::parse_lossless(text)) {
-            Some(Ok(value)) => Ok(Payload::Json(value.into())),
-            Some(Err(_)) | None => self.put_blob(owner, &mut text.as_bytes()).map(Payload::Blob),
-        }
+        let in_blob = || self.put_blob(owner, &mut text.as_bytes()).map(Payload::Blob);
+        inline_json(text).map_or_else(in_blob, Ok)
     }
 
     /// Stores one of our own types.
@@ -329,6 +418,13 @@ pub(crate) fn unreadable(blob: Digest, cause: io::Error) -> Error {
 
 pub(super) fn tombstone_entry(id: &OperationId, at: Timestamp, tombstone: Tombstone) -> Entry {
     Entry::plain(id.clone(), at, Some(tombstone.state), vec![Event::Pruned(tombstone)])
+}
+
+/// `None` if the JSON needs a blob. If it is too deep or too precise for a `Value`, it would make its
+/// record unreadable.
+pub(crate) fn inline_json(text: &str) -> Option<Payload> {
+    let value = (text.len() <= MAX_INLINE_BYTES).then(|| json::parse_lossless(text))?.ok()?;
+    Some(Payload::Json(value.into()))
 }
 
 pub(crate) fn fits_inline(value: &Value) -> bool {

@@ -37,6 +37,8 @@ pub(super) enum Role {
     Pruner,
     /// Exclusive while syncing the log on behalf of other processes. It affects only speed.
     Syncer,
+    /// Exclusive while filling the spare segment.
+    Filler,
 }
 
 const FIRST_NAMED_BYTE: u64 = 16;

@@ -1,6 +1,7 @@
 //! Storage for entries, locks and blobs: in a local folder, or in PostgreSQL.
 
 mod interface;
+pub(crate) mod leads;
 pub(crate) mod local;
 mod location;
 mod locks;
@@ -9,10 +10,12 @@ mod pauses;
 mod position;
 #[cfg_attr(not(feature = "postgres"), path = "no_postgres.rs")]
 mod postgres;
+mod stored;
 
 pub(crate) use interface::{
-    BackupMarker, Commit, Detail, Freed, Inheritable, LockGuard, LockName, StateCounts, Store,
-    VerifyingReader, Version, fits_inline, replay_entries, unreadable,
+    Appended, BackupMarker, Commit, Detail, Freed, Inheritable, Items, LockGuard, LockName,
+    MAX_INLINE_BYTES, Queued, StateCounts, Store, VerifyingReader, Version, fits_inline,
+    inline_json, replay_entries, unreadable,
 };
 pub(crate) use location::Location;
 #[cfg(all(feature = "cli", feature = "mcp"))]
@@ -20,3 +23,4 @@ pub(crate) use location::misleading_variables;
 #[cfg(feature = "cli")]
 pub(crate) use location::{for_hints, url_for_settings, without_password};
 pub(crate) use position::Cursor;
+pub(crate) use stored::Stored;

@@ -16,15 +16,17 @@ impl Seq {
 pub(crate) struct ChainHash(#[serde(deserialize_with = "hex::deserialize")] pub(super) [u8; 16]);
 
 impl ChainHash {
+    pub(super) fn from_digits(digits: &[u8]) -> Option<Self> {
+        const_hex::decode_to_array(digits).ok().map(Self)
+    }
+
     pub(super) fn digits(self) -> [u8; 32] {
         let mut digits = [0; 32];
-        hex::encode_to_slice(self.0, &mut digits).expect("each byte has two digits");
+        const_hex::encode_to_slice(self.0, &mut digits).expect("each byte has two digits");
         digits
     }
 }
 
-/// The mark is written after every sync, and `hex`'s own serializer would take a quarter of that
-/// time.
 impl Serialize for ChainHash {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(str::from_utf8(&self.digits()).expect("digits are text"))
@@ -43,6 +45,38 @@ pub(crate) struct Place {
 impl Place {
     pub(super) fn end(self) -> u32 {
         self.offset + self.len
+    }
+}
+
+/// Consecutive records of one segment.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Span {
+    /// The first entry's number, and where all the records lie.
+    pub(super) start: Place,
+    /// The last entry's number.
+    pub(super) last: Seq,
+}
+
+impl Span {
+    /// Joining spans stops here, since a span is read into memory whole.
+    const MAX_BYTES: u32 = 256 << 10;
+
+    pub(super) fn of(place: Place) -> Self {
+        Self { start: place, last: place.seq }
+    }
+
+    /// Takes in a span that starts no earlier, if they overlap or no more than `max_gap` bytes lie
+    /// between them. Returns whether it has.
+    pub(super) fn absorb(&mut self, next: Self, max_gap: u32) -> bool {
+        let (start, end) = (self.start.offset, self.start.end().max(next.start.end()));
+        let is_near = next.start.offset.saturating_sub(self.start.end()) <= max_gap
+            && end - start <= Self::MAX_BYTES;
+        let joins =
+            self.start.segment == next.start.segment && (is_near || next.start.seq <= self.last);
+        if joins {
+            (self.start.len, self.last) = (end - start, self.last.max(next.last));
+        }
+        joins
     }
 }
 

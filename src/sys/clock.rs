@@ -12,9 +12,9 @@ pub(crate) fn now() -> Moment {
 
 /// `CLOCK_BOOTTIME` cannot be set, and goes on counting while the machine is suspended.
 #[cfg(target_os = "linux")]
+#[allow(clippy::unnecessary_cast, reason = "the fields are narrower on some processors")]
 fn uptime() -> Option<Uptime> {
     use once_cell::race::OnceBox;
-    use rustix::time::{ClockId, clock_gettime};
 
     static BOOT: OnceBox<Option<([u8; 8], i64)>> = OnceBox::new();
     let read_boot = || {
@@ -23,9 +23,18 @@ fn uptime() -> Option<Uptime> {
         Some((id, namespace_offset_micros().unwrap_or(0)))
     };
     let (boot, offset) = (*BOOT.get_or_init(|| read_boot().into()))?;
-    let time = clock_gettime(ClockId::Boottime);
-    let micros = time.tv_sec * 1_000_000 + time.tv_nsec / 1000 - offset;
+    let time = time_since_boot()?;
+    let micros = time.tv_sec as i64 * 1_000_000 + time.tv_nsec as i64 / 1000 - offset;
     Some(Uptime { boot, micros: micros.try_into().ok()?, shared: false })
+}
+
+/// rustix has this call too, but finds it in a way that crashes under valgrind.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn time_since_boot() -> Option<libc::timespec> {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only fills in the struct that it is given.
+    (unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &raw mut time) } == 0).then_some(time)
 }
 
 #[cfg(not(target_os = "linux"))]

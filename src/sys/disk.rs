@@ -15,6 +15,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
 
 use super::holder::LockHolder;
 
@@ -136,8 +137,21 @@ pub(crate) trait File: Debug + Send + Sync {
     /// The process that holds [`Lock::Whole`], if the system can say.
     fn lock_holder(&self) -> Option<LockHolder>;
 
+    /// Blocks while the four bytes at `offset` are `expected`, until some process calls
+    /// [`wake_waiters`](Self::wake_waiters), and for no longer than `limit`. It may return early, and
+    /// where the system has no such call it only pauses for part of `limit`.
+    fn await_change(&self, _offset: u64, _expected: [u8; 4], limit: Duration) {
+        pause_for_part_of(limit);
+    }
+
+    fn wake_waiters(&self, _offset: u64) {}
+
     /// The descriptor, for a child process to inherit.
     fn descriptor(&self) -> io::Result<BorrowedFd<'_>>;
+}
+
+pub(super) fn pause_for_part_of(limit: Duration) {
+    std::thread::sleep(limit / 8);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -251,9 +265,24 @@ pub(crate) fn install(
     temporary: &str,
     write: impl FnOnce(&dyn File) -> io::Result<String>,
 ) -> io::Result<()> {
-    if_present(dir.remove_file(temporary))?;
-    let file = dir.create(temporary, 0o600)?;
-    let installed = match write(&*file) {
+    install_file(dir, temporary, &*create_anew(dir, temporary)?, write)
+}
+
+/// Creates an owner-only file, in the place of any that has the name.
+pub(crate) fn create_anew(dir: &dyn Dir, name: &str) -> io::Result<Box<dyn File>> {
+    if_present(dir.remove_file(name))?;
+    dir.create(name, 0o600)
+}
+
+/// Like [`install`], for a `file` that is already there under the name `temporary`.
+#[cfg_attr(test, track_caller)]
+pub(crate) fn install_file(
+    dir: &dyn Dir,
+    temporary: &str,
+    file: &dyn File,
+    write: impl FnOnce(&dyn File) -> io::Result<String>,
+) -> io::Result<()> {
+    let installed = match write(file) {
         // Without the sync, a power cut could leave the name without its content.
         Ok(name) => {
             file.sync_data().and_then(|()| dir.rename(temporary, dir, &name, Rename::Replace))

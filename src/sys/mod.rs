@@ -6,6 +6,8 @@ mod clock;
 mod descendants;
 mod disk;
 mod fork;
+#[cfg(target_os = "linux")]
+mod futex;
 mod holder;
 mod os_error;
 mod process;
@@ -26,8 +28,8 @@ pub(crate) use child::*;
 pub(crate) use clock::now;
 pub(crate) use descendants::descendants_since;
 pub(crate) use disk::{
-    Access, Dir, Disk, File, FileReader, Kind, Lock, Rename, Stat, fill, if_present, install,
-    resolve, unless_present,
+    Access, Dir, Disk, File, FileReader, Kind, Lock, Rename, Stat, create_anew, fill, if_present,
+    install, install_file, resolve, unless_present,
 };
 pub use fork::ForkGuard;
 #[cfg(test)]

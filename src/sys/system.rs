@@ -18,6 +18,8 @@ use uuid::Uuid;
 
 use super::disk::{Access, Dir, Disk, File, Kind, Lock, Rename, Stat, if_present};
 use super::fork::ClosedOnFork;
+#[cfg(target_os = "linux")]
+use super::futex::SharedPage;
 use super::holder::LockHolder;
 
 #[derive(Debug)]
@@ -31,6 +33,8 @@ struct SystemFile {
     file: Descriptor,
     /// The device and the inode, once they have been asked for.
     identity: OnceLock<(u64, u64)>,
+    #[cfg(target_os = "linux")]
+    first_page: OnceLock<Option<SharedPage>>,
 }
 
 #[derive(Debug)]
@@ -236,7 +240,17 @@ impl Dir for SystemDir {
 
 impl SystemFile {
     fn boxed(file: Descriptor) -> Box<dyn File> {
-        Box::new(Self { file, identity: OnceLock::new() })
+        Box::new(Self {
+            file,
+            identity: OnceLock::new(),
+            #[cfg(target_os = "linux")]
+            first_page: OnceLock::new(),
+        })
+    }
+
+    #[cfg(target_os = "linux")]
+    fn first_page(&self) -> Option<&SharedPage> {
+        self.first_page.get_or_init(|| SharedPage::of(self.get().ok()?)).as_ref()
     }
 
     fn get(&self) -> io::Result<&std::fs::File> {
@@ -379,6 +393,18 @@ impl File for SystemFile {
 
     fn lock_holder(&self) -> Option<LockHolder> {
         LockHolder::of(&self.get().ok()?.metadata().ok()?)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn await_change(&self, offset: u64, expected: [u8; 4], limit: std::time::Duration) {
+        if !self.first_page().is_some_and(|page| page.wait(offset, expected, limit)) {
+            super::disk::pause_for_part_of(limit);
+        }
+    }
+
+    #[cfg(target_os = "linux")]
+    fn wake_waiters(&self, offset: u64) {
+        self.first_page().inspect(|page| page.wake_all(offset));
     }
 
     fn descriptor(&self) -> io::Result<BorrowedFd<'_>> {

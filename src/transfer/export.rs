@@ -1,11 +1,12 @@
 //! Writes the whole journal as JSON Lines. Like the log, this is a stable format. `docs/export.md`
 //! describes it.
 
-use std::collections::HashSet;
-use std::io::{self, BufWriter, Read as _, Write};
+use std::collections::{HashMap, HashSet};
+use std::io::{self, Read as _, Write};
 use std::path::Path;
 
 use jiff::Timestamp;
+use memchr::memmem::Finder;
 use serde::{Deserialize as _, Serialize};
 use serde_json::{Value, json};
 
@@ -14,12 +15,13 @@ use crate::error::{Error, IoContext as _, Result, unless_damaged};
 use crate::inspect::masking::{Pseudonyms, args_in, mask_strings, result_in};
 use crate::inspect::{Inspector, is_obsolete};
 use crate::model::{
-    Bytes, Context, Digest, Entry, Event, GrantEvent, Hidden, MASK, OperationId, Salvage,
+    Bytes, Context, Digest, Entry, Event, GrantEvent, Hidden, MASK, OperationId, Payload, Salvage,
     Tombstone, json, mask_globs, mask_json, mask_stored, mask_text,
 };
-use crate::store::{Store, unreadable};
+use crate::store::{Cursor, Store, Stored, unreadable};
 
 pub(super) const FORMAT: u32 = 1;
+const BUFFER_BYTES: usize = 64 << 10;
 const CHUNK_BYTES: u64 = 48 << 10;
 
 /// Remembering every blob would take memory in proportion to history.
@@ -89,7 +91,9 @@ impl Inspector {
 
 struct Exporter<'a, W: Write> {
     store: &'a (dyn Store + 'static),
-    out: BufWriter<W>,
+    out: W,
+    /// The lines that are not yet hashed or written. Hashing many at once is several times as fast.
+    buffer: Vec<u8>,
     masked: bool,
     hasher: blake3::Hasher,
     blobs: HashSet<Digest>,
@@ -108,18 +112,21 @@ struct Line<'a> {
 
 impl<'a, W: Write> Exporter<'a, W> {
     fn new(store: &'a (dyn Store + 'static), out: W, masked: bool) -> Self {
-        let (hasher, blobs) = Default::default();
-        Self { store, out: BufWriter::new(out), masked, hasher, blobs, error: None }
+        let (buffer, hasher, blobs) = Default::default();
+        Self { store, out, buffer, masked, hasher, blobs, error: None }
     }
 
     fn run(mut self) -> Result<()> {
-        self.write_all().and_then(|()| self.out.flush()).doing("write", Path::new("the export"))?;
+        let written = self.write_all().and_then(|()| self.pass_on());
+        written.and_then(|()| self.out.flush()).doing("write", Path::new("the export"))?;
         self.error.map_or(Ok(()), Err)
     }
 
     fn write_all(&mut self) -> io::Result<()> {
         let (at, masked) = (Timestamp::now(), self.masked);
-        let mut pseudonyms = masked.then(|| Pseudonyms::of(self.store));
+        let mut plain = PlainEntries::new();
+        let mut pseudonyms = masked
+            .then(|| Pseudonyms::and_plain_entries(self.store, |position| plain.add(position)));
         // The journal's UUID must stay hidden, since it keys the pseudonyms and question tokens.
         let journal = pseudonyms.as_ref().map_or(self.store.journal_id(), Pseudonyms::of_journal);
         let mut header =
@@ -130,8 +137,24 @@ impl<'a, W: Write> Exporter<'a, W> {
         self.write(&json!({ "export": header }))?;
 
         let mut entries = 0_u64;
-        for entry in self.store.entries() {
-            let Some(entry) = self.ok_or_record(entry) else { continue };
+        let lines = self.store.map_entries(Cursor::default(), move |stored| {
+            let line = match masked {
+                true => plain.line_of(&stored),
+                false => Some(stored.entry()?).filter(names_no_blob).as_ref().map(line_of),
+            };
+            Ok(Some((stored, line)))
+        });
+        for item in lines {
+            let Some((stored, line)) = self.ok_or_record(item) else { continue };
+            entries += 1;
+            if let Some(line) = line
+                && !pseudonyms.as_ref().is_some_and(|it| it.concern(&stored.id, &line))
+            {
+                debug_assert!(self.gives_by_the_long_way(&stored, pseudonyms.as_ref(), &line));
+                self.write_line(&line)?;
+                continue;
+            }
+            let Some(entry) = self.ok_or_record(stored.into_entry()) else { continue };
             let earlier_error = self.error.take();
             if let Some(pseudonyms) = &mut pseudonyms {
                 pseudonyms.collect(&entry);
@@ -144,20 +167,42 @@ impl<'a, W: Write> Exporter<'a, W> {
             }
             let error = self.error.take().filter(|_| !is_obsolete(self.store, &entry));
             self.error = earlier_error.or(error);
-            entries += 1;
         }
         if self.error.is_some() {
             return Ok(());
         }
+        self.pass_on()?;
         let blake3 = Digest::from(self.hasher.finalize());
         self.write(&json!({ "end": { "entries": entries, "blake3": blake3 } }))
     }
 
+    /// Whether an entry that was taken to need no work does need none.
+    fn gives_by_the_long_way(
+        &mut self,
+        stored: &Stored,
+        pseudonyms: Option<&Pseudonyms<'_>>,
+        line: &[u8],
+    ) -> bool {
+        let Ok(mut entry) = stored.entry() else { return false };
+        let needs_work = match pseudonyms {
+            Some(pseudonyms) => self.mask(&mut entry, pseudonyms),
+            None => !self.blobs_of(&entry).is_empty(),
+        };
+        !needs_work && line_of(&entry) == line
+    }
+
     fn write(&mut self, line: &impl Serialize) -> io::Result<()> {
-        let mut line = serde_json::to_vec(line).expect("our types are JSON");
-        line.push(b'\n');
-        self.hasher.update(&line);
-        self.out.write_all(&line)
+        self.write_line(&line_of(line))
+    }
+
+    fn write_line(&mut self, line: &[u8]) -> io::Result<()> {
+        self.buffer.extend_from_slice(line);
+        if self.buffer.len() >= BUFFER_BYTES { self.pass_on() } else { Ok(()) }
+    }
+
+    fn pass_on(&mut self) -> io::Result<()> {
+        self.hasher.update(&self.buffer);
+        self.out.write_all(&self.buffer).map(|()| self.buffer.clear())
     }
 
     fn ok_or_record<T>(&mut self, result: Result<T>) -> Option<T> {
@@ -291,6 +336,50 @@ impl<'a, W: Write> Exporter<'a, W> {
         }
         Ok(())
     }
+}
+
+/// The entries that need no masking, and so can be copied without being parsed again.
+struct PlainEntries {
+    /// A bit for each position, in words by their numbers.
+    words: HashMap<u64, u64>,
+    tombstone: Finder<'static>,
+}
+
+impl PlainEntries {
+    fn new() -> Self {
+        Self { words: HashMap::new(), tombstone: Finder::new(r#""event":"pruned""#) }
+    }
+
+    fn add(&mut self, position: u64) {
+        *self.words.entry(position / 64).or_default() |= 1 << (position % 64);
+    }
+
+    fn line_of(&self, entry: &Stored) -> Option<Vec<u8>> {
+        let (position, fields) = (entry.cursor.position(), entry.fields()?);
+        let was_plain = self.words.get(&(position / 64))? >> (position % 64) & 1 == 1;
+        // Only a prune puts something else at a position.
+        (was_plain && self.tombstone.find(fields).is_none())
+            .then(|| [b"{", fields, b"}\n"].concat())
+    }
+}
+
+fn line_of(value: &impl Serialize) -> Vec<u8> {
+    let mut line = Vec::with_capacity(1000);
+    serde_json::to_writer(&mut line, value).expect("our types are JSON");
+    line.push(b'\n');
+    line
+}
+
+/// A quick answer for the usual entries. It is `false` for any other.
+fn names_no_blob(entry: &Entry) -> bool {
+    entry.events.iter().all(|event| match event {
+        Event::Intent(intent) => matches!(intent.args, Payload::Json(_)),
+        Event::Authorized { grounds, .. } => grounds.judgement.is_none(),
+        Event::Executing(it) => it.judgement.is_none() && it.witness.is_none(),
+        Event::Done { result, .. } => !matches!(result, Some(Payload::Blob(_))),
+        Event::Replayed | Event::Pruned(_) => true,
+        _ => false,
+    })
 }
 
 /// The blobs that an entry refers to directly.

@@ -80,10 +80,10 @@ fn newer_format_is_refused_and_left_untouched_in_a_folder() {
     let shell = Shell::new();
     shell.journal("run --id a -- true").exits(0);
     let segment = shell.journal_path().join("log/0000000001.log");
-    let newer = fs::read_to_string(&segment).unwrap().replacen("\"format\":1", "\"format\":2", 1);
+    let newer = fs::read_to_string(&segment).unwrap().replacen("\"format\":1", "\"format\":3", 1);
     fs::write(&segment, &newer).unwrap();
     for line in [&format!("run --id b {EFFECT}"), "inspect", "recover"] {
-        shell.journal(line).exits(8).says("format 2").says("upgrade");
+        shell.journal(line).exits(8).says("format 3").says("upgrade");
     }
     assert!(fs::read_to_string(&segment).unwrap() == newer && shell.read("effects").is_empty());
 }

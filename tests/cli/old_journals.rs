@@ -69,3 +69,36 @@ fn format_1_repeats_nothing_and_takes_new_work() {
     assert!(shell.journal("verify").exits(1).text().contains("d/a is missing"));
     shell.journal("run --id new -- true").exits(0);
 }
+
+#[test]
+fn tombstones_of_format_1_are_packed_by_the_next_prune_and_still_protect_their_ids() {
+    let shell = fixture("format-1-rewritten");
+    let pruned = || shell.journal("inspect --json pruned").exits(0).json();
+    let before = pruned();
+    shell.journal("prune --older-than 0s").exits(0);
+    assert_eq!(
+        shell
+            .sh(&format!(
+                "grep -l '\"op\":\"pruned\"' {}/log/*.log",
+                shell.journal_path().display()
+            ))
+            .text(),
+        ""
+    );
+    assert_eq!(pruned(), before);
+    shell.journal(&format!("{ROOT} run --id pruned -- echo pruned")).exits(0).says("replay");
+    shell.journal(&format!("{ROOT} run --id pruned -- true")).exits(7);
+}
+
+#[test]
+fn format_2_protects_each_id_in_its_packs() {
+    let shell = fixture("format-2");
+    insta::assert_snapshot!(stories(&shell));
+    let journal = |line: &str| shell.journal(&format!("{ROOT} {line}"));
+    for id in ["first", "second", "last"] {
+        journal(&format!("run --id {id} -- echo {id}")).exits(0).says("replay");
+        journal(&format!("run --id {id} -- true")).exits(7);
+    }
+    journal("run --id unknown -- false").exits(6);
+    shell.journal("verify").exits(0);
+}

@@ -156,14 +156,18 @@ fn lost_outcome_is_not_told_as_a_crash_and_a_repair_keeps_what_is_needed_to_ask_
 #[test]
 fn junk_in_the_index_prints_no_panic_in_a_folder() {
     let shell = indexed();
-    let path = shell.journal_path().join("index.redb");
-    let sound = fs::read(&path).unwrap();
-    let used = sound.chunks(4096).enumerate().filter(|(_, page)| page[0] != 0);
-    for (number, _) in used.step_by(4) {
-        let mut junk = sound.clone();
-        junk[number * 4096..][..4096].fill(0xff);
-        fs::write(&path, junk).unwrap();
-        let ran = shell.journal("inspect").exits(0);
-        assert!(ran.text().contains("300 done") && !ran.stderr.contains("panicked at"), "{ran:?}");
+    // With an entry that the index lacks, counting has to look that operation up.
+    shell.journal("run --id later -- true").exits(0);
+    for file in fs::read_dir(shell.journal_path().join("index")).unwrap() {
+        let path = file.unwrap().path();
+        let sound = fs::read(&path).unwrap();
+        for start in (0..sound.len()).step_by(4096) {
+            let mut junk = sound.clone();
+            junk[start..].iter_mut().take(4096).for_each(|byte| *byte = 0xff);
+            fs::write(&path, junk).unwrap();
+            let ran = shell.journal("inspect").exits(0);
+            assert!(ran.text().contains("301 done") && !ran.stderr.contains("panicked"), "{ran:?}");
+        }
+        fs::write(&path, sound).unwrap();
     }
 }

@@ -5,6 +5,7 @@ mod compensation;
 mod doubt;
 mod duplicates;
 mod field_cases;
+mod filters;
 mod fingerprints;
 #[cfg(feature = "reqwest")]
 mod http;
@@ -26,6 +27,7 @@ mod storage;
 #[path = "../common/store.rs"]
 mod store;
 mod support;
+mod tickets;
 #[cfg(feature = "tokio")]
 mod tokio;
 #[path = "../common/vectors.rs"]

@@ -43,7 +43,7 @@ fn size_falls_the_unknown_stays_and_an_old_id_does_not_run_again() {
 
     let reopened = || {
         if world.path().is_absolute() {
-            fs::remove_file(world.path().join("index.redb")).unwrap();
+            fs::remove_dir_all(world.path().join("index")).unwrap();
         }
         world.open()
     };

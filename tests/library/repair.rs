@@ -29,7 +29,7 @@ fn everything(world: &World) -> Vec<(Vec<u8>, PathBuf)> {
 }
 
 fn index(world: &World) -> PathBuf {
-    world.path().join("index.redb")
+    world.path().join("index/checkpoint")
 }
 
 /// Spoils the `nth` record that holds `text`.

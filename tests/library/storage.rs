@@ -44,12 +44,19 @@ pub(crate) fn end_of(segment: &PathBuf) -> usize {
 #[test]
 fn every_operation_is_remembered_across_segments_with_or_without_the_index() {
     let world = with_operations(5000);
-    let index = world.path().join("index.redb");
+    let index = world.path().join("index/checkpoint");
     assert!(segments(&world).len() > 3 && index.exists());
     for spoil in [
         |_: &PathBuf| {},
         |index: &PathBuf| fs::remove_file(index).unwrap(),
         |index: &PathBuf| fs::write(index, "junk").unwrap(),
+        |index: &PathBuf| tables(index).iter().for_each(|it| fs::write(it, "junk").unwrap()),
+        |index: &PathBuf| tables(index).iter().for_each(|it| fs::remove_file(it).unwrap()),
+        // This is how an earlier release left it.
+        |index: &PathBuf| {
+            fs::remove_dir_all(index.parent().unwrap()).unwrap();
+            fs::write(index.parent().unwrap().with_extension("redb"), "old").unwrap();
+        },
     ] {
         spoil(&index);
         let journal = world.open();
@@ -58,8 +65,27 @@ fn every_operation_is_remembered_across_segments_with_or_without_the_index() {
         );
     }
     assert_eq!(world.effects().len(), 5000);
-    assert_eq!(world.inspector().history("op-97").unwrap().summary().replays(), 3);
-    assert!(fs::metadata(index).unwrap().len() > 100_000, "the index was not rebuilt");
+    assert_eq!(world.inspector().history("op-97").unwrap().summary().replays(), 6);
+    let bytes: u64 = tables(&index).iter().map(|table| fs::metadata(table).unwrap().len()).sum();
+    assert!(bytes > 100_000, "the index was not rebuilt");
+    world.open().prune(Duration::ZERO).unwrap();
+    assert!(!world.path().join("index.redb").exists());
+}
+
+#[test]
+fn stray_line_break_after_a_seal_does_not_stop_the_indexer() {
+    let world = with_operations(700);
+    for segment in &segments(&world)[..2] {
+        overwrite(segment, fs::metadata(segment).unwrap().len() as usize - 9, b"\n");
+    }
+    fs::remove_dir_all(world.path().join("index")).unwrap();
+    assert!(is_replay(&world.run(&world.open(), op("op-699"))));
+    assert!(world.path().join("index/checkpoint").exists());
+}
+
+fn tables(checkpoint: &std::path::Path) -> Vec<PathBuf> {
+    let files = fs::read_dir(checkpoint.parent().unwrap()).unwrap().map(|it| it.unwrap().path());
+    files.filter(|path| path != checkpoint).collect()
 }
 
 /// A reader written from docs/format.md alone.
@@ -187,14 +213,16 @@ fn inspecting_changes_no_byte() {
 #[test]
 fn index_put_back_from_an_old_copy_under_a_live_handle_repeats_nothing() {
     let world = with_operations(300);
-    let index = world.path().join("index.redb");
-    let (old, later) = (fs::read(&index).unwrap(), || (0..300).map(|n| op(&format!("later-{n}"))));
+    let index = world.path().join("index/checkpoint");
+    let old = [&index, &tables(&index)[0]].map(|path| fs::read(path).unwrap());
+    let later = || (0..300).map(|n| op(&format!("later-{n}")));
     let journal = world.open();
     assert!(later().all(|operation| is_fresh(&world.run(&journal, operation))));
     drop(journal);
 
     let journal = world.open();
-    fs::write(&index, old).unwrap();
+    fs::write(&index, &old[0]).unwrap();
+    tables(&index).iter().for_each(|table| fs::write(table, &old[1]).unwrap());
     assert!(later().all(|operation| is_replay(&world.run(&journal, operation))));
     assert_eq!(world.effects().len(), 600);
 }
@@ -307,7 +335,7 @@ fn whatever_root_makes_in_a_users_journal_belongs_to_that_user() {
     assert!(is_fresh(&world.run(&journal, large)));
     assert!((0..300).all(|n| is_fresh(&world.run(&journal, op(&n.to_string())))));
     drop(journal);
-    check("index.redb");
+    check("index/1.table");
     world.open().prune(Duration::ZERO).unwrap();
     check("log/0000000003.log");
 

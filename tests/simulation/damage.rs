@@ -3,12 +3,10 @@
 use super::caller::{Answer, BankBehavior};
 use super::disk::SECTOR;
 use super::effort::share;
-use super::sample_journal::{INDEX, MARK, Response, SampleJournal, written_len};
+use super::sample_journal::{MARK, Response, SampleJournal, written_len};
 use super::tally::Tally;
 use super::task::{Job, Payment, Task};
 use super::workloads::{IN_A_BLOB, with_journal};
-
-const PAGE: usize = 4096;
 
 #[test]
 fn flipped_bit_anywhere_in_the_log_forgets_nothing() {
@@ -143,13 +141,16 @@ fn damaged_or_missing_result_is_replayed_as_no_result_and_never_as_another() {
     }
 }
 
+type IndexFiles = Vec<(String, Vec<u8>)>;
+
 /// A journal whose index has been written several times, and each version of that index.
-fn indexed() -> (SampleJournal, Vec<Vec<u8>>) {
+fn indexed() -> (SampleJournal, Vec<IndexFiles>) {
     let (mut sample, mut versions) = (SampleJournal::new(0, Some(4)), Vec::new());
-    for _ in 0..4 {
-        sample.pay(2);
-        versions.push(sample.read(INDEX));
+    for payments in [2, 2, 8, 2] {
+        sample.pay(payments);
+        versions.push(sample.index());
     }
+    assert!(sample.index().len() > 2, "it has several tables");
     // So that opening and repeating does not write the index, which takes long in a debug build.
     sample.world.settings = super::world::settings(None);
     (sample, versions)
@@ -158,58 +159,55 @@ fn indexed() -> (SampleJournal, Vec<Vec<u8>>) {
 #[test]
 fn index_that_is_missing_junk_cut_stale_or_foreign_does_no_harm() {
     let mut tally = Tally::default();
-    let (sample, versions) = indexed();
-    let index = sample.read(INDEX);
-    let junk =
-        [vec![0; index.len()], b"junk".repeat(5000), SampleJournal::new(3, Some(4)).read(INDEX)];
-    let cuts = [0, 9, 320, PAGE, index.len() / 2, index.len() - 1].map(|len| index[..len].to_vec());
-    let all = versions.into_iter().chain(junk).chain(cuts).map(Some).chain([None]);
-    for (number, bytes) in all.enumerate() {
-        assert_eq!(
-            sample.with(INDEX, bytes).response(number, &mut tally),
-            Response::Remembers,
-            "case {number}"
-        );
+    let (sample, mut versions) = indexed();
+    versions.push(SampleJournal::new(3, Some(4)).index());
+    let mut cases = Vec::from_iter(versions.iter().map(|files| sample.with_index(files)));
+    for (name, bytes) in sample.index() {
+        let junk = [vec![0; bytes.len()], b"junk".repeat(5000)];
+        let cuts = [0, 9, bytes.len() / 2, bytes.len() - 1].map(|len| bytes[..len].to_vec());
+        let contents = junk.into_iter().chain(cuts).map(Some).chain([None]);
+        cases.extend(contents.map(|content| sample.with(&name, content)));
     }
-    tally.finish(10);
+    for (number, case) in cases.iter().enumerate() {
+        assert_eq!(case.response(number, &mut tally), Response::Remembers, "case {number}");
+    }
+    tally.finish(20);
 }
 
 #[test]
 fn flipped_bit_in_the_index_does_no_harm() {
     let mut tally = Tally::default();
     let (sample, _) = indexed();
-    let index = sample.read(INDEX);
-    let pages = index.chunks(PAGE).zip((0..).step_by(PAGE));
-    let offsets = pages.flat_map(|(page, start)| start..start + written_len(page).min(SECTOR));
-    for (offset, bit) in share(offsets.flat_map(|at| (0..8).map(move |bit| (at, bit))), 499) {
-        let response = sample
-            .with_bit_flipped(INDEX, offset, bit)
-            .response(format_args!("bit {bit} at {offset}"), &mut tally);
-        assert_eq!(response, Response::Remembers, "bit {bit} at {offset}");
+    for (name, bytes) in sample.index() {
+        for bit in share(0..8 * bytes.len(), 199) {
+            let (damaged, case) =
+                (sample.with_bit_flipped(&name, bit / 8, bit % 8), format!("bit {bit} of {name}"));
+            assert_eq!(damaged.response(&case, &mut tally), Response::Remembers, "{case}");
+        }
     }
     tally.finish(20);
 }
 
-/// A write that the disk lost, or a flipped bit in a page number, shows a page that was once right.
+/// A write that the disk lost shows what was there before, which may have been another table.
 #[test]
-fn index_with_an_old_page_in_place_of_a_new_one_does_no_harm() {
+fn index_with_part_of_an_old_file_in_place_of_a_new_one_does_no_harm() {
+    const PART: usize = 128;
     let mut tally = Tally::default();
     let (sample, versions) = indexed();
-    let index = sample.read(INDEX);
-    let pages = versions.iter().flat_map(|version| version.chunks_exact(PAGE).skip(1));
-    let pages: std::collections::BTreeSet<_> = pages.filter(|page| page[0] != 0).collect();
-    let places = (PAGE..index.len()).step_by(PAGE).filter(|&start| index[start] != 0);
-    let cases = places.flat_map(|start| pages.iter().map(move |page| (start, *page)));
-    for (start, page) in share(cases, 2) {
-        let mut mixed = index.clone();
-        mixed[start..start + PAGE].copy_from_slice(page);
-        assert_eq!(
-            sample.with(INDEX, Some(mixed)).response(start, &mut tally),
-            Response::Remembers,
-            "at {start}"
-        );
+    let others =
+        std::collections::BTreeSet::from_iter(versions.into_iter().flatten().map(|it| it.1));
+    for (name, bytes) in sample.index() {
+        let starts = |other: &Vec<u8>| (0..other.len().min(bytes.len())).step_by(PART);
+        for (other, start) in
+            share(others.iter().flat_map(|it| starts(it).map(move |at| (it, at))), 2)
+        {
+            let mut mixed = bytes.clone();
+            mixed.iter_mut().zip(other).skip(start).take(PART).for_each(|(new, old)| *new = *old);
+            let response = sample.with(&name, Some(mixed)).response(start, &mut tally);
+            assert_eq!(response, Response::Remembers, "{name} at {start}");
+        }
     }
-    tally.finish(20);
+    tally.finish(10);
 }
 
 #[test]
@@ -219,9 +217,6 @@ fn index_that_is_ahead_of_the_log_is_refused() {
     let mut earlier = later.with(MARK, None);
     later.pay(2);
     earlier.tasks = later.tasks.clone();
-    assert_eq!(
-        earlier.with(INDEX, Some(later.read(INDEX))).response("ahead", &mut tally),
-        Response::Refuses
-    );
+    assert_eq!(earlier.with_index(&later.index()).response("ahead", &mut tally), Response::Refuses);
     tally.finish(1);
 }

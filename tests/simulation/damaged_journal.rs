@@ -42,8 +42,10 @@ impl DamagedJournal {
             Err(ErrorKind::NewerFormat) => return None,
             Err(ErrorKind::LossNotAccepted) if segments(&refused) == segments(&world) => {
                 let left = &records(&sound.world) & &records(&world);
-                let is_named =
-                    |id: &String| left.iter().any(|it| it.contains(&format!(r#""op":"{id}""#)));
+                let is_named = |id: &String| {
+                    let [in_entry, in_pack] = [format!(r#""op":"{id}""#), format!(r#","{id}",""#)];
+                    left.iter().any(|line| line.contains(&in_entry) || line.contains(&in_pack))
+                };
                 may_be_forgotten
                     .extend(tasks.iter().map(|it| it.id.clone()).filter(|id| !is_named(id)));
                 Loss::Accept

@@ -129,7 +129,7 @@ pub(super) fn index_of_what_a_killed_prune_left_holds_after_a_power_cut() {
 #[test]
 fn prune_harms_nobody_who_works_beside_it() {
     let mut tally = Tally::default();
-    for (index_every, usual) in [(None, 251), (Some(25), 997)] {
+    for (index_every, usual) in [(None, 211), (Some(25), 499)] {
         let start = aged(index_every);
         let again = |id: &str| Action::Call(start.past.tasks[id].clone());
         let undo = |id: &str| Task::new("", Job::Undo(id.into()));

@@ -5,7 +5,7 @@ use super::damaged_journal::{DamagedJournal, repair};
 use super::disk::{DataLoss, Fault, SECTOR};
 use super::effort::{seed, share, stride, tries};
 use super::random::Random;
-use super::sample_journal::{INDEX, MARK, SampleJournal, written_len};
+use super::sample_journal::{CHECKPOINT, MARK, SampleJournal, written_len};
 use super::tally::Tally;
 use super::trial::any_crash;
 use super::world::{World, settings};
@@ -97,11 +97,12 @@ fn what_the_index_lists_is_repaired_without_loss() {
 #[test]
 fn repair_does_not_trust_an_index_that_is_junk_stale_or_foreign() {
     let (mut tally, mut sound) = (Tally::default(), SampleJournal::new(2, Some(4)));
-    let stale = sound.read(INDEX);
+    let stale = sound.index();
     sound.pay(22);
-    for index in [b"junk".repeat(5000), stale, SampleJournal::new(24, Some(4)).read(INDEX)] {
+    let junk = vec![(CHECKPOINT.to_owned(), b"junk".repeat(5000))];
+    for index in [junk, stale, SampleJournal::new(24, Some(4)).index()] {
         for name in sound.names_in("log") {
-            let damaged = sound.with(INDEX, Some(index.clone())).with(&name, None);
+            let damaged = sound.with_index(&index).with(&name, None);
             check(DamagedJournal::new(&sound, damaged, ""), &mut tally);
         }
     }
@@ -114,10 +115,10 @@ fn damaged_journals() -> Vec<DamagedJournal> {
     let mut later = SampleJournal::new(2, Some(4));
     let earlier = later.with(MARK, None);
     later.pay(2);
-    let ahead = SampleJournal {
-        tasks: later.tasks.clone(),
-        ..earlier.with(INDEX, Some(later.read(INDEX)))
-    };
+    let mut ahead =
+        SampleJournal { tasks: later.tasks.clone(), ..earlier.with_index(&later.index()) };
+    // As in any small journal, no new index takes the place of the one that the repair removes.
+    ahead.world.settings = super::world::settings(None);
     let (first, second) = ("log/0000000001.log", "log/0000000002.log");
     let damaged_journals = [
         (&indexed, indexed.with(first, None)),
@@ -177,4 +178,17 @@ fn repair_forgets_no_more_whichever_io_fails() {
         }
     }
     tally.finish(30);
+}
+
+/// An earlier release would trust it, although the log that it describes was replaced.
+#[test]
+pub(super) fn index_of_an_earlier_release_does_not_come_back_after_a_power_cut() {
+    let mut world = SampleJournal::new(2, None).with("index.redb", Some(b"old".into())).world;
+    world.age();
+    let caller = world.open().unwrap();
+    assert_eq!(world.prune(&caller), Some(2));
+    let cut = world.after(Some(super::disk::DataLoss::LoseAll));
+    if cut.machine.read(&format!("{}/index.redb", super::caller::JOURNAL)).is_some() {
+        cut.fail("the old index is back");
+    }
 }

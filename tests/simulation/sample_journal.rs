@@ -10,7 +10,7 @@ use super::workloads::{PAY, with_journal};
 use super::world::World;
 use crate::{Error, ErrorKind};
 
-pub(super) const INDEX: &str = "index.redb";
+pub(super) const CHECKPOINT: &str = "index/checkpoint";
 pub(super) const MARK: &str = "durable";
 
 /// A journal at rest, and the payments that have been made through it.
@@ -72,6 +72,16 @@ impl SampleJournal {
         let item = bytes.map(|bytes| Item::File { mode: 0o600, bytes });
         world.machine.put(&format!("{JOURNAL}/{name}"), item);
         Self { world, tasks: self.tasks.clone() }
+    }
+
+    /// The files of the index, with their content.
+    pub(super) fn index(&self) -> Vec<(String, Vec<u8>)> {
+        self.names_in("index").into_iter().map(|name| (name.clone(), self.read(&name))).collect()
+    }
+
+    /// A copy into which the files of another index have been put.
+    pub(super) fn with_index(&self, files: &[(String, Vec<u8>)]) -> Self {
+        files.iter().fold(self.copy(), |copy, (name, bytes)| copy.with(name, Some(bytes.clone())))
     }
 
     pub(super) fn with_bit_flipped(&self, name: &str, offset: usize, bit: usize) -> Self {

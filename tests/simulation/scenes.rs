@@ -225,11 +225,78 @@ fn question_and_answer_survive_a_crash_at_any_io() {
 pub(super) fn index_survives_a_power_cut() {
     let mut world = with_journal(true, Some(4));
     world.run_process(false, &Vec::from_iter((0..2).map(|number| Task::new(number, PAY))));
-    let ios_to_open = |mut world: World| world.open().map(|_| world.machine.ios());
     // Nothing hurries its name to the disk: a new index is small, and soon made again.
     world.machine.sync_names_in(JOURNAL);
+    let index = |world: &World| world.machine.tree(&format!("{JOURNAL}/index"));
+    assert!(index(&world).len() > 1);
+    for cut in [DataLoss::LoseAll, DataLoss::KeepMetadata].map(|loss| world.after(Some(loss))) {
+        if index(&world).iter().any(|(name, file)| index(&cut).get(name) != Some(file)) {
+            cut.fail("the index was lost");
+        }
+    }
+}
+
+/// Its zeros must be on the disk before the append lock is taken, or it would save no time.
+#[test]
+pub(super) fn spare_segment_survives_a_power_cut() {
+    let mut world = with_journal(true, None);
+    let caller = world.open().unwrap();
+    let spare = |world: &World| world.machine.read(&format!("{JOURNAL}/log/spare"));
+    for task in (0..20).map(|number| Task::new(number, PAY)) {
+        if spare(&world).is_none() {
+            world.call(&caller, &task);
+        }
+    }
+    assert!(spare(&world).is_some());
+    for cut in [DataLoss::LoseAll, DataLoss::KeepMetadata].map(|loss| world.after(Some(loss))) {
+        if spare(&cut) != spare(&world) {
+            cut.fail("the spare was lost");
+        }
+    }
+}
+
+#[test]
+fn process_that_fills_several_segments_keeps_every_promise_through_any_crash() {
+    let (mut tally, mut random) = (Tally::default(), Random::new(seed()));
+    let tasks = Vec::from_iter((0..20).map(|number| Task::new(number, PAY)));
+    let mut with_spare = 0;
+    for killed in with_journal(true, Some(8)).kills(false, &tasks, (stride(11), seed())) {
+        with_spare += usize::from(killed.machine.read(&format!("{JOURNAL}/log/spare")).is_some());
+        for _ in 0..tries(1, 8) {
+            killed.after(any_crash(&mut random)).finish_trial(&tasks, &mut tally);
+        }
+    }
+    assert!(with_spare > 0);
+    tally.finish(20);
+}
+
+#[test]
+fn first_index_gets_finished_by_processes_that_are_each_killed_before_the_end() {
+    let tasks = Vec::from_iter((0..60).map(|number| Task::new(number, PAY)));
+    let mut world = with_journal(true, None);
+    world.run_process(false, &tasks);
+    world.settings = settings(Some(4));
+    let checkpoint = |world: &World| world.machine.read(&format!("{JOURNAL}/index/checkpoint"));
+    let killed = world.kills(false, &[], (5, 0));
+    let whole = checkpoint(killed.last().unwrap());
+    let partial = killed.iter().filter(|it| checkpoint(it).is_some() && checkpoint(it) != whole);
+    let mut tally = Tally::default();
+    for world in partial.step_by(3) {
+        let disk = std::sync::Arc::new(world.machine.start());
+        let inspector = crate::Inspector::on(disk, Path::new(JOURNAL), world.settings).unwrap();
+        assert_eq!(inspector.overview().unwrap().counts()[&crate::State::Done], 60);
+        world.copy().finish_trial(&tasks, &mut tally);
+    }
+    tally.finish(2);
+}
+
+#[test]
+pub(super) fn note_of_a_replay_survives_a_power_cut_once_its_handle_has_closed() {
+    let mut world = with_journal(true, None);
+    world.run_process(false, &[Task::new(0, PAY), Task::new(0, PAY)]);
+    let log = |world: &World| world.machine.tree(&format!("{JOURNAL}/log"));
     let cut = world.after(Some(DataLoss::LoseAll));
-    if ios_to_open(cut.copy()) > ios_to_open(world.copy()).map(|ios| ios + 10) {
-        cut.fail("the index was lost");
+    if log(&cut) != log(&world) {
+        cut.fail("the note was lost");
     }
 }

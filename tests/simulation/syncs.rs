@@ -15,7 +15,9 @@ type Search = (fn(), &'static [&'static str]);
 
 const SEARCHES: &[Search] = &[
     (scenes::long_result_survives_a_power_cut, &["blobs.rs"]),
-    (scenes::index_survives_a_power_cut, &["backend.rs"]),
+    (scenes::index_survives_a_power_cut, &["update.rs", "checkpoint.rs"]),
+    (scenes::spare_segment_survives_a_power_cut, &["segment.rs"]),
+    (scenes::note_of_a_replay_survives_a_power_cut_once_its_handle_has_closed, &["handle.rs"]),
     (scenes::what_is_cut_from_the_log_is_kept_through_a_power_cut, &["segment.rs"]),
     (scenes::file_that_its_maker_never_synced_survives_with_what_was_appended, &["append.rs"]),
     (scenes::batch_that_cannot_go_forward_goes_back_through_any_crash, &["renames.rs"]),
@@ -30,10 +32,14 @@ const SEARCHES: &[Search] = &[
         &["folder.rs", "locks.rs"],
     ),
     (scenes::crashes_while_a_torn_record_is_being_cut_do_not_damage_the_log, &["writer.rs"]),
-    (pruning::result_that_was_pruned_does_not_come_back_after_a_power_cut, &["segment.rs"]),
+    (
+        pruning::result_that_was_pruned_does_not_come_back_after_a_power_cut,
+        &["rewrite.rs", "segment.rs"],
+    ),
     (pruning::index_of_what_a_killed_prune_left_holds_after_a_power_cut, &["segment.rs"]),
     (backups::backup_is_whole_or_no_journal_after_a_crash_at_any_io, &["backup.rs", "segment.rs"]),
-    (repairs::repair_forgets_no_more_for_a_crash_at_any_io, &["folder.rs"]),
+    (repairs::index_of_an_earlier_release_does_not_come_back_after_a_power_cut, &["folder.rs"]),
+    (repairs::repair_forgets_no_more_for_a_crash_at_any_io, &["folder.rs", "rewrite.rs"]),
 ];
 
 /// Marks the seam's own syncs, and each function that syncs on behalf of its callers.

@@ -1,11 +1,13 @@
 //! A process that does the jobs on its standard input, and answers each on its standard output.
 
 use std::io::Write as _;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use action_journal::{
-    EffectError, Error, ErrorKind, FileEffect, Journal, Operation, Outcome, Reconciler, Resolution,
-    Result, Verdict,
+    Attempt, EffectError, Error, ErrorKind, FileEffect, Finished, Journal, Operation, Outcome,
+    Reconciler, Resolution, Result, Started, Ticket, Verdict,
 };
 use serde::{Deserialize, Serialize};
 
@@ -126,11 +128,15 @@ fn call(world: &World, journal: &Journal, number: u64, waits: bool) -> Result<An
     if paths(number).is_empty() {
         let tool = if kind == Kind::Untraceable { "untraceable" } else { "traceable" };
         let payment = Operation::new(id(number), tool, &number)?.wait(wait);
-        let outcome = journal.run(payment, |attempt| match kind {
+        let pay = |attempt: &Attempt| match kind {
             Kind::Declined if attempt.number() == 1 => Err(EffectError::not_applied("declined")),
             Kind::LongReceipt => Ok(world.pay(number) + &" ".repeat(17 << 10)),
             _ => Ok(world.pay(number)),
-        })?;
+        };
+        let outcome = match name() % 4 < 2 {
+            true => journal.run(payment, pay)?,
+            false => run_with_tickets(journal, payment, pay)?,
+        };
         return Ok(answer(outcome, |receipt| Some(receipt.trim_end().to_owned())));
     }
     let step = |path: String| match kind {
@@ -142,6 +148,32 @@ fn call(world: &World, journal: &Journal, number: u64, waits: bool) -> Result<An
     let outcome =
         journal.run_files(Operation::files(id(number), world.root(), effect)?.wait(wait))?;
     Ok(answer(outcome, |_| None))
+}
+
+/// As an async driver does, so that the journal's own thread makes the commits.
+fn run_with_tickets(
+    journal: &Journal,
+    operation: Operation,
+    effect: impl FnOnce(&Attempt) -> Result<String, EffectError>,
+) -> Result<Outcome<String>> {
+    fn block_on<T>(mut ticket: Ticket<T>) -> Result<T> {
+        loop {
+            match Pin::new(&mut ticket).poll(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(result) => return result,
+                Poll::Pending => std::thread::sleep(Duration::from_micros(50)),
+            }
+        }
+    }
+    let Started::Running(running) = block_on(journal.call(operation.clone())?.submit())? else {
+        return journal.run(operation, effect);
+    };
+    match effect(running.attempt()) {
+        Ok(receipt) => match block_on(running.submit(receipt))? {
+            Finished::Done(outcome) => Ok(outcome),
+            Finished::NotYet(running, receipt) => running.finish(Ok(receipt)),
+        },
+        error => running.finish(error),
+    }
 }
 
 fn answer<T>(outcome: Outcome<T>, receipt: impl FnOnce(T) -> Option<String>) -> Answer {

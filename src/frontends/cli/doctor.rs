@@ -42,7 +42,7 @@ fn print(findings: &[Finding]) -> Result<()> {
             Severity::Warn => cell(DOUBTFUL, "warn"),
             Severity::Fail => cell(BAD, "fail"),
         };
-        rows.push([label, cell(PLAIN, check), cell(PLAIN, message)]);
+        rows.push([label, cell(PLAIN, *check), cell(PLAIN, message)]);
         let hint = hint.iter().map(|hint| cell(FAINT, format!("hint: {hint}")));
         rows.extend(hint.map(|hint| [cell(PLAIN, ""), cell(PLAIN, ""), hint]));
     }

@@ -4,6 +4,7 @@
 //! that it cannot hide an effect's outcome. Only a terminal gets colour, and colour never carries
 //! meaning alone.
 
+use std::borrow::Cow;
 use std::env::var_os;
 use std::fmt::Display;
 use std::io::{self, IsTerminal as _, Write};
@@ -163,10 +164,13 @@ const COLUMN_GAP: usize = 2;
 pub(crate) struct Cell {
     text: String,
     style: Style,
+    width: usize,
 }
 
-pub(crate) fn cell(style: Style, text: impl AsRef<str>) -> Cell {
-    Cell { text: plain(text.as_ref()), style }
+pub(crate) fn cell(style: Style, text: impl Into<String>) -> Cell {
+    let text = text.into();
+    let text = if let Cow::Owned(escaped) = visible_line(&text) { escaped } else { text };
+    Cell { width: if text.is_ascii() { text.len() } else { text.width() }, text, style }
 }
 
 /// Lays out rows a batch at a time. A later batch can widen a column, but not narrow it.
@@ -186,7 +190,7 @@ impl<const N: usize> Table<N> {
     /// A line for each row, without its line break.
     pub(crate) fn lines(&mut self, rows: &[[Cell; N]]) -> Vec<String> {
         for (n, width) in self.widths.iter_mut().enumerate() {
-            let widths = rows.iter().map(|row| row[n].text.width());
+            let widths = rows.iter().map(|row| row[n].width);
             *width = widths.filter(|&width| width <= MAX_COLUMN_WIDTH).fold(*width, usize::max);
         }
         rows.iter().map(|row| self.line(row)).collect()
@@ -198,10 +202,13 @@ impl<const N: usize> Table<N> {
     }
 
     fn line(&self, row: &[Cell; N]) -> String {
-        let mut line = String::new();
-        for (Cell { text, style }, width) in row.iter().zip(self.widths) {
-            line += &styled(*style, text.clone());
-            line += &" ".repeat(width.saturating_sub(text.width()) + COLUMN_GAP);
+        let mut line = String::with_capacity(self.widths.iter().sum::<usize>() + N * COLUMN_GAP);
+        for (Cell { text, style, width: own_width }, width) in row.iter().zip(self.widths) {
+            match *USES_COLOUR {
+                true => line += &styled(*style, text.clone()),
+                false => line += text,
+            }
+            line.extend(std::iter::repeat_n(' ', width.saturating_sub(*own_width) + COLUMN_GAP));
         }
         line.truncate(line.trim_end_matches(' ').len());
         line

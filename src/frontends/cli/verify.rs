@@ -56,7 +56,7 @@ impl Verify {
             self.id.map_or_else(|| inspector.verify(), |id| inspector.verify_operation(id))?;
         let has_head = self.head.map(|noted| inspector.has_head(&noted)).transpose()?;
         let (gaps, backup) = (inspector.gaps()?, inspector.store.backup_marker()?);
-        let report = Report { found, head: inspector.head()?, has_head, gaps, backup };
+        let report = Report { head: found.head.clone(), found, has_head, gaps, backup };
         globals.print(&report, &report.lines())?;
         let first = report.found.mismatches().first();
         if let Some(first) = first {

@@ -30,14 +30,6 @@ pub(crate) fn show(with_notices: bool, spans: Option<Box<dyn Layer<Registry> + S
         .with(warnings.event_format(Warning).with_filter(shown))
         .with(progress::Bars.with_filter(bars))
         .init();
-
-    // The library catches redb's panics on a damaged index, and gives its own warning instead.
-    let usual = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        if !panic.location().is_some_and(|at| at.file().contains("/redb-")) {
-            usual(panic);
-        }
-    }));
 }
 
 struct Warning;

@@ -84,7 +84,7 @@ impl Inspector {
 
         let (store, mut ops, mut ids) =
             (&*self.store, FileOperations::default(), FileIds::default());
-        let mut selection = self.select(&any_time, |entry| {
+        let mut selection = self.select_visiting(&any_time, |entry| {
             if let Ok(Some(op)) = ops.add(store, entry) {
                 builder.select_files(&op, &mut ids);
             }

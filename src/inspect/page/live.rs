@@ -158,7 +158,7 @@ impl Inspector {
         damage: Error,
     ) -> Unsettled {
         let (mut summaries, mut rows) = (Vec::new(), Vec::new());
-        for entries in self.list::<Vec<Entry>>(self.select(query, |_| {})).flatten() {
+        for entries in self.list::<Vec<Entry>>(self.select(query)).flatten() {
             let summary = self.summarize(&entries).filter(|it| query.matches_status(it));
             let Some(summary) = summary.filter(|it| it.status() != Status::Settled) else {
                 continue;

@@ -51,7 +51,7 @@ impl Inspector {
     /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if more than 50,000 operations
     /// match. Damage is not an error: see [`Page::damage`].
     pub fn page(&self, query: &Query) -> Result<Page> {
-        let selection = self.select(query, |_| {});
+        let selection = self.select(query);
         let count = selection.operations();
         if count > MAX_OPERATIONS {
             let message =

@@ -57,6 +57,11 @@ pub(crate) fn from_serialize<T: Serialize + ?Sized>(value: &T) -> Result<Value> 
 
 /// Serializes at most [`MAX_BYTES`], and refuses the floats that JSON would turn into `null`.
 pub(crate) fn to_text<T: Serialize + ?Sized>(value: &T) -> Result<String> {
+    to_text_within(value, MAX_BYTES)
+}
+
+/// Like [`to_text`], but gives up at a lower limit.
+pub(crate) fn to_text_within<T: Serialize + ?Sized>(value: &T, bytes: usize) -> Result<String> {
     let to_error = |cause: serde_json::Error| match cause.is_io() {
         true => too_large(),
         false => Error::invalid(
@@ -65,7 +70,7 @@ pub(crate) fn to_text<T: Serialize + ?Sized>(value: &T) -> Result<String> {
         ),
     };
     let mut text = Vec::with_capacity(256);
-    serde_json::to_writer(LimitedWriter { out: &mut text, left: MAX_BYTES }, value)
+    serde_json::to_writer(LimitedWriter { out: &mut text, left: bytes }, value)
         .map_err(to_error)?;
     let text = String::from_utf8(text).expect("serde_json writes UTF-8");
     if text.contains("null") {
@@ -76,7 +81,24 @@ pub(crate) fn to_text<T: Serialize + ?Sized>(value: &T) -> Result<String> {
 
 /// Whether the JSON text of `value` has at most `bytes` bytes.
 pub(crate) fn fits(value: &Value, bytes: usize) -> bool {
-    serde_json::to_writer(LimitedWriter { out: io::sink(), left: bytes }, value).is_ok()
+    surely_fits(value, &mut bytes.clone())
+        || serde_json::to_writer(LimitedWriter { out: io::sink(), left: bytes }, value).is_ok()
+}
+
+/// Takes the most that `value` could need from `room`, without reading any text.
+fn surely_fits(value: &Value, room: &mut usize) -> bool {
+    /// A number has 24 characters at most, and a control character is escaped with six.
+    fn take(room: &mut usize, text: &str) -> bool {
+        room.checked_sub(32 + 6 * text.len()).map(|left| *room = left).is_some()
+    }
+    take(room, value.as_str().unwrap_or_default())
+        && match value {
+            Value::Array(items) => items.iter().all(|item| surely_fits(item, room)),
+            Value::Object(map) => {
+                map.iter().all(|(key, it)| take(room, key) && surely_fits(it, room))
+            }
+            _ => true,
+        }
 }
 
 struct LimitedWriter<W> {
@@ -232,6 +254,7 @@ fn significant_digits(literal: &str) -> String {
 pub(crate) fn write_canonical(value: &Value, out: &mut impl Write) -> io::Result<()> {
     match value {
         Value::Null | Value::Bool(_) | Value::String(_) => Ok(serde_json::to_writer(out, value)?),
+        Value::Number(number) if number.is_u64() => Ok(serde_json::to_writer(out, number)?),
         Value::Number(number) => out.write_all(canonical_number(number).as_bytes()),
         Value::Array(items) => {
             out.write_all(b"[")?;

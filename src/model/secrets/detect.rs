@@ -106,29 +106,30 @@ pub(super) fn secret_start(before: Option<&str>, item: &str, is_pair: bool) -> O
 }
 
 pub(super) fn is_secret_name(name: &str) -> bool {
-    let backwards = name.bytes().rev().map(|byte| byte.to_ascii_lowercase());
-    let letters = backwards.clone().filter(u8::is_ascii_alphanumeric);
-    let ending = (ends_in(backwards, "_pass").then_some(&"_pass"))
-        .or_else(|| SECRET_ENDINGS.iter().find(|word| ends_in(letters.clone(), word)));
+    // As many of its last letters as the longest ending has.
+    let mut last = [0; 16];
+    let letters = name.bytes().rev().filter(u8::is_ascii_alphanumeric);
+    last.iter_mut().rev().zip(letters).for_each(|(slot, it)| *slot = it.to_ascii_lowercase());
+    let is_pass =
+        name.as_bytes().last_chunk::<5>().is_some_and(|it| it.eq_ignore_ascii_case(b"_pass"));
+    let is_ending =
+        |word: &&&str| word.as_bytes().last() == last.last() && last.ends_with(word.as_bytes());
+    let ending = is_pass.then_some(&"_pass").or_else(|| SECRET_ENDINGS.iter().find(is_ending));
     ending.is_some_and(|ending| {
         let (before, last) = name.as_bytes().split_at(name.len() - ending.len());
         !is_qualified(before, last)
     })
 }
 
-fn ends_in(mut backwards: impl Iterator<Item = u8>, ending: &str) -> bool {
-    ending.bytes().rev().all(|byte| backwards.next() == Some(byte))
-}
-
 /// Finds the secrets in `bytes`, by their shape or by the name that they are assigned to.
 pub(crate) fn spans_by_shape(bytes: &[u8], syntax: Syntax) -> Vec<Span> {
     let ((keywords, shape_of), mut may_match) = (keywords(), SHAPES.each_ref().map(|_| false));
+    if !keywords.is_match(bytes) {
+        return Vec::new();
+    }
     keywords
         .find_overlapping_iter(bytes)
         .for_each(|keyword| may_match[shape_of[keyword.pattern()]] = true);
-    if !may_match.contains(&true) {
-        return Vec::new();
-    }
     let ([shapes @ .., names], [.., has_name]) = (&SHAPES, may_match);
     let shapes =
         shapes.iter().zip(may_match).filter_map(|(shape, may_match)| may_match.then_some(shape));

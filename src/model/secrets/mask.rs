@@ -336,10 +336,12 @@ fn quoted_forms(secret: &[u8]) -> Vec<Vec<u8>> {
     all.into_iter().map(String::into_bytes).chain([secret.to_vec()]).collect()
 }
 
-/// Whether anything in `value` is a secret by its name, its shape or its place in a list.
+/// Whether anything in `value` is a secret by its name, its shape or its place in a list, or is
+/// Base64 that would have to be decoded.
 fn looks_secret(value: &Value, field: Field) -> bool {
     match value {
         Value::Null | Value::Bool(_) | Value::Number(_) => false,
+        Value::String(_) if field.decodes && field.is_encoded => true,
         Value::String(text) => !field.spans(text.as_bytes()).is_empty(),
         Value::Array(items) => (0..items.len()).any(|index| {
             secret_start_in(items, index).is_some() || looks_secret(&items[index], field)
@@ -363,6 +365,11 @@ fn secret_start_in(items: &[Value], index: usize) -> Option<usize> {
 /// Masks a value for display. Secrets are recognized by their name or their shape.
 pub(crate) fn mask_json(value: &Value) -> Value {
     Secrets::default().mask_for_view(value)
+}
+
+/// Whether [`mask_json`] is sure to leave `value` as it is. It copies nothing.
+pub(crate) fn is_shown_as_stored(value: &Value) -> bool {
+    !looks_secret(value, Field { decodes: true, ..Field::default() })
 }
 
 /// Masks stored arguments or a stored result for a view. `hidden` is what was recorded with them.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::log::{AppendLock, Mark, Segments, number_of};
+use super::log::{AppendLock, Mark, Segments, name_of, number_of};
 use super::settings::{Mode, Settings};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::store::locks::{self, LOCKS};
@@ -18,7 +18,12 @@ pub(super) const BLOBS: &str = "blobs";
 pub(super) const LOG: &str = "log";
 const NEW_LOG: &str = "log.tmp";
 pub(super) const MARK: &str = "durable";
-pub(super) const INDEX: &str = "index.redb";
+pub(super) const INDEX: &str = "index";
+/// The file in the index's folder without which there is no index.
+pub(super) const CHECKPOINT: &str = "checkpoint";
+/// The index of earlier releases. Their processes may still use it, so it stays until the log is
+/// rewritten. This release never reads it.
+const OLD_INDEX: &str = "index.redb";
 const SUSPECT: &str = "suspect";
 const GITIGNORE: &str = ".gitignore";
 const IGNORE_ALL: &[u8] = b"*\n";
@@ -99,6 +104,10 @@ impl JournalFolder {
 
     /// Without a log, returns `false` if the folder can become a journal, and otherwise an error.
     fn has_log(&self, mode: Mode) -> Result<bool> {
+        // Listing the segments would take longer the more there are.
+        if let Ok(Some(_)) = self.dir.open_dir(LOG).and_then(|log| log.stat(&name_of(1))) {
+            return Ok(true);
+        }
         let mut names = self.dir.list().doing("list", &self.path)?;
         let segments = match self.dir.open_dir(LOG).and_then(|log| log.list()) {
             Err(error) if error.kind() == io::ErrorKind::NotADirectory => None,
@@ -109,7 +118,7 @@ impl JournalFolder {
         }
         names.sort();
         let has = |name: &str| names.iter().any(|present| present == name);
-        if has(LOCKS) && [LOG, MARK, INDEX].into_iter().any(has) {
+        if has(LOCKS) && [LOG, MARK, INDEX, OLD_INDEX].into_iter().any(has) {
             let log = self.path.join(LOG);
             if mode == Mode::Repair {
                 // The index may still know what the log held.
@@ -178,9 +187,24 @@ impl JournalFolder {
 
     /// Removes the index durably.
     pub(super) fn remove_index(&self) -> Result<()> {
-        // Without the sync, a power cut could bring back the index of a log that was replaced.
-        let removed = if_present(self.dir.remove_file(INDEX)).and_then(|_| self.dir.sync());
-        removed.doing("remove", &self.path.join(INDEX))
+        self.remove_old_index()?;
+        let remove = || {
+            let Some(index) = if_present(self.dir.open_dir(INDEX))? else { return Ok(()) };
+            if_present(index.remove_file(CHECKPOINT))?;
+            index.sync() // Otherwise a power cut could bring back the index of a replaced log.
+        };
+        remove().doing("remove", &self.path.join(INDEX))
+    }
+
+    pub(super) fn has_old_index(&self) -> Result<bool> {
+        Ok(self.dir.stat(OLD_INDEX).doing("examine", &self.path)?.is_some())
+    }
+
+    pub(super) fn remove_old_index(&self) -> Result<()> {
+        let removed = if_present(self.dir.remove_file(OLD_INDEX));
+        // Otherwise a power cut could bring it back, for an earlier release to trust.
+        let synced = removed.and_then(|removed| removed.map_or(Ok(()), |()| self.dir.sync()));
+        synced.doing("remove", &self.path.join(OLD_INDEX))
     }
 
     /// Whether a handle has met damage in a part of the log that opening does not read.

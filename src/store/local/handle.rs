@@ -8,17 +8,17 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::folder::JournalFolder;
-use super::index::{Checkpoint, EntrySummary, Index, Indexer};
+use super::index::{Checkpoint, EntrySummary, Index, Indexer, Places, Update};
 use super::log::{AppendLock, Body, GroupCommit, LOCK_LIMIT, Mark, Reader, Scan, Segments, Writer};
 use super::queue::Queue;
-use super::scheduler::IndexScheduler;
+use super::scheduler::Scheduler;
 use super::settings::{Mode, Settings};
 use super::view::{View, count_states};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Claim, Entry, OperationId};
 use crate::store::locks::{LockFile, Locks, Role};
 use crate::store::position::{Place, Seq};
-use crate::store::{Cursor, Detail, StateCounts};
+use crate::store::{Appended, Cursor, Detail, StateCounts};
 use crate::sys::{Access, Disk, ForkGuard};
 use crate::wait::{WaitLimit, lock};
 
@@ -31,7 +31,9 @@ pub(crate) struct LocalStore {
     pub(super) locks: Arc<Locks>,
     /// `None` if read-only.
     pub(super) commit: Option<Arc<GroupCommit>>,
-    pub(super) queue: Queue<Append, Appended>,
+    pub(super) queue: Queue<Arc<Append>, Attempted>,
+    /// Whether the operation that was last asked for was new.
+    pub(super) expects_new: AtomicBool,
     pub(super) sync_stats: Mutex<SyncStats>,
     /// `None` until first needed, so that a read-only handle opens even if the log is damaged.
     state: Mutex<Option<State>>,
@@ -41,7 +43,7 @@ pub(crate) struct LocalStore {
     pub(super) is_backup: AtomicBool,
     /// The path that the caller gave, if it leads through a link.
     pub(super) given_path: Option<PathBuf>,
-    lock_limit: Duration,
+    pub(super) lock_limit: Duration,
     fork: ForkGuard,
     /// Keeps a repair from changing the log under this handle.
     _writer: Option<LockFile>,
@@ -50,7 +52,7 @@ pub(crate) struct LocalStore {
 /// How long to wait for the append lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Wait {
-    UpToLimit,
+    UpTo(Duration),
     /// Gives up as soon as one process seems to be stuck holding the lock.
     UnlessStuck,
 }
@@ -58,25 +60,28 @@ pub(super) enum Wait {
 #[derive(Debug)]
 struct State {
     view: View,
-    writing: Option<(Writer, IndexScheduler)>,
+    writing: Option<(Writer, Scheduler)>,
 }
 
 #[derive(Debug)]
 pub(super) struct Append {
     pub(super) body: Body,
     pub(super) summary: EntrySummary,
-    pub(super) unchanged_since: Seq,
+    /// `None` if the operation has to be new, and is to be locked.
+    pub(super) unchanged_since: Option<Seq>,
     pub(super) leads_to_effect: bool,
     pub(super) unless_paused: Vec<Claim>,
 }
 
 /// `None` if the entry's operation had changed, or its tool was paused.
-pub(super) type Appended = Result<Option<Seq>>;
+pub(super) type Attempted = Result<Option<Appended>>;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct SyncStats {
     /// The last record that this handle has appended.
     pub(super) last: Seq,
+    /// It may not have been synced.
+    pub(super) last_optional_note: Seq,
     /// Whether another handle appended between this handle's last two appends.
     pub(super) is_contended: bool,
     pub(super) sync_time: Duration,
@@ -99,6 +104,7 @@ impl LocalStore {
             mark: Arc::new(folder.mark(journal, access)?),
             commit: None,
             queue: Queue::new(),
+            expects_new: false.into(),
             sync_stats: Mutex::default(),
             state: Mutex::new(None),
             damage: OnceLock::new(),
@@ -132,14 +138,14 @@ impl LocalStore {
             locks: self.locks.clone(),
             journal: self.journal,
         };
-        let mut index = Index::open(&*self.folder.dir, self.journal);
+        let mut index = Index::open(&*self.folder.dir, self.journal, None);
         let indexed = index.iter().flatten().next().map_or(0, |(_, point)| point.last.place.seq.0);
         let durable = self.mark.seq();
         // An update repairs what a killed indexer left. Also, if the index is far behind, updating
         // it takes less memory than reading that much of the log into the view.
         if index.is_err() || durable.0 > indexed + 2 * settings.schedule.while_open {
-            indexer.update(durable, false)?;
-            index = Index::open(&*self.folder.dir, self.journal);
+            indexer.update(Update { min_records: 0, ..Update::up_to(&|| durable) })?;
+            index = Index::open(&*self.folder.dir, self.journal, None);
         }
         let mut view = View::new(self.segments.clone(), index.ok().flatten())?;
         let mut writer = Writer::new(&view.reader, self.mark.clone(), settings.sizes)?;
@@ -152,7 +158,7 @@ impl LocalStore {
         }
 
         self.commit = Some(writer.commit.clone());
-        let writing = Some((writer, IndexScheduler::new(indexer, settings.schedule)));
+        let writing = Some((writer, Scheduler::new(indexer, settings.schedule, &view)));
         self.state = Mutex::new(Some(State { view, writing }));
         Ok(())
     }
@@ -171,8 +177,8 @@ impl LocalStore {
     }
 
     /// The index as it now is on disk, if it can be used.
-    fn index(&self) -> Option<(Index, Checkpoint)> {
-        Index::open(&*self.folder.dir, self.journal).ok().flatten()
+    pub(super) fn index(&self) -> Option<(Index, Checkpoint)> {
+        Index::open(&*self.folder.dir, self.journal, None).ok().flatten()
     }
 
     pub(super) fn check_usable(&self) -> Result<()> {
@@ -185,12 +191,14 @@ impl LocalStore {
     /// Runs `work`, and stops new effects if it meets damage.
     pub(super) fn stop_on_damage<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.check_usable()?;
-        work().inspect_err(|error| {
-            if error.kind() == ErrorKind::Damaged && self.commit.is_some() {
-                let _ = self.damage.set(error.clone());
-                self.folder.mark_suspect();
-            }
-        })
+        work().inspect_err(|error| self.note_error(error))
+    }
+
+    pub(super) fn note_error(&self, error: &Error) {
+        if error.kind() == ErrorKind::Damaged && self.commit.is_some() {
+            let _ = self.damage.set(error.clone());
+            self.folder.mark_suspect();
+        }
     }
 
     /// Runs `work` on a view that has every record written before this call.
@@ -215,7 +223,7 @@ impl LocalStore {
 
     fn with_writer<T>(
         &self,
-        work: impl FnOnce(&mut View, &mut Writer, &mut IndexScheduler) -> Result<T>,
+        work: impl FnOnce(&mut View, &mut Writer, &mut Scheduler) -> Result<T>,
     ) -> Result<T> {
         let mut state = lock(&self.state);
         let Some(State { view, writing: Some((writer, scheduler)) }) = &mut *state else {
@@ -232,10 +240,11 @@ impl LocalStore {
         wait: Wait,
         mut work: impl FnMut(&mut View, &mut Writer, &AppendLock) -> Result<T>,
     ) -> Result<T> {
-        let wait_limit = WaitLimit::new(self.lock_limit);
+        let limit = if let Wait::UpTo(limit) = wait { limit } else { self.lock_limit };
+        let wait_limit = WaitLimit::new(limit);
         loop {
             let done = self.with_writer(|view, writer, scheduler| {
-                scheduler.tick(view, writer.commit.durable()?)?;
+                scheduler.tick(view, writer)?;
                 let View { reader, memory, .. } = view;
                 if let Some(held) = writer.try_lock(reader, |record| memory.add_record(record))? {
                     return work(view, writer, &held).map(Some);
@@ -251,6 +260,15 @@ impl LocalStore {
         }
     }
 
+    /// Where an operation's records lie, and the end of the log.
+    pub(super) fn places_of(&self, id: &OperationId, detail: Detail) -> Result<(Places, Seq)> {
+        let (lookup, end) = self.with_view(|view| Ok((view.look_up(id, detail), view.end())))?;
+        match lookup.finish(id, detail) {
+            Ok(places) => Ok((places, end)),
+            Err(_) => self.with_view(|view| Ok((view.places(id, detail)?, view.end()))),
+        }
+    }
+
     /// An operation's records from its last restatement on, oldest first, and the end of the log.
     pub(super) fn records_of(
         &self,
@@ -260,12 +278,7 @@ impl LocalStore {
         // A prune may remove an operation's earlier records just after we have read its last one.
         let mut tries = 0..2;
         loop {
-            let (lookup, end) =
-                self.with_view(|view| Ok((view.look_up(id, detail), view.end())))?;
-            let (places, end) = match lookup.finish(id, detail) {
-                Ok(places) => (places, end),
-                Err(_) => self.with_view(|view| Ok((view.places(id, detail)?, view.end())))?,
-            };
+            let (places, end) = self.places_of(id, detail)?;
             match places.read(&self.segments)? {
                 Ok(records) => return Ok((records, end)),
                 Err(_) if tries.next().is_some() => {}
@@ -276,7 +289,7 @@ impl LocalStore {
 
     /// Seals a segment, unless it has filled up meanwhile. Returns by how much the log grew.
     pub(super) fn seal(&self, segment: u32) -> Result<u32> {
-        self.with_append_lock(Wait::UpToLimit, |view, writer, held| {
+        self.with_append_lock(Wait::UpTo(self.lock_limit), |view, writer, held| {
             match view.reader.last().place.segment == segment {
                 true => writer.seal(held, &mut view.reader),
                 false => Ok(0),
@@ -290,7 +303,9 @@ impl LocalStore {
             Ok((scheduler.indexer.clone(), writer.commit.durable()?))
         })?;
         if self.index().is_some() {
-            WaitLimit::new(LOCK_LIMIT).until(|| indexer.update(durable, true))?;
+            let durable = || durable;
+            let update = Update { rebuild: true, ..Update::up_to(&durable) };
+            WaitLimit::new(LOCK_LIMIT).until(|| indexer.update(update))?;
         }
         self.with_writer(|view, _, scheduler| {
             scheduler.adopt(view);
@@ -312,6 +327,12 @@ impl Drop for LocalStore {
             return std::mem::forget(state); // Its thread and its locks are the parent's.
         }
         if let Some((writer, scheduler)) = &mut state.writing {
+            let last_optional_note =
+                self.sync_stats.get_mut().map(|stats| stats.last_optional_note);
+            // Otherwise a power cut could lose the notes of replays long after they were answered.
+            if let Err(error) = writer.commit.wait_for(last_optional_note.unwrap_or_default()) {
+                tracing::debug!(%error, "the last notes may not be durable");
+            }
             let durable = writer.commit.durable().unwrap_or_default();
             if let Err(error) = self.stop_on_damage(|| scheduler.close(&mut state.view, durable)) {
                 tracing::debug!(%error, "the index was not brought up to date");

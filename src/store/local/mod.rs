@@ -13,14 +13,17 @@ mod prune;
 mod queue;
 mod repair;
 mod scheduler;
+mod search;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod view;
+mod worker;
 
 use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 
 use jiff::Timestamp;
 use uuid::Uuid;
@@ -28,18 +31,22 @@ use uuid::Uuid;
 #[cfg(feature = "postgres")]
 pub(super) use self::folder::create_dirs;
 pub(crate) use self::folder::{locate, wait_for_append_lock};
+use self::handle::Append;
 pub(crate) use self::handle::LocalStore;
 pub(crate) use self::repair::{RepairReport, repair};
 pub(crate) use self::settings::{Mode, Settings};
 #[cfg(test)]
 pub(crate) use self::{log::Sizes, settings::Schedule};
+use super::interface::AnyResult;
+use super::leads::Leads;
 use super::position::Seq;
 use super::{
-    BackupMarker, Commit, Cursor, Detail, Freed, Inheritable, LockGuard, LockName, StateCounts,
-    Store, Version,
+    BackupMarker, Commit, Cursor, Detail, Freed, Inheritable, Items, LockGuard, LockName, Queued,
+    StateCounts, Store, Stored, Version,
 };
 use crate::error::{IoContext as _, Result};
 use crate::model::{Claim, Digest, Entry, OperationId};
+use crate::parallel::Job;
 use crate::sys::Disk;
 
 /// Opens the journal at `path`, which the caller named as `given`. The flag says whether this call
@@ -64,10 +71,22 @@ impl Store for LocalStore {
     fn load(&self, id: &OperationId, detail: Detail) -> Result<(Vec<Entry>, Version)> {
         self.stop_on_damage(|| {
             let (records, Seq(end)) = self.records_of(id, detail)?;
+            if !id.is_internal() {
+                self.expects_new.store(records.is_empty(), Relaxed);
+            }
             // A record from a killed process may exist only in the page cache.
             self.make_durable(records.last().map_or(Seq::default(), |(place, _)| place.seq))?;
             Ok((records.into_iter().map(|(_, entry)| entry).collect(), Version(end.into())))
         })
+    }
+
+    fn load_if_short(&self, id: &OperationId, most: usize) -> Result<Option<(u64, Vec<Entry>)>> {
+        let (places, _) = self.places_of(id, Detail::WithNotes)?;
+        let is_short = places.changes.len() + places.notes.len() <= most;
+        let records = is_short.then(|| places.read(&self.segments)).transpose()?;
+        let records = records.and_then(Result::ok).unwrap_or_default();
+        let first = records.first().map(|(place, _)| place.seq.0);
+        Ok(first.map(|first| (first, records.into_iter().map(|(_, entry)| entry).collect())))
     }
 
     fn position_of_attempt(&self, id: &OperationId, attempt: u32) -> Result<Option<u64>> {
@@ -82,22 +101,46 @@ impl Store for LocalStore {
         unchanged_since: Version,
         how: Commit,
     ) -> Result<Option<Version>> {
-        let seq = self.stop_on_damage(|| self.append_entry(entry, unchanged_since, how))?;
-        Ok(seq.map(|Seq(seq)| Version(seq.into())))
+        let append = Append::of(entry, Some(unchanged_since), how)?;
+        Ok(self.stop_on_damage(|| self.append_entry(&append, how))?.map(|it| it.version))
+    }
+
+    fn lock_and_begin(&self, first: &Entry) -> Result<Option<(Box<dyn LockGuard>, Version)>> {
+        let append = Append::of(first, None, Commit::Durable)?;
+        let appended = self.stop_on_damage(|| self.append_entry(&append, Commit::Durable))?;
+        Ok(appended.and_then(|it| Some((it.lock?, it.version))))
+    }
+
+    fn expects_new_operation(&self) -> bool {
+        self.expects_new.load(Relaxed)
+    }
+
+    fn has_queue(&self) -> bool {
+        self.check_usable().is_ok()
+    }
+
+    fn enqueue(&self, entry: &Entry, after: Option<Version>) -> Option<Box<dyn Queued>> {
+        Some(Box::new(self.queue.join(Append::of(entry, after, Commit::Durable).ok()?)))
+    }
+
+    fn lead_queue(&self) -> usize {
+        self.queue.lead(|all| self.commit_all(&all))
     }
 
     fn scan(&self, after: Cursor) -> Box<dyn Iterator<Item = Result<(Cursor, Entry)>> + Send> {
         Box::new(self.scan_log(after))
     }
 
-    fn scan_back(&self, before: u64) -> Box<dyn Iterator<Item = Result<(u64, Entry)>> + Send> {
-        // Records after the end of the chain are what a power cut has left, and never counted.
-        let end = self.with_view(|view| Ok(view.end()));
-        let before = end.as_ref().map_or(Seq(before), |end| end.next().min(Seq(before)));
-        match log::BackwardScan::new(self.segments.clone(), before) {
-            Ok(scan) => Box::new(end.err().map(Err).into_iter().chain(scan)),
-            Err(error) => Box::new(std::iter::once(Err(error))),
-        }
+    fn scan_runs(&self, after: Cursor, work: Job<Vec<Stored>, AnyResult>) -> Items<AnyResult> {
+        self.scan_pieces(after, work)
+    }
+
+    fn leads(&self, leads: Option<&Leads>) -> Option<(Items<Stored>, Cursor)> {
+        self.find_spans(leads).map(|(spans, indexed)| (self.scan_spans(spans), indexed))
+    }
+
+    fn scan_back(&self, before: u64, leads: Option<&Leads>) -> Items<(u64, Entry)> {
+        self.scan_backward(before, leads)
     }
 
     fn state_counts(&self) -> Result<StateCounts> {

@@ -1,23 +1,26 @@
 //! Compacts the log and removes unused blobs, while other processes write.
 //!
 //! An operation's last change becomes its tombstone, under the same number, and its earlier records
-//! are dropped. Segments are replaced atomically, from the newest to the oldest, so a tombstone is
+//! are dropped. Tombstones that are next to each other share a record, a *pack*.
+//!
+//! Segments are replaced atomically, from the newest to the oldest, so a tombstone is
 //! durable before the records that it replaces are gone. No other state is kept. After a crash, the
 //! next prune finds the tombstones and drops the records before them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
 use jiff::Timestamp;
 
 use super::blobs;
 use super::handle::LocalStore;
-use super::log::{Reader, SegmentBuilder};
+use super::log::{Reader, Record, SegmentBuilder, packable};
 use crate::error::Result;
 use crate::model::{Digest, Entry, Event, Execution, OperationId, Payload, Tombstone, Witness};
-use crate::progress;
 use crate::store::interface::tombstone_entry;
 use crate::store::position::Seq;
+use crate::store::stored::time_in;
 use crate::store::{Cursor, Detail, Freed, replay_entries};
+use crate::{parallel, progress};
 
 /// What to do with one operation's records in the segment that is being compacted.
 enum Action {
@@ -50,7 +53,43 @@ pub(super) fn prune(store: &LocalStore, cutoff: Timestamp) -> Result<Freed> {
     sweep(store, &mut freed)?;
     freed.freed_bytes = freed.freed_bytes.saturating_sub(added.into());
     store.rebuild_index()?;
+    store.folder.remove_old_index()?;
     Ok(freed)
+}
+
+/// An entry in the segment that is being compacted.
+enum Found {
+    Kept(Vec<u8>),
+    Dropped,
+    Packed(Box<Entry>),
+    /// A tombstone that an earlier release has left in a record of its own.
+    Unpacked(Box<Entry>),
+    /// It is old enough, and goes by its operation's [`Action`].
+    Old {
+        id: OperationId,
+        is_note: bool,
+        line: Vec<u8>,
+    },
+}
+
+impl Found {
+    fn of(record: &Record<'_>, cutoff: Timestamp) -> Result<Option<Self>> {
+        let (Some(id), line) = (&record.head.op, record.line) else { return Ok(None) };
+        // Parsing each record here would take a third of the time.
+        let may_be_tombstone = memchr::memmem::find(line, br#""event":"pruned""#).is_some();
+        let entry = may_be_tombstone.then(|| record.parse::<Entry>()).transpose()?;
+        let is_old = time_in(line).is_some_and(|at| at <= cutoff);
+        Ok(Some(match entry.filter(|entry| matches!(entry.events[..], [Event::Pruned(_)])) {
+            Some(tombstone) if packable(&tombstone).is_some() => Self::Unpacked(tombstone.into()),
+            None if is_old && id.is_for_notes() => Self::Dropped,
+            None if is_old && !id.is_internal() => Self::Old {
+                id: id.clone(),
+                is_note: record.head.state.is_none(),
+                line: line.into(),
+            },
+            _ => Self::Kept(line.into()),
+        }))
+    }
 }
 
 struct Compacted {
@@ -63,35 +102,43 @@ struct Compacted {
 fn compact(store: &LocalStore, number: u32, cutoff: Timestamp) -> Result<Option<Compacted>> {
     let mut reader = Reader::within(store.segments.clone(), number)?;
     let (mut builder, bytes_before) = (reader.start_replacement(), reader.segment_bytes());
-    let (mut actions, mut tombstones, mut dropped) = (HashMap::new(), 0, 0);
+    let mut records = Vec::new();
     while !reader.is_at_seal()
         && let Some(record) = reader.next()?
     {
-        let seq = record.place.seq;
-        let Some(id) = &record.head.op else { continue };
-        let entry: Entry = record.parse()?;
-        if id.is_for_notes() && entry.at <= cutoff {
-            dropped += 1;
-            continue;
-        }
-        if id.is_internal() || entry.at > cutoff || matches!(entry.events[..], [Event::Pruned(_)]) {
-            builder.keep(seq, record.line);
-            continue;
-        }
-        if !actions.contains_key(id) {
-            actions.insert(id.clone(), action_for(store, id, number, cutoff)?);
-        }
-        match (&actions[id], entry.state) {
-            (Action::Replace(last, tombstone), _) if seq == *last => {
-                builder.add(seq, tombstone);
-                tombstones += 1;
+        let packed = record.head.packed(record.place);
+        records.extend(packed.map(|(place, it)| (place.seq, Found::Packed(Box::new(it.clone())))));
+        records.extend(Found::of(&record, cutoff)?.map(|found| (record.place.seq, found)));
+    }
+    let old = records.iter().filter_map(|(_, found)| match found {
+        Found::Old { id, .. } => Some(id),
+        _ => None,
+    });
+    let ids = Vec::from_iter(BTreeSet::from_iter(old));
+    let actions = parallel::map_slice(&ids, |id| action_for(store, id, number, cutoff));
+    let actions = actions.into_iter().collect::<Result<Vec<_>>>()?;
+
+    let (mut tombstones, mut is_changed) = (0, false);
+    for &(seq, ref found) in &records {
+        match found {
+            Found::Kept(line) => builder.keep(seq, line),
+            Found::Dropped => is_changed = true,
+            Found::Packed(tombstone) => builder.add_tombstone(seq, tombstone),
+            Found::Unpacked(tombstone) => {
+                builder.add_tombstone(seq, tombstone);
+                is_changed = true;
             }
-            (Action::Replace(last, _) | Action::Pruned(last), Some(_)) if seq < *last => {
-                dropped += 1
-            }
-            (Action::Replace(..) | Action::Pruned(_), None) => dropped += 1,
-            (Action::Replace(..) | Action::Pruned(_), Some(_)) | (Action::Keep, _) => {
-                builder.keep(seq, record.line)
+            Found::Old { id, is_note, line } => {
+                match &actions[ids.binary_search(&id).expect("it was collected above")] {
+                    Action::Replace(last, tombstone) if seq == *last => {
+                        builder.add_tombstone(seq, tombstone);
+                        (tombstones, is_changed) = (tombstones + 1, true);
+                    }
+                    Action::Replace(last, _) | Action::Pruned(last) if *is_note || seq < *last => {
+                        is_changed = true;
+                    }
+                    _ => builder.keep(seq, line),
+                }
             }
         }
     }
@@ -104,7 +151,7 @@ fn compact(store: &LocalStore, number: u32, cutoff: Timestamp) -> Result<Option<
             None => Err(reader.broken_chain()),
         };
     }
-    Ok((tombstones + dropped > 0).then_some(Compacted { builder, tombstones, bytes_before }))
+    Ok(is_changed.then_some(Compacted { builder, tombstones, bytes_before }))
 }
 
 fn action_for(

@@ -17,7 +17,7 @@ use super::blobs;
 use super::folder::{BACKUP_MARKER, JournalFolder, LOG, MARK, loss_not_accepted};
 use super::handle::LocalStore;
 use super::index::{Index, MemoryIndex, Row};
-use super::log::{Reader, RepairPlan, Segments, identify};
+use super::log::{EntryReader, Reader, RepairPlan, Segments, identify};
 use super::settings::{Mode, Settings};
 use crate::error::{Error, ErrorKind, IoContext, Result, unless_damaged};
 use crate::model::triage::{self, Losses, LostChange, Survivor};
@@ -116,7 +116,7 @@ impl<'a> DamagedLog<'a> {
         let marked = marked.doing("read", &folder.path.join(MARK))?;
         let journal = identify(&segments, marked.map(|(owner, _)| owner))?;
         let journal = journal.unwrap_or_else(Uuid::now_v7);
-        let (index, checkpoint) = Index::open(&*folder.dir, journal).ok().flatten().unzip();
+        let (index, checkpoint) = Index::open(&*folder.dir, journal, None).ok().flatten().unzip();
         let indexed = checkpoint.map_or_else(Bookmark::default, |checkpoint| checkpoint.last);
 
         let (_, durable) = marked.filter(|(owner, _)| *owner == journal).unwrap_or_default();
@@ -130,15 +130,14 @@ impl<'a> DamagedLog<'a> {
             moved.extend(moved_changes(&row, &intact).map(|place| (place.segment, place)));
             let lost = lost_changes(&row, &intact);
             listed.extend((!lost.is_empty()).then_some((row.id, lost)));
-            Ok(())
         };
-        if index.is_none_or(|index| index.visit_rows(indexed.place.seq, note_losses).is_err()) {
+        if index.is_none_or(|index| index.visit_rows(note_losses).is_err()) {
             plan.gaps.iter_mut().for_each(|gap| gap.blind = true);
         }
         let mut index_fits = unless_damaged(Reader::after(segments.clone(), indexed))?.is_some();
         // A moved record can be found in a rewritten segment, but not in a restored original.
         for place in moved.into_values() {
-            index_fits &= unless_damaged(segments.read_record::<Entry>(place))?.is_some();
+            index_fits &= unless_damaged(EntryReader::new(&segments).read(place))?.is_some();
         }
         let mut log = Self { folder, segments, index_fits, plan, intact, listed };
         // An interrupted repair has already dealt with the gaps that it recorded.
@@ -164,7 +163,7 @@ impl<'a> DamagedLog<'a> {
             return Ok(findings);
         }
         if !accept_loss && let Some(gap) = findings.gaps.iter().find(|gap| gap.blind) {
-            return Err(not_accepted(gap, findings.unknown.len()));
+            return Err(not_accepted(gap, findings.unknown.len(), self.folder.has_old_index()?));
         }
         let kept = self.plan.set_aside(&self.segments)?;
         findings.kept = kept.iter().map(|name| self.segments.path.join(name)).collect();
@@ -255,7 +254,13 @@ fn moved_changes<'a>(row: &'a Row, intact: &'a MemoryIndex) -> impl Iterator<Ite
     row.changes.iter().map(|change| change.place).filter(is_moved)
 }
 
-fn not_accepted(gap: &Gap, unknown: usize) -> Error {
+fn not_accepted(gap: &Gap, unknown: usize, has_old_index: bool) -> Error {
+    let try_first = match has_old_index {
+        true => {
+            "first try `journal repair` of the release that wrote `index.redb`, since that file may say which. Failing that, "
+        }
+        false => "",
+    };
     Error::new(
         ErrorKind::LossNotAccepted,
         format!(
@@ -263,6 +268,8 @@ fn not_accepted(gap: &Gap, unknown: usize) -> Error {
              that had no other record would be forgotten, and run again if it were repeated; \
              {unknown} more would become unknown. Nothing was changed"
         ),
-        "`journal repair --accept-loss` keeps all that can be read; an older copy put in its place would forget all that came since",
+        format!(
+            "{try_first}`journal repair --accept-loss` keeps all that can be read; an older copy put in its place would forget all that came since"
+        ),
     )
 }

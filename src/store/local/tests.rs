@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use super::index::{Indexer, Update};
 use super::*;
 use crate::error::ErrorKind;
 use crate::model::State;
 use crate::store::locks::Role;
 use crate::sys::SystemDisk;
 use crate::wait::lock;
+use std::cell::Cell;
 
 fn open(dir: &Path) -> LocalStore {
     let schedule = Schedule { while_open: 16, on_close: 16, in_background: false };
@@ -25,19 +27,68 @@ fn append(store: &LocalStore, number: usize) -> Seq {
 }
 
 #[test]
-fn bloom_filter_hides_no_id_whoever_wrote_it_and_however_often_it_was_rebuilt() {
+fn index_hides_no_id_whoever_wrote_it_and_however_often_it_was_merged() {
     let dir = tempfile::tempdir().unwrap();
     let stores = [open(dir.path()), open(dir.path())];
-    let mut has_had_bloom = false;
     for number in 0..400 {
         append(&stores[number / 7 % 2], number);
-        has_had_bloom |= !stores[0].with_view(|view| Ok(view.wants_bloom())).unwrap();
         for (store, earlier) in stores.iter().zip([number / 2, number.saturating_sub(20)]) {
             assert_eq!(store.load(&id(earlier), Detail::State).unwrap().0.len(), 1, "{earlier}");
             assert!(store.load(&id(number + 1), Detail::State).unwrap().0.is_empty());
         }
     }
-    assert!(has_had_bloom);
+    assert!(stores[0].with_view(|view| Ok(view.indexed)).unwrap() > Seq(350));
+    assert_eq!(stores[1].state_counts().unwrap().counts[&State::Done], 400);
+    assert!(std::fs::read_dir(dir.path().join("index")).unwrap().count() < 8);
+}
+
+#[test]
+fn long_merge_indexes_what_is_appended_meanwhile() {
+    let dir = tempfile::tempdir().unwrap();
+    let schedule = Schedule { while_open: 1000, on_close: 1000, in_background: false };
+    let settings = Settings { schedule, ..Settings::new(Mode::Create) };
+    let store = LocalStore::open(&SystemDisk, dir.path(), &settings).unwrap();
+    let LocalStore { folder, segments, locks, journal, .. } = &store;
+    let (folder, segments, locks) = (folder.clone(), segments.clone(), locks.clone());
+    let (indexer, appended) =
+        (Indexer { folder, segments, locks, journal: *journal }, Cell::new(0));
+    let append_one = || append(&store, appended.replace(appended.get() + 1));
+    for _ in 0..20 {
+        (0..9).for_each(|_| _ = append_one());
+        indexer.update(Update::up_to(&append_one)).unwrap();
+    }
+    assert!(appended.get() > 200, "no merge has asked how far the log is durable");
+    let (index, checkpoint) = store.index().unwrap();
+    let mut rows = 0;
+    index.visit_rows(|row| rows += row.changes.len()).unwrap();
+    assert_eq!((rows, checkpoint.state_counts.counts[&State::Done]), (appended.get(), rows as u64));
+}
+
+#[test]
+fn scan_goes_on_from_any_cursor_whether_it_was_taken_before_or_after_a_prune() {
+    let dir = tempfile::tempdir().unwrap();
+    let journal = crate::Journal::open(dir.path()).unwrap();
+    for number in 0..12 {
+        let operation = crate::Operation::new(id(number).as_str(), "tool", &number).unwrap();
+        let _ = journal.run(operation, |_| if number == 7 { Err("lost".into()) } else { Ok(()) });
+    }
+    let store = open(dir.path());
+    let store: &dyn Store = &store;
+    let cursors = |after| Vec::from_iter(store.scan(after).map(|item| item.unwrap().0));
+    let before = cursors(Cursor::default());
+    assert_eq!(journal.prune(Duration::ZERO).unwrap().operations(), 11);
+    let after = cursors(Cursor::default());
+    assert_eq!(after.len(), 13);
+
+    for cursor in before.into_iter().chain(after.clone()) {
+        let positions = after.iter().map(|it| it.position());
+        let (earlier, later): (Vec<_>, Vec<_>) = positions.partition(|&it| it <= cursor.position());
+        assert_eq!(Vec::from_iter(cursors(cursor).iter().map(|it| it.position())), later);
+        let mapped = store.map_entries(cursor, |entry| Ok(Some(entry.cursor.position())));
+        assert_eq!(Vec::from_iter(mapped.map(Result::unwrap)), later);
+        let back = store.scan_back(cursor.position() + 1, None).map(|item| item.unwrap().0);
+        assert!(back.eq(earlier.into_iter().rev()));
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::index::{BloomFilter, Checkpoint, Fault, Index, Indexer, MemoryIndex, Places};
+use super::index::{Checkpoint, Fault, Index, Indexer, MemoryIndex, Places};
 use super::log::{Mark, Reader, Segments};
 use crate::error::Result;
 use crate::model::OperationId;
@@ -17,9 +17,7 @@ pub(super) struct View {
     pub(super) indexed: Seq,
     /// Set once the index has given a wrong answer, until it has been rebuilt.
     pub(super) index_is_unsound: bool,
-    index: Option<Arc<Index>>,
-    /// Has every ID with a record up to `indexed`.
-    bloom: Option<BloomFilter>,
+    pub(super) index: Option<Arc<Index>>,
     segments: Arc<Segments>,
 }
 
@@ -47,7 +45,7 @@ impl View {
         let reader = Reader::after(segments.clone(), last)?;
         let (memory, indexed) = (MemoryIndex { open, ..MemoryIndex::default() }, last.place.seq);
         let index = index.map(Arc::new);
-        Ok(Self { reader, memory, indexed, index_is_unsound: false, index, bloom: None, segments })
+        Ok(Self { reader, memory, indexed, index_is_unsound: false, index, segments })
     }
 
     pub(super) fn end(&self) -> Seq {
@@ -59,9 +57,7 @@ impl View {
             changes: changes.clone(),
             notes: if detail == Detail::WithNotes { notes.clone() } else { Vec::new() },
         });
-        let is_ruled_out = self.bloom.as_ref().is_some_and(|bloom| bloom.rules_out(id));
-        let index = self.index.as_ref().filter(|_| !is_ruled_out);
-        let index = index.map(|index| (index.clone(), self.indexed));
+        let index = self.index.clone().map(|index| (index, self.indexed));
         Lookup { index, memory: memory.unwrap_or_default() }
     }
 
@@ -75,6 +71,12 @@ impl View {
         }
     }
 
+    /// `false` too if the index cannot say.
+    pub(super) fn is_known_to_be_new(&self, id: &OperationId) -> bool {
+        let places = self.look_up(id, Detail::State).finish(id, Detail::State);
+        places.is_ok_and(|places| places.changes.is_empty())
+    }
+
     pub(super) fn changed_since(&mut self, id: &OperationId, since: Seq) -> Result<bool> {
         let last = match since >= self.indexed {
             true => self.memory.places.get(id).and_then(|places| places.changes.last().copied()),
@@ -85,25 +87,13 @@ impl View {
 
     /// Switches to the index as it now is on disk, and forgets from memory what that covers.
     pub(super) fn adopt_index(&mut self, indexer: &Indexer) {
-        if let Ok(Some((index, checkpoint))) = Index::open(&*indexer.folder.dir, indexer.journal) {
+        let opened = Index::open(&*indexer.folder.dir, indexer.journal, self.index.as_deref());
+        if let Ok(Some((index, checkpoint))) = opened {
             let indexed = checkpoint.last.place.seq.min(self.end());
             if indexed >= self.indexed {
-                if let Some(bloom) = &mut self.bloom {
-                    self.memory.places.keys().for_each(|id| bloom.add(id));
-                }
                 self.memory.forget_through(indexed);
                 (self.index, self.indexed) = (Some(Arc::new(index)), indexed);
             }
-        }
-    }
-
-    pub(super) fn wants_bloom(&self) -> bool {
-        self.bloom.as_ref().is_none_or(BloomFilter::is_full)
-    }
-
-    pub(super) fn adopt_bloom(&mut self, bloom: BloomFilter, through: Seq) {
-        if through >= self.indexed {
-            self.bloom = Some(bloom);
         }
     }
 
@@ -125,7 +115,10 @@ pub(super) fn count_states(
     mark: &Mark,
     index: Option<(Index, Checkpoint)>,
 ) -> Result<(StateCounts, Cursor)> {
-    let (index, checkpoint) = index.unzip();
+    let counted = |(index, mut checkpoint): (Index, Checkpoint)| {
+        index.count_if_stale(&mut checkpoint).ok().map(|()| (index, checkpoint))
+    };
+    let (index, checkpoint) = index.and_then(counted).unzip();
     let Checkpoint { last, mut state_counts, .. } = checkpoint.unwrap_or_default();
     let (mut reader, mut memory) = (Reader::after(segments.clone(), last)?, MemoryIndex::default());
     while reader.visit_next(mark, |record| memory.add_record(record))? {}
@@ -135,6 +128,6 @@ pub(super) fn count_states(
         let Ok(before) = indexed.transpose() else { return count_states(segments, mark, None) };
         state_counts.count(id, before.and_then(|before| before.state()), places.state());
     }
-    state_counts.note_latest(&memory);
+    state_counts.note_latest(memory.latest());
     Ok((state_counts, Cursor(reader.last())))
 }

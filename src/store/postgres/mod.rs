@@ -159,7 +159,11 @@ impl Store for PostgresStore {
         Box::new(Scan::new(self.pool.clone(), after))
     }
 
-    fn scan_back(&self, before: u64) -> Box<dyn Iterator<Item = Result<(u64, Entry)>> + Send> {
+    fn scan_back(
+        &self,
+        before: u64,
+        _: Option<&super::leads::Leads>,
+    ) -> super::Items<(u64, Entry)> {
         Box::new(backward::BackwardScan::new(self.pool.clone(), before))
     }
 

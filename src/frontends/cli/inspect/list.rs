@@ -129,7 +129,7 @@ impl List<'_> {
         table: &mut Table<COLUMNS>,
         is_first: bool,
     ) -> Result<()> {
-        let rows: Vec<_> = [header()].into_iter().chain(batch.iter().map(row)).collect();
+        let rows: Vec<_> = [header()].into_iter().chain(rows(batch.iter())).collect();
         let mut lines = table.lines(&rows).into_iter().map(|line| line + "\n");
         let mut out = lines.next().filter(|_| is_first).unwrap_or_default().into_bytes();
         let mut group = None;
@@ -140,8 +140,8 @@ impl List<'_> {
                 let call = self.call(summary).unwrap_or_else(|| summary.tool().to_owned());
                 out.extend(format!("\n{}\n", paint(STRONG, &format!("# {call}"))).bytes());
             }
-            out.extend(line.bytes());
-            out.extend(diff_lines(&self.diff(summary).unwrap_or_default()).bytes());
+            out.extend_from_slice(line.as_bytes());
+            out.extend(self.diff(summary).iter().flat_map(|diff| diff_lines(diff).into_bytes()));
             flush_if_large(&mut out)?;
         }
         print_bytes(&out)
@@ -170,14 +170,25 @@ fn header() -> [Cell; COLUMNS] {
     ["ID", "TOOL", "STATE", "ATTEMPTS", "REPLAYS", "UPDATED", "SESSION"].map(|it| cell(FAINT, it))
 }
 
-fn row(summary: &Summary) -> [Cell; COLUMNS] {
+fn rows<'a>(all: impl Iterator<Item = &'a Summary>) -> impl Iterator<Item = [Cell; COLUMNS]> {
+    // In a long list, many have the same second, and spelling it takes longer than all the rest.
+    let mut last: Option<(Option<u64>, String)> = None;
+    all.map(move |summary| {
+        let time = summary.updated_at();
+        let second = time.duration_since(SystemTime::UNIX_EPOCH).ok().map(|it| it.as_secs());
+        last.take_if(|(known, _)| second.is_none() || *known != second);
+        row(summary, &last.get_or_insert_with(|| (second, to_the_second(time))).1)
+    })
+}
+
+fn row(summary: &Summary, updated_at: &str) -> [Cell; COLUMNS] {
     [
         cell(PLAIN, summary.id()),
         cell(PLAIN, summary.tool()),
         cell(style_of(summary), state_label(summary)),
         cell(PLAIN, summary.attempts().to_string()),
         cell(PLAIN, summary.replays().to_string()),
-        cell(PLAIN, to_the_second(summary.updated_at())),
+        cell(PLAIN, updated_at),
         cell(PLAIN, summary.session().unwrap_or_default()),
     ]
 }
@@ -195,7 +206,7 @@ pub(super) fn show_overview(globals: &Globals, inspector: &Inspector) -> Result<
     let latest = &overview.latest()[..overview.latest().len().min(LATEST)];
     if !latest.is_empty() {
         print_line(format_args!("\n{}", paint(STRONG, "Latest")))?;
-        let rows = [header()].into_iter().chain(latest.iter().rev().map(row));
+        let rows = [header()].into_iter().chain(rows(latest.iter().rev()));
         Table::new().print(&rows.collect::<Vec<_>>())?;
     }
     if overview.counts().values().sum::<u64>() > latest.len() as u64 {

@@ -122,7 +122,7 @@ fn facts(history: &History) -> Vec<[Cell; 2]> {
         result => facts.push(("result", result.to_string())),
     }
     let fact = |(name, text): &(_, String)| {
-        [cell(FAINT, name), cell(PLAIN, shortened(text, MAX_SHOWN_CHARS))]
+        [cell(FAINT, *name), cell(PLAIN, shortened(text, MAX_SHOWN_CHARS))]
     };
     let mut rows: Vec<_> = facts.iter().map(fact).collect();
 

@@ -1,203 +1,163 @@
-//! The index's tables, and lookups in them.
+//! Opens the index, and looks things up in it.
 
-use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
-use redb::{ReadOnlyDatabase, ReadableDatabase, ReadableTable, TableDefinition};
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::backend::{Backend, Fault, builder, catch_panic, decode, ensure};
-use super::counts::{self, COUNTS};
-use super::memory::{Change, OpenOperations, Places};
+use super::block::KeyHash;
+use super::checkpoint::{Checkpoint, table_name};
+use super::fault::Fault;
+use super::memory::{Change, Places};
+use super::merge::MergedRows;
+use super::rows::{self, Item, OPERATIONS, TIMES, TimedSpan};
+use super::table::{CacheSize, Table, TableRoot};
 use crate::model::OperationId;
+use crate::store::Detail;
+use crate::store::leads::Leads;
 use crate::store::local::folder::INDEX;
-use crate::store::position::{Bookmark, Seq};
-use crate::store::{Detail, StateCounts};
+use crate::store::position::{Seq, Span};
 use crate::sys::{Access, Dir, if_present};
 
-/// A [`Row`] for each operation, by the hash of its ID.
-pub(super) const OPERATIONS: TableDefinition<u128, &[u8]> = TableDefinition::new("operations");
-/// Notes, by the hash of the ID and the record's number. In a row, replays would make it grow.
-pub(super) const NOTES: TableDefinition<(u128, u64), &[u8]> = TableDefinition::new("notes");
-pub(super) const CHECKPOINT: TableDefinition<(), &[u8]> = TableDefinition::new("checkpoint");
+/// How often to start over because an update has removed a table since the checkpoint was read.
+const TRIES: usize = 8;
 
-/// How far the index goes. It is written in the same transaction as the rows.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Checkpoint {
-    pub(super) journal: Uuid,
-    pub(crate) last: Bookmark,
-    pub(crate) open: OpenOperations,
-    pub(crate) state_counts: StateCounts,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
+/// One operation's changes. A repair goes by them to tell what a lost record was about.
+#[derive(Debug)]
 pub(crate) struct Row {
-    /// The ID and the states let a repair tell which operation a lost record was about.
     pub(crate) id: OperationId,
     pub(crate) changes: Vec<Change>,
 }
 
-/// Opened read-only, which costs no write and no sync.
-pub(crate) struct Index(ReadOnlyDatabase);
+/// The tables of one checkpoint. They stay readable, and the same, whatever later updates do.
+#[derive(Clone, Default)]
+pub(crate) struct Index {
+    /// The oldest first.
+    pub(super) tables: Vec<Arc<Table>>,
+    pub(super) cache_size: CacheSize,
+}
 
 impl Index {
-    /// `None` if there is no index.
+    /// `None` if there is no index. It shares the tables of `earlier` that are still in use.
     pub(crate) fn open(
         folder: &dyn Dir,
         journal: Uuid,
+        earlier: Option<&Self>,
     ) -> Result<Option<(Self, Checkpoint)>, Fault> {
-        catch_panic(|| {
-            let Some(file) = if_present(folder.open_for_locks(INDEX, Access::Read))? else {
-                return Ok(None);
-            };
-            let database = builder().open_read_only_with_backend(Backend(file))?;
-            let checkpoint =
-                read_checkpoint(&database.begin_read()?.open_table(CHECKPOINT)?, journal)?;
-            let checkpoint = checkpoint.ok_or_else(|| Fault::unsound("it has no checkpoint"))?;
-            Ok(Some((Self(database), checkpoint)))
-        })
+        let Some(dir) = if_present(folder.open_dir(INDEX))? else { return Ok(None) };
+        let earlier = earlier.cloned().unwrap_or_default();
+        for _ in 0..TRIES {
+            let Some(checkpoint) = Checkpoint::read(&*dir, journal)? else { return Ok(None) };
+            let tables = checkpoint.tables.iter().map(|root| earlier.table(&*dir, root));
+            if let Some(tables) = tables.collect::<Result<_, _>>()? {
+                return Ok(Some((Self { tables, ..earlier }, checkpoint)));
+            }
+        }
+        Err(Fault::unsound("a table is missing"))
     }
 
-    /// The records up to `through`, which a checkpoint of this index has reached.
+    fn table(&self, dir: &dyn Dir, root: &TableRoot) -> Result<Option<Arc<Table>>, Fault> {
+        if let Some(table) = self.tables.iter().find(|table| table.root == *root) {
+            return Ok(Some(table.clone()));
+        }
+        let file = if_present(dir.open(&table_name(root.number), Access::Read))?;
+        file.map(|file| Table::new(file, root.clone(), &self.cache_size).map(Arc::new)).transpose()
+    }
+
+    /// An operation's records up to `through`.
     pub(crate) fn places(
         &self,
         id: &OperationId,
         detail: Detail,
         through: Seq,
     ) -> Result<Places, Fault> {
-        catch_panic(|| {
-            let (key, transaction) = (key_of(id), self.0.begin_read()?);
-            let count = counts::in_bucket(&transaction.open_table(COUNTS)?, key, through)?;
-            let changes = checked_row(&transaction.open_table(OPERATIONS)?, key, count)?;
-            let mut places = Places { changes, notes: Vec::new() };
-            if detail == Detail::WithNotes {
-                for note in transaction.open_table(NOTES)?.range((key, 0)..=(key, u64::MAX))? {
-                    places.notes.push(decode(key, note?.1.value())?);
-                }
-            }
-            // Another process may have taken the index further.
-            places.retain(|place| place.seq <= through);
-            Ok(places)
-        })
+        let mut places = Places { changes: self.items(&rows::operation_key(id))?, notes: vec![] };
+        if detail == Detail::WithNotes {
+            places.notes = self.items(&rows::notes_key(id))?;
+        }
+        places.retain(|place| place.seq <= through);
+        Ok(places)
     }
 
-    /// Calls `visit` on each row. Then fails if any record up to `through` was missing.
-    pub(crate) fn visit_rows(
-        &self,
-        through: Seq,
-        mut visit: impl FnMut(Row) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
-        catch_panic(|| {
-            let (transaction, mut found, mut last) = (self.0.begin_read()?, 0, None);
-            for row in transaction.open_table(OPERATIONS)?.iter()? {
-                let (key, value) = row?;
-                // A page that appears twice could hide a missing one from the count.
-                ensure(last.replace(key.value()) < Some(key.value()), "its rows are out of order")?;
-                let row: Row = decode(key.value(), value.value())?;
-                found += row.changes.len() as u64;
-                visit(row)?;
+    /// The parts of the log that hold the `leads` which the index covers, in order. `open` has
+    /// the operations that are open now, which some may not have been at the checkpoint.
+    pub(crate) fn spans(&self, leads: &Leads, open: &[OperationId]) -> Result<Vec<Span>, Fault> {
+        let mut spans = Vec::new();
+        match leads {
+            Leads::Named(field, name) => {
+                let quoted = serde_json::to_vec(name).expect("text is JSON");
+                spans = self.items(&rows::name_key(*field, &quoted[1..quoted.len() - 1]))?;
             }
-            let expected = counts::in_all(&transaction.open_table(COUNTS)?, through)?;
-            ensure(found == expected, "a row is missing or out of date")
-        })
+            Leads::During(period) => {
+                // A stored time is rounded down to a microsecond, or before 1970 up.
+                let [since, until] = [period.start(), period.end()].map(|it| it.as_microsecond());
+                let all = self.items::<TimedSpan>(TIMES)?.into_iter();
+                let wanted = all.filter(|it| since <= *it.1.end() && *it.1.start() <= until);
+                spans.extend(wanted.map(|it| it.0));
+            }
+            Leads::InStates(states) => {
+                for &state in states {
+                    spans.extend(self.items::<Span>(&rows::state_key(state))?);
+                }
+            }
+            Leads::OfOpenOperations => {
+                for id in open {
+                    let places = self.places(id, Detail::WithNotes, Seq(u64::MAX))?;
+                    let changes = places.changes.iter().map(|change| change.place);
+                    spans.extend(changes.chain(places.notes).map(Span::of));
+                }
+            }
+        }
+        spans.sort_unstable_by_key(|span| span.start.seq);
+        spans.dedup_by(|next, span| span.absorb(*next, 0));
+        Ok(spans)
+    }
+
+    /// Calls `visit` on the row of each operation.
+    pub(crate) fn visit_rows(&self, mut visit: impl FnMut(Row)) -> Result<(), Fault> {
+        let mut rows = MergedRows::new(&self.tables, OPERATIONS)?;
+        while rows.advance()?
+            && let Some(id) = rows.key.strip_prefix(OPERATIONS)
+        {
+            let id = OperationId::stored(str::from_utf8(id).map_err(Fault::unsound)?);
+            let mut changes = Vec::new();
+            Change::take_all(&rows.value, &mut changes)?;
+            visit(Row { id, changes });
+        }
+        Ok(())
+    }
+
+    /// Counts the operations in each state afresh, if the checkpoint's counts cannot be used.
+    pub(crate) fn count_if_stale(&self, checkpoint: &mut Checkpoint) -> Result<(), Fault> {
+        if std::mem::take(&mut checkpoint.has_stale_counts) {
+            let counts = &mut checkpoint.state_counts;
+            counts.counts.clear();
+            self.visit_rows(|row| {
+                counts.count(&row.id, None, row.changes.last().map(|it| it.state))
+            })?;
+        }
+        Ok(())
+    }
+
+    /// The items under `key` or, if it ends with a zero byte, under all the keys that start with it.
+    fn items<T: Item>(&self, key: &[u8]) -> Result<Vec<T>, Fault> {
+        let (hash, is_start, mut items) = (KeyHash::of(key), key.ends_with(b"\0"), Vec::new());
+        for table in &self.tables {
+            let mut rows = table.rows_like(key, hash)?;
+            if !is_start && !rows.is_at_end() && rows.key() == key {
+                T::take_all(rows.value(), &mut items)?;
+            }
+            while is_start && !rows.is_at_end() && rows.key().starts_with(key) {
+                T::take_all(rows.value(), &mut items)?;
+                rows.advance()?;
+            }
+        }
+        Ok(items)
     }
 }
 
 impl fmt::Debug for Index {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Index").finish_non_exhaustive()
-    }
-}
-
-pub(super) fn key_of(id: &OperationId) -> u128 {
-    let mut hash = [0; 16];
-    blake3::Hasher::new().update(id.as_str().as_bytes()).finalize_xof().fill(&mut hash);
-    u128::from_be_bytes(hash)
-}
-
-/// Checks that the bucket of `key` has `count` records, and returns the changes in its row.
-fn checked_row(
-    table: &impl ReadableTable<u128, &'static [u8]>,
-    key: u128,
-    count: u64,
-) -> Result<Vec<Change>, Fault> {
-    let mut rows = BTreeMap::<u128, Row>::new();
-    for row in table.range(counts::bucket(key))? {
-        let (found, value) = row?;
-        rows.insert(found.value(), decode(found.value(), value.value())?);
-    }
-    let found: usize = rows.range(counts::bucket(key)).map(|(_, row)| row.changes.len()).sum();
-    ensure(found as u64 == count, "a row is missing or out of date")?;
-    Ok(rows.remove(&key).map(|row| row.changes).unwrap_or_default())
-}
-
-pub(super) fn read_checkpoint(
-    table: &impl ReadableTable<(), &'static [u8]>,
-    journal: Uuid,
-) -> Result<Option<Checkpoint>, Fault> {
-    let Some(value) = table.get(())? else { return Ok(None) };
-    let checkpoint: Checkpoint = decode(0, value.value())?;
-    ensure(checkpoint.journal == journal, "it belongs to another journal")?;
-    Ok(Some(checkpoint))
-}
-
-/// A full filter then has about one false positive in a hundred.
-const BITS_PER_ID: usize = 10;
-/// Limits the filter's memory to 10 MiB.
-const MAX_IDS: u64 = 4 << 20;
-
-/// A Bloom filter of the IDs in the index. It saves a busy handle the lookup of each new ID.
-///
-/// It exists only in memory, and is built from a scan that is proven to have seen every row. So it
-/// may mistake a new ID for an old one, but never the reverse.
-pub(crate) struct BloomFilter {
-    filter: fastbloom::BloomFilter,
-    room: usize,
-}
-
-impl BloomFilter {
-    /// Returns the filter and the last record that it covers. Returns `None` if the index is
-    /// unsound, changing or too large, or once `is_wanted` returns `false`.
-    pub(crate) fn of_index(
-        folder: &dyn Dir,
-        journal: Uuid,
-        is_wanted: impl Fn() -> bool,
-    ) -> Option<(Self, Seq)> {
-        let (index, checkpoint) = Index::open(folder, journal).ok()??;
-        let ids: u64 = checkpoint.state_counts.counts.values().sum();
-        if ids > MAX_IDS {
-            return None;
-        }
-        // Double the capacity, so that all rebuilds together cost at most twice the last one.
-        let (room, through) = (2 * ids.max(64) as usize, checkpoint.last.place.seq);
-        let filter = fastbloom::BloomFilter::with_num_bits(room * BITS_PER_ID).expected_items(room);
-        let mut bloom = Self { filter, room };
-        let add = |row: Row| {
-            bloom.add(&row.id);
-            is_wanted().then_some(()).ok_or_else(|| Fault::Unavailable("it was closed".to_owned()))
-        };
-        index.visit_rows(through, add).ok()?;
-        Some((bloom, through))
-    }
-
-    pub(crate) fn add(&mut self, id: &OperationId) {
-        let was_there = self.filter.insert(id);
-        self.room = self.room.saturating_sub(usize::from(!was_there));
-    }
-
-    pub(crate) fn rules_out(&self, id: &OperationId) -> bool {
-        !self.filter.contains(id)
-    }
-
-    /// A full filter is still correct, but its false positives increase.
-    pub(crate) fn is_full(&self) -> bool {
-        self.room == 0
-    }
-}
-
-impl fmt::Debug for BloomFilter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BloomFilter").field("room", &self.room).finish_non_exhaustive()
+        f.debug_struct("Index").field("tables", &self.tables.len()).finish_non_exhaustive()
     }
 }

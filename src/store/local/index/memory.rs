@@ -3,12 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use serde::{Deserialize, Serialize};
-
 use crate::error::Result;
 use crate::model::{Claim, Entry, OperationId, State};
 use crate::store::interface::{LATEST, StateCounts};
-use crate::store::local::log::{Head, Reader, Record, Segments};
+use crate::store::local::log::{EntryReader, Head, Reader, Record, Segments};
 use crate::store::position::{Place, Seq};
 
 /// The operations that need recovery, each with the files that it claims.
@@ -29,7 +27,7 @@ pub(crate) struct Places {
 }
 
 /// A record that is not a note, and the state that it led to.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Change {
     pub(crate) place: Place,
     pub(crate) state: State,
@@ -40,7 +38,7 @@ pub(crate) struct Change {
 pub(crate) struct EntrySummary {
     pub(crate) op: OperationId,
     pub(crate) state: Option<State>,
-    claims_if_open: Option<Vec<Claim>>,
+    pub(super) claims_if_open: Option<Vec<Claim>>,
 }
 
 impl EntrySummary {
@@ -66,7 +64,11 @@ impl MemoryIndex {
         self.add_head(record.place, record.head);
     }
 
-    pub(crate) fn add_head(&mut self, place: Place, Head { op, state, open, claims, .. }: Head) {
+    pub(crate) fn add_head(&mut self, place: Place, head: Head) {
+        for (place, tombstone) in head.packed(place) {
+            self.add(EntrySummary::of(tombstone), place);
+        }
+        let Head { op, state, open, claims, .. } = head;
         if let Some(op) = op {
             self.add(EntrySummary { op, state, claims_if_open: open.then_some(claims) }, place);
         }
@@ -90,6 +92,14 @@ impl MemoryIndex {
         first.map_or(&[], |(_, claims)| claims)
     }
 
+    /// The operations that have changed, the latest first.
+    pub(crate) fn latest(&self) -> impl Iterator<Item = &OperationId> {
+        let changed = self.places.iter().filter_map(|(id, it)| Some((it.changes.last()?, id)));
+        let mut changed = Vec::from_iter(changed);
+        changed.sort_unstable_by_key(|(change, _)| Reverse(change.place.seq));
+        changed.into_iter().map(|(_, id)| id)
+    }
+
     pub(crate) fn forget_through(&mut self, seq: Seq) {
         self.places.retain(|_, places| {
             places.retain(|place| place.seq > seq);
@@ -108,12 +118,12 @@ impl Places {
     /// of a change that is missing, although no restatement replaces it.
     pub(crate) fn read(self, segments: &Segments) -> Result<Result<Vec<(Place, Entry)>, Place>> {
         let changes = self.changes.iter().map(|change| (change.place, false));
-        let places = changes.chain(self.notes.iter().map(|&place| (place, true)));
-        let places: BTreeMap<_, _> =
-            places.map(|(place, is_note)| (place.seq, (place, is_note))).collect();
-        let mut records = Vec::new();
-        for (place, is_note) in places.into_values().rev() {
-            match segments.read_record::<Entry>(place)? {
+        let mut places = Vec::from_iter(changes.chain(self.notes.iter().map(|&it| (it, true))));
+        places.sort_by_key(|(place, _)| Reverse(place.seq));
+        places.dedup_by_key(|(place, _)| place.seq);
+        let (mut records, mut log) = (Vec::with_capacity(places.len()), EntryReader::new(segments));
+        for (place, is_note) in places {
+            match log.read(place)? {
                 Some(entry) if entry.is_restatement() => {
                     records.push((place, entry));
                     break;
@@ -143,15 +153,16 @@ impl StateCounts {
         self.counts.retain(|_, count| *count > 0);
     }
 
-    pub(crate) fn note_latest(&mut self, memory: &MemoryIndex) {
-        let operations = memory.places.iter().filter(|(id, _)| !id.is_internal());
-        let mut changed: Vec<_> =
-            operations.filter_map(|(id, places)| Some((places.changes.last()?, id))).collect();
-        changed.sort_unstable_by_key(|(change, _)| Reverse(change.place.seq));
-        let mut latest: Vec<_> = changed.iter().take(LATEST).map(|&(_, id)| id.clone()).collect();
-        self.latest.retain(|id| !latest.contains(id));
-        latest.append(&mut self.latest);
-        latest.truncate(LATEST);
-        self.latest = latest;
+    /// `changed` has the latest first, and can have an operation several times.
+    pub(crate) fn note_latest<'a>(&mut self, changed: impl Iterator<Item = &'a OperationId>) {
+        let earlier = std::mem::take(&mut self.latest);
+        for id in changed.cloned().chain(earlier).filter(|id| !id.is_internal()) {
+            if !self.latest.contains(&id) {
+                self.latest.push(id);
+            }
+            if self.latest.len() == LATEST {
+                break;
+            }
+        }
     }
 }

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use uuid::Uuid;
 
 use super::record;
@@ -46,7 +47,8 @@ impl Progress {
     /// Compares the hash as well as the number. If the disk lost one of our records, another
     /// process may have synced its own in that place, and only our own sync would tell us.
     fn trust_mark(&mut self, marked: Bookmark) {
-        if self.seen.contains(&marked) {
+        let at = self.seen.binary_search_by_key(&marked.place.seq, |record| record.place.seq);
+        if at.is_ok_and(|at| self.seen[at] == marked) {
             self.advance(marked.place.seq);
         }
     }
@@ -161,6 +163,9 @@ impl GroupCommit {
 /// Every write of the mark is this long, so that it overwrites all of the previous one.
 const MARK_BYTES: usize = 320;
 
+/// The last four bytes change with each sync, so that other processes can wait on them.
+const COUNTER_AT: usize = MARK_BYTES - 4;
+
 /// The durable mark: a small file that names the last record known to be durable.
 ///
 /// It is written after each sync and never synced itself, so it may lag but is never ahead. It
@@ -174,11 +179,32 @@ pub(crate) struct Mark {
     known: Mutex<([u8; MARK_BYTES], Option<MarkContent>)>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize)]
 struct MarkContent {
     journal: Uuid,
     place: Place,
     link: ChainHash,
+}
+
+impl MarkContent {
+    /// As JSON. Serde would take a tenth of a whole call's processor time for this.
+    fn fields(self) -> Vec<u8> {
+        let (mut fields, place) = (Vec::with_capacity(MARK_BYTES), self.place);
+        fields.extend_from_slice(b"\"journal\":\"");
+        fields.extend_from_slice(self.journal.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
+        for (key, number) in [
+            ("\",\"place\":{\"seq\":", place.seq.0),
+            (",\"segment\":", place.segment.into()),
+            (",\"offset\":", place.offset.into()),
+            (",\"len\":", place.len.into()),
+        ] {
+            fields.extend_from_slice(key.as_bytes());
+            fields.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+        }
+        let rest: [&[u8]; _] = [b"},\"link\":\"", &self.link.digits(), b"\""];
+        rest.iter().for_each(|part| fields.extend_from_slice(part));
+        fields
+    }
 }
 
 impl Mark {
@@ -214,12 +240,28 @@ impl Mark {
         self.read().place.seq
     }
 
+    /// Waits until a process that has synced [wakes](Self::wake_waiters) us, or for `limit`. It
+    /// returns at once if the mark has changed since it was last read.
+    pub(crate) fn await_change(&self, limit: Duration) {
+        let known = *lock(&self.known).0.last_chunk().expect("the mark is longer");
+        match &self.file {
+            Some(file) => file.await_change(COUNTER_AT as u64, known, limit),
+            None => std::thread::sleep(limit),
+        }
+    }
+
+    pub(crate) fn wake_waiters(&self) {
+        self.file.iter().for_each(|file| file.wake_waiters(COUNTER_AT as u64));
+    }
+
     pub(crate) fn write(&self, Bookmark { place, hash: link }: Bookmark) -> io::Result<()> {
         let (content, mut bytes) =
             (MarkContent { journal: self.journal, place, link }, [0; MARK_BYTES]);
-        let line =
-            record::encode(&Bookmark::default(), Seq::default(), &serde_json::to_string(&content)?);
+        let mut line = Vec::with_capacity(MARK_BYTES);
+        record::frame(&mut line, (Seq(1), Seq(0), ChainHash::default()), &content.fields());
         bytes[..line.len()].copy_from_slice(&line);
+        let counter = (place.seq.0 as u16).to_be_bytes();
+        hex::encode_to_slice(counter, &mut bytes[COUNTER_AT..]).expect("it has four digits");
         *lock(&self.known) = (bytes, Some(content));
         self.file.as_ref().map_or(Ok(()), |file| file.write_at(0, &bytes))
     }

@@ -8,8 +8,9 @@ use serde::de::DeserializeOwned;
 
 use super::commit::Mark;
 use super::record::{self, Head, Header, MAX_RECORD_BYTES};
-use super::segment::{self, Segment, SegmentBuilder, Segments, damage, name_of};
-use crate::error::{Error, Result};
+use super::rewrite::SegmentBuilder;
+use super::segment::{self, Segment, Segments, damage, name_of};
+use crate::error::{Error, IoContext as _, Result};
 use crate::store::position::{Bookmark, Place, Seq};
 use crate::wait::WaitLimit;
 
@@ -21,10 +22,14 @@ pub(crate) struct Reader {
     pub(super) segment: Arc<Segment>,
     pub(super) last: Bookmark,
     /// The next segment's number, if `last` is a seal.
-    sealed_for: Option<u32>,
+    pub(super) sealed_for: Option<u32>,
+    /// The entry that it started after. That may have become part of a pack, which is read whole.
+    pub(super) floor: Seq,
     /// Bytes read ahead. Those from `consumed` on come right after `last`.
     ahead: Vec<u8>,
     consumed: usize,
+    /// How much to read at first: a little more than there was last time.
+    first_read: usize,
     stopped_at_zero: bool,
 }
 
@@ -49,10 +54,11 @@ impl Reader {
         if bookmark == Bookmark::default() {
             return Ok(Self { last: bookmark, ..reader });
         }
+        reader.floor = place.seq;
         let Self { segment, segments, .. } = &reader;
         let line = segment.read(place.offset, place.len as usize)?;
         let head = segment::is_record(&line, place.seq)
-            .then(|| segment::parse::<Head>(&line, &segment.path, place.offset));
+            .then(|| segment::parse_head(&line, &segment.path, place.offset));
         match (head.transpose()?, segment.header.is_rewritten()) {
             (Some(head), _) if head.link() == bookmark.hash => {
                 (reader.last, reader.sealed_for) = (bookmark, head.next);
@@ -76,8 +82,10 @@ impl Reader {
             segment,
             last,
             sealed_for: None,
+            floor: Seq::default(),
             ahead: Vec::new(),
             consumed: 0,
+            first_read: 512,
             stopped_at_zero: false,
         })
     }
@@ -133,8 +141,9 @@ impl Reader {
             None => (self.segment.clone(), self.last.place.end()),
         };
         let head = self.chained_head(&segment, offset);
-        let Ok(Some((head, len))) = head else {
+        let Ok(Some((mut head, len))) = head else {
             self.stopped_at_zero = self.ahead.get(self.consumed) == Some(&0);
+            self.first_read = ((self.first_read + 2 * self.consumed) / 2).clamp(512, 16 << 10);
             self.forget_ahead(); // It may be an append in progress, and read differently next time.
             return match head? {
                 None if offset != 0 => Ok(None),
@@ -143,6 +152,9 @@ impl Reader {
         };
         let place =
             Place { seq: head.seq, segment: segment.header.number, offset, len: len as u32 };
+        if let Some(pack) = &mut head.pruned {
+            pack.0.retain(|(back, _)| place.seq.0.saturating_sub(*back) > self.floor.0);
+        }
         self.last = Bookmark { place, hash: head.link() };
         self.segment = segment;
         self.sealed_for = head.next;
@@ -237,9 +249,8 @@ impl Reader {
         if !record::is_intact(line) {
             return Ok(None);
         }
-        let head: Head = segment::parse(line, &segment.path, offset)?;
-        // An unknown record is not safe to skip. It might say that earlier records were lost.
-        if head.op.is_none() && head.segment.is_none() && head.next.is_none() {
+        let head = segment::parse_head(line, &segment.path, offset)?;
+        if !head.is_known() {
             let path = segment.path.display();
             return Err(Error::newer_format(format_args!(
                 "{path} has an unknown kind of record at offset {offset}"
@@ -262,14 +273,14 @@ impl Reader {
                 None if unread.len() > MAX_RECORD_BYTES => return Ok(None),
                 None => {}
             }
-            // Usually nothing is new, so start small; a long run of records doubles the size.
-            let size = (2 * self.ahead.len()).clamp(512, 256 << 10);
+            // Usually nothing is new, so start small. A long run of records increases the size.
+            let size = (4 * self.ahead.len()).clamp(self.first_read, 256 << 10);
             self.ahead.drain(..std::mem::take(&mut self.consumed));
             let more = segment.read(offset + self.ahead.len() as u32, size)?;
             if more.is_empty() {
                 return Ok(None);
             }
-            self.ahead.extend(more);
+            self.ahead.extend_from_slice(&more);
             fresh = true;
         }
     }
@@ -337,10 +348,12 @@ fn written_part(reader: &Reader, offset: u32) -> Result<Vec<u8>> {
     const CHUNK: usize = 64 << 10;
     static ZEROS: [u8; CHUNK] = [0; CHUNK];
     let mut len = 0;
-    for start in (offset..reader.segment.header.bytes).step_by(CHUNK) {
-        let chunk = reader.segment.read(start, CHUNK)?;
-        if chunk != ZEROS[..chunk.len()] {
-            len = (start - offset) as usize + written_len(&chunk);
+    let (segment, mut buffer) = (&reader.segment, vec![0; CHUNK]);
+    for start in (offset..segment.header.bytes).step_by(CHUNK) {
+        let wanted = &mut buffer[..CHUNK.min((segment.header.bytes - start) as usize)];
+        let read = segment.file.read_at(start.into(), wanted).doing("read", &segment.path)?;
+        if buffer[..read] != ZEROS[..read] {
+            len = (start - offset) as usize + written_len(&buffer[..read]);
         }
     }
     // A writer may have cut the tail since it was measured.
@@ -349,12 +362,24 @@ fn written_part(reader: &Reader, offset: u32) -> Result<Vec<u8>> {
     Ok(rest)
 }
 
+/// Listing more would make opening slower as the log grows. In a longer log, an old segment that is
+/// missing is found as any old damage is: when one of its records is wanted, or by a scan.
+const MOST_LISTED_SEGMENTS: u32 = 64;
+
 /// Every segment up to the current one must exist. A crash between creating the next one and
 /// sealing this one leaves one more, which must hold only its header.
 fn check_segments(reader: &Reader) -> Result<()> {
     let (segments, current) = (&reader.segments, reader.segment.header.number);
-    let numbers = segments.numbers()?;
-    if let Some(missing) = (1..=current).find(|number| numbers.binary_search(number).is_err()) {
+    let (mut numbers, mut first) = (Vec::new(), 1);
+    if current <= MOST_LISTED_SEGMENTS {
+        numbers = segments.numbers()?;
+    } else {
+        first = current;
+        for number in current..=current + 2 {
+            numbers.extend(segments.exists(number)?.then_some(number));
+        }
+    }
+    if let Some(missing) = (first..=current).find(|number| numbers.binary_search(number).is_err()) {
         return Err(Error::missing(&segments.path.join(name_of(missing))));
     }
     for &number in numbers.iter().filter(|&&number| number > current) {

@@ -12,8 +12,10 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::model::{Claim, OperationId, State};
+use super::pack::Pack;
+use crate::model::{Claim, Entry, OperationId, State};
 use crate::store::position::{Bookmark, ChainHash, Place, Seq};
+use crate::store::stored::fields_of_record;
 
 /// Limits what a reader buffers. Large values are stored as blobs, so records stay far smaller.
 pub(super) const MAX_RECORD_BYTES: usize = 160 << 10;
@@ -28,8 +30,8 @@ const HASH_KEY: &[u8] = b",\"hash\":\"";
 const END: &[u8] = b"\"}\n";
 const SUFFIX_BYTES: usize = HASH_KEY.len() + 32 + END.len();
 
-/// The fields that the store itself reads. A record has one of `op`, `segment` and `next`.
-#[derive(Debug, Deserialize)]
+/// The fields that the store itself reads. A record has one of `op`, `pruned`, `segment` and `next`.
+#[derive(Debug, Default, Deserialize)]
 pub(crate) struct Head {
     pub(crate) seq: Seq,
     pub(crate) durable: Seq,
@@ -41,6 +43,7 @@ pub(crate) struct Head {
     pub(crate) open: bool,
     #[serde(default)]
     pub(crate) claims: Vec<Claim>,
+    pub(super) pruned: Option<Pack>,
     /// Set on the first record of each segment.
     pub(crate) segment: Option<Header>,
     /// Set on the seal, a full segment's last record: the number of its successor.
@@ -61,9 +64,83 @@ pub(crate) struct Header {
 }
 
 impl Head {
+    pub(super) fn parse(line: &[u8]) -> serde_json::Result<Self> {
+        Self::of_usual_entry(line).map_or_else(|| serde_json::from_slice(line), Ok)
+    }
+
+    /// Reads no more than the start of an entry that is spelled as nearly all are. Every process
+    /// reads every other's records, and parsing them whole would take longer than hashing them.
+    fn of_usual_entry(line: &[u8]) -> Option<Self> {
+        let mut rest = Rest(line);
+        let seq = rest.number(START.as_bytes())?;
+        let durable = rest.number(b",\"durable\":")?;
+        let prev = ChainHash::from_digits(rest.text(b",\"prev\":\"")?)?;
+        let op = OperationId::stored(str::from_utf8(rest.text(b",\"op\":\"")?).ok()?);
+        rest.text(b",\"at\":\"")?;
+        if rest.text(b",\"uptime\":{\"boot\":\"").is_some() {
+            rest.text(b",\"micros\":\"")?;
+            rest.skip(b"}")?;
+        }
+        let state = match rest.text(b",\"state\":\"")? {
+            b"executing" => State::Executing,
+            b"done" => State::Done,
+            _ => return None,
+        };
+        let open = rest.skip(b",\"open\":true").is_some();
+        rest.skip(b",\"events\":[").or_else(|| rest.skip(b",\"context\":{"))?;
+        let hash = ChainHash::from_digits(line.strip_suffix(END)?.last_chunk::<32>()?)?;
+        let (op, state) = (Some(op), Some(state));
+        Some(Self { seq, durable, prev, hash, op, state, open, ..Self::default() })
+    }
+
+    /// An unknown record is not safe to skip. It might say that earlier records were lost.
+    pub(super) fn is_known(&self) -> bool {
+        self.has_entries() || self.segment.is_some() || self.next.is_some()
+    }
+
+    pub(super) fn has_entries(&self) -> bool {
+        self.op.is_some() || self.pruned.is_some()
+    }
+
+    /// The tombstones in it, if it is a pack at `place`. Each has its own number in its place.
+    pub(crate) fn packed(&self, place: Place) -> impl Iterator<Item = (Place, &Entry)> {
+        self.pruned.iter().flat_map(|pack| &pack.0).map(move |(back, entry)| {
+            (Place { seq: Seq(place.seq.0.saturating_sub(*back)), ..place }, entry)
+        })
+    }
+
+    /// The lowest number that it takes up.
+    pub(super) fn first_seq(&self) -> Seq {
+        let place = Place { seq: self.seq, ..Place::default() };
+        self.packed(place).next().map_or(self.seq, |(first, _)| first.seq)
+    }
+
     /// The `prev` of the record that follows.
     pub(crate) fn link(&self) -> ChainHash {
         self.anchor.unwrap_or(self.hash)
+    }
+}
+
+/// The unread part of a line.
+struct Rest<'a>(&'a [u8]);
+
+impl<'a> Rest<'a> {
+    fn skip(&mut self, expected: &[u8]) -> Option<()> {
+        self.0.strip_prefix(expected).map(|rest| self.0 = rest)
+    }
+
+    fn number(&mut self, before: &[u8]) -> Option<Seq> {
+        self.skip(before)?;
+        let digits = self.0.split_off(..self.0.iter().position(|it| !it.is_ascii_digit())?)?;
+        str::from_utf8(digits).ok()?.parse().ok().map(Seq)
+    }
+
+    /// Reads a string that has no escapes. Otherwise it reads nothing.
+    fn text(&mut self, before: &[u8]) -> Option<&'a [u8]> {
+        let rest = self.0.strip_prefix(before)?;
+        let (text, rest) = rest.split_at(memchr::memchr2(b'"', b'\\', rest)?);
+        self.0 = rest.strip_prefix(b"\"")?;
+        Some(text)
     }
 }
 
@@ -107,15 +184,14 @@ pub(super) fn frame(
     hash
 }
 
-/// The body of an intact line, including any fields that this release does not know.
-pub(super) fn fields(line: &[u8]) -> &[u8] {
-    let framed = &line[..line.len() - SUFFIX_BYTES];
-    framed.splitn(4, |&byte| byte == b',').nth(3).unwrap_or_default()
+/// The number that a line starts with, whether or not it is intact.
+pub(super) fn seq_of(line: &[u8]) -> Option<Seq> {
+    Rest(line).number(START.as_bytes())
 }
 
-/// The text that record `seq` starts with.
-pub(super) fn start_of(Seq(seq): Seq) -> String {
-    format!("{START}{seq},")
+/// Whether an intact line is a pack.
+pub(super) fn is_pack(line: &[u8]) -> bool {
+    fields_of_record(line).starts_with(b"\"pruned\":")
 }
 
 /// Whether `line` is a whole record that matches its own hash. The chain is not checked.
@@ -141,4 +217,32 @@ pub(super) fn intact_lines(bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])>
 fn hash(bytes: &[u8]) -> ChainHash {
     let hash = blake3::hash(bytes);
     ChainHash(std::array::from_fn(|index| hash.as_bytes()[index]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reading_the_start_of_an_entry_gives_what_parsing_all_of_it_does() {
+        let uptime = r#","uptime":{"boot":"00","micros":"1"}"#;
+        let shared = r#","uptime":{"boot":"00","micros":"1","shared":true}"#;
+        let states = ["", r#","state":"done""#, r#","state":"executing","open":true"#];
+        let claims = r#","claims":["0011223344556677"]"#;
+        let mut quick = 0;
+        for op in ["a", "é", r#"a\"b"#, r"\u001f", r#"\",\"state\":\"done"#] {
+            for (uptime, state) in ["", uptime, shared].iter().flat_map(|a| states.map(|b| (a, b)))
+            {
+                for rest in ["", claims, r#","context":{"user":"u"}"#] {
+                    let body =
+                        format!(r#"{{"op":"{op}","at":"t"{uptime}{state}{rest},"events":[]}}"#);
+                    let line = encode(&Bookmark::default(), Seq(7), &body);
+                    let whole: Head = serde_json::from_slice(&line).unwrap();
+                    assert_eq!(format!("{:?}", Head::parse(&line).unwrap()), format!("{whole:?}"));
+                    quick += usize::from(Head::of_usual_entry(&line).is_some());
+                }
+            }
+        }
+        assert_eq!(quick, 16);
+    }
 }

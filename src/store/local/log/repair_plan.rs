@@ -7,7 +7,8 @@ use uuid::Uuid;
 
 use super::reader::is_harmless;
 use super::record::{self, Head, Header};
-use super::segment::{self, FORMAT, Segment, SegmentBuilder, Segments, name_of};
+use super::rewrite::SegmentBuilder;
+use super::segment::{self, FORMAT, Segment, Segments, name_of};
 use crate::error::{Error, ErrorKind, Result, unless_damaged};
 use crate::model::Gap;
 use crate::progress;
@@ -164,7 +165,7 @@ impl Planner<'_> {
         let mut is_sound = first.is_some_and(|head| head.prev == builder.prev)
             && header.is_some_and(|header| header.bytes as usize == bytes.len());
         // If the plan gave an entry's number to a header or a seal, a stray record misled it.
-        if lines.iter().any(|line| line.head.op.is_some() && line.head.seq <= self.taken) {
+        if lines.iter().any(|line| line.head.has_entries() && line.head.first_seq() <= self.taken) {
             self.gaps.push((self.last_intact, self.taken.next()));
         }
         lines.retain(|line| line.head.seq > self.taken);
@@ -180,7 +181,7 @@ impl Planner<'_> {
             });
             if head.next.is_some() {
                 seal = Some(head.seq);
-            } else if head.op.is_some() {
+            } else if head.has_entries() {
                 builder.keep(head.seq, bytes);
                 let (offset, len) = (offset as u32, bytes.len() as u32);
                 visit(Place { seq: head.seq, segment: number, offset, len }, head);
@@ -206,7 +207,11 @@ impl Planner<'_> {
     fn own_lines<'b>(&self, number: u32, bytes: &'b [u8]) -> Result<Vec<Line<'b>>> {
         let (path, mut lines) = (self.segments.path.join(name_of(number)), Vec::new());
         for (offset, bytes) in record::intact_lines(bytes) {
-            lines.push(Line { head: segment::parse(bytes, &path, offset as u32)?, offset, bytes });
+            lines.push(Line {
+                head: segment::parse_head(bytes, &path, offset as u32)?,
+                offset,
+                bytes,
+            });
         }
         let is_header = |head: &Head| head.segment.is_some_and(|header| header.number == number);
         let is_seal = |head: &Head| head.next == Some(number + 1);
@@ -219,7 +224,7 @@ impl Planner<'_> {
         let own = seq_of(&is_header).unwrap_or_default().max(self.last_intact.next())
             ..end.unwrap_or(Seq(u64::MAX));
         lines.retain(|Line { head, .. }| {
-            own.contains(&head.seq) && (head.op.is_some() || is_header(head) || is_seal(head))
+            own.contains(&head.seq) && (head.has_entries() || is_header(head) || is_seal(head))
         });
         lines.sort_by_key(|line| line.head.seq);
         lines.dedup_by_key(|line| line.head.seq);
@@ -254,9 +259,9 @@ impl Planner<'_> {
     fn step(&mut self, head: &Head) -> bool {
         let is_chained = self.link == Some(head.prev);
         // A lost header or seal is no gap, since it held nothing about any operation.
-        let lost_nothing = self.link.is_none() && head.seq == self.taken.next();
+        let lost_nothing = self.link.is_none() && head.first_seq() == self.taken.next();
         if !is_chained && !lost_nothing {
-            self.gaps.push((self.last_intact, head.seq));
+            self.gaps.push((self.last_intact, head.first_seq()));
         }
         (self.taken, self.last_intact, self.link) = (head.seq, head.seq, Some(head.link()));
         is_chained

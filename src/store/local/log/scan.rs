@@ -12,7 +12,7 @@ use crate::model::Entry;
 use crate::progress;
 use crate::store::position::{Bookmark, Cursor, Place};
 
-const READING: &str = "reading the log";
+pub(crate) const READING: &str = "reading the log";
 
 /// Yields every entry of the log. At damage it yields one error, and then the intact records.
 pub(crate) struct Scan {
@@ -46,6 +46,7 @@ impl Scan {
             Step::Chain(reader) => {
                 let more = reader.visit_next(&self.mark, |record| {
                     let cursor = Cursor(Bookmark { place: record.place, hash: record.head.link() });
+                    self.ready.extend(unpack(&record.head, cursor));
                     if record.head.op.is_some() {
                         self.ready.push_back(record.parse().map(|entry| (cursor, entry)));
                     } else if record.head.next.is_some() {
@@ -74,15 +75,22 @@ impl Scan {
         for (offset, line) in record::intact_lines(bytes.get(start as usize..).unwrap_or_default())
         {
             let offset = start + offset as u32;
-            let Head { seq, hash, op, .. } = segment::parse(line, &path, offset)?;
-            if op.is_some() {
-                let place = Place { seq, segment: number, offset, len: line.len() as u32 };
+            let head = segment::parse_head(line, &path, offset)?;
+            let place = Place { seq: head.seq, segment: number, offset, len: line.len() as u32 };
+            let cursor = Cursor(Bookmark { place, hash: head.hash });
+            self.ready.extend(unpack(&head, cursor));
+            if head.op.is_some() {
                 let entry = segment::parse(line, &path, offset);
-                self.ready.push_back(entry.map(|entry| (Cursor(Bookmark { place, hash }), entry)));
+                self.ready.push_back(entry.map(|entry| (cursor, entry)));
             }
         }
         Ok(())
     }
+}
+
+fn unpack(head: &Head, Cursor(pack): Cursor) -> impl Iterator<Item = Result<(Cursor, Entry)>> {
+    let at = move |place| Cursor(Bookmark { place, ..pack });
+    head.packed(pack.place).map(move |(place, entry)| Ok((at(place), entry.clone())))
 }
 
 impl Iterator for Scan {

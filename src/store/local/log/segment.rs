@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::io::{self, Read as _};
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -12,10 +11,14 @@ use uuid::Uuid;
 use super::record::{self, Head, Header};
 use crate::error::{Error, IoContext, Result};
 use crate::store::position::{Bookmark, ChainHash, Place, Seq};
+use crate::store::stored;
 use crate::sys::{self, Access, Dir, File, FileReader, if_present};
 
-/// The format that this release writes, and the newest that it reads.
+/// The format of a segment that has no packs, which every release can read.
 pub(super) const FORMAT: u32 = 1;
+/// The newest format that this release reads.
+pub(super) const FORMAT_WITH_PACKS: u32 = 2;
+const SPARE: &str = "spare";
 const MAX_HEADER_BYTES: usize = 1024;
 /// No segment is larger, so no more than this is read from a file with a segment's name.
 const MAX_SEGMENT_BYTES: u64 = 1 << 30;
@@ -41,7 +44,7 @@ pub(crate) fn number_of(name: &str) -> Option<u32> {
     name.strip_suffix(".log")?.parse().ok().filter(|&number| name_of(number) == name)
 }
 
-pub(super) fn name_of(number: u32) -> String {
+pub(crate) fn name_of(number: u32) -> String {
     format!("{number:010}.log")
 }
 
@@ -58,6 +61,10 @@ impl Segments {
         Ok(numbers)
     }
 
+    pub(super) fn exists(&self, number: u32) -> Result<bool> {
+        Ok(self.dir.stat(&name_of(number)).doing("examine", &self.path)?.is_some())
+    }
+
     pub(crate) fn journal_id(&self) -> Result<Uuid> {
         Ok(self.open(1)?.header.journal)
     }
@@ -70,30 +77,37 @@ impl Segments {
         durable: Seq,
         bytes: u32,
     ) -> Result<()> {
-        // Large writes can make the page cache write back in large pieces at each later sync.
-        const ZEROS: [u8; 4 << 10] = [0; 4 << 10];
         let number = prev.place.segment + 1;
         let header = Header { format: FORMAT, journal, generation: 1, number, bytes };
         let line = record::encode(prev, durable, &json!({ "segment": header }).to_string());
-        sys::install(&*self.dir, "next.tmp", |file| {
-            // Overwriting is faster than growing, and it reserves the space before an effect runs.
-            for offset in (0..bytes as usize).step_by(ZEROS.len()) {
-                file.write_at(offset as u64, &ZEROS[..ZEROS.len().min(bytes as usize - offset)])?;
-            }
-            file.write_at(0, &line).map(|()| name_of(number))
-        })
-        .doing("create", &self.path.join(name_of(number)))
+        let write = || {
+            let spare = if_present(self.dir.open(SPARE, Access::ReadWrite))?;
+            let fits = |file: &dyn File| file.stat().is_ok_and(|it| it.len == u64::from(bytes));
+            let (file, name, zeros) = match spare.filter(|spare| fits(&**spare)) {
+                // A writer that crashed may have left its header in it.
+                Some(spare) => (spare, SPARE, MAX_HEADER_BYTES as u32),
+                None => (sys::create_anew(&*self.dir, "next.tmp")?, "next.tmp", bytes),
+            };
+            sys::install_file(&*self.dir, name, &*file, |file| {
+                write_zeros(file, zeros)?;
+                file.write_at(0, &line).map(|()| name_of(number))
+            })
+        };
+        write().doing("create", &self.path.join(name_of(number)))
     }
 
-    /// Writes a segment durably, and returns its size. A reader that has the replaced segment open
-    /// goes on reading the old file.
-    pub(crate) fn install(&self, builder: &SegmentBuilder) -> Result<u32> {
-        let (name, content) = (name_of(builder.header.number), builder.content());
-        sys::install(&*self.dir, "draft.tmp", |file| {
-            file.write_at(0, &content).map(|()| name.clone())
-        })
-        .doing("write", &self.path.join(&name))?;
-        Ok(content.len() as u32)
+    /// Fills a file with zeros for [`create`](Self::create) to use, unless there is one. That takes
+    /// as long as hundreds of appends, and here it needs no append lock.
+    pub(crate) fn prepare_spare(&self, bytes: u32) -> io::Result<()> {
+        if self.dir.stat(SPARE)?.is_some_and(|spare| spare.len == u64::from(bytes)) {
+            return Ok(());
+        }
+        sys::install(&*self.dir, "spare.tmp", |it| write_zeros(it, bytes).map(|()| SPARE.into()))
+    }
+
+    /// The caller holds the append lock, so nobody is turning it into a segment.
+    pub(super) fn remove_spare(&self) -> Result<()> {
+        if_present(self.dir.remove_file(SPARE)).map(drop).doing("write to", &self.path)
     }
 
     /// Opens a segment whose records may be acted on, or put into the index.
@@ -135,10 +149,11 @@ impl Segments {
 
         // Check the version before the hash, which a later format may compute differently.
         let loose: Value = serde_json::from_slice(line).unwrap_or_default();
-        if let Some(format) = loose["segment"]["format"].as_u64().filter(|&n| n > FORMAT.into()) {
+        let format = loose["segment"]["format"].as_u64();
+        if let Some(format) = format.filter(|&format| format > FORMAT_WITH_PACKS.into()) {
             let path = path.display();
             return Err(Error::newer_format(format_args!(
-                "{path} has format {format}, and this release reads up to {FORMAT}"
+                "{path} has format {format}, and this release reads up to {FORMAT_WITH_PACKS}"
             )));
         }
         let head = record::is_intact(line).then(|| serde_json::from_slice::<Head>(line).ok());
@@ -182,29 +197,6 @@ impl Segments {
             .map(|()| format!("{folder}/{name}"))
     }
 
-    /// Reads the record that was seen at `place`, checking its hash and its number. `None` if its
-    /// segment has been rewritten without it.
-    pub(crate) fn read_record<T: DeserializeOwned>(&self, place: Place) -> Result<Option<T>> {
-        let (file, path) = self.open_file(place.segment, Access::Read)?;
-        let line = read(&*file, place.offset, place.len as usize).doing("read", &path)?;
-        if is_record(&line, place.seq) {
-            return parse(&line, &path, place.offset).map(Some);
-        }
-        let segment = self.open(place.segment)?;
-        if !segment.header.is_rewritten() {
-            return Err(self.unreadable(place));
-        }
-        let (bytes, start) =
-            (segment.read(0, usize::MAX)?, format!("\n{}", record::start_of(place.seq)));
-        let Some(offset) = memchr::memmem::find(&bytes, start.as_bytes()).map(|at| at + 1) else {
-            return Ok(None);
-        };
-        match bytes[offset..].split_inclusive(|&byte| byte == b'\n').next() {
-            Some(line) if record::is_intact(line) => parse(line, &path, offset as u32).map(Some),
-            _ => Err(self.unreadable(Place { offset: offset as u32, ..place })),
-        }
-    }
-
     pub(crate) fn unreadable(&self, Place { seq: Seq(seq), segment, offset, .. }: Place) -> Error {
         let path = self.path.join(name_of(segment));
         damage(&path, offset, format_args!("record {seq} cannot be read"))
@@ -223,13 +215,24 @@ impl Segment {
 }
 
 pub(super) fn is_record(line: &[u8], seq: Seq) -> bool {
-    record::is_intact(line) && line.starts_with(record::start_of(seq).as_bytes())
+    record::is_intact(line) && record::seq_of(line) == Some(seq)
 }
 
 /// Parses a record whose hash is valid. A failure then means that a newer release wrote it.
 pub(super) fn parse<T: DeserializeOwned>(line: &[u8], path: &Path, offset: u32) -> Result<T> {
-    serde_json::from_slice(line).map_err(|cause| {
-        Error::newer_format(format_args!("{} at offset {offset}: {cause}", path.display()))
+    stored::parse(line).map_err(|cause| stored::unparsed(path, offset, &cause))
+}
+
+pub(super) fn parse_head(line: &[u8], path: &Path, offset: u32) -> Result<Head> {
+    Head::parse(line).map_err(|cause| stored::unparsed(path, offset, &cause))
+}
+
+/// Overwriting is faster than growing, and it reserves the space before an effect runs.
+fn write_zeros(file: &dyn File, bytes: u32) -> io::Result<()> {
+    // Large writes can make the page cache write back in large pieces at each later sync.
+    const ZEROS: [u8; 4 << 10] = [0; 4 << 10];
+    (0..bytes as usize).step_by(ZEROS.len()).try_for_each(|offset| {
+        file.write_at(offset as u64, &ZEROS[..ZEROS.len().min(bytes as usize - offset)])
     })
 }
 
@@ -237,64 +240,9 @@ pub(super) fn damage(path: &Path, offset: impl Display, what: impl Display) -> E
     Error::damaged(format_args!("{} at offset {offset}: {what}", path.display()))
 }
 
-fn read(file: &dyn File, offset: u32, len: usize) -> io::Result<Vec<u8>> {
+pub(super) fn read(file: &dyn File, offset: u32, len: usize) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; len];
     let read = file.read_at(offset.into(), &mut bytes)?;
     bytes.truncate(read);
     Ok(bytes)
-}
-
-/// A whole segment, built in memory to replace another. Its records keep their numbers and get new
-/// hashes. Its header and seal keep the original links, so its neighbours need not change.
-#[derive(Debug)]
-pub(crate) struct SegmentBuilder {
-    pub(super) header: Header,
-    seq: Seq,
-    pub(super) prev: ChainHash,
-    records: Vec<(Seq, Vec<u8>)>,
-}
-
-impl SegmentBuilder {
-    /// `seq` and `prev` are the header's.
-    pub(super) fn new(header: Header, seq: Seq, prev: ChainHash) -> Self {
-        Self { header, seq, prev, records: Vec::new() }
-    }
-
-    pub(crate) fn keep(&mut self, seq: Seq, line: &[u8]) {
-        self.records.push((seq, record::fields(line).to_vec()));
-    }
-
-    pub(crate) fn add(&mut self, seq: Seq, body: &impl Serialize) {
-        self.records.push((seq, fields_of(body)));
-    }
-
-    /// `original` is the seal that the successor's header follows.
-    pub(crate) fn seal(&mut self, original: Bookmark) {
-        let seal = json!({ "next": self.header.number + 1, "anchor": original.hash });
-        self.add(original.place.seq, &seal);
-    }
-
-    /// The file's content: the records, and then `header.bytes` of room for more.
-    pub(super) fn content(&self) -> Vec<u8> {
-        // The header contains the size, so measure it with the longest possible size.
-        let bytes = (self.lines(u32::MAX).len() as u32).saturating_add(self.header.bytes);
-        let mut content = self.lines(bytes);
-        content.resize(bytes as usize, 0);
-        content
-    }
-
-    fn lines(&self, bytes: u32) -> Vec<u8> {
-        let header = (self.seq, fields_of(&json!({ "segment": Header { bytes, ..self.header } })));
-        let (mut lines, mut prev) = (Vec::new(), self.prev);
-        for (seq, fields) in [&header].into_iter().chain(&self.records) {
-            // The file appears atomically, so each record can declare those before it durable.
-            prev = record::frame(&mut lines, (*seq, Seq(seq.0 - 1), prev), fields);
-        }
-        lines
-    }
-}
-
-fn fields_of(body: &impl Serialize) -> Vec<u8> {
-    let object = serde_json::to_vec(body).expect("a record is JSON");
-    object[1..object.len() - 1].to_vec()
 }

@@ -245,8 +245,15 @@ impl Writer {
         Ok(records.iter().map(|record| record.place).collect())
     }
 
+    /// The size of the next segment, if the log is at its largest size and this one is half full.
+    pub(crate) fn spare_wanted(&self, reader: &Reader) -> Option<u32> {
+        let (bytes, used) = (reader.segment.header.bytes, reader.last.place.end());
+        (bytes == self.sizes.largest_segment && used > bytes / 2).then_some(bytes)
+    }
+
     /// Seals the present segment before it is full. Returns the size of its successor.
     pub(crate) fn seal(&mut self, _held: &AppendLock, reader: &mut Reader) -> Result<u32> {
+        reader.segments.remove_spare()?;
         self.start_segment(reader, self.sizes.first_segment).map(|()| self.sizes.first_segment)
     }
 
