@@ -48,17 +48,17 @@ struct Options {
     terms: Terms,
 }
 
+/// The inner error is the reply to a call that makes no sense.
 pub(crate) fn begin(
-    job: &Job,
     journal: &Journal,
     tool: &Declared,
     args: &str,
     options: &str,
-) -> Result<Reply> {
-    match operation(tool, args, from_json(options)?) {
-        Ok(operation) => advance(job, journal.call(operation)?),
-        Err(error) => Ok(Reply::outcome(Outcome::<()>::invalid(&error))),
-    }
+) -> Result<std::result::Result<Call, Reply>> {
+    Ok(match operation(tool, args, from_json(options)?) {
+        Ok(operation) => Ok(journal.call(operation)?),
+        Err(error) => Err(Reply::outcome(Outcome::<()>::invalid(&error))),
+    })
 }
 
 fn operation(tool: &Declared, args: &str, options: Options) -> action_journal::Result<Operation> {
@@ -81,7 +81,7 @@ pub(crate) fn resume(job: &Job, answer: Answer) -> Result<Reply> {
     advance(job, call)
 }
 
-fn advance(job: &Job, call: Call) -> Result<Reply> {
+pub(crate) fn advance(job: &Job, call: Call) -> Result<Reply> {
     match call.next::<Stored>()? {
         Step::Run(running) => {
             hand_over(job, Reply::new("run", &fields_of(running.attempt())), Stage::Run(running))
@@ -143,7 +143,7 @@ pub(crate) fn finish(
 }
 
 /// Replies with an outcome if the attempt's requests show that it is not done after all.
-fn succeed(running: Running, result: Stored) -> Result<Reply> {
+pub(crate) fn succeed(running: Running, result: Stored) -> Result<Reply> {
     let attempt = running.attempt();
     let span = attempt.traceparent().map(|_| Box::new(SpanEnd::of_success(attempt)));
     if attempt.http().is_none() {

@@ -11,11 +11,11 @@ use crate::call::{self, Stage};
 use crate::http::Recorder;
 use crate::pool::{Lane, Pool};
 use crate::port::{Job, Link, Port, Slot};
-use crate::reply::{Failure, Millis, Reply, Result, from_json};
+use crate::reply::{Failure, Millis, Reply, Result, Stored, from_json};
 use crate::terms::Terms;
 use crate::tool::{Declared, Policy, Tool};
 use crate::undo::Undo;
-use crate::{lock, logging, recovery, requests};
+use crate::{lock, logging, recovery, requests, tickets};
 
 #[napi]
 pub struct Handle {
@@ -80,10 +80,20 @@ impl Handle {
 
     #[napi(catch_unwind)]
     pub fn begin(&self, job: u32, tool: &Tool, args: String, options: String) {
-        let tool = tool.declared.clone();
-        self.start(job, Lane::Step, move |job, journal| {
-            call::begin(job, journal, &tool, &args, &options)
-        });
+        let (tool, is_short) =
+            (tool.declared.clone(), args.len() + options.len() <= tickets::MAX_BYTES);
+        let begin = move |journal: &Journal| call::begin(journal, &tool, &args, &options);
+        let Some(journal) = lock(&self.journal).clone().filter(|_| is_short) else {
+            return self.start(job, Lane::Step, move |job, journal| {
+                begin(journal)?.map_or_else(Ok, |call| call::advance(job, call))
+            });
+        };
+        let job = self.link.job(job);
+        match begin(&journal) {
+            Ok(Ok(call)) => tickets::start(job, self.pool.clone(), call),
+            Ok(Err(reply)) => job.send(reply),
+            Err(failure) => job.send(Reply::error(failure)),
+        }
     }
 
     #[napi(catch_unwind)]
@@ -95,8 +105,16 @@ impl Handle {
     pub fn finish(&self, job: u32, word: String, text: String, unrecorded: Option<String>) {
         // It is taken here, so that the outcome is recorded even if the event loop ends first.
         let job = self.link.job(job);
-        let stage = job.take();
-        job.start(&self.pool, Lane::Outcome, |_| call::finish(stage, (word, text), unrecorded));
+        let is_usual =
+            word == "applied" && text.len() <= tickets::MAX_BYTES && unrecorded.is_none();
+        match job.take() {
+            Some(Stage::Run(running)) if is_usual => {
+                tickets::succeed(job, self.pool.clone(), running, Stored::new(text, true));
+            }
+            stage => job.start(&self.pool, Lane::Outcome, |_| {
+                call::finish(stage, (word, text), unrecorded)
+            }),
+        }
     }
 
     #[napi(catch_unwind)]

@@ -8,7 +8,8 @@ pub mod environment;
 pub mod handle;
 pub mod http;
 pub mod port;
-pub mod tool;
+pub mod tickets;
+mod tool;
 
 mod call;
 mod logging;

@@ -1,7 +1,7 @@
 //! The threads that do a journal's work.
 //!
-//! libuv's four threads will not do. Calls share a sync only while each waits for it on a thread,
-//! and a program's own file and DNS work must neither hold up an outcome nor wait behind one.
+//! libuv's four threads will not do. Calls that have no [ticket](crate::tickets) share a sync only while
+//! each waits for it on a thread, and a program's own file and DNS work must neither hold up an outcome nor wait behind one.
 
 use std::collections::VecDeque;
 use std::io;

@@ -46,6 +46,9 @@ class Effect:
     may_ask = False
     """Whether it can run again after it has called `interrupt()`."""
 
+    is_ready_in = 0
+    """The process in which a call has done the slow work of a first one, such as opening."""
+
     def __init__(
         self,
         name: str,

@@ -1,10 +1,12 @@
 """Takes a call through the journal, on the caller's thread or on its event loop."""
 
 import asyncio
+import atexit
 import functools
 import inspect
 import json
 import logging
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -12,7 +14,7 @@ from concurrent.futures import Future
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any, TypeAlias
 
-from . import _native, _threads
+from . import _doorbell, _native, _threads
 from ._context import RUNNING, TOOL_PACKAGES, TRACKERS, Completed, refuse_if_tenant_may_be_lost
 from ._effect import NOTHING, Effect, Proposal
 from ._errors import JournalError, NotApplied, OutcomeError
@@ -31,7 +33,28 @@ _REPEAT_SECONDS = 0.02
 _LOG = logging.getLogger("action_journal")
 
 # A loop holds its tasks only weakly.
-_ATTEMPTS: set["asyncio.Task[Ending]"] = set()
+_ATTEMPTS: set["asyncio.Task[None]"] = set()
+
+_SUBMITTED: set[_native.Call] = set()
+
+# Asking the system for it would cost each call a system call.
+_process = os.getpid()
+
+
+def _note_fork() -> None:
+    global _process
+    _process = os.getpid()
+    _SUBMITTED.clear()
+
+
+os.register_at_fork(after_in_child=_note_fork)
+
+
+@atexit.register
+def _record_submitted() -> None:
+    """A result that was handed back waits for its loop, which may never run again."""
+    for call in list(_SUBMITTED):
+        call.record_submitted()
 
 
 def wrap(tool: Tool, handle: Opener) -> Callable[..., Any]:
@@ -164,9 +187,15 @@ async def run_async(
             asker.look_up(handle(), call, step)
         return step
 
+    loop, step = asyncio.get_running_loop(), None
+    bell = _doorbell.of_loop(loop) if asker is None and tool.is_ready_in == _process else None
     try:
-        while isinstance(step := await _threads.step(take_step), float):
-            await asyncio.sleep(step)
+        if bell:
+            await bell.submit(call.submit_start, handle())
+        if not (bell and call.collect()):
+            while isinstance(step := await _threads.step(take_step), float):
+                await asyncio.sleep(step)
+            tool.is_ready_in = _process
     except BaseException:
         _threads.leave(call.withdraw)
         raise
@@ -174,15 +203,13 @@ async def run_async(
         return _replay(tool, step, tells_replay)
 
     effect = functools.partial(proposal.effect, call)
+    caller: asyncio.Future[Ending] = loop.create_future()
     # The attempt is a task of its own: a caller's timeout ends its wait, and not the attempt.
-    attempt = asyncio.create_task(_attempt(tool, call, effect, asker), name=f"journal: {tool.name}")
+    work = _attempt_for(caller, tool, call, effect, asker, bell)
+    attempt = loop.create_task(work, name=f"journal: {tool.name}")
     _ATTEMPTS.add(attempt)
-    attempt.add_done_callback(functools.partial(_forget, call))
-    try:
-        value, error, is_done = await asyncio.shield(attempt)
-    except asyncio.CancelledError:
-        attempt.add_done_callback(_report_unheard)
-        raise
+    attempt.add_done_callback(functools.partial(_forget, call, caller))
+    value, error, is_done = await caller
     if error is not None:
         raise error
     if is_done:
@@ -190,8 +217,20 @@ async def run_async(
     return value
 
 
+async def _attempt_for(caller: "asyncio.Future[Ending]", *terms: Any) -> None:
+    ending = await _attempt(*terms)
+    if not caller.done():
+        caller.set_result(ending)
+    elif isinstance(error := ending[1], JournalError):
+        _LOG.warning("a call failed after its caller left: %s", error)
+
+
 async def _attempt(
-    tool: Effect, call: _native.Call, effect: Callable[[], Any], asker: Asker | None
+    tool: Effect,
+    call: _native.Call,
+    effect: Callable[[], Any],
+    asker: Asker | None,
+    bell: _doorbell.Doorbell | None,
 ) -> Ending:
     callers_error = sys.exception()
     RUNNING.set(call)
@@ -204,7 +243,13 @@ async def _attempt(
         except BaseException as error:
             fail = functools.partial(_fail, tool, call, asker, error, callers_error)
             return None, await _threads.record(fail), False
-        succeed = functools.partial(call.succeed, *tool.results.encode(value))
+        text, is_stored = tool.results.encode(value)
+        succeed = functools.partial(call.succeed, text, is_stored)
+        if bell and is_stored:
+            _SUBMITTED.add(call)
+            await bell.submit(call.submit_success, text)
+            if call.collect():
+                return value, None, True
         return value, None, await _threads.record(succeed)
     except JournalError as error:
         return None, error, False
@@ -227,15 +272,17 @@ def _fail(
     return refuse_untracked(tool.name, instead) if tool.tracks_interrupts else instead
 
 
-def _forget(call: _native.Call, attempt: "asyncio.Task[Ending]") -> None:
+def _forget(
+    call: _native.Call, caller: "asyncio.Future[Ending]", attempt: "asyncio.Task[None]"
+) -> None:
     _ATTEMPTS.discard(attempt)
+    _SUBMITTED.discard(call)
     if attempt.cancelled():
-        _threads.leave(call.withdraw)  # It may have been cancelled before its first line.
-
-
-def _report_unheard(attempt: "asyncio.Task[Ending]") -> None:
-    if not attempt.cancelled() and isinstance(error := attempt.result()[1], JournalError):
-        _LOG.warning("a call failed after its caller left: %s", error)
+        # That may have been before its first line, or while its result was being recorded.
+        _threads.leave(call.withdraw)
+        caller.cancel()
+    elif (error := attempt.exception()) and not caller.done():
+        caller.set_exception(error)
 
 
 def _checked(value: object) -> object:

@@ -1,14 +1,18 @@
 //! One call of a decorated function. Python takes it through its steps, so that it can wait in
 //! its own way, and run the effect on its own thread or event loop.
 
+use std::pin::Pin;
 use std::sync::{Mutex, OnceLock};
+use std::task::{Context, Poll};
 
 use action_journal::{
-    Attempt, EffectError, Error, ForkGuard, Operation, Outcome, Running, SpanEnd, Step,
+    Attempt, EffectError, Error, Finished, ForkGuard, Operation, Outcome, Running, SpanEnd,
+    Started, Step, Ticket,
 };
 use pyo3::prelude::*;
 
-use crate::convert::{Answer, Stored, answer, detached, stale};
+use crate::convert::{Answer, Stored, answer, detached, raised, stale};
+use crate::doorbell::Doorbell;
 use crate::handle::Handle;
 use crate::hooks::{Hooks, Reconcile};
 use crate::http::Recorder;
@@ -16,11 +20,16 @@ use crate::span::Span;
 use crate::terms::Caller;
 use crate::tool::Tool;
 
+/// Longer JSON takes too long for an event loop, and needs more than a commit.
+const MAX_SUBMITTED_BYTES: usize = 16 << 10;
+
 enum Stage {
     /// The error says what is wrong with the arguments.
     Proposed(Box<dyn FnOnce() -> Result<Operation, Error> + Send>),
-    /// An undo has made it.
+    /// An undo has made it, or it was submitted in vain.
     Begun(action_journal::Call),
+    Starting(Ticket<Started>),
+    Finishing(Ticket<Finished<Stored>>),
     Waiting(action_journal::Wait),
     /// `executing` is durable, and the function has not been entered.
     Ready(Running),
@@ -41,6 +50,8 @@ pub(crate) struct Call {
     attempt: OnceLock<Attempt>,
     hooks: Hooks,
     fork: ForkGuard,
+    /// Whether its arguments are short enough for it to be submitted.
+    is_short: bool,
     span: Option<Span>,
     /// Only a compensation keeps its outcome, for the undo that it is a part of.
     outcome: Option<Mutex<Option<Outcome<Stored>>>>,
@@ -63,6 +74,7 @@ impl Call {
         let reconciler = reconcile.map(|reconcile| hooks.reconciler(reconcile)).transpose()?;
         let approver = approve.map(|function| hooks.approver(function));
         let span = caller.span.clone();
+        let is_short = args.len() + ignored.as_ref().map_or(0, String::len) <= MAX_SUBMITTED_BYTES;
         let proposal = move || {
             let (tool, operation) = (tool.get(), Operation::of(&tool.get().spec, &args)?);
             let operation = tool
@@ -74,7 +86,7 @@ impl Call {
             let operation = reconciler.into_iter().fold(operation, Operation::reconciler);
             Ok(approver.into_iter().fold(operation, Operation::approver))
         };
-        Ok(Self { span, ..Self::at(Stage::Proposed(Box::new(proposal)), hooks) })
+        Ok(Self { span, is_short, ..Self::at(Stage::Proposed(Box::new(proposal)), hooks) })
     }
 
     /// Returns the seconds to wait before the next step, or the answer, or `None` if the function
@@ -106,8 +118,7 @@ impl Call {
             loop {
                 call = match call.next::<Stored>()? {
                     Step::Run(running) => {
-                        self.attempt.get_or_init(|| running.attempt().clone());
-                        return Ok((Stage::Ready(running), None));
+                        return Ok((self.after_start(Started::Running(running)), None));
                     }
                     Step::Reconcile(reconcile) => reconcile.ask_reconciler(),
                     Step::Ask(ask) => ask.ask_approver(),
@@ -122,6 +133,64 @@ impl Call {
             }
         });
         self.hooks.raise_if_interrupted().and(stepped)
+    }
+
+    /// Tries to start the attempt without blocking. Returns whether `bell` will be rung for `number`.
+    fn submit_start(&self, handle: &Handle, bell: &Doorbell, number: u64) -> PyResult<bool> {
+        let journal = handle.journal()?;
+        self.advance_at_once(|stage| match stage {
+            Stage::Proposed(operation) if self.is_short => match operation() {
+                Ok(operation) => {
+                    let mut ticket = journal.call(operation)?.submit();
+                    Ok(match poll(&mut ticket, bell, number) {
+                        Poll::Ready(started) => (self.after_start(started?), false),
+                        Poll::Pending => (Stage::Starting(ticket), true),
+                    })
+                }
+                Err(error) => Ok((Stage::Proposed(Box::new(|| Err(error))), false)),
+            },
+            other => Ok((other, false)),
+        })
+    }
+
+    /// Tries to record the result's JSON without blocking. It returns as `submit_start` does.
+    fn submit_success(&self, text: String, bell: &Doorbell, number: u64) -> PyResult<bool> {
+        let is_usual = text.len() <= MAX_SUBMITTED_BYTES && !self.fork.is_in_child();
+        self.advance_at_once(|stage| match stage {
+            Stage::Running(running) if is_usual && self.outcome.is_none() => {
+                let mut ticket = running.submit(Stored::new(Ok(text)));
+                Ok(match poll(&mut ticket, bell, number) {
+                    Poll::Ready(finished) => (self.after_finish(finished?), false),
+                    Poll::Pending => (Stage::Finishing(ticket), true),
+                })
+            }
+            other => Ok((other, false)),
+        })
+    }
+
+    /// Whether what was submitted is on record. If not, it takes a `step`, or `succeed`.
+    fn collect(&self, py: Python<'_>) -> PyResult<bool> {
+        // If the journal has been closed, this may end its last call, and closing waits for the disk.
+        self.advance(py, |stage| {
+            let stage = match stage {
+                Stage::Starting(ticket) => self.after_start(ticket.wait()?),
+                Stage::Finishing(ticket) => self.after_finish(ticket.wait()?),
+                other => other,
+            };
+            let is_recorded = matches!(stage, Stage::Ready(_) | Stage::Over);
+            Ok((stage, is_recorded))
+        })
+    }
+
+    /// Blocks until a result that was submitted is on record. It does nothing to any other call.
+    fn record_submitted(&self, py: Python<'_>) -> PyResult<()> {
+        self.advance(py, |stage| match stage {
+            Stage::Finishing(ticket) => match ticket.wait()? {
+                Finished::Done(_) => Ok((Stage::Over, ())),
+                Finished::NotYet(running, result) => Ok((Stage::Over, running.succeed(&result)?)),
+            },
+            other => Ok((other, ())),
+        })
     }
 
     /// From here on, the effect may have happened. Returns the reason if it is too late to start it.
@@ -177,9 +246,7 @@ impl Call {
             Stage::Running(running) | Stage::Ready(running) => {
                 running.finish(Err(EffectError::not_applied(reason)))
             }
-            Stage::Proposed(_) | Stage::Begun(_) | Stage::Waiting(_) | Stage::Over => {
-                unreachable!("an attempt is finished once")
-            }
+            _ => unreachable!("an attempt is finished once"),
         })?;
         Ok(self.conclude(outcome))
     }
@@ -192,9 +259,8 @@ impl Call {
                 running.finish::<()>(Err(error)).map(|_| (Stage::Over, ()))
             }
             Stage::Running(running) => Ok((Stage::Running(running), ())),
-            Stage::Proposed(_) | Stage::Begun(_) | Stage::Waiting(_) | Stage::Over => {
-                Ok((Stage::Over, ()))
-            }
+            // Dropping a ticket withdraws its attempt, or waits until its result is recorded.
+            _ => Ok((Stage::Over, ())),
         })
     }
 
@@ -226,7 +292,27 @@ impl Call {
 
     fn at(stage: Stage, hooks: Hooks) -> Self {
         let (stage, attempt, fork) = (Mutex::new(stage), OnceLock::new(), ForkGuard::new());
-        Self { stage, attempt, hooks, fork, span: None, outcome: None }
+        Self { stage, attempt, hooks, fork, is_short: false, span: None, outcome: None }
+    }
+
+    fn after_start(&self, started: Started) -> Stage {
+        match started {
+            Started::Running(running) => {
+                self.attempt.get_or_init(|| running.attempt().clone());
+                Stage::Ready(running)
+            }
+            Started::NotYet(call) => Stage::Begun(call),
+        }
+    }
+
+    fn after_finish(&self, finished: Finished<Stored>) -> Stage {
+        match finished {
+            Finished::Done(outcome) => {
+                self.span.iter().for_each(|span| span.end(SpanEnd::of_outcome(&outcome)));
+                Stage::Over
+            }
+            Finished::NotYet(running, _) => Stage::Running(running),
+        }
     }
 
     fn conclude(&self, outcome: Outcome<Stored>) -> Answer {
@@ -256,14 +342,31 @@ impl Call {
         py: Python<'_>,
         work: impl FnOnce(Stage) -> Result<(Stage, T), Error> + Send,
     ) -> PyResult<T> {
-        detached(py, || {
-            let mut stage = self.stage.lock().expect("a thread panicked inside the journal");
-            let (next, value) =
-                work(std::mem::replace(&mut *stage, Stage::Over)).inspect_err(|error| {
-                    self.span.iter().for_each(|it| it.end(SpanEnd::of_error(error)))
-                })?;
-            *stage = next;
-            Ok(value)
-        })
+        detached(py, || self.change_stage(work))
     }
+
+    /// For work that never blocks, and only while no other thread has been given the call.
+    fn advance_at_once<T>(
+        &self,
+        work: impl FnOnce(Stage) -> Result<(Stage, T), Error>,
+    ) -> PyResult<T> {
+        self.change_stage(work).map_err(|error| raised(&error))
+    }
+
+    fn change_stage<T>(
+        &self,
+        work: impl FnOnce(Stage) -> Result<(Stage, T), Error>,
+    ) -> Result<T, Error> {
+        let mut stage = self.stage.lock().expect("a thread panicked inside the journal");
+        let (next, value) =
+            work(std::mem::replace(&mut *stage, Stage::Over)).inspect_err(|error| {
+                self.span.iter().for_each(|it| it.end(SpanEnd::of_error(error)))
+            })?;
+        *stage = next;
+        Ok(value)
+    }
+}
+
+fn poll<T>(ticket: &mut Ticket<T>, bell: &Doorbell, number: u64) -> Poll<Result<T, Error>> {
+    Pin::new(ticket).poll(&mut Context::from_waker(&bell.waker(number)))
 }

@@ -9,6 +9,7 @@
 mod built_in;
 mod call;
 mod convert;
+mod doorbell;
 mod grant;
 mod handle;
 mod hooks;
@@ -32,6 +33,8 @@ mod _native {
 
     #[pymodule_export]
     use crate::call::Call;
+    #[pymodule_export]
+    use crate::doorbell::Doorbell;
     #[pymodule_export]
     use crate::handle::Handle;
     #[pymodule_export]
