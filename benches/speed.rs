@@ -1,6 +1,6 @@
-//! The journal against the disk under it: `cargo bench --bench speed --features tokio [-- FILTER]`.
+//! The journal against the disk under it: `cargo bench --all-features --bench speed [-- FILTER]`.
 //!
-//! `docs/speed.md` has the method and the figures. `benches/peers` runs the same measures with more
+//! `docs/speed.md` has the method and the figures. `scripts/bench` runs the same measures with more
 //! contenders.
 
 mod harness;

@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use super::contender::{Contender, Handle, JOURNAL, Sharing, operation};
 use super::rounds::Quota;
-use super::{Result, growth, mcp, succeed, workload};
+use super::{Result, growth, mcp, slow_disk, succeed, workload};
 
 const JOB_VARIABLE: &str = "SPEED_JOB";
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Job {
     /// Answers 0 once open. Then spends each quota that it is sent, and answers with the count.
-    Serve { contender: String, dir: PathBuf },
+    Serve { contender: String, dir: PathBuf, is_disk_slow: bool },
     /// Makes a history.
     Fill { journal: PathBuf, operations: u64 },
     /// Runs this many new operations, as one caller.
@@ -50,14 +50,17 @@ impl Job {
         let work =
             |handle: &dyn Handle, quota: Quota| quota.spend(|| handle.run(&workload::new_id()));
         match self {
-            Self::Serve { contender, dir } => {
+            Self::Serve { contender, dir, is_disk_slow } => {
                 let found = peers.iter().chain([&JOURNAL]).find(|it| it.name == contender);
                 let handle =
                     (found.ok_or("no such contender")?.open)(&dir, Sharing::ManyProcesses)?;
                 println!("0");
-                for quota in std::io::stdin().lines() {
-                    println!("{}", work(&*handle, serde_json::from_str(&quota?)?)?.len());
-                }
+                slow_disk::while_slow(is_disk_slow, || {
+                    for quota in std::io::stdin().lines() {
+                        println!("{}", work(&*handle, serde_json::from_str(&quota?)?)?.len());
+                    }
+                    Ok(())
+                })?;
             }
             Self::Fill { journal, operations } => growth::fill(&journal, operations)?,
             Self::Work { journal, operations } => {

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::Result;
 
 const FILE_BYTES: u64 = 4 << 20;
-const RECORD: [u8; 512] = [b'x'; 512];
+pub(super) const RECORD: [u8; 512] = [b'x'; 512];
 
 pub(super) struct Floor {
     file: File,
@@ -26,10 +26,17 @@ impl Floor {
     }
 
     pub(super) fn operation(&mut self) -> Result {
-        for _ in 0..2 {
-            self.file.write_all_at(&RECORD, self.offset)?;
+        self.operation_of([&RECORD; 2])
+    }
+
+    pub(super) fn operation_of(&mut self, records: [&[u8]; 2]) -> Result {
+        for record in records {
+            if self.offset + record.len() as u64 > FILE_BYTES {
+                self.offset = 0;
+            }
+            self.file.write_all_at(record, self.offset)?;
             self.file.sync_data()?;
-            self.offset = (self.offset + RECORD.len() as u64) % FILE_BYTES;
+            self.offset += record.len() as u64;
         }
         Ok(())
     }

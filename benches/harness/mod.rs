@@ -7,6 +7,7 @@ mod child;
 mod console;
 pub(crate) mod contender;
 mod effects;
+mod filters;
 mod floor;
 mod growth;
 mod machine;
@@ -18,6 +19,7 @@ mod postgres;
 mod report;
 mod rounds;
 mod scans;
+mod slow_disk;
 mod throughput;
 pub(crate) mod workload;
 mod workspace;
@@ -42,6 +44,9 @@ const MEASURES: &[(&str, Measure)] = &[
     ("tasks", throughput::tasks),
     ("processes", throughput::processes),
     ("replays", throughput::replays),
+    ("slow-disk", throughput::slow_disk),
+    ("large-values", throughput::large_values),
+    ("python", python),
     ("create-file", effects::create_file),
     ("run-true", effects::run_true),
     ("hook-read", workspace::read_only),
@@ -57,13 +62,17 @@ const MEASURES: &[(&str, Measure)] = &[
     ("console-server", console::in_postgres),
     ("history-size", growth::size),
     ("history-inspect", growth::inspect),
+    ("history-filters", filters::first_pages),
     ("history-scans", scans::reading),
-    ("history-rebuild", growth::rebuild),
     ("history-open", growth::open),
     ("history-recovery", growth::recovery),
     ("history-throughput", growth::throughput),
+    ("tenfold", growth::tenfold),
     ("history-prune", scans::pruning),
 ];
+
+/// These need minutes and gigabytes more, so they run only when they are named.
+const ON_REQUEST: [&str; 4] = ["tenfold", "hook-shell-small", "hook-shell-large", "past-memory"];
 
 /// Measures the journal, and prints a Markdown table.
 #[derive(Parser)]
@@ -72,7 +81,7 @@ struct Options {
     /// Run only the measures whose names contain one of these
     filters: Vec<String>,
     /// How many turns each contender gets
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// How many operations the long history has
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(growth::SHORT..))]
@@ -83,6 +92,12 @@ struct Options {
     /// The `journal` binary to measure [default: the one that was built with this]
     #[arg(long)]
     program: Option<PathBuf>,
+    /// The last release's `journal` binary, to compare scans with
+    #[arg(long)]
+    released: Option<PathBuf>,
+    /// A Python that has the package and DBOS
+    #[arg(long)]
+    python: Option<PathBuf>,
     /// Passed by `cargo bench`
     #[arg(long = "bench", hide = true)]
     _bench: bool,
@@ -95,6 +110,7 @@ struct Bench {
     program: PathBuf,
     peers: &'static [Contender],
     long_history: OnceCell<growth::History>,
+    released_copy: OnceCell<PathBuf>,
     dir: TempDir,
 }
 
@@ -114,16 +130,29 @@ pub(crate) fn main(program: &Path, default_dir: &Path, peers: &'static [Contende
     let dir = tempfile::tempdir_in(parent.canonicalize()?)?;
     report::head(&machine::describe(dir.path())?, options.rounds);
 
-    let long_history = OnceCell::new();
+    let (long_history, released_copy) = Default::default();
     let program = std::path::absolute(options.program.as_deref().unwrap_or(program))?;
-    let bench = Bench { options, program, peers, long_history, dir };
+    let bench = Bench { options, program, peers, long_history, released_copy, dir };
     let filters = &bench.options.filters;
     for (name, measure) in MEASURES {
-        if filters.is_empty() || filters.iter().any(|filter| name.contains(filter)) {
+        let is_usual = filters.is_empty() && !ON_REQUEST.contains(name);
+        if is_usual || filters.iter().any(|filter| name.contains(filter)) {
             measure(&bench).map_err(|error| format!("{name}: {error}"))?;
         }
     }
     Ok(())
+}
+
+/// The script prints rows of the same table.
+fn python(bench: &Bench) -> Result {
+    let Some(python) = &bench.options.python else {
+        report::row("Python", "not measured", "", "run this through `scripts/bench`");
+        return Ok(());
+    };
+    let mut command = Command::new(python);
+    command.args(["benches/python/speed.py", "--no-head", "--rounds"]);
+    command.arg(bench.options.rounds.to_string()).arg("--dir").arg(bench.dir.path());
+    if command.status()?.success() { Ok(()) } else { Err(format!("{command:?} failed").into()) }
 }
 
 fn names() -> Vec<&'static str> {
@@ -138,7 +167,11 @@ impl Bench {
 
     /// The `journal` binary, out of reach of the user's policy.
     fn command(&self, journal: &Path, args: &[&str]) -> Command {
-        let mut command = Command::new(&self.program);
+        self.command_of(&self.program, journal, args)
+    }
+
+    fn command_of(&self, program: &Path, journal: &Path, args: &[&str]) -> Command {
+        let mut command = Command::new(program);
         command.arg("--journal").arg(journal).args(args);
         command.current_dir(&self.dir).env("XDG_CONFIG_HOME", self.dir.path());
         command

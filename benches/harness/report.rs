@@ -19,7 +19,8 @@ pub(super) fn head(machine: &str, rounds: u16) {
 
 pub(super) fn ratio(measure: &str, ratios: &Series, target: Target, detail: &str) {
     let [least, median, most] = [0.0, 0.5, 1.0].map(|share| ratios.quantile(share));
-    let result = format!("{median:.2} × ({least:.2}–{most:.2})");
+    let range = if ratios.len() > 1 { format!(" ({least:.2}–{most:.2})") } else { String::new() };
+    let result = format!("{median:.2} ×{range}");
     row(measure, &result, &target.judge(median, |bound| format!("{bound} ×")), detail);
 }
 

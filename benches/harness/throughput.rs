@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use action_journal::Journal;
+use action_journal::{Journal, Operation};
 
 use super::child::{Child, Job};
 use super::contender::{Contender, Handle, JOURNAL, RUNTIME, Sharing, expect_done, operation};
-use super::floor::Floor;
+use super::floor::{self, Floor};
 use super::report::{self, Target, count, time};
 use super::rounds::{Quota, Series, Turn};
-use super::{Bench, Result, growth, workload};
+use super::{Bench, Result, growth, slow_disk, workload};
 
 pub(super) const CALLERS: u64 = 64;
 const PROCESSES: u64 = 8;
@@ -19,7 +19,7 @@ const PROCESSES: u64 = 8;
 /// cannot leave them out.
 pub(super) const TURN: Quota = Quota::of(10_000);
 const CROWDED_TURN: Quota = Quota::of(32_000);
-const FLOOR_TURN: Quota = Quota::of(4_000);
+const FLOOR_TURN: Quota = Quota::of(4_000).within(Duration::from_secs(1));
 /// Some peers would take minutes over a turn.
 const PEER_LIMIT: Duration = Duration::from_secs(1);
 
@@ -49,24 +49,72 @@ pub(super) fn one_caller(bench: &Bench) -> Result {
 }
 
 pub(super) fn threads(bench: &Bench) -> Result {
-    race(bench, "64 threads", Target::AtLeast(5.0), CROWDED_TURN, |contender, quota| {
-        let handle = (contender.open)(&bench.folder()?, Sharing::OneProcess)?;
-        Ok(Box::new(move || {
-            rate(|| on_threads(CALLERS, quota, || handle.run(&workload::new_id())))
-        }))
-    })
+    race_threads(bench, "64 threads", Target::AtLeast(6.0), CALLERS, CROWDED_TURN)
 }
 
 pub(super) fn tasks(bench: &Bench) -> Result {
-    race(bench, "64 tokio tasks", Target::AtLeast(5.0), CROWDED_TURN, |contender, quota| {
+    race(bench, "64 tokio tasks", Target::AtLeast(6.0), CROWDED_TURN, |contender, quota| {
         let handle = (contender.open)(&bench.folder()?, Sharing::OneProcess)?;
         Ok(Box::new(move || rate(|| RUNTIME.block_on(on_tasks(&handle, quota)))))
     })
 }
 
 pub(super) fn processes(bench: &Bench) -> Result {
-    race(bench, "8 processes", Target::AtLeast(1.5), TURN, |contender, quota| {
-        let job = Job::Serve { contender: contender.name.to_owned(), dir: bench.folder()? };
+    race_processes(bench, "8 processes", Target::AtLeast(1.5), TURN)
+}
+
+pub(super) fn slow_disk(bench: &Bench) -> Result {
+    let quota = CROWDED_TURN.within(PEER_LIMIT);
+    slow_disk::while_slow(true, || {
+        race_threads(bench, "One caller, with syncs of 2 ms", Target::None, 1, quota)?;
+        race_threads(bench, "64 threads, with syncs of 2 ms", Target::None, CALLERS, quota)?;
+        race_processes(bench, "8 processes, with syncs of 2 ms", Target::None, quota)
+    })
+}
+
+/// The floor here writes as many bytes.
+pub(super) fn large_values(bench: &Bench) -> Result {
+    let (quota, large) = (Quota::of(300), workload::args("").reason.repeat(950));
+    for (measure, [args, result]) in
+        [("Arguments", [&*large, "small"]), ("A result", ["small", &*large])]
+    {
+        let (mut floor, journal) = (Floor::new(&bench.folder()?)?, Journal::open(bench.folder()?)?);
+        let records = [args, result].map(|text| [&floor::RECORD, text.as_bytes()].concat());
+        let call = || {
+            let id = workload::new_id();
+            let operation = Operation::new(&id, workload::TOOL, &[&id, args])?;
+            expect_done(&journal.run(operation, |_| Ok([&id, result].concat()))?, false)
+        };
+        let bare = || floor.operation_of([&records[0], &records[1]]);
+        let [floor, ours] = bench.compare([repeating(quota, bare), repeating(quota, call)])?;
+        report_rate(&format!("{measure} of 100 KB"), &ours, &floor, Target::None);
+    }
+    Ok(())
+}
+
+fn repeating<'a>(quota: Quota, mut operation: impl FnMut() -> Result + 'a) -> Turn<'a> {
+    Box::new(move || Ok(quota.spend(&mut operation)?.mean().recip()))
+}
+
+fn race_threads(
+    bench: &Bench,
+    measure: &str,
+    target: Target,
+    threads: u64,
+    quota: Quota,
+) -> Result {
+    race(bench, measure, target, quota, |contender, quota| {
+        let handle = (contender.open)(&bench.folder()?, Sharing::OneProcess)?;
+        Ok(Box::new(move || {
+            rate(|| on_threads(threads, quota, || handle.run(&workload::new_id())))
+        }))
+    })
+}
+
+fn race_processes(bench: &Bench, measure: &str, target: Target, quota: Quota) -> Result {
+    race(bench, measure, target, quota, |contender, quota| {
+        let (contender, is_disk_slow) = (contender.name.to_owned(), slow_disk::is_slow());
+        let job = Job::Serve { contender, dir: bench.folder()?, is_disk_slow };
         let mut children = Vec::new();
         for _ in 0..PROCESSES {
             let mut child = Child::start(job.command()?)?;
@@ -95,7 +143,7 @@ pub(super) fn replays(bench: &Bench) -> Result {
         Box::new(|| rate(|| on_threads(1, TURN, replay))),
         Box::new(|| rate(|| on_threads(CALLERS, CROWDED_TURN, replay))),
     ])?;
-    report_rate("Replays, one caller", &alone, &floor, Target::None);
+    report_rate("Replays, one caller", &alone, &floor, Target::AtLeast(5.0));
     report_rate("Replays, 64 threads", &crowded, &floor, Target::None);
     Ok(())
 }

@@ -11,7 +11,7 @@ pub(crate) struct Args {
     order: String,
     cents: u32,
     currency: &'static str,
-    reason: &'static str,
+    pub(super) reason: &'static str,
 }
 
 pub(crate) fn new_id() -> String {

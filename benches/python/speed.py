@@ -104,12 +104,18 @@ def dbos(folder: Path, journal_mode: str) -> Turn:
 
 CONTENDERS: dict[str, Callable[[Path], Turn]] = {
     "The floor": floor,
-    "A decorated `def`": decorator,
+    "Python, a decorated `def`": decorator,
     "… in 8 threads": lambda folder: threads(folder, 8),
-    "A decorated `async def`": lambda folder: tasks(folder, 1),
+    "Python, a decorated `async def`": lambda folder: tasks(folder, 1),
     "… in 64 tasks": lambda folder: tasks(folder, 64),
     "DBOS on SQLite, as it comes": lambda folder: dbos(folder, "DELETE"),
     "… in WAL mode": lambda folder: dbos(folder, "WAL"),
+}
+
+TARGETS = {
+    "Python, a decorated `def`": 0.75,
+    "Python, a decorated `async def`": 0.55,
+    "… in 64 tasks": 2.5,
 }
 
 
@@ -146,20 +152,26 @@ def measure(parent: Path, rounds: int) -> dict[str, list[float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--dir", default=".", help="a folder on the disk to measure")
+    parser.add_argument("--no-head", action="store_true", help="print only the table's rows")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.dir) as parent:
         rates = measure(Path(parent).resolve(), options.rounds)
     floors = rates.pop("The floor")
-    print("| Measure | Result | Detail |\n|---|--:|---|")
+    if not options.no_head:
+        print("| Measure | Result | Target | Detail |\n|---|--:|--:|---|")
     for name, own in rates.items():
         ratios = [rate / floor for rate, floor in zip(own, floors, strict=True)]
         result = (
             f"{statistics.median(ratios):.2f} \u00d7 ({min(ratios):.2f}\u2013{max(ratios):.2f})"
         )
         detail = f"{statistics.median(own):,.0f} a second; floor {statistics.median(floors):,.0f}"
-        print(f"| {name} | {result} | {detail} |")
+        target = ""
+        if least := TARGETS.get(name):
+            is_missed = statistics.median(ratios) < least
+            target = f"≥ {least} \u00d7" + (", **missed**" if is_missed else "")
+        print(f"| {name} | {result} | {target} | {detail} |")
 
 
 if __name__ == "__main__":

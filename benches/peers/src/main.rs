@@ -1,9 +1,5 @@
 //! The speed benchmark, with other ways of running an effect once beside the journal.
-//!
-//! ```sh
-//! cargo build --release
-//! cargo run --release --manifest-path benches/peers/Cargo.toml [-- FILTER]
-//! ```
+//! `scripts/bench` builds and runs it.
 
 mod agent_effects;
 #[path = "../../harness/mod.rs"]
