@@ -2,9 +2,8 @@
 //! replies are sent by the journal's thread that has made the commit.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::Pin;
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Wake, Waker};
 
 use action_journal::{Call, Finished, Running, SpanEnd, Started, Ticket};
 
@@ -12,61 +11,75 @@ use crate::call::{self, Stage};
 use crate::lock;
 use crate::pool::{Lane, Pool};
 use crate::port::Job;
-use crate::reply::{Failure, Reply, Stored};
+use crate::reply::{Failure, Reply, Result, Stored};
 
 /// Longer JSON takes too long for the event loop, and needs more than a commit.
 pub(crate) const MAX_BYTES: usize = 16 << 10;
 
 pub(crate) fn start(job: Job, pool: Pool, call: Call) {
-    when_ready(job, call.submit(), move |job, started| match started {
-        Ok(Started::Running(running)) => {
+    when_ready(job, pool, Lane::Step, call.submit(), |job, started| match started {
+        Started::Running(running) => {
             let reply = Reply::new("run", &call::fields_of(running.attempt()));
             match job.keep(Stage::Run(running)) {
-                None => job.send(reply),
-                stage => job.start(&pool, Lane::Outcome, |_| call::withdraw(stage)),
+                None => Next::Send(reply),
+                stage => Next::Block(Box::new(|_| call::withdraw(stage))),
             }
         }
-        Ok(Started::NotYet(call)) => job.start(&pool, Lane::Step, |job| call::advance(job, call)),
-        Err(error) => job.send(Reply::error(error.into())),
+        Started::NotYet(call) => Next::Block(Box::new(|job| call::advance(job, call))),
     });
 }
 
 pub(crate) fn succeed(job: Job, pool: Pool, running: Running, result: Stored) {
     let attempt = running.attempt();
     let span = attempt.traceparent().map(|_| Box::new(SpanEnd::of_success(attempt)));
-    when_ready(job, running.submit(result), move |job, finished| match finished {
-        Ok(Finished::Done(_)) => job.send(Reply { span, ..Reply::value(&()) }),
-        Ok(Finished::NotYet(running, result)) => {
-            job.start(&pool, Lane::Outcome, |_| call::succeed(running, result));
+    when_ready(job, pool, Lane::Outcome, running.submit(result), |_, finished| match finished {
+        Finished::Done(_) => Next::Send(Reply { span, ..Reply::value(&()) }),
+        Finished::NotYet(running, result) => {
+            Next::Block(Box::new(|_| call::succeed(running, result)))
         }
-        Err(error) => job.send(Reply::error(error.into())),
     });
 }
 
-/// What to do with a ticket's result. It must not block.
-trait GoOn<T>: FnOnce(Job, action_journal::Result<T>) + Send + 'static {}
+type Work = Box<dyn FnOnce(&Job) -> Result<Reply> + Send>;
 
-impl<T, F: FnOnce(Job, action_journal::Result<T>) + Send + 'static> GoOn<T> for F {}
-
-fn when_ready<T: Send + 'static>(
-    job: Job,
-    ticket: Ticket<T>,
-    go_on: impl FnOnce(Job, action_journal::Result<T>) + Send + 'static,
-) {
-    Arc::new(Pending(Mutex::new(Some((job, ticket, go_on))))).wake();
+/// What follows from a ticket's result.
+enum Next {
+    Send(Reply),
+    /// It needs one of the pool's threads.
+    Block(Work),
 }
 
-struct Pending<T, F>(Mutex<Option<(Job, Ticket<T>, F)>>);
-
-impl<T: Send + 'static, F: GoOn<T>> Wake for Pending<T, F> {
-    fn wake(self: Arc<Self>) {
-        let (mut pending, waker) = (lock(&self.0), Waker::from(self.clone()));
-        let Some((job, mut ticket, go_on)) = pending.take() else { return };
-        let poll = || Pin::new(&mut ticket).poll(&mut Context::from_waker(&waker));
-        match catch_unwind(AssertUnwindSafe(poll)) {
-            Ok(Poll::Ready(result)) => go_on(job, result),
-            Ok(Poll::Pending) => *pending = Some((job, ticket, go_on)),
+/// `go_on` must not block. Neither it nor the freeing of a lock runs on the event loop.
+fn when_ready<T: Send + 'static>(
+    job: Job,
+    pool: Pool,
+    lane: Lane,
+    mut ticket: Ticket<T>,
+    go_on: impl FnOnce(&Job, T) -> Next + Send + 'static,
+) {
+    let pending = Arc::new(Pending(Mutex::new(None)));
+    let mut if_woken = lock(&pending.0);
+    if ticket.is_ready(&Waker::from(pending.clone())) {
+        return job.start(&pool, lane, |job| match go_on(job, ticket.wait()?) {
+            Next::Send(reply) => Ok(reply),
+            Next::Block(work) => work(job),
+        });
+    }
+    *if_woken = Some(Box::new(move || {
+        match catch_unwind(AssertUnwindSafe(|| ticket.wait().map(|value| go_on(&job, value)))) {
+            Ok(Ok(Next::Send(reply))) => job.send(reply),
+            Ok(Ok(Next::Block(work))) => job.start(&pool, lane, work),
+            Ok(Err(error)) => job.send(Reply::error(error.into())),
             Err(_) => job.send(Reply::error(Failure::internal("a commit has panicked"))),
         }
+    }));
+}
+
+struct Pending(Mutex<Option<Box<dyn FnOnce() + Send>>>);
+
+impl Wake for Pending {
+    fn wake(self: Arc<Self>) {
+        let go_on = lock(&self.0).take();
+        go_on.into_iter().for_each(|go_on| go_on());
     }
 }

@@ -187,7 +187,7 @@ async def run_async(
             asker.look_up(handle(), call, step)
         return step
 
-    loop, step = asyncio.get_running_loop(), None
+    loop, answer = asyncio.get_running_loop(), None
     bell = _doorbell.of_loop(loop) if asker is None and tool.is_ready_in == _process else None
     try:
         if bell:
@@ -195,12 +195,12 @@ async def run_async(
         if not (bell and call.collect()):
             while isinstance(step := await _threads.step(take_step), float):
                 await asyncio.sleep(step)
-            tool.is_ready_in = _process
+            answer, tool.is_ready_in = step, _process
     except BaseException:
         _threads.leave(call.withdraw)
         raise
-    if step is not None:
-        return _replay(tool, step, tells_replay)
+    if answer is not None:
+        return _replay(tool, answer, tells_replay)
 
     effect = functools.partial(proposal.effect, call)
     caller: asyncio.Future[Ending] = loop.create_future()

@@ -1,9 +1,7 @@
 //! One call of a decorated function. Python takes it through its steps, so that it can wait in
 //! its own way, and run the effect on its own thread or event loop.
 
-use std::pin::Pin;
 use std::sync::{Mutex, OnceLock};
-use std::task::{Context, Poll};
 
 use action_journal::{
     Attempt, EffectError, Error, Finished, ForkGuard, Operation, Outcome, Running, SpanEnd,
@@ -142,10 +140,8 @@ impl Call {
             Stage::Proposed(operation) if self.is_short => match operation() {
                 Ok(operation) => {
                     let mut ticket = journal.call(operation)?.submit();
-                    Ok(match poll(&mut ticket, bell, number) {
-                        Poll::Ready(started) => (self.after_start(started?), false),
-                        Poll::Pending => (Stage::Starting(ticket), true),
-                    })
+                    let will_ring = !ticket.is_ready(&bell.waker(number));
+                    Ok((Stage::Starting(ticket), will_ring))
                 }
                 Err(error) => Ok((Stage::Proposed(Box::new(|| Err(error))), false)),
             },
@@ -159,10 +155,8 @@ impl Call {
         self.advance_at_once(|stage| match stage {
             Stage::Running(running) if is_usual && self.outcome.is_none() => {
                 let mut ticket = running.submit(Stored::new(Ok(text)));
-                Ok(match poll(&mut ticket, bell, number) {
-                    Poll::Ready(finished) => (self.after_finish(finished?), false),
-                    Poll::Pending => (Stage::Finishing(ticket), true),
-                })
+                let will_ring = !ticket.is_ready(&bell.waker(number));
+                Ok((Stage::Finishing(ticket), will_ring))
             }
             other => Ok((other, false)),
         })
@@ -365,8 +359,4 @@ impl Call {
         *stage = next;
         Ok(value)
     }
-}
-
-fn poll<T>(ticket: &mut Ticket<T>, bell: &Doorbell, number: u64) -> Poll<Result<T, Error>> {
-    Pin::new(ticket).poll(&mut Context::from_waker(&bell.waker(number)))
 }

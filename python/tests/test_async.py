@@ -22,6 +22,17 @@ def disk_held_up(journal):
         os.close(log)
 
 
+@pytest.fixture(params=["first call", "later call"])
+def warm_up(request):
+    """A tool's first call takes a thread. Later ones take tickets."""
+
+    async def warm_up(tool):
+        if request.param == "later call":
+            await tool(0)
+
+    return warm_up
+
+
 def test_many_tasks_share_one_effect_for_each_id(journal, world):
     @journal.tool(id="job:{n}", wait=60)
     async def job(n: int) -> str:
@@ -37,17 +48,19 @@ def test_many_tasks_share_one_effect_for_each_id(journal, world):
     assert len(world.effects) == 50
 
 
-def test_timeout_ends_the_wait_and_the_late_result_is_kept(journal, world):
+def test_timeout_ends_the_wait_and_the_late_result_is_kept(journal, world, warm_up):
     began, reply = asyncio.Event(), asyncio.Event()
 
     @journal.tool(id="pay:{n}", wait=60)
     async def pay(n: int) -> str:
-        world.act()
-        began.set()
-        await reply.wait()
+        if n:
+            world.act()
+            began.set()
+            await reply.wait()
         return "late"
 
     async def main():
+        await warm_up(pay)
         first = asyncio.create_task(pay(1))
         await began.wait()
         first.cancel()
@@ -59,12 +72,16 @@ def test_timeout_ends_the_wait_and_the_late_result_is_kept(journal, world):
     assert (asyncio.run(main()), len(world.effects)) == ("late", 1)
 
 
-def test_loop_runs_while_the_disk_is_held_up_and_a_caller_who_left_starts_nothing(journal, world):
+def test_loop_runs_while_the_disk_is_held_up_and_a_caller_who_left_starts_nothing(
+    journal, world, warm_up
+):
     @journal.tool(id="pay:{n}", wait=60)
     async def pay(n: int) -> None:
-        world.act(current_attempt().number)
+        if n:
+            world.act()
 
     async def main():
+        await warm_up(pay)
         with disk_held_up(journal), pytest.raises(TimeoutError):
             await asyncio.wait_for(pay(1), 0.2)
         assert world.effects == []
@@ -72,6 +89,51 @@ def test_loop_runs_while_the_disk_is_held_up_and_a_caller_who_left_starts_nothin
 
     asyncio.run(main())
     assert len(world.effects) == 1
+
+
+def test_result_is_kept_if_its_loop_ends_while_the_disk_is_held_up(journal, world, warm_up):
+    hold = contextlib.ExitStack()
+
+    @journal.tool(id="pay:{n}", wait=60)
+    async def pay(n: int) -> str:
+        if n:
+            world.act()
+            hold.enter_context(disk_held_up(journal))
+            returned.set()
+        return "receipt"
+
+    async def leave_early():
+        await warm_up(pay)
+        task = asyncio.create_task(pay(1))
+        await returned.wait()
+        return task
+
+    returned = asyncio.Event()
+    with hold:
+        assert asyncio.run(leave_early()).cancelled()
+    assert (asyncio.run(pay(1)), len(world.effects)) == ("receipt", 1)
+
+
+@pytest.mark.parametrize("meanwhile", ["pass", "with suppress(Conflict): await pay(1, 'other')"])
+def test_result_is_kept_if_its_loop_never_runs_again(journal, world, program, meanwhile):
+    process = program(f"""
+        from contextlib import suppress
+
+        @journal.tool(id="pay:{{n}}")
+        async def pay(n, note):
+            if n:
+                act()
+                {meanwhile}
+                loop.stop()
+            return "receipt"
+
+        loop = asyncio.new_event_loop()
+        loop.run_until_complete(pay(0, ""))
+        task = loop.create_task(pay(1, ""))
+        loop.run_forever()
+    """)
+    assert process.wait(60) == 0
+    assert (journal.history("pay:1").state, len(world.effects)) == ("done", 1)
 
 
 def test_full_default_executor_holds_up_nothing(journal):
@@ -91,7 +153,7 @@ def test_full_default_executor_holds_up_nothing(journal):
     assert asyncio.run(main()) == 1
 
 
-def test_attempt_that_its_loop_ends_is_unknown_until_recovery_finds_it(journal, world):
+def test_attempt_that_its_loop_ends_is_unknown_until_recovery_finds_it(journal, world, warm_up):
     began = asyncio.Event()
 
     async def look(inquiry):
@@ -100,11 +162,14 @@ def test_attempt_that_its_loop_ends_is_unknown_until_recovery_finds_it(journal, 
 
     @journal.tool(id="pay:{n}", reconciler=look, settle=60)
     async def pay(n: int) -> int:
-        world.act()
-        began.set()
-        await asyncio.Event().wait()
+        if n:
+            world.act()
+            began.set()
+            await asyncio.Event().wait()
+        return n
 
     async def leave_early():
+        await warm_up(pay)
         task = asyncio.create_task(pay(1))
         await began.wait()
         return task
@@ -116,11 +181,13 @@ def test_attempt_that_its_loop_ends_is_unknown_until_recovery_finds_it(journal, 
 
 
 @pytest.mark.parametrize(("error", "outcome"), [(NotApplied, Failed), (TimeoutError, Unknown)])
-def test_errors_are_as_for_a_def(journal, error, outcome):
+def test_errors_are_as_for_a_def(journal, error, outcome, warm_up):
     @journal.tool(id="pay:{n}")
     async def pay(n: int) -> None:
-        raise error
+        if n:
+            raise error
 
+    asyncio.run(warm_up(pay))
     with pytest.raises(outcome) as raised:
         asyncio.run(pay(1))
     assert isinstance(raised.value.__cause__, error)

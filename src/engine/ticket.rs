@@ -1,7 +1,7 @@
 //! The two commits of the usual call, for a driver that must not block.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -138,6 +138,16 @@ impl<T> Ticket<T> {
         self.take()
     }
 
+    /// Whether [`wait`](Self::wait) would return at once. If not, `waker` is woken when it would.
+    ///
+    /// Unlike a poll, this touches no file, since it leaves the operation's lock as it is.
+    pub fn is_ready(&mut self, waker: &Waker) -> bool {
+        match &mut self.stage {
+            Some(Stage::Queued(queued, _)) if !self.fork.is_in_child() => queued.is_done(waker),
+            _ => true,
+        }
+    }
+
     fn take(&mut self) -> Result<T> {
         match self.stage.take().expect("a ticket is not polled after it is ready") {
             Stage::Ready(value) => Ok(value),
@@ -158,16 +168,7 @@ impl<T> Future for Ticket<T> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         let ticket = self.get_mut();
-        match &mut ticket.stage {
-            Some(Stage::Queued(queued, _)) if !ticket.fork.is_in_child() => {
-                if queued.is_done(context.waker()) {
-                    Poll::Ready(ticket.take())
-                } else {
-                    Poll::Pending
-                }
-            }
-            _ => Poll::Ready(ticket.take()),
-        }
+        if ticket.is_ready(context.waker()) { Poll::Ready(ticket.take()) } else { Poll::Pending }
     }
 }
 

@@ -8,6 +8,7 @@ use super::table::{Rows, Table};
 /// The rows of several tables, in order. The values of one key are joined, the oldest table's first.
 pub(super) struct MergedRows<'a> {
     /// Each with its table's age. The one to read next is last.
+    #[allow(clippy::vec_box, reason = "they are large, and change places at every row")]
     sources: Vec<Box<(Rows<'a>, usize)>>,
     pub(super) key: Vec<u8>,
     pub(super) value: Vec<u8>,

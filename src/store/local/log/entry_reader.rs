@@ -9,11 +9,13 @@ use crate::model::Entry;
 use crate::store::position::{Place, Seq};
 use crate::sys::{Access, File};
 
+type FileAndPath = (Box<dyn File>, PathBuf);
+
 /// It keeps a segment open from one entry to the next, so it is for one look-up. A segment that was
 /// kept for longer could have been pruned.
 pub(crate) struct EntryReader<'a> {
     segments: &'a Segments,
-    open: Option<(u32, (Box<dyn File>, PathBuf))>,
+    open: Option<(u32, FileAndPath)>,
 }
 
 impl<'a> EntryReader<'a> {
