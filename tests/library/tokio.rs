@@ -132,3 +132,14 @@ async fn yes_that_comes_after_the_caller_has_left_starts_nothing() {
     assert!(world.effects().is_empty());
     assert_eq!(run(&world, &journal, operation).await.name(), "done");
 }
+
+#[tokio::test(start_paused = true)]
+async fn paused_clock_does_not_run_ahead_during_a_commit() {
+    let world = World::new();
+    let journal = Journal::open_async(world.path()).await.unwrap();
+    for n in 0..20 {
+        let call = run(&world, &journal, op(&format!("op-{n}")));
+        tokio::time::timeout(Duration::from_secs(1), call).await.expect("no time has passed");
+    }
+    assert_eq!(world.effects().len(), 20);
+}
