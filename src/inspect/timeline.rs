@@ -224,7 +224,8 @@ fn describe(event: &Event, Counters { revision, attempt }: Counters) -> Option<D
         ),
         Event::Explained { reason } => ("reason", reason.clone(), json!({ "reason": reason })),
         Event::Pruned(Tombstone { state, .. }) => {
-            let text = format!("it was {state} by this time; all else about it has been pruned");
+            let text =
+                format!("its state was {state} by this time; all else about it has been pruned");
             ("pruned", text, json!({ "state": state }))
         }
         Event::Salvaged(Salvage { done, may_be_revised, .. }) => {

@@ -16,6 +16,7 @@ use crate::progress;
 use crate::store::{
     BackupMarker, Commit, Detail, LockGuard, LockName, Store, Version, fits_inline,
 };
+use crate::sys::now;
 
 /// What [`Journal::import`] did. Its JSON is what `journal import --json` prints.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -58,7 +59,8 @@ impl Journal {
     /// A masked export leaves out the fingerprint of a call that held a secret or was pruned. Any
     /// later call under such an ID is a [conflict](crate::Outcome::Conflict), if the call is done.
     ///
-    /// Start no other caller until this returns, since some IDs may not be protected yet.
+    /// New effects are [paused](crate::Pause) from its first write until it has finished, since some
+    /// IDs are not protected yet. So they stay paused after an interruption.
     ///
     /// ```
     /// use action_journal::{Inspector, Journal, Operation, Outcome};
@@ -93,10 +95,13 @@ pub(crate) struct CheckedExport<R> {
 }
 
 struct Importer<'a, R> {
+    engine: &'a Engine,
     store: &'a (dyn Store + 'static),
     export: CheckedExport<R>,
     /// The operations that are being added.
     adding: HashMap<OperationId, Progress>,
+    /// The operation whose state was changed last.
+    last_changed: Option<OperationId>,
     settings: HashSet<Digest>,
     imported: Imported,
 }
@@ -118,14 +123,14 @@ impl<R: Read + Seek> CheckedExport<R> {
     }
 
     pub(crate) fn import_into(self, journal: &Journal) -> Result<Imported> {
-        let (adding, settings, imported) = Default::default();
-        Importer { store: journal.store(), export: self, adding, settings, imported }
-            .run(&journal.engine)
+        let (adding, last_changed, settings, imported) = Default::default();
+        let (engine, store) = (&journal.engine, journal.store());
+        Importer { engine, store, export: self, adding, last_changed, settings, imported }.run()
     }
 }
 
 impl<R: Read + Seek> Importer<'_, R> {
-    fn run(mut self, engine: &Engine) -> Result<Imported> {
+    fn run(mut self) -> Result<Imported> {
         let (mut next, mut pauses) = (self.export.start, Vec::new());
         loop {
             self.export.lines.seek(next)?;
@@ -140,19 +145,48 @@ impl<R: Read + Seek> Importer<'_, R> {
             }
             progress::report("importing", next, self.export.index.end);
         }
-        self.add_pauses(pauses, engine)?;
+        if let Some(id) = &self.last_changed {
+            self.store.load(id, Detail::State)?; // This makes it durable, and all before it.
+        }
+        self.end_pause(pauses)?;
         Ok(self.imported)
     }
 
-    /// Pauses what was paused in the export, unless a person has lifted that very pause here.
-    fn add_pauses(&self, mut pauses: Vec<PauseStatus>, engine: &Engine) -> Result<()> {
+    /// The reason of the pause that lasts as long as this import. It is how a later run knows it.
+    fn reason_to_pause(&self) -> Option<String> {
+        let journal = self.export.index.journal;
+        Some(format!(
+            "the import of journal {journal} has not finished, so some IDs are not protected yet. \
+             If it was interrupted, run it again"
+        ))
+    }
+
+    fn begin_pause(&self) -> Result<()> {
+        let (reason, since) = (self.reason_to_pause(), now().wall);
+        let add = |in_force: &mut Vec<PauseStatus>| {
+            if in_force.iter().all(|pause| pause.reason != reason) {
+                in_force.push(PauseStatus {
+                    tool: None,
+                    user: None,
+                    reason: reason.clone(),
+                    since,
+                });
+            }
+        };
+        self.engine.change_pauses(&Context::default(), None, add).map(drop)
+    }
+
+    /// It also pauses what was paused in the export, unless a person has lifted that very pause here.
+    fn end_pause(&self, mut pauses: Vec<PauseStatus>) -> Result<()> {
         let (known, _) = self.store.load(&OperationId::of_pauses(), Detail::State)?;
         pauses.retain(|pause| !known.iter().any(|entry| entry.pauses().contains(pause)));
+        let reason = self.reason_to_pause();
         let add = |in_force: &mut Vec<PauseStatus>| {
+            in_force.retain(|ours| ours.reason != reason);
             in_force.retain(|ours| pauses.iter().all(|theirs| theirs.tool != ours.tool));
             in_force.extend_from_slice(&pauses);
         };
-        engine.change_pauses(&Context::default(), None, add).map(drop)
+        self.engine.change_pauses(&Context::default(), None, add).map(drop)
     }
 
     fn add(&mut self, mut entry: Entry, offset: u64, is_masked: bool) -> Result<()> {
@@ -170,12 +204,15 @@ impl<R: Read + Seek> Importer<'_, R> {
             self.imported.results_masked += drop_results(&mut entry);
         }
         let _held = self.put_blobs(&mut entry)?;
-        // Syncing an operation's last change makes its earlier entries durable too.
+        // A server that restarts loses what is not durable, and only that operation's next entry
+        // would notice. A folder needs just one sync, at the end.
         let is_last = self.export.index.operations[&id].changes.last().copied() == change(&entry);
-        let how = if is_last { Commit::Durable } else { Commit::Written };
+        let needs_sync = is_last && self.store.spans_machines();
+        let how = if needs_sync { Commit::Durable } else { Commit::Written };
         let version = self.store.append(&entry, version, how)?.ok_or_else(|| in_use(&id))?;
         if entry.state.is_some() {
-            self.adding.insert(id, Progress { to_skip: 0, version });
+            self.adding.insert(id.clone(), Progress { to_skip: 0, version });
+            self.last_changed = Some(id);
         }
         Ok(())
     }
@@ -193,6 +230,9 @@ impl<R: Read + Seek> Importer<'_, R> {
             ours.last().map_or(Some(0), |last| Some(theirs.iter().position(|it| it == last)? + 1));
         match shared {
             Some(to_skip) => {
+                if self.adding.is_empty() {
+                    self.begin_pause()?;
+                }
                 self.adding.insert(id.clone(), Progress { to_skip, version });
                 self.imported.operations += 1;
             }

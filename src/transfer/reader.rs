@@ -7,6 +7,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use uuid::Uuid;
 
 use super::export::FORMAT;
 use crate::error::{Error, IoContext as _, Result};
@@ -17,7 +18,7 @@ use crate::store::BackupMarker;
 const MAX_LINE_BYTES: u64 = 256 << 20;
 
 pub(super) enum Line {
-    Header(Option<BackupMarker>),
+    Header(Header),
     /// The flag says whether the entry is masked.
     Entry(Box<Entry>, bool),
     BlobChunk(BlobChunk),
@@ -48,8 +49,10 @@ struct RawLine {
 }
 
 #[derive(Deserialize)]
-struct Header {
+pub(super) struct Header {
     format: u32,
+    #[serde(default)]
+    journal: Uuid,
     backup: Option<BackupMarker>,
 }
 
@@ -102,7 +105,9 @@ impl<R: Read + Seek> LineReader<R> {
         let bad_line = |why: &str| invalid_export(&format!("the line at byte {start} {why}"));
         let malformed = |cause| bad_line(&format!("is cut short or is no part of one ({cause})"));
         Ok(Some(match serde_json::from_str(&self.text).map_err(malformed)? {
-            RawLine { export: Some(Header { format: FORMAT, backup }), .. } => Line::Header(backup),
+            RawLine { export: Some(header @ Header { format: FORMAT, .. }), .. } => {
+                Line::Header(header)
+            }
             RawLine { export: Some(Header { format, .. }), .. } => {
                 return Err(Error::newer_format(format_args!("the export is in format {format}")));
             }
@@ -142,6 +147,8 @@ pub(super) struct ExportIndex {
     /// Where each blob starts.
     pub(super) blobs: HashMap<Digest, u64>,
     pub(super) end: u64,
+    /// The exported journal's ID.
+    pub(super) journal: Uuid,
     /// Set if the exported journal is a backup.
     pub(super) backup: Option<BackupMarker>,
 }
@@ -165,10 +172,11 @@ pub(super) fn change(entry: &Entry) -> Option<StateChange> {
 
 impl ExportIndex {
     pub(super) fn of(lines: &mut LineReader<impl Read + Seek>) -> Result<Self> {
-        let Some(Line::Header(backup)) = lines.next()? else {
+        let Some(Line::Header(Header { journal, backup, .. })) = lines.next()? else {
             return Err(invalid_export("its first line is missing"));
         };
-        let (mut index, mut hasher) = (Self { backup, ..Self::default() }, blake3::Hasher::new());
+        let (mut index, mut hasher) =
+            (Self { journal, backup, ..Self::default() }, blake3::Hasher::new());
         let end = loop {
             hasher.update(lines.text.as_bytes()).update(b"\n");
             let offset = lines.offset;

@@ -183,6 +183,49 @@ fn pause_survives_a_prune_and_an_export() {
     assert!(is_fresh(&elsewhere.run(&moved, op("b"))));
 }
 
+/// An export whose second reading fails halfway.
+struct Faltering(std::io::Cursor<Vec<u8>>, usize);
+
+impl std::io::Read for Faltering {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        let read = self.0.read(buffer)?;
+        self.1 += read;
+        let is_too_much = self.1 > self.0.get_ref().len() * 3 / 2;
+        if is_too_much { Err(std::io::Error::other("unplugged")) } else { Ok(read) }
+    }
+}
+
+impl std::io::Seek for Faltering {
+    fn seek(&mut self, to: std::io::SeekFrom) -> std::io::Result<u64> {
+        self.0.seek(to)
+    }
+}
+
+#[test]
+fn interrupted_import_lets_nothing_run_until_it_is_finished() {
+    let (world, elsewhere, unrelated) = (World::new(), World::new(), World::new());
+    let (journal, moved) = (world.open(), elsewhere.open());
+    (0..60).for_each(|n| assert!(is_fresh(&world.run(&journal, op(&format!("op-{n}"))))));
+    assert!(is_fresh(&unrelated.run(&unrelated.open(), op("unrelated"))));
+    let [export, other] = [&world, &unrelated].map(|world| {
+        let mut export = Vec::new();
+        world.inspector().export_unmasked(&mut export).unwrap();
+        std::io::Cursor::new(export)
+    });
+
+    assert!(moved.import(Faltering(export.clone(), 0)).is_err());
+    moved.import(other).unwrap();
+    assert!(is_replay(&elsewhere.run(&moved, op("op-0"))));
+    let refused = elsewhere.run(&elsewhere.open(), op("op-59"));
+    assert_eq!((refused.name(), elsewhere.effects().len()), ("paused", 0));
+    assert!(refused.message().contains("has not finished"), "{}", refused.message());
+
+    assert!(moved.import(export).unwrap().conflicts().is_empty());
+    assert!(is_replay(&elsewhere.run(&moved, op("op-59"))));
+    assert!(is_fresh(&elsewhere.run(&moved, op("new"))));
+    assert_eq!(elsewhere.effects().len(), 1);
+}
+
 #[test]
 fn pause_survives_a_backup() {
     if std::env::var_os("TEST_POSTGRES").is_some() {

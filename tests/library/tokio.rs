@@ -139,7 +139,8 @@ async fn paused_clock_does_not_run_ahead_during_a_commit() {
     let journal = Journal::open_async(world.path()).await.unwrap();
     for n in 0..20 {
         let call = run(&world, &journal, op(&format!("op-{n}")));
-        tokio::time::timeout(Duration::from_secs(1), call).await.expect("no time has passed");
+        let outcome = tokio::time::timeout(Duration::from_secs(1), call).await;
+        assert_eq!(outcome.expect("no time has passed").name(), "done");
     }
     assert_eq!(world.effects().len(), 20);
 }
