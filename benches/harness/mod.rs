@@ -120,7 +120,8 @@ pub(crate) fn main(program: &Path, default_dir: &Path, peers: &'static [Contende
         return job.perform(peers);
     }
     workload::check();
-    let options = Options::parse();
+    let mut options = Options::parse();
+    options.released = options.released.map(std::path::absolute).transpose()?;
     let selects = |filter: &String| names().iter().any(|name| name.contains(filter));
     if let Some(filter) = options.filters.iter().find(|filter| !selects(filter)) {
         return Err(format!("no measure matches `{filter}`: {}", names().join(", ")).into());

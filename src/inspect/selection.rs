@@ -16,8 +16,9 @@ use crate::error::Error;
 use crate::model::{Entry, OperationId, State};
 use crate::store::{Cursor, Store};
 
-/// Short sorted lists waste no memory, whereas a hash table can take three times as much.
-const SHARDS: usize = 4096;
+/// Short sorted lists waste no memory, whereas a hash table can take three times as much. With fewer,
+/// inserting would take much of the time at ten million operations.
+const SHARDS: usize = 16_384;
 
 /// More errors than this would tell the reader nothing new.
 const MAX_ERRORS: usize = 16;
