@@ -59,6 +59,15 @@ pub(super) fn read_masked(store: &(dyn Store + 'static), json: CallerJson<'_>) -
     }
 }
 
+fn key_of(journal: Uuid) -> [u8; 32] {
+    blake3::derive_key("action-journal pseudonyms", journal.as_bytes())
+}
+
+pub(crate) fn pseudonym_of_journal(journal: Uuid) -> Uuid {
+    let hash = blake3::keyed_hash(&key_of(journal), b"journal");
+    Uuid::from_bytes(std::array::from_fn(|index| hash.as_bytes()[index]))
+}
+
 /// Whether masking is sure to leave `entry` as it is, and it brings no hash that needs a pseudonym.
 ///
 /// Most entries are so, and this is much faster than masking them. It names every field, so that a
@@ -188,7 +197,7 @@ impl<'a> Pseudonyms<'a> {
         store: &'a (dyn Store + 'static),
         mut visit: impl FnMut(u64),
     ) -> Self {
-        let key = blake3::derive_key("action-journal pseudonyms", store.journal_id().as_bytes());
+        let key = key_of(store.journal_id());
         let (hashes, secret_calls, secret_writes) = Default::default();
         let mut pseudonyms = Self { store, key, hashes, secret_calls, secret_writes };
         let entries = store.map_entries(Cursor::default(), |stored| {
@@ -273,11 +282,6 @@ impl<'a> Pseudonyms<'a> {
     /// Whether a call's idempotency key would give a secret away.
     pub(crate) fn replaces(&self, hash: &str) -> bool {
         prefix(hash.as_bytes()).is_some_and(|prefix| self.hashes.contains_key(&prefix))
-    }
-
-    pub(crate) fn of_journal(&self) -> Uuid {
-        let hash = blake3::keyed_hash(&self.key, b"journal");
-        Uuid::from_bytes(std::array::from_fn(|index| hash.as_bytes()[index]))
     }
 
     /// The pseudonym of a fingerprint, whether or not it is known to depend on a secret.

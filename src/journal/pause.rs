@@ -82,9 +82,10 @@ impl Journal {
             user: pause.user.as_deref().map(mask_text),
             reason: pause.stored_reason(),
             since: now().wall,
+            import: None,
         };
         self.engine.change_pauses(&pause.context(), None, |pauses| {
-            pauses.retain(|other| other.tool != new.tool);
+            pauses.retain(|other| !other.yields_to(&new));
             pauses.push(new.clone());
         })?;
         // A server may still be committing an attempt that it checked just before the pause.

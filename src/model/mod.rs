@@ -45,6 +45,7 @@ pub(crate) use next_step::{
 pub(crate) use operation::{
     ApprovalState, AttemptInDoubt, AttemptsInDoubt, OperationState, Owner, Phase,
 };
+pub(crate) use pause::ExportName;
 pub use pause::PauseStatus;
 pub use reason::ReasonCode;
 pub(crate) use repeat_rule::ErrorWording;

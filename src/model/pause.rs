@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::{Claim, Digest};
 
@@ -16,6 +17,24 @@ pub struct PauseStatus {
     pub(crate) user: Option<String>,
     pub(crate) reason: Option<String>,
     pub(crate) since: Timestamp,
+    /// Set if it is no person's, and lasts until an import has finished.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) import: Option<ExportName>,
+}
+
+/// Identifies an export, whether or not it is masked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ExportName {
+    /// The pseudonym of the exported journal's ID.
+    pub(crate) journal: Uuid,
+    pub(crate) at: Timestamp,
+}
+
+impl ExportName {
+    /// Whether this export has every operation that `other` has.
+    pub(crate) fn covers(self, other: Self) -> bool {
+        self.journal == other.journal && self.at >= other.at
+    }
 }
 
 impl PauseStatus {
@@ -37,6 +56,11 @@ impl PauseStatus {
     /// When it was paused.
     pub fn since(&self) -> SystemTime {
         self.since.try_into().unwrap_or(SystemTime::UNIX_EPOCH)
+    }
+
+    /// Whether `new` takes this one's place. An import's pause neither takes nor gives up a place.
+    pub(crate) fn yields_to(&self, new: &Self) -> bool {
+        self.tool == new.tool && self.import.is_none() && new.import.is_none()
     }
 
     pub(crate) fn claim(&self) -> Claim {

@@ -112,7 +112,7 @@ pub(crate) fn lost_pause(
     let in_force = last.map(|(_, entry)| entry.pauses().to_vec()).unwrap_or_default();
     (lost.to == State::Denied && last.is_none_or(|(seq, _)| *seq < lost.seq)).then(|| {
         let reason = Some("the record of a pause was lost to damage in the journal".to_owned());
-        let all = PauseStatus { tool: None, user: None, reason, since: now };
+        let all = PauseStatus { tool: None, user: None, reason, since: now, import: None };
         let of_tools = in_force.into_iter().filter(|pause| pause.tool.is_some());
         Entry::of_pauses(of_tools.chain([all]).collect(), now, Context::default(), None)
     })

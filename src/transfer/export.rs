@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::effects::files::FileWitness;
 use crate::error::{Error, IoContext as _, Result, unless_damaged};
-use crate::inspect::masking::{Pseudonyms, args_in, mask_strings, result_in};
+use crate::inspect::masking::{Pseudonyms, args_in, mask_strings, pseudonym_of_journal, result_in};
 use crate::inspect::{Inspector, is_obsolete};
 use crate::model::{
     Bytes, Context, Digest, Entry, Event, GrantEvent, Hidden, MASK, OperationId, Payload, Salvage,
@@ -128,7 +128,8 @@ impl<'a, W: Write> Exporter<'a, W> {
         let mut pseudonyms = masked
             .then(|| Pseudonyms::and_plain_entries(self.store, |position| plain.add(position)));
         // The journal's UUID must stay hidden, since it keys the pseudonyms and question tokens.
-        let journal = pseudonyms.as_ref().map_or(self.store.journal_id(), Pseudonyms::of_journal);
+        let journal = self.store.journal_id();
+        let journal = if masked { pseudonym_of_journal(journal) } else { journal };
         let mut header =
             json!({ "format": FORMAT, "journal": journal, "at": at, "masked": masked });
         if let Some(backup) = self.ok_or_record(self.store.backup_marker()).flatten() {

@@ -18,6 +18,9 @@ use crate::store::{
 };
 use crate::sys::now;
 
+const REASON_TO_PAUSE: &str = "an import has not finished. If it was interrupted, run it again. \
+    If you lift this pause instead, the operations that it has not imported can run a second time";
+
 /// What [`Journal::import`] did. Its JSON is what `journal import --json` prints.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Imported {
@@ -152,25 +155,12 @@ impl<R: Read + Seek> Importer<'_, R> {
         Ok(self.imported)
     }
 
-    /// The reason of the pause that lasts as long as this import. It is how a later run knows it.
-    fn reason_to_pause(&self) -> Option<String> {
-        let journal = self.export.index.journal;
-        Some(format!(
-            "the import of journal {journal} has not finished, so some IDs are not protected yet. \
-             If it was interrupted, run it again"
-        ))
-    }
-
     fn begin_pause(&self) -> Result<()> {
-        let (reason, since) = (self.reason_to_pause(), now().wall);
+        let (reason, import) = (Some(REASON_TO_PAUSE.to_owned()), Some(self.export.index.name));
+        let pause = PauseStatus { tool: None, user: None, reason, since: now().wall, import };
         let add = |in_force: &mut Vec<PauseStatus>| {
-            if in_force.iter().all(|pause| pause.reason != reason) {
-                in_force.push(PauseStatus {
-                    tool: None,
-                    user: None,
-                    reason: reason.clone(),
-                    since,
-                });
+            if in_force.iter().all(|other| other.import != import) {
+                in_force.push(pause.clone());
             }
         };
         self.engine.change_pauses(&Context::default(), None, add).map(drop)
@@ -180,13 +170,12 @@ impl<R: Read + Seek> Importer<'_, R> {
     fn end_pause(&self, mut pauses: Vec<PauseStatus>) -> Result<()> {
         let (known, _) = self.store.load(&OperationId::of_pauses(), Detail::State)?;
         pauses.retain(|pause| !known.iter().any(|entry| entry.pauses().contains(pause)));
-        let reason = self.reason_to_pause();
-        let add = |in_force: &mut Vec<PauseStatus>| {
-            in_force.retain(|ours| ours.reason != reason);
-            in_force.retain(|ours| pauses.iter().all(|theirs| theirs.tool != ours.tool));
+        let change = |in_force: &mut Vec<PauseStatus>| {
+            in_force.retain(|ours| pauses.iter().all(|theirs| !ours.yields_to(theirs)));
             in_force.extend_from_slice(&pauses);
+            in_force.retain(|it| !it.import.is_some_and(|of| self.export.index.name.covers(of)));
         };
-        self.engine.change_pauses(&Context::default(), None, add).map(drop)
+        self.engine.change_pauses(&Context::default(), None, change).map(drop)
     }
 
     fn add(&mut self, mut entry: Entry, offset: u64, is_masked: bool) -> Result<()> {
@@ -204,12 +193,8 @@ impl<R: Read + Seek> Importer<'_, R> {
             self.imported.results_masked += drop_results(&mut entry);
         }
         let _held = self.put_blobs(&mut entry)?;
-        // A server that restarts loses what is not durable, and only that operation's next entry
-        // would notice. A folder needs just one sync, at the end.
-        let is_last = self.export.index.operations[&id].changes.last().copied() == change(&entry);
-        let needs_sync = is_last && self.store.spans_machines();
-        let how = if needs_sync { Commit::Durable } else { Commit::Written };
-        let version = self.store.append(&entry, version, how)?.ok_or_else(|| in_use(&id))?;
+        let appended = self.store.append(&entry, version, Commit::Written)?;
+        let version = appended.ok_or_else(|| in_use(&id))?;
         if entry.state.is_some() {
             self.adding.insert(id.clone(), Progress { to_skip: 0, version });
             self.last_changed = Some(id);

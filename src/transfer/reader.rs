@@ -11,7 +11,8 @@ use uuid::Uuid;
 
 use super::export::FORMAT;
 use crate::error::{Error, IoContext as _, Result};
-use crate::model::{Bytes, Digest, Entry, OperationId, PSEUDONYM_START, State};
+use crate::inspect::masking::pseudonym_of_journal;
+use crate::model::{Bytes, Digest, Entry, ExportName, OperationId, PSEUDONYM_START, State};
 use crate::store::BackupMarker;
 
 /// An entry of a masked export holds its arguments and its result, of up to 64 MiB each.
@@ -51,8 +52,9 @@ struct RawLine {
 #[derive(Deserialize)]
 pub(super) struct Header {
     format: u32,
-    #[serde(default)]
     journal: Uuid,
+    at: Timestamp,
+    masked: bool,
     backup: Option<BackupMarker>,
 }
 
@@ -147,8 +149,7 @@ pub(super) struct ExportIndex {
     /// Where each blob starts.
     pub(super) blobs: HashMap<Digest, u64>,
     pub(super) end: u64,
-    /// The exported journal's ID.
-    pub(super) journal: Uuid,
+    pub(super) name: ExportName,
     /// Set if the exported journal is a backup.
     pub(super) backup: Option<BackupMarker>,
 }
@@ -172,11 +173,13 @@ pub(super) fn change(entry: &Entry) -> Option<StateChange> {
 
 impl ExportIndex {
     pub(super) fn of(lines: &mut LineReader<impl Read + Seek>) -> Result<Self> {
-        let Some(Line::Header(Header { journal, backup, .. })) = lines.next()? else {
+        let Some(Line::Header(Header { journal, at, masked, backup, .. })) = lines.next()? else {
             return Err(invalid_export("its first line is missing"));
         };
+        let journal = if masked { journal } else { pseudonym_of_journal(journal) };
+        let name = ExportName { journal, at };
         let (mut index, mut hasher) =
-            (Self { journal, backup, ..Self::default() }, blake3::Hasher::new());
+            (Self { name, backup, ..Self::default() }, blake3::Hasher::new());
         let end = loop {
             hasher.update(lines.text.as_bytes()).update(b"\n");
             let offset = lines.offset;

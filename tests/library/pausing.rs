@@ -205,22 +205,30 @@ impl std::io::Seek for Faltering {
 fn interrupted_import_lets_nothing_run_until_it_is_finished() {
     let (world, elsewhere, unrelated) = (World::new(), World::new(), World::new());
     let (journal, moved) = (world.open(), elsewhere.open());
-    (0..60).for_each(|n| assert!(is_fresh(&world.run(&journal, op(&format!("op-{n}"))))));
-    assert!(is_fresh(&unrelated.run(&unrelated.open(), op("unrelated"))));
-    let [export, other] = [&world, &unrelated].map(|world| {
+    let export_of = |world: &World| {
         let mut export = Vec::new();
         world.inspector().export_unmasked(&mut export).unwrap();
         std::io::Cursor::new(export)
-    });
+    };
+    assert!(is_fresh(&world.run(&journal, op("op-0"))));
+    let (earlier, mut masked_later) = (export_of(&world), Vec::new());
+    (1..60).for_each(|n| assert!(is_fresh(&world.run(&journal, op(&format!("op-{n}"))))));
+    let export = export_of(&world);
+    world.inspector().export(&mut masked_later).unwrap();
+    assert!(is_fresh(&unrelated.run(&unrelated.open(), op("unrelated"))));
 
-    assert!(moved.import(Faltering(export.clone(), 0)).is_err());
-    moved.import(other).unwrap();
+    assert!(moved.import(Faltering(export, 0)).is_err());
+    moved.import(earlier).unwrap();
+    moved.import(export_of(&unrelated)).unwrap();
     assert!(is_replay(&elsewhere.run(&moved, op("op-0"))));
     let refused = elsewhere.run(&elsewhere.open(), op("op-59"));
     assert_eq!((refused.name(), elsewhere.effects().len()), ("paused", 0));
     assert!(refused.message().contains("has not finished"), "{}", refused.message());
 
-    assert!(moved.import(export).unwrap().conflicts().is_empty());
+    let persons = moved.pause(Pause::all()).unwrap();
+    assert_eq!(moved.pauses().unwrap().len(), 2);
+    assert!(moved.import(std::io::Cursor::new(masked_later)).unwrap().conflicts().is_empty());
+    assert_eq!(moved.unpause(Pause::all()).unwrap(), [persons]);
     assert!(is_replay(&elsewhere.run(&moved, op("op-59"))));
     assert!(is_fresh(&elsewhere.run(&moved, op("new"))));
     assert_eq!(elsewhere.effects().len(), 1);

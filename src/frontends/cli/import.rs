@@ -17,7 +17,7 @@ use crate::{Imported, Loss};
 const AFTER_HELP: &str = "\
 Stop the programs that use the old journal before you export. Start them on the new journal only
 after the import succeeds. The whole export is checked before anything is written. If the import
-is interrupted, run it again: new effects are paused until it has finished.
+is interrupted, run it again: from its first write, new effects are paused until it has finished.
 
 An ID that already has a different history in this journal is skipped, and the exit code is 7.
 
