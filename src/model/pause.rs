@@ -38,6 +38,10 @@ impl ExportName {
 }
 
 impl PauseStatus {
+    /// The reason of an import's pause. It is its own hint, since `unpause` would be a bad one.
+    pub(crate) const OF_IMPORT: &str = "an import has not finished. If it was interrupted, run it \
+        again. If you lift this pause instead, what it has not imported can run a second time";
+
     /// The tool that is paused, or `None` if all are.
     pub fn tool(&self) -> Option<&str> {
         self.tool.as_deref()

@@ -18,9 +18,6 @@ use crate::store::{
 };
 use crate::sys::now;
 
-const REASON_TO_PAUSE: &str = "an import has not finished. If it was interrupted, run it again. \
-    If you lift this pause instead, the operations that it has not imported can run a second time";
-
 /// What [`Journal::import`] did. Its JSON is what `journal import --json` prints.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Imported {
@@ -156,7 +153,8 @@ impl<R: Read + Seek> Importer<'_, R> {
     }
 
     fn begin_pause(&self) -> Result<()> {
-        let (reason, import) = (Some(REASON_TO_PAUSE.to_owned()), Some(self.export.index.name));
+        let (reason, import) =
+            (Some(PauseStatus::OF_IMPORT.to_owned()), Some(self.export.index.name));
         let pause = PauseStatus { tool: None, user: None, reason, since: now().wall, import };
         let add = |in_force: &mut Vec<PauseStatus>| {
             if in_force.iter().all(|other| other.import != import) {

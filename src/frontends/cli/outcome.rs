@@ -85,8 +85,9 @@ fn explain<T>(globals: &Globals, outcome: &Outcome<T>) {
         }
         Outcome::Paused(_) => {
             eprint_line(format_args!("error: \"{id}\" was not started\n  {reason}"));
-            let unpause = globals.suggest_bare("unpause");
-            eprint_line(format_args!("hint: repeat the call once a person has run `{unpause}`"));
+            let is_of_import = report.reason().ends_with(crate::PauseStatus::OF_IMPORT);
+            let way_on = globals.suggest_bare(if is_of_import { "import" } else { "unpause" });
+            eprint_line(format_args!("hint: repeat the call once a person has run `{way_on}`"));
         }
         Outcome::AwaitingApproval(_) => {
             let Some(question) = report.question() else { return };

@@ -81,7 +81,8 @@ fn notices(access: &Access, inspector: &Inspector, damage: Option<Error>) -> Res
     }
     for pause in inspector.pauses()? {
         let tool = pause.tool().map(|_| " with the same --tool").unwrap_or_default();
-        let hint = format!("replays go on, and `journal unpause`{tool} ends the pause");
+        let way_on = pause.import.map_or("`journal unpause`", |_| "finishing the import");
+        let hint = format!("replays go on, and {way_on}{tool} ends the pause");
         notices.push(Problem::notice("paused", &pause.to_string(), &hint));
     }
     if let Some(backup) = inspector.store.backup_marker()? {

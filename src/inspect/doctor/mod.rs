@@ -52,7 +52,8 @@ fn journal(options: &OpenOptions, path: &Path, location: &Location) -> Finding {
         Ok((None, pauses)) => match pauses.first() {
             None => Finding::ok(CHECK, format!("{shown} opens")),
             Some(pause) => {
-                Finding::warn(CHECK, format!("{shown} opens, but {pause}"), "run `journal unpause`")
+                let hint = pause.import.map_or("run `journal unpause`", |_| "finish the import");
+                Finding::warn(CHECK, format!("{shown} opens, but {pause}"), hint)
             }
         },
         Ok((Some(backup), _)) => Finding::fail(

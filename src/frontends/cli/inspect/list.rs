@@ -227,7 +227,8 @@ pub(super) fn print_unsettled(
     // The caller reports damage, after all that can be read.
     for pause in inspector.pauses().unwrap_or_default() {
         let (what, unpause) = (pause::sentence(&pause), globals.suggest_bare("unpause"));
-        print_line(paint(DOUBTFUL, &format!("{what}. `{unpause}` lifts that.")))?;
+        let hint = pause.import.is_none().then(|| format!(" `{unpause}` lifts that."));
+        print_line(paint(DOUBTFUL, &format!("{what}.{}", hint.unwrap_or_default())))?;
     }
     for group in overview.unsettled().chunk_by(|a, b| a.status() == b.status()) {
         show_group(globals, inspector, group, overview.damage().is_some())?;
