@@ -66,8 +66,8 @@
 // What only the front ends use is dead code in a build that leaves them out.
 #![cfg_attr(not(all(feature = "mcp", feature = "toolbox")), allow(dead_code, unused_imports))]
 
-#[cfg(not(any(target_os = "linux", target_os = "macos")))]
-compile_error!("action-journal runs on Linux and macOS");
+#[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]
+compile_error!("action-journal runs on Linux, macOS and Windows");
 
 // Each module uses only those above it.
 mod error;

@@ -22,13 +22,15 @@ const LAYERS: &[&[&str]] = &[
 ];
 
 /// Only `sys` may name these, so that a port to another system has one place to start.
-const SYSTEM_CALLS: [&str; 8] = [
+const SYSTEM_CALLS: [&str; 10] = [
     "libc::",
     "rustix::",
     "xattr::",
     "fs2::",
     "signal_hook::",
     "os::unix",
+    "os::windows",
+    "windows_sys::",
     "\"/proc/self",
     "target_os",
 ];

@@ -341,18 +341,16 @@ impl Effect for Program {
                 input: &command.input,
                 echo: command.echo,
                 timeout: command.timeout,
+                kill_at: attempt.deadline,
                 inherit: Some(lock),
             };
             launch.spawn()
         });
         drop(lock);
-        let mut child = match spawned {
+        let child = match spawned {
             Ok(child) => child,
             Err(error) => return not_started(&error),
         };
-        if let Some(deadline) = attempt.deadline {
-            child.kill_at(deadline);
-        }
         // No sync: a power cut ends the group too. Without this record the lock still covers it.
         let group = child.tree.recorded.clone().map(Event::Spawned);
         if let Err(error) = running.locked.record(group.into_iter().collect(), Commit::Written) {

@@ -5,7 +5,6 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Debug, Display};
 use std::io::{self, Read};
-use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::task::Waker;
@@ -307,7 +306,7 @@ pub(crate) enum LockName<'a> {
 pub(crate) trait LockGuard: Debug + Send + Sync {}
 
 pub(crate) trait Inheritable: Debug + Send + Sync {
-    fn descriptor(&self) -> io::Result<BorrowedFd<'_>>;
+    fn descriptor(&self) -> io::Result<crate::sys::Descriptor<'_>>;
 }
 
 impl dyn Store {

@@ -8,7 +8,6 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::io;
 use std::ops::Range;
-use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -18,7 +17,7 @@ use uuid::Uuid;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::model::{Digest, OperationId};
 use crate::store::{Inheritable, LockGuard, LockName};
-use crate::sys::{self, Access, Dir, File, ForkGuard, Lock, if_present};
+use crate::sys::{self, Access, Descriptor, Dir, File, ForkGuard, Lock, if_present};
 use crate::wait::{WaitLimit, lock};
 
 pub(super) const LOCKS: &str = "locks";
@@ -267,7 +266,7 @@ impl Drop for LockFile {
 }
 
 impl Inheritable for InheritedLock {
-    fn descriptor(&self) -> io::Result<BorrowedFd<'_>> {
+    fn descriptor(&self) -> io::Result<Descriptor<'_>> {
         self.0.descriptor()
     }
 }

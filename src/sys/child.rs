@@ -1,96 +1,35 @@
-//! Starts child processes and waits for them.
+//! What each system is told about a child process, and tells of it.
 
-#![allow(unsafe_code)]
+use uuid::Uuid;
 
-use std::io;
-use std::os::fd::{AsRawFd as _, BorrowedFd};
-use std::os::unix::process::{CommandExt as _, ExitStatusExt as _};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use super::disk::Descriptor;
 
-use rustix::io::retry_on_intr;
-use rustix::process::{
-    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, kill_process, waitid, waitpid,
-};
-
-pub(crate) const SIGINT: i32 = libc::SIGINT;
-pub(crate) const SIGPIPE: i32 = libc::SIGPIPE;
-pub(crate) const SIGTERM: i32 = libc::SIGTERM;
-
-/// An open file that a child process can inherit.
-pub(crate) type Descriptor<'a> = BorrowedFd<'a>;
-
-/// An inherited file gets a number above those that shell scripts take for themselves. The second
-/// is used if the limit on open files rules out the first.
-const LOWEST_INHERITED: [i32; 2] = [100, 10];
-
-/// Makes the program start in the process group of `leader`, or with `None` in a new group.
-pub(crate) fn set_process_group(command: &mut Command, leader: Option<&Child>) {
-    command.process_group(leader.map_or(0, |leader| leader.id().cast_signed()));
+/// How to start the first process of an attempt.
+pub(crate) struct TreeOptions<'a> {
+    pub(crate) attempt: Uuid,
+    pub(crate) console: Console,
+    /// A lock for every process of the tree to hold. On Windows the tree's job stands in for it.
+    #[cfg_attr(windows, expect(dead_code))]
+    pub(crate) lock: Option<Descriptor<'a>>,
+    /// Whether a watchdog will be started for the tree.
+    #[cfg_attr(unix, expect(dead_code))]
+    pub(crate) is_watched: bool,
 }
 
-/// Makes the program start in a new session, and so in a new process group with no terminal.
-pub(crate) fn set_new_session(command: &mut Command) {
-    // SAFETY: `setsid` is async-signal-safe.
-    unsafe {
-        command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?));
-    }
-}
-
-/// Whether `path` is a file that may be run.
-pub(crate) fn is_executable(path: &std::path::Path) -> bool {
-    path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
-}
-
-/// Starts the program. If there is a `file`, the program inherits it.
-pub(crate) fn spawn_with_file(mut command: Command, file: Option<Descriptor>) -> io::Result<Child> {
-    if let Some(file) = file.map(|file| file.as_raw_fd()) {
-        // SAFETY: `fcntl` is async-signal-safe, and the descriptor is borrowed until we return.
-        unsafe {
-            // The copy is made in the child, so no other thread's program inherits it.
-            command.pre_exec(move || {
-                let copy = |lowest: i32| libc::fcntl(file, libc::F_DUPFD, lowest) != -1;
-                let is_copied = LOWEST_INHERITED.into_iter().any(copy);
-                is_copied.then_some(()).ok_or_else(io::Error::last_os_error)
-            });
-        }
-    }
-    command.spawn()
-}
-
-/// Starts a process that discards `input`. It ends when the input does, and can outlive this one.
-pub(crate) fn spawn_discarder(input: Stdio) -> io::Result<Child> {
-    discarder(input).process_group(0).spawn()
-}
-
-pub(super) fn discarder(input: Stdio) -> Command {
-    let mut cat = Command::new("cat");
-    cat.stdin(input).stdout(Stdio::null()).stderr(Stdio::null()).current_dir("/");
-    cat
-}
-
-/// The exit code as a shell reports it: 128 plus the signal's number if a signal ended the process.
-pub(crate) fn shell_exit_code(status: ExitStatus) -> u8 {
-    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
-}
-
-/// Whether the system discards the exit statuses of this process's children.
-pub(crate) fn exit_statuses_are_discarded() -> bool {
-    let action = signal_action(libc::SIGCHLD);
-    action.sa_sigaction == libc::SIG_IGN || action.sa_flags & libc::SA_NOCLDWAIT != 0
-}
-
-pub(super) fn signal_action(signal: i32) -> libc::sigaction {
-    // SAFETY: with no new action, `sigaction` only fills in the plain struct that it is given.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &raw mut action);
-        action
-    }
+/// What a program may do with this process's terminal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Console {
+    /// It cannot open the terminal, and so cannot prompt.
+    Hidden,
+    /// Ctrl-C does not reach it.
+    Background,
+    Shared,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum ChildStatus {
     /// This signal has stopped the process.
+    #[cfg_attr(windows, expect(dead_code))]
     Stopped(i32),
     Ended {
         code: Option<i32>,
@@ -98,66 +37,30 @@ pub(crate) enum ChildStatus {
     },
 }
 
-/// Lets any thread signal a child process or wait for it.
-#[derive(Clone, Copy)]
-pub(crate) struct ChildId(Pid);
+/// How the system's own shell is given a line, and the words that the line may refer to.
+pub(crate) struct Shell {
+    pub(crate) argv: Vec<String>,
+    pub(crate) variables: Vec<(String, String)>,
+}
 
-impl ChildId {
-    pub(crate) fn of(child: &Child) -> Self {
-        Self(Pid::from_child(child))
+impl Shell {
+    /// The words are `$0`, `$1` and so on.
+    #[cfg(unix)]
+    pub(crate) fn running(line: &str, words: &[String]) -> Self {
+        let argv = ["sh", "-c", line].map(str::to_owned).into_iter().chain(words.iter().cloned());
+        Self { argv: argv.collect(), variables: Vec::new() }
     }
 
-    pub(crate) fn signal(self, signal: i32) {
-        if let Some(signal) = Signal::from_named_raw(signal) {
-            let _ = kill_process(self.0, signal); // It may have ended already.
+    /// The words are `!JOURNAL_ARG_0!` and so on, which `cmd` expands after it has parsed the line.
+    /// That expansion drops every other `!`, so it is on only for a line that uses it.
+    #[cfg(windows)]
+    pub(crate) fn running(line: &str, words: &[String]) -> Self {
+        let delayed =
+            if line.to_uppercase().contains("!JOURNAL_ARG_") { "/v:on" } else { "/v:off" };
+        let numbered = words.iter().enumerate();
+        Self {
+            argv: ["cmd", "/d", delayed, "/s", "/c", line].map(str::to_owned).into(),
+            variables: numbered.map(|(n, it)| (format!("JOURNAL_ARG_{n}"), it.clone())).collect(),
         }
     }
-
-    /// Waits until the process stops or ends. `None` if other code has reaped it first.
-    pub(crate) fn next_status(self) -> Option<ChildStatus> {
-        let (_, status) = retry_on_intr(|| waitpid(Some(self.0), WaitOptions::UNTRACED)).ok()??;
-        let (code, signal) = (status.exit_status(), status.terminating_signal());
-        Some(
-            status
-                .stopping_signal()
-                .map_or(ChildStatus::Ended { code, signal }, ChildStatus::Stopped),
-        )
-    }
-
-    /// Waits until the process ends. It is not reaped, so its ID is not yet free for another.
-    pub(crate) fn wait_without_reaping(self) {
-        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-        let _ = retry_on_intr(|| waitid(WaitId::Pid(self.0), options));
-    }
-}
-
-/// The user's home folder by the account database, whatever `HOME` says.
-pub(crate) fn account_home() -> Option<std::path::PathBuf> {
-    account_field(|account| account.pw_dir).map(Into::into)
-}
-
-/// The user's name by the account database, whatever `USER` says.
-#[cfg(feature = "postgres")]
-pub(crate) fn account_name() -> Option<String> {
-    account_field(|account| account.pw_name)?.into_string().ok()
-}
-
-fn account_field(field: fn(&libc::passwd) -> *mut libc::c_char) -> Option<std::ffi::OsString> {
-    use std::os::unix::ffi::OsStrExt as _;
-    let (mut text, mut found) = (vec![0; 16 << 10], std::ptr::null_mut());
-    // SAFETY: `getpwuid_r` fills in the plain struct, whose strings then point into `text`.
-    unsafe {
-        let mut account: libc::passwd = std::mem::zeroed();
-        let (start, len) = (text.as_mut_ptr(), text.len());
-        libc::getpwuid_r(libc::geteuid(), &raw mut account, start, len, &raw mut found);
-        let value = Some(field(&account)).filter(|value| !found.is_null() && !value.is_null())?;
-        Some(std::ffi::OsStr::from_bytes(std::ffi::CStr::from_ptr(value).to_bytes()).into())
-    }
-}
-
-/// Whether any account but its owner has access to a file.
-#[cfg(feature = "postgres")]
-pub(crate) fn is_open_to_others(file: &std::fs::Metadata) -> bool {
-    use std::os::unix::fs::MetadataExt as _;
-    file.mode() & 0o077 != 0
 }

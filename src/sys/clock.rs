@@ -10,6 +10,14 @@ pub(crate) fn now() -> Moment {
     Moment { wall: wall.expect("now is in range"), uptime: uptime() }
 }
 
+/// The ID of the present boot, if the system has one.
+pub(crate) fn boot_id() -> Option<String> {
+    if cfg!(windows) {
+        return None;
+    }
+    Some(std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
+}
+
 /// `CLOCK_BOOTTIME` cannot be set, and goes on counting while the machine is suspended.
 #[cfg(target_os = "linux")]
 #[allow(clippy::unnecessary_cast, reason = "the fields are narrower on some processors")]
@@ -18,7 +26,7 @@ fn uptime() -> Option<Uptime> {
 
     static BOOT: OnceBox<Option<([u8; 8], i64)>> = OnceBox::new();
     let read_boot = || {
-        let hash = blake3::hash(super::system::boot_id()?.as_bytes());
+        let hash = blake3::hash(boot_id()?.as_bytes());
         let id = std::array::from_fn(|index| hash.as_bytes()[index]);
         Some((id, namespace_offset_micros().unwrap_or(0)))
     };

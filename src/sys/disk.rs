@@ -9,15 +9,25 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::fmt::Debug;
 use std::io::{self, Read};
 use std::ops::Range;
-use std::os::fd::BorrowedFd;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::holder::LockHolder;
+
+/// The prefix of a new file's name while root still owns it. A kill can leave such an empty file.
+pub(crate) const UNOWNED_PREFIX: &str = ".unowned-";
+
+/// Windows cannot lock a directory, so [`Lock::Whole`] locks this file in it instead.
+pub(crate) const DIRECTORY_LOCK: &str = ".journal-lock";
+
+/// An open file that a child process can inherit.
+#[cfg(unix)]
+pub(crate) type Descriptor<'a> = std::os::fd::BorrowedFd<'a>;
+#[cfg(windows)]
+pub(crate) type Descriptor<'a> = std::os::windows::io::BorrowedHandle<'a>;
 
 pub(crate) trait Disk: Debug + Send + Sync {
     /// Opens a directory by absolute path, following links.
@@ -147,7 +157,7 @@ pub(crate) trait File: Debug + Send + Sync {
     fn wake_waiters(&self, _offset: u64) {}
 
     /// The descriptor, for a child process to inherit.
-    fn descriptor(&self) -> io::Result<BorrowedFd<'_>>;
+    fn descriptor(&self) -> io::Result<Descriptor<'_>>;
 }
 
 pub(super) fn pause_for_part_of(limit: Duration) {
@@ -202,6 +212,29 @@ pub(crate) enum Kind {
     Link,
     /// A pipe, a socket or a device.
     Special,
+}
+
+/// What a walk of a tree needs to know about a name.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Status {
+    pub(crate) kind: Kind,
+    /// The permission bits.
+    pub(crate) mode: u16,
+    pub(crate) len: u64,
+    pub(crate) inode: u64,
+    /// `mtime`, in nanoseconds since 1970.
+    pub(crate) modified: i64,
+    /// `ctime`, which no program can set.
+    pub(crate) changed: i64,
+}
+
+/// The names in a folder, each with whether it is itself a folder. It opens none of them.
+pub(crate) fn list_folder(path: &Path) -> Option<Vec<(String, bool)>> {
+    let entries = std::fs::read_dir(path).ok()?.flatten().map(|entry| {
+        let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+        (entry.file_name().to_string_lossy().into_owned(), is_folder)
+    });
+    Some(entries.collect())
 }
 
 /// Turns "no such file" into `None`.
@@ -295,48 +328,4 @@ pub(crate) fn install_file(
     }
     installed?;
     dir.sync() // Otherwise a power cut could take the name away after something refers to it.
-}
-
-/// Linux's own limit.
-const MAX_LINKS: u32 = 40;
-
-/// Removes `.`, `..` and links from an absolute path, as the kernel would. It need not exist.
-///
-/// The answer can be out of date at once. To rely on it, open its components one by one without
-/// following links.
-pub(crate) fn resolve(
-    path: &Path,
-    follow_last: bool,
-    read_link: impl Fn(&Path) -> io::Result<Option<PathBuf>>,
-) -> io::Result<PathBuf> {
-    let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-    let (mut resolved, mut pending, mut links) = (PathBuf::new(), reversed(path), 0);
-    while let Some(part) = pending.pop() {
-        match Path::new(&part).components().next() {
-            None | Some(Component::CurDir) => {}
-            Some(Component::ParentDir) => drop(resolved.pop()),
-            Some(Component::RootDir | Component::Prefix(_)) => resolved.push(part),
-            Some(Component::Normal(name)) => {
-                resolved.push(name);
-                if (follow_last || !pending.is_empty())
-                    && let Some(target) = read_link(&resolved)?
-                {
-                    links += 1;
-                    if links > MAX_LINKS {
-                        return Err(rustix::io::Errno::LOOP.into());
-                    }
-                    resolved.pop();
-                    pending.extend(reversed(&target));
-                }
-            }
-        }
-    }
-    Ok(resolved)
-}
-
-impl dyn Disk {
-    /// The canonical form of a path, which may be relative to the current folder.
-    pub(crate) fn real_path(&self, path: &Path) -> io::Result<PathBuf> {
-        resolve(&std::path::absolute(path)?, true, |path| self.read_link(path))
-    }
 }

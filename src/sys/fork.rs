@@ -6,20 +6,12 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
-use std::io;
-use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, Once};
 
-use crate::wait::lock;
+#[cfg(unix)]
+pub(super) use self::handlers::ClosedOnFork;
 
-static OPEN: Mutex<Vec<RawFd>> = Mutex::new(Vec::new());
 static FORKS: AtomicU64 = AtomicU64::new(0);
-
-thread_local! {
-    static HELD_ACROSS_FORK: Cell<Option<MutexGuard<'static, Vec<RawFd>>>> = const { Cell::new(None) };
-}
 
 /// Detects whether the process has forked since this value was made.
 ///
@@ -39,14 +31,8 @@ impl ForkGuard {
     /// Makes a guard that belongs to the running process.
     #[allow(clippy::new_without_default)] // Its value depends on when it is made.
     pub fn new() -> Self {
-        static HANDLERS: Once = Once::new();
-        HANDLERS.call_once(|| {
-            // SAFETY: the handlers live as long as the program, and the one that runs in the child
-            // only closes descriptors, updates an atomic and releases a mutex that it holds.
-            let status =
-                unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
-            assert_eq!(status, 0, "out of memory");
-        });
+        #[cfg(unix)]
+        handlers::install();
         Self(FORKS.load(Ordering::Relaxed))
     }
 
@@ -56,58 +42,86 @@ impl ForkGuard {
     }
 }
 
-/// A file or socket that a forked child closes.
-#[derive(Debug)]
-pub(super) struct ClosedOnFork<F: AsRawFd + IntoRawFd> {
-    /// `None` only while dropping.
-    file: Option<F>,
-    guard: ForkGuard,
-}
+#[cfg(unix)]
+mod handlers {
+    use std::cell::Cell;
+    use std::io;
+    use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
+    use std::sync::{Mutex, MutexGuard, Once};
 
-impl<F: AsRawFd + IntoRawFd> ClosedOnFork<F> {
-    /// No fork can come between opening the file and listing it.
-    pub(super) fn open(open: impl FnOnce() -> io::Result<F>) -> io::Result<Self> {
-        let guard = ForkGuard::new();
-        let mut listed = lock(&OPEN);
-        let file = open()?;
-        listed.push(file.as_raw_fd());
-        Ok(Self { file: Some(file), guard })
+    use super::{FORKS, ForkGuard, Ordering};
+    use crate::wait::lock;
+
+    static OPEN: Mutex<Vec<RawFd>> = Mutex::new(Vec::new());
+
+    thread_local! {
+        static HELD_ACROSS_FORK: Cell<Option<MutexGuard<'static, Vec<RawFd>>>> = const { Cell::new(None) };
     }
 
-    pub(super) fn get(&self) -> io::Result<&F> {
-        let file = self.file.as_ref().filter(|_| !self.guard.is_in_child());
-        file.ok_or_else(|| io::Error::other("the file was closed when the process forked"))
+    pub(super) fn install() {
+        static HANDLERS: Once = Once::new();
+        HANDLERS.call_once(|| {
+            // SAFETY: the handlers live as long as the program, and the one that runs in the child
+            // only closes descriptors, updates an atomic and releases a mutex that it holds.
+            let status =
+                unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+            assert_eq!(status, 0, "out of memory");
+        });
     }
-}
 
-impl<F: AsRawFd + IntoRawFd> Drop for ClosedOnFork<F> {
-    fn drop(&mut self) {
-        let Some(file) = self.file.take() else { return };
-        if self.guard.is_in_child() {
-            // The fork closed it, and its number may belong to another file by now.
-            let _ = file.into_raw_fd();
-            return;
+    /// A file or socket that a forked child closes.
+    #[derive(Debug)]
+    pub(in crate::sys) struct ClosedOnFork<F: AsRawFd + IntoRawFd> {
+        /// `None` only while dropping.
+        file: Option<F>,
+        guard: ForkGuard,
+    }
+
+    impl<F: AsRawFd + IntoRawFd> ClosedOnFork<F> {
+        /// No fork can come between opening the file and listing it.
+        pub(in crate::sys) fn open(open: impl FnOnce() -> io::Result<F>) -> io::Result<Self> {
+            let guard = ForkGuard::new();
+            let mut listed = lock(&OPEN);
+            let file = open()?;
+            listed.push(file.as_raw_fd());
+            Ok(Self { file: Some(file), guard })
         }
-        let mut listed = lock(&OPEN);
-        listed.retain(|fd| *fd != file.as_raw_fd());
-        drop(file);
+
+        pub(in crate::sys) fn get(&self) -> io::Result<&F> {
+            let file = self.file.as_ref().filter(|_| !self.guard.is_in_child());
+            file.ok_or_else(|| io::Error::other("the file was closed when the process forked"))
+        }
     }
-}
 
-extern "C" fn before() {
-    let _ = HELD_ACROSS_FORK.try_with(|held| held.set(OPEN.lock().ok()));
-}
+    impl<F: AsRawFd + IntoRawFd> Drop for ClosedOnFork<F> {
+        fn drop(&mut self) {
+            let Some(file) = self.file.take() else { return };
+            if self.guard.is_in_child() {
+                // The fork closed it, and its number may belong to another file by now.
+                let _ = file.into_raw_fd();
+                return;
+            }
+            let mut listed = lock(&OPEN);
+            listed.retain(|fd| *fd != file.as_raw_fd());
+            drop(file);
+        }
+    }
 
-extern "C" fn in_parent() {
-    let _ = HELD_ACROSS_FORK.try_with(Cell::take);
-}
+    extern "C" fn before() {
+        let _ = HELD_ACROSS_FORK.try_with(|held| held.set(OPEN.lock().ok()));
+    }
 
-extern "C" fn in_child() {
-    FORKS.fetch_add(1, Ordering::Relaxed);
-    if let Ok(Some(mut listed)) = HELD_ACROSS_FORK.try_with(Cell::take) {
-        for fd in listed.drain(..) {
-            // SAFETY: the descriptor is open, and its owner checks its `ForkGuard` before each use.
-            unsafe { libc::close(fd) };
+    extern "C" fn in_parent() {
+        let _ = HELD_ACROSS_FORK.try_with(Cell::take);
+    }
+
+    extern "C" fn in_child() {
+        FORKS.fetch_add(1, Ordering::Relaxed);
+        if let Ok(Some(mut listed)) = HELD_ACROSS_FORK.try_with(Cell::take) {
+            for fd in listed.drain(..) {
+                // SAFETY: the descriptor is open, and its owner checks its `ForkGuard` before each use.
+                unsafe { libc::close(fd) };
+            }
         }
     }
 }

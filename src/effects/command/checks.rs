@@ -241,7 +241,7 @@ impl Checks {
         let mut inconclusive = Vec::new();
         for (line, flag, evidence) in lines {
             let Some(line) = line else { continue };
-            let argv = ["sh", "-c", line].map(str::to_owned);
+            let argv = crate::sys::Shell::running(line, &[]).argv;
             let launch = Launch {
                 argv: &argv,
                 cwd,
@@ -250,6 +250,7 @@ impl Checks {
                 input: &Input::Nothing,
                 echo: false,
                 timeout: Some(CHECK_LIMIT),
+                kill_at: None,
                 inherit: None,
             };
             let output = match launch.spawn() {

@@ -14,7 +14,8 @@ use super::output::{CommandOutput, OutputForwarder, POLL_INTERVAL, capture};
 use crate::effects::{AbortSignal, Deadline};
 use crate::model::{Bytes, Liveness};
 use crate::sys::{
-    self, ChildId, ChildStatus, Descriptor, ProcessTree, Stream as _, Terminal, Watchdog,
+    self, ChildId, ChildStatus, Console, Descriptor, ProcessTree, Stream as _, Terminal,
+    TreeOptions, Watchdog,
 };
 
 #[derive(Clone, Debug)]
@@ -51,6 +52,8 @@ pub(crate) struct Launch<'a> {
     pub(crate) input: &'a Input,
     pub(crate) echo: bool,
     pub(crate) timeout: Option<Duration>,
+    /// When the program is killed, whatever becomes of this process.
+    pub(crate) kill_at: Option<Deadline>,
     /// A lock for every process of the tree to hold.
     pub(crate) inherit: Option<Descriptor<'a>>,
 }
@@ -74,32 +77,35 @@ pub(crate) struct Child {
 impl Launch<'_> {
     /// An error means that the program never ran.
     pub(crate) fn spawn(&self) -> io::Result<Child> {
-        if sys::exit_statuses_are_discarded() {
-            return Err(io::Error::other(
-                "this process ignores SIGCHLD, so it could not learn how the program ends",
-            ));
-        }
-        let mut command = std::process::Command::new(&self.argv[0]);
-        command.args(&self.argv[1..]).current_dir(self.cwd);
-        match self.input {
-            Input::NoTerminal => sys::set_new_session(&mut command),
-            _ => sys::set_process_group(&mut command, None),
-        }
-        command.envs(self.environment.iter().copied()).env("PWD", self.cwd);
-        command.envs([ProcessTree::marker(self.attempt)]);
+        let search = self.environment.iter().rfind(|(name, _)| *name == "PATH").map(|it| it.1);
+        let mut command = sys::new_command(self.argv, self.cwd, search);
+        command.current_dir(self.cwd).envs(self.environment.iter().copied()).env("PWD", self.cwd);
         command.stdout(Stdio::piped()).stderr(Stdio::piped()).stdin(match self.input {
             Input::Nothing | Input::NoTerminal => Stdio::null(),
             Input::Inherit => Stdio::inherit(),
             Input::Bytes(_) => Stdio::piped(),
         });
         let (stop, input_had_ended) = (Some(io::pipe()?), self.input.has_ended());
-        let process = sys::spawn_with_file(command, self.inherit)?;
-        let tree = ProcessTree::new(Some(sys::describe_process(process.id())), self.attempt);
+        let options = TreeOptions {
+            attempt: self.attempt,
+            console: match self.input {
+                Input::NoTerminal => Console::Hidden,
+                Input::Nothing | Input::Bytes(_) => Console::Background,
+                Input::Inherit => Console::Shared,
+            },
+            lock: self.inherit,
+            is_watched: self.kill_at.is_some(),
+        };
+        let (process, tree) = sys::spawn_tree(command, &options)?;
         let terminal =
             matches!(self.input, Input::Inherit).then(|| Terminal::share_with(&tree)).flatten();
         let deadline = self.timeout.and_then(|limit| Instant::now().checked_add(limit));
         let (input, echo) = (self.input.clone(), self.echo);
-        let (kill_at, watchdog) = (None, None);
+        let kill_at = self.kill_at;
+        let watchdog = kill_at.and_then(|at| {
+            let warn = |error: &io::Error| tracing::warn!(%error, "only this process enforces the longest run");
+            Watchdog::start(&tree, at.time_left()).inspect_err(warn).ok()
+        });
         Ok(Child {
             process,
             tree,
@@ -116,15 +122,6 @@ impl Launch<'_> {
 }
 
 impl Child {
-    /// Has the program killed at `deadline`, whatever becomes of this process.
-    pub(crate) fn kill_at(&mut self, deadline: Deadline) {
-        self.kill_at = Some(deadline);
-        match Watchdog::start(&self.tree, deadline.time_left()) {
-            Ok(watchdog) => self.watchdog = Some(watchdog),
-            Err(error) => tracing::warn!(%error, "only this process enforces the longest run"),
-        }
-    }
-
     /// Waits for the program itself. It does not wait for processes that the program leaves running.
     pub(crate) fn wait(
         mut self,
@@ -173,6 +170,9 @@ impl Child {
 
     /// The processes that a successful program leaves behind are no longer part of its attempt.
     fn end_watch(&mut self, output: &CommandOutput) {
+        if output.succeeded() {
+            self.tree.release();
+        }
         let Some(watchdog) = self.watchdog.take() else { return };
         match !output.succeeded() && self.tree.liveness() == Liveness::Alive {
             true => watchdog.leave_running(),

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::model::Claim;
+use crate::sys::lock_name;
 
 /// A record lists the claims, and records are bounded.
 const MAX_CLAIMS: usize = 2500;
@@ -71,9 +72,9 @@ impl Claims {
 }
 
 fn on(path: &Path) -> Claim {
-    Claim::on(&path.to_string_lossy())
+    Claim::on(&lock_name(path))
 }
 
 fn inside(folder: &Path) -> Claim {
-    Claim::on(&format!("inside {}", folder.to_string_lossy()))
+    Claim::on(&format!("inside {}", lock_name(folder)))
 }

@@ -20,6 +20,7 @@ use super::{prompt, signals};
 use crate::effects::liveness;
 use crate::model::{Liveness, OperationId};
 use crate::store::for_hints;
+use crate::sys::existing_path;
 use crate::{Inspector, Journal, Mode, OpenOptions, Operation, Policy};
 
 const MAX_INPUT_BYTES: u64 = 64 << 20;
@@ -76,7 +77,7 @@ impl Globals {
     /// A stored operation has its own root. Refuses a `--root` that names a different one.
     pub(crate) fn check_root(&self, id: &str, its_root: Option<&str>) -> Result<()> {
         let Some((given, root)) = self.root.as_ref().zip(its_root) else { return Ok(()) };
-        if given.canonicalize().is_ok_and(|given| given == Path::new(root)) {
+        if existing_path(given).is_ok_and(|given| given == Path::new(root)) {
             return Ok(());
         }
         let message = format!("{id:?} works in {root:?}, and not in the --root {given:?}");

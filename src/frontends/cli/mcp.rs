@@ -2,7 +2,6 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io::{stdin, stdout};
-use std::process::Command;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -22,7 +21,7 @@ use crate::engine::environment;
 use crate::frontends::mcp::{Credentials, Endpoint, Link, Options, serve};
 use crate::journal::Journal;
 use crate::model::Context;
-use crate::sys::{ChildId, identity_of, parent_process_id};
+use crate::sys::{ChildId, identity_of, new_command, parent_process_id};
 
 const AFTER_HELP: &str = r#"`journal mcp wrap FILE` puts it into a client's configuration. Or write it there yourself:
 
@@ -123,8 +122,7 @@ fn setup_of(command: &[OsString]) -> Value {
 
 fn serve_process(options: Options, command: &[OsString]) -> Result<u8> {
     let signals = signals::caught()?;
-    let mut program = Command::new(&command[0]);
-    program.args(&command[1..]);
+    let program = new_command(command, ".".as_ref(), None);
     let mut server = Server::start(program).map_err(|error| {
         let hint = "give the program's full path; a client may pass only a short PATH";
         usage(format!("cannot start {}: {error}", command[0].display()), hint)

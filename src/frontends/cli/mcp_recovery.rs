@@ -4,7 +4,6 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
@@ -271,8 +270,9 @@ fn link(target: &Target, restart: Option<&Restart>) -> std::io::Result<(Link, Op
         return Ok((Link::to_url((**endpoint).clone())?.0, None));
     }
     let Restart { command, folder, variables } = restart.expect("a program's record says how");
-    let mut program = Command::new(&command[0]);
-    program.args(&command[1..]).current_dir(folder).env_clear().envs(variables);
+    let search = variables.iter().find(|(name, _)| name.eq_ignore_ascii_case("PATH"));
+    let mut program = crate::sys::new_command(command, folder.as_ref(), search.map(|it| &**it.1));
+    program.current_dir(folder).env_clear().envs(variables);
     let mut server = Server::start(program)?;
     Ok((Link::to_process(&mut server.process), Some(server)))
 }

@@ -16,7 +16,7 @@ use super::output::{
 use super::signals;
 use crate::effects::command::{Input, Launch, OutputForwarder};
 use crate::inspect::{WatchFile, WatchState};
-use crate::sys::Stream as _;
+use crate::sys::{Shell, Stream as _};
 use crate::wait::WaitLimit;
 use crate::{AbortSignal, Error, ErrorKind, Inspector, Notice};
 
@@ -251,13 +251,14 @@ impl<'a> Watcher<'a> {
 
     fn run(&self, command: &str, notice: &Notice) -> Result<()> {
         let launch = Launch {
-            argv: &["sh", "-c", command].map(str::to_owned),
+            argv: &Shell::running(command, &[]).argv,
             cwd: &std::env::current_dir()?,
             environment: &[],
             attempt: Uuid::now_v7(),
             input: &Input::Bytes((to_json(notice)? + "\n").into_bytes().into()),
             echo: true,
             timeout: Some(self.options.timeout),
+            kill_at: None,
             inherit: None,
         };
         let mut forwarder = OutputForwarder::default();

@@ -6,6 +6,7 @@ use super::event::HookEvent;
 use crate::engine::Session;
 use crate::error::{Error, Result, with_causes};
 use crate::model::{Context, SessionEvent};
+use crate::sys::existing_path;
 use crate::{Journal, OpenOptions};
 
 /// How `journal hook` was started.
@@ -86,5 +87,5 @@ pub(super) fn start_folder(event: &HookEvent) -> PathBuf {
 
 /// A folder may have been removed by the very work that is being recorded.
 pub(super) fn real(folder: &Path) -> PathBuf {
-    folder.canonicalize().unwrap_or_else(|_| folder.to_owned())
+    existing_path(folder).unwrap_or_else(|_| folder.to_owned())
 }

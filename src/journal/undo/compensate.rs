@@ -166,7 +166,7 @@ impl Journal {
             return Err(cannot_undo(id, "its compensation needs a secret, which was not stored"));
         }
 
-        let start = ["sh", "-c", &line.line].map(str::to_owned);
+        let shell = crate::sys::Shell::running(&line.line, &words.unwrap_or_default());
         let output = original.result().and_then(|it| CommandOutput::deserialize(it).ok());
         // Any program that the line starts may read its input, so the line's text cannot tell.
         let output = output.ok_or_else(|| {
@@ -175,9 +175,10 @@ impl Journal {
                         undo again; if the compensation reads no input, give `--result '\"\"'`";
             cannot_undo(id, why).with_hint(hint)
         })?;
-        let mut command = Command::new(start.into_iter().chain(words.unwrap_or_default()))
+        let mut command = Command::new(shell.argv)
             .current_dir(state.intent.scope["cwd"].as_str().unwrap_or("/"))
             .stdin(output.stdout());
+        command.variables.extend(shell.variables);
         for (name, value) in args["env"].as_object().into_iter().flatten() {
             command = command.env(name, value.as_str().unwrap_or_default());
         }

@@ -32,7 +32,8 @@ const IGNORE_ALL: &[u8] = b"*\n";
 pub(super) const BACKUP_MARKER: &str = "backup";
 
 /// A folder that has no log can become a journal if it holds only these names.
-const BEFORE_THE_LOG: [&str; 6] = [BLOBS, LOCKS, NEW_LOG, GITIGNORE, "lost+found", ".DS_Store"];
+const BEFORE_THE_LOG: [&str; 7] =
+    [BLOBS, LOCKS, NEW_LOG, GITIGNORE, sys::DIRECTORY_LOCK, "lost+found", ".DS_Store"];
 
 #[derive(Debug)]
 pub(super) struct JournalFolder {

@@ -7,6 +7,7 @@ use crate::effects::Evidence;
 use crate::effects::command::environment::{changes_since, is_named_in, record};
 use crate::model::environment::Environment;
 use crate::policy::commands::KnownCommand;
+use crate::sys::Shell;
 
 /// It is passed in a variable, and systems limit the size of those.
 const MOST_BEFORE_BYTES: usize = 16 << 10;
@@ -63,5 +64,7 @@ impl Lines {
 }
 
 fn run(line: &str, argv: &[String], runner: &Runner) -> Looked<Printed> {
-    runner.run(&Vec::from_iter(["sh", "-c", line].into_iter().chain(argv.iter().map(|it| &**it))))
+    let Shell { argv, variables } = Shell::running(line, argv);
+    let variables = Vec::from_iter(variables.iter().map(|(name, value)| (&**name, &**value)));
+    runner.clone().with(&variables).run(&Vec::from_iter(argv.iter().map(|it| &**it)))
 }

@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 use super::runner::Runner;
 use crate::policy::commands::CommandTable;
 use crate::policy::programs::{self, ShellLine};
-use crate::sys::is_executable;
+use crate::sys::{existing_path, is_executable};
 
 /// A script here came with the system, as `egrep` does.
 const SYSTEM_FOLDERS: [&str; 2] = ["/usr/bin", "/bin"];
 
 /// Whether `program` would start a compiled program on the `PATH`, one of the system's, or npm.
 pub(super) fn is_installed(program: &str, runner: &Runner) -> bool {
-    let real = |path: &Path| runner.cwd.join(path).canonicalize().ok();
+    let real = |path: &Path| existing_path(&runner.cwd.join(path)).ok();
     let on_path = on_path(program.rsplit('/').next().unwrap_or_default(), runner);
     let file = match &on_path {
         _ if program.contains('/') => real(program.as_ref()),

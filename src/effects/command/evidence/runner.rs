@@ -90,6 +90,7 @@ impl<'a> Runner<'a> {
             input: &Input::NoTerminal,
             echo: false,
             timeout: Some(self.deadline.saturating_duration_since(Instant::now())),
+            kill_at: None,
             inherit: None,
         };
         let child =

@@ -28,6 +28,7 @@ use super::exit::{Exit, usage};
 use super::globals::Globals;
 use super::output::{counted, eprint_line, plain, print_bytes};
 use super::spelling::warn_unless_known;
+use crate::sys::existing_path;
 use crate::{Inspector, Query};
 
 const AFTER_HELP: &str = "\
@@ -170,6 +171,6 @@ fn holds_something_else(file: &Path) -> bool {
 
 fn is_within(file: &Path, folder: &Path) -> bool {
     let file = std::path::absolute(file).unwrap_or_default();
-    let real = file.ancestors().find_map(|path| path.canonicalize().ok());
-    real.zip(folder.canonicalize().ok()).is_some_and(|(file, folder)| file.starts_with(folder))
+    let real = file.ancestors().find_map(|path| existing_path(path).ok());
+    real.zip(existing_path(folder).ok()).is_some_and(|(file, folder)| file.starts_with(folder))
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::Result;
 use crate::frontends::settings::home;
+use crate::sys::existing_path;
 
 /// Long enough for the first snapshot of a large tree, and the most that Kimi Code accepts. An
 /// agent goes on with the call when its hook runs out of time.
@@ -63,7 +64,7 @@ impl AgentName {
             Self::ClaudeCode => set("CLAUDE_CONFIG_DIR").map_or_else(|| at_home(".claude"), Ok),
             // Codex names the file of a trusted hook by this form of the path.
             Self::Codex => set("CODEX_HOME")
-                .map_or_else(|| at_home(".codex"), |it| Ok(it.canonicalize().unwrap_or(it))),
+                .map_or_else(|| at_home(".codex"), |it| Ok(existing_path(&it).unwrap_or(it))),
             Self::Gemini => Ok(set("GEMINI_CLI_HOME").map_or_else(home, Ok)?.join(".gemini")),
             Self::Opencode => set("OPENCODE_CONFIG_DIR")
                 .or_else(|| Some(set("XDG_CONFIG_HOME")?.join("opencode")))

@@ -7,7 +7,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::frontends::settings::{
     DATA_FOLDER, cannot, find_program, home, is_journal, location_to_write, this_program,
 };
-use crate::sys::{Disk as _, Rename, SystemDisk, if_present};
+use crate::sys::{Disk as _, Rename, SystemDisk, existing_path, if_present};
 
 /// What the hook is to be started with.
 pub(crate) struct HookCommand {
@@ -52,7 +52,7 @@ impl HookCommand {
     /// For settings that a team may commit. If this program is not on the `PATH`, the line names a
     /// link to it, which has the same place in everyone's home folder.
     pub(super) fn for_any_machine(&self, agent: &str) -> Result<String> {
-        let real = |path: &Path| path.canonicalize().ok();
+        let real = |path: &Path| existing_path(path).ok();
         if find_program("journal".as_ref()).is_some_and(|it| real(&it) == real(&self.program)) {
             return Ok(self.line("journal", agent));
         }

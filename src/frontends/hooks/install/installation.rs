@@ -10,6 +10,7 @@ use super::command::{HookCommand, program_of, quoted};
 use super::{codex_trust, json, toml};
 use crate::error::{Error, ErrorKind, Result};
 use crate::frontends::settings::{self, SettingsFile, cannot, find_program, home};
+use crate::sys::existing_path;
 
 const PLUGIN: &str = include_str!("opencode.js");
 const PLUGIN_COMMAND: &str = "const COMMAND = ";
@@ -44,8 +45,8 @@ impl Installation {
     }
 
     pub(crate) fn for_project(agent: AgentName, folder: &Path) -> Result<Self> {
-        let project = folder.canonicalize().map_err(cannot("find the project", folder))?;
-        if home().is_ok_and(|home| home.canonicalize().is_ok_and(|home| home == project)) {
+        let project = existing_path(folder).map_err(cannot("find the project", folder))?;
+        if home().is_ok_and(|home| existing_path(&home).is_ok_and(|home| home == project)) {
             let message = "the home folder is not a project";
             let hint = "run this in a project's folder, or add --user for all projects";
             return Err(Error::new(ErrorKind::InvalidInput, message, hint));

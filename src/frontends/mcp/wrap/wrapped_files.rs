@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::error::Result;
 use crate::frontends::settings::{DATA_FOLDER, cannot, home};
 use crate::model::Digest;
+use crate::sys::existing_path;
 
 /// It has a note for each file, which holds only the path.
 fn folder() -> Result<PathBuf> {
@@ -23,7 +24,7 @@ pub(super) fn add(file: &Path) -> Result<()> {
 pub(super) fn other_than(file: &Path) -> Vec<PathBuf> {
     let notes = folder().into_iter().flat_map(fs::read_dir).flatten().flatten();
     let paths = notes.flat_map(|note| fs::read_to_string(note.path()));
-    let own = file.canonicalize().ok();
-    let is_other = |path: &PathBuf| path.canonicalize().is_ok_and(|real| Some(real) != own);
+    let own = existing_path(file).ok();
+    let is_other = |path: &PathBuf| existing_path(path).is_ok_and(|real| Some(real) != own);
     paths.map(PathBuf::from).filter(is_other).collect()
 }

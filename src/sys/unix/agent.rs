@@ -12,9 +12,9 @@ mod platform {
     use std::fs;
     use std::path::Path;
 
+    use super::super::process::platform::{all_processes, read};
     use crate::model::Moment;
-    use crate::sys::now;
-    use crate::sys::process::platform::{all_processes, read};
+    use crate::sys::clock::now;
 
     /// The unit of a process's start time, which is the same on every Linux machine.
     const MICROS_PER_TICK: u64 = 10_000;
@@ -22,7 +22,7 @@ mod platform {
     /// The agent's process: the nearest ancestor that is not a shell which runs one line.
     #[cfg(feature = "cli")]
     pub(crate) fn owner_of_hook() -> u32 {
-        let parent = crate::sys::parent_process_id();
+        let parent = super::super::process::parent_process_id();
         let is_wrapper = |pid: u32| {
             let words = command_line(pid);
             // A longer script may be the agent itself.
@@ -80,7 +80,7 @@ mod platform {
 mod platform {
     #[cfg(feature = "cli")]
     pub(crate) fn owner_of_hook() -> u32 {
-        crate::sys::parent_process_id()
+        super::super::process::parent_process_id()
     }
 
     pub(crate) fn is_command_running(

@@ -16,11 +16,13 @@ use rustix::fs::{self as sys, AtFlags, Mode, OFlags, RenameFlags, XattrFlags};
 use rustix::io::Errno;
 use uuid::Uuid;
 
-use super::disk::{Access, Dir, Disk, File, Kind, Lock, Rename, Stat, if_present};
-use super::fork::ClosedOnFork;
 #[cfg(target_os = "linux")]
 use super::futex::SharedPage;
-use super::holder::LockHolder;
+use crate::sys::disk::{
+    Access, Dir, Disk, File, Kind, Lock, Rename, Stat, UNOWNED_PREFIX, if_present,
+};
+use crate::sys::fork::ClosedOnFork;
+use crate::sys::holder::LockHolder;
 
 #[derive(Debug)]
 pub(crate) struct SystemDisk;
@@ -64,20 +66,16 @@ impl Disk for SystemDisk {
     }
 }
 
-/// The names in a folder, each with whether it is itself a folder. It opens none of them.
-pub(crate) fn list_folder(path: &Path) -> Option<Vec<(String, bool)>> {
-    let entries = std::fs::read_dir(path).ok()?.flatten().map(|entry| {
-        let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
-        (entry.file_name().to_string_lossy().into_owned(), is_folder)
-    });
-    Some(entries.collect())
-}
-
 /// Where this user's programs keep their state.
 pub(crate) fn state_home() -> Option<PathBuf> {
     let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
     let usual = std::env::home_dir().map(|home| home.join(".local/state"));
     given.into_iter().chain(usual).find(|path| path.is_absolute())
+}
+
+/// The mode that a file with the mode `old` has after it is given `new`.
+pub(crate) fn settable_mode(_old: u32, new: u32) -> u32 {
+    new
 }
 
 pub(crate) fn is_root() -> bool {
@@ -91,11 +89,6 @@ pub(crate) fn keep_owner(new: &std::fs::File, old: &std::fs::Metadata) -> io::Re
         Err(error) if is_root() && new.metadata()?.uid() != old.uid() => Err(error),
         _ => Ok(()),
     }
-}
-
-/// The ID of the present boot, if the system has one.
-pub(crate) fn boot_id() -> Option<String> {
-    Some(std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
 }
 
 impl SystemDir {
@@ -398,7 +391,7 @@ impl File for SystemFile {
     #[cfg(target_os = "linux")]
     fn await_change(&self, offset: u64, expected: [u8; 4], limit: std::time::Duration) {
         if !self.first_page().is_some_and(|page| page.wait(offset, expected, limit)) {
-            super::disk::pause_for_part_of(limit);
+            crate::sys::disk::pause_for_part_of(limit);
         }
     }
 
@@ -447,9 +440,6 @@ fn stat(file: &std::fs::File) -> io::Result<Stat> {
         gid: metadata.gid(),
     })
 }
-
-/// The prefix of a new file's name while root still owns it. A kill can leave such an empty file.
-pub(crate) const UNOWNED_PREFIX: &str = ".unowned-";
 
 /// Gives the files that root makes in a user's folder to that user.
 ///

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::fork::ClosedOnFork;
+use crate::sys::fork::ClosedOnFork;
 use crate::wait::WaitLimit;
 
 /// A forked child closes it, because an open copy would keep the parent's server locks alive.

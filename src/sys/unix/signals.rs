@@ -11,6 +11,9 @@ use signal_hook::iterator::Signals;
 use super::child::signal_action;
 use super::terminal::disable_core_dumps;
 
+/// Sets up the standard streams of the `journal` program. Here they need nothing.
+pub(crate) fn prepare_streams() {}
+
 /// While this exists, the termination signals are queued and do not end the process.
 pub(crate) struct TerminationSignals(Signals);
 

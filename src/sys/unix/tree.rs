@@ -1,6 +1,6 @@
 //! Reads a tree of files with as few system calls as it can: one for each file that is unchanged.
 //!
-//! Unlike the [`Dir`](super::Dir) interface, it takes names as bytes, and it changes nothing.
+//! Unlike the [`Dir`](crate::sys::Dir) interface, it takes names as bytes, and it changes nothing.
 
 use std::ffi::{CStr, CString};
 use std::io::{self, Read as _};
@@ -9,24 +9,11 @@ use std::path::Path;
 
 use rustix::fs::{self as sys, AtFlags, FileType, Mode, OFlags};
 
-use super::disk::{Kind, if_present};
+use crate::sys::disk::{Kind, Status, if_present};
 
 /// An open folder. No method follows a link at the end of a path.
 #[derive(Debug)]
 pub(crate) struct Folder(OwnedFd);
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Status {
-    pub(crate) kind: Kind,
-    /// The permission bits.
-    pub(crate) mode: u16,
-    pub(crate) len: u64,
-    pub(crate) inode: u64,
-    /// `mtime`, in nanoseconds since 1970.
-    pub(crate) modified: i64,
-    /// `ctime`, which no program can set.
-    pub(crate) changed: i64,
-}
 
 const READ: OFlags = OFlags::CLOEXEC.union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK);
 

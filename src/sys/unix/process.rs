@@ -67,7 +67,7 @@ impl ProcessTree {
     }
 
     /// The name and value of the environment variable that marks the processes of `attempt`.
-    pub(crate) fn marker(attempt: Uuid) -> (&'static str, String) {
+    pub(super) fn marker(attempt: Uuid) -> (&'static str, String) {
         let outer = std::env::var(ATTEMPT_VARIABLE).map(|outer| outer + " ").unwrap_or_default();
         (ATTEMPT_VARIABLE, format!("{outer}{attempt}"))
     }
@@ -75,6 +75,9 @@ impl ProcessTree {
     pub(super) fn group(&self) -> Option<Pid> {
         to_pid(self.recorded.as_ref()?.group).filter(|pid| !pid.is_init())
     }
+
+    /// Lets what is left of the tree run on by itself. Here it does so anyway.
+    pub(crate) fn release(&self) {}
 
     pub(crate) fn liveness(&self) -> Liveness {
         platform::tree_liveness(self)
@@ -157,7 +160,7 @@ pub(super) mod platform {
     use std::{fs, io};
 
     use super::{Liveness, Pid, ProcessGroup, ProcessTree, process_exists, to_pid};
-    use crate::sys::boot_id;
+    use crate::sys::clock::boot_id;
 
     pub(in crate::sys) struct Process {
         pub(in crate::sys) pid: u32,

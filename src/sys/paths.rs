@@ -1,0 +1,64 @@
+//! Finds the one spelling of a path.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use super::disk::Disk;
+#[cfg(unix)]
+use super::unix::{OsError, SystemDisk, names::*};
+#[cfg(windows)]
+use super::windows::{OsError, SystemDisk, names::*};
+
+/// Linux's own limit.
+const MAX_LINKS: u32 = 40;
+
+/// Removes `.`, `..` and links from an absolute path, as the system would, and spells each name as
+/// its folder does. The path need not exist.
+///
+/// The answer can be out of date at once. To rely on it, open its components one by one without
+/// following links.
+pub(crate) fn resolve(
+    path: &Path,
+    follow_last: bool,
+    read_link: impl Fn(&Path) -> io::Result<Option<PathBuf>>,
+) -> io::Result<PathBuf> {
+    let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+    let (mut resolved, mut pending, mut links) = (PathBuf::new(), reversed(&as_read(path)?), 0);
+    while let Some(part) = pending.pop() {
+        match Path::new(&part).components().next() {
+            None | Some(Component::CurDir) => {}
+            Some(Component::ParentDir) => drop(resolved.pop()),
+            Some(Component::RootDir | Component::Prefix(_)) => resolved.push(part),
+            Some(Component::Normal(name)) => {
+                resolved.push(name);
+                stored_name(&resolved).inspect(|stored| resolved.set_file_name(stored));
+                if (follow_last || !pending.is_empty())
+                    && let Some(target) = read_link(&resolved)?
+                {
+                    links += 1;
+                    if links > MAX_LINKS {
+                        return Err(OsError::IS_A_LINK.into());
+                    }
+                    resolved.pop();
+                    let target =
+                        if target.has_root() { as_read(&target)? } else { (&*target).into() };
+                    pending.extend(reversed(&target));
+                }
+            }
+        }
+    }
+    Ok(as_recorded(resolved))
+}
+
+impl dyn Disk {
+    /// The canonical form of a path, which may be relative to the current folder.
+    pub(crate) fn real_path(&self, path: &Path) -> io::Result<PathBuf> {
+        resolve(&std::path::absolute(path)?, true, |path| self.read_link(path))
+    }
+}
+
+/// The canonical form of a path that exists. On Windows, `canonicalize` spells it another way.
+pub(crate) fn existing_path(path: &Path) -> io::Result<PathBuf> {
+    path.metadata().and_then(|_| <dyn Disk>::real_path(&SystemDisk, path))
+}
