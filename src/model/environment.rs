@@ -44,6 +44,8 @@ const INCIDENTAL: &[&str] = &[
     "LaunchInstanceID", "XPC_FLAGS", "XPC_SERVICE_NAME", "__CFBundleIdentifier",
     // The ssh connection, and the agents whose sockets get a new name at each login.
     "SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY", "SSH_AUTH_SOCK", "SSH_AGENT_PID", "GPG_AGENT_INFO",
+    // Windows' login session, and where `cmd` keeps each drive's folder and the last exit code.
+    "SESSIONNAME", "CLIENTNAME", "LOGONSERVER", "EFC_*", "FPS_BROWSER_*", "=*",
     // One start of a systemd service.
     "INVOCATION_ID", "JOURNAL_STREAM", "SYSTEMD_EXEC_PID", "MANAGERPID", "MANAGERPIDFDID",
     "MAINPID", "LISTEN_PID", "WATCHDOG_PID", "NOTIFY_SOCKET", "MEMORY_PRESSURE_*",

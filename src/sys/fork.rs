@@ -42,6 +42,21 @@ impl ForkGuard {
     }
 }
 
+/// Windows has no `fork`.
+#[cfg(all(windows, feature = "postgres"))]
+pub(super) struct ClosedOnFork<F>(F);
+
+#[cfg(all(windows, feature = "postgres"))]
+impl<F> ClosedOnFork<F> {
+    pub(super) fn open(open: impl FnOnce() -> std::io::Result<F>) -> std::io::Result<Self> {
+        open().map(Self)
+    }
+
+    pub(super) fn get(&self) -> std::io::Result<&F> {
+        Ok(&self.0)
+    }
+}
+
 #[cfg(unix)]
 mod handlers {
     use std::cell::Cell;

@@ -8,6 +8,8 @@ mod disk;
 mod fork;
 mod holder;
 mod paths;
+#[cfg(feature = "postgres")]
+pub(crate) mod socket;
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]

@@ -9,12 +9,14 @@ use super::environment::{changes_since, is_named_in, record};
 use super::evidence::CommandWitness;
 use super::look::{Found, Occasion, Place};
 use super::output::Exit;
+use super::output::is_listed_code;
 use super::output::{CommandOutput, OutputForwarder};
 use super::supervise::{Input, Launch};
 use super::undo_line::UndoLine;
 use crate::effects::Evidence;
 use crate::model::environment::Environment;
 use crate::model::{Finding, Secrets};
+use crate::sys;
 
 /// A check that has not finished in this time proves nothing.
 const CHECK_LIMIT: Duration = Duration::from_secs(60);
@@ -128,7 +130,7 @@ impl Checks {
     }
 
     pub(crate) fn means_failed(&self, output: &CommandOutput) -> bool {
-        let is_listed = |code| self.failed_on.iter().any(|&listed| i32::from(listed) == code);
+        let is_listed = |code| is_listed_code(&self.failed_on, code);
         !output.was_interrupted() && output.exit_code().is_some_and(is_listed)
     }
 
@@ -241,7 +243,7 @@ impl Checks {
         let mut inconclusive = Vec::new();
         for (line, flag, evidence) in lines {
             let Some(line) = line else { continue };
-            let argv = crate::sys::Shell::running(line, &[]).argv;
+            let argv = sys::Shell::running(line, &[]).argv;
             let launch = Launch {
                 argv: &argv,
                 cwd,
@@ -265,6 +267,9 @@ impl Checks {
             // on a no from `--done-if`.
             if output.was_interrupted() || matches!(output.exit_code(), None | Some(126 | 127)) {
                 return unknown(ending);
+            }
+            if sys::shell_lacks_a_program(line, cwd) {
+                return unknown(format!("{flag} names a program that is not found"));
             }
             inconclusive.push(ending);
         }

@@ -29,12 +29,18 @@ fn matters(name: &str) -> bool {
 }
 
 fn present() -> Variables {
-    std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into_owned(), value)).collect()
+    // Windows ignores the case of a name, and its programs spell `Path` in several ways.
+    let spelled = |name: &str| if cfg!(windows) { name.to_uppercase() } else { name.to_owned() };
+    std::env::vars_os().map(|(name, value)| (spelled(&name.to_string_lossy()), value)).collect()
 }
 
-/// Whether a shell line holds `$name` or `${name`.
+/// Whether a shell line holds `$name` or `${name`, or on Windows `%name` or `!name`.
 pub(super) fn is_named_in(lines: impl Iterator<Item = impl AsRef<str>>, name: &str) -> bool {
     let is_end = |c: char| !c.is_ascii_alphanumeric() && c != '_';
     let starts = |rest: &str| rest.trim_start_matches('{').split(is_end).next() == Some(name);
-    lines.into_iter().any(|line| line.as_ref().split('$').skip(1).any(starts))
+    let is_in_cmd = |line: &str| {
+        let mut names = line.split(['%', '!']).skip(1).filter_map(|it| it.split(':').next());
+        cfg!(windows) && names.any(|it| it.eq_ignore_ascii_case(name))
+    };
+    lines.into_iter().any(|it| it.as_ref().split('$').skip(1).any(starts) || is_in_cmd(it.as_ref()))
 }

@@ -53,6 +53,12 @@ pub(crate) struct Exit<'a> {
     pub(crate) stderr: &'a [u8],
 }
 
+/// Whether an exit code is among those that prove that a program did nothing. A code that a kill
+/// gives too proves nothing.
+pub(super) fn is_listed_code(listed: &[u8], code: i32) -> bool {
+    Some(code) != sys::KILLED_EXIT_CODE && listed.iter().any(|&it| i32::from(it) == code)
+}
+
 impl CommandOutput {
     /// The exit code, unless a signal ended the program.
     pub fn exit_code(&self) -> Option<i32> {

@@ -21,7 +21,8 @@ impl UndoLine {
 
     /// A line such as `./delete "$TARGET"` would take back something else in another environment.
     pub(super) fn for_attempt(&self) -> Self {
-        let environment = self.line.contains('$').then(|| record(|name| self.names(name)));
+        let marks: &[char] = if cfg!(windows) { &['$', '%', '!'] } else { &['$'] };
+        let environment = self.line.contains(marks).then(|| record(|name| self.names(name)));
         Self { environment, line: self.line.clone() }
     }
 
@@ -34,6 +35,7 @@ impl UndoLine {
         let is_positional = |c: char| c.is_ascii_digit() || matches!(c, '@' | '*' | '#');
         let mut expansions = self.line.split('$').skip(1);
         expansions.any(|rest| rest.trim_start_matches('{').starts_with(is_positional))
+            || self.line.to_uppercase().contains("JOURNAL_ARG_")
     }
 
     /// How the variables that it names differ here, apart from those that are `accepted`.

@@ -1,6 +1,6 @@
 //! The file tools, as a caller describes them in Rust or in JSON.
 
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use encoding_rs::Encoding;
 use serde_json::{Map, Value, json};
@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use super::mode::ModeChange;
 use super::text::{BINARY, Label};
 use crate::model::{Bytes, Digest};
+use crate::sys;
 
 pub(crate) const READ_TOOL: &str = "read_file";
 
@@ -252,7 +253,7 @@ impl FileEffect {
             let is_dir = match &*step {
                 Step::CreateDir { .. } | Step::SetMode { .. } | Step::Delete { .. } => true,
                 // `mv a b/` puts `a` into `b`, which this must not be mistaken for.
-                Step::Move { from, .. } => from.ends_with('/'),
+                Step::Move { from, .. } => from.ends_with(std::path::is_separator),
                 _ => false,
             };
             for path in step.paths_mut() {
@@ -419,23 +420,39 @@ impl Step {
 }
 
 pub(super) fn normal_path(path: &str, is_dir: bool, roots: [&Path; 2]) -> Result<String, String> {
+    let text = sys::path_text(Path::new(path));
     let fault = match path {
         "" => "is empty",
         _ if path.len() > MAX_PATH_BYTES => "is longer than 4096 bytes",
         _ if path.contains('\0') => "holds a NUL",
-        _ if path.starts_with("~/") => "starts with `~`, which only a shell expands; spell it out",
-        _ if !is_dir && (path.ends_with('/') || path.ends_with("/.")) => {
+        _ if text.starts_with("~/") => "starts with `~`, which only a shell expands; spell it out",
+        _ if !is_dir && (text.ends_with('/') || text.ends_with("/.")) => {
             "names a folder, not a file"
         }
         _ => {
             let path = Path::new(path);
             let inside = roots.iter().find_map(|root| path.strip_prefix(root).ok()).unwrap_or(path);
-            let parts = inside.components().filter(|part| *part != Component::CurDir);
-            let normal = parts.collect::<std::path::PathBuf>().to_string_lossy().into_owned();
-            return Ok(if normal.is_empty() { ".".to_owned() } else { normal });
+            return Ok(without_dots(inside));
         }
     };
     Err(format!("the path \"{path:.100}\" {fault}"))
+}
+
+/// A path with no `.` in it, and with one `/` between its names.
+fn without_dots(path: &Path) -> String {
+    let is_start = |part: &Component<'_>| matches!(part, Component::Prefix(_) | Component::RootDir);
+    let parts = path.components().filter(|part| *part != Component::CurDir);
+    let (start, names): (Vec<_>, Vec<_>) = parts.partition(is_start);
+    let names =
+        Vec::from_iter(names.iter().map(|name| name.as_os_str().to_string_lossy())).join("/");
+    match &start[..] {
+        // After `\\?\`, Windows takes no `/` for a separator.
+        [Component::Prefix(it), ..] if it.kind().is_verbatim() => path.to_string_lossy().into(),
+        [] if names.is_empty() => ".".to_owned(),
+        // There, the `a:` of `./a:b` must not become a drive.
+        [] if Path::new(&names).components().any(|part| is_start(&part)) => format!("./{names}"),
+        _ => format!("{}{names}", sys::path_text(&PathBuf::from_iter(start))),
+    }
 }
 
 /// The fields of one JSON object, with messages that a model can correct its call from.

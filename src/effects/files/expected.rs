@@ -6,7 +6,7 @@ use std::io;
 use super::object::{Content, hash};
 use super::{ChangeKind, FileChange, FileEffect, Root, Step};
 use crate::model::Digest;
-use crate::sys::{Access, FileReader, Kind};
+use crate::sys::{self, Access, FileReader, Kind};
 
 #[derive(Debug)]
 pub(crate) struct Expected {
@@ -134,6 +134,12 @@ impl Expected {
             (_, Some(stat)) if self.mode.is_some_and(|mode| mode != stat.mode) => Found::Changed,
             (Expectation::Nothing | Expectation::Refused(_), None) => Found::AsExpected,
             (Expectation::Refused(Some(content)), Some(_)) if !content.is_at(root, path)? => {
+                Found::AsExpected
+            }
+            // The name has been made again in another case, which is a path with its own record.
+            (Expectation::Nothing, Some(_))
+                if sys::FOLDS_NAMES && root.stored_spelling(path)? != path =>
+            {
                 Found::AsExpected
             }
             (Expectation::Nothing | Expectation::Refused(_), Some(_)) => Found::Present,

@@ -33,6 +33,7 @@ mod root;
 mod route;
 mod secret_edits;
 mod session_undo;
+mod spelling;
 mod stage;
 mod text;
 mod witness;

@@ -19,7 +19,7 @@ use super::witness::FileWitness;
 use crate::error::Error;
 use crate::model::Bytes;
 use crate::store::Store;
-use crate::sys::{Disk, Kind};
+use crate::sys::{self, Disk, Kind};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Work {
@@ -87,6 +87,9 @@ impl Plan {
                         }
                         other => other,
                     })?;
+                }
+                if sys::FOLDS_NAMES {
+                    planner.check_one_spelling()?;
                 }
             }
         }

@@ -164,6 +164,13 @@ impl PlannedTree {
         self.below(folder).filter(|(_, planned)| planned.is_some()).map(|(path, _)| path.as_str())
     }
 
+    /// The paths that the work has looked at, and at which the disk has nothing.
+    pub(super) fn new_paths(&self) -> impl Iterator<Item = &str> {
+        let is_found =
+            |path: &str| self.origin_of(path).is_some_and(|it| self.found(&it).is_some());
+        self.after.keys().map(String::as_str).filter(move |path| !is_found(path))
+    }
+
     fn below(&self, folder: &str) -> impl Iterator<Item = (&String, &Option<Planned>)> {
         // `0` is the character after `/`.
         self.after.range(format!("{folder}/")..format!("{folder}0"))

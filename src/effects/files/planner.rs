@@ -11,6 +11,7 @@ use super::piece_table::{PieceTable, Sources};
 use super::planned_tree::{NewAttributes, NewContent, Planned, PlannedRoute, PlannedTree, Subtree};
 use super::refusal::{OrFail, Refusal, fail};
 use super::root::{ancestors, join, parent};
+use super::spelling::{CHANGES_ONLY_CASE, differ_in_case};
 use super::text::Source;
 use crate::model::Digest;
 use crate::sys::{self, Access, Kind};
@@ -30,7 +31,12 @@ pub(super) struct Planner<'a> {
 impl Planner<'_> {
     pub(super) fn step(&mut self, step: &Step) -> Result<(), Refusal> {
         let paths = step.paths().into_iter().map(|path| self.resolve(path, step.follows_links()));
-        let paths = paths.collect::<Result<Vec<_>, _>>()?;
+        let mut paths = paths.collect::<Result<Vec<_>, _>>()?;
+        if sys::FOLDS_NAMES {
+            let respelled =
+                step.paths().into_iter().zip(paths).map(|(it, path)| self.respell(it, path));
+            paths = respelled.collect::<Result<_, _>>()?;
+        }
         let path = paths[0].as_str();
         self.tree.encodings.extend(step.named_encoding().map(|named| (path.to_owned(), named)));
         match (step, self.kind(path)?) {
@@ -49,6 +55,9 @@ impl Planner<'_> {
                 fail(path, "is a folder that is not empty; give \"recursive\": true to delete it")
             }
             (Step::Delete { .. }, Some(_)) => self.take(path).map(drop),
+            (Step::Move { from, to }, Some(_)) if path == paths[1] && differ_in_case(from, to) => {
+                fail(path, CHANGES_ONLY_CASE)
+            }
             (Step::Move { .. }, Some(kind)) => self.rename(path, &paths[1], kind),
             (Step::SetMode { mode, .. }, Some(kind)) => {
                 let mut change = ModeChange::parse(mode).map_err(Refusal::Failed)?;

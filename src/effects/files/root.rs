@@ -65,6 +65,13 @@ impl Root {
         Err(Refusal::Denied(format!("{given:?} leads to {real:?}, which {why}")))
     }
 
+    /// `path`, with each name that exists spelled as its folder stores it.
+    pub(super) fn stored_spelling(&self, path: &str) -> io::Result<String> {
+        let stored = sys::resolve(&self.absolute(path), false, |_| Ok(None))?;
+        let inside = stored.strip_prefix(&self.path).ok().and_then(Path::to_str);
+        Ok(inside.unwrap_or(path).to_owned())
+    }
+
     /// Checks a path that is to go back to an earlier state. Below the root, no link will be
     /// followed. It may be a policy file, since a command may have deleted one.
     pub(super) fn check_revertible(&self, path: &str, journal: &Path) -> Result<(), Refusal> {

@@ -165,6 +165,7 @@ fn print_clap_message(message: &clap::Error) -> Exit {
 /// Runs the `journal` command, and returns its exit code. `args` starts with the program's name. It
 /// must be all that the process does, and does not return if a signal asked the process to end.
 pub fn run_command_line(args: impl IntoIterator<Item = OsString>) -> u8 {
+    crate::sys::prepare_streams();
     let args = Vec::from_iter(args);
     let started_as = args.first().cloned().unwrap_or_default();
     let (Cli { globals, command }, matches) = match parse(args) {

@@ -19,7 +19,7 @@ pub(crate) fn can_ask() -> bool {
 /// The name to record for the user. It proves nothing, since anyone can set these variables.
 pub(crate) fn login_name() -> String {
     let named = |variable| std::env::var(variable).ok().filter(|name| !name.is_empty());
-    let name = ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(named);
+    let name = ["SUDO_USER", "USER", "LOGNAME", "USERNAME"].into_iter().find_map(named);
     name.unwrap_or_else(|| format!("uid {}", sys::user_id()))
 }
 

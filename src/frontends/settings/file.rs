@@ -141,7 +141,7 @@ impl SettingsFile {
         // Unlike a plain temporary file, this one gets the usual mode of a new file.
         let mut new = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
         if let Some(old) = if_present(fs::metadata(&self.real))? {
-            sys::keep_owner(new.as_file(), &old)?;
+            sys::keep_owner(new.as_file(), &self.real)?;
             new.as_file().set_permissions(old.permissions())?;
         }
         write!(new, "{mark}{text}")?;

@@ -46,12 +46,14 @@ pub(super) struct JournalFolder {
 /// Resolves the path that a caller gave to an absolute path without links.
 pub(crate) fn locate(disk: &(dyn Disk + 'static), given: &Path) -> Result<PathBuf> {
     // Taken literally, either form would create an empty journal below the current folder.
-    match given.to_string_lossy().split_once('/') {
+    match sys::path_text(given).split_once('/') {
         Some(("~", _)) => Err(Error::invalid(
             format!("the journal's path {given:?} starts with `~`, which only a shell expands"),
             "spell the path out",
         )),
-        Some((scheme, rest)) if scheme.ends_with(':') && rest.starts_with('/') => {
+        Some((scheme, rest))
+            if scheme.ends_with(':') && !given.is_absolute() && rest.starts_with('/') =>
+        {
             Err(Error::invalid(
                 format!("a {scheme}// URL is not a folder"),
                 "give a folder's path; a journal can also be at a postgres:// URL",

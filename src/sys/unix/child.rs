@@ -98,6 +98,11 @@ fn spawn_with_file(mut command: Command, file: Option<Descriptor>) -> io::Result
     command.spawn()
 }
 
+/// Whether the shell would fail to find a program of `line`, and not show it. `sh` exits 127.
+pub(crate) fn shell_lacks_a_program(_line: &str, _cwd: &Path) -> bool {
+    false
+}
+
 /// Starts a process that discards `input`. It ends when the input does, and can outlive this one.
 pub(crate) fn spawn_discarder(input: Stdio) -> io::Result<Child> {
     discarder(input).process_group(0).spawn()

@@ -11,8 +11,6 @@ mod os_error;
 mod process;
 #[cfg(feature = "cli")]
 mod signals;
-#[cfg(feature = "postgres")]
-pub(crate) mod socket;
 mod stream;
 mod system;
 mod terminal;

@@ -84,7 +84,8 @@ pub(crate) fn is_root() -> bool {
 
 /// Gives `new` the owner and group of the file that it replaces, as far as this user may.
 #[cfg(feature = "cli")]
-pub(crate) fn keep_owner(new: &std::fs::File, old: &std::fs::Metadata) -> io::Result<()> {
+pub(crate) fn keep_owner(new: &std::fs::File, old: &Path) -> io::Result<()> {
+    let old = old.metadata()?;
     match std::os::unix::fs::fchown(new, is_root().then(|| old.uid()), Some(old.gid())) {
         Err(error) if is_root() && new.metadata()?.uid() != old.uid() => Err(error),
         _ => Ok(()),

@@ -3,12 +3,12 @@
 
 use std::fs::File;
 use std::io::Read as _;
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, is_separator};
 
 use super::runner::Runner;
 use crate::policy::commands::CommandTable;
 use crate::policy::programs::{self, ShellLine};
-use crate::sys::{existing_path, is_executable};
+use crate::sys::{existing_path, program_in};
 
 /// A script here came with the system, as `egrep` does.
 const SYSTEM_FOLDERS: [&str; 2] = ["/usr/bin", "/bin"];
@@ -16,9 +16,9 @@ const SYSTEM_FOLDERS: [&str; 2] = ["/usr/bin", "/bin"];
 /// Whether `program` would start a compiled program on the `PATH`, one of the system's, or npm.
 pub(super) fn is_installed(program: &str, runner: &Runner) -> bool {
     let real = |path: &Path| existing_path(&runner.cwd.join(path)).ok();
-    let on_path = on_path(program.rsplit('/').next().unwrap_or_default(), runner);
+    let on_path = on_path(program.rsplit(is_separator).next().unwrap_or_default(), runner);
     let file = match &on_path {
-        _ if program.contains('/') => real(program.as_ref()),
+        _ if program.contains(is_separator) => real(program.as_ref()),
         Some(path) => real(path),
         // Only the shell's own commands, such as `cd`, can run without a file.
         None => return true,
@@ -27,19 +27,20 @@ pub(super) fn is_installed(program: &str, runner: &Runner) -> bool {
     let is_script = || {
         let mut start = [0; 4];
         let is_read = File::open(&file).and_then(|mut file| file.read_exact(&mut start)).is_ok();
-        // The first bytes of an ELF or a Mach-O file are not all text.
+        // The first bytes of a compiled program are not all text.
         !is_read || start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace())
     };
+    let is_npm = file.ends_with("npm/bin/npm-cli.js")
+        || file.ends_with("npm.cmd") && file.with_file_name("node_modules/npm").is_dir();
     let is_on_path =
         on_path.is_some_and(|path| path.is_absolute() && real(&path).as_ref() == Some(&file));
     file.parent().is_some_and(|folder| SYSTEM_FOLDERS.iter().any(|it| folder == Path::new(it)))
-        || (is_on_path && (file.ends_with("npm/bin/npm-cli.js") || !is_script()))
+        || (is_on_path && (is_npm || !is_script()))
 }
 
 fn on_path(name: &str, runner: &Runner) -> Option<PathBuf> {
     let folders = runner.variable("PATH").unwrap_or_else(|| SYSTEM_FOLDERS.join(":"));
-    let mut files = std::env::split_paths(&folders).map(|folder| folder.join(name));
-    files.find(|file| is_executable(&runner.cwd.join(file)))
+    std::env::split_paths(&folders).find_map(|folder| program_in(&runner.cwd, &folder, name))
 }
 
 /// Whether every command that `argv` may run certainly changes nothing.

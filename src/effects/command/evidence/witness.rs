@@ -18,6 +18,7 @@ use super::taken::Taken;
 use crate::effects::Evidence;
 use crate::effects::command::look::{Found, Occasion, Place};
 use crate::effects::command::output::Exit;
+use crate::effects::command::output::is_listed_code;
 use crate::model::{Finding, Secrets, holds_mask};
 use crate::policy::commands::{CommandTable, Expression, KnownCommand, Method, sole_command};
 use crate::wait::millis;
@@ -138,7 +139,7 @@ impl CommandWitness {
             }
             (_, Some(why), _) => Ok(Evidence::not_applied(why)),
             (Some(exit), ..) if self.is_refusal(exit) => {
-                let is_code_enough = self.failed_on.iter().any(|&it| i32::from(it) == exit.code);
+                let is_code_enough = is_listed_code(&self.failed_on, exit.code);
                 let proof = if is_code_enough { "that code" } else { "the error that it printed" };
                 Ok(Evidence::not_applied(format!("{proof} shows that it did nothing")))
             }
@@ -170,7 +171,7 @@ impl CommandWitness {
         let (Ok(code), stderr) = (u8::try_from(code), String::from_utf8_lossy(stderr)) else {
             return false;
         };
-        self.failed_on.contains(&code)
+        is_listed_code(&self.failed_on, code.into())
             || self.failed_on_stderr.get(&code).is_some_and(|words| words.is_found_in(&stderr))
             || matches!(&self.before.state, Some(State::Git(git)) if git.was_refused(&stderr))
     }

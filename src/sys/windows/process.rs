@@ -1,0 +1,155 @@
+//! Identifies processes, and tells whether they still run.
+
+use std::io;
+use std::os::windows::io::{AsRawHandle as _, FromRawHandle as _, OwnedHandle};
+use std::path::Path;
+
+use windows_sys::Win32::Foundation::{
+    ERROR_INVALID_PARAMETER, FILETIME, HANDLE, INVALID_HANDLE_VALUE, WAIT_OBJECT_0,
+};
+use windows_sys::Win32::System::Diagnostics::ToolHelp::*;
+use windows_sys::Win32::System::Threading::*;
+
+use super::names::until_zero;
+use super::os_error::code_of;
+use crate::model::{Liveness, ProcessGroup};
+
+/// Tells a record that was made here from one that another system has made.
+const NAMESPACE: &str = "windows";
+
+pub(super) struct Process {
+    pub(super) pid: u32,
+    /// It may have ended since, and its ID may belong to another process.
+    pub(super) parent: u32,
+    /// In lower case.
+    pub(super) name: String,
+}
+
+/// Takes over what a call has returned.
+///
+/// # Safety
+/// The handle must be new, if the call has succeeded.
+pub(super) unsafe fn owned(handle: HANDLE) -> io::Result<OwnedHandle> {
+    if handle.is_null() || handle == INVALID_HANDLE_VALUE {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: nothing else owns it.
+    Ok(unsafe { OwnedHandle::from_raw_handle(handle) })
+}
+
+pub(super) fn open_process(pid: u32, rights: u32) -> io::Result<OwnedHandle> {
+    let rights = rights | PROCESS_QUERY_LIMITED_INFORMATION | PROCESS_SYNCHRONIZE;
+    // SAFETY: the call returns a new handle.
+    unsafe { owned(OpenProcess(rights, 0, pid)) }
+}
+
+/// Waits for the process to end, and returns whether it has.
+pub(super) fn await_end(process: &OwnedHandle, millis: u32) -> bool {
+    // SAFETY: the handle is open.
+    unsafe { WaitForSingleObject(process.as_raw_handle(), millis) == WAIT_OBJECT_0 }
+}
+
+fn start_of(process: &OwnedHandle) -> Option<u64> {
+    let mut times = [FILETIME::default(); 4];
+    let [start, end, kernel, user] = times.each_mut().map(std::ptr::from_mut);
+    // SAFETY: the call fills in the four plain structs.
+    let is_read =
+        unsafe { GetProcessTimes(process.as_raw_handle(), start, end, kernel, user) } != 0;
+    is_read.then(|| u64::from(times[0].dwHighDateTime) << 32 | u64::from(times[0].dwLowDateTime))
+}
+
+pub(super) fn all_processes() -> io::Result<Vec<Process>> {
+    // SAFETY: the call returns a new handle.
+    let snapshot = unsafe { owned(CreateToolhelp32Snapshot(TH32CS_SNAPPROCESS, 0)) }?;
+    let mut entry =
+        PROCESSENTRY32W { dwSize: size_of::<PROCESSENTRY32W>() as u32, ..Default::default() };
+    let mut all = Vec::new();
+    // SAFETY: the calls fill in the plain struct, which has its size in it.
+    while unsafe {
+        let read = if all.is_empty() { Process32FirstW } else { Process32NextW };
+        read(snapshot.as_raw_handle(), &raw mut entry) != 0
+    } {
+        let name = String::from_utf16_lossy(until_zero(&entry.szExeFile)).to_lowercase();
+        all.push(Process { pid: entry.th32ProcessID, parent: entry.th32ParentProcessID, name });
+    }
+    Ok(all)
+}
+
+/// The process `pid`, and then each that is above it and still runs.
+pub(super) fn ancestry(all: &[Process], pid: u32) -> impl Iterator<Item = &Process> {
+    let find = |pid| all.iter().find(|process| process.pid == pid);
+    let started = |process: &Process| describe_process(process.pid).started;
+    let parent = move |child: &&Process| {
+        find(child.parent).filter(|it| started(it).is_some() && started(it) <= started(child))
+    };
+    std::iter::successors(find(pid), parent).take(all.len())
+}
+
+/// 0 if the parent has ended.
+pub(crate) fn parent_process_id() -> u32 {
+    let all = all_processes().unwrap_or_default();
+    ancestry(&all, std::process::id()).nth(1).map_or(0, |parent| parent.pid)
+}
+
+/// The last number of the user's security identifier.
+pub(crate) fn user_id() -> u32 {
+    let user = super::security::this_user().unwrap_or_default();
+    user.rsplit('-').next().and_then(|number| number.parse().ok()).unwrap_or(0)
+}
+
+/// Returns `false` only if the system says that no process has this ID. IDs are reused.
+pub(crate) fn process_exists(pid: u32) -> bool {
+    process_liveness(&ProcessGroup { started: None, ..describe_process(pid) }) != Liveness::Gone
+}
+
+/// Text that stands for the process `pid`, and for no earlier or later one with the same ID.
+pub(crate) fn identity_of(pid: u32) -> String {
+    match describe_process(pid) {
+        ProcessGroup { started: None, .. } => uuid::Uuid::now_v7().to_string(),
+        process => serde_json::json!(process).to_string(),
+    }
+}
+
+/// Records a process. Its start is a time of day, so no process of another boot has the same one.
+pub(crate) fn describe_process(group: u32) -> ProcessGroup {
+    let started = open_process(group, 0).ok().as_ref().and_then(start_of);
+    ProcessGroup { group, boot: None, namespace: Some(NAMESPACE.to_owned()), started }
+}
+
+pub(super) fn is_from_another_system(process: &ProcessGroup) -> bool {
+    process.namespace.as_deref() != Some(NAMESPACE)
+}
+
+/// Whether the process that [`describe_process`] recorded still runs.
+pub(crate) fn process_liveness(then: &ProcessGroup) -> Liveness {
+    if is_from_another_system(then) || then.group == 0 {
+        return Liveness::CannotTell;
+    }
+    let is_another = |now| then.started.zip(start_of(now)).is_some_and(|(then, now)| then != now);
+    match &open_process(then.group, 0) {
+        Ok(now) if await_end(now, 0) || is_another(now) => Liveness::Gone,
+        Ok(_) => Liveness::Alive,
+        Err(error) if code_of(error) == Some(ERROR_INVALID_PARAMETER) => Liveness::Gone,
+        Err(_) => Liveness::CannotTell,
+    }
+}
+
+/// Removes a lock file, unless a process has it open or a program whose name starts with `program`
+/// runs. Another process's folder cannot be seen here, so one that runs anywhere counts.
+pub(crate) fn remove_if_abandoned(
+    lock: &Path,
+    program: &str,
+    _folders: &[&Path],
+) -> io::Result<bool> {
+    use std::os::windows::fs::OpenOptionsExt as _;
+
+    let version = || lock.metadata().and_then(|it| Ok((it.created()?, it.modified()?))).ok();
+    let first = version();
+    let is_in_use = all_processes()?.iter().any(|process| process.name.starts_with(program))
+        || std::fs::File::options().read(true).share_mode(0).open(lock).is_err();
+    // Its owner may have finished during the search, and another program may have taken it.
+    if is_in_use || version() != first {
+        return Ok(false);
+    }
+    std::fs::remove_file(lock).map(|()| true)
+}

@@ -1,0 +1,65 @@
+//! Reads a tree of files. It takes names as bytes, and it changes nothing.
+
+use std::ffi::{CStr, CString};
+use std::fs::File;
+use std::io::{self, Read as _};
+use std::path::Path;
+
+use windows_sys::Win32::Storage::FileSystem::FILE_READ_DATA;
+
+use super::handle::{Open, names_in, open_folder, open_folder_at, open_plain, path_of, status};
+use super::names::path_text;
+use crate::sys::disk::{Kind, Status, if_present};
+
+/// An open folder. No method follows a link at the end of a path.
+#[derive(Debug)]
+pub(crate) struct Folder(File);
+
+impl Folder {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+        open_folder(path).map(Self)
+    }
+
+    /// `path` is relative, and is empty for this folder itself.
+    pub(crate) fn open_below(&self, path: &str) -> io::Result<Self> {
+        open_folder_at(&self.0, path).map(Self)
+    }
+
+    /// `None` if there is no such name.
+    pub(crate) fn status(&self, name: &CStr) -> io::Result<Option<Status>> {
+        let file = if_present(Open::existing(0).at(&self.0, &name.to_string_lossy()))?;
+        file.as_ref().map(status).transpose()
+    }
+
+    /// The names in the order of their bytes. It stops reading once it has more than `limit`.
+    pub(crate) fn names(&self, limit: usize) -> io::Result<Vec<CString>> {
+        let mut names = Vec::new();
+        for name in names_in(&self.0)?.take(limit.saturating_add(1)) {
+            names.push(CString::new(name?.into_encoded_bytes())?);
+        }
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    /// Replaces `content` with at most `limit` bytes of a regular file. Returns the status that the
+    /// file had before it was read.
+    pub(crate) fn read(
+        &self,
+        name: &CStr,
+        limit: u64,
+        content: &mut Vec<u8>,
+    ) -> io::Result<Status> {
+        let (file, Kind::File) = open_plain(&self.0, &name.to_string_lossy(), FILE_READ_DATA)?
+        else {
+            return Err(io::Error::other("it is not a regular file"));
+        };
+        let status = status(&file)?;
+        content.clear();
+        file.take(limit).read_to_end(content).map(|_| status)
+    }
+
+    pub(crate) fn read_link(&self, name: &CStr) -> io::Result<Vec<u8>> {
+        let target = std::fs::read_link(path_of(&self.0)?.join(&*name.to_string_lossy()))?;
+        Ok(path_text(&target).into_owned().into_bytes())
+    }
+}
