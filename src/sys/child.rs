@@ -17,7 +17,7 @@ pub(crate) struct TreeOptions<'a> {
 }
 
 /// What a program may do with this process's terminal.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Console {
     /// It cannot open the terminal, and so cannot prompt.
     Hidden,

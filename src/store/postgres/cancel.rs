@@ -10,10 +10,9 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_postgres::Client;
-use tokio_postgres::config::Host;
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 
-use super::socket::Socket;
+use super::socket::{Host, Socket};
 use crate::wait::WaitLimit;
 
 /// How long a cancellation may take.

@@ -4,11 +4,12 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use tokio_postgres::Config;
-use tokio_postgres::config::{ChannelBinding, Host, SslMode, SslNegotiation};
+use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::fault::Fault;
-use super::libpq::{Parameters, password_file};
+use super::libpq::{Parameters, password_file, user_file};
+use super::socket::Host;
 use super::tls::Tls;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::account_name;
@@ -44,7 +45,7 @@ impl Servers {
     pub(super) fn new(parameters: &Parameters) -> Result<Self> {
         let all = list_servers(parameters)?;
         refuse_unsupported(parameters, &all)?;
-        let usual_file = || Some(std::env::home_dir()?.join(".pgpass"));
+        let usual_file = || user_file(".pgpass", "pgpass.conf");
         Ok(Self {
             all,
             config: client_config(parameters)?,
@@ -128,6 +129,9 @@ impl Server {
         let (host, name) = match (host, address) {
             ("", Some(address)) => (Host::Tcp(address.to_string()), address.to_string()),
             (name, Some(address)) => (Host::Tcp(address.to_string()), name.to_owned()),
+            ("", None) if cfg!(windows) => {
+                (Host::Tcp("localhost".to_owned()), "localhost".to_owned())
+            }
             (folder, None) if folder.is_empty() || folder == default_socket_folder() => {
                 (Host::Unix(default_socket_folder().into()), "localhost".to_owned())
             }

@@ -7,10 +7,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio_postgres::config::Host;
 
 use crate::sys::socket::Stream;
 use crate::wait::WaitLimit;
+
+#[derive(Clone, Debug)]
+pub(super) enum Host {
+    Tcp(String),
+    /// The folder of a Unix socket.
+    Unix(std::path::PathBuf),
+}
 
 /// Every wait has a time limit. There is no runtime to clash with the caller's, and no thread to
 /// lose in a fork.

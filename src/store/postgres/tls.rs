@@ -183,7 +183,7 @@ impl Roots {
 }
 
 fn usual_file(name: &str) -> Option<PathBuf> {
-    Some(std::env::home_dir()?.join(".postgresql").join(name))
+    super::libpq::user_file(&format!(".postgresql/{name}"), name)
 }
 
 fn allowed_versions(parameters: &Parameters) -> Result<Vec<&'static SupportedProtocolVersion>> {

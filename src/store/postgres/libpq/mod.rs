@@ -6,6 +6,8 @@ mod parameters;
 pub(super) mod password_file;
 mod service_file;
 mod url;
+mod user_file;
 
 pub(super) use parameters::{Parameters, is_keyword, left_open, pinned};
 pub(super) use url::{FORM, Url};
+pub(super) use user_file::user_file;

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::user_file::user_file;
 use crate::error::{Error, IoContext as _, Result};
 
 /// Where the usual packages of libpq look, unless `PGSYSCONFDIR` is set.
@@ -18,7 +19,7 @@ type Settings = Vec<(String, String)>;
 /// The first file that defines the service `name`, and its settings in the order written. `named`
 /// takes the place of the user's file.
 pub(super) fn find(name: &str, named: Option<PathBuf>) -> Result<(PathBuf, Settings)> {
-    let usual = || Some(std::env::home_dir()?.join(".pg_service.conf")).filter(|it| it.exists());
+    let usual = || user_file(".pg_service.conf", ".pg_service.conf").filter(|it| it.exists());
     let folders = match std::env::var_os("PGSYSCONFDIR") {
         Some(folder) => vec![PathBuf::from(folder)],
         None => SYSTEM_FOLDERS.map(PathBuf::from).into(),
