@@ -4,6 +4,7 @@ use std::fs;
 
 use action_journal::FileEffect;
 
+use crate::system;
 use crate::tree::survey;
 use crate::world::{World, assert_refused, done};
 
@@ -48,6 +49,9 @@ fn files_trade_places() {
 
 #[test]
 fn link_replaced_by_a_folder_is_undone_and_redone() {
+    if system::skips_links() {
+        return;
+    }
     let world = World::with(&["d/", "link->d"]);
     let steps = [FileEffect::delete_file("link"), FileEffect::create_file("link/f", "1")];
     world.apply("unlink", FileEffect::batch(steps));

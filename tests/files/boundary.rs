@@ -3,13 +3,13 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use action_journal::{FileEffect, Operation};
-use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde_json::json;
 
+use crate::system;
 use crate::tree::{plant, survey, tree};
 use crate::world::{World, assert_refused, done};
 
-fn every_tool(path: &str) -> [FileEffect; 9] {
+pub(crate) fn every_tool(path: &str) -> [FileEffect; 9] {
     [
         FileEffect::create_file(path, "x"),
         FileEffect::append_file(path, "x"),
@@ -29,8 +29,12 @@ fn no_path_leaves_the_root() {
     let world = World::with(&start);
     let outside = world.top.join("ws2");
     plant(&outside, &tree(&["f=kept"]));
-    let resolved = outside.join("f").display().to_string();
-    for path in ["../ws2/f", "new/../../ws2/f", "out/f", "out/../ws2/f", &resolved] {
+    let resolved = system::shown(&outside.join("f"));
+    let mut paths = vec!["../ws2/f", "new/../../ws2/f", &resolved];
+    paths.extend(system::has_links().then_some("out/f"));
+    // Windows removes `..` before it looks at any link.
+    paths.extend(cfg!(unix).then_some("out/../ws2/f"));
+    for path in paths {
         for effect in every_tool(path) {
             assert_refused(world.run("try", effect), "denied", &resolved);
         }
@@ -41,16 +45,22 @@ fn no_path_leaves_the_root() {
 
 #[test]
 fn link_that_leads_outside_is_denied_showing_the_resolved_path() {
+    if system::skips_links() {
+        return;
+    }
     let world = World::with(&["out->../elsewhere"]);
     let (code, printed) = world.call("try", "write_file", json!({"path": "out", "content": ""}));
     let resolved = world.top.join("elsewhere");
     assert_eq!(code, 3);
-    assert!(printed["message"].as_str().unwrap().contains(resolved.to_str().unwrap()));
+    assert!(printed["message"].as_str().unwrap().contains(&system::shown(&resolved)));
     assert!(!resolved.exists());
 }
 
 #[test]
 fn link_moved_by_an_earlier_step_does_not_lead_outside() {
+    if system::skips_links() {
+        return;
+    }
     let start = ["d/", "d/up->.."];
     let world = World::with(&start);
     let steps = [FileEffect::move_file("d/up", "up"), FileEffect::create_file("up/f", "x")];
@@ -67,6 +77,9 @@ fn absolute_path_inside_the_root_is_fine() {
 
 #[test]
 fn link_repointed_meanwhile_does_not_lead_outside() {
+    if system::skips_links() {
+        return;
+    }
     let world = World::with(&["d/", "d/f=kept", "link->../outside"]);
     let outside = world.top.join("outside");
     plant(&outside, &tree(&["f=kept"]));
@@ -74,7 +87,7 @@ fn link_repointed_meanwhile_does_not_lead_outside() {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             while !stop.load(Ordering::Relaxed) {
-                renameat_with(CWD, &folder, CWD, &link, RenameFlags::EXCHANGE).unwrap();
+                system::exchange(&folder, &link);
             }
         });
         let effects = (0..20).flat_map(|_| every_tool("d/f"));
@@ -89,6 +102,9 @@ fn link_repointed_meanwhile_does_not_lead_outside() {
 
 #[test]
 fn undo_does_not_follow_a_link_that_has_appeared_since() {
+    if system::skips_links() {
+        return;
+    }
     let world = World::with(&["d/", "d/gone=1"]);
     world.apply("create", FileEffect::create_file("d/new", "2"));
     world.apply("delete", FileEffect::delete_file("d/gone"));
@@ -102,6 +118,9 @@ fn undo_does_not_follow_a_link_that_has_appeared_since() {
 
 #[test]
 fn undo_does_not_follow_a_link_that_has_replaced_the_root() {
+    if system::skips_links() {
+        return;
+    }
     let world = World::with(&["gone=1"]);
     world.apply("delete", FileEffect::delete_file("gone"));
     std::fs::remove_dir(&world.root).unwrap();
@@ -116,7 +135,8 @@ fn journal_inside_the_root_cannot_be_touched() {
     let run =
         |effect| world.journal.run_files(Operation::files("try", &world.top, effect).unwrap());
     plant(&world.top, &tree(&["a=1"]));
-    for path in ["journal", "journal/.gitignore", "journal/blobs/new", "ws/log/new"] {
+    let linked = system::has_links().then_some("ws/log/new");
+    for path in ["journal", "journal/.gitignore", "journal/blobs/new"].into_iter().chain(linked) {
         for effect in every_tool(path) {
             assert_refused(run(effect).unwrap(), "denied", "part of the journal");
         }

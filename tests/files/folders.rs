@@ -1,12 +1,13 @@
 //! Moving and deleting folders, and taking that back.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+#[cfg(unix)]
 use std::os::unix::net::UnixListener;
 
 use action_journal::{FileEffect, MismatchKind, Operation, Policy, Query};
 use serde_json::json;
 
+use crate::system;
 use crate::tree::{plant, survey, tree};
 use crate::world::{World, assert_refused, done};
 
@@ -29,7 +30,8 @@ const MODES: [(&str, u32); 4] =
 fn folder_with_links_and_read_only_parts_is_deleted_and_comes_back_as_it_was() {
     let world = World::with(START);
     MODES.iter().for_each(|(path, mode)| world.set_mode(path, *mode));
-    let journal = world.give_away();
+    let modes = || MODES.map(|(path, _)| (path, world.mode(path)));
+    let (journal, before) = (world.give_away(), modes());
     let (code, said) = journal(&["call", "--id", "rm", "delete_file", r#"{"path": "d"}"#]);
     assert!(code == 1 && said.contains("\"recursive\": true"), "{said}");
 
@@ -42,7 +44,7 @@ fn folder_with_links_and_read_only_parts_is_deleted_and_comes_back_as_it_was() {
             }
             world.assert_holds(after);
         }
-        assert_eq!(MODES.map(|(path, _)| (path, world.mode(path))), MODES);
+        assert_eq!(modes(), before);
     }
     MODES.iter().for_each(|(path, _)| world.set_mode(path, 0o700));
 }
@@ -50,12 +52,14 @@ fn folder_with_links_and_read_only_parts_is_deleted_and_comes_back_as_it_was() {
 #[test]
 fn folder_moves_by_one_rename_and_goes_back_with_what_was_added_since() {
     let world = World::with(START);
+    #[cfg(unix)]
     let _socket = UnixListener::bind(world.path("d/socket")).unwrap();
-    let inode = |path| fs::metadata(world.path(path)).unwrap().ino();
+    let inode = |path| system::inode(&world.path(path));
     let before = [inode("d"), inode("d/a")];
     let (code, printed) = world.call("mv", "move_file", json!({"from": "d/", "to": "new/e/"}));
     assert_eq!((code, [inode("new/e"), inode("new/e/a")]), (0, before), "{printed}");
 
+    #[cfg(unix)]
     fs::remove_file(world.path("new/e/socket")).unwrap();
     world.save("new/e/mine", "4");
     done(world.undo("mv"));
@@ -80,7 +84,8 @@ fn verify_and_history_follow_a_file_whose_folder_is_moved() {
 
 #[test]
 fn large_folder_is_summed_up_and_its_preview_holds_it_to_what_was_shown() {
-    let names = Vec::from_iter((0..2600).map(|number| format!("d/{number}->x")));
+    let entry = if system::has_links() { "->x" } else { "=x" };
+    let names = Vec::from_iter((0..2600).map(|number| format!("d/{number}{entry}")));
     let start = Vec::from_iter(["d/"].into_iter().chain(names.iter().map(String::as_str)));
     let world = World::with(&start);
     let delete = || world.operation("rm", FileEffect::delete_recursively("d"));
@@ -160,17 +165,20 @@ fn empty_folder_is_deleted_with_or_without_a_final_slash() {
 #[test]
 fn folder_that_cannot_go_or_come_back_whole_is_left_alone() {
     let world = World::with(&["d/", "d/a=1"]);
-    let socket = UnixListener::bind(world.path("d/socket")).unwrap();
+    #[cfg(unix)]
+    {
+        let _socket = UnixListener::bind(world.path("d/socket")).unwrap();
+        let outcome = world.run("try", FileEffect::delete_recursively("d"));
+        assert_refused(outcome, "failed", "\"d/socket\" is a pipe, a socket");
+        fs::remove_file(world.path("d/socket")).unwrap();
+    }
     for (effect, outcome, saying) in [
-        (FileEffect::delete_recursively("d"), "failed", "\"d/socket\" is a pipe, a socket"),
         (FileEffect::delete_recursively("."), "failed", "the root itself"),
         (FileEffect::move_file("d", "d/e"), "failed", "into itself"),
         (FileEffect::move_file("d/a", "e/"), "invalid", "names a folder"),
     ] {
         assert_refused(world.run("try", effect), outcome, saying);
     }
-    drop(socket);
-    fs::remove_file(world.path("d/socket")).unwrap();
     world.apply("rm", FileEffect::delete_recursively("d"));
     plant(&world.root, &tree(&["d/", "d/mine=2"]));
     assert_refused(world.undo("rm"), "failed", "made again");

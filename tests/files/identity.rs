@@ -1,26 +1,31 @@
 //! All that a file is, besides its bytes.
 
 use std::fs;
+#[cfg(unix)]
 use std::os::unix::fs::{FileTypeExt, MetadataExt, chown};
-use std::process::Command;
 
 use action_journal::FileEffect;
 
+use crate::system;
 use crate::world::{World, assert_refused, done};
 
 #[test]
 fn edit_through_a_link_keeps_the_link_and_the_mode() {
+    if system::skips_links() {
+        return;
+    }
     let world = World::with(&["bin/", "bin/run=echo old", "run->bin/run"]);
-    world.set_mode("bin/run", 0o755);
+    let mode = if cfg!(windows) { 0o600 } else { 0o755 };
+    world.set_mode("bin/run", mode);
     world.apply("edit", FileEffect::edit_file("run", "old", "new"));
     world.assert_holds(&["bin/", "bin/run=echo new", "run->bin/run"]);
-    assert_eq!(world.mode("bin/run"), 0o755);
+    assert_eq!(world.mode("bin/run"), mode);
 }
 
-#[test]
-fn mode_owner_and_attributes_survive_every_tool_and_its_undo() {
+/// Each comes with the path at which the same file is afterwards.
+pub(crate) fn every_change_of_a() -> [(FileEffect, Option<&'static str>); 7] {
     let edit = || FileEffect::edit_file("a", "old", "new");
-    for (effect, ends_at) in [
+    [
         (FileEffect::write_file("a", "new"), Some("a")),
         (FileEffect::append_file("a", "new"), Some("a")),
         (edit(), Some("a")),
@@ -28,7 +33,13 @@ fn mode_owner_and_attributes_survive_every_tool_and_its_undo() {
         (FileEffect::batch([edit(), FileEffect::move_file("a", "b")]), Some("b")),
         (FileEffect::delete_file("a"), None),
         (FileEffect::batch([FileEffect::delete_file("a"), FileEffect::create_file("a", "")]), None),
-    ] {
+    ]
+}
+
+#[test]
+#[cfg(unix)]
+fn mode_owner_and_attributes_survive_every_tool_and_its_undo() {
+    for (effect, ends_at) in every_change_of_a() {
         let world = World::with(&["a=old"]);
         if rustix::process::geteuid().is_root() {
             chown(world.path("a"), Some(1234), Some(5678)).unwrap();
@@ -52,6 +63,9 @@ fn mode_owner_and_attributes_survive_every_tool_and_its_undo() {
 
 #[test]
 fn move_and_delete_take_a_link_itself() {
+    if system::skips_links() {
+        return;
+    }
     let world = World::with(&["a=1", "link->a"]);
     world.apply("move", FileEffect::move_file("link", "other"));
     world.assert_holds(&["a=1", "other->a"]);
@@ -98,9 +112,11 @@ fn read_only_file_is_changed_only_by_one_who_could_write_to_it() {
 }
 
 #[test]
+#[cfg(unix)]
 fn pipe_is_refused_without_blocking() {
     let world = World::with(&[]);
-    assert!(Command::new("mkfifo").arg(world.path("pipe")).status().unwrap().success());
+    let made = std::process::Command::new("mkfifo").arg(world.path("pipe")).status();
+    assert!(made.unwrap().success());
     for effect in [
         FileEffect::write_file("pipe", "x"),
         FileEffect::append_file("pipe", "x"),

@@ -1,16 +1,13 @@
-//! Crashes and full disks, made with a limit on file size: the first write that reaches the limit
-//! is cut short there, and the next one kills the process or fails.
+//! Crashes and full disks, made with a limit on file size.
 
 use std::fs;
-use std::io::Write;
-use std::os::unix::fs::FileExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::process::ExitStatus;
 
 use action_journal::{FileEffect, Outcome, State};
-use rustix::process::{Resource, Rlimit, setrlimit};
 use serde_json::{Value, json};
 
+use crate::size_limit::{AtLimit, died_at_limit, run_within};
 use crate::store::await_release;
 use crate::world::{World, assert_refused, done};
 
@@ -23,26 +20,8 @@ fn limits() -> impl Iterator<Item = u64> {
     (0..6000).step_by(150)
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum AtLimit {
-    Die,
-    Fail,
-}
-
-#[allow(unsafe_code)]
 fn call_within(world: &World, limit: u64, then: AtLimit, tool: &str, args: Value) -> ExitStatus {
-    let mut command = world.command(&["call", "--id", "cut", tool, &args.to_string()]);
-    let at_most = |bytes| Rlimit { current: Some(bytes), maximum: Some(bytes) };
-    let action = if then == AtLimit::Die { libc::SIG_DFL } else { libc::SIG_IGN };
-    // SAFETY: between fork and exec, the closure makes only system calls.
-    unsafe {
-        command.pre_exec(move || {
-            libc::signal(libc::SIGXFSZ, action);
-            setrlimit(Resource::Core, at_most(0))?;
-            Ok(setrlimit(Resource::Fsize, at_most(limit))?)
-        });
-    }
-    command.output().unwrap().status
+    run_within(world.command(&["call", "--id", "cut", tool, &args.to_string()]), limit, then)
 }
 
 /// A world in which appending [`LINE`] to a long log stopped after `written` bytes.
@@ -51,19 +30,22 @@ fn append_cut_after(written: u64, then: AtLimit) -> (World, ExitStatus) {
     fs::File::create(world.path("log")).unwrap().set_len(LOG_BYTES).unwrap();
     let args = json!({"path": "log", "content": LINE});
     let status = call_within(&world, LOG_BYTES + written, then, "append_file", args);
-    assert_eq!(status.signal(), (then == AtLimit::Die).then_some(libc::SIGXFSZ));
+    assert_eq!(died_at_limit(status), then == AtLimit::Die);
     await_release(&world.inspector(), "cut");
     (world, status)
 }
 
 fn appended(world: &World) -> String {
-    let mut end = [0; 100];
-    let read = fs::File::open(world.path("log")).unwrap().read_at(&mut end, LOG_BYTES).unwrap();
-    String::from_utf8(end[..read].to_vec()).unwrap()
+    let mut log = fs::File::open(world.path("log")).unwrap();
+    log.seek(SeekFrom::Start(LOG_BYTES)).unwrap();
+    io::read_to_string(log).unwrap()
 }
 
 fn open_log(world: &World) -> fs::File {
-    fs::File::options().append(true).open(world.path("log")).unwrap()
+    // On Windows, a file that is open only to append cannot be given a length.
+    let mut log = fs::File::options().write(true).open(world.path("log")).unwrap();
+    log.seek(SeekFrom::End(0)).unwrap();
+    log
 }
 
 fn append(world: &World, id: &str) -> Outcome<action_journal::FileChanges> {
@@ -75,7 +57,7 @@ fn killed_after_publishing(start: &[&str], tool: &str, path: &str) -> World {
     let published = |limit| {
         let world = World::with(start);
         let args = json!({"path": path, "content": "agent"});
-        let killed = call_within(&world, limit, AtLimit::Die, tool, args).signal().is_some();
+        let killed = died_at_limit(call_within(&world, limit, AtLimit::Die, tool, args));
         (killed && fs::read(world.path(path)).is_ok_and(|found| found == b"agent")).then_some(world)
     };
     let world = limits().find_map(published).expect("a limit falls in the outcome's record");

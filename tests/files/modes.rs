@@ -1,21 +1,21 @@
 //! Changing a mode, and taking that back.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-
 use action_journal::{FileEffect, MismatchKind};
 use serde_json::json;
 
+use crate::system;
 use crate::world::{World, assert_refused, done};
 
 #[test]
 fn mode_changes_in_place_and_is_shown_verified_and_undone() {
     let world = World::with(&["a=1", "d/", "link->a"]);
+    let file = if system::has_links() { "link" } else { "a" };
+    let (change, changed) = if cfg!(windows) { ("-w", 0o444) } else { ("+x", 0o755) };
     for (given, path, before, mode, after) in
-        [("link", "a", 0o644, "+x", 0o755), ("d/", "d", 0o755, "0700", 0o700)]
+        [(file, "a", 0o644, change, changed), ("d/", "d", 0o755, "0700", 0o700)]
     {
         world.set_mode(path, before);
-        let inode = fs::metadata(world.path(path)).unwrap().ino();
+        let inode = system::inode(&world.path(path));
         let (args, words) =
             (json!({"path": given, "mode": mode}), format!("{before:o} to {after:o}"));
         let dry_run =
@@ -25,10 +25,7 @@ fn mode_changes_in_place_and_is_shown_verified_and_undone() {
         assert!(
             dry_run.1.contains(&words) && world.inspector().diff(path).unwrap().contains(&words)
         );
-        assert_eq!(
-            (world.mode(path), fs::metadata(world.path(path)).unwrap().ino()),
-            (after, inode)
-        );
+        assert_eq!((world.mode(path), system::inode(&world.path(path))), (after, inode));
 
         world.set_mode(path, 0o777);
         assert_eq!(world.mismatches(), [(path.to_owned(), MismatchKind::Changed)]);
@@ -51,7 +48,8 @@ fn batch_makes_a_script_and_unlocks_a_file_for_its_edit() {
     ]});
     let journal = world.give_away();
     let (code, said) = journal(&["call", "--id", "op", "file_batch", &steps.to_string()]);
-    assert_eq!((code, world.mode("run"), world.mode("locked")), (0, 0o750, 0o644), "{said}");
+    let script = if cfg!(windows) { 0o644 } else { 0o750 };
+    assert_eq!((code, world.mode("run"), world.mode("locked")), (0, script, 0o644), "{said}");
     assert_eq!((journal(&["undo", "op"]).0, world.mode("locked")), (0, 0o444));
     world.assert_holds(&["locked=old"]);
 
@@ -69,6 +67,7 @@ fn mode_that_is_ambiguous_or_runs_as_the_owner_is_refused() {
 }
 
 #[test]
+#[cfg(unix)]
 fn shared_folder_keeps_its_group_bit_as_with_chmod() {
     let world = World::with(&["d/"]);
     world.set_mode("d", 0o2775);

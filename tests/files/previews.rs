@@ -3,6 +3,7 @@
 use action_journal::{FileEffect, Operation};
 use serde_json::{Value, json};
 
+use crate::system;
 use crate::tree::survey;
 use crate::world::{World, assert_refused, done};
 
@@ -40,6 +41,9 @@ fn tool_call_is_held_to_its_preview_too() {
 
 #[test]
 fn link_repointed_since_the_preview_changes_neither_file() {
+    if system::skips_links() {
+        return;
+    }
     let world = World::with(&["a=same", "b=same", "link->a", "other->b"]);
     let write = world.operation("save", FileEffect::write_file("link", "new"));
     let preview = write.preview(world.journal.path()).unwrap().unwrap();

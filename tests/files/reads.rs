@@ -5,6 +5,7 @@ use std::fs;
 use action_journal::{Answer, FileEffect, Operation, Outcome, Policy, ReadFile};
 use serde_json::json;
 
+use crate::system;
 use crate::tree::{Node, survey};
 use crate::world::{World, assert_refused, blake3, done};
 
@@ -68,10 +69,12 @@ fn read_obeys_the_root_and_the_present_policy() {
 
     let rule = |decision, path| format!("[[rule]]\ndecision = '{decision}'\npath = '{path}'\n");
     let policy = Policy::parse(&(rule("deny", ".env") + &rule("ask", "asked"))).unwrap();
-    for path in [".env", "alias", "out", "../outside"] {
+    let links = ["alias", "out"].into_iter().filter(|_| system::has_links());
+    for path in [".env", "../outside"].into_iter().chain(links) {
         assert_refused(read(&world, ReadFile::new(path), &policy), "denied", "");
     }
-    assert_eq!(world.call("try", "read_file", json!({"path": "out"})).0, 3);
+    let outside = if system::has_links() { "out" } else { "../outside" };
+    assert_eq!(world.call("try", "read_file", json!({"path": outside})).0, 3);
     // An approval is for one read.
     for _ in 0..2 {
         let asked = read(&world, ReadFile::new("asked"), &policy);

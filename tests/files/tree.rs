@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::Path;
+
+use crate::system;
 
 pub(crate) type Tree = BTreeMap<String, Node>;
 
@@ -14,22 +15,25 @@ pub(crate) enum Node {
     Dir,
 }
 
-/// Reads `path=content`, `path->target` and `path/`.
+/// Reads `path=content`, `path->target` and `path/`. Links are left out where none can be made.
 pub(crate) fn tree(entries: &[&str]) -> Tree {
     let node = |entry: &&str| match (entry.split_once('='), entry.split_once("->")) {
         (Some((path, content)), _) => (path.to_owned(), Node::File(content.to_owned())),
         (None, Some((path, target))) => (path.to_owned(), Node::Link(target.to_owned())),
         (None, None) => (entry.strip_suffix('/').expect("a folder").to_owned(), Node::Dir),
     };
-    entries.iter().map(node).collect()
+    let can_exist = |(_, node): &(_, Node)| !matches!(node, Node::Link(_)) || system::has_links();
+    entries.iter().map(node).filter(can_exist).collect()
 }
 
 pub(crate) fn plant(root: &Path, tree: &Tree) {
     fs::create_dir_all(root).unwrap();
-    for (path, node) in tree {
+    // A link on Windows says whether it leads to a folder, so its target is made first.
+    let (links, rest): (Vec<_>, Vec<_>) = tree.iter().partition(|it| matches!(it.1, Node::Link(_)));
+    for (path, node) in rest.into_iter().chain(links) {
         match node {
             Node::File(content) => fs::write(root.join(path), content).unwrap(),
-            Node::Link(target) => symlink(target, root.join(path)).unwrap(),
+            Node::Link(target) => system::link(target, &root.join(path)),
             Node::Dir => fs::create_dir(root.join(path)).unwrap(),
         }
     }
@@ -40,7 +44,7 @@ pub(crate) fn survey(root: &Path) -> Tree {
     for entry in fs::read_dir(root).unwrap().map(Result::unwrap) {
         let (path, name) = (entry.path(), entry.file_name().into_string().unwrap());
         let node = if path.is_symlink() {
-            Node::Link(fs::read_link(&path).unwrap().to_str().unwrap().to_owned())
+            Node::Link(system::shown(&fs::read_link(&path).unwrap()))
         } else if path.is_dir() {
             let below = survey(&path).into_iter();
             tree.extend(below.map(|(path, node)| (format!("{name}/{path}"), node)));

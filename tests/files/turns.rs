@@ -5,13 +5,14 @@ use std::sync::Barrier;
 
 use action_journal::{FileEffect, Outcome};
 
+use crate::system;
 use crate::tree::survey;
 use crate::world::{World, blake3};
 
-const THREADS: usize = 8;
+pub(crate) const THREADS: usize = 8;
 
 /// Runs one operation on each thread, all at once, and counts those that are done.
-fn race(world: &World, effect: impl Fn(usize) -> FileEffect + Sync) -> usize {
+pub(crate) fn race(world: &World, effect: impl Fn(usize) -> FileEffect + Sync) -> usize {
     let start = Barrier::new(THREADS);
     let run = |n: usize| {
         start.wait();
@@ -30,9 +31,10 @@ fn race(world: &World, effect: impl Fn(usize) -> FileEffect + Sync) -> usize {
 #[test]
 fn no_edit_or_append_is_lost_to_another() {
     let world = World::with(&["a=<0><2><4><6>", "link->a"]);
+    let alias = if system::has_links() { "link" } else { "A" };
     let effect = |n| match n % 2 {
         0 => FileEffect::edit_file("a", format!("<{n}>"), "edited "),
-        _ => FileEffect::append_file("link", "+"),
+        _ => FileEffect::append_file(alias, "+"),
     };
     assert_eq!(race(&world, effect), THREADS);
     world.assert_holds(&["a=edited edited edited edited ++++", "link->a"]);

@@ -5,6 +5,7 @@ use std::fs;
 use action_journal::{ErrorKind, FileEffect, Operation, Outcome};
 use serde_json::Value;
 
+use crate::system;
 use crate::tree::survey;
 use crate::world::{World, assert_refused, blake3, done};
 
@@ -77,10 +78,10 @@ fn undo_keeps_a_folder_that_others_use_and_a_mode_set_since() {
     let steps = ["a", "d/ours"].map(|path| FileEffect::write_file(path, "new"));
     world.apply("change", FileEffect::batch(steps));
     world.save("d/theirs", "1");
-    world.set_mode("a", 0o700);
+    world.set_mode("a", 0o600);
     done(world.undo("change"));
     world.assert_holds(&["a=old", "d/", "d/theirs=1"]);
-    assert_eq!(world.mode("a"), 0o700);
+    assert_eq!(world.mode("a"), 0o600);
 }
 
 #[test]
@@ -110,7 +111,8 @@ fn session_undo_is_no_wider_than_the_session() {
     for (session, path) in [("1", "a"), ("1", "c"), ("2", "b")] {
         run_in(&world, session, path, FileEffect::edit_file(path, "old", "new"));
     }
-    assert_eq!(world.cli(&["--session", "1", "run", "--id", "command", "--", "true"]).0, 0);
+    let run = ["--session", "1", "run", "--id", "command", "--"];
+    assert_eq!(world.cli(&[&run[..], &system::shell("exit 0")].concat()).0, 0);
     world.save("c", "person");
 
     for (flags, last, a) in [(&[][..], "held_back", "a=new"), (&["--keep-going"], "done", "a=old")]

@@ -5,6 +5,7 @@ use std::fs;
 use action_journal::MismatchKind::{Changed, Missing, Unexpected};
 use action_journal::{AbortSignal, FileEffect};
 
+use crate::system;
 use crate::tree::{plant, survey, tree};
 use crate::world::{World, assert_refused};
 
@@ -78,6 +79,9 @@ fn file_that_a_cancelled_batch_would_have_made_anew_is_no_mismatch() {
 
 #[test]
 fn folder_replaced_by_a_link_is_a_mismatch() {
+    if system::skips_links() {
+        return;
+    }
     let world = World::with(&["d/"]);
     world.apply("save", FileEffect::create_file("d/a", "1"));
     fs::rename(world.path("d"), world.path("e")).unwrap();
@@ -86,6 +90,7 @@ fn folder_replaced_by_a_link_is_a_mismatch() {
 }
 
 #[test]
+#[cfg(unix)]
 fn folder_above_the_root_need_not_be_listable() {
     let world = World::with(&[]);
     world.apply("save", FileEffect::create_file("a", "1"));

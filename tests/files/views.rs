@@ -1,7 +1,5 @@
 //! A view shows invisible characters as escapes, ordinary text as it is, and no secret.
 
-use std::process::Command;
-
 use action_journal::{FileEffect, Policy, Query};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::json;
@@ -59,6 +57,7 @@ fn secret_in_a_utf16_file_shows_in_no_view_and_neither_does_the_files_hash() {
 }
 
 #[test]
+#[cfg(unix)]
 fn suggested_command_works_for_an_id_with_an_invisible_character() {
     let (world, id) = (World::with(&[]), "it's\u{a0}a\\b\u{200b}");
     let operation = world.operation(id, FileEffect::create_file("a", ""));
@@ -67,6 +66,6 @@ fn suggested_command_works_for_an_id_with_an_invisible_character() {
     let listing = world.cli(&["inspect"]).1;
     let word = listing.lines().find_map(|line| line.split_once(" approve ")).unwrap().1;
     let script = format!("set -- {word}; printf %s \"$1\"");
-    let printed = Command::new("bash").args(["-c", &script]).output().unwrap().stdout;
+    let printed = std::process::Command::new("bash").args(["-c", &script]).output().unwrap().stdout;
     assert_eq!(String::from_utf8(printed).unwrap(), id);
 }

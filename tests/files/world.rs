@@ -1,8 +1,8 @@
 //! A root and a journal side by side in a temporary folder.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, lchown};
-use std::os::unix::process::CommandExt;
+#[cfg(unix)]
+use std::os::unix::{fs::lchown, process::CommandExt};
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
@@ -13,10 +13,13 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::store::journal_at;
+use crate::system;
 use crate::tree::{Tree, plant, survey, tree};
 
+#[cfg(unix)]
 pub(crate) const NOBODY: u32 = 65534;
 
+#[cfg(unix)]
 pub(crate) fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
@@ -36,7 +39,7 @@ impl World {
 
     pub(crate) fn of(tree: &Tree) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let top = dir.path().canonicalize().unwrap();
+        let top = system::real_path(dir.path());
         let root = top.join("ws");
         plant(&root, tree);
         Self {
@@ -57,11 +60,11 @@ impl World {
     }
 
     pub(crate) fn mode(&self, path: &str) -> u32 {
-        fs::metadata(self.path(path)).unwrap().permissions().mode() & 0o7777
+        system::mode(&self.path(path))
     }
 
     pub(crate) fn set_mode(&self, path: &str, mode: u32) {
-        fs::set_permissions(self.path(path), fs::Permissions::from_mode(mode)).unwrap();
+        system::set_mode(&self.path(path), mode);
     }
 
     #[track_caller]
@@ -93,9 +96,8 @@ impl World {
     /// What `verify` finds, with paths relative to the root.
     pub(crate) fn mismatches(&self) -> Vec<(String, MismatchKind)> {
         let found = self.inspector().verify().unwrap();
-        let relative = |path: &std::path::Path| {
-            path.strip_prefix(&self.root).unwrap_or(path).display().to_string()
-        };
+        let relative =
+            |path: &std::path::Path| system::shown(path.strip_prefix(&self.root).unwrap_or(path));
         found.mismatches().iter().map(|one| (relative(one.path()), one.kind())).collect()
     }
 
@@ -110,6 +112,7 @@ impl World {
 
     /// Lets `nobody` own all that is here, and run `journal ARGS`. It returns standard output and
     /// standard error together. Anyone but root runs it as they are.
+    #[cfg(unix)]
     pub(crate) fn give_away(&self) -> impl Fn(&[&str]) -> (i32, String) {
         let program = self.top.join("journal-program");
         fs::hard_link(env!("CARGO_BIN_EXE_journal"), &program)
@@ -131,6 +134,15 @@ impl World {
                 command.uid(NOBODY).gid(NOBODY);
             }
             let Output { status, stdout, stderr } = command.output().unwrap();
+            (status.code().unwrap(), String::from_utf8([stdout, stderr].concat()).unwrap())
+        }
+    }
+
+    /// A read-only file stops an administrator too, so the files keep their owner.
+    #[cfg(windows)]
+    pub(crate) fn give_away(&self) -> impl Fn(&[&str]) -> (i32, String) {
+        move |args| {
+            let Output { status, stdout, stderr } = self.command(args).output().unwrap();
             (status.code().unwrap(), String::from_utf8([stdout, stderr].concat()).unwrap())
         }
     }

@@ -2,8 +2,13 @@
 
 use serde_json::{Value, json};
 
+use crate::system;
+
 /// Each call starts from this, unless it is an undo.
 pub(crate) const START: &[&str] = &["a=one", "b=two", "c=three"];
+
+/// What the case `set_mode` gives to `a`. Windows has no execute bit.
+pub(crate) const NEW_MODE: &str = if cfg!(windows) { "444" } else { "711" };
 
 pub(crate) struct Case {
     pub(crate) name: &'static str,
@@ -12,8 +17,21 @@ pub(crate) struct Case {
     pub(crate) id: &'static str,
     pub(crate) command: Vec<String>,
     pub(crate) after: &'static [&'static str],
-    /// A system call that `strace` always fails, and the error, to stand for a kind of file system.
-    pub(crate) refused: Option<(&'static str, &'static str)>,
+    pub(crate) refused: Option<Refused>,
+}
+
+/// What the tracer always fails, to stand for a kind of file system or folder.
+#[derive(Clone, Copy)]
+pub(crate) enum Refused {
+    /// On Windows, these are the POSIX semantics of a rename or a delete.
+    RenameFlags,
+    Stages,
+}
+
+/// `journal run`, with the line that is written for this system's shell.
+pub(crate) fn run(options: &[&str], sh: &str, cmd: &str) -> Vec<String> {
+    let shell = system::shell(if cfg!(windows) { cmd } else { sh });
+    [&["run"], options, &["--"], &shell].concat().into_iter().map(str::to_owned).collect()
 }
 
 fn call(id: &str, tool: &str, args: Value) -> Vec<String> {
@@ -69,9 +87,11 @@ fn shuffle() -> Case {
 }
 
 fn tracked() -> Case {
-    let script = "printf + >> a; rm b c; mkdir c; printf x > c/new";
-    let command =
-        ["run", "--track", "--id", "op", "--", "sh", "-c", script].map(str::to_owned).into();
+    let command = run(
+        &["--track", "--id", "op"],
+        "printf + >> a; rm b c; mkdir c; printf x > c/new",
+        r"echo +>>a& del b c& mkdir c& echo x>c\new",
+    );
     Case {
         name: "tracked",
         setup: Vec::new(),
@@ -84,8 +104,12 @@ fn tracked() -> Case {
 
 /// A call that starts from a folder, with a link, an empty folder and a file in it.
 fn on_folder(name: &'static str, tool: &str, args: Value, after: &'static [&str]) -> Case {
-    let make = "mkdir -p d/empty d/sub; mv b d/sub; ln -s ../a d/link; chmod 750 d/sub";
-    let setup = vec![["run", "--id", "earlier", "--", "sh", "-c", make].map(str::to_owned).into()];
+    let link = if system::has_links() { r"& mklink d\link ..\a" } else { "" };
+    let setup = vec![run(
+        &["--id", "earlier"],
+        "mkdir -p d/empty d/sub; mv b d/sub; ln -s ../a d/link; chmod 750 d/sub",
+        &format!(r"mkdir d\empty d\sub& move b d\sub\b{link}"),
+    )];
     Case { setup, ..case(name, tool, args, after) }
 }
 
@@ -105,20 +129,20 @@ fn move_folder() -> Case {
 /// The append shows whether the batch has applied, and the change of mode has to go with it.
 fn set_mode() -> Case {
     let steps = json!({"steps": [
-        {"tool": "set_mode", "args": {"path": "a", "mode": "711"}},
+        {"tool": "set_mode", "args": {"path": "a", "mode": NEW_MODE}},
         {"tool": "append_file", "args": {"path": "b", "content": "+"}},
     ]});
     case("set_mode", "file_batch", steps, &["a=one", "b=two+", "c=three"])
 }
 
 fn without_rename_flags(name: &'static str, of: Case) -> Case {
-    Case { name, refused: Some(("renameat2", "EINVAL")), ..of }
+    Case { name, refused: Some(Refused::RenameFlags), ..of }
 }
 
-/// As in a read-only folder, the probe for a stage is not allowed, so the file is overwritten.
+/// As in a read-only folder, no stage can be made, so the file is overwritten.
 fn in_place(name: &'static str, content: &str, after: &'static [&str]) -> Case {
     let write = case(name, "write_file", json!({"path": "c", "content": content}), after);
-    Case { refused: Some(("renameat2", "EACCES")), ..write }
+    Case { refused: Some(Refused::Stages), ..write }
 }
 
 /// Each of these takes another way through the journal than any of `all`.

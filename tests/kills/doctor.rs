@@ -1,11 +1,26 @@
 //! `journal doctor` on file systems that misbehave.
 
-use std::process::Command;
+use std::process::{Command, Output};
 
 use serde_json::Value;
 
+use crate::scene::JOURNAL;
+
+const DOCTOR: [&str; 4] = ["doctor", "--json", "--journal", "j"];
+
+fn assert_finds(output: &Output, fault: &str, [check, result, says]: [&str; 3]) {
+    let findings = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+    let found = findings.map(Result::unwrap).find(|it| it["check"] == check);
+    let found = found.unwrap_or_else(|| panic!("{fault}: {output:?}"));
+    assert_eq!(found["result"], result, "{fault}: {found}");
+    assert!(found["message"].as_str().unwrap().contains(says), "{fault}: {found}");
+    assert_eq!(found["hint"].is_string(), result != "ok");
+    assert_eq!(output.status.code(), Some((result == "fail").into()), "{fault}: {output:?}");
+}
+
 /// strace writes over the kernel's answers, since mounting a file system takes privileges.
 #[test]
+#[cfg(unix)]
 fn each_check_of_the_file_system_notices_its_fault() {
     let statfs = |call: &str, words: &[u64]| {
         let bytes = Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
@@ -30,15 +45,32 @@ fn each_check_of_the_file_system_notices_its_fault() {
         let dir = tempfile::tempdir().unwrap();
         let mut strace = Command::new("strace");
         strace.current_dir(&dir).args(["-o", "trace", "-e", &format!("inject={fault}")]);
-        strace.args([env!("CARGO_BIN_EXE_journal"), "doctor", "--json", "--journal", "j"]);
-        let output = strace.output().unwrap();
+        let output = strace.arg(JOURNAL).args(DOCTOR).output().unwrap();
+        assert_finds(&output, &fault, [check, result, says]);
+    }
+}
 
-        let findings = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
-        let found = findings.map(Result::unwrap).find(|it| it["check"] == check);
-        let found = found.unwrap_or_else(|| panic!("{fault}: {output:?}"));
-        assert_eq!(found["result"], result, "{fault}: {found}");
-        assert!(found["message"].as_str().unwrap().contains(says), "{fault}: {found}");
-        assert_eq!(found["hint"].is_string(), result != "ok");
-        assert_eq!(output.status.code(), Some((result == "fail").into()), "{fault}: {output:?}");
+#[test]
+#[cfg(windows)]
+fn checks_of_syncs_and_locks_notice_their_faults() {
+    use windows_sys::Win32::Foundation::{
+        STATUS_IO_DEVICE_ERROR, STATUS_NOT_SUPPORTED, STATUS_SUCCESS,
+    };
+
+    use crate::debugger::{Action, Call, debug};
+
+    for (name, status, check, says) in [
+        ("flush", STATUS_IO_DEVICE_ERROR, "sync", "os error 1117"),
+        ("lock", STATUS_SUCCESS, "locks", "do not hold"),
+        ("lock", STATUS_NOT_SUPPORTED, "locks", "os error 50"),
+    ] {
+        let dir = tempfile::tempdir().unwrap();
+        // A lock that was never taken must seem to be freed too.
+        let decide = |call: &Call<'_>| match call.name.ends_with(name) {
+            true => Action::Return(status),
+            false => Action::Allow,
+        };
+        let output = debug(Command::new(JOURNAL).args(DOCTOR).current_dir(&dir), decide, || {});
+        assert_finds(&output, name, [check, "fail", says]);
     }
 }

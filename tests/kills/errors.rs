@@ -1,15 +1,18 @@
 //! A disk that is full, or that fails, at any point.
 
+use std::process::Output;
+
 use crate::cases;
-use crate::scene::{Scene, points, some_of};
+use crate::scene::{Fault, Scene, points, some_of};
+use crate::tracer::DELETES;
 use crate::tree::{survey, tree};
 
-fn fail_each_point(error: &str, when: &str) {
+fn fail_each_point(fault: Fault) {
     let special = cases::of_special_files().into_iter().map(|case| (case, 23));
     for (case, stride) in cases::all().into_iter().map(|case| (case, 9)).chain(special) {
         for point in &some_of(points(&case), stride, "failures") {
             let mut scene = Scene::new(&case);
-            let output = scene.fail(point, error, when);
+            let output = scene.fail(point, fault);
             let is_done = scene.recover();
             let agrees = match output.status.code() {
                 Some(0 | 9) => is_done,
@@ -24,20 +27,20 @@ fn fail_each_point(error: &str, when: &str) {
 
 #[test]
 fn disk_that_stays_full_leaves_the_files_whole_and_the_journal_agrees() {
-    fail_each_point("ENOSPC", "+");
+    fail_each_point(Fault::StaysFull);
 }
 
 #[test]
 fn disk_that_fails_once_leaves_the_files_whole_and_the_journal_agrees() {
-    fail_each_point("EIO", "");
+    fail_each_point(Fault::FailsOnce);
 }
 
 #[test]
 fn temporary_file_that_cannot_be_removed_is_named_and_the_outcome_stands() {
     let (case, mut strays) = (cases::patch(), 0);
-    for point in points(&case).iter().filter(|point| point.call == "unlinkat") {
+    for point in points(&case).iter().filter(|point| DELETES.contains(&&*point.call)) {
         let mut scene = Scene::new(&case);
-        let output = scene.fail(point, "EIO", "");
+        let output = scene.fail(point, Fault::FailsOnce);
         let mut found = survey(&scene.root);
         for name in found.clone().into_keys().filter(|name| name.starts_with(".journal-")) {
             found.remove(&name);
@@ -50,22 +53,29 @@ fn temporary_file_that_cannot_be_removed_is_named_and_the_outcome_stands() {
     assert!(strays > 0);
 }
 
-/// No plan can foresee these.
-#[test]
-fn session_undo_that_is_refused_or_interrupted_halfway_puts_back_what_it_has_undone() {
+/// No plan can foresee what `disturbed` does to the undo.
+fn assert_session_undo_is_put_back(disturbed: impl Fn(&mut Scene<'_>, &[&str]) -> Output) {
     let case = cases::patch();
-    for fault in ["error=EACCES", "signal=INT"] {
-        let scene = Scene::new(&case);
-        for name in ["a", "b", "c"] {
-            let args = format!(r#"{{"from": "{name}", "to": "{name}2"}}"#);
-            scene.succeed(&["--session", "s", "call", "--id", name, "move_file", &args]);
-        }
-        let (before, undo) = (survey(&scene.root), ["undo", "--session", "s"]);
-        let inject = format!("inject=renameat2:{fault}:when=2");
-        let (output, _) = scene.trace(&["-e", "trace=renameat2", "-e", &inject], &undo);
-        assert!(!output.status.success(), "{output:?}");
-        assert_eq!(survey(&scene.root), before, "{fault}");
-        scene.succeed(&undo);
-        assert_eq!(survey(&scene.root), tree(cases::START), "{fault}");
+    let mut scene = Scene::new(&case);
+    for name in ["a", "b", "c"] {
+        let args = format!(r#"{{"from": "{name}", "to": "{name}2"}}"#);
+        scene.succeed(&["--session", "s", "call", "--id", name, "move_file", &args]);
     }
+    let (before, undo) = (survey(&scene.root), ["undo", "--session", "s"]);
+    let output = disturbed(&mut scene, &undo);
+    assert!(!output.status.success(), "{output:?}");
+    assert_eq!(survey(&scene.root), before);
+    scene.succeed(&undo);
+    assert_eq!(survey(&scene.root), tree(cases::START));
+}
+
+#[test]
+fn session_undo_that_is_refused_halfway_puts_back_what_it_has_undone() {
+    assert_session_undo_is_put_back(|scene, undo| scene.deny_second_rename(undo));
+}
+
+#[test]
+#[cfg(unix)]
+fn session_undo_that_gets_a_signal_halfway_puts_back_what_it_has_undone() {
+    assert_session_undo_is_put_back(|scene, undo| scene.interrupt_second_rename(undo));
 }

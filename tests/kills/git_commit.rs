@@ -5,9 +5,8 @@ use std::process::{Command, Output};
 
 use tempfile::TempDir;
 
-use crate::scene::{CHANGES, Point, points_in, some_of};
-
-const JOURNAL: &str = env!("CARGO_BIN_EXE_journal");
+use crate::scene::{JOURNAL, Point, some_of};
+use crate::tracer::{CHANGES, points_in};
 
 #[rustfmt::skip]
 const README: [&str; 10] = [

@@ -6,6 +6,7 @@ use std::fs;
 use crate::cases::{self, Case};
 use crate::effort::share;
 use crate::scene::{Point, Scene, points, some_of};
+use crate::tracer::{APPENDS, COST, DELETES, RENAMES, rename_to};
 use crate::tree::{survey, tree};
 
 fn killed<'a>(case: &'a Case, point: &Point) -> Scene<'a> {
@@ -47,12 +48,12 @@ fn killed_call_on_a_folder_a_mode_or_an_unusual_file_is_recovered_whole_and_then
 /// The first kill comes just before each change of name. Those between leave the same files.
 #[test]
 fn recovery_that_is_killed_is_finished_by_the_next() {
-    for case in share(cases::all().iter().filter(|case| !case.setup.is_empty()), 3) {
+    for case in share(cases::all().iter().filter(|case| !case.setup.is_empty()), 3 * COST) {
         let mut pairs = 0;
         let is_telling = |point: &Point| match &*point.call {
-            "renameat2" | "unlinkat" => true,
+            call if RENAMES.contains(&call) || DELETES.contains(&call) => true,
             // An append changes no name.
-            call => case.name == "append_file" && matches!(call, "write" | "fdatasync"),
+            call => case.name == "append_file" && APPENDS.contains(&call),
         };
         for first in points(case).into_iter().filter(is_telling) {
             let undisturbed = killed(case, &first).recover();
@@ -67,16 +68,12 @@ fn recovery_that_is_killed_is_finished_by_the_next() {
     }
 }
 
-/// The first rename of all only tries whether the file system can exchange two names.
-fn half_a_patch(case: &Case, renames_made: usize) -> Scene<'_> {
-    killed(case, &Point { call: "renameat2".to_owned(), nth: renames_made + 2 })
-}
-
 #[test]
 fn half_a_patch_that_cannot_go_forward_goes_back_through_any_kill() {
     let case = cases::patch();
+    let last_rename = rename_to(&case, "d");
     let blocked = || {
-        let scene = half_a_patch(&case, 2);
+        let scene = killed(&case, &last_rename);
         fs::write(scene.root.join("d"), "person").unwrap();
         scene
     };
@@ -92,7 +89,7 @@ fn half_a_patch_that_cannot_go_forward_goes_back_through_any_kill() {
 #[test]
 fn half_a_patch_that_can_go_neither_way_is_unknown_and_names_each_path() {
     let case = cases::patch();
-    let scene = half_a_patch(&case, 2);
+    let scene = killed(&case, &rename_to(&case, "d"));
     for path in ["a", "d"] {
         fs::write(scene.root.join(path), "person").unwrap();
     }

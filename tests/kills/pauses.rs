@@ -7,7 +7,9 @@ use action_journal::{Journal, Operation};
 use serde_json::json;
 
 use crate::cases;
-use crate::scene::{Point, Scene, points, some_of};
+use crate::scene::{Scene, points, some_of};
+use crate::system;
+use crate::tracer::rename_to;
 use crate::tree::{plant, survey, tree};
 
 #[test]
@@ -42,9 +44,8 @@ fn persons_file_that_is_put_into_a_folder_at_any_point_of_its_delete_stays() {
 #[test]
 fn file_is_read_back_once_it_is_in_place() {
     let case = cases::case("create", "create_file", json!({"path": "new", "content": "x"}), &[]);
-    let (mut scene, rename) = (Scene::new(&case), Point { call: "renameat2".to_owned(), nth: 1 });
-    // The file system says that it has renamed the stage, and has not.
-    let (output, _) = scene.trace(&["--inject=renameat2:retval=0"], &case.command);
+    let (mut scene, rename) = (Scene::new(&case), rename_to(&case, "new"));
+    let output = scene.skip_renames();
     assert_eq!((output.status.code(), survey(&scene.root)), (Some(1), tree(cases::START)));
 
     let file = scene.root.join("new");
@@ -56,14 +57,13 @@ fn file_is_read_back_once_it_is_in_place() {
 /// After a failed write-back the kernel may drop the page, and only a sync tells its writer.
 #[test]
 fn anothers_sync_does_not_vouch_for_a_record_that_the_disk_lost_before_it() {
-    let case = cases::case("command", "command", json!({"argv": ["touch", "paid"]}), &[]);
+    let argv = system::shell("mkdir paid");
+    let case = cases::case("command", "command", json!({"argv": argv}), &[]);
     let mut scene = Scene::new(&case);
     let (journal, root) = (scene.journal(), scene.root.clone());
     let segment = journal.join("log/0000000001.log");
     let on_disk = fs::read(&segment).unwrap();
-    // Opening takes and frees the append lock, and then `executing` does.
-    let written = Point { call: "flock".to_owned(), nth: 4 };
-    let output = scene.pause_with(&written, &["-e", "inject=fdatasync:error=EIO"], || {
+    let output = scene.pause_before_failed_sync(|| {
         assert!(fs::read(&segment).unwrap() != on_disk);
         fs::write(&segment, on_disk).unwrap();
         let other = Operation::new("other", "tool", &()).unwrap();
@@ -75,6 +75,9 @@ fn anothers_sync_does_not_vouch_for_a_record_that_the_disk_lost_before_it() {
 
 #[test]
 fn link_made_at_any_point_of_a_create_does_not_lead_outside() {
+    if system::skips_links() {
+        return;
+    }
     let case = cases::create();
     for point in points(&case) {
         let mut scene = Scene::new(&case);

@@ -9,16 +9,22 @@ const PRUNE: [&str; 3] = ["prune", "--older-than", "0s"];
 const LARGE_RESULT_BYTES: u64 = 1_000_000;
 
 /// Each adds a line to the file `ran` when it really runs.
-fn run(id: &str, then: &str) -> [String; 7] {
-    ["run", "--id", id, "--", "sh", "-c", &format!("echo {id} >> ran; {then}")].map(str::to_owned)
+fn run(id: &str, then: &str) -> Vec<String> {
+    let line = format!("echo {id} >> ran && {then}");
+    cases::run(&["--id", id], &line, &line)
 }
 
-fn large(id: &str) -> [String; 7] {
-    run(id, &format!("yes {id} | head -c {LARGE_RESULT_BYTES}"))
+/// Prints the file that is named like it.
+fn large(id: &str) -> Vec<String> {
+    run(id, &format!("{} {id}", if cfg!(windows) { "type" } else { "cat" }))
 }
 
 fn grown(case: &Case) -> Scene<'_> {
     let scene = Scene::new(case);
+    for id in ["old", "older"] {
+        let content = id.bytes().chain(*b"\n").cycle().take(LARGE_RESULT_BYTES as usize);
+        fs::write(scene.root.join(id), Vec::from_iter(content)).unwrap();
+    }
     scene.succeed(&large("old"));
     assert_eq!(scene.run(&run("doubtful", "exit 1")).status.code(), Some(6));
     scene.succeed(&large("older"));
@@ -45,7 +51,8 @@ fn killed_prune_forgets_no_id_and_the_next_frees_the_space() {
         let doubtful = scene.run(&run("doubtful", "exit 1"));
         assert_eq!(doubtful.status.code(), Some(6), "{}", scene.story());
         let ran = fs::read_to_string(scene.root.join("ran")).unwrap();
-        assert_eq!(ran, "old\ndoubtful\nolder\n", "{}", scene.story());
+        let ran = Vec::from_iter(ran.split_whitespace());
+        assert_eq!(ran, ["old", "doubtful", "older"], "{}", scene.story());
         scene.succeed(&["verify"]);
     }
 }

@@ -4,6 +4,7 @@ use std::fs;
 
 use crate::cases;
 use crate::scene::Scene;
+use crate::system;
 
 /// Whoever made the folders may not have synced them, and a power cut would take the file along.
 #[test]
@@ -19,11 +20,12 @@ fn every_folder_on_the_way_is_synced_before_done() {
         let scene = Scene::new(&case);
         fs::create_dir_all(scene.root.join("d/e/f")).unwrap();
         fs::write(scene.root.join("d/e/log"), "same").unwrap();
-        let (output, trace) =
-            scene.trace(&["-y", "-e", "trace=fsync"], &["call", "--id", "op", tool, args]);
-        assert!(output.status.success());
-        for folder in ["ws", "ws/d", "ws/d/e"] {
-            assert!(trace.contains(&format!("/{folder}>)")), "{tool} skips {folder}:\n{trace}");
+        let synced = scene.synced(&["call", "--id", "op", tool, args]);
+        for folder in ["/ws", "/ws/d", "/ws/d/e"] {
+            assert!(
+                synced.iter().any(|it| it.ends_with(folder)),
+                "{tool} skips {folder}: {synced:?}"
+            );
         }
     }
 }
@@ -32,9 +34,10 @@ fn every_folder_on_the_way_is_synced_before_done() {
 fn allowed_operation_costs_two_syncs_of_the_log() {
     let case = cases::patch();
     let scene = Scene::new(&case);
-    scene.succeed(&["run", "--id", "first", "true"]);
+    let run = |id| [&["run", "--id", id, "--"][..], &system::shell("exit 0")].concat();
+    scene.succeed(&run("first"));
     let calls: [&[&str]; 4] = [
-        &["run", "--id", "command", "true"],
+        &run("command"),
         &["call", "--id", "create", "create_file", r#"{"path": "new", "content": "x"}"#],
         &["call", "--id", "append", "append_file", r#"{"path": "new", "content": "x"}"#],
         &[
@@ -47,9 +50,8 @@ fn allowed_operation_costs_two_syncs_of_the_log() {
         ],
     ];
     for args in calls {
-        let (output, trace) = scene.trace(&["-y", "-e", "trace=fsync,fdatasync"], args);
-        assert!(output.status.success());
-        assert_eq!(trace.matches(".log>").count(), 2, "{trace}");
-        assert!(args[0] != "run" || trace.matches("sync(").count() == 2, "{trace}");
+        let synced = scene.synced(args);
+        assert_eq!(synced.iter().filter(|it| it.ends_with(".log")).count(), 2, "{synced:?}");
+        assert!(args[0] != "run" || synced.len() == 2, "{synced:?}");
     }
 }
