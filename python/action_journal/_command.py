@@ -11,5 +11,6 @@ def main() -> int:
     # and Python's own handler cannot run while the command does.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    if sys.platform != "win32":
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     return _native.run_command_line(sys.argv)

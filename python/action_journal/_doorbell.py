@@ -3,12 +3,12 @@
 import asyncio
 import contextvars
 import itertools
-import os
 import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
 from . import _native
+from ._forks import at_fork
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ class Doorbell:
 
 _DOORBELLS: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, Doorbell]
 _DOORBELLS = weakref.WeakKeyDictionary()
-os.register_at_fork(after_in_child=_DOORBELLS.clear)
+at_fork(after_in_child=_DOORBELLS.clear)
 
 
 def of_loop(loop: asyncio.AbstractEventLoop) -> Doorbell | None:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from datetime import timedelta
@@ -12,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from . import _native, _threads, _watch
 from ._context import RUNNING
+from ._forks import at_fork
 
 C = TypeVar("C")
 Headers: TypeAlias = list[tuple[str, str]]
@@ -167,7 +167,7 @@ class Attempt(_watch.Watch):
 _ENCLOSING: ContextVar[tuple[Attempt, ...]] = ContextVar("action_journal.http", default=())
 _IS_RECORDED: ContextVar[bool] = ContextVar("action_journal.recorded", default=False)
 _ALL: set[Attempt] = set()
-os.register_at_fork(after_in_child=_ALL.clear)
+at_fork(after_in_child=_ALL.clear)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,6 @@ import hashlib
 import importlib
 import itertools
 import json
-import os
 import sys
 import threading
 import time
@@ -24,6 +23,7 @@ from typing import Any
 
 from . import _native
 from ._errors import JournalError, describe
+from ._forks import at_fork
 
 # A slot that never has an answer, so that `interrupt()` asks.
 _UNANSWERED = sys.maxsize
@@ -48,7 +48,7 @@ def _make_lock() -> None:
 
 
 _make_lock()
-os.register_at_fork(after_in_child=_make_lock)
+at_fork(after_in_child=_make_lock)
 
 
 class _Node:

@@ -9,17 +9,16 @@ was forked while another thread did either would wait for that thread, which it 
 import concurrent.futures.thread  # noqa: F401
 import functools
 import logging  # noqa: F401
-import os
 import threading
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from ._forks import at_fork
+
 LOADING = threading.RLock()
 
-os.register_at_fork(
-    before=LOADING.acquire, after_in_parent=LOADING.release, after_in_child=LOADING.release
-)
+at_fork(before=LOADING.acquire, after_in_parent=LOADING.release, after_in_child=LOADING.release)
 
 
 @dataclass(frozen=True)

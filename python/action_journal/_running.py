@@ -18,6 +18,7 @@ from . import _doorbell, _native, _threads
 from ._context import RUNNING, TOOL_PACKAGES, TRACKERS, Completed, refuse_if_tenant_may_be_lost
 from ._effect import NOTHING, Effect, Proposal
 from ._errors import JournalError, NotApplied, OutcomeError
+from ._forks import at_fork
 from ._interrupts import Asker, refuse_untracked
 from ._tool import Tool
 
@@ -47,7 +48,7 @@ def _note_fork() -> None:
     _SUBMITTED.clear()
 
 
-os.register_at_fork(after_in_child=_note_fork)
+at_fork(after_in_child=_note_fork)
 
 
 @atexit.register

@@ -8,12 +8,13 @@ import contextlib
 import contextvars
 import functools
 import logging
-import os
 import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
+
+from ._forks import at_fork
 
 T = TypeVar("T")
 
@@ -32,7 +33,7 @@ def _make_pools() -> None:
 
 
 _make_pools()
-os.register_at_fork(after_in_child=_make_pools)
+at_fork(after_in_child=_make_pools)
 
 
 def step(work: Callable[[], T]) -> "asyncio.Future[T]":

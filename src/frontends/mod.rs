@@ -6,6 +6,7 @@ pub(crate) mod hooks;
 mod http_client;
 #[cfg(feature = "mcp")]
 pub(crate) mod mcp;
+mod quoting;
 mod settings;
 mod stand_ins;
 #[cfg(feature = "ui")]

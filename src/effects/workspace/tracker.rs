@@ -230,7 +230,7 @@ impl<'a> Tracker<'a> {
         let reader = Reader::new(&snapshot.pack, false);
         let read = |path: String| {
             let is_in_repository = path.split('/').any(|name| is_repository(name.as_bytes()));
-            let exclusion = (path.starts_with('/').then_some(Exclusion::Outside))
+            let exclusion = (Path::new(&path).is_absolute().then_some(Exclusion::Outside))
                 .or(is_in_repository.then_some(Exclusion::Repository));
             let seen = reader.read_path(&root.join(&path), exclusion, None)?;
             Ok(Watched { path, exclusion, seen })

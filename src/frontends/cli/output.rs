@@ -17,6 +17,7 @@ use clap::builder::styling::{AnsiColor, Style};
 use unicode_width::UnicodeWidthStr as _;
 
 use super::progress;
+pub(crate) use crate::frontends::quoting::quoted;
 use crate::model::visible::{visible_json, visible_line, visible_text};
 use crate::sys::Stream as _;
 
@@ -113,13 +114,9 @@ pub(crate) fn plain_lines(text: &str) -> String {
     visible_text(text).replace('\r', "\\r")
 }
 
-/// Quotes `word` as one shell argument.
-pub(crate) fn quoted(word: &str) -> String {
-    match plain(word) == word {
-        true => shlex::try_quote(word).unwrap_or(word.into()).into_owned(),
-        // A shell turns these escapes back into the characters that cannot be shown.
-        false => format!("$'{}'", word.as_bytes().escape_ascii()),
-    }
+/// The flag of a hint, with the `text` that the user is to replace.
+pub(crate) fn reason_flag(text: &str) -> String {
+    format!("--reason {}", quoted(text))
 }
 
 pub(crate) fn local_time(time: SystemTime, format: &str) -> String {

@@ -67,7 +67,7 @@ impl Hook<'_> {
         let mut lines = lines.collect::<Result<Vec<_>>>()?;
         if more > 0 {
             let (program, session) = (&self.setup.program, mask_text(&self.event.session));
-            let session = shlex::try_quote(&session).unwrap_or_default();
+            let session = crate::frontends::quoting::quoted(&session);
             lines.push(format!("- `{program} inspect --session {session}` shows {more} more."));
         }
         self.session.note(SessionEvent::Told)?;

@@ -66,7 +66,7 @@ pub(super) fn outcome(outcome: &Outcome<Stored>, needs_structure: bool, approve:
         )),
         Outcome::AwaitingApproval(_) => {
             let (id, token) = (report.id(), report.question().map_or("", Question::token));
-            let id = shlex::try_quote(id).expect("an ID holds no control character");
+            let id = crate::frontends::quoting::quoted(id);
             tool_error(&format!(
                 "{message} They can allow it with `{approve} --token {token} -- {id}`. After \
                  that, the very same call runs it."

@@ -17,12 +17,12 @@ use crate::model::{Liveness, ProcessGroup};
 /// Tells a record that was made here from one that another system has made.
 const NAMESPACE: &str = "windows";
 
-pub(super) struct Process {
-    pub(super) pid: u32,
+struct Process {
+    pid: u32,
     /// It may have ended since, and its ID may belong to another process.
-    pub(super) parent: u32,
+    parent: u32,
     /// In lower case.
-    pub(super) name: String,
+    name: String,
 }
 
 /// Takes over what a call has returned.
@@ -58,7 +58,7 @@ fn start_of(process: &OwnedHandle) -> Option<u64> {
     is_read.then(|| u64::from(times[0].dwHighDateTime) << 32 | u64::from(times[0].dwLowDateTime))
 }
 
-pub(super) fn all_processes() -> io::Result<Vec<Process>> {
+fn all_processes() -> io::Result<Vec<Process>> {
     // SAFETY: the call returns a new handle.
     let snapshot = unsafe { owned(CreateToolhelp32Snapshot(TH32CS_SNAPPROCESS, 0)) }?;
     let mut entry =
@@ -76,7 +76,7 @@ pub(super) fn all_processes() -> io::Result<Vec<Process>> {
 }
 
 /// The process `pid`, and then each that is above it and still runs.
-pub(super) fn ancestry(all: &[Process], pid: u32) -> impl Iterator<Item = &Process> {
+fn ancestry(all: &[Process], pid: u32) -> impl Iterator<Item = &Process> {
     let find = |pid| all.iter().find(|process| process.pid == pid);
     let started = |process: &Process| describe_process(process.pid).started;
     let parent = move |child: &&Process| {
@@ -85,10 +85,18 @@ pub(super) fn ancestry(all: &[Process], pid: u32) -> impl Iterator<Item = &Proce
     std::iter::successors(find(pid), parent).take(all.len())
 }
 
-/// 0 if the parent has ended.
+/// The process that has started this program, or 0 if that has ended.
+///
+/// Windows has no `exec`, so launchers and shells stay in between, and end when the program does.
+/// pip's `journal.exe` starts Python, in a virtual environment through a second Python.
 pub(crate) fn parent_process_id() -> u32 {
+    const SHELLS: [&str; 5] = ["bash.exe", "cmd.exe", "powershell.exe", "pwsh.exe", "sh.exe"];
     let all = all_processes().unwrap_or_default();
-    ancestry(&all, std::process::id()).nth(1).map_or(0, |parent| parent.pid)
+    let chain = Vec::from_iter(ancestry(&all, std::process::id()));
+    let pythons = chain.iter().take_while(|it| it.name.starts_with("python")).count();
+    let has_launcher = chain.get(pythons).is_some_and(|it| it.name == "journal.exe");
+    let mut above = chain.iter().skip(if has_launcher { pythons + 1 } else { 1 });
+    above.find(|it| !SHELLS.contains(&&*it.name)).map_or(0, |parent| parent.pid)
 }
 
 /// The last number of the user's security identifier.
