@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
+import { createRequire } from "node:module";
 import { join } from "node:path";
 import { test } from "node:test";
 
@@ -57,6 +58,41 @@ for (const [how, [runtime, file]] of Object.entries(programs)) {
     assert.deepEqual([state, attempts, replays > 0], ["done", 1, true]);
   });
 }
+
+test("the journal command gives its own exit code, and gets the signals sent to it", async () => {
+  const folder = newFolder();
+  const command = join(project, "node_modules/.bin/journal");
+  const line = (script: string) => [
+    "--journal",
+    folder,
+    "run",
+    "--id",
+    "a",
+    "--",
+    "sh",
+    "-c",
+    script,
+  ];
+  const script = "trap 'echo stopped; exit' TERM; echo started; sleep 600 & wait";
+  const running = run(command, line(script), { cwd: project });
+  running.child.stdout!.once("data", () => running.child.kill("SIGTERM"));
+  await assert.rejects(running, { signal: "SIGTERM", stdout: "started\nstopped\n" });
+  await assert.rejects(run(command, line(script), { cwd: project }), { code: 6 });
+  await assert.rejects(run(command, line("true"), { cwd: project }), { code: 7 });
+});
+
+test("an install from a git URL offers the same entry points", () => {
+  const manifest = (folder: string) =>
+    JSON.parse(readFileSync(join(folder, "package.json"), "utf8"));
+  const top = join(PACKAGE, "..");
+  const { exports, ...own } = manifest(PACKAGE);
+  for (const field of ["name", "version", "engines"])
+    assert.deepEqual(manifest(top)[field], own[field], field);
+  for (const entry of Object.keys(exports).filter((it) => it !== "./package.json")) {
+    const from = (folder: string) => createRequire(`${folder}/`).resolve(join(own.name, entry));
+    assert.equal(from(top), from(PACKAGE));
+  }
+});
 
 test("the example in the project's README runs", async () => {
   const file = write("project.mts", exampleIn(join(PACKAGE, "../README.md")));

@@ -1,11 +1,11 @@
 /** Loads the addon, and brings its replies to the jobs that wait for them. */
 
 import { AsyncResource } from "node:async_hooks";
-import { join } from "node:path";
 
 import { JournalError, type JournalErrorKind } from "./errors.js";
 import { readRecord } from "./json.js";
 import { type Listener, noticeDepth, notify, warn } from "./logging.js";
+import { cannotUse, nativeFile } from "./platform.js";
 
 /** `text` is JSON. The comments say of what. */
 export interface Reply {
@@ -227,19 +227,12 @@ function journalError(text: string): JournalError {
 }
 
 function loadAddon(): Addon {
-  const platform = `${process.platform}-${process.arch}`;
-  const path = join(__dirname, `action-journal.${platform}.node`);
+  const path = nativeFile("action-journal.node");
   const loaded = { exports: {} };
   try {
     process.dlopen(loaded, path);
   } catch (cause) {
-    throw new Error(
-      `action-journal has no addon that works on this ${platform} machine: ${path} cannot be loaded\n` +
-        "hint: a tarball serves the platform that it was packed on, so run `npm pack` in the " +
-        "project's node folder on a machine like this one. If you use a bundler, mark " +
-        "action-journal as external",
-      { cause },
-    );
+    throw new Error(cannotUse("addon", path), { cause });
   }
   return loaded.exports as Addon;
 }

@@ -16,7 +16,7 @@ import { promisify } from "node:util";
 import { Journal, type JournalOptions } from "action-journal";
 
 export const PACKAGE = fileURLToPath(new URL("..", import.meta.url));
-const COMMAND = join(PACKAGE, "bin/journal");
+const COMMAND = join(PACKAGE, `dist/${process.platform}-${process.arch}/journal`);
 
 /** A folder of the test's own. Effects are lines in a file there, so other processes' count too. */
 export class World {
