@@ -4,10 +4,9 @@ use std::io::{self, Read as _};
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
-use crate::policy::{Layer, MAX_POLICY_BYTES, POLICY_FILE, Policy, Source};
+use crate::policy::{Layer, MAX_POLICY_BYTES, POLICY_FILE, Platform, Policy, Source};
 use crate::sys::{Access, Disk, FileReader, Kind, SystemDisk};
 
-const SYSTEM_CONFIG: &str = "/etc";
 const FOLDER: &str = "action-journal";
 
 /// Makes a layer of a file's real path and its text, or the failure to read it.
@@ -22,6 +21,8 @@ impl Policy {
     /// | user | `$XDG_CONFIG_HOME/action-journal/journal.toml`, by default under `~/.config` |
     /// | project | the nearest `journal.toml` at or above `root` |
     /// | system | `/etc/action-journal/journal.toml` |
+    ///
+    /// On Windows, the user's is by default under `%APPDATA%`, and the system's under `%ProgramFiles%`.
     ///
     /// ```
     /// use action_journal::Policy;
@@ -104,11 +105,27 @@ impl Policy {
         parse: Parse<'_>,
     ) -> Result<Self> {
         let absolute = |path: &PathBuf| path.is_absolute();
-        let config = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(absolute);
-        let config =
-            config.or_else(|| Some(std::env::home_dir()?.join(".config")).filter(absolute));
-        load(&SystemDisk, root, session_file, config.as_deref(), SYSTEM_CONFIG.as_ref(), parse)
+        let folder = |name: &str| std::env::var_os(name).map(PathBuf::from).filter(absolute);
+        let home = std::env::home_dir().filter(absolute);
+        let (user, system) = config_folders(Platform::this(), folder, home);
+        load(&SystemDisk, root, session_file, user.as_deref(), &system, parse)
     }
+}
+
+/// The folders for the user's settings and for the system's. `folder` gives the absolute path in a
+/// variable. On Windows, any user may make `C:\etc` or a folder in `ProgramData`, and could then
+/// set the policy of all the others.
+fn config_folders(
+    platform: Platform,
+    folder: impl Fn(&str) -> Option<PathBuf>,
+    home: Option<PathBuf>,
+) -> (Option<PathBuf>, PathBuf) {
+    let chosen = folder("XDG_CONFIG_HOME");
+    if !platform.is_windows() {
+        return (chosen.or(home.map(|home| home.join(".config"))), "/etc".into());
+    }
+    let user = chosen.or_else(|| folder("APPDATA")).or(home.map(|it| it.join("AppData/Roaming")));
+    (user, folder("ProgramFiles").unwrap_or_else(|| "C:/Program Files".into()))
 }
 
 fn load(
@@ -201,6 +218,7 @@ fn unreadable(path: &Path, cause: io::Error) -> Error {
 #[cfg(test)]
 mod tests {
     use std::fs;
+    #[cfg(unix)]
     use std::os::unix::fs::symlink;
 
     use super::*;
@@ -212,7 +230,7 @@ mod tests {
     impl Machine {
         fn new() -> Self {
             let dir = tempfile::tempdir().unwrap();
-            Self(dir.path().canonicalize().unwrap(), dir)
+            Self(crate::sys::existing_path(dir.path()).unwrap(), dir)
         }
 
         fn write(&self, path: &str, content: impl AsRef<[u8]>) {
@@ -256,6 +274,22 @@ mod tests {
     }
 
     #[test]
+    fn system_file_is_where_only_an_administrator_can_write() {
+        let set = |name: &str| (name != "XDG_CONFIG_HOME").then(|| PathBuf::from(name));
+        let home = || Some(PathBuf::from("home"));
+        let expect = |user: &str, system: &str| (Some(PathBuf::from(user)), PathBuf::from(system));
+        assert_eq!(config_folders(Platform::MacOs, set, home()), expect("home/.config", "/etc"));
+        assert_eq!(
+            config_folders(Platform::Windows, set, home()),
+            expect("APPDATA", "ProgramFiles")
+        );
+        // An MCP client passes on few variables.
+        let unset = config_folders(Platform::Windows, |_| None, home());
+        assert_eq!(unset, expect("home/AppData/Roaming", "C:/Program Files"));
+    }
+
+    #[test]
+    #[cfg(unix)]
     fn files_are_real_and_include_those_that_would_be_loaded() {
         let machine = Machine::new();
         machine.write("repo/rules.toml", "");
@@ -271,6 +305,7 @@ mod tests {
     }
 
     #[test]
+    #[cfg(unix)]
     fn file_that_cannot_be_read_is_never_no_policy() {
         let spoilers: [fn(&Path); 5] = [
             |file| symlink("nowhere", file).unwrap(),

@@ -15,7 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::{
     Context, Digest, Entry, Event, GrantEvent, GrantTerms, Moment, OperationId, State, check_name,
 };
-use crate::policy::Pattern;
+use crate::policy::{Pattern, Platform};
 use crate::store::{Commit, Detail, LockGuard, LockName, Version};
 use crate::sys::now;
 use crate::wait::WaitLimit;
@@ -226,7 +226,10 @@ fn covers(terms: &GrantTerms, call: &Proposal, parts: &Parts) -> bool {
     let mut tools = own_tool.into_iter().chain(parts.steps.iter().map(|(tool, ..)| *tool));
     let paths_match = parts.root == terms.root
         && !parts.paths.is_empty()
-        && parts.paths.iter().all(|path| matches(&terms.paths, Pattern::for_path, path));
+        && parts
+            .paths
+            .iter()
+            .all(|path| matches(&terms.paths, path_glob, &Platform::this().for_globs(path)));
     let args_match = terms.args.iter().all(|(pointer, globs)| match call.args.pointer(pointer) {
         Some(Value::Array(items)) => {
             !items.is_empty() && items.iter().all(|item| value_matches(globs, item))
@@ -249,6 +252,10 @@ fn covers(terms: &GrantTerms, call: &Proposal, parts: &Parts) -> bool {
         && call.request.about.destinations.iter().all(|to| text_matches(&terms.destinations, to))
 }
 
+fn path_glob(glob: &str) -> Result<Pattern> {
+    Pattern::for_path_on(Platform::this(), glob)
+}
+
 /// Returns how many there are.
 pub(crate) fn check_patterns(terms: &GrantTerms) -> Result<usize> {
     let texts =
@@ -258,7 +265,7 @@ pub(crate) fn check_patterns(terms: &GrantTerms) -> Result<usize> {
         .chain(terms.args.keys())
         .try_for_each(|glob| check_name("pattern", glob))?;
     texts().try_for_each(|glob| Pattern::for_text(glob).map(drop))?;
-    terms.paths.iter().try_for_each(|glob| Pattern::for_path(glob).map(drop))?;
+    terms.paths.iter().try_for_each(|glob| path_glob(glob).map(drop))?;
     Ok(texts().count() + terms.paths.len())
 }
 

@@ -9,7 +9,7 @@ use super::handle::open_root;
 use super::request::{JudgedAs, Request};
 use crate::effects::command::{Checks, Command};
 use crate::effects::files::{Refusal, Root, Step, Work};
-use crate::policy::{Access, Basis, CommandLine, Decision, Rules, Subject};
+use crate::policy::{Access, Basis, CommandLine, Decision, Dialect, Platform, Rules, Subject};
 use crate::sys::{Disk, resolve};
 
 /// What kind of thing a call would do.
@@ -102,6 +102,7 @@ impl PolicyInput<'_> {
         let judged_as = request.about.judged_as.as_deref();
         let tool = judged_as.map_or(self.tool, |call| &call.tool);
         let subject = |tool, access, args, paths: &Vec<String>| Subject {
+            platform: Platform::this(),
             tool,
             access,
             args,
@@ -126,14 +127,15 @@ impl PolicyInput<'_> {
         let (access, commands) = match &self.action {
             Action::Custom if request.about.read_only => (Access::ReadOnly, Vec::new()),
             Action::Custom => judged_as.map_or((Access::Writes, Vec::new()), |call| {
-                (call.access, Vec::from_iter(call.line.as_deref().map(CommandLine::Shell)))
+                let line = call.line.iter().map(|(dialect, it)| CommandLine::Shell(*dialect, it));
+                (call.access, line.collect())
             }),
             Action::Files(..) => (Access::EditsFiles, Vec::new()),
             Action::Command(command, _) => {
-                let checks =
-                    checks.unwrap_or(&command.checks).judged_lines().map(CommandLine::Shell);
-                let own =
-                    line.as_deref().map_or(CommandLine::Argv(&command.argv), CommandLine::Shell);
+                let checks = checks.unwrap_or(&command.checks).judged_lines();
+                let checks = checks.map(|it| CommandLine::Shell(Dialect::of(Platform::this()), it));
+                let own = line.as_deref().map(|it| CommandLine::Shell(Dialect::Posix, it));
+                let own = own.unwrap_or(CommandLine::Argv(&command.argv));
                 (Access::Writes, [own].into_iter().chain(checks).collect())
             }
         };
@@ -212,7 +214,8 @@ fn agent_parts(disk: &Arc<dyn Disk>, call: &JudgedAs, args: &Value) -> Parts {
         inside => inside.unwrap_or(path).to_string_lossy().into_owned(),
     };
     for (tool, given) in &call.files {
-        let real = spell(&disk.real_path(given).unwrap_or_else(|_| given.clone()));
+        let unresolved = |_| Platform::this().slashed(&given.to_string_lossy()).into_owned().into();
+        let real = spell(&disk.real_path(given).unwrap_or_else(unresolved));
         let spelled = resolve(given, false, |_| Ok(None)).map(|path| spell(&path));
         let spelled = spelled.ok().filter(|spelled| *spelled != real);
         parts.implied.extend(spelled.map(|path| ((*tool).to_owned(), path)));

@@ -24,7 +24,7 @@ use crate::model::{
     Context, Declaration, LongestRun, Moment, OperationId, OperationState, Origin, OutwardCommand,
     Repeat, Secrets, check_name, json,
 };
-use crate::policy::{Access, Rules};
+use crate::policy::{Access, Dialect, Rules};
 use crate::store::Store;
 use crate::wait::millis;
 
@@ -172,7 +172,7 @@ pub(crate) struct JudgedAs {
     pub(crate) folder: String,
     /// Absolute paths, each with the built-in tool that would do the same to it.
     pub(crate) files: Vec<(&'static str, PathBuf)>,
-    pub(crate) line: Option<String>,
+    pub(crate) line: Option<(Dialect, String)>,
 }
 
 impl Operation {

@@ -10,6 +10,7 @@ mod decision;
 mod evaluator;
 mod mode;
 mod pattern;
+mod platform;
 pub(crate) mod programs;
 mod rules;
 
@@ -23,4 +24,5 @@ pub(crate) use evaluator::{KnownNames, Layer, MAX_POLICY_BYTES, POLICY_FILE, nar
 pub(crate) use evaluator::{mcp, similar};
 pub use mode::Mode;
 pub(crate) use pattern::Pattern;
-pub(crate) use rules::{Access, CommandLine, DEFAULT_APPROVAL_LIFETIME, Rules, Subject};
+pub(crate) use platform::{Platform, on_drive};
+pub(crate) use rules::{Access, CommandLine, DEFAULT_APPROVAL_LIFETIME, Dialect, Rules, Subject};

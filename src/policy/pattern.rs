@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use globset::{Glob, GlobBuilder, GlobMatcher};
 use once_cell::race::OnceBox;
 
+use super::platform::Platform;
 use crate::error::{Error, Result};
 
 // globset panics if it cannot compile a glob that it has parsed. These limits prevent that.
@@ -68,6 +69,17 @@ impl Pattern {
             ));
         }
         Self::new(with_literal_brackets(&text), true, false)
+    }
+
+    /// A [path glob](Self::for_path) as it is written on a system. It matches what
+    /// [`Platform::for_globs`] gives.
+    pub(crate) fn for_path_on(platform: Platform, glob: &str) -> Result<Self> {
+        Self::for_path(&platform.path_glob(glob)?)?.ignoring_case_on(platform)
+    }
+
+    /// On Windows a resolved path has the case of its folder's entries, whatever a person typed.
+    pub(super) fn ignoring_case_on(self, platform: Platform) -> Result<Self> {
+        if platform.is_windows() { Self::new(self.text, self.is_path, true) } else { Ok(self) }
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Decision, Mode};
+use super::{Decision, Mode, Platform};
 
 /// How long an approval is valid if no policy sets `approval_expires`.
 pub(crate) const DEFAULT_APPROVAL_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
@@ -33,6 +33,7 @@ pub(crate) trait Rules: Debug + Send + Sync {
 
 /// Everything that a decision depends on, besides the policy.
 pub(crate) struct Subject<'a> {
+    pub(crate) platform: Platform,
     pub(crate) tool: &'a str,
     pub(crate) access: Access,
     pub(crate) args: &'a Value,
@@ -77,14 +78,60 @@ pub(crate) enum Access {
 pub(crate) enum CommandLine<'a> {
     /// Run as it stands.
     Argv(&'a [String]),
-    /// Run by `sh -c`.
-    Shell(&'a str),
+    Shell(Dialect, &'a str),
+}
+
+/// The language of a shell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    /// That of `sh`, and so of Git Bash.
+    Posix,
+    PowerShell,
+    Cmd,
+}
+
+impl Dialect {
+    /// The system's own shell, in which checks and undo lines run.
+    pub(crate) fn of(platform: Platform) -> Self {
+        if platform.is_windows() { Self::Cmd } else { Self::Posix }
+    }
 }
 
 impl Subject<'_> {
     /// One of [`paths`](Self::paths), made absolute if the root is known.
     pub(super) fn absolute(&self, path: &str) -> PathBuf {
-        Path::new(self.root.unwrap_or_default()).join(path)
+        self.platform.join(Path::new(self.root.unwrap_or_default()), path)
+    }
+
+    /// The real path of an absolute path. No text in a call may make the policy connect to a host.
+    pub(super) fn real(&self, path: &Path) -> Option<PathBuf> {
+        let is_remote = self.platform.is_on_another_share(path, self.root);
+        if is_remote { None } else { (self.resolve)(path) }
+    }
+
+    /// The names in a folder, on the same terms.
+    pub(super) fn entries(&self, folder: &Path) -> Option<FolderEntries> {
+        let is_remote = self.platform.is_on_another_share(folder, self.root);
+        if is_remote { None } else { (self.list)(folder) }
+    }
+
+    /// The real path as far as there is one. Windows resolves no stream, device or wildcard, and a
+    /// deny must still hold for the file or the folder that has it.
+    pub(super) fn nearest_real(&self, path: &Path) -> Option<PathBuf> {
+        self.real(path).or_else(|| {
+            let written = self.platform.is_windows().then(|| self.platform.as_written(path))?;
+            let found = written.ancestors().find_map(|folder| {
+                let (real, rest) =
+                    (self.real(folder)?, written.strip_prefix(folder).ok()?.to_str()?);
+                Some(if rest.is_empty() { real } else { self.platform.join(&real, rest) })
+            });
+            found.or(Some(written))
+        })
+    }
+
+    /// What a path means below the home folder.
+    pub(super) fn in_home(&self, path: &str) -> Option<PathBuf> {
+        Some(self.platform.join(&(self.home)()?, path))
     }
 
     /// A real path, spelled as those in [`paths`](Self::paths) are.

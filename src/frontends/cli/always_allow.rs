@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::model::MASK;
 use crate::policy::narrowest::{Conditions, allow_rules, literal_glob, parts_of_command};
-use crate::policy::{POLICY_FILE, Source};
+use crate::policy::{POLICY_FILE, Platform, Source};
 use crate::sys::{Disk, SystemDisk};
 use crate::{Mode, Operation, Permission, Policy, Question};
 
@@ -74,7 +74,7 @@ impl PolicySetup {
 
 /// A rule for each part of the call. `project` is the folder of the file, if that is a project's.
 fn candidates(question: &Question, root: &Path, project: Option<&Path>) -> Option<Vec<Conditions>> {
-    let glob = |path: &Path| Some(literal_glob(path.to_str()?));
+    let glob = |path: &Path| Some(literal_glob(&Platform::this().slashed(path.to_str()?)));
     let file_rule = |tool: &str, path: &str| {
         let real = <dyn Disk>::real_path(&SystemDisk, &root.join(path)).ok()?;
         let path = project.and_then(|folder| real.strip_prefix(folder).ok()).unwrap_or(&real);
@@ -126,7 +126,10 @@ impl Offer {
         };
         let text = if old.contains("\r\n") { text.replace('\n', "\r\n") } else { text };
         // Half a rule could allow more than the whole.
-        file.write_all(text.as_bytes()).inspect_err(|_| drop(file.set_len(old.len() as u64)))?;
+        // Windows shortens no file through a handle that appends.
+        let take_back =
+            || OpenOptions::new().write(true).open(&self.file)?.set_len(old.len() as u64);
+        file.write_all(text.as_bytes()).inspect_err(|_| drop(take_back()))?;
         file.sync_all()
     }
 }

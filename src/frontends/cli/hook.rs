@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal as _;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
@@ -17,8 +17,11 @@ use crate::Journal;
 use crate::frontends::hooks::agents::{AGENTS, Agent, Answer};
 use crate::frontends::hooks::install::is_left_to_project;
 use crate::frontends::hooks::{Setup, handle, judge_only};
+use crate::frontends::settings::is_on_path;
 use crate::frontends::stand_ins::for_exact_values;
+use crate::policy::Platform;
 use crate::store::without_password;
+use crate::sys::existing_path;
 
 const AFTER_HELP: &str = "\
 The agent runs this itself, with an event as JSON on standard input. `journal hooks install AGENT`
@@ -35,6 +38,10 @@ pub(crate) struct Hook {
     /// Where the hook is installed. For `user`, a project's policy cannot lift the agent's own questions
     #[arg(long, value_enum, default_value_t = Scope::Project)]
     scope: Scope,
+
+    /// Do nothing for an agent that works outside this folder
+    #[arg(long, value_name = "DIR", hide = true)]
+    only_in: Option<PathBuf>,
 
     /// The first word of the command line. Under Python, the process's own is the interpreter.
     #[arg(skip)]
@@ -70,6 +77,14 @@ impl Hook {
     }
 
     fn answer(&self, agent: &dyn Agent, globals: &Globals, input: &Value) -> Answer {
+        let folder = || existing_path(input["cwd"].as_str()?.as_ref()).ok();
+        if self
+            .only_in
+            .as_ref()
+            .is_some_and(|project| folder().is_some_and(|it| !it.starts_with(project)))
+        {
+            return Answer::default();
+        }
         match agent.read(input) {
             Ok(Some(event))
                 if self.scope == Scope::User && is_left_to_project(&self.name, &event.folder) =>
@@ -91,7 +106,7 @@ impl Hook {
         let flag = journal
             .iter()
             .filter(|it| globals.journal.is_some() || (is_in_variable && is_whole(it)));
-        let flag = flag.map(|path| format!(" --journal {}", quoted(&without_password(path))));
+        let flag = flag.map(|path| format!(" --journal {}", word(&without_password(path))));
         Setup {
             agent: agent.name(),
             program: [own_name(&self.started_as)].into_iter().chain(flag).collect(),
@@ -125,5 +140,12 @@ fn parse(input: &str) -> Result<Value> {
 fn own_name(started_as: &OsStr) -> String {
     let given = Some(started_as).filter(|name| *name != "journal");
     let path = given.and_then(|name| std::path::absolute(name).ok()).filter(|path| path.is_file());
-    path.map_or("journal".to_owned(), |path| quoted(&path.to_string_lossy()))
+    // PowerShell gives a program its whole path, however it was named.
+    let path = path.filter(|path| !(cfg!(windows) && is_on_path(path)));
+    path.map_or("journal".to_owned(), |path| word(&path.to_string_lossy()))
+}
+
+/// A path for the model to type. With `/`, Git Bash and PowerShell read it alike.
+fn word(path: &str) -> String {
+    quoted(&Platform::this().slashed(path))
 }

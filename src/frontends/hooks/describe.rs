@@ -10,8 +10,8 @@ use crate::effects::workspace::holds_credentials;
 use crate::engine::{JudgedAs, Operation};
 use crate::error::Result;
 use crate::model::{AgentCallKind, Secrets};
-use crate::policy::Access;
 use crate::policy::programs::ShellLine;
+use crate::policy::{Access, Dialect, Platform, on_drive};
 
 pub(super) struct Described<'a> {
     pub(super) call: &'a ToolCall,
@@ -31,10 +31,12 @@ pub(super) struct Release {
 impl<'a> Described<'a> {
     pub(super) fn new(event: &HookEvent, call: &'a ToolCall) -> Self {
         let (line, folder) = match &call.action {
-            ToolAction::Shell { line, folder } => (Some(ShellLine::parse(line)), folder.as_deref()),
+            ToolAction::Shell { line, dialect, folder } => {
+                (Some(ShellLine::parse_in(*dialect, line)), folder.as_deref())
+            }
             _ => (None, None),
         };
-        let folder = real(&event.folder.join(folder.unwrap_or(".".as_ref())));
+        let folder = real(&in_folder(&event.folder, folder.unwrap_or(".".as_ref())));
         let release = match (&call.action, &line) {
             (ToolAction::Shell { line: text, .. }, Some(line)) => Release::of(text, line),
             _ => None,
@@ -52,7 +54,7 @@ impl<'a> Described<'a> {
     /// The files that it changes, if those are known.
     pub(super) fn edited(&self) -> Option<Vec<PathBuf>> {
         let ToolAction::Edit(files) = &self.call.action else { return None };
-        Some(files.iter().map(|(_, path)| self.folder.join(path)).collect())
+        Some(files.iter().map(|(_, path)| in_folder(&self.folder, path)).collect())
     }
 
     /// The call's input. Whatever the agent calls it, a shell line is under `command`.
@@ -76,7 +78,9 @@ impl<'a> Described<'a> {
             ToolAction::Shell { line, .. } => {
                 // In `jq .token`, the word is no file.
                 let is_file = |word: &&str| {
-                    word.contains("env") || word.contains('/') || self.folder.join(word).exists()
+                    word.contains("env")
+                        || word.contains(std::path::is_separator)
+                        || self.folder.join(word).exists()
                 };
                 line.split(is_shell_punctuation)
                     .filter(|word| holds_credentials(word))
@@ -145,21 +149,25 @@ impl<'a> Described<'a> {
             let tool = if is_mixed { "file_batch" } else { first }.to_owned();
             JudgedAs { tool, files, ..own(access) }
         };
-        let command = |access, line: String| JudgedAs {
+        let command = |access, dialect, line: String| JudgedAs {
             tool: "command".to_owned(),
-            line: Some(line),
+            line: Some((dialect, line)),
             ..own(access)
         };
         match &self.call.action {
             // Only a rule that names it stops a release, as with the proxy's release tool.
-            _ if self.release.is_some() => command(Access::ReadOnly, "journal release".to_owned()),
-            // Some agents have no other way to read a file.
-            ToolAction::Shell { line, .. } if self.only_reads() => {
-                command(Access::ReadOnly, line.clone())
+            _ if self.release.is_some() => {
+                command(Access::ReadOnly, Dialect::Posix, "journal release".to_owned())
             }
-            ToolAction::Shell { line, .. } => command(Access::Writes, line.clone()),
+            // Some agents have no other way to read a file.
+            ToolAction::Shell { line, dialect, .. } if self.only_reads() => {
+                command(Access::ReadOnly, *dialect, line.clone())
+            }
+            ToolAction::Shell { line, dialect, .. } => {
+                command(Access::Writes, *dialect, line.clone())
+            }
             ToolAction::Read(paths) => {
-                let read = |path| ("read_file", self.folder.join(path));
+                let read = |path: &PathBuf| ("read_file", in_folder(&self.folder, path));
                 files(Access::ReadOnly, paths.iter().map(read).collect())
             }
             ToolAction::Edit(edits) => {
@@ -169,7 +177,7 @@ impl<'a> Described<'a> {
                         FileAction::Edit => "edit_file",
                         FileAction::Delete => "delete_file",
                     };
-                    (tool, self.folder.join(path))
+                    (tool, in_folder(&self.folder, path))
                 };
                 files(Access::EditsFiles, edits.iter().map(edit).collect())
             }
@@ -177,6 +185,13 @@ impl<'a> Described<'a> {
             ToolAction::Other => own(Access::Writes),
         }
     }
+}
+
+/// What an agent takes `path` for. On Windows, their tools accept Git Bash's `/c/src` too.
+fn in_folder(folder: &Path, path: &Path) -> PathBuf {
+    let is_literal = || folder.join(PathBuf::from_iter(path.components().take(2))).exists();
+    let native = path.to_str().filter(|_| cfg!(windows)).and_then(on_drive);
+    native.filter(|_| !is_literal()).map_or_else(|| folder.join(path), PathBuf::from)
 }
 
 /// The text that a line may write into a file, in the pieces that may be secrets.
@@ -191,7 +206,10 @@ fn written_text(text: &str, line: &ShellLine) -> Vec<String> {
     });
     let document =
         text.split_once("<<").filter(|_| prints).map_or("", |(_, rest)| rest).lines().skip(1);
-    let pieces = words.flatten().flat_map(|word| word.lines()).chain(document);
+    // `Set-Content` and the like are listed without the text that they write.
+    let is_cmdlet = line.has_windows_line() && runs("tee");
+    let values = text.split(is_shell_punctuation).filter(|it| is_cmdlet && it.contains('='));
+    let pieces = words.flatten().flat_map(|word| word.lines()).chain(document).chain(values);
     let pieces = pieces.filter(|piece| !piece.starts_with('-') && !holds_credentials(piece));
     let values = pieces.map(|piece| piece.split_once('=').map_or(piece, |(_, value)| value));
     values.map(|value| value.trim_matches(['"', '\'', ' ']).to_owned()).collect()
@@ -205,16 +223,20 @@ fn is_shell_punctuation(character: char) -> bool {
 fn only_command(text: &str, line: &ShellLine) -> Option<Vec<String>> {
     let [command] = &line.commands()[..] else { return None };
     let words = shlex::split(text.trim_end().trim_end_matches(" 2>&1"))?;
-    (command.is_known && command.words == words).then_some(words)
+    let (program, args) = words.split_first()?;
+    let is_same =
+        command.words[0] == Platform::this().program(program) && command.words[1..] == *args;
+    (command.is_known && is_same).then_some(words)
 }
 
 impl Release {
     fn of(text: &str, line: &ShellLine) -> Option<Self> {
         let words = only_command(text, line)?;
         let (program, args) = words.split_first()?;
-        let is_ours = program == "journal"
-            || std::env::current_exe()
-                .is_ok_and(|it| program.starts_with('/') && it == real(program.as_ref()));
+        let is_ours = Platform::this().program(program) == "journal"
+            || std::env::current_exe().is_ok_and(|it| {
+                Path::new(program).is_absolute() && real(&it) == real(program.as_ref())
+            });
         let (mut operands, mut reason, mut repeatable) = (Vec::new(), None, false);
         let mut args = args.iter().map(String::as_str);
         while let Some(arg) = args.next().filter(|_| is_ours) {

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
+use crate::policy::Dialect;
+
 #[derive(Debug)]
 pub(crate) struct HookEvent {
     /// The agent's own ID for the conversation.
@@ -73,6 +75,7 @@ pub(crate) enum ToolAction {
     Edit(Vec<(FileAction, PathBuf)>),
     Shell {
         line: String,
+        dialect: Dialect,
         /// Where it runs, if that is not the agent's folder.
         folder: Option<PathBuf>,
     },

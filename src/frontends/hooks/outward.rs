@@ -13,7 +13,7 @@ use crate::engine::{EarlierCall, Session};
 use crate::error::Result;
 use crate::model::{OutwardCommand, Secrets, SessionEvent, Tag, Witness};
 use crate::policy::commands::{CommandTable, sole_command};
-use crate::policy::programs::{Invocation, only_reads};
+use crate::policy::programs::{Invocation, ShellLine, only_reads};
 use crate::store::Store;
 
 /// The git subcommands after which a push has something else to send.
@@ -90,7 +90,15 @@ impl Outward {
             }
         }
         let argv = ["sh", "-c", text.trim_end().trim_end_matches(" 2>&1")].map(str::to_owned);
-        let sole = sole_command(&argv).filter(|_| !outward.commands.is_empty()).map(|_| argv);
+        // The evidence reads the line as `sh` would, so any other shell must read it alike.
+        let is_alike = || {
+            let with_sh = ShellLine::parse(&argv[2]).commands();
+            line.is_understood() && line.commands() == with_sh
+        };
+        let has_sole = !outward.commands.is_empty()
+            && sole_command(&argv).is_some()
+            && (!line.has_windows_line() || is_alike());
+        let sole = has_sole.then_some(argv);
         Self { sole: sole.map(|argv| (argv.into(), call.folder.clone(), table)), ..outward }
     }
 

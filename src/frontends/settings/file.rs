@@ -166,7 +166,8 @@ fn is_blank(text: &str) -> bool {
 }
 
 pub(crate) fn home() -> Result<PathBuf> {
-    let missing = || Error::new(ErrorKind::InvalidInput, "there is no home folder", "set HOME");
+    let hint = if cfg!(windows) { "set USERPROFILE" } else { "set HOME" };
+    let missing = || Error::new(ErrorKind::InvalidInput, "there is no home folder", hint);
     std::env::home_dir().filter(|home| home.is_absolute()).ok_or_else(missing)
 }
 

@@ -7,4 +7,4 @@ mod program;
 pub(super) mod toml;
 
 pub(super) use file::{DATA_FOLDER, SettingsFile, cannot, home};
-pub(super) use program::{find_program, is_journal, location_to_write, this_program};
+pub(super) use program::{find_program, is_journal, is_on_path, location_to_write, this_program};

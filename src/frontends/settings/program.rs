@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::file::{cannot, home};
 use crate::error::{Error, ErrorKind, Result};
+use crate::policy::Platform;
 use crate::store::{url_for_settings, without_password};
-use crate::sys::SystemDisk;
+use crate::sys::{SystemDisk, existing_path};
 
 /// `started_as` is the first word of this program's own command line.
 pub(crate) fn this_program(started_as: &OsStr) -> Result<PathBuf> {
@@ -15,7 +16,15 @@ pub(crate) fn this_program(started_as: &OsStr) -> Result<PathBuf> {
 }
 
 pub(crate) fn is_journal(program: &Path) -> bool {
-    program.file_name().is_some_and(|name| name.to_string_lossy().contains("journal"))
+    program
+        .file_name()
+        .is_some_and(|name| Platform::this().program(&name.to_string_lossy()).contains("journal"))
+}
+
+/// Whether the word `journal` starts `program`.
+pub(crate) fn is_on_path(program: &Path) -> bool {
+    let real = |path: &Path| existing_path(path).ok();
+    find_program("journal".as_ref()).is_some_and(|it| real(&it) == real(program))
 }
 
 /// Finds a program as a shell would.
@@ -27,7 +36,14 @@ pub(crate) fn find_program(name: &Path) -> Option<PathBuf> {
             std::env::split_paths(&std::env::var_os("PATH")?).map(|it| it.join(name)).collect()
         }
     };
-    std::path::absolute(candidates.iter().find(|path| path.is_file())?).ok()
+    let with_suffix = |path: PathBuf| {
+        let mut whole = path.clone().into_os_string();
+        whole.push(std::env::consts::EXE_SUFFIX);
+        // On Windows, a file without an extension is a script for Git Bash.
+        [Some(whole.into()), Some(path).filter(|it| it.extension().is_some())]
+    };
+    let mut files = candidates.into_iter().flat_map(with_suffix).flatten();
+    std::path::absolute(files.find(|path| path.is_file())?).ok()
 }
 
 /// The value of `flag` as an absolute path, or as a URL that needs no variable and has no password.

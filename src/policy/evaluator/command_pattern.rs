@@ -9,6 +9,7 @@ use super::conditions::{Match, widen_if};
 use super::flag_pattern::FlagPattern;
 use crate::error::{Error, Result};
 use crate::policy::pattern::{Pattern, alternatives, matches_in_order};
+use crate::policy::platform::{BACKSLASH_HINT, Platform, script_stem};
 use crate::policy::programs::{Expansion, Reading, Word};
 
 const MAX_OPTIONS: usize = 16;
@@ -48,6 +49,8 @@ pub(super) struct CommandText<'a> {
     only_name: Option<&'a str>,
     texts: OnceCell<Texts>,
     readings: OnceCell<Vec<Reading>>,
+    /// If `words` is what a command of PowerShell or `cmd` amounts to: that command itself.
+    spellings: Vec<CommandText<'a>>,
 }
 
 struct Texts {
@@ -60,8 +63,11 @@ struct Texts {
 }
 
 impl CommandPattern {
-    pub(super) fn new(pattern: &str, restricts: bool) -> Result<Self> {
-        let mut words = split_words(pattern)?;
+    pub(super) fn new(pattern: &str, restricts: bool, platform: Platform) -> Result<Self> {
+        let mut words = match platform.is_windows() {
+            true => windows_words(pattern, restricts)?,
+            false => split_words(pattern)?,
+        };
         if restricts && words.len() == 1 && !words[0].ends_with('*') {
             words.push("*".to_owned()); // A deny on `rm` is not about `rm` with no arguments.
         }
@@ -98,6 +104,15 @@ impl CommandPattern {
     }
 
     pub(super) fn test(&self, command: &CommandText<'_>) -> Match {
+        // Read as the Unix program, PowerShell's `rm -Force` would seem to have the flag `-r`.
+        let counts = |other: &&CommandText<'_>| {
+            matches!(self.form, Form::Allows(_)) || other.words[0].text != command.words[0].text
+        };
+        let others = command.spellings.iter().filter(counts).map(|it| self.test_one(it));
+        others.fold(self.test_one(command), Match::max)
+    }
+
+    fn test_one(&self, command: &CommandText<'_>) -> Match {
         if let (Some(own), Some(name)) = (&self.program, command.only_name)
             && (own.len() != name.len() || !own.eq_ignore_ascii_case(name))
         {
@@ -176,7 +191,12 @@ impl<'a> CommandText<'a> {
         let (program, name) = (&words[0], words[0].file_name());
         let is_plain = program.is_known() && program.text.bytes().all(|it| it.is_ascii_graphic());
         let only_name = (is_plain && !Reading::may_rename(name)).then_some(name);
-        Self { words, only_name, texts: OnceCell::new(), readings: OnceCell::new() }
+        let (texts, readings) = (OnceCell::new(), OnceCell::new());
+        Self { words, only_name, texts, readings, spellings: Vec::new() }
+    }
+
+    pub(super) fn also_spelled(self, spellings: impl Iterator<Item = &'a [Word]>) -> Self {
+        Self { spellings: spellings.map(Self::of).collect(), ..self }
     }
 }
 
@@ -207,6 +227,42 @@ impl Texts {
         }
         Self { spaced, known_starts, without_options }
     }
+}
+
+/// The words of a pattern, spelled as those of a command on Windows are: with `/` for each backslash
+/// that escapes nothing, and with the program's plain name.
+fn windows_words(pattern: &str, restricts: bool) -> Result<Vec<String>> {
+    let (mut slashed, mut chars) = (String::new(), pattern.chars().peekable());
+    while let Some(c) = chars.next() {
+        let follows_a_name =
+            slashed.ends_with(|it: char| it.is_alphanumeric() || ".:".contains(it));
+        if c.is_control() && follows_a_name && chars.peek().is_some_and(|it| it.is_alphanumeric()) {
+            return Err(Error::invalid(
+                format!("{pattern:?} holds a control character"),
+                BACKSLASH_HINT,
+            ));
+        }
+        let is_escaped = |next: &char| match next {
+            // A deny on `del secrets\*` must not come to nothing.
+            '*' | '?' => !(restricts && follows_a_name),
+            _ => next.is_whitespace() || "[]{}'\"|&;<>".contains(*next),
+        };
+        match c {
+            '\\' => match chars.next_if(is_escaped) {
+                Some(escaped) => slashed.extend([c, escaped]),
+                None => {
+                    // Two stand for one, except at the start of `\\host`.
+                    chars.next_if(|next| *next == c && follows_a_name);
+                    slashed.push('/');
+                }
+            },
+            _ => slashed.push(c),
+        }
+    }
+    let mut words = split_words(&slashed)?;
+    let program = Platform::Windows.program(&words[0].replace('\\', "\0")).replace('\0', "\\");
+    words[0] = script_stem(&program).filter(|_| restricts).unwrap_or(&program).to_owned();
+    Ok(words)
 }
 
 /// Splits a pattern at spaces outside quotes. Backslashes are left for the glob.

@@ -18,7 +18,7 @@ use super::startup_files;
 use crate::policy::Permission::{Allow, Ask, Deny};
 use crate::policy::decision::{Origin, READ_ONLY_TOOL, Source};
 use crate::policy::programs::shell::{Action, CommandKind, Script};
-use crate::policy::programs::{NamedPaths, Usage, Word};
+use crate::policy::programs::{Invocation, NamedPaths, Usage, Word};
 use crate::policy::{Access, Basis, Decision, Mode, Pattern, Rules, Subject};
 
 /// The tools as which a path is judged when a command changes it.
@@ -104,7 +104,8 @@ impl RuleSet {
 
     /// For a step, `parent` is the evaluation of the call that it belongs to.
     fn evaluate(&self, call: &Subject<'_>, parent: Option<&Evaluation<'_>>) -> Decision {
-        let scripts: Vec<_> = call.commands.iter().map(|line| Script::read(*line)).collect();
+        let scripts: Vec<_> =
+            call.commands.iter().map(|line| Script::read(*line, call.platform)).collect();
         let paths = count_paths(call, &scripts).max(parent.map_or(0, |it| it.whole.paths));
         let whole =
             Part { call, tool: call.tool, access: call.access, target: Target::Call, paths };
@@ -119,7 +120,7 @@ impl RuleSet {
             entries_left: Cell::new(MAX_ENTRIES),
         };
 
-        call.paths.iter().for_each(|path| evaluation.path(whole, path));
+        call.paths.iter().for_each(|path| evaluation.given_path(path));
         let runs_something = !scripts.is_empty() && scripts.iter().all(Script::runs_something);
         if call.paths.is_empty() && !(call.tool == COMMAND && runs_something) {
             evaluation.part(&whole, || None);
@@ -180,7 +181,7 @@ impl RuleSet {
     fn by_mode(&self, part: &Part<'_>) -> Decision {
         let mode = &self.mode;
         let is_outside = match part.target {
-            Target::Path(path, _) => path.starts_with('/'),
+            Target::Path(path, _) => part.call.platform.is_absolute(path),
             Target::AnyPath | Target::Reached(..) | Target::AnyReached => true,
             Target::Call | Target::Command(_) | Target::Wrapper(_) | Target::AnyCommand => false,
         };
@@ -229,7 +230,7 @@ impl RuleSet {
 
 impl Evaluation<'_> {
     fn script(&mut self, script: &Script) {
-        let call = self.whole.call;
+        let (call, platform) = (self.whole.call, self.whole.call.platform);
         let access = if call.access == Access::ReadOnly { call.access } else { Access::Writes };
         let command = Part { tool: COMMAND, access, ..self.whole };
         let is_program =
@@ -237,11 +238,18 @@ impl Evaluation<'_> {
         let last_program = script.actions.iter().rposition(is_program);
         let has_preset = self.policy.preset.value == Preset::ReadOnly
             && !script.sets_variables
-            && !script.actions.iter().any(leads_to_credentials);
+            && !script.actions.iter().any(|it| leads_to_credentials(it, platform));
         for (n, action) in script.actions.iter().enumerate() {
             match action {
-                Action::Run { words, kind, own, only_reads, folder, is_piped, .. } => {
-                    let (text, name) = (CommandText::of(words), || Some(Word::show(words)));
+                Action::Run {
+                    words, spellings, kind, own, only_reads, folder, is_piped, ..
+                } => {
+                    let name = || Some(Word::show(spellings.first().unwrap_or(words)));
+                    let words = &*script.with_slashes(words);
+                    let others: Vec<_> =
+                        spellings.iter().map(|it| script.with_slashes(it)).collect();
+                    let text = CommandText::of(words).also_spelled(others.iter().map(|it| &**it));
+                    self.record(planted_program(&words[0], script, call), name);
                     self.record(self.protection.command(words, *own, script), name);
                     let is_inert = *kind == CommandKind::Inert
                         && (last_program < Some(n)
@@ -257,16 +265,23 @@ impl Evaluation<'_> {
                     let is_read = *kind != CommandKind::Inert
                         && has_preset
                         && *only_reads
-                        && !shows_credentials(words);
+                        && !shows_credentials(words, platform);
                     let access = if is_inert || is_read { Access::ReadOnly } else { access };
                     self.part(&Part { target, access, ..command }, name);
-                    self.arguments(|| NamedPaths::of(&words[..*own], *is_piped), folder, script);
+                    let named = || NamedPaths::of(&words[..*own], *is_piped, platform);
+                    self.arguments(named, folder, script);
                 }
-                Action::Read(from) => self.arguments(|| NamedPaths::of_input(from), &None, script),
-                Action::Value(value) => {
-                    self.arguments(|| NamedPaths::of_value(value), &None, script)
-                }
-                Action::Write(target) => self.redirect(target, script),
+                Action::Read(from) => self.arguments(
+                    || NamedPaths::of_input(&from.slashed(platform), platform),
+                    &None,
+                    script,
+                ),
+                Action::Value(value) => self.arguments(
+                    || NamedPaths::of_value(&value.slashed(platform), platform),
+                    &None,
+                    script,
+                ),
+                Action::Write(target) => self.redirect(&target.slashed(platform), script),
                 Action::Opaque { text, why } => {
                     let part = Part { target: Target::AnyCommand, ..command };
                     let name = || Some(text.clone());
@@ -295,7 +310,9 @@ impl Evaluation<'_> {
         }
         let (policy, call, named) = (self.policy, self.whole.call, named());
         let (mut folders, is_known) = script.folders_of(folder.as_ref(), call);
-        let moved = |from: &PathBuf| named.folders.iter().fold(from.clone(), |at, to| at.join(to));
+        let step =
+            |at: PathBuf, to: &String| call.platform.join(&at, &script.native_path(to, call).0);
+        let moved = |from: &PathBuf| named.folders.iter().fold(from.clone(), step);
         folders.extend(
             folders.iter().map(moved).filter(|it| !folders.contains(it)).collect::<Vec<_>>(),
         );
@@ -307,7 +324,7 @@ impl Evaluation<'_> {
             let rules =
                 policy.rules().filter(|it| it.restricts_a_path() && it.tool.iter().all(is_about));
             let rules: Vec<_> = rules.collect();
-            let reach = Reach::new(call, &rules, &folders, is_known, &self.entries_left);
+            let reach = Reach::new(call, script, &rules, &folders, is_known, &self.entries_left);
             for reached in reach.of(path) {
                 let (real, sure) = match &reached {
                     Reached::Path(real) => (real.as_path(), Match::Yes),
@@ -338,10 +355,25 @@ impl Evaluation<'_> {
             return real_paths.iter().for_each(|real| self.path(write, &call.relative(real)));
         }
         self.record(self.protection.argument(target, script), name);
-        self.arguments(|| NamedPaths::of_output(target), &None, script);
+        self.arguments(|| NamedPaths::of_output(target, call.platform), &None, script);
         let ask = Decision::by_protection(Ask, "there is no telling which file this writes");
         self.record(Some(ask), name);
         self.part(&Part { target: Target::AnyPath, ..write }, name);
+    }
+
+    /// A path of the call itself. An agent's tool may be given one that Windows cannot resolve.
+    fn given_path(&mut self, path: &str) {
+        let (whole, call) = (self.whole, self.whole.call);
+        let absolute = call.platform.is_windows().then(|| call.absolute(path));
+        let Some(absolute) = absolute.filter(|it| call.real(it).is_none()) else {
+            return self.path(whole, path);
+        };
+        let is_search = call.access == Access::ReadOnly && path.contains(['*', '?']);
+        if !is_search {
+            let ask = Decision::by_protection(Ask, "there is no telling which file this is");
+            self.record(Some(ask), || Some(path.to_owned()));
+        }
+        self.path(whole, &call.relative(&call.nearest_real(&absolute).unwrap_or(absolute)));
     }
 
     fn path(&mut self, part: Part<'_>, path: &str) {
@@ -391,19 +423,37 @@ fn stays_inside(
     let (Some(to), "cd" | "pushd") = (words.last(), words[0].text.as_str()) else { return true };
     let (folders, is_known) = script.folders_of(folder.as_ref(), call);
     let below_home = to.text.strip_prefix("~/").filter(|_| !to.is_known() && to.is_one_word());
-    let place = match below_home.and_then(|below| Some((call.home)()?.join(below))) {
-        Some(place) => place,
+    let (place, is_sure) = match below_home.and_then(|below| call.in_home(below)) {
+        Some(place) => (place.to_string_lossy().into_owned(), true),
         None if to.text == "$(git rev-parse --show-toplevel)" => return true,
         None if words.len() > 1 && to.is_known() && !to.text.starts_with(['-', '+']) => {
-            to.text.clone().into()
+            script.native_path(&to.text, call)
         }
         None => return false,
     };
     let is_inside = |from: &PathBuf| {
-        let real = (call.resolve)(&from.join(&place));
+        let real = call.real(&call.platform.join(from, &place));
         real.zip(call.root).is_some_and(|(real, root)| real.starts_with(root))
     };
-    is_known && folders.iter().all(is_inside)
+    is_known && is_sure && folders.iter().all(is_inside)
+}
+
+/// `cmd` looks for a program in its folder first, so an allowed `git` could run a `git.bat` that a
+/// tool has just written.
+fn planted_program(program: &Word, script: &Script, call: &Subject<'_>) -> Option<Decision> {
+    let is_looked_up = script.has_cmd_line
+        && !program.text.contains('/')
+        && Invocation::parse(&[program]).is_program_known();
+    let folders = is_looked_up.then(|| script.folders_of(None, call).0)?;
+    let is_planted = |(name, is_folder): &(String, bool)| {
+        let name = name.to_lowercase();
+        let runs = |(stem, end): (&str, &str)| {
+            stem == program.text && ["bat", "cmd", "com", "exe"].contains(&end)
+        };
+        !is_folder && name.rsplit_once('.').is_some_and(runs)
+    };
+    let (name, _) = folders.iter().filter_map(|it| call.entries(it)).flatten().find(is_planted)?;
+    Some(Decision::by_protection(Ask, format!("cmd would run the folder's own {name}")))
 }
 
 /// The rules behind a decision that a setting overrules.

@@ -18,13 +18,15 @@ use super::rule::Rule;
 use crate::error::{Error, Result};
 use crate::model::mask_text;
 use crate::policy::decision::{MAX_ID_BYTES, Origin, Source};
-use crate::policy::{Mode, Pattern, Permission, commands};
+use crate::policy::platform::{BACKSLASH_HINT, has_drive};
+use crate::policy::{Mode, Pattern, Permission, Platform, commands};
 
 pub(crate) const MAX_POLICY_BYTES: usize = 1 << 20;
 const MAX_APPROVAL_LIFETIME: Duration = Duration::from_secs(3650 * 24 * 60 * 60);
 
 #[derive(Debug)]
 pub(crate) struct Layer {
+    pub(super) platform: Platform,
     pub(super) source: Source,
     pub(super) mode: Option<Setting<Mode>>,
     pub(super) preset: Option<Setting<Preset>>,
@@ -107,6 +109,7 @@ struct WrittenRule {
 
 /// Converts the values of one file, and attaches a file name and line to each value or error.
 pub(super) struct Parser {
+    platform: Platform,
     source: Source,
     file: Option<Arc<str>>,
     line_ends: Vec<usize>,
@@ -124,13 +127,22 @@ impl Layer {
     }
 
     pub(crate) fn parse(source: Source, file: Option<&str>, text: &str) -> Result<Self> {
+        Self::parse_on(Platform::this(), source, file, text)
+    }
+
+    pub(super) fn parse_on(
+        platform: Platform,
+        source: Source,
+        file: Option<&str>,
+        text: &str,
+    ) -> Result<Self> {
         if text.len() > MAX_POLICY_BYTES {
             let name = file.unwrap_or("the session policy");
             let message = format!("{name} is larger than the limit of 1 MiB");
             return Err(Error::invalid(message, "join rules with globs such as `{a,b}`"));
         }
         let text = text.replace("\r\n", "\n"); // Otherwise a string of several lines would differ.
-        let parser = Parser::new(source, file, &text);
+        let parser = Parser { platform, ..Parser::new(source, file, &text) };
         let table = DeTable::parse(&text).map_err(|error| parser.toml_error(&error, &text))?;
         Self::of_table(&parser, &text, table)
     }
@@ -153,6 +165,7 @@ impl Layer {
         let entries = written.commands.iter().flatten();
         let command_origins = entries.map(|(key, entry)| parser.read(key, |key| entry.check(key)));
         Ok(Self {
+            platform: parser.platform,
             source,
             is_policy: settings == 0 || keys > settings,
             command_origins: command_origins.collect::<Result<_>>()?,
@@ -177,7 +190,8 @@ impl Layer {
 impl Parser {
     pub(super) fn new(source: Source, file: Option<&str>, text: &str) -> Self {
         let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
-        Self { source, file: file.map(Arc::from), line_ends, last_error_at: Cell::new(0) }
+        let (platform, file) = (Platform::this(), file.map(Arc::from));
+        Self { platform, source, file, line_ends, last_error_at: Cell::new(0) }
     }
 
     pub(super) fn toml_error(&self, error: &toml::de::Error, text: &str) -> Error {
@@ -215,7 +229,7 @@ impl Parser {
             let message = "a rule with both `path` and `command` matches nothing";
             return Err(self.error_at(at, &Error::invalid(message, "write a rule for each")));
         }
-        let restricts = rule.decision != Permission::Allow;
+        let (restricts, platform) = (rule.decision != Permission::Allow, self.platform);
         let id = self.value(&rule.id, |id| {
             let why = match id.len() {
                 1..=MAX_ID_BYTES if ids.insert(id.to_owned()) => return Ok(id.to_owned()),
@@ -239,9 +253,10 @@ impl Parser {
             tool: self.value(&rule.tool, name)?,
             agent: self.value(&rule.agent, name)?,
             user: self.value(&rule.user, name)?,
-            root: self.value(&rule.root, absolute_folder)?,
-            path: self.value(&rule.path, |glob| PathPattern::new(glob, restricts))?,
-            command: self.value(&rule.command, |text| CommandPattern::new(text, restricts))?,
+            root: self.value(&rule.root, |glob| absolute_folder(glob, platform))?,
+            path: self.value(&rule.path, |glob| PathPattern::new(glob, restricts, platform))?,
+            command: self
+                .value(&rule.command, |text| CommandPattern::new(text, restricts, platform))?,
             args: args.collect::<Result<_>>()?,
             max_paths: rule.max_paths,
             written,
@@ -295,9 +310,15 @@ fn hint_for(line: &str) -> &'static str {
         "that line holds a no-break space or another unusual space; type an ordinary one"
     } else if line.contains(['“', '”', '‘', '’']) {
         "that line holds curly quotes; TOML needs straight ones around a value"
+    } else if line.split('"').skip(1).step_by(2).any(is_windows_path) {
+        BACKSLASH_HINT
     } else {
         "correct that line; `journal policy check` reads the policy again"
     }
+}
+
+fn is_windows_path(text: &str) -> bool {
+    text.contains('\\') && (has_drive(text) || text.starts_with(['.', '~']) || text.ends_with('*'))
 }
 
 fn name(glob: &str) -> Result<Pattern> {
@@ -308,12 +329,17 @@ fn name(glob: &str) -> Result<Pattern> {
     Pattern::for_text(glob)
 }
 
-fn absolute_folder(glob: &str) -> Result<Pattern> {
+fn absolute_folder(written: &str, platform: Platform) -> Result<Pattern> {
+    let glob = &*platform.path_glob(written)?;
     match glob.starts_with('/') {
-        true if glob.len() > 1 => Pattern::for_path(glob.trim_end_matches('/')),
+        true if glob.len() > 1 => {
+            Pattern::for_path(glob.trim_end_matches('/'))?.ignoring_case_on(platform)
+        }
         true => Pattern::for_text(glob),
         false => {
-            Err(Error::invalid(format!("the root {glob:?} is not absolute"), "start it with `/`"))
+            let hint =
+                if platform.is_windows() { "start it with a drive" } else { "start it with `/`" };
+            Err(Error::invalid(format!("the root {written:?} is not absolute"), hint))
         }
     }
 }

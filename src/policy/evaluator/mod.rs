@@ -5,6 +5,7 @@ mod conditions;
 mod decide;
 mod every_error;
 mod flag_pattern;
+mod folding;
 mod layer;
 mod lint;
 pub(crate) mod mcp;

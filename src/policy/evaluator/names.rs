@@ -8,7 +8,7 @@ use super::rule::{COMMAND, Rule};
 use super::rule_set::RuleSet;
 use crate::policy::programs::shell::{Action, CommandKind, Script};
 use crate::policy::programs::{Invocation, likely_spelling};
-use crate::policy::{CommandLine, Pattern};
+use crate::policy::{CommandLine, Pattern, Platform, Source};
 
 /// Each built-in tool, with the names that coding agents and shells give to such a tool.
 const BUILT_IN: [(&str, &str); 11] = [
@@ -43,7 +43,7 @@ pub(super) fn warnings(policy: &RuleSet, known: &KnownNames) -> Vec<String> {
     let mut warnings = Vec::new();
     for layer in &policy.inputs.layers {
         for rule in &layer.rules {
-            let found = in_rule(rule, known).into_iter();
+            let found = in_rule(rule, known, layer.platform).into_iter();
             warnings.extend(found.map(|what| format!("{}: rule {} {what}", rule.origin, rule.id)));
         }
         for item in layer.tools.items.iter().chain(&layer.bypass_immune.items) {
@@ -60,7 +60,7 @@ pub(super) fn warnings(policy: &RuleSet, known: &KnownNames) -> Vec<String> {
     warnings
 }
 
-fn in_rule(rule: &Rule, known: &KnownNames) -> Vec<String> {
+fn in_rule(rule: &Rule, known: &KnownNames, platform: Platform) -> Vec<String> {
     let written = |key: &str| rule.written[key].as_str();
     let is_file_tool = |name: &&str| *name != COMMAND && is_built_in(name);
     let command_of_file_tool =
@@ -68,7 +68,11 @@ fn in_rule(rule: &Rule, known: &KnownNames) -> Vec<String> {
     let found = [
         rule.tool.as_ref().and_then(|tool| in_tool(tool, known)),
         written("command").and_then(|command| in_command(command, rule.restricts())),
-        written("path").and_then(|path| in_path(path, known)),
+        written("path").and_then(|path| in_path(&platform.slashed(path), known)),
+        written("path").filter(|_| platform.is_windows()).and_then(|it| only_on_windows(it, rule)),
+        written("command")
+            .filter(|_| platform.is_windows() && !rule.restricts())
+            .and_then(escaped_star),
         command_of_file_tool
             .map(|tool| format!("matches nothing: {tool} runs no command; leave `tool` out")),
     ];
@@ -176,7 +180,10 @@ fn in_command(written: &str, restricts: bool) -> Option<String> {
     let is_wrapper =
         |action: &Action| matches!(action, Action::Run { kind: CommandKind::Wrapper, .. });
     (words.len() > 2
-        && Script::read(CommandLine::Argv(&argv)).actions.first().is_some_and(is_wrapper))
+        && Script::read(CommandLine::Argv(&argv), Platform::Linux)
+            .actions
+            .first()
+            .is_some_and(is_wrapper))
     .then(|| {
         format!(
             "allows nothing: the command that {program} runs is judged, so write a rule for that"
@@ -200,6 +207,21 @@ fn in_path(written: &str, known: &KnownNames) -> Option<String> {
         (written.trim() != written)
             .then(|| format!("has space around its path; you probably mean {:?}", written.trim()))
     }
+}
+
+/// A project's file is shared, and elsewhere a backslash separates no folders.
+fn only_on_windows(written: &str, rule: &Rule) -> Option<String> {
+    let meant = Platform::Windows.slashed(written);
+    let is_shared = rule.origin.source == Source::Project && !Platform::Windows.is_absolute(&meant);
+    (is_shared && written.contains('\\') && !written.contains("\\]"))
+        .then(|| format!("holds only on Windows; for every system, write path = {meant:?}"))
+}
+
+fn escaped_star(written: &str) -> Option<String> {
+    let meant = written.replace('\\', "/");
+    written.contains("\\*").then(|| {
+        format!("takes `\\*` for the character `*`; you probably mean command = {meant:?}")
+    })
 }
 
 fn in_mcp_name(name: &McpName, known: &KnownNames) -> Option<String> {

@@ -1,8 +1,8 @@
 //! Writes the narrowest rules that allow one call.
 
-use crate::policy::CommandLine;
 use crate::policy::programs::Invocation;
 use crate::policy::programs::shell::{Action, CommandKind, Script};
+use crate::policy::{CommandLine, Platform};
 
 /// The conditions of one allow rule, each a key and a glob.
 pub(crate) type Conditions = Vec<(&'static str, String)>;
@@ -19,7 +19,7 @@ pub(crate) fn parts_of_command(argv: &[String]) -> Option<(Vec<String>, Vec<Stri
         "" => "''".to_owned(),
         _ => escaped(text, |c| c.is_whitespace() || "*?[]{}\\'\"|&;<>".contains(c)),
     };
-    let script = Script::read(CommandLine::Argv(argv));
+    let script = Script::read(CommandLine::Argv(argv), Platform::this());
     let runs_its_input = |action: &Action| {
         let Action::Run { words, only_reads: false, is_piped, kind, .. } = action else {
             return false;
@@ -39,7 +39,10 @@ pub(crate) fn parts_of_command(argv: &[String]) -> Option<(Vec<String>, Vec<Stri
     let commands = script.actions.iter().filter_map(|action| match action {
         // With a rule for `cd /tmp`, the rules for the commands after it would hold in the root too.
         Action::Run { words, .. } if matches!(&*words[0].text, "cd" | "pushd") => None,
-        Action::Run { words, kind: CommandKind::Program | CommandKind::Inert, .. } => {
+        Action::Run {
+            words, spellings, kind: CommandKind::Program | CommandKind::Inert, ..
+        } => {
+            let words = script.with_slashes(spellings.first().unwrap_or(words));
             Some(words.iter().map(|it| word(&it.text)).collect::<Vec<_>>().join(" "))
         }
         _ => None,

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::Pattern;
 use crate::policy::programs::shell::{Action, CommandKind};
 use crate::policy::programs::{NamedPaths, Usage, Word};
+use crate::policy::{Pattern, Platform};
 
 /// Names of files and folders that usually hold credentials, and the ends of such names.
 const CREDENTIALS: &str = ".aws .azure .docker .env .git-credentials .gnupg .kube .netrc .npmrc .pgpass .pypirc \
@@ -22,21 +22,23 @@ pub(super) enum Preset {
 }
 
 /// Whether a command opens what is probably a credential. The preset leaves that to a person.
-pub(super) fn shows_credentials(words: &[Word]) -> bool {
+pub(super) fn shows_credentials(words: &[Word], platform: Platform) -> bool {
+    let is_credential = |path: &str| is_credential(&platform.folded(path));
     let is_secret =
         |word: &Word| word.text.split([',', '/']).any(|it| matches!(it, "secret" | "secrets"));
     if words[0].file_name() == "kubectl" {
         return words.iter().any(is_secret);
     }
     let opens_one = || {
-        let paths = NamedPaths::of(words, false).paths;
+        let paths = NamedPaths::of(words, false, platform).paths;
         paths.iter().any(|path| path.usage != Usage::Listed && is_credential(&path.text))
     };
     words[1..].iter().any(|word| word.text.split([':', '=']).any(is_credential)) && opens_one()
 }
 
 /// Whether a redirect, a variable or a `cd` may give another command a credential.
-pub(super) fn leads_to_credentials(action: &Action) -> bool {
+pub(super) fn leads_to_credentials(action: &Action, platform: Platform) -> bool {
+    let is_credential = |path: &str| is_credential(&platform.folded(path));
     match action {
         Action::Read(word) | Action::Value(word) => word.text.split('=').any(is_credential),
         Action::Run { words, kind: CommandKind::Inert, .. } => {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::policy::programs::shell::{Script, journal_subcommand};
 use crate::policy::programs::{MAX_PATH_BYTES, Word};
-use crate::policy::{Decision, Pattern, Permission, Subject};
+use crate::policy::{Decision, Pattern, Permission, Platform, Subject};
 
 pub(crate) const POLICY_FILE: &str = "journal.toml";
 
@@ -27,11 +27,16 @@ pub(super) struct Protection<'a> {
 
 impl<'a> Protection<'a> {
     pub(super) fn new(call: &'a Subject<'a>, files: &[PathBuf]) -> Self {
-        Self { call, journal: folded(call.journal), files: files.iter().map(folded).collect() }
+        let folded = |path: &Path| folded(call.platform, path);
+        Self {
+            call,
+            journal: folded(call.journal),
+            files: files.iter().map(|it| folded(it)).collect(),
+        }
     }
 
     pub(super) fn path(&self, real: &Path) -> Option<Decision> {
-        let path = folded(real);
+        let path = self.folded(real);
         let what = if path.starts_with(&self.journal) {
             "part of the journal"
         } else if path.ends_with(POLICY_FILE) || self.files.contains(&path) {
@@ -65,17 +70,20 @@ impl<'a> Protection<'a> {
         let (start, rest) = word.text.split_once('/').unwrap_or((&word.text, ""));
         let is_in_home = !word.is_known() && matches!(start, "~" | "$HOME" | "${HOME}");
         let path = match is_in_home {
-            true => (self.call.home)()?.join(rest.trim_start_matches('/')),
+            true => self.call.in_home(rest.trim_start_matches('/'))?,
             false => PathBuf::from(&word.text),
         };
         script.real_paths(path.to_str()?, self.call).0.into_iter().find_map(|real| {
-            if self.journal.starts_with(folded(&real)) {
+            if self.journal.starts_with(self.folded(&real)) {
                 return Some(real);
             }
             let (folder, glob) = (real.parent()?, real.file_name()?.to_str()?.to_lowercase());
-            let name = self.journal.strip_prefix(folded(folder)).ok()?.iter().next()?.to_str()?;
-            let is_expanded = !word.is_known() && name.starts_with('.') == glob.starts_with('.');
-            (is_expanded && Pattern::for_word(&glob).ok()?.matches(name)).then(|| folder.join(name))
+            let name =
+                self.journal.strip_prefix(self.folded(folder)).ok()?.iter().next()?.to_str()?;
+            let is_expanded = !word.is_known()
+                && (name.starts_with('.') == glob.starts_with('.') || script.has_windows_line());
+            (is_expanded && Pattern::for_word(&glob).ok()?.matches(name))
+                .then(|| self.call.platform.join(folder, name))
         })
     }
 
@@ -90,7 +98,7 @@ impl<'a> Protection<'a> {
         paths.find_map(|path| {
             let (real_paths, is_certain) = script.real_paths(path, self.call);
             let by_name =
-                || folded(path).ends_with(POLICY_FILE).then(|| self.path(path.as_ref()))?;
+                || self.folded(path).ends_with(POLICY_FILE).then(|| self.path(path.as_ref()))?;
             let found = real_paths.iter().find_map(|real| self.path(real)).or_else(by_name);
             found.or_else(|| {
                 let is_in_doubt = !(is_certain && word.is_known()) && self.is_named_in(path);
@@ -109,7 +117,7 @@ impl<'a> Protection<'a> {
     }
 
     fn journal_command(&self, words: &[Word], own: usize, script: &Script) -> Option<Decision> {
-        let (program, is_journal) = (&words[0], |path: &Path| folded(path).ends_with("journal"));
+        let (program, is_journal) = (&words[0], |path: &Path| self.is_journal(path));
         let links_to_journal =
             || script.real_paths(&program.text, self.call).0.iter().any(|it| is_journal(it));
         if !(is_journal(program.text.as_ref())
@@ -168,8 +176,16 @@ impl<'a> Protection<'a> {
         }
     }
 
+    fn is_journal(&self, program: &Path) -> bool {
+        self.folded(&*self.call.platform.program(&program.to_string_lossy())).ends_with("journal")
+    }
+
+    fn folded(&self, path: impl AsRef<Path>) -> PathBuf {
+        folded(self.call.platform, path.as_ref())
+    }
+
     fn is_named_in(&self, path: &str) -> bool {
-        folded(path).iter().any(|part| self.names().any(|name| name == part))
+        self.folded(path).iter().any(|part| self.names().any(|name| name == part))
     }
 
     fn names(&self) -> impl Iterator<Item = &std::ffi::OsStr> {
@@ -177,8 +193,8 @@ impl<'a> Protection<'a> {
     }
 }
 
-fn folded(path: impl AsRef<Path>) -> PathBuf {
-    path.as_ref().to_string_lossy().to_lowercase().into()
+fn folded(platform: Platform, path: &Path) -> PathBuf {
+    platform.folded(&path.to_string_lossy()).to_lowercase().into()
 }
 
 fn deny(reason: impl Into<String>) -> Decision {

@@ -3,10 +3,12 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
+use super::path_pattern::Place;
 use super::rule::Rule;
 use crate::policy::pattern::alternatives;
+use crate::policy::programs::shell::Script;
 use crate::policy::programs::{Expansion, NamedPath, Search, Usage};
 use crate::policy::{Pattern, Subject};
 
@@ -25,6 +27,7 @@ pub(super) enum Reached {
 
 pub(super) struct Reach<'a> {
     call: &'a Subject<'a>,
+    script: &'a Script,
     /// Those that ask about or deny a path.
     rules: &'a [&'a Rule],
     /// Where the command may run.
@@ -38,12 +41,13 @@ impl<'a> Reach<'a> {
     /// `folders` are absolute.
     pub(super) fn new(
         call: &'a Subject<'a>,
+        script: &'a Script,
         rules: &'a [&'a Rule],
         folders: &'a [PathBuf],
         is_folder_known: bool,
         entries_left: &'a Cell<usize>,
     ) -> Self {
-        Self { call, rules, folders, is_folder_known, entries_left, found: Vec::new() }
+        Self { call, script, rules, folders, is_folder_known, entries_left, found: Vec::new() }
     }
 
     pub(super) fn of(mut self, named: &NamedPath) -> Vec<Reached> {
@@ -63,19 +67,30 @@ impl<'a> Reach<'a> {
             }
             _ => text != named.text && !text.contains(['$', '`']),
         };
+        let (platform, (text, is_sure)) =
+            (self.call.platform, self.script.native_path(&text, self.call));
         let is_glob = named.expansion >= Expansion::Glob;
         let texts = if is_glob { alternatives(&text, |_| true) } else { None };
         let is_complete = texts.is_some() || !is_glob;
+        let mut is_resolved = true;
         for text in texts.unwrap_or_else(|| vec![text.clone()]) {
-            let is_absolute = text.starts_with('/');
+            let is_absolute = platform.is_absolute(&text);
             for folder in self.folders.iter().take(if is_absolute { 1 } else { usize::MAX }) {
-                self.visit(&folder.join(&text), named);
+                let path = platform.join(folder, &text);
+                is_resolved &= !platform.is_windows()
+                    || if is_glob {
+                        !platform.is_on_another_share(&path, self.call.root)
+                    } else {
+                        self.call.real(&path).is_some()
+                    };
+                self.visit(&path, named);
                 if is_glob && is_known && named.usage != Usage::Listed {
                     self.expand(folder, &text, named);
                 }
             }
         }
-        let is_placed = self.is_folder_known || text.starts_with('/');
+        let is_placed =
+            is_sure && is_resolved && (self.is_folder_known || platform.is_absolute(&text));
         if (opens && !(is_known && is_placed && is_complete)) || self.entries_left.get() == 0 {
             self.found.push(Reached::Unknown);
         }
@@ -98,13 +113,13 @@ impl<'a> Reach<'a> {
     }
 
     fn visit(&mut self, path: &Path, named: &NamedPath) {
-        let (written, real) = (without_dots(path), (self.call.resolve)(path));
+        let platform = self.call.platform;
+        let (written, real) = (platform.as_written(path), self.call.nearest_real(path));
         let exists = |path: &Path| {
-            let entries = path.parent().and_then(|folder| (self.call.list)(folder));
-            entries
-                .iter()
-                .flatten()
-                .any(|(name, _)| path.file_name().is_some_and(|it| it == &**name))
+            let entries = path.parent().and_then(|folder| self.call.entries(folder));
+            let own =
+                path.file_name().and_then(|it| it.to_str()).map(|it| platform.folded_name(it));
+            entries.iter().flatten().any(|(name, _)| own == Some(platform.folded_name(name)))
         };
         for path in real.iter().filter(|real| **real != written).chain([&written]) {
             if self.is_restricted(path) && (named.usage != Usage::Guessed || exists(path)) {
@@ -118,27 +133,32 @@ impl<'a> Reach<'a> {
 
     /// Visits what a glob gives, as the shell would expand it.
     fn expand(&mut self, folder: &Path, glob: &str, named: &NamedPath) {
+        let platform = self.call.platform;
+        let (start, glob) = glob.split_at(platform.top_of(glob).len());
         let mut paths =
-            vec![if glob.starts_with('/') { PathBuf::from("/") } else { folder.to_owned() }];
+            vec![if start.is_empty() { folder.into() } else { platform.join(folder, start) }];
         for part in glob.split('/').filter(|part| !part.is_empty()) {
             if part == "**" {
                 // Some shells go down any number of folders here.
                 let included = glob.rsplit('/').take(1).map(str::to_owned).collect();
                 let search = Search { included, ..Search::default() };
-                paths.iter().for_each(|path| self.search(without_dots(path), &search));
+                paths.iter().for_each(|path| self.search(platform.as_written(path), &search));
             }
-            let pattern = Pattern::for_word(part).ok().filter(|it| !it.is_literal());
+            let pattern = Pattern::for_word(&platform.folded_name(part));
+            let pattern = pattern.ok().filter(|it| !it.is_literal());
             let Some(pattern) = pattern else {
-                paths.iter_mut().for_each(|path| path.push(part));
+                paths.iter_mut().for_each(|path| *path = platform.join(path, part));
                 continue;
             };
+            let matches_dots = part.starts_with('.') || self.script.has_windows_line();
             let matches = |name: &String| {
                 name == part
-                    || (pattern.matches(name) && (part.starts_with('.') || !name.starts_with('.')))
+                    || (pattern.matches(&platform.folded_name(name))
+                        && (matches_dots || !name.starts_with('.')))
             };
             for folder in std::mem::take(&mut paths) {
                 let names = self.list(&folder).into_iter().map(|(name, _)| name);
-                paths.extend(names.filter(matches).map(|name| folder.join(name)));
+                paths.extend(names.filter(matches).map(|name| platform.join(&folder, &name)));
             }
         }
         paths.iter().for_each(|path| self.visit(path, named));
@@ -163,8 +183,14 @@ impl<'a> Reach<'a> {
             let (relative, absolute) = (self.call.relative(&folder), folder.to_string_lossy());
             let might_match = |rule: &&Rule| {
                 rule.path.as_ref().is_some_and(|path| {
+                    let (root, base) = (self.call.root, rule.base.as_deref());
                     !(skips_hidden && path.is_hidden())
-                        && path.might_match_in(&relative, &absolute, rule.base.as_deref())
+                        && path.might_match_in(Place {
+                            path: &relative,
+                            absolute: &absolute,
+                            root,
+                            base,
+                        })
                 })
             };
             if !self.rules.iter().any(might_match) {
@@ -181,7 +207,7 @@ impl<'a> Reach<'a> {
                 {
                     continue;
                 }
-                let path = folder.join(name);
+                let path = self.call.platform.join(&folder, &name);
                 if (!is_folder || included.is_empty()) && self.is_restricted(&path) {
                     self.report(if search.is_selective {
                         Reached::Perhaps(path)
@@ -197,7 +223,7 @@ impl<'a> Reach<'a> {
 
     fn list(&self, folder: &Path) -> Vec<(String, bool)> {
         let entries = (self.entries_left.get() > 0)
-            .then(|| (self.call.list)(folder))
+            .then(|| self.call.entries(folder))
             .flatten()
             .unwrap_or_default();
         self.entries_left.set(self.entries_left.get().saturating_sub(entries.len() + 1));
@@ -206,7 +232,7 @@ impl<'a> Reach<'a> {
 
     fn is_restricted(&self, path: &Path) -> bool {
         let (relative, absolute) = (self.call.relative(path), path.to_string_lossy());
-        self.rules.iter().any(|rule| rule.matches_path(&relative, &absolute))
+        self.rules.iter().any(|rule| rule.matches_path(self.call, &relative, &absolute))
     }
 
     fn report(&mut self, reached: Reached) {
@@ -216,16 +242,4 @@ impl<'a> Reach<'a> {
             _ => {}
         }
     }
-}
-
-/// The path as written, with `.` and `..` worked out and no link followed.
-fn without_dots(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::ParentDir => drop(plain.pop()),
-            part => plain.push(part),
-        }
-    }
-    plain
 }

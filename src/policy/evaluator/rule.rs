@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::command_pattern::{CommandPattern, CommandText};
 use super::conditions::{ArgumentPattern, Match};
-use super::path_pattern::PathPattern;
+use super::path_pattern::{PathPattern, Place};
 use crate::policy::decision::Origin;
 use crate::policy::{Access, Basis, Decision, Pattern, Permission, Subject};
 
@@ -79,7 +79,7 @@ impl Rule {
     }
 
     pub(super) fn test(&self, part: &Part<'_>) -> Match {
-        let matched = self.match_target(part.target);
+        let matched = self.match_target(part.call, part.target);
         if matched == Match::No {
             return matched;
         }
@@ -90,10 +90,11 @@ impl Rule {
         let is = |pattern: &Option<Pattern>, name: Option<&str>| {
             pattern.as_ref().is_none_or(|pattern| name.is_some_and(|name| pattern.matches(name)))
         };
+        let root = || part.call.root.map(|root| part.call.platform.for_globs(root));
         let applies = self.tool.as_ref().is_none_or(is_tool)
             && is(&self.agent, part.call.agent)
             && is(&self.user, part.call.user)
-            && is(&self.root, part.call.root)
+            && (self.root.is_none() || is(&self.root, root().as_deref()))
             && self.max_paths.is_none_or(|most| part.paths <= most);
         let matched =
             self.args.iter().fold(matched.min(applies.into()), |matched, argument| match matched {
@@ -135,21 +136,21 @@ impl Rule {
     }
 
     /// No rule has both a path and a command.
-    fn match_target(&self, target: Target<'_>) -> Match {
+    fn match_target(&self, call: &Subject<'_>, target: Target<'_>) -> Match {
         let command = self.command.as_ref();
         let specific_command = || command.filter(|it| !it.matches_everything());
         match target {
             Target::Call => (self.path.is_none() && command.is_none()).into(),
             Target::Reached(..) | Target::AnyReached if self.path.is_none() => Match::No,
             Target::Reached(path, absolute, sure) => {
-                sure.min(self.matches_path(path, absolute).into())
+                sure.min(self.matches_path(call, path, absolute).into())
             }
             Target::AnyReached => Match::Maybe,
             Target::Path(..) | Target::AnyPath if command.is_some() => Match::No,
             Target::Command(_) | Target::Wrapper(_) | Target::AnyCommand if self.path.is_some() => {
                 Match::No
             }
-            Target::Path(path, absolute) => self.matches_path(path, absolute).into(),
+            Target::Path(path, absolute) => self.matches_path(call, path, absolute).into(),
             Target::AnyPath => self.path.as_ref().map_or(Match::Yes, |_| Match::Maybe),
             Target::Command(words) => command.map_or(Match::Yes, |pattern| pattern.test(words)),
             // A rule about all commands is applied to the wrapped command instead.
@@ -160,7 +161,8 @@ impl Rule {
         }
     }
 
-    pub(super) fn matches_path(&self, path: &str, absolute: &str) -> bool {
-        self.path.as_ref().is_none_or(|glob| glob.matches(path, absolute, self.base.as_deref()))
+    pub(super) fn matches_path(&self, call: &Subject<'_>, path: &str, absolute: &str) -> bool {
+        let place = Place { path, absolute, root: call.root, base: self.base.as_deref() };
+        self.path.as_ref().is_none_or(|glob| glob.matches(place))
     }
 }

@@ -5,6 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::folding::is_invisible;
 use crate::policy::Subject;
 
 /// A path is a start-up file if one of these is a part of it, at any depth. So a folder's name
@@ -22,7 +23,8 @@ const NAMES: &[&str] = &[
     ".direnvrc", ".config/direnv", "mise.toml", ".mise.toml", "mise.local.toml", ".config/mise",
     // The rest of a login session.
     ".ssh", ".tmux.conf", ".xprofile", ".xinitrc", ".config/autostart", ".config/systemd",
-    "library/launchagents",
+    "library/launchagents", "start menu/programs", "documents/powershell",
+    "documents/windowspowershell",
     // Coding agents, whose settings name hooks and servers to start.
     ".mcp.json", "mcp.json", "mcp_config.json", "claude_desktop_config.json", ".claude",
     ".claude.json", ".codex", ".cursor", ".gemini", ".qwen", ".windsurf", ".continue", ".roo",
@@ -57,7 +59,9 @@ pub(super) fn find(call: &Subject<'_>, absolute: &str) -> Option<String> {
             target.is_some_and(|target| path.starts_with(&folded(&target.to_string_lossy())))
         };
         let mut names = NAMES.iter().chain(OFTEN_LINKED);
-        names.find(|name| leads_here(&root.join(name))).map(|name| (*name).to_owned())
+        names
+            .find(|name| leads_here(&call.platform.join(root, name)))
+            .map(|name| (*name).to_owned())
     })
 }
 
@@ -86,9 +90,8 @@ fn by_name(path: &[String]) -> Option<String> {
 /// The parts of a path, without the differences that some file systems ignore: letter case,
 /// invisible characters (HFS+), and dots or spaces at the end (FAT and NTFS).
 fn folded(path: &str) -> Vec<String> {
-    let is_invisible = |c: &char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
     let fold = |part: &str| {
-        let letters = part.trim_end_matches(['.', ' ']).chars().filter(|c| !is_invisible(c));
+        let letters = part.trim_end_matches(['.', ' ']).chars().filter(|c| !is_invisible(*c));
         letters.flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
     };
     path.split('/').filter(|part| !part.is_empty()).map(fold).collect()

@@ -3,6 +3,7 @@
 use super::program::{Effect, FlagSpec, Program, Syntax, ValueKind, meaning};
 use super::table;
 use super::word::Word;
+use crate::policy::Platform;
 
 /// A command as its program would read it.
 ///
@@ -44,7 +45,8 @@ pub(crate) struct Flag {
 impl Invocation {
     pub(crate) fn parse(argv: &[impl AsRef<str>]) -> Self {
         let argv: Vec<&str> = argv.iter().map(AsRef::as_ref).collect();
-        let program = argv.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+        let path = Platform::this().program(argv.first().copied().unwrap_or_default());
+        let program = path.rsplit('/').next().unwrap_or_default();
         let invocation = Self {
             program: program.to_owned(),
             rows: table::find(program).into_iter().collect(),

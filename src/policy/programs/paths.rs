@@ -4,6 +4,7 @@
 use super::invocation::Invocation;
 use super::program::{Operands, Recursion, ValueKind};
 use super::word::{Expansion, Word};
+use crate::policy::platform::{Platform, has_drive};
 
 /// A longer argument cannot be a path.
 pub(crate) const MAX_PATH_BYTES: usize = 4096;
@@ -47,12 +48,13 @@ pub(crate) struct Search {
 pub(crate) struct NamedPaths {
     pub(crate) paths: Vec<NamedPath>,
     pub(crate) folders: Vec<String>,
+    platform: Platform,
 }
 
 impl NamedPaths {
     /// `has_input` says whether standard input is a pipe or a file.
-    pub(crate) fn of(words: &[Word], has_input: bool) -> Self {
-        let (command, mut named) = (Invocation::parse(words), Self::default());
+    pub(crate) fn of(words: &[Word], has_input: bool, platform: Platform) -> Self {
+        let (command, mut named) = (Invocation::parse(words), Self { platform, ..Self::default() });
         if words[0].text.contains('/') {
             named.add(&words[0].text, &words[0], Usage::Passed);
         }
@@ -62,18 +64,18 @@ impl NamedPaths {
     }
 
     /// For `< path`.
-    pub(crate) fn of_input(path: &Word) -> Self {
-        Self::of(&[Word::known("cat"), Word::known("--"), path.clone()], false)
+    pub(crate) fn of_input(path: &Word, platform: Platform) -> Self {
+        Self::of(&[Word::known("cat"), Word::known("--"), path.clone()], false, platform)
     }
 
     /// For `> path`.
-    pub(crate) fn of_output(path: &Word) -> Self {
-        Self::of(&[Word::known("tee"), Word::known("--"), path.clone()], false)
+    pub(crate) fn of_output(path: &Word, platform: Platform) -> Self {
+        Self::of(&[Word::known("tee"), Word::known("--"), path.clone()], false, platform)
     }
 
     /// For `NAME=value`, or an item of a `for` loop.
-    pub(crate) fn of_value(value: &Word) -> Self {
-        let mut named = Self::default();
+    pub(crate) fn of_value(value: &Word, platform: Platform) -> Self {
+        let mut named = Self { platform, ..Self::default() };
         named.add_guess(&value.text, value);
         named
     }
@@ -202,18 +204,23 @@ impl NamedPaths {
     /// Also adds the path in `if=path`, `@path`, `HEAD:path`, `path:/mount` and `file://path`.
     fn add_with_pieces(&mut self, text: &str, word: &Word, usage: Usage) {
         const MARKS: [char; 5] = ['=', '@', ':', ',', ';'];
-        if let Some((scheme, path)) = text.split_once("://") {
+        let is_windows = self.platform.is_windows();
+        let starts_at_drive =
+            |text: &str| is_windows && has_drive(text) && text[2..].starts_with('/');
+        if let Some((scheme, path)) = text.split_once("://").filter(|_| !starts_at_drive(text)) {
             if scheme.ends_with("file") {
                 self.add(path, word, Usage::Read);
             }
             return;
         }
         self.add(text, word, usage);
-        if text.contains(MARKS) && !text.contains(['{', ' ']) {
-            for piece in text.split(MARKS) {
-                let looks_like_a_path = piece.contains(['.', '/']);
-                self.add(piece, word, if looks_like_a_path { usage } else { Usage::Guessed });
-            }
+        let mut rest = Some(text).filter(|it| it.contains(MARKS) && !it.contains(['{', ' ']));
+        while let Some(text) = rest {
+            let drive = if starts_at_drive(text) { "C:".len() } else { 0 };
+            let end = text[drive..].find(MARKS).map_or(text.len(), |at| drive + at);
+            let looks_like_a_path = text[..end].contains(['.', '/']);
+            self.add(&text[..end], word, if looks_like_a_path { usage } else { Usage::Guessed });
+            rest = text.get(end + 1..);
         }
     }
 

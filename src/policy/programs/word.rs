@@ -1,8 +1,23 @@
 //! One word of a command, and how much of it is known before the command runs.
 
+use std::borrow::Cow;
+
+use crate::policy::Platform;
+
 /// The folders in which a program is taken to be the one that its name says.
 const SYSTEM_FOLDERS: [&str; 5] =
     ["", "/bin/", "/usr/bin/", "/usr/local/bin/", "/opt/homebrew/bin/"];
+
+const WINDOWS_FOLDERS: [&str; 8] = [
+    "",
+    "c:/windows/system32/",
+    "c:/windows/system32/windowspowershell/v1.0/",
+    "c:/program files/powershell/7/",
+    "c:/program files/git/bin/",
+    "c:/program files/git/cmd/",
+    "c:/program files/git/usr/bin/",
+    "c:/program files/nodejs/",
+];
 
 /// One word of a command, with its quotes removed.
 #[derive(Clone, Debug, Default)]
@@ -12,6 +27,8 @@ pub(crate) struct Word {
     /// Where the first expansion starts.
     unknown_from: Option<usize>,
     pub(crate) expansion: Expansion,
+    /// The folders of the system's programs, if those are not the usual ones of Unix.
+    system_folders: Option<&'static [&'static str]>,
 }
 
 /// What the shell may make of a word, from the least open to the most.
@@ -39,7 +56,7 @@ impl Word {
     }
 
     pub(crate) fn unknown(text: impl Into<String>) -> Self {
-        Self { text: text.into(), unknown_from: Some(0), expansion: Expansion::AnyWords }
+        Self { unknown_from: Some(0), expansion: Expansion::AnyWords, ..Self::known(text) }
     }
 
     pub(crate) fn is_known(&self) -> bool {
@@ -57,7 +74,34 @@ impl Word {
     /// Whether, as a program, this is the one that its name says. `./ls` could be any program.
     pub(crate) fn is_system_program(&self) -> bool {
         let folder = &self.text[..self.text.len() - self.file_name().len()];
-        self.is_known() && SYSTEM_FOLDERS.contains(&folder)
+        self.is_known() && self.system_folders.unwrap_or(&SYSTEM_FOLDERS).contains(&folder)
+    }
+
+    /// As a program on Windows, in its one spelling. `in_git_bash` says that `/usr/bin` is Git's.
+    pub(crate) fn as_windows_program(&self, in_git_bash: bool) -> Self {
+        let is_of_git_bash = in_git_bash && self.text.starts_with('/');
+        Self {
+            text: Platform::Windows.program(&self.text).into_owned(),
+            unknown_from: self.unknown_from.map(|_| 0),
+            expansion: self.expansion,
+            system_folders: (!is_of_git_bash).then_some(&WINDOWS_FOLDERS),
+        }
+    }
+
+    /// With `/` for each backslash, on Windows.
+    pub(crate) fn slashed(&self, platform: Platform) -> Cow<'_, Self> {
+        match platform.is_windows() && self.text.contains('\\') {
+            true => Cow::Owned(Self { text: self.text.replace('\\', "/"), ..self.clone() }),
+            false => Cow::Borrowed(self),
+        }
+    }
+
+    /// Appends another word's text, with what is unknown of it.
+    pub(crate) fn append(&mut self, other: &Self) {
+        if let Some(at) = other.unknown_from {
+            self.mark_unknown_from(self.text.len() + at, other.expansion);
+        }
+        self.text.push_str(&other.text);
     }
 
     /// Whether it stays exactly one word.

@@ -12,6 +12,7 @@ use crate::effects::Evidence;
 use crate::model::Digest;
 use crate::policy::commands::{CommandTable, Conduct, KnownCommand};
 use crate::policy::programs::ShellLine;
+use crate::policy::{Dialect, Platform};
 
 const SCRIPTS_BEFORE: [&str; 4] = ["prepublishOnly", "prepack", "prepare", "postpack"];
 const SCRIPTS_AFTER: [&str; 2] = ["publish", "postpublish"];
@@ -210,7 +211,7 @@ impl Release {
 /// Whether a script of the package may do more than read, build and test.
 fn script_acts(table: &CommandTable, scripts: &Value, name: &str, depth: usize) -> bool {
     let Some(line) = scripts[name].as_str() else { return false };
-    let line = ShellLine::parse(line);
+    let line = ShellLine::parse_in(Dialect::of(Platform::this()), line);
     let any_acts = |name: &str| {
         let names = [format!("pre{name}"), name.to_owned(), format!("post{name}")];
         depth == 0 || names.iter().any(|name| script_acts(table, scripts, name, depth - 1))

@@ -10,9 +10,10 @@ use crate::frontends::cli::globals::Globals;
 use crate::frontends::cli::output::{
     counted, eprint_line, plain, print_json, print_line, print_table,
 };
+use crate::frontends::hooks::agents::dialect_of;
 use crate::inspect::RecordedCall;
 use crate::model::{AgentCallKind, mask_text};
-use crate::policy::{Access, CommandLine, Subject};
+use crate::policy::{Access, CommandLine, Platform, Subject};
 use crate::sys::{Disk, SystemDisk, list_folder};
 use crate::{Decision, Inspector, Operation, Permission, Policy, ToolCall};
 
@@ -155,7 +156,9 @@ fn replay_outside_tool(
         _ => (own, Access::Writes, Vec::new(), None),
     };
     let (rules, journal) = (policy.as_rules(), resolve(journal).unwrap_or(journal.to_owned()));
+    let dialect = dialect_of(call.caller.agent.as_deref().unwrap_or_default(), own);
     let decision = rules.decide(&Subject {
+        platform: Platform::this(),
         tool,
         access,
         args,
@@ -165,7 +168,7 @@ fn replay_outside_tool(
         folder: call.intent.scope["cwd"].as_str(),
         journal: &journal,
         paths,
-        commands: line.map(CommandLine::Shell).into_iter().collect(),
+        commands: line.map(|it| CommandLine::Shell(dialect, it)).into_iter().collect(),
         steps: Vec::new(),
         offered: None,
         resolve: &resolve,

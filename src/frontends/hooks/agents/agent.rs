@@ -24,6 +24,10 @@ pub(crate) trait Agent: Sync {
             // To block the end of a turn would keep the model going for ever.
             None => input.get("stop_hook_active").is_none(),
         };
+        // PowerShell, which may have started the hook, turns every failure into exit code 1.
+        if may_announce_a_call && cfg!(windows) {
+            return self.answer(input, &Reply::Deny(message.to_owned()));
+        }
         // Every agent takes 2 as a refusal, and 1 as a hook that failed.
         let code = if may_announce_a_call { 2 } else { 1 };
         Answer { stdout: None, stderr: Some(message.to_owned()), code }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::agent::{Agent, Answer};
-use super::input::{self, Transcript, content, text};
+use super::input::{self, Transcript, content, dialect_of, text};
 use crate::frontends::hooks::event::{
     EndStatus, EventKind, FileAction, HookEvent, Reply, ToolAction, ToolEnd,
 };
@@ -65,8 +65,13 @@ const INTERNAL: &[&str] = &[
 
 fn action(tool: &str, input: &Value) -> Result<ToolAction, String> {
     match tool {
-        "Bash" => input::shell(input, None),
-        "Monitor" if input["command"].is_string() => input::shell(input, None),
+        "Bash" => input::shell(dialect_of(ClaudeCode.name(), tool), input, None),
+        "PowerShell" if cfg!(windows) => {
+            input::shell(dialect_of(ClaudeCode.name(), tool), input, None)
+        }
+        "Monitor" if input["command"].is_string() => {
+            input::shell(dialect_of(ClaudeCode.name(), tool), input, None)
+        }
         "Read" => input::read(input, "file_path"),
         "Grep" | "Glob" => input::search(input, "path"),
         "LSP" => input::search(input, "filePath"),

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::agent::{Agent, Answer};
-use super::input::{self, Transcript, content, text};
+use super::input::{self, Transcript, content, dialect_of, text};
 use crate::frontends::hooks::event::{EndStatus, EventKind, HookEvent, Reply, ToolAction, ToolEnd};
 
 const TRANSCRIPT_BYTES: u64 = 512 << 10;
@@ -65,7 +65,7 @@ const INTERNAL: &[&str] = &[
 
 fn action(tool: &str, input: &Value) -> Result<ToolAction, String> {
     match tool {
-        "Bash" => input::shell(input, None),
+        "Bash" => input::shell(dialect_of(Codex.name(), tool), input, None),
         "apply_patch" => input::patch(input, "command"),
         "view_image" => input::read(input, "path"),
         _ if INTERNAL.contains(&tool) => Ok(ToolAction::Internal),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::agent::{Agent, Answer};
-use super::input::{self, Transcript, content, text};
+use super::input::{self, Transcript, content, dialect_of, text};
 use crate::frontends::hooks::event::{
     EndStatus, EventKind, FileAction, HookEvent, Reply, ToolAction, ToolEnd,
 };
@@ -63,7 +63,9 @@ const INTERNAL: &[&str] = &[
 
 fn action(tool: &str, input: &Value) -> Result<ToolAction, String> {
     match tool {
-        "run_shell_command" => input::shell(input, Some("dir_path")),
+        "run_shell_command" => {
+            input::shell(dialect_of(Gemini.name(), tool), input, Some("dir_path"))
+        }
         "read_file" => input::read(input, "file_path"),
         "list_directory" | "glob" | "grep_search" => input::search(input, "dir_path"),
         "read_many_files" => {

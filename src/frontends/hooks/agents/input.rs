@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::frontends::hooks::event::{
     EventKind, FileAction, HookEvent, ToolAction, ToolCall, Unreported,
 };
+use crate::policy::{Dialect, Platform};
 
 pub(super) fn text<'a>(object: &'a Value, key: &str) -> Result<&'a str, String> {
     object[key].as_str().ok_or_else(|| format!("it has no text under {key:?}"))
@@ -59,9 +60,33 @@ pub(super) fn tool_call(
     })
 }
 
-pub(super) fn shell(input: &Value, folder_key: Option<&str>) -> Result<ToolAction, String> {
+/// The shell in which an agent's tool runs its lines.
+pub(crate) fn dialect_of(agent: &str, tool: &str) -> Dialect {
+    dialect_on(Platform::this(), agent, tool, &std::env::var("SHELL").unwrap_or_default())
+}
+
+/// On Windows, Claude Code's and Kimi Code's `Bash` is Git Bash, and Codex's is PowerShell. OpenCode
+/// takes the shell that `SHELL` names, and otherwise PowerShell.
+fn dialect_on(platform: Platform, agent: &str, tool: &str, login_shell: &str) -> Dialect {
+    let login_shell = platform.program(login_shell);
+    match (agent, login_shell.rsplit('/').next().unwrap_or_default()) {
+        _ if !platform.is_windows() => Dialect::Posix,
+        _ if tool == "PowerShell" => Dialect::PowerShell,
+        ("claude-code" | "kimi", _) | ("opencode", "bash" | "dash" | "sh" | "zsh") => {
+            Dialect::Posix
+        }
+        ("opencode", "cmd") => Dialect::Cmd,
+        _ => Dialect::PowerShell,
+    }
+}
+
+pub(super) fn shell(
+    dialect: Dialect,
+    input: &Value,
+    folder_key: Option<&str>,
+) -> Result<ToolAction, String> {
     let folder = folder_key.and_then(|key| input[key].as_str()).map(PathBuf::from);
-    Ok(ToolAction::Shell { line: text(input, "command")?.to_owned(), folder })
+    Ok(ToolAction::Shell { line: text(input, "command")?.to_owned(), dialect, folder })
 }
 
 pub(super) fn read(input: &Value, key: &str) -> Result<ToolAction, String> {
@@ -141,5 +166,30 @@ impl Transcript {
             serde_json::from_slice(&self.0[start..end]).ok()
         };
         memmem::find_iter(&self.0, marker).filter_map(line_at).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn line_is_read_in_the_language_of_the_shell_that_runs_it() {
+        for (agent, tool, login_shell, on_windows) in [
+            ("claude-code", "Bash", "", Dialect::Posix),
+            ("claude-code", "PowerShell", "/usr/bin/bash", Dialect::PowerShell),
+            ("codex", "Bash", "/usr/bin/bash", Dialect::PowerShell),
+            ("gemini", "run_shell_command", "", Dialect::PowerShell),
+            ("kimi", "Bash", "", Dialect::Posix),
+            ("opencode", "bash", "", Dialect::PowerShell),
+            ("opencode", "bash", r"C:\Program Files\Git\usr\bin\bash.exe", Dialect::Posix),
+        ] {
+            assert_eq!(
+                dialect_on(Platform::Windows, agent, tool, login_shell),
+                on_windows,
+                "{agent}"
+            );
+            assert_eq!(dialect_on(Platform::Linux, agent, tool, login_shell), Dialect::Posix);
+        }
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::agent::{Agent, Answer};
-use super::input::{self, content, text};
+use super::input::{self, content, dialect_of, text};
 use crate::frontends::hooks::event::{
     EndStatus, EventKind, FileAction, HookEvent, Reply, ToolAction, ToolEnd,
 };
@@ -56,7 +56,7 @@ const INTERNAL: &[&str] = &[
 
 fn action(tool: &str, input: &Value) -> Result<ToolAction, String> {
     match tool {
-        "Bash" => input::shell(input, Some("cwd")),
+        "Bash" => input::shell(dialect_of(Kimi.name(), tool), input, Some("cwd")),
         "Read" | "ReadMediaFile" => input::read(input, "path"),
         "Grep" | "Glob" => input::search(input, "path"),
         "Write" => input::edit(FileAction::Write, input, "path"),

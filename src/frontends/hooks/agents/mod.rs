@@ -9,6 +9,7 @@ mod kimi;
 mod opencode;
 
 pub(crate) use agent::{Agent, Answer};
+pub(crate) use input::dialect_of;
 
 pub(crate) const AGENTS: &[&dyn Agent] =
     &[&claude_code::ClaudeCode, &codex::Codex, &gemini::Gemini, &opencode::OpenCode, &kimi::Kimi];

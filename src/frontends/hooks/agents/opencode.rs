@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::agent::{Agent, Answer};
-use super::input::{self, content, text};
+use super::input::{self, content, dialect_of, text};
 use crate::frontends::hooks::event::{
     EndStatus, EventKind, FileAction, HookEvent, Reply, ToolAction, ToolEnd,
 };
@@ -51,7 +51,7 @@ fn action(tool: &str, input: &Value) -> Result<ToolAction, String> {
     // OpenCode 1 has the first name, and OpenCode 2 the second.
     let path = if input.get("filePath").is_some() { "filePath" } else { "path" };
     match tool {
-        "bash" | "shell" => input::shell(input, Some("workdir")),
+        "bash" | "shell" => input::shell(dialect_of(OpenCode.name(), tool), input, Some("workdir")),
         "read" => input::read(input, path),
         "grep" | "glob" | "list" | "lsp" => input::search(input, path),
         "write" => input::edit(FileAction::Write, input, path),

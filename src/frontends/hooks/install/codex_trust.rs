@@ -9,6 +9,7 @@ use toml_edit::{DocumentMut, Item, Table, TableLike, value};
 
 use super::json::Entry;
 use crate::frontends::settings::toml::parse;
+use crate::policy::Platform;
 
 fn label(event: &str) -> String {
     let words = event.chars().flat_map(|it| [it.is_uppercase().then_some('_'), Some(it)]);
@@ -16,7 +17,9 @@ fn label(event: &str) -> String {
 }
 
 fn key(file: &Path, entry: &Entry) -> String {
-    format!("{}:{}:{}:{}", file.display(), label(&entry.event), entry.group, entry.index)
+    // Codex spells the file with the system's own separator.
+    let file = file.to_string_lossy().replace('/', std::path::MAIN_SEPARATOR_STR);
+    format!("{file}:{}:{}:{}", label(&entry.event), entry.group, entry.index)
 }
 
 /// The hash of one of our hooks. Its keys are in the order that Codex sorts them into.
@@ -40,7 +43,16 @@ pub(super) fn is_trusted(config: &DocumentMut, file: &Path, entry: &Entry) -> bo
 
 /// Codex reads a project's hooks only if the project is trusted, which is for the user to decide.
 pub(super) fn trusts_project(config: &DocumentMut, project: &Path) -> bool {
-    let level = |folder: &Path| config.get("projects")?.get(folder.to_str()?)?.get("trust_level");
+    let level = |folder: &Path| {
+        let plain = |path: &str| Platform::Windows.slashed(path).to_lowercase();
+        let is_it = |key: &str| {
+            folder
+                .to_str()
+                .is_some_and(|it| key == it || (cfg!(windows) && plain(key) == plain(it)))
+        };
+        let mut projects = config.get("projects")?.as_table_like()?.iter();
+        projects.find(|(key, _)| is_it(key))?.1.get("trust_level")
+    };
     let repository = project.ancestors().find(|folder| folder.join(".git").exists());
     level(project).or_else(|| level(repository?)).and_then(Item::as_str) == Some("trusted")
 }

@@ -3,11 +3,16 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use super::agents::AgentName;
+use super::windows_line;
 use crate::error::{Error, ErrorKind, Result};
 use crate::frontends::settings::{
-    DATA_FOLDER, cannot, find_program, home, is_journal, location_to_write, this_program,
+    DATA_FOLDER, cannot, home, is_journal, is_on_path, location_to_write, this_program,
 };
 use crate::sys::{Disk as _, Rename, SystemDisk, existing_path, if_present};
+
+/// The flag that confines a hook in the user's settings to one project, where no shell can.
+pub(super) const ONLY_IN: &str = "--only-in";
 
 /// What the hook is to be started with.
 pub(crate) struct HookCommand {
@@ -31,19 +36,27 @@ impl HookCommand {
     pub(crate) fn add_location(&mut self, flag: &str, location: &Path) -> Result<()> {
         let location = location_to_write(flag, location)?;
         self.names_a_path |= location.is_absolute() || location.to_string_lossy().contains("=/");
-        self.flags.extend([flag.to_owned(), quoted(&location)?]);
+        self.flags.extend([flag.to_owned(), text_of(&location)?.to_owned()]);
         Ok(())
     }
 
-    /// Whether a flag names a path on this machine.
+    /// Whether a project's line names a path on this machine. Windows lets few users make a link.
     pub(super) fn names_a_path(&self) -> bool {
-        self.names_a_path
+        self.names_a_path || (cfg!(windows) && !is_on_path(&self.program))
     }
 
     /// For the user's own settings. An agent that an editor starts may have another `PATH`.
-    pub(super) fn for_this_machine(&self, agent: &str) -> Result<String> {
+    pub(super) fn for_this_machine(&self, agent: AgentName) -> Result<String> {
         match is_journal(&self.program) {
-            true => Ok(self.line(&quoted(&self.program)?, agent)),
+            true if cfg!(windows) => {
+                windows_line::line(agent, text_of(&self.program)?, &self.flags)
+            }
+            true => self.line(&quoted(&self.program)?, agent),
+            false if cfg!(windows) && !is_on_path(&self.program) => {
+                let message =
+                    format!("{} would not be recognized in the settings", self.program.display());
+                Err(Error::new(ErrorKind::InvalidInput, message, "name this program journal.exe"))
+            }
             // Under another name, it would not be recognized in the settings.
             false => self.for_any_machine(agent),
         }
@@ -51,10 +64,13 @@ impl HookCommand {
 
     /// For settings that a team may commit. If this program is not on the `PATH`, the line names a
     /// link to it, which has the same place in everyone's home folder.
-    pub(super) fn for_any_machine(&self, agent: &str) -> Result<String> {
+    pub(super) fn for_any_machine(&self, agent: AgentName) -> Result<String> {
         let real = |path: &Path| existing_path(path).ok();
-        if find_program("journal".as_ref()).is_some_and(|it| real(&it) == real(&self.program)) {
-            return Ok(self.line("journal", agent));
+        match (is_on_path(&self.program), cfg!(windows)) {
+            (true, true) => return windows_line::line(agent, "journal", &self.flags),
+            (true, false) => return self.line("journal", agent),
+            (false, true) => return self.for_this_machine(agent),
+            (false, false) => {}
         }
         let folder = home()?.join(DATA_FOLDER);
         let link = || {
@@ -67,31 +83,40 @@ impl HookCommand {
         if real(&folder.join("journal")) != real(&self.program) {
             link().map_err(cannot("make a link to this program in", &folder))?;
         }
-        Ok(self.line(&format!("\"$HOME/{DATA_FOLDER}/journal\""), agent))
+        self.line(&format!("\"$HOME/{DATA_FOLDER}/journal\""), agent)
     }
 
     /// With `exec`, the hook's parent is the agent, whose life shows whether a call may be running.
-    fn line(&self, program: &str, agent: &str) -> String {
-        let flags = self.flags.iter().map(String::as_str);
-        Vec::from_iter(["exec", program, "hook", agent].into_iter().chain(flags)).join(" ")
+    fn line(&self, program: &str, agent: AgentName) -> Result<String> {
+        let flags = self.flags.iter().map(|it| quoted(it.as_ref())).collect::<Result<Vec<_>>>()?;
+        let start = ["exec", program, "hook", agent.as_str()].into_iter();
+        Ok(Vec::from_iter(start.chain(flags.iter().map(String::as_str))).join(" "))
     }
 }
 
 /// The program of a line that starts the hook for `agent`, and does nothing else.
 pub(super) fn program_of(line: &str, agent: &str) -> Option<String> {
     let words = shlex::split(line)?;
-    let has_exec = words.first()? == "exec";
+    // PowerShell's `&` runs a quoted word.
+    let has_exec = matches!(words.first()?.as_str(), "exec" | "&");
     let [program, rest @ ..] = &words[usize::from(has_exec)..] else { return None };
-    let is_alone = !rest.iter().any(|word| matches!(word.as_str(), "|" | "||" | "&&" | ";"));
+    let is_alone =
+        !rest.iter().any(|word| matches!(word.as_str(), "|" | "||" | "&&" | ";" | ONLY_IN));
     let is_hook = rest.windows(2).any(|pair| pair == ["hook", agent]);
     (is_journal(program.as_ref()) && is_alone && is_hook).then(|| program.clone())
 }
 
 pub(super) fn quoted(path: &Path) -> Result<String> {
-    let word = path.to_str().and_then(|text| shlex::try_quote(text).ok());
+    let word = shlex::try_quote(text_of(path)?).map_err(|_| not_text(path))?;
     // Gemini CLI expands `$NAME` in its settings, even between quotes.
-    word.map(|word| word.replace('$', "$''")).ok_or_else(|| {
-        let message = format!("{path:?} is not UTF-8 text, so an agent's settings cannot name it");
-        Error::new(ErrorKind::InvalidInput, message, "use another path")
-    })
+    Ok(word.replace('$', "$''"))
+}
+
+pub(super) fn text_of(path: &Path) -> Result<&str> {
+    path.to_str().ok_or_else(|| not_text(path))
+}
+
+fn not_text(path: &Path) -> Error {
+    let message = format!("{path:?} is not UTF-8 text, so an agent's settings cannot name it");
+    Error::new(ErrorKind::InvalidInput, message, "use another path")
 }

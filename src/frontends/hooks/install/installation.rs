@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::agents::AgentName;
-use super::command::{HookCommand, program_of, quoted};
-use super::{codex_trust, json, toml};
+use super::command::{HookCommand, ONLY_IN, program_of, quoted, text_of};
+use super::{codex_trust, json, toml, windows_line};
 use crate::error::{Error, ErrorKind, Result};
 use crate::frontends::settings::{self, SettingsFile, cannot, find_program, home};
 use crate::sys::existing_path;
@@ -25,7 +25,7 @@ pub(crate) struct Installation {
     project: Option<PathBuf>,
     /// Kimi Code has only the user's settings. There, this text before and after the command
     /// confines it to the project.
-    guard: (String, &'static str),
+    guard: (String, String),
 }
 
 #[derive(Serialize)]
@@ -41,7 +41,7 @@ pub(crate) struct Status {
 
 impl Installation {
     pub(crate) fn for_user(agent: AgentName) -> Self {
-        Self { agent, project: None, guard: (String::new(), "") }
+        Self { agent, project: None, guard: Default::default() }
     }
 
     pub(crate) fn for_project(agent: AgentName, folder: &Path) -> Result<Self> {
@@ -52,17 +52,21 @@ impl Installation {
             return Err(Error::new(ErrorKind::InvalidInput, message, hint));
         }
         let guard = match agent {
-            AgentName::Kimi => {
-                (format!("case \"$(pwd -P)/\" in {}/*) ", quoted(&project)?), " ;; esac")
+            AgentName::Kimi if cfg!(windows) => {
+                let folder = windows_line::word(agent, text_of(&project)?)?;
+                (String::new(), format!(" {ONLY_IN} {folder}"))
             }
-            _ => (String::new(), ""),
+            AgentName::Kimi => {
+                (format!("case \"$(pwd -P)/\" in {}/*) ", quoted(&project)?), " ;; esac".to_owned())
+            }
+            _ => Default::default(),
         };
         Ok(Self { agent, project: Some(project), guard })
     }
 
     /// Returns whether anything changed.
     pub(crate) fn install(&self, command: &HookCommand) -> Result<bool> {
-        let (mut files, agent) = (self.files()?, self.agent.as_str());
+        let (mut files, agent) = (self.files()?, self.agent);
         let file = files.remove(if command.names_a_path() { files.len() - 1 } else { 0 });
         let line = match &self.project {
             None => command.for_this_machine(agent)? + " --scope user",
@@ -106,7 +110,11 @@ impl Installation {
             status.command = Some(command.clone());
             let edited = self.edit(&file.text, self.unguarded(command));
             let program = self.program(command).unwrap_or_default();
-            if find_program(program.as_ref()).is_none() {
+            if cfg!(windows) && windows_line::is_for_sh(self.agent, command) {
+                status
+                    .problems
+                    .push(format!("they are written for Linux and macOS: {}", self.reinstall()));
+            } else if find_program(program.as_ref()).is_none() {
                 status.problems.push(format!("{program} is not found: {}", self.reinstall()));
             } else if edited.is_ok_and(|edited| edited != file.text) {
                 status
@@ -124,7 +132,7 @@ impl Installation {
     }
 
     fn unguarded<'a>(&self, command: &'a str) -> Option<&'a str> {
-        let line = command.strip_prefix(&self.guard.0)?.strip_suffix(self.guard.1)?;
+        let line = command.strip_prefix(&self.guard.0)?.strip_suffix(&self.guard.1)?;
         let inner = line.strip_prefix(AS_A_CHILD.0).and_then(|it| it.strip_suffix(AS_A_CHILD.1));
         inner.or(Some(line))
     }
@@ -160,7 +168,7 @@ impl Installation {
         let command = line.unwrap_or_default();
         let kimi_command = |event: &str| {
             let ((before, after), (start, end)) = (&self.guard, AS_A_CHILD);
-            match event.starts_with("PostToolUse") {
+            match event.starts_with("PostToolUse") && !cfg!(windows) {
                 true => {
                     format!("{before}{start}{}{end}{after}", command.trim_start_matches("exec "))
                 }

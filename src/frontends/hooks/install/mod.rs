@@ -6,6 +6,7 @@ mod command;
 mod installation;
 mod json;
 mod toml;
+mod windows_line;
 
 pub(crate) use agents::AgentName;
 pub(crate) use command::HookCommand;

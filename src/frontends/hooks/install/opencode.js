@@ -9,7 +9,10 @@ const READS = ["read", "glob", "grep"];
 /** Resolves to the hook's reply, or to `{ failure, refused }`. It never rejects. */
 function runHook(event) {
   return new Promise((resolve) => {
-    const child = spawn("/bin/sh", ["-c", COMMAND], { cwd: "/", timeout: TIME_LIMIT_MS });
+    // On Windows the shell is cmd, which would run a journal.bat in its folder if there were one.
+    const env = { ...process.env, NoDefaultCurrentDirectoryInExePath: "1" };
+    const options = { shell: true, cwd: "/", env, timeout: TIME_LIMIT_MS, windowsHide: true };
+    const child = spawn(COMMAND, options);
     const output = { stdout: "", stderr: "" };
     for (const name of ["stdout", "stderr"]) {
       child[name].setEncoding("utf8").on("data", (text) => {

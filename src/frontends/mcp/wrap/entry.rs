@@ -10,6 +10,7 @@ use crate::frontends::http_client::is_loopback;
 use crate::frontends::mcp::http::Endpoint;
 use crate::frontends::settings::is_journal;
 use crate::model::{OperationId, mask_text};
+use crate::policy::Platform;
 
 const URL_KEYS: [&str; 3] = ["httpUrl", "url", "serverUrl"];
 const TYPE_KEYS: [&str; 3] = ["type", "transport", "transportType"];
@@ -175,7 +176,8 @@ impl Entry {
         let words = self.words().ok()?;
         let own = words.split(|word| word == "--").next()?;
         let has = |wanted: &str| own.iter().any(|word| word.split('=').next() == Some(wanted));
-        let program = Path::new(&words[0]);
+        let program = Platform::this().program(&words[0]).into_owned();
+        let program = Path::new(&program);
         // Other programs have a subcommand `mcp`, and this one may be installed under another name.
         let is_as_we_write = matches!(own, [_, mcp, name, ..] if mcp == "mcp" && name.starts_with("--name"))
             && (own.len() < words.len() || has(WRAPPED_FROM));
@@ -211,7 +213,7 @@ impl Entry {
         let words = self.words()?;
         // Some clients split such a command themselves, and the proxy would not.
         let first = words[0].split_whitespace().next().unwrap_or_default();
-        if first != words[0] && (words[0].contains(" -") || !first.contains(['/', '$'])) {
+        if first != words[0] && (words[0].contains(" -") || !first.contains(['/', '\\', '$'])) {
             return Err("its command has arguments in it; move them to `args`".to_owned());
         }
         Ok(words)

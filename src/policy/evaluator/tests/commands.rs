@@ -83,7 +83,7 @@ fn wrapper_is_stopped_only_by_a_rule_that_names_it() {
 #[test]
 fn evidence_commands_are_judged_too() {
     let argv = ["git", "push"].map(String::from);
-    let commands = vec![CommandLine::Argv(&argv), CommandLine::Shell("ls || rm x")];
+    let commands = vec![CommandLine::Argv(&argv), CommandLine::Shell(Dialect::Posix, "ls || rm x")];
     let decision = git().decide(&Subject { commands, ..call("command", &[]) });
     assert_eq!((decision.permission(), decision.part()), (Deny, Some("rm x")));
 }

@@ -2,8 +2,10 @@
 
 mod commands;
 mod files;
+mod other_systems;
 mod precedence;
 mod protections;
+mod windows_lines;
 
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
@@ -12,7 +14,7 @@ use serde_json::Value;
 
 use super::*;
 use crate::policy::Permission::{Allow, Ask, Deny};
-use crate::policy::{Access, Basis, CommandLine, Decision, Permission, Subject};
+use crate::policy::{Access, Basis, CommandLine, Decision, Dialect, Permission, Platform, Subject};
 
 /// Rules in short: a decision, then the other fields of an inline table.
 fn rules(rules: &[(&str, &str)]) -> String {
@@ -22,12 +24,14 @@ fn rules(rules: &[(&str, &str)]) -> String {
 }
 
 fn policy(list: &[(&str, &str)]) -> Policy {
-    Policy::parse(&rules(list)).unwrap()
+    let layer = Layer::parse_on(Platform::Linux, Source::Session, None, &rules(list));
+    Policy::of_layers(vec![layer.unwrap()], Vec::new())
 }
 
 fn layered(layers: &[(Source, &str)]) -> Policy {
     let layer = |(source, text): &(Source, &str)| {
-        Layer::parse(*source, Some(&format!("/{}.toml", source.name())), text).unwrap()
+        Layer::parse_on(Platform::Linux, *source, Some(&format!("/{}.toml", source.name())), text)
+            .unwrap()
     };
     Policy::of_layers(layers.iter().map(layer).collect(), vec!["/ws/strict.toml".into()])
 }
@@ -54,6 +58,7 @@ fn call<'a>(tool: &'a str, paths: &[&str]) -> Subject<'a> {
         _ => Access::Writes,
     };
     Subject {
+        platform: Platform::Linux,
         tool,
         access,
         args: &Value::Null,

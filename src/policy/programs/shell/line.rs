@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::script::{Action, CommandKind, Script};
 use crate::model::IfLineSucceeds;
-use crate::policy::CommandLine;
 use crate::policy::programs::word::Word;
+use crate::policy::{CommandLine, Dialect, Platform};
 
 /// What a shell line may do, as far as its text shows.
 #[derive(Debug)]
@@ -25,13 +25,18 @@ pub(crate) struct SimpleCommand {
 }
 
 impl ShellLine {
+    /// A line for `sh`.
     pub(crate) fn parse(line: &str) -> Self {
-        Self(Script::read(CommandLine::Shell(line)))
+        Self::parse_in(Dialect::Posix, line)
+    }
+
+    pub(crate) fn parse_in(dialect: Dialect, line: &str) -> Self {
+        Self(Script::read(CommandLine::Shell(dialect, line), Platform::this()))
     }
 
     /// The same for an argument vector, which may be `sh -c LINE` or start with a wrapper.
     pub(crate) fn of_argv(argv: &[String]) -> Self {
-        Self(Script::read(CommandLine::Argv(argv)))
+        Self(Script::read(CommandLine::Argv(argv), Platform::this()))
     }
 
     /// The simple commands on every branch, with those of a substitution before the command that
@@ -66,6 +71,11 @@ impl ShellLine {
     /// Whether [`commands`](Self::commands) is everything that the line may run.
     pub(crate) fn is_understood(&self) -> bool {
         !self.0.actions.iter().any(|action| matches!(action, Action::Opaque { .. }))
+    }
+
+    /// Whether PowerShell or `cmd` runs some part of it.
+    pub(crate) fn has_windows_line(&self) -> bool {
+        self.0.has_windows_line()
     }
 
     /// Whether a redirect writes a file.

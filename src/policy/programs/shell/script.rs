@@ -1,11 +1,13 @@
 //! What a command line would do, as far as its text shows.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use super::documents::Documents;
 use crate::model::IfLineSucceeds;
-use crate::policy::Subject;
+use crate::policy::platform::on_drive;
 use crate::policy::programs::word::{Expansion, Word};
+use crate::policy::{Dialect, Platform, Subject};
 
 /// How deeply command lines and wrappers may be nested.
 const MAX_DEPTH: usize = 12;
@@ -18,6 +20,9 @@ pub(crate) enum Action {
     /// command.
     Run {
         words: Vec<Word>,
+        /// If `words` is the Unix command that does the same as one of PowerShell or `cmd`: that
+        /// command as it was written, and then with its full names.
+        spellings: Vec<Vec<Word>>,
         kind: CommandKind,
         own: usize,
         /// Whether it certainly changes nothing, apart from any command that it runs.
@@ -53,6 +58,13 @@ pub(crate) enum CommandKind {
 
 #[derive(Debug, Default)]
 pub(crate) struct Script {
+    pub(super) platform: Platform,
+    /// The shell of the line being read, if there is one.
+    pub(super) dialect: Option<Dialect>,
+    /// The shells that run some part of it.
+    pub(super) has_posix_line: bool,
+    pub(super) has_powershell_line: bool,
+    pub(crate) has_cmd_line: bool,
     pub(crate) actions: Vec<Action>,
     /// Every folder that `cd` may have reached, relative to the working folder. Which branch runs
     /// is not known, so each folder counts for the whole line.
@@ -108,16 +120,54 @@ impl Script {
 
     /// The real paths that `path` may mean in this line, and whether that list is complete.
     pub(crate) fn real_paths(&self, path: &str, call: &Subject<'_>) -> (Vec<PathBuf>, bool) {
-        let (folders, is_folder_known) = match path.starts_with('/') {
-            true => (vec![PathBuf::new()], true),
-            false => self.folders_of(None, call),
+        let (path, mut is_sure) = self.native_path(path, call);
+        let (folders, is_folder_known) = match self.platform.top_of(&path) {
+            // On Windows, this is the top of the folder's drive.
+            "/" if self.platform.is_windows() => self.folders_of(None, call),
+            "" => self.folders_of(None, call),
+            _ => (vec![PathBuf::new()], true),
         };
-        let real_paths = folders.iter().filter_map(|folder| (call.resolve)(&folder.join(path)));
-        let real_paths: Vec<_> = real_paths.collect();
+        let real = |folder: &PathBuf| {
+            let whole = self.platform.join(folder, &path);
+            let real = call.real(&whole);
+            is_sure &= real.is_some();
+            real.or_else(|| call.nearest_real(&whole))
+        };
+        let real_paths: Vec<_> = folders.iter().filter_map(real).collect();
         // These paths resolve differently in each process.
         let is_per_process = path.starts_with("/proc/") || path.starts_with("/dev/fd/");
-        let is_certain = is_folder_known && !is_per_process && real_paths.len() == folders.len();
-        (real_paths, is_certain)
+        (real_paths, is_folder_known && is_sure && !is_per_process)
+    }
+
+    /// A path in the line as the system would be given it, and whether that is certain. Git Bash
+    /// has its own `/`, in which `/c/src` is `C:/src`.
+    pub(crate) fn native_path(&self, path: &str, call: &Subject<'_>) -> (String, bool) {
+        let path = self.platform.slashed(path);
+        if !(self.platform.is_windows()
+            && self.has_posix_line
+            && self.platform.top_of(&path) == "/")
+        {
+            return (path.to_string(), !self.platform.is_relative_to_a_drive(&path));
+        }
+        let temporary = path.strip_prefix("/tmp").filter(|it| it.is_empty() || it.starts_with('/'));
+        let temporary = temporary.and_then(|it| call.in_home(&format!("AppData/Local/Temp{it}")));
+        match on_drive(&path).or(temporary.map(|it| it.to_string_lossy().into_owned())) {
+            Some(native) => (native, !self.has_windows_line()),
+            None => (path.to_string(), path == "/dev/null"),
+        }
+    }
+
+    /// Whether PowerShell or `cmd` runs some part of it.
+    pub(crate) fn has_windows_line(&self) -> bool {
+        self.has_powershell_line || self.has_cmd_line
+    }
+
+    /// The words as rules see them. On Windows, either slash separates folders.
+    pub(crate) fn with_slashes<'a>(&self, words: &'a [Word]) -> Cow<'a, [Word]> {
+        match self.platform.is_windows() {
+            true => words.iter().map(|word| word.slashed(self.platform).into_owned()).collect(),
+            false => words.into(),
+        }
     }
 
     /// The absolute folders in which a command may run, and whether that list is complete. `own` is
@@ -130,12 +180,13 @@ impl Script {
         let Some(start) = call.folder.or(call.root).map(Path::new) else {
             return (Vec::new(), false);
         };
+        let join = |folder: &Path| self.platform.join(start, &folder.to_string_lossy());
         if let Some(own) = own {
-            return (vec![start.join(own)], true);
+            return (vec![join(own)], true);
         }
         let absolute = |folder: &PathBuf| match folder.strip_prefix("~") {
-            Ok(below) => Some((call.home)()?.join(below)),
-            Err(_) => Some(start.join(folder)),
+            Ok(below) => call.in_home(&below.to_string_lossy()),
+            Err(_) => Some(join(folder)),
         };
         let folders: Vec<_> = self.folders.iter().filter_map(absolute).collect();
         let is_complete = !self.folder_unknown && folders.len() == self.folders.len();
@@ -143,6 +194,8 @@ impl Script {
     }
 
     pub(super) fn change_folder(&mut self, to: Option<&Word>) {
+        let (platform, to) = (self.platform, to.map(|to| self.native_folder(to)));
+        let to = to.as_ref();
         let is_below_home =
             |to: &&Word| to.expansion == Expansion::Home && Path::new(&to.text).starts_with("~");
         if let Some(to) = to.filter(is_below_home).filter(|_| self.folders.len() < MAX_FOLDERS) {
@@ -150,17 +203,30 @@ impl Script {
             return self.folders.push(PathBuf::from(&to.text));
         }
         let to = to.filter(|to| to.is_known() && !to.text.starts_with(['-', '+', '~']));
-        self.folder = to.and_then(|to| match to.text.starts_with('/') {
-            true => Some(PathBuf::from(&to.text)),
-            false => Some(self.folder.as_ref()?.join(&to.text)),
+        self.folder = to.and_then(|to| match &self.folder {
+            Some(from) => Some(platform.join(from, &to.text)),
+            None => platform.is_absolute(&to.text).then(|| PathBuf::from(&to.text)),
         });
         match to {
             Some(to) if self.folders.len() * 2 <= MAX_FOLDERS => {
-                let reached: Vec<_> = self.folders.iter().map(|from| from.join(&to.text)).collect();
+                let reached: Vec<_> =
+                    self.folders.iter().map(|from| platform.join(from, &to.text)).collect();
                 self.folders.extend(reached);
                 self.folder_unknown |= self.loop_depth > 0;
             }
             _ => self.folder_unknown = true,
+        }
+    }
+
+    fn native_folder(&self, to: &Word) -> Word {
+        if !(self.platform.is_windows() && to.is_known()) {
+            return to.slashed(self.platform).into_owned();
+        }
+        let path = self.platform.slashed(&to.text);
+        match self.dialect == Some(Dialect::Posix) && self.platform.top_of(&path) == "/" {
+            true => on_drive(&path).map_or_else(|| Word::unknown(path), Word::known),
+            false if self.platform.is_relative_to_a_drive(&path) => Word::unknown(path),
+            false => Word::known(path),
         }
     }
 

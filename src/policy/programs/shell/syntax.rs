@@ -13,8 +13,8 @@ use brush_parser::word::{Parameter, ParameterExpr, WordPiece, WordPieceWithSourc
 use super::parser;
 use super::script::{Action, CommandKind, Script};
 use crate::model::IfLineSucceeds::{self, MayBeSkipped, MayHaveFailed, Succeeded};
-use crate::policy::CommandLine;
 use crate::policy::programs::word::{Expansion, Word};
+use crate::policy::{CommandLine, Dialect, Platform};
 
 /// The most text that is parsed for one command. A line within a line counts again.
 const MAX_PARSED_BYTES: usize = 128 << 10;
@@ -24,21 +24,36 @@ const NOT_FILES: [&str; 6] =
     ["/dev/null", "/dev/stdout", "/dev/stderr", "/dev/tty", "/dev/fd/1", "/dev/fd/2"];
 
 impl Script {
-    pub(crate) fn read(line: CommandLine<'_>) -> Self {
+    pub(crate) fn read(line: CommandLine<'_>, platform: Platform) -> Self {
         let (folders, folder) = (vec![PathBuf::new()], Some(PathBuf::new()));
-        let mut script = Self { folders, folder, ..Self::default() };
+        let mut script = Self { platform, folders, folder, ..Self::default() };
         match line {
             CommandLine::Argv(argv) => script.run(&Vec::from_iter(argv.iter().map(Word::known))),
-            CommandLine::Shell(line) => script.line(line),
+            CommandLine::Shell(dialect, line) => script.line_in(dialect, line),
         }
         script
     }
 
     pub(super) fn line(&mut self, line: &str) {
+        self.line_in(Dialect::Posix, line);
+    }
+
+    pub(super) fn line_in(&mut self, dialect: Dialect, line: &str) {
         self.parsed_bytes = self.parsed_bytes.saturating_add(line.len());
         if self.parsed_bytes > MAX_PARSED_BYTES {
             return self.opaque(line, "it is too long");
         }
+        let outer = self.dialect.replace(dialect);
+        match dialect {
+            Dialect::Posix => self.posix_line(line),
+            Dialect::PowerShell => self.nested(|| line.to_owned(), |it| it.powershell_line(line)),
+            Dialect::Cmd => self.nested(|| line.to_owned(), |it| it.cmd_line(line)),
+        }
+        self.dialect = outer;
+    }
+
+    fn posix_line(&mut self, line: &str) {
+        self.has_posix_line = true;
         let Some(short) = self.documents.take_from(line) else {
             return self.opaque(line, "it holds a private-use character");
         };

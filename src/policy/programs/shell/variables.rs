@@ -1,5 +1,6 @@
 //! Which environment variables can change what a program runs.
 
+use crate::policy::Platform;
 use crate::policy::programs::read_only::is_shell_variable;
 use crate::policy::programs::word::Word;
 
@@ -8,6 +9,8 @@ const CODE_PREFIXES: &str = "BASH DYLD_ GIT_ LD_ PERL PS4 PYTHON RUBY RUSTC XDG_
 const CODE_SUFFIXES: &str =
     "ASKPASS BROWSER CMD COMMAND EDITOR HOME JOURNAL OPTIONS OPTS PAGER PATH RUNNER SHELL WRAPPER";
 const CODE_NAMES: &str = "CC CXX ENV IFS LESSOPEN MAKEFLAGS PWD RUSTFLAGS VISUAL path";
+const WINDOWS_NAMES: &str =
+    "APPDATA COMSPEC LOCALAPPDATA PATHEXT PROGRAMFILES PROGRAMW6432 SYSTEMROOT USERPROFILE";
 
 /// These only set a language, a look, a level of detail or a name, whatever their value.
 const HARMLESS_PREFIXES: &str = "LC_ GIT_AUTHOR_ GIT_COMMITTER_";
@@ -28,9 +31,12 @@ pub(super) enum Assignment {
 
 impl Assignment {
     /// `word` is `NAME=value`.
-    pub(super) fn of(word: &Word) -> Self {
-        let name = word.text.split(['=', '+', '[']).next().unwrap_or_default();
-        let value = word.text[name.len()..].strip_prefix('=').filter(|_| word.is_known());
+    pub(super) fn of(word: &Word, platform: Platform) -> Self {
+        let written = word.text.split(['=', '+', '[']).next().unwrap_or_default();
+        let value = word.text[written.len()..].strip_prefix('=').filter(|_| word.is_known());
+        // Windows ignores the case of a variable's name.
+        let capitals = platform.is_windows().then(|| written.to_uppercase());
+        let name = capitals.as_deref().unwrap_or(written);
         let any = |list: &str, test: &dyn Fn(&str) -> bool| list.split_whitespace().any(test);
         let is_switched_off = match value {
             Some("" | "cat") if name.ends_with("PAGER") => true,
@@ -46,11 +52,12 @@ impl Assignment {
         {
             Self::Harmless
         } else if any(CODE_NAMES, &|it| it == name)
+            || (platform.is_windows() && any(WINDOWS_NAMES, &|it| it == name))
             || any(CODE_PREFIXES, &|start| name.starts_with(start))
             || any(CODE_SUFFIXES, &|end| name.ends_with(end))
         {
             Self::ChoosesCode
-        } else if is_shell_variable(name) {
+        } else if is_shell_variable(written) {
             Self::Harmless
         } else {
             Self::Unlisted

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::parser::MAX_WORDS;
 use super::script::{Action, CommandKind, Script};
 use super::variables::Assignment;
+use crate::policy::Dialect;
 use crate::policy::programs::invocation::Invocation;
 use crate::policy::programs::program::{Runs, Syntax, ValueKind};
 use crate::policy::programs::read_only::words_only_read;
@@ -26,7 +27,7 @@ const JOURNAL_OPTIONS: &str = "--journal --root --policy --mode --session --agen
                       --url --url-env --bearer-env --header-env";
 
 /// Whether a space-separated list contains `word`.
-fn lists(list: &str, word: &str) -> bool {
+pub(super) fn lists(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|item| item == word)
 }
 
@@ -37,7 +38,11 @@ impl Script {
             self.opaque(Word::show(words), "it has too many arguments");
             return self.run(&[&words[..MAX_WORDS - 1], &[Word::unknown("…")]].concat());
         }
+        let words = &*self.with_plain_program(words);
         let Some(program) = words.first() else { return };
+        if self.windows_program(words) {
+            return;
+        }
         let name = program.file_name().to_lowercase();
         let is_lookup =
             name == "command" && words.get(1).is_some_and(|it| lists("-v -V", &it.text));
@@ -90,12 +95,13 @@ impl Script {
     }
 
     /// Only the first `own` words are this program's.
-    fn record(&mut self, words: &[Word], kind: CommandKind, own: usize) {
+    pub(super) fn record(&mut self, words: &[Word], kind: CommandKind, own: usize) {
         let is_system_program = words[0].is_system_program();
         let only_reads = match (kind, words[0].file_name()) {
             (CommandKind::Wrapper | CommandKind::Inert, _) => is_system_program,
             (_, "xargs") => is_system_program && own < words.len(),
             (_, "find") => words_only_read(&without_exec_clauses(words)),
+            _ if self.writes_on_windows(words) => false,
             _ => words_only_read(words),
         };
         let kind = match kind {
@@ -106,7 +112,17 @@ impl Script {
         };
         let (words, folder) = (words.to_vec(), self.folder.clone());
         let Self { is_piped, if_line_succeeds, .. } = *self;
-        self.push(Action::Run { words, kind, own, only_reads, folder, is_piped, if_line_succeeds });
+        let spellings = Vec::new();
+        self.push(Action::Run {
+            words,
+            spellings,
+            kind,
+            own,
+            only_reads,
+            folder,
+            is_piped,
+            if_line_succeeds,
+        });
     }
 
     /// An assignment that changes what programs run is judged as a command of its own.
@@ -114,7 +130,7 @@ impl Script {
         self.folder_unknown |= assignment.text.starts_with("CDPATH");
         self.push(Action::Value(assignment.clone()));
         self.assignments.push(assignment.text.clone());
-        let kind = Assignment::of(assignment);
+        let kind = Assignment::of(assignment, self.platform);
         self.sets_variables |= kind != Assignment::Harmless;
         if kind == Assignment::ChoosesCode {
             self.record(&[Word::known("export"), assignment.clone()], CommandKind::Program, 1);
@@ -207,7 +223,7 @@ impl Script {
             self.nested_command(&[&command[..at], &command[at + 1..]].concat());
         }
         if runner.has("--shell-mode") {
-            return self.evaluate(command);
+            return self.evaluate_for_system(command);
         }
         let may_be_own = follows_unknown_flag(runner, start)
             || program.text == "run"
@@ -229,7 +245,7 @@ impl Script {
         self.nested_command(&command);
     }
 
-    fn in_runner(&mut self, read: impl FnOnce(&mut Self)) {
+    pub(super) fn in_runner(&mut self, read: impl FnOnce(&mut Self)) {
         let outer = std::mem::replace(&mut self.in_runner, true);
         self.in_subshell(read);
         self.in_runner = outer;
@@ -245,7 +261,7 @@ impl Script {
             };
             match spec.value {
                 ValueKind::Folder => self.change_folder(Some(&value)),
-                ValueKind::Code => self.evaluate(&[value]),
+                ValueKind::Code => self.evaluate_for_system(&[value]),
                 _ => {}
             }
         }
@@ -335,17 +351,28 @@ impl Script {
         }
     }
 
-    fn nested_command(&mut self, words: &[Word]) {
+    pub(super) fn nested_command(&mut self, words: &[Word]) {
         self.nested(|| Word::show(words), |script| script.run(words));
     }
 
-    /// Reads words that a shell will parse as a command line.
+    /// Reads words that `sh` will parse as a command line.
     fn evaluate(&mut self, words: &[Word]) {
+        self.evaluate_in(Dialect::Posix, words);
+    }
+
+    fn evaluate_for_system(&mut self, words: &[Word]) {
+        self.evaluate_in(Dialect::of(self.platform), words);
+    }
+
+    pub(super) fn evaluate_in(&mut self, dialect: Dialect, words: &[Word]) {
         let line = words.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join(" ");
-        if !words.iter().all(Word::is_known) {
+        // PowerShell and `cmd` leave a wildcard to the program.
+        let is_left =
+            dialect != Dialect::Posix && self.platform.is_windows() && !self.has_posix_line;
+        if !words.iter().all(|it| it.is_known() || (is_left && it.expansion == Expansion::Glob)) {
             self.opaque(&line, "an expansion becomes part of a command line");
         }
-        self.line(&line);
+        self.line_in(dialect, &line);
     }
 
     /// Reads the commands that `journal` is to run.
@@ -360,9 +387,11 @@ impl Script {
                 }
                 for (n, word) in own.iter().enumerate() {
                     match word.text.split_once('=') {
-                        Some(("--done-if" | "--retry-if" | "--undo-with", line)) => self.line(line),
+                        Some(("--done-if" | "--retry-if" | "--undo-with", line)) => {
+                            self.line_in(Dialect::of(self.platform), line)
+                        }
                         None if lists("--done-if --retry-if --undo-with", &word.text) => {
-                            self.evaluate(own.get(n + 1..n + 2).unwrap_or_default());
+                            self.evaluate_for_system(own.get(n + 1..n + 2).unwrap_or_default());
                         }
                         _ => {}
                     }
