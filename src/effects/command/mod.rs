@@ -184,6 +184,8 @@ impl Command {
         let Some(UndoLine { line, .. }) = &self.checks.undo else { return Ok(()) };
         let (why, hint) = if line.trim().is_empty() {
             ("is empty, and would take nothing back", "give a shell line, or leave it out")
+        } else if let Some(why) = crate::sys::shell_refusal(line) {
+            (why, "join its commands with &&")
         } else if mask_text(line) != *line {
             ("holds a secret, which would not be stored", "pass the secret in a variable")
         } else if self.checks.track {

@@ -63,6 +63,7 @@ pub(crate) struct Child {
     process: std::process::Child,
     pub(crate) tree: ProcessTree,
     terminal: Option<Terminal>,
+    output: Option<(io::PipeReader, io::PipeReader)>,
     /// Closing this pipe tells the threads that read the output to stop.
     stop: Option<(io::PipeReader, io::PipeWriter)>,
     input: Input,
@@ -78,9 +79,10 @@ impl Launch<'_> {
     /// An error means that the program never ran.
     pub(crate) fn spawn(&self) -> io::Result<Child> {
         let search = self.environment.iter().rfind(|(name, _)| *name == "PATH").map(|it| it.1);
-        let mut command = sys::new_command(self.argv, self.cwd, search);
-        command.current_dir(self.cwd).envs(self.environment.iter().copied()).env("PWD", self.cwd);
-        command.stdout(Stdio::piped()).stderr(Stdio::piped()).stdin(match self.input {
+        let mut command = sys::new_command(self.argv, self.cwd, search)?;
+        command.envs(self.environment.iter().copied()).env("PWD", self.cwd);
+        let ((stdout, to_stdout), (stderr, to_stderr)) = (sys::output_pipe()?, sys::output_pipe()?);
+        command.stdout(to_stdout).stderr(to_stderr).stdin(match self.input {
             Input::Nothing | Input::NoTerminal => Stdio::null(),
             Input::Inherit => Stdio::inherit(),
             Input::Bytes(_) => Stdio::piped(),
@@ -110,6 +112,7 @@ impl Launch<'_> {
             process,
             tree,
             terminal,
+            output: Some((stdout, stderr)),
             stop,
             input,
             input_had_ended,
@@ -134,8 +137,7 @@ impl Child {
             // The thread is never joined, since a leftover process may hold the pipe without reading.
             std::thread::spawn(move || pipe.write_all(&input));
         }
-        let (stdout, stderr) = (self.process.stdout.take(), self.process.stderr.take());
-        let (stdout, stderr) = stdout.zip(stderr).expect("both are piped");
+        let (stdout, stderr) = self.output.take().expect("it is waited for once");
         let (stop, stopper) = self.stop.take().expect("it is waited for once");
         let child = ChildId::of(&self.process);
         let to_stdout = self.echo.then(|| forwarder.start(io::stdout()));

@@ -25,13 +25,15 @@ impl ModeChange {
         })
     }
 
+    /// The mode afterwards, as far as the system has such modes.
     pub(super) fn apply(&self, mode: u32) -> u32 {
-        match self {
+        let asked = match self {
             Self::Exact(exact) => *exact,
             Self::Relative(clauses) => {
                 clauses.iter().fold(mode, |mode, clause| mode & !clause.clear | clause.set)
             }
-        }
+        };
+        crate::sys::settable_mode(mode, asked)
     }
 }
 

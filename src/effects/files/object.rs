@@ -157,6 +157,12 @@ impl Attributes {
         Ok(Self { mode, uid, gid, extended: extended.map(|(name, v)| (name, Bytes(v))).collect() })
     }
 
+    /// Whether, on Windows, it admits fewer than its folder does. Its mode does not show that.
+    pub(super) fn has_own_limits(&self) -> bool {
+        let list = self.extended.get("windows.access_list").map_or(&[][..], |it| &it.0);
+        list.starts_with(b"D:P") || memchr::memmem::find(list, b"(D;").is_some()
+    }
+
     /// Like `apply_to`, but the file stays ours if we may not give it to its owner.
     pub(super) fn restore_to(&self, file: &dyn File) -> io::Result<()> {
         let Stat { uid, gid, .. } = file.stat()?;

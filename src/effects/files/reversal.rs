@@ -173,6 +173,10 @@ impl Planner<'_> {
                 if self.mode(to)? != Some(new) {
                     return fail(to, CHANGED);
                 }
+                let before = route.replaces.as_ref().and_then(|it| it.attributes.as_ref());
+                if old & !new & 0o077 != 0 && before.is_some_and(|it| it.has_own_limits()) {
+                    return fail(to, "had an access list of its own, which a mode cannot restore");
+                }
                 self.set_mode(to, ModeChange::Exact(old))?;
                 continue;
             }

@@ -313,7 +313,7 @@ fn first_mode(attributes: &NewAttributes, usual: u32) -> u32 {
 }
 
 pub(super) fn changed(mode: u32, changes: &[ModeChange]) -> u32 {
-    sys::settable_mode(mode, changes.iter().fold(mode, |mode, change| change.apply(mode)))
+    changes.iter().fold(mode, |mode, change| change.apply(mode))
 }
 
 /// Whether the file system can exchange two names. `first` and `second` are temporary names in one

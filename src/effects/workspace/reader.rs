@@ -14,7 +14,7 @@ pub(super) const MAX_FILE_BYTES: u64 = 16 << 20;
 
 const SECOND: i64 = 1_000_000_000;
 
-/// A file's times come from a clock that moves in ticks, of at most 10 ms on Linux.
+/// A file's times come from a clock that moves in ticks, of at most 10 ms on Linux and 16 on Windows.
 const TICK: i64 = SECOND / 40;
 
 /// Some file systems round times to two seconds, and a server's clock may be a little behind ours.
@@ -84,7 +84,11 @@ impl<'a> Reader<'a> {
         let status = match if_present(read) {
             Ok(Some(status)) => status,
             Ok(None) => return Ok(None),
-            Err(_) => return excluded(Exclusion::Unreadable),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                return excluded(Exclusion::Unreadable);
+            }
+            // Another program may only have it locked, and the stamp would not show the end of that.
+            Err(_) => return Ok(Some((UNTRUSTED, Node::Excluded(Exclusion::Unreadable)))),
         };
         let add = || self.pack.add(buffer, earlier.and_then(Node::copy));
         let node = match status.kind {

@@ -123,7 +123,7 @@ fn setup_of(command: &[OsString]) -> Value {
 fn serve_process(options: Options, command: &[OsString]) -> Result<u8> {
     let signals = signals::caught()?;
     let program = new_command(command, ".".as_ref(), None);
-    let mut server = Server::start(program).map_err(|error| {
+    let mut server = program.and_then(Server::start).map_err(|error| {
         let hint = "give the program's full path; a client may pass only a short PATH";
         usage(format!("cannot start {}: {error}", command[0].display()), hint)
     })?;

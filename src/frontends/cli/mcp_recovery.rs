@@ -272,8 +272,8 @@ fn link(target: &Target, restart: Option<&Restart>) -> std::io::Result<(Link, Op
     let Restart { command, folder, variables } = restart.expect("a program's record says how");
     let search = variables.iter().find(|(name, _)| name.eq_ignore_ascii_case("PATH"));
     let mut program =
-        crate::sys::new_command(command, folder.as_ref(), search.and_then(|it| it.1.to_str()));
-    program.current_dir(folder).env_clear().envs(variables);
+        crate::sys::new_command(command, folder.as_ref(), search.and_then(|it| it.1.to_str()))?;
+    program.env_clear().envs(variables);
     let mut server = Server::start(program)?;
     Ok((Link::to_process(&mut server.process), Some(server)))
 }

@@ -258,7 +258,10 @@ pub(super) fn sync_names(folder: &dyn Dir) -> io::Result<()> {
     folder.sync()?;
     let (mut dir, mut id) = (folder.open_dir(".")?, folder.stat(".")?);
     loop {
-        let above = dir.stat("..")?;
+        let above = match dir.stat("..") {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(()),
+            other => other?,
+        };
         // We create folders only on the journal's file system, and inside folders that we can read.
         if above.map(|s| s.device) != id.map(|s| s.device)
             || above.map(|s| s.inode) == id.map(|s| s.inode)

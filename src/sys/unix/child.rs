@@ -29,15 +29,20 @@ const LOWEST_INHERITED: [i32; 2] = [100, 10];
 /// The exit code of a process that another has killed, where that cannot be told from an exit.
 pub(crate) const KILLED_EXIT_CODE: Option<i32> = None;
 
-/// A program and its arguments. It will run in `cwd`, with `search` as its `PATH` if that is given.
+/// A program and its arguments. It runs in `cwd`, and is looked for with `search` as its `PATH` if that is given.
 pub(crate) fn new_command(
     argv: &[impl AsRef<OsStr>],
-    _cwd: &Path,
+    cwd: &Path,
     _search: Option<&str>,
-) -> Command {
+) -> io::Result<Command> {
     let mut command = Command::new(&argv[0]);
-    command.args(&argv[1..]);
-    command
+    command.args(&argv[1..]).current_dir(cwd);
+    Ok(command)
+}
+
+/// Why the shell would not run all of `line`, if it would not.
+pub(crate) fn shell_refusal(_line: &str) -> Option<&'static str> {
+    None
 }
 
 /// Starts the first process of an attempt.

@@ -65,6 +65,11 @@ pub(crate) trait Stream: AsFd + Sized {
 
 impl<T: AsFd> Stream for T {}
 
+/// A pipe for a command's output.
+pub(crate) fn output_pipe() -> io::Result<(PipeReader, io::PipeWriter)> {
+    io::pipe()
+}
+
 /// Returns the events that occurred. There are none after a timeout or an error.
 fn wait_for(stream: &impl AsFd, events: PollFlags, limit: Duration) -> PollFlags {
     let mut watched = [PollFd::new(stream, events)];

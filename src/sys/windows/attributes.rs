@@ -12,10 +12,11 @@ use windows_sys::Win32::Storage::FileSystem::*;
 
 use super::handle::{Open, basic_info, set_attributes};
 use super::os_error::{check, code_of, is_unknown_call};
-use super::security::{access_list_of, set_access_list};
+use super::security::{access_list_of, restore_access_list};
 
 const ACCESS_LIST: &str = "windows.access_list";
 const MARKS: &str = "windows.attributes";
+const ENCRYPTED: &str = "windows.encrypted";
 /// Followed by the stream's name, such as `:Zone.Identifier`.
 const STREAM: &str = "windows.stream";
 
@@ -31,7 +32,9 @@ pub(super) fn read_all(file: &File) -> io::Result<BTreeMap<String, Vec<u8>>> {
         Err(error) if is_unknown_call(&error) => {}
         list => _ = all.insert(ACCESS_LIST.to_owned(), list?.into_bytes()),
     }
-    let marks = basic_info(file)?.FileAttributes & KEPT_MARKS;
+    let present = basic_info(file)?.FileAttributes;
+    let (marks, is_encrypted) = (present & KEPT_MARKS, present & FILE_ATTRIBUTE_ENCRYPTED != 0);
+    all.extend(is_encrypted.then(|| (ENCRYPTED.to_owned(), Vec::new())));
     all.extend((marks != 0).then(|| (MARKS.to_owned(), marks.to_string().into_bytes())));
     for name in streams_of(file)? {
         let (stream, mut bytes) = (Open::existing(FILE_READ_DATA).at(file, &name)?, Vec::new());
@@ -46,8 +49,10 @@ pub(super) fn read_all(file: &File) -> io::Result<BTreeMap<String, Vec<u8>>> {
 pub(super) fn set(file: &File, name: &str, value: &[u8]) -> io::Result<()> {
     let text = || str::from_utf8(value).map_err(io::Error::other);
     match (name, name.strip_prefix(STREAM)) {
-        (ACCESS_LIST, _) => set_access_list(file, text()?),
+        (ACCESS_LIST, _) => restore_access_list(file, text()?),
         (MARKS, _) => set_attributes(file, KEPT_MARKS, text()?.parse().map_err(io::Error::other)?),
+        // The file is then changed in place, since its replacement would not be encrypted.
+        (ENCRYPTED, _) => Err(io::ErrorKind::Unsupported.into()),
         (_, Some(name)) => {
             let mut stream = Open::new_file(FILE_GENERIC_WRITE).or_existing().at(file, name)?;
             stream.set_len(0).and_then(|()| stream.write_all(value))?;

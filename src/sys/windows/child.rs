@@ -12,6 +12,7 @@ use windows_sys::Win32::System::Threading::{
     CREATE_NO_WINDOW, GetExitCodeProcess, INFINITE, PROCESS_TERMINATE, TerminateProcess,
 };
 
+use super::names::as_read;
 use super::process::{await_end, open_process};
 use crate::sys::child::ChildStatus;
 
@@ -28,8 +29,12 @@ pub(crate) const KILLED_EXIT_CODE: Option<i32> = Some(1);
 /// The exit code of the processes that we end. It is an error status with the bit for private use.
 pub(super) const ENDED_BY_US: u32 = 0xE000_0000 | SIGTERM as u32;
 
-/// A program and its arguments. It will run in `cwd`, with `search` as its `PATH` if that is given.
-pub(crate) fn new_command(argv: &[impl AsRef<OsStr>], cwd: &Path, search: Option<&str>) -> Command {
+/// A program and its arguments. It runs in `cwd`, and is looked for with `search` as its `PATH` if that is given.
+pub(crate) fn new_command(
+    argv: &[impl AsRef<OsStr>],
+    cwd: &Path,
+    search: Option<&str>,
+) -> io::Result<Command> {
     let (name, args) = (argv[0].as_ref(), Vec::from_iter(argv[1..].iter().map(AsRef::as_ref)));
     let is = |word: &OsStr, names: &[&str]| names.iter().any(|it| word.eq_ignore_ascii_case(it));
     // std looks only for `.exe`, and `npm` is `npm.cmd`. It does quote a batch file's arguments.
@@ -40,6 +45,11 @@ pub(crate) fn new_command(argv: &[impl AsRef<OsStr>], cwd: &Path, search: Option
     };
     let is_cmd = program.file_name().is_some_and(|name| is(name, &["cmd.exe"]));
     let mut command = Command::new(PathBuf::from_iter(program.components()));
+    if is_cmd && let Some(why) = args.iter().find_map(|it| shell_refusal(&it.to_string_lossy())) {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, format!("its line {why}")));
+    }
+    let is_batch = program.extension().is_some_and(|it| is(it, &["bat", "cmd"]));
+    command.current_dir(if is_cmd || is_batch { on_a_drive(cwd)? } else { cwd.to_owned() });
     match &args[..] {
         // `cmd` takes its line as it stands, and would misread the usual escapes for quotes.
         [flags @ .., last_flag, line] if is_cmd && is(last_flag, &["/c"]) => {
@@ -48,7 +58,27 @@ pub(crate) fn new_command(argv: &[impl AsRef<OsStr>], cwd: &Path, search: Option
         }
         _ => command.args(args),
     };
-    command
+    Ok(command)
+}
+
+/// Why the shell would not run all of `line`, if it would not.
+pub(crate) fn shell_refusal(line: &str) -> Option<&'static str> {
+    let why = "has a line break, and cmd would silently drop what follows it";
+    line.trim_end().contains(['\r', '\n']).then_some(why)
+}
+
+/// A folder by way of a drive letter. On a share, `cmd` would run in the Windows folder instead.
+fn on_a_drive(folder: &Path) -> io::Result<PathBuf> {
+    let absolute = std::path::absolute(folder)?;
+    if !absolute.as_os_str().as_encoded_bytes().starts_with(br"\\") {
+        return Ok(absolute);
+    }
+    let real = as_read(&absolute)?;
+    let through = |drive: PathBuf| Some(drive.join(real.strip_prefix(as_read(&drive).ok()?).ok()?));
+    let mut drives = ('A'..='Z').map(|letter| PathBuf::from(format!(r"{letter}:\")));
+    drives.find_map(through).ok_or_else(|| {
+        io::Error::other("cmd cannot work in a network folder: map a drive letter to it")
+    })
 }
 
 fn system_program(name: &str) -> PathBuf {

@@ -15,12 +15,13 @@ use windows_sys::Wdk::Storage::FileSystem::{
     FILE_NON_DIRECTORY_FILE, FILE_OPEN, FILE_OPEN_IF, FILE_OPEN_REPARSE_POINT,
     FILE_RENAME_IGNORE_READONLY_ATTRIBUTE, FILE_RENAME_POSIX_SEMANTICS,
     FILE_RENAME_REPLACE_IF_EXISTS, FILE_SYNCHRONOUS_IO_NONALERT, FileDispositionInformation,
-    FileDispositionInformationEx, FileLinkInformation, FileRenameInformation,
-    FileRenameInformationEx, NtCreateFile, NtSetInformationFile,
+    FileDispositionInformationEx, FileLinkInformation, FileNamesInformation, FileRenameInformation,
+    FileRenameInformationEx, NtCreateFile, NtQueryDirectoryFile, NtSetInformationFile,
 };
 use windows_sys::Win32::Foundation::{
     ERROR_ACCESS_DENIED, ERROR_FILENAME_EXCED_RANGE, ERROR_SHARING_VIOLATION, HANDLE,
-    OBJ_CASE_INSENSITIVE, STATUS_DELETE_PENDING, UNICODE_STRING,
+    OBJ_CASE_INSENSITIVE, STATUS_DELETE_PENDING, STATUS_NO_MORE_FILES, STATUS_NO_SUCH_FILE,
+    UNICODE_STRING,
 };
 use windows_sys::Win32::Storage::FileSystem::*;
 
@@ -49,13 +50,21 @@ pub(super) struct Open {
     disposition: u32,
     options: u32,
     security: *const std::ffi::c_void,
+    /// The errors after which it tries again.
+    retries: &'static [u32],
 }
 
 impl Open {
     /// What is there, and not what it links to.
     pub(super) fn existing(rights: u32) -> Self {
         let (disposition, options) = (FILE_OPEN, FILE_OPEN_REPARSE_POINT);
-        Self { rights, disposition, options, security: ptr::null() }
+        Self {
+            rights,
+            disposition,
+            options,
+            security: ptr::null(),
+            retries: &[ERROR_SHARING_VIOLATION],
+        }
     }
 
     pub(super) fn new_file(rights: u32) -> Self {
@@ -65,6 +74,10 @@ impl Open {
 
     pub(super) fn new_folder() -> Self {
         Self { options: FILE_DIRECTORY_FILE, ..Self::new_file(FILE_LIST_DIRECTORY) }
+    }
+
+    pub(super) fn without_waiting(self) -> Self {
+        Self { retries: &[], ..self }
     }
 
     pub(super) fn or_existing(self) -> Self {
@@ -98,7 +111,7 @@ impl Open {
             SecurityDescriptor: self.security.cast(),
             SecurityQualityOfService: ptr::null(),
         };
-        retry_while(&[ERROR_SHARING_VIOLATION], || {
+        retry_while(self.retries, || {
             let mut handle = ptr::null_mut();
             // SAFETY: all that the arguments point to lives until the synchronous call returns.
             let status = unsafe {
@@ -130,21 +143,21 @@ impl Open {
 }
 
 /// Opens a file or a folder for its content, and fails if it is a link.
-pub(super) fn open_plain(base: &File, name: &str, rights: u32) -> io::Result<(File, Kind)> {
-    let file = Open::existing(rights).at(base, name)?;
+pub(super) fn open_plain(base: &File, name: &str, how: Open) -> io::Result<(File, Kind)> {
+    let file = how.at(base, name)?;
     let attributes = basic_info(&file)?.FileAttributes;
     match kind_of(&file, attributes)? {
         Kind::Link => Err(OsError::IS_A_LINK.into()),
         // It belongs to a driver, such as OneDrive's, which must see the open to supply the content.
         kind if attributes & FILE_ATTRIBUTE_REPARSE_POINT != 0 => {
-            Ok((Open { options: 0, ..Open::existing(rights) }.at(base, name)?, kind))
+            Ok((Open { options: 0, ..how }.at(base, name)?, kind))
         }
         kind => Ok((file, kind)),
     }
 }
 
 pub(super) fn open_folder_at(base: &File, name: &str) -> io::Result<File> {
-    match open_plain(base, name, USE_FOLDER)? {
+    match open_plain(base, name, Open::existing(USE_FOLDER))? {
         (folder, Kind::Dir) => Ok(folder),
         _ => Err(OsError::NOT_A_DIRECTORY.into()),
     }
@@ -178,10 +191,56 @@ pub(super) fn path_of(file: &File) -> io::Result<PathBuf> {
     Ok(OsString::from_wide(path.get(..len as usize).ok_or_else(too_long)?).into())
 }
 
+/// It reads the folder itself, and not a path that may lead elsewhere by now.
 pub(super) fn names_in(folder: &File) -> io::Result<impl Iterator<Item = io::Result<OsString>>> {
-    let is_deleted = |name: &OsString| name.to_string_lossy().starts_with(DELETED_PREFIX);
-    let names = path_of(folder)?.read_dir()?.map(|entry| Ok(entry?.file_name()));
-    Ok(names.filter(move |name: &io::Result<_>| !name.as_ref().is_ok_and(is_deleted)))
+    let (folder, mut names) = (Open::existing(FILE_LIST_DIRECTORY).at(folder, "")?, Vec::new());
+    let is_listed = |name: &OsString| {
+        name != "." && name != ".." && !name.to_string_lossy().starts_with(DELETED_PREFIX)
+    };
+    let all = std::iter::from_fn(move || {
+        if names.is_empty() {
+            match next_names(&folder) {
+                Ok(next) => names = next,
+                Err(error) => return Some(Err(error)),
+            }
+        }
+        names.pop().map(Ok)
+    });
+    Ok(all.filter(move |name| name.as_ref().map_or(true, is_listed)))
+}
+
+/// Some more of the names in a folder, and none at its end.
+fn next_names(folder: &File) -> io::Result<Vec<OsString>> {
+    let mut words = vec![0_u32; 4 << 10];
+    let (start, size) = (words.as_mut_ptr().cast(), size_of_val(&*words) as u32);
+    // SAFETY: the call writes no more than `size` bytes, and is synchronous.
+    let status = unsafe {
+        NtQueryDirectoryFile(
+            folder.as_raw_handle(),
+            ptr::null_mut(),
+            None,
+            ptr::null(),
+            &mut mem::zeroed(),
+            start,
+            size,
+            FileNamesInformation,
+            false,
+            ptr::null(),
+            false,
+        )
+    };
+    // The second is the answer for the empty root of a drive, which has no `.`.
+    if matches!(status, STATUS_NO_MORE_FILES | STATUS_NO_SUCH_FILE) {
+        return Ok(Vec::new());
+    }
+    check_status(status)?;
+    // An entry has the distance to the next one, an index, the name's length in bytes, and the name.
+    let next = |&at: &usize| (words[at] > 0).then(|| at + words[at] as usize / 4);
+    let name = |at: usize| {
+        let units = words[at + 3..].iter().flat_map(|&word| [word as u16, (word >> 16) as u16]);
+        OsString::from_wide(&Vec::from_iter(units.take(words[at + 2] as usize / 2)))
+    };
+    Ok(std::iter::successors(Some(0), next).map(name).collect())
 }
 
 /// # Safety

@@ -1,4 +1,5 @@
-//! Keeps a program, and all that it starts, in a job object. No process can leave its job.
+//! Keeps a program, and all that it starts, in a job object. No process can leave its job,
+//! though what a service starts on its behalf was never in it.
 //!
 //! An attempt's job is named after the attempt, so recovery can ask whether any of it still runs. A
 //! name lasts only while some handle is open, so two things keep a missing name from being a lie.

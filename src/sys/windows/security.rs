@@ -116,6 +116,18 @@ pub(super) fn access_list_of(file: &File) -> io::Result<String> {
     read(file, DACL_SECURITY_INFORMATION)
 }
 
+/// Sets the list entry for entry. A file that was moved still has those of its first folder.
+pub(super) fn restore_access_list(file: &File, sddl: &str) -> io::Result<()> {
+    // Without the request `AR`, the kernel drops the mark `AI`, which lets a folder's changes through.
+    let (flags, entries) = sddl.split_at(sddl.find('(').unwrap_or(sddl.len()));
+    let parsed = parse(&format!("{}{entries}", flags.replace("AI", "ARAI")))?;
+    let file = Open::existing(WRITE_DAC).at(file, "")?;
+    // SAFETY: the handle is open, and `parsed` is a security descriptor.
+    check(unsafe {
+        SetKernelObjectSecurity(file.as_raw_handle(), DACL_SECURITY_INFORMATION, parsed.0)
+    })
+}
+
 /// Its inherited entries are worked out anew from the file's folder.
 pub(super) fn set_access_list(file: &File, sddl: &str) -> io::Result<()> {
     let is_protected = sddl.split('(').next().is_some_and(|flags| flags.contains('P'));
@@ -176,7 +188,7 @@ pub(super) fn is_private(file: &File) -> bool {
 #[cfg(feature = "cli")]
 pub(crate) fn keep_owner(new: &File, old: &std::path::Path) -> io::Result<()> {
     let wanted = access_list_of(&super::handle::open_path(old, READ_CONTROL)?)?;
-    if access_list_of(new)? == wanted { Ok(()) } else { set_access_list(new, &wanted) }
+    if access_list_of(new)? == wanted { Ok(()) } else { restore_access_list(new, &wanted) }
 }
 
 /// As in libpq, a password file is not checked here: the user's profile is private already.

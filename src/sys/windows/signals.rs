@@ -26,8 +26,8 @@ unsafe extern "system" fn tell_listeners(event: u32) -> i32 {
     count_interrupt();
     lock(&LISTENERS).iter().for_each(|tell| tell(if is_key { SIGINT } else { SIGTERM }));
     if !is_key {
-        // The window is closing. The process ends when this returns, so let it record the outcome.
-        std::thread::sleep(Duration::from_secs(30));
+        // The window is closing. The process ends when this returns, or after about five seconds.
+        std::thread::sleep(Duration::from_secs(5));
     }
     1
 }

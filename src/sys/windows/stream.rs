@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::fs::File;
 use std::io::{self, IsTerminal as _, PipeReader, Write as _};
 use std::os::windows::io::{AsHandle, AsRawHandle as _};
+use std::sync::mpsc;
 use std::time::Duration;
 use std::{mem, ptr};
 
@@ -13,9 +14,10 @@ use windows_sys::Wdk::Storage::FileSystem::{
 use windows_sys::Win32::Foundation::HANDLE;
 use windows_sys::Win32::Storage::FileSystem::{FILE_TYPE_CHAR, FILE_TYPE_DISK, GetFileType};
 use windows_sys::Win32::System::Console::*;
-use windows_sys::Win32::System::Pipes::PeekNamedPipe;
+use windows_sys::Win32::System::Pipes::{CreatePipe, PeekNamedPipe};
 
 use super::os_error::{check, check_status};
+use super::process::owned;
 use crate::wait::WaitLimit;
 
 /// A pipe, a file or a standard stream.
@@ -37,12 +39,12 @@ pub(crate) trait Stream: AsHandle + Sized {
             let position = io::Seek::stream_position(&mut file).ok()?;
             return Some(file.metadata().ok()?.len().saturating_sub(position));
         }
-        if self.is_at_end() { Some(0) } else { peek(raw(self)).ok() }
+        peek(raw(self)).map_or_else(|error| is_broken(&error).then_some(0), Some)
     }
 
     /// Whether the stream is empty and all of its writers have closed it.
     fn is_at_end(&self) -> bool {
-        peek(raw(self)).is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        peek(raw(self)).is_err_and(|error| is_broken(&error))
     }
 
     /// Waits up to `limit` until a read would not block, and returns whether that is so.
@@ -83,7 +85,35 @@ fn wait(limit: Duration, is_over: impl Fn() -> bool) -> bool {
     WaitLimit::new(limit).until(|| Ok::<_, Infallible>(is_over())) == Ok(true)
 }
 
+fn is_broken(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::BrokenPipe
+}
+
+/// How many bytes a pipe holds.
+///
+/// A peek queues behind a read that is blocked on the same open pipe, and standard input may be
+/// shared with such a reader. So a thread peeks there, and no answer means that the pipe is empty.
 fn peek(pipe: HANDLE) -> io::Result<u64> {
+    const ANSWER_LIMIT: Duration = Duration::from_millis(500);
+    if pipe != raw(&io::stdin()) {
+        return peek_or_block(pipe);
+    }
+    let (sender, answer) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || sender.send(peek_or_block(raw(&io::stdin()))))?;
+    answer.recv_timeout(ANSWER_LIMIT).unwrap_or(Ok(0))
+}
+
+/// A pipe for a command's output. Its reader polls, so it has more room than the usual 4 KiB.
+pub(crate) fn output_pipe() -> io::Result<(PipeReader, io::PipeWriter)> {
+    let (mut reader, mut writer) = (ptr::null_mut(), ptr::null_mut());
+    // SAFETY: the call returns two new handles.
+    unsafe {
+        check(CreatePipe(&raw mut reader, &raw mut writer, ptr::null(), 64 << 10))?;
+        Ok((owned(reader)?.into(), owned(writer)?.into()))
+    }
+}
+
+fn peek_or_block(pipe: HANDLE) -> io::Result<u64> {
     let (mut available, none) = (0, ptr::null_mut::<u32>());
     // SAFETY: no bytes are asked for, only their number.
     check(unsafe { PeekNamedPipe(pipe, none.cast(), 0, none, &raw mut available, none) })?;

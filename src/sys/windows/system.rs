@@ -12,7 +12,9 @@ use std::os::windows::io::AsHandle as _;
 use std::path::{Component, Path, PathBuf, Prefix};
 use std::sync::{Arc, OnceLock};
 
-use windows_sys::Win32::Foundation::ERROR_PRIVILEGE_NOT_HELD;
+use windows_sys::Win32::Foundation::{
+    ERROR_ACCESS_DENIED, ERROR_PRIVILEGE_NOT_HELD, ERROR_SHARING_VIOLATION,
+};
 use windows_sys::Win32::Storage::FileSystem::*;
 use windows_sys::Win32::System::SystemInformation::{ComputerNameDnsHostname, GetComputerNameExW};
 
@@ -155,7 +157,7 @@ impl Dir for SystemDir {
             Access::ReadWrite => READ_WRITE,
             Access::Append => READ_WRITE & !FILE_WRITE_DATA,
         };
-        match open_plain(&self.folder, name, rights)? {
+        match open_plain(&self.folder, name, Open::existing(rights))? {
             (_, Kind::Dir) if access != Access::Read => Err(io::ErrorKind::IsADirectory.into()),
             (file, kind) => Ok(SystemFile::boxed(file, access, kind == Kind::Dir)),
         }
@@ -340,9 +342,14 @@ impl File for SystemFile {
             Access::ReadWrite | Access::Append => self.file.sync_all(),
             Access::Read => match self.writable() {
                 Ok(file) => file.sync_all(),
-                // Only the mode of a read-only file can have changed. NTFS keeps all such changes in
-                // one log, which a flush of the folder commits.
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                // It is read-only or in use, so only its mode can have changed. NTFS keeps all such
+                // changes in one log, which a flush of the folder commits.
+                Err(error)
+                    if matches!(
+                        code_of(&error),
+                        Some(ERROR_ACCESS_DENIED | ERROR_SHARING_VIOLATION)
+                    ) =>
+                {
                     sync_folder(&open_folder(path_of(&self.file)?.parent().ok_or(error)?)?)
                 }
                 Err(error) => Err(error),

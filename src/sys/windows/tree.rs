@@ -49,8 +49,9 @@ impl Folder {
         limit: u64,
         content: &mut Vec<u8>,
     ) -> io::Result<Status> {
-        let (file, Kind::File) = open_plain(&self.0, &name.to_string_lossy(), FILE_READ_DATA)?
-        else {
+        // A program may keep a file to itself for hours, and each snapshot would wait for it.
+        let how = Open::existing(FILE_READ_DATA).without_waiting();
+        let (file, Kind::File) = open_plain(&self.0, &name.to_string_lossy(), how)? else {
             return Err(io::Error::other("it is not a regular file"));
         };
         let status = status(&file)?;
