@@ -164,6 +164,7 @@ pub(super) fn subject(args: &Value, folder: Option<&str>) -> String {
     let Some(text) = TELLING.iter().find_map(|key| args[key].as_str()) else {
         return if args.is_null() { String::new() } else { args.to_string() };
     };
-    let relative = folder.and_then(|folder| text.strip_prefix(folder)?.strip_prefix('/'));
+    let path = crate::sys::path_text(text.as_ref());
+    let relative = folder.and_then(|folder| path.strip_prefix(folder)?.strip_prefix('/'));
     relative.unwrap_or(text).to_owned()
 }

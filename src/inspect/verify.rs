@@ -17,6 +17,7 @@ use crate::engine::QuestionDetails;
 use crate::error::{ErrorKind, Result};
 use crate::model::{Entry, Event, Intent, OperationId, Payload, State};
 use crate::store::Cursor;
+use crate::sys::path_below;
 
 /// What [`Inspector::verify`] found.
 #[derive(Clone, Debug, Serialize)]
@@ -328,12 +329,12 @@ impl Inspector {
         let Some(root) = root else { return Ok(Vec::new()) };
         if let Some(shown) = shown {
             let paths = self.store.get::<QuestionDetails>(shown)?.creates.into_iter();
-            let never_made = |path| (Path::new(root).join(path), Expected::never_made());
+            let never_made = |path| (path_below(root, path), Expected::never_made());
             return Ok(paths.map(never_made).collect());
         }
         let args = self.store.get_value(&intent.args)?;
         let Ok(effect) = FileEffect::from_json(&intent.tool, &args) else { return Ok(Vec::new()) };
-        let real = |path| self.disk.real_path(&Path::new(root).join(path)).ok();
+        let real = |path| self.disk.real_path(&path_below(root, path)).ok();
         let paths = Expected::if_refused(&effect);
         Ok(paths.filter_map(|(path, expected)| Some((real(path)?, expected))).collect())
     }
@@ -341,8 +342,7 @@ impl Inspector {
 
 impl ExpectedPaths {
     fn apply(&mut self, witness: &FileWitness, id: &OperationId, wanted: bool) {
-        let (changes, absolute) =
-            (witness.changes(), |path: &str| Path::new(&witness.root).join(path));
+        let (changes, absolute) = (witness.changes(), |path: &str| path_below(&witness.root, path));
         let expect = |expected, wanted| ExpectedPath { expected, last: id.clone(), wanted };
         let is_wanted =
             |paths: &Self, path: &Path| wanted || paths.0.get(path).is_some_and(|b| b.wanted);
@@ -399,7 +399,7 @@ fn may_concern_files(entry: &Entry) -> bool {
 }
 
 fn absolute_paths(witness: &FileWitness) -> impl Iterator<Item = PathBuf> {
-    witness.paths().map(|path| Path::new(&witness.root).join(path))
+    witness.paths().map(|path| path_below(&witness.root, path))
 }
 
 /// Takes out what lay in the folders that `witness` moved. Returns each entry with its old path and
@@ -413,7 +413,7 @@ pub(super) fn follow_folders<T>(
     for (from, to) in BTreeMap::from_iter(witness.moved_folders()).into_iter().rev() {
         let (from, to) = (root.join(from), root.join(to));
         for (path, entry) in take_below(known, &from) {
-            let new = to.join(path.strip_prefix(&from).expect("it lies below the folder"));
+            let new = path_below(&to, path.strip_prefix(&from).expect("it lies below the folder"));
             carried.push((path, new, entry));
         }
     }

@@ -214,7 +214,11 @@ impl Journal {
     }
 
     /// Locks the files, and recovers whatever was interrupted on them while its evidence is intact.
-    fn try_lock_files(&self, id: &OperationId, claims: &Claims) -> Result<Option<FileLocks>> {
+    pub(super) fn try_lock_files(
+        &self,
+        id: &OperationId,
+        claims: &Claims,
+    ) -> Result<Option<FileLocks>> {
         let [exclusive, shared] = [claims.exclusive(), claims.shared()]
             .map(|claims| Vec::from_iter(claims.into_iter().map(LockName::File)));
         let Some(files) = self.store().try_lock(&exclusive)? else { return Ok(None) };
@@ -314,7 +318,7 @@ impl Effect for FileWork<'_> {
 }
 
 /// The right to change some files.
-struct FileLocks {
+pub(super) struct FileLocks {
     _held: [Box<dyn LockGuard>; 2],
     /// The operations on them that recovery could not settle.
     in_doubt: Vec<LockedOperation>,

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::handle::Journal;
 use super::run::run_effect;
 use crate::effects::Evidence;
-use crate::effects::files::{FileContent, FileWitness, READ_TOOL, ReadFile, Refusal};
+use crate::effects::files::{Claims, FileContent, FileWitness, READ_TOOL, ReadFile, Refusal};
 use crate::engine::{
     Action, Call, Effect, Ending, Masking, Naming, Operation, Outcome, Preparation, PrepareError,
     Proposal, Request, Running, open_root,
@@ -139,14 +139,26 @@ impl Effect for Reader<'_> {
     /// Reads the file. The caller gets the content only once the read is on record.
     fn prepare(&mut self, Preparation(admitted): &mut Preparation) -> Result<(), PrepareError> {
         let root = open_root(&self.journal.engine.disk, self.root)?;
-        let path =
-            root.resolve(&self.file.path, true, self.journal.location().folder(), |_| None)?;
-        if admitted.bounds.as_ref().is_some_and(|bounds| !bounds.paths.contains(&path)) {
-            return Err(
-                Refusal::Failed(format!("{path:?} is not the path that was authorized")).into()
-            );
-        }
-        self.found = Some(self.file.read(&root, &path)?);
+        let resolve =
+            || root.resolve(&self.file.path, true, self.journal.location().folder(), |_| None);
+        let read = |path: &String| match &admitted.bounds {
+            Some(bounds) if !bounds.paths.contains(path) => {
+                Err(Refusal::Failed(format!("{path:?} is not the path that was authorized")))
+            }
+            _ => self.file.read(&root, path),
+        };
+        let path = resolve()?;
+        self.found = Some(match read(&path) {
+            Ok(found) => found,
+            // Where two names cannot be exchanged, a file is missing while it is being replaced.
+            Err(_) => {
+                let why = "it has not begun, because another operation is changing the same file";
+                let claims = Claims::of_path(&root, &path);
+                let locks = self.journal.try_lock_files(&admitted.locked.id, &claims)?;
+                let _locks = locks.ok_or_else(|| PrepareError::later(why))?;
+                read(&resolve()?)?
+            }
+        });
         // With this, recovery settles an interrupted read by itself.
         let witness = self.journal.store().put(&admitted.locked.id, &FileWitness::empty(&root))?;
         admitted.witness = Some(Witness::Files(witness));

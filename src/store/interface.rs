@@ -173,9 +173,11 @@ pub(crate) trait Store: Debug + Send + Sync {
     }
 
     /// Whether `folder` is the same folder here as on `host`. `None` means on every host.
-    fn shares_folder(&self, host: Option<&Host>, _folder: &str) -> bool {
+    fn shares_folder(&self, host: Option<&Host>, folder: &str) -> bool {
         // An attempt that was imported from a server may have run on any of its machines.
         host.and_then(Host::token_among_several).is_none()
+            // `C:/work` is not absolute on Unix, nor `/work` on Windows.
+            && std::path::Path::new(folder).is_absolute()
     }
 
     /// Stores content durably. The caller must hold the lock of `owner`. Until that is released,

@@ -51,6 +51,11 @@ pub(crate) fn resolve(
     Ok(as_recorded(resolved))
 }
 
+/// A path below a recorded root, spelled as the root is. On Windows, `join` would add a backslash.
+pub(crate) fn path_below(root: impl AsRef<Path>, path: impl AsRef<Path>) -> PathBuf {
+    as_recorded(root.as_ref().join(path))
+}
+
 impl dyn Disk {
     /// The canonical form of a path, which may be relative to the current folder.
     pub(crate) fn real_path(&self, path: &Path) -> io::Result<PathBuf> {

@@ -1,6 +1,6 @@
 //! Calls under a policy, and answering them from another process.
 
-use crate::support::{Shell, eventually};
+use crate::support::{Ran, Shell, eventually, has_links};
 
 const EFFECT: &str = "-- sh -c 'echo x >> effects'";
 
@@ -27,10 +27,13 @@ fn approval_outlives_a_killed_caller_and_two_resumes_run_once() {
     shell.journal("resume a").exits(4).says("journal approve a --token");
     shell.journal("approve a --reason fine").exits(0);
     shell.journal("approve a").exits(2).says("already decided");
-    shell
-        .sh("cd / && journal resume a --wait 2m & journal resume a --wait 2m && wait $!")
-        .exits(0)
-        .says("replay");
+    let resume = |line| shell.sh(line).exits(0);
+    let both: [Ran; 2] = std::thread::scope(|scope| {
+        ["cd / && journal resume a --wait 2m", "journal resume a --wait 2m"]
+            .map(|line| scope.spawn(move || resume(line)))
+            .map(|thread| thread.join().unwrap())
+    });
+    assert!(both.iter().any(|ran| ran.stderr.contains("replay")), "{both:?}");
     assert_eq!(shell.read("effects"), "x\n");
 }
 
@@ -163,7 +166,8 @@ fn deny_on_a_path_holds_from_any_folder_through_a_link_and_below_a_glob() {
     let shell = under(
         "mode = 'accept_edits'\nrule = [{decision = 'deny', path = 'secrets/**'}, {decision = 'deny', path = '**/.git'}, {decision = 'deny', path = 'keys/**'}]",
     );
-    shell.sh("mkdir secrets real && ln -s real keys").exits(0);
+    shell.sh("mkdir secrets real").exits(0);
+    shell.sh(if has_links() { "ln -s real keys" } else { "mkdir keys" }).exits(0);
     for (root, path, code) in [
         ("secrets", "k", 3),
         (".", "a/.git/config", 3),

@@ -1,10 +1,8 @@
 //! Bad input gets a clear error with a next step, and loses nothing.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
 
-use crate::support::{BINARY, Ran, Shell};
+use crate::support::{Shell, listing};
 
 const EFFECT: &str = "-- sh -c 'echo x >> effects'";
 
@@ -68,11 +66,11 @@ fn only_a_command_that_records_creates_a_journal() {
 fn folder_that_is_no_journal_is_left_untouched() {
     let shell = Shell::new();
     shell.sh("mkdir -p a b/log && touch a/notes b/log/app.log c").exits(0);
-    let before = shell.sh("ls -lR").stdout;
+    let before = listing(&shell.cwd);
     for place in ["a", "b", "c", "c/d"] {
         shell.journal(&format!("--journal {place} run --id a {EFFECT}")).exits(8).says("hint: ");
     }
-    assert_eq!(shell.sh("ls -lR").stdout, before);
+    assert_eq!(listing(&shell.cwd), before);
 }
 
 #[test]
@@ -89,7 +87,13 @@ fn newer_format_is_refused_and_left_untouched_in_a_folder() {
 }
 
 #[test]
+#[cfg(unix)]
 fn journal_without_permission_starts_no_effect_in_a_folder() {
+    use std::os::unix::fs::PermissionsExt as _;
+    use std::os::unix::process::CommandExt as _;
+
+    use crate::support::{BINARY, Ran};
+
     let shell = Shell::new();
     shell.journal("run --id a -- true").exits(0);
     let binary = shell.home.join("journal");
@@ -110,11 +114,11 @@ fn journal_without_permission_starts_no_effect_in_a_folder() {
 
 /// A limit on the size of files stands in for a full disk: it lets no new segment be written.
 #[test]
+#[cfg(unix)]
 fn full_disk_starts_no_effect_that_it_cannot_record_in_a_folder() {
     let shell = Shell::new();
-    let limited = |kib: u32, line: &str| -> Ran {
-        let script = format!("trap '' XFSZ; ulimit -f {kib}; journal {line}");
-        shell.program("bash").args(["-c", &script]).output().unwrap().into()
+    let limited = |kib: u32, line: &str| {
+        shell.bash(&format!("trap '' XFSZ; ulimit -f {kib}; journal {line}"))
     };
     limited(64, &format!("run --id a {EFFECT}")).exits(8).says("free some space");
     assert_eq!(shell.read("effects"), "");

@@ -1,10 +1,8 @@
 //! `journal doctor`. `tests/kills` makes the file system fail, and `tests/postgres` a server.
 
-use std::os::unix::fs::MetadataExt as _;
-
 use serde_json::Value;
 
-use crate::support::Shell;
+use crate::support::{Shell, paths_below, per_system};
 
 /// The checks that fail, each with its message and its hint.
 fn failures(shell: &Shell) -> String {
@@ -31,13 +29,14 @@ fn sound_or_missing_journal_passes_and_is_left_as_it_is() {
     shell.journal("status").exits(2);
 
     shell.journal("run --id a -- true").exits(0);
-    let state = || shell.sh("find ~ | sort; journal verify").exits(0).text();
+    let state = || (paths_below(&shell.home), shell.journal("verify").exits(0).text());
     let before = state();
     assert_eq!(failures(&shell), "");
     assert_eq!(state(), before);
 }
 
 #[test]
+#[cfg(unix)]
 fn wrong_permissions_fail_and_the_hint_mends_them_in_a_folder() {
     let shell = with_journal();
     let journal = shell.journal_path().display().to_string();
@@ -46,7 +45,7 @@ fn wrong_permissions_fail_and_the_hint_mends_them_in_a_folder() {
         ("chmod 777 .", "any user may change"),
         ("chmod 400 durable", "closed to its own owner"),
     ];
-    if shell.home.metadata().unwrap().uid() == 0 {
+    if rustix::process::geteuid().is_root() {
         breakages.push(("chown 4321 durable", "belongs to user 4321"));
     }
     for (breakage, finding) in breakages {
@@ -61,7 +60,8 @@ fn wrong_permissions_fail_and_the_hint_mends_them_in_a_folder() {
 #[test]
 fn process_that_is_stuck_holding_the_log_fails_in_a_folder() {
     let shell = with_journal();
-    let log = std::fs::File::open(shell.journal_path().join("log")).unwrap();
+    let log = shell.journal_path().join(per_system("log", "log/.journal-lock"));
+    let log = std::fs::File::open(log).unwrap();
     log.lock().unwrap();
     assert!(failures(&shell).starts_with("append lock: "));
 }

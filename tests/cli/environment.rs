@@ -1,6 +1,6 @@
 //! An approval, and a stored check, hold only in the environment that they came from.
 
-use crate::support::Shell;
+use crate::support::{Shell, per_system};
 
 const DEPLOY: &str = "journal --mode default run --id a -- sh -c 'echo $TARGET >> effects'";
 
@@ -58,7 +58,10 @@ fn no_value_is_stored_and_a_masked_export_lacks_the_key_for_guessing_one() {
 #[test]
 fn stored_check_is_not_believed_where_a_variable_that_it_names_differs() {
     let shell = Shell::new();
-    let checks = "--settle 0 --done-if 'test -e ${TARGET}' --retry-if 'test ! -e \"$TARGET\"'";
+    let checks = per_system(
+        r#"--settle 0 --done-if 'test -e ${TARGET}' --retry-if 'test ! -e "$TARGET"'"#,
+        r#"--settle 0 --done-if 'test -e %TARGET%' --retry-if 'test ! -e "%target%"'"#,
+    );
     shell
         .sh(&format!("TARGET=staging journal run --id a {checks} -- sh -c 'touch $TARGET; false'"))
         .exits(6);

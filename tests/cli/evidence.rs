@@ -51,7 +51,7 @@ fn listed_exit_code_and_missing_program_are_failed() {
 fn stored_done_if_runs_in_the_commands_folder_and_never_under_inspect() {
     let shell = Shell::new();
     shell
-        .journal(&format!("run --id a --done-if 'touch asked; grep -q x effects' {FLAKY}"))
+        .journal(&format!("run --id a --done-if 'touch asked && grep -q x effects' {FLAKY}"))
         .exits(6);
     shell.journal("inspect a").exits(0);
     assert!(!shell.cwd.join("asked").exists());
@@ -69,7 +69,7 @@ fn check_that_fails_proves_nothing() {
         "",
         "--done-if false",
         "--retry-if false",
-        "--done-if 'kill -9 $$' --retry-if true",
+        &format!("--done-if '{}' --retry-if true", shell.line("kill -9 $$")),
         "--done-if false --retry-if no-such-program",
         "--done-if no-such-program --retry-if true",
     ] {

@@ -3,7 +3,9 @@
 use crate::support::Shell;
 use crate::vectors;
 
+/// The vectors have the root `/`, and a root on Windows has a drive.
 #[test]
+#[cfg(unix)]
 fn every_spelling_has_its_vectors_fingerprint() {
     let shell = Shell::new();
     for (index, vector) in vectors::accepted("in_root").iter().enumerate() {

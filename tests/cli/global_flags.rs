@@ -1,7 +1,7 @@
 //! Each global flag either counts for a subcommand, or is refused by it, unless it only describes
 //! the workspace and cannot mislead.
 
-use crate::support::Shell;
+use crate::support::{Ran, Shell};
 
 /// Each subcommand, with the global flags that count for it. `journal` stands for
 /// `--allow-network-fs` too, since that goes with the journal's place.
@@ -56,7 +56,7 @@ const COUNTS: &[(&str, &str)] = &[
 
 /// Each global flag, with a value that lets a subcommand end soon.
 const FLAGS: &[&str] = &[
-    "--journal=/dev/null/j",
+    "--journal=file/j",
     "--root=.",
     "--policy=missing.toml",
     "--mode=plan",
@@ -70,6 +70,7 @@ const FLAGS: &[&str] = &[
 #[test]
 fn every_global_flag_counts_or_is_refused_for_every_subcommand() {
     let shell = Shell::new();
+    shell.write("file", "");
     for (line, counts) in COUNTS {
         let help = shell.journal(&format!("help {}", subcommand_of(line))).exits(0).text();
         for flag in FLAGS {
@@ -77,7 +78,9 @@ fn every_global_flag_counts_or_is_refused_for_every_subcommand() {
             let listed_as = name[2..].replace("allow-network-fs", "journal");
             let counts = counts.split(' ').any(|word| word == listed_as);
             // With no usable journal, a subcommand that accepts the flag does no work.
-            let ran = shell.sh(&format!("ACTION_JOURNAL=/dev/null/j journal {flag} {line}"));
+            let ran =
+                shell.command(&format!("{flag} {line}")).env("ACTION_JOURNAL", "file/j").output();
+            let ran = Ran::from(ran.unwrap());
             let is_refused = ran.code == 2 && ran.stderr.contains(&format!("does not take {name}"));
             let could_mislead = [
                 "prune root",

@@ -8,17 +8,12 @@ fn stubborn(shell: &Shell) {
     shell.write("stubborn", &script);
 }
 
-fn is_running(shell: &Shell) -> bool {
-    let state = shell.sh("ps -o stat= -p $(cat pid)").text();
-    !state.trim().is_empty() && !state.trim().starts_with('Z')
-}
-
 #[test]
 fn command_is_killed_at_the_end_of_its_longest_run() {
     let shell = Shell::new();
     stubborn(&shell);
     shell.journal("run --id a --longest-run 1s -- sh stubborn").exits(6).says("longest run");
-    assert!(!is_running(&shell));
+    assert!(!shell.is_running());
     shell.journal("run --id b --longest-run 0 -- true").exits(2).says("above zero");
 }
 
@@ -29,7 +24,7 @@ fn command_is_killed_even_if_journal_run_was_killed_first() {
     let (mut executor, _) = shell.start("run --id a --longest-run 1s -- sh stubborn");
     executor.kill().unwrap();
     executor.wait().unwrap();
-    eventually(|| !is_running(&shell));
+    eventually(|| !shell.is_running());
 }
 
 #[test]
@@ -38,7 +33,7 @@ fn process_that_a_failed_command_leaves_behind_is_killed_too() {
     stubborn(&shell);
     let line = "sh stubborn >/dev/null 2>&1 & until [ -s pid ]; do sleep 0.01; done; exit 1";
     shell.journal(&format!("run --id a --longest-run 1s -- sh -c '{line}'")).exits(6);
-    eventually(|| !is_running(&shell));
+    eventually(|| !shell.is_running());
 }
 
 #[test]

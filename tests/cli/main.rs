@@ -16,9 +16,11 @@ mod longest_run;
 mod maintenance;
 mod monitoring;
 mod old_journals;
+mod other_system;
 #[path = "../common/outage.rs"]
 mod outage;
 mod output;
+#[cfg(unix)]
 mod process_tree;
 mod run;
 mod settling;
@@ -26,11 +28,15 @@ mod stopping;
 #[path = "../common/store.rs"]
 mod store;
 mod support;
+#[cfg(unix)]
 mod terminal;
 #[cfg(feature = "otlp")]
 mod traces;
 mod tracked;
 mod transcripts;
+#[cfg_attr(windows, allow(dead_code))]
 #[path = "../common/vectors.rs"]
 mod vectors;
 mod watch;
+#[cfg(windows)]
+mod windows;

@@ -1,6 +1,6 @@
 //! `inspect --check` and `metrics`, as cron and a scraper use them.
 
-use std::os::unix::fs::FileExt as _;
+use std::io::{Seek as _, SeekFrom, Write as _};
 
 use action_journal::{Journal, Operation};
 
@@ -22,7 +22,7 @@ fn ids(ran: Ran) -> Vec<String> {
 fn check_metrics_status_and_watch_agree_on_what_needs_a_person() {
     let shell = Shell::new();
     shell.journal("run --id fine -- true").exits(0);
-    shell.journal("run --id refused --failed-on 1 -- sh -c 'touch x; exit 1'").exits(1);
+    shell.journal("run --id refused --failed-on 3 -- sh -c 'touch x; exit 3'").exits(1);
     let (mut running, _) = shell.start(&format!("run --id slow -- sh -c 'echo; {AWAIT_GO}'"));
     let quiet = shell.journal("inspect --check").exits(0);
     assert_eq!(quiet.text() + &quiet.stderr, "");
@@ -64,9 +64,10 @@ fn check_metrics_status_and_watch_agree_on_what_needs_a_person() {
 #[test]
 fn age_counts_from_when_the_operation_became_unsettled() {
     let shell = Shell::new();
+    let check = shell.line("echo $$ >&2; false");
     let call =
-        "run --id a --failed-on 1 --retry-if 'date +%N >&2; false' -- sh -c 'exit $(cat code)'";
-    shell.write("code", "1");
+        &format!("run --id a --failed-on 3 --retry-if '{check}' -- sh -c 'exit $(cat code)'");
+    shell.write("code", "3");
     shell.journal(call).exits(1);
     let before = std::time::SystemTime::now();
     shell.write("code", "2");
@@ -112,7 +113,8 @@ fn old_records_are_not_read_and_known_damage_is_never_all_clear_in_a_folder() {
     });
     drop(journal);
     let segment = shell.journal_path().join("log/0000000001.log");
-    std::fs::File::options().write(true).open(segment).unwrap().write_all_at(b"?", 2000).unwrap();
+    let mut segment = std::fs::File::options().write(true).open(segment).unwrap();
+    segment.seek(SeekFrom::Start(2000)).and_then(|_| segment.write_all(b"?")).unwrap();
 
     // A scan would meet the damage.
     shell.journal("inspect --check --tool tool").exits(0);

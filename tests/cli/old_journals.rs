@@ -3,18 +3,35 @@
 //! `tests/fixtures` has some for each released format. They are never made again, and a change that
 //! fails here needs a migration.
 
-use crate::support::Shell;
+use std::fs;
+use std::path::Path;
+
+use crate::support::{Shell, paths_below, per_system};
 
 /// Where the fixtures' operations ran. It is part of their fingerprints, and need not exist.
 const ROOT: &str = "--root /tmp/action-journal-fixture";
 
 fn fixture(name: &str) -> Shell {
     let shell = Shell::new();
-    let (from, to) =
-        (format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR")), shell.journal_path());
-    std::fs::create_dir_all(to.parent().unwrap()).unwrap();
-    assert!(shell.program("cp").args(["-R", &from]).arg(to).status().unwrap().success());
+    let from = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name);
+    fs::create_dir_all(shell.journal_path()).unwrap();
+    for path in paths_below(&from) {
+        let to = shell.journal_path().join(path.strip_prefix(&from).unwrap());
+        if path.is_dir() { fs::create_dir(to) } else { fs::copy(path, to).map(drop) }.unwrap();
+    }
     shell
+}
+
+/// Repeats a call of a fixture, which must exit with `code` and say `text`. Returns its output.
+/// Windows has no name for the fixtures' root, so there the call is another one, and a conflict.
+#[track_caller]
+fn repeat(shell: &Shell, line: &str, code: i32, text: &str) -> Option<String> {
+    let ran = shell.journal(&format!("{ROOT} {line}"));
+    if cfg!(windows) {
+        ran.exits(7).says("with other arguments");
+        return None;
+    }
+    Some(ran.exits(code).says(text).text())
 }
 
 fn stories(shell: &Shell) -> String {
@@ -43,10 +60,11 @@ fn format_1_that_was_pruned_and_repaired_still_protects_each_id() {
     let shell = fixture("format-1-rewritten");
     insta::assert_snapshot!(stories(&shell));
     let journal = |line: &str| shell.journal(&format!("{ROOT} {line}"));
-    journal("run --id pruned -- echo pruned").exits(0).says("replay");
+    repeat(&shell, "run --id pruned -- echo pruned", 0, "replay");
     journal("run --id pruned -- true").exits(7);
     journal("run --id lost -- true").exits(6);
-    assert_eq!(journal("run --id later -- echo later").exits(0).says("replay").text(), "later\n");
+    let output = repeat(&shell, "run --id later -- echo later", 0, "replay");
+    assert!(output.is_none_or(|text| text == "later\n"));
     assert_eq!(shell.journal("verify --json").exits(0).json()["gaps"].as_array().unwrap().len(), 2);
     shell.journal("run --id new -- true").exits(0);
     shell.journal("prune --older-than 0s").exits(0);
@@ -55,18 +73,18 @@ fn format_1_that_was_pruned_and_repaired_still_protects_each_id() {
 #[test]
 fn format_1_repeats_nothing_and_takes_new_work() {
     let shell = fixture("format-1");
-    let journal = |line: &str| shell.journal(&format!("{ROOT} {line}"));
-    assert_eq!(
-        journal("run --id done -- seq 9999").exits(0).says("replay").text().lines().count(),
-        9999
-    );
-    journal(r#"call --id create create_file '{"path": "d/a", "content": "one"}'"#)
-        .exits(0)
-        .says("replay");
-    journal("run --id unknown -- false").exits(6);
-    journal("run --id denied -- true").exits(3).says("not today");
+    let output = repeat(&shell, "run --id done -- seq 9999", 0, "replay");
+    assert!(output.is_none_or(|text| text.lines().count() == 9999));
+    let create = r#"call --id create create_file '{"path": "d/a", "content": "one"}'"#;
+    repeat(&shell, create, 0, "replay");
+    repeat(&shell, "run --id unknown -- false", 6, "unknown");
+    // A call that differs from a denied one is put to a person.
+    let denied = shell.journal(&format!("{ROOT} run --id denied -- true"));
+    denied.exits(per_system(3, 4)).says(per_system("not today", "has denied this"));
     assert_eq!(shell.journal("grant list --json").json()["uses_left"], 1);
-    assert!(shell.journal("verify").exits(1).text().contains("d/a is missing"));
+    // Windows does not take the files of another system for missing ones.
+    let report = shell.journal("verify").exits(per_system(1, 0)).text();
+    assert_eq!(report.contains("d/a is missing"), cfg!(unix));
     shell.journal("run --id new -- true").exits(0);
 }
 
@@ -86,7 +104,7 @@ fn tombstones_of_format_1_are_packed_by_the_next_prune_and_still_protect_their_i
         ""
     );
     assert_eq!(pruned(), before);
-    shell.journal(&format!("{ROOT} run --id pruned -- echo pruned")).exits(0).says("replay");
+    repeat(&shell, "run --id pruned -- echo pruned", 0, "replay");
     shell.journal(&format!("{ROOT} run --id pruned -- true")).exits(7);
 }
 
@@ -96,9 +114,9 @@ fn format_2_protects_each_id_in_its_packs() {
     insta::assert_snapshot!(stories(&shell));
     let journal = |line: &str| shell.journal(&format!("{ROOT} {line}"));
     for id in ["first", "second", "last"] {
-        journal(&format!("run --id {id} -- echo {id}")).exits(0).says("replay");
+        repeat(&shell, &format!("run --id {id} -- echo {id}"), 0, "replay");
         journal(&format!("run --id {id} -- true")).exits(7);
     }
-    journal("run --id unknown -- false").exits(6);
+    repeat(&shell, "run --id unknown -- false", 6, "unknown");
     shell.journal("verify").exits(0);
 }

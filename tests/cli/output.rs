@@ -1,12 +1,8 @@
 //! Output that is lost or cut never passes for success, and a replay fits into the same pipeline.
 
-use std::io::Read;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::process::Stdio;
+use crate::support::Shell;
 
-use crate::support::{Shell, eventually};
-
+#[cfg(target_os = "linux")]
 const EFFECT: &str = "sh -c 'echo x >> effects; echo out; echo err >&2'";
 
 #[test]
@@ -82,7 +78,13 @@ fn replay_whose_output_is_lost_is_not_exit_0_unless_it_was_pruned_in_a_folder() 
 }
 
 #[test]
+#[cfg(unix)]
 fn reader_that_has_made_the_output_non_blocking_gets_all_of_it() {
+    use std::io::Read as _;
+    use std::os::fd::OwnedFd;
+    use std::os::unix::net::UnixStream;
+    use std::process::Stdio;
+
     let shell = Shell::new();
     for _ in 0..2 {
         let (mut reader, writer) = UnixStream::pair().unwrap();
@@ -94,7 +96,7 @@ fn reader_that_has_made_the_output_non_blocking_gets_all_of_it() {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        eventually(|| rustix::io::ioctl_fionread(&reader).unwrap() > 0);
+        crate::support::eventually(|| rustix::io::ioctl_fionread(&reader).unwrap() > 0);
         shell.journal("inspect a").exits(0);
         assert_eq!(reader.read_to_end(&mut Vec::new()).unwrap(), 2_000_000);
         assert!(run.wait().unwrap().success());

@@ -1,19 +1,10 @@
-//! Timeouts, signals, and processes that outlive `journal run`.
+//! Timeouts, signals, and processes that outlive `journal run`. `windows.rs` has those of Windows.
 
 use std::os::unix::process::ExitStatusExt;
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::{AWAIT_GO, Shell, eventually};
-
-fn is_running(pid: &str) -> bool {
-    let state = std::process::Command::new("ps")
-        .args(["-o", "stat=", "-p", pid.trim()])
-        .output()
-        .unwrap()
-        .stdout;
-    !matches!(state.trim_ascii().first(), None | Some(b'Z'))
-}
 
 #[test]
 fn surviving_child_is_ended_by_the_timeout_and_writes_no_marker() {
@@ -26,7 +17,7 @@ fn surviving_child_is_ended_by_the_timeout_and_writes_no_marker() {
             .journal(&format!("run --id a --timeout 1s -- sh -c '({start} sh child &); sleep 30'"))
             .exits(6)
             .says("timeout");
-        assert!(!shell.read("pid").is_empty() && !is_running(&shell.read("pid")), "{start}");
+        assert!(!shell.read("pid").is_empty() && !shell.is_running(), "{start}");
         assert!(!shell.cwd.join("marker").exists());
     }
 }
@@ -126,7 +117,7 @@ fn interrupted_recovery_ends_the_check_that_it_was_running() {
     let check = "echo $$ > pid; kill -INT $PPID; exec sleep 30";
     shell.journal(&format!("run --id a --done-if '{check}' -- false")).exits(6);
     assert_eq!(shell.command("recover").output().unwrap().status.signal(), Some(libc::SIGINT));
-    assert!(!is_running(&shell.read("pid")));
+    assert!(!shell.is_running());
     assert_eq!(shell.journal("inspect a --json").json()["state"], "unknown");
 }
 

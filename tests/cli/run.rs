@@ -1,6 +1,6 @@
 //! `journal run`: once, with its input and output.
 
-use crate::support::{AWAIT_GO, Shell};
+use crate::support::{AWAIT_GO, Shell, has_links};
 
 #[test]
 fn repeated_commit_is_made_once() {
@@ -76,7 +76,9 @@ fn retry_from_another_folder_finds_the_journal_and_the_folder_counts() {
     let shell = Shell::new();
     shell.journal("run --id a -- sh -c 'echo x >> effects'").exits(0);
     shell.sh("cd .. && journal run --id a -- sh -c 'echo x >> effects'").exits(7).says("cwd:");
-    shell.sh("cd .. && ln -s ws link && journal --root link/ run --id a -- sh -c 'echo x >> effects'").exits(0);
+    if has_links() {
+        shell.sh("cd .. && ln -s ws link && journal --root link/ run --id a -- sh -c 'echo x >> effects'").exits(0);
+    }
     shell
         .journal(r#"call --id a command '{"argv": ["sh", "-c", "echo x >> effects"]}'"#)
         .exits(0)

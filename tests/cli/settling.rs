@@ -219,7 +219,7 @@ fn nothing_is_settled_without_a_selection_and_a_yes() {
     shell.journal("resolve a done --reason r --dry-run --attempt 2").exits(1);
     shell.journal("resolve a done --reason r --session s").exits(2).says("does not take --session");
     shell.journal("resolve a --reason r").exits(2).says("verdict is missing");
-    if cfg!(target_os = "linux") {
+    if cfg!(any(target_os = "linux", windows)) {
         shell
             .sh("echo a | journal resolve done --tool command --reason r --yes")
             .exits(2)
@@ -353,7 +353,7 @@ mod mcp {
 
     /// It notes each call in the file `paid`, and answers with an error that proves nothing.
     const SERVER: &str = r#"while read -r line; do
-        id=$(printf %s "$line" | sed -n 's/.*"id":\("[^"]*"\|[0-9]*\).*/\1/p')
+        id=$(printf %s "$line" | grep -o '"id":[^,}]*' | cut -d: -f2-)
         case $line in
         *tools/call*) echo x >> paid; result='{"isError":true,"content":[{"type":"text","text":"upstream timed out"}]}' ;;
         *tools/list*) result='{"tools":[{"name":"write_file","inputSchema":{"type":"object"}}]}' ;;

@@ -1,7 +1,7 @@
 //! `journal pause`, and the undo of a command through `--undo-with`.
 
 use crate::settling::follow;
-use crate::support::Shell;
+use crate::support::{KILL_JOURNAL, KILLED, Shell, per_system};
 
 #[test]
 fn paused_call_exits_5_keeps_its_approval_and_runs_after_the_hinted_unpause() {
@@ -32,9 +32,11 @@ fn paused_call_exits_5_keeps_its_approval_and_runs_after_the_hinted_unpause() {
 #[test]
 fn undo_runs_the_declared_line_once_with_the_words_and_the_output_of_the_command() {
     let shell = Shell::new();
-    let book = r#"run --id a --session s --undo-with 'echo "$1 $(cat)" | tee -a freed' -- printf seat-%s 12A"#;
+    let line = shell.line(r#"echo "$1 $(cat)" | tee -a freed"#);
+    let book = &format!("run --id a --session s --undo-with '{line}' -- printf seat-%s 12A");
     shell.journal(book).exits(0);
-    assert!(shell.journal("undo a --dry-run").exits(0).text().contains("would run `echo"));
+    let plan = shell.journal("undo a --dry-run").exits(0).text();
+    assert!(plan.contains(&format!("would run `{line}")), "{plan}");
     assert_eq!(shell.read("freed"), "");
 
     let undone = shell.sh("cd / && journal undo a --reason 'the wrong flight'").exits(0);
@@ -50,9 +52,9 @@ fn undo_runs_the_declared_line_once_with_the_words_and_the_output_of_the_command
 #[test]
 fn undo_line_that_is_killed_is_unknown_until_a_person_settles_it() {
     let shell = Shell::new();
-    let line = "echo x >> freed; [ -e mended ] || kill -9 $PPID";
+    let line = shell.line(&format!("echo x >> freed; [ -e mended ] || {KILL_JOURNAL}"));
     shell.journal(&format!("run --id a --undo-with '{line}' true")).exits(0);
-    shell.journal("undo a").exits(-1);
+    shell.journal("undo a").exits(KILLED);
     shell.write("mended", "");
     crate::support::eventually(|| shell.journal("undo a").code == 6);
     assert_eq!(shell.read("freed"), "x\n");
@@ -75,13 +77,15 @@ fn undo_line_is_judged_with_its_command_and_runs_only_as_it_was_meant() {
     shell.journal("--mode bypass run --id b --undo-with 'journal unpause' touch ran").exits(3);
     assert!(!shell.cwd.join("ran").exists());
 
-    shell.sh("TARGET=staging journal run --id a --undo-with 'touch $TARGET' true").exits(0);
+    let line = per_system("touch $TARGET", "touch %TARGET%");
+    shell.sh(&format!("TARGET=staging journal run --id a --undo-with '{line}' true")).exits(0);
     shell.sh("TARGET=live journal undo a").exits(2).says("TARGET").says("--accept-env");
     shell.sh("TARGET=test journal undo a --accept-env TARGET").exits(0);
     assert!(shell.cwd.join("test").exists() && !shell.cwd.join("live").exists());
 
+    let line = shell.line("touch \"x$1\"");
     shell
-        .journal("run --id c --undo-with 'touch \"x$1\"' -- true --password=hunter2hunter2")
+        .journal(&format!("run --id c --undo-with '{line}' -- true --password=hunter2hunter2"))
         .exits(0);
     shell.journal("undo c").exits(2).says("needs a secret");
 }
@@ -89,11 +93,11 @@ fn undo_line_is_judged_with_its_command_and_runs_only_as_it_was_meant() {
 #[test]
 fn undo_line_does_not_run_without_the_output_that_it_is_to_be_given() {
     let shell = Shell::new();
-    let run = r#"run --undo-with 'echo "freed $(cat)" >> freed'"#;
+    let run = format!("run --undo-with '{}'", shell.line(r#"echo "freed $(cat)" >> freed"#));
     shell.journal(&format!("{run} --id person false")).exits(6);
     shell.journal("undo person").exits(2).says("journal recover").says("journal resolve");
     shell.journal("resolve person done --reason r").exits(0);
-    shell.journal(&format!("{run} --id check --done-if 'test -e go' -- sh -c 'kill -9 $PPID'"));
+    shell.journal(&format!("{run} --id check --done-if 'test -e go' -- sh -c '{KILL_JOURNAL}'"));
     shell.write("go", "");
     crate::support::eventually(|| {
         shell.journal("recover");

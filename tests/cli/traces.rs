@@ -1,14 +1,13 @@
 //! The spans of the binary, and the trace that goes on record.
 
 use std::io::{BufRead as _, BufReader, Read as _, Write as _};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::process::{Command, Stdio};
 use std::thread::JoinHandle;
 
 use serde_json::{Value, json};
 
-use crate::known::lacks;
-use crate::support::{Ran, Shell, eventually};
+use crate::support::{Ran, Shell};
 
 const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 const CALLER: &str = "00f067aa0ba902b7";
@@ -110,7 +109,7 @@ fn proxy_carries_the_trace_from_the_clients_request_to_the_server() {
     let received = receive(listener);
     let server = r#"while read -r line; do
         echo "$line" | grep tools/call >> requests
-        id=$(echo "$line" | sed 's/.*"id":\([^,}]*\).*/\1/')
+        id=$(echo "$line" | grep -o '"id":[^,}]*' | cut -d: -f2-)
         echo "{\"jsonrpc\":\"2.0\",\"id\":$id,\"result\":{\"content\":[],\"tools\":[]}}"
     done"#;
     shell.write("server", server);
@@ -132,8 +131,9 @@ fn proxy_carries_the_trace_from_the_clients_request_to_the_server() {
 }
 
 #[test]
+#[cfg(unix)]
 fn span_arrives_at_a_real_receiver() {
-    if lacks("otel-tui") {
+    if crate::known::lacks("otel-tui") {
         return;
     }
     let shell = Shell::new();
@@ -145,7 +145,7 @@ fn span_arrives_at_a_real_receiver() {
     let mut sh = shell.program("sh");
     sh.args(["-c", &receiver]).env("TERM", "xterm").stdin(Stdio::inherit());
     let mut screen = rexpect::session::spawn_command(sh, Some(60_000)).unwrap();
-    eventually(|| TcpStream::connect(("127.0.0.1", http)).is_ok());
+    crate::support::eventually(|| std::net::TcpStream::connect(("127.0.0.1", http)).is_ok());
 
     let line = r#"call --id a create_dir '{"path": "d"}'"#;
     let mut call = exporting(&shell, &format!("http://127.0.0.1:{http}"), line);

@@ -1,29 +1,32 @@
 //! `journal run --track`, and the undo of what it records.
 
 use std::fs;
+use std::path::Path;
 use std::process::Child;
 
-use crate::support::{Ran, Shell, eventually};
+use crate::support::{Ran, Shell, eventually, has_links, listing, paths_below, per_system};
+
+const STATE: &str = ".local/state/action-journal";
 
 /// A project with modes, links, an empty folder, a secret and a binary file.
 fn project() -> Shell {
     let shell = Shell::new();
-    let script = "mkdir -p src/deep/er empty locked && echo one > src/a.txt && echo two > src/deep/b.txt
-        printf '\\0\\377' > src/deep/er/data && echo '#!/bin/sh' > run.sh && chmod 750 run.sh src/deep
-        echo fixed > locked/file && chmod 444 locked/file && chmod 555 locked && : > nothing
-        ln -s src/a.txt link && ln -s nowhere dangling && ln -s src folder-link
-        echo 'PLAIN_NAME=hunter2' > .env && chmod 600 .env && echo .env > .gitignore
-        echo x > 'a name
-with a line break'";
-    shell.sh(script).exits(0);
+    let files = r"mkdir -p src/deep/er empty locked; echo one > src/a.txt; echo two > src/deep/b.txt
+        printf '\0\377' > src/deep/er/data; echo '#!/bin/sh' > run.sh; echo fixed > locked/file
+        : > nothing; echo 'PLAIN_NAME=hunter2' > .env; echo .env > .gitignore";
+    let modes = per_system(
+        "chmod 750 run.sh src/deep; chmod 444 locked/file; chmod 555 locked; chmod 600 .env
+        echo x > 'a name\nwith a line break'",
+        r"attrib +r 'locked\file'",
+    );
+    let links = "ln -s src/a.txt link; ln -s nowhere dangling; ln -s src folder-link";
+    let links = if has_links() { links } else { "echo plain > link" };
+    shell.sh(&format!("set -e; {files}; {modes}; {links}")).exits(0);
     shell
 }
 
-/// Every path below the working folder, with its type, mode, target and content.
 fn tree(shell: &Shell) -> String {
-    let script = "find . -mindepth 1 -name .git -prune -o -printf '%y %m %p %l\\n' | sort
-        find . -name .git -prune -o -type f -exec cksum {} + | sort";
-    shell.sh(script).exits(0).text()
+    listing(&shell.cwd)
 }
 
 fn track(shell: &Shell, id: &str, script: &str) -> Ran {
@@ -49,10 +52,13 @@ fn each_kind_of_change_is_undone_byte_for_byte_and_can_be_redone() {
     let before = tree(&shell);
     let scripts = [
         "rm -rf src",
-        "chmod u+w locked; rm -rf ./* .env",
-        "sed -i s/o/0/ src/a.txt src/deep/b.txt; echo more >> .env; echo x > nothing",
+        per_system("chmod u+w locked; rm -rf ./* .env", "rm -rf ./* .env"),
+        "echo 0ne > t; mv t src/a.txt; echo tw0 > src/deep/b.txt; echo more >> .env; echo x > nothing",
         "mkdir -p gen/x/y gen/none; echo made > gen/x/y/z; ln -s x gen/l; chmod 500 gen/x",
-        "chmod 700 src run.sh empty; chmod 644 .env; chmod u+w locked/file; echo y > locked/file",
+        per_system(
+            "chmod 700 src run.sh empty; chmod 644 .env; chmod u+w locked/file; echo y > locked/file",
+            r"attrib +r run.sh; attrib -r 'locked\file'; echo y > locked/file",
+        ),
         "rm -r src run.sh link; echo file > src; mkdir run.sh link; echo in > run.sh/in",
         "mv src lib; ln -s lib src; rmdir empty; ln -sfn empty dangling; rm nothing; ln -s lib nothing",
         "mv src/a.txt t; mv run.sh src/a.txt; mv t run.sh",
@@ -69,7 +75,9 @@ fn each_kind_of_change_is_undone_byte_for_byte_and_can_be_redone() {
     }
 }
 
+/// Windows removes no folder that a process works in.
 #[test]
+#[cfg(unix)]
 fn workspace_that_was_removed_whole_comes_back() {
     let shell = project();
     let before = tree(&shell);
@@ -95,7 +103,7 @@ fn persons_edits_between_and_after_calls_are_never_undone() {
     track(&shell, "first", "echo first >> src/a.txt; echo new > made").exits(0);
     shell.sh("echo mine >> src/a.txt; echo mine > notes; rm run.sh").exits(0);
     track(&shell, "second", "echo second >> src/a.txt; rm -r src/deep").exits(0);
-    shell.sh("chmod 600 src/a.txt").exits(0);
+    shell.sh(per_system("chmod 600 src/a.txt", r"attrib +r 'src\a.txt'")).exits(0);
 
     let before = tree(&shell);
     let plan = shell.journal("undo --session s").exits(1).says("--keep-going").text();
@@ -110,7 +118,9 @@ fn persons_edits_between_and_after_calls_are_never_undone() {
     assert_eq!([shell.read("notes"), shell.read("src/deep/b.txt")], ["mine\n", "two\n"]);
     let after = tree(&shell);
     assert!(
-        after.contains("f 600 ./src/a.txt") && !after.contains("made") && !after.contains("run.sh")
+        after.contains(per_system("f 600 ./src/a.txt", "f 444 ./src/a.txt"))
+            && !after.contains("made")
+            && !after.contains("run.sh")
     );
 }
 
@@ -141,39 +151,48 @@ fn dry_run_shows_a_masked_diff_and_changes_nothing() {
         assert!(text.contains(".env") && !text.contains("hunter2"), "{view}: {text}");
     }
     let readable = "find ~/.local/state/action-journal/workspaces -perm /077";
-    assert_eq!(shell.sh(readable).text(), "");
+    assert!(cfg!(windows) || shell.sh(readable).stdout.is_empty());
 }
 
 #[test]
 fn what_is_not_covered_is_named_and_left_alone() {
     let shell = project();
-    let setup = "git init -q . && git add -A && git -c user.name=a -c user.email=a@b commit -qm one
-        mkdir -p node_modules/x target dist build src/target && echo {} > package.json
+    let setup = "mkdir -p node_modules/x target dist build src/target && echo {} > package.json
         echo dist/ >> .gitignore; : > target/CACHEDIR.TAG; truncate -s 17M large
         for folder in node_modules/x target dist build src/target; do echo old > $folder/f; done";
     shell.sh(setup).exits(0);
-    let script = "rm node_modules/x/f target/f dist/f build/f src/target/f large
-        : > \"$(printf 'bad\\377')\"; git -c user.name=a -c user.email=a@b commit -qm two --allow-empty";
-    track(&shell, "clean", script).exits(0);
-    let repository = || shell.sh("find .git -type f -exec cksum {} + | sort").text();
-    let committed = repository();
+    track(&shell, "clean", "rm node_modules/x/f target/f dist/f build/f src/target/f large")
+        .exits(0);
 
     let undone = shell.journal("undo clean").exits(0);
-    let named = [
-        ".git/ (a repo",
-        "node_modules/ (a dep",
-        "target/ (",
-        "dist/ (",
-        "large (larger",
-        "bad\\xff (",
-    ];
+    let named = ["node_modules/ (a dep", "target/ (", "dist/ (", "large (larger"];
     named.into_iter().fold(undone, Ran::says);
     assert_eq!([shell.read("build/f"), shell.read("src/target/f")], ["old\n", "old\n"]);
     assert_eq!([shell.read("target/f"), shell.read("dist/f")], ["", ""]);
-    assert_eq!(repository(), committed);
 
     track(&shell, "only", "rm -r node_modules").exits(0);
     shell.journal("undo only").exits(2).says("not covered: removed node_modules/");
+}
+
+#[test]
+#[cfg(unix)]
+fn name_that_is_not_text_is_named_and_left_alone() {
+    let shell = project();
+    track(&shell, "bad", r#"rm run.sh; : > "$(printf 'bad\377')""#).exits(0);
+    shell.journal("undo bad").exits(0).says(r"bad\xff (");
+    assert!(tree(&shell).contains("./bad"));
+}
+
+#[test]
+fn repository_is_named_and_left_alone() {
+    let shell = project();
+    let commit = "git -c user.name=a -c user.email=a@b commit -q --allow-empty -m";
+    shell.sh(&format!("git init -q . && git add -A && {commit} one")).exits(0);
+    track(&shell, "commit", &format!("rm nothing; {commit} two")).exits(0);
+    let committed = listing(&shell.cwd.join(".git"));
+    shell.journal("undo commit").exits(0).says(".git/ (a repo");
+    assert_eq!(listing(&shell.cwd.join(".git")), committed);
+
     track(&shell, "index", "git rm -q --cached run.sh").says("not covered: changed .git/");
     assert!(!track(&shell, "read", "git log").stderr.contains("not covered"));
 }
@@ -227,10 +246,12 @@ fn overlapping_calls_are_unsure_and_their_session_is_undone_whole() {
 #[test]
 fn command_left_in_the_background_makes_later_calls_unsure() {
     let shell = project();
-    let script = "(while [ ! -e ../go ] && [ -d $HOME ]; do sleep 0.02; done) > /dev/null 2>&1 &";
+    shell.write("../serve", ": > ../up; while [ ! -e ../go ] && [ -d $HOME ]; do sleep 0.02; done");
+    let script = "sh ../serve > /dev/null 2>&1 & until [ -e ../up ]; do sleep 0.02; done";
     track(&shell, "server", script).exits(0).says("went on in the background");
     track(&shell, "edit", "rm run.sh").says("unsure: server ran at the same time");
-    fs::write(shell.home.join("go"), "").unwrap();
+    shell.write("../go", "");
+    eventually(|| !shell.home.join("up").exists());
 }
 
 #[test]
@@ -257,7 +278,7 @@ fn killed_call_is_undone_but_what_may_be_a_persons_work_only_when_asked() {
 #[test]
 fn command_that_is_tried_again_after_its_undo_can_be_undone_again() {
     let shell = project();
-    let line = "run --track --id flaky --failed-on 1 -- sh -c 'echo try >> src/a.txt; exit 1'";
+    let line = "run --track --id flaky --failed-on 3 -- sh -c 'echo try >> src/a.txt; exit 3'";
     for _ in 0..3 {
         shell.journal(line).exits(1);
         assert_eq!(shell.read("src/a.txt"), "one\ntry\n");
@@ -274,7 +295,7 @@ fn session_of_file_tools_and_tracked_commands_is_undone_in_order() {
     track(&shell, "a", "echo first >> src/a.txt").exits(0);
     shell.journal(&format!("{write} --id b")).exits(0);
     track(&shell, "c", "rm -r src").exits(0);
-    track(&shell, "d", "ls").exits(0);
+    track(&shell, "d", "pwd").exits(0);
     assert_eq!(shell.journal("undo --session s").exits(0).text().lines().count(), 3);
     assert_eq!(tree(&shell), before);
     shell.journal("undo --session undo:s").exits(0);
@@ -284,13 +305,22 @@ fn session_of_file_tools_and_tracked_commands_is_undone_in_order() {
 #[test]
 fn space_is_bounded_and_an_undo_whose_content_was_dropped_says_so() {
     let shell = Shell::new();
-    let script = "export ACTION_JOURNAL_UNDO_MIB=1; for i in $(seq 20); do
-        journal run --track --id $i -- sh -c 'head -c 200000 /dev/urandom > data' || exit; cp data ../$i
-        done; du -skc ~/.local/state/action-journal/workspaces ~/.local/state/action-journal/blobs | tail -1";
-    let used = shell.sh(script).exits(0).text();
-    assert!(used.split('\t').next().unwrap().parse::<u32>().unwrap() < 1800, "{used}");
+    let noise = |seed: u8| {
+        let mut bytes = vec![0; 200_000];
+        blake3::Hasher::new().update(&[seed]).finalize_xof().fill(&mut bytes);
+        bytes
+    };
+    for id in 1..=20 {
+        fs::write(shell.home.join("next"), noise(id)).unwrap();
+        let run = format!("journal run --track --id {id} -- sh -c 'cat ../next > data'");
+        shell.sh(&format!("ACTION_JOURNAL_UNDO_MIB=1 {run}")).exits(0);
+    }
+    let stores = ["workspaces", "blobs"].map(|it| shell.home.join(STATE).join(it));
+    let paths = stores.iter().filter(|it| it.exists()).flat_map(|it| paths_below(it));
+    let used: u64 = paths.map(|path| path.metadata().unwrap().len()).sum();
+    assert!(used < 1800 << 10, "{used}");
     shell.journal("undo 20").exits(0);
-    shell.sh("cmp data ../19").exits(0);
+    assert!(fs::read(shell.cwd.join("data")).unwrap() == noise(19));
     shell.journal("undo 2").exits(2).says("dropped to make room");
     assert!(shell.journal("inspect 2").exits(0).text().contains("no longer has the old content"));
     shell.journal("verify").exits(0);
@@ -301,10 +331,24 @@ fn space_is_bounded_and_an_undo_whose_content_was_dropped_says_so() {
 fn damaged_copy_is_never_restored() {
     let shell = Shell::new();
     shell.sh("echo precious > a; echo valuable > b; touch -d 2020-01-01 a b").exits(0);
-    let script = "sed -i s/precious/PRECIOUS/ $(find ~/.local/state -name content); rm a b";
-    track(&shell, "rm", script).exits(0).says("removed a (the journal's copy of it was damaged)");
+    let paths = |name| paths_below(&shell.home.join(STATE).join(name));
+    let spoil = |path: &Path, word: &str| {
+        let mut bytes = fs::read(path).unwrap();
+        let start = bytes.windows(word.len()).position(|it| it == word.as_bytes());
+        start.into_iter().for_each(|start| bytes[start] ^= 0x20);
+        fs::write(path, bytes).unwrap();
+    };
+    let script =
+        "touch ../started; while [ ! -e ../go ] && [ -d $HOME ]; do sleep 0.02; done; rm a b";
+    std::thread::scope(|scope| {
+        let call = scope.spawn(|| track(&shell, "rm", script));
+        eventually(|| shell.home.join("started").exists());
+        spoil(paths("workspaces").iter().find(|it| it.ends_with("content")).unwrap(), "precious");
+        shell.write("../go", "");
+        call.join().unwrap().exits(0).says("removed a (the journal's copy of it was damaged)");
+    });
     if shell.journal_path().is_absolute() {
-        shell.sh("cd ~/.local/state/action-journal/blobs; sed -i s/valuable/VALUABLE/ *").exits(0);
+        paths("blobs").iter().for_each(|blob| spoil(blob, "valuable"));
         shell.journal("undo rm").exits(2).says("is damaged");
         assert_eq!(tree(&shell), "");
     }
@@ -362,12 +406,12 @@ fn undo_survives_a_prune_a_backup_and_an_export() {
 /// Runs `script` as a coding agent would run its hooks. `call LINE` is a whole shell call.
 fn as_agent(shell: &Shell, script: &str) -> Ran {
     let agent = r#"set -e; session=one; n=0
-        hook() { journal hook claude-code > /dev/null <<< "{\"session_id\": \"$session\", \"cwd\": \"$PWD\", \"hook_event_name\": $1}"; }
+        hook() { journal hook claude-code > /dev/null <<< "{\"session_id\": \"$session\", \"cwd\": \"${PWD//\\//}\", \"hook_event_name\": $1}"; }
         prompt() { hook '"UserPromptSubmit", "prompt": "go on"'; }
         before() { n=$((n + 1)); tool="\"tool_use_id\": \"$session$n\", \"tool_name\": \"$1\", \"tool_input\": $2"; hook "\"PreToolUse\", $tool"; }
         after() { hook "\"PostToolUse\", $tool, \"tool_response\": {\"stdout\": \"\", \"stderr\": \"\"}"; }
         call() { before Bash "{\"command\": \"$1\"}"; sh -c "$1"; after; }
-        edit() { before Write "{\"file_path\": \"$PWD/$1\", \"content\": \"\"}"; }"#;
+        edit() { before Write "{\"file_path\": \"${PWD//\\//}/$1\", \"content\": \"\"}"; }"#;
     shell.bash(&format!("{agent}\n{script}"))
 }
 
@@ -380,8 +424,9 @@ fn turns_of_the_latest_session_are_undone_one_by_one_from_the_last_that_changed_
         session=one; prompt; call 'rm -r src/deep'; call 'echo 1 >> src/a.txt'
         prompt; edit new/folder/file; mkdir -p new/folder; echo 2 > new/folder/file; after
         edit link; echo 2 >> link; after
-        prompt; call 'ls'; call 'sh run.sh'";
-    as_agent(&shell, script).exits(0);
+        prompt; call 'pwd'; call 'sh run.sh'";
+    as_agent(&shell, &script.replace("link", if has_links() { "link" } else { "src/a.txt" }))
+        .exits(0);
     shell.write("notes", "mine");
 
     let diff = shell.journal("undo --turn --dry-run").exits(0).says("turn 2 of").text();
@@ -395,7 +440,9 @@ fn turns_of_the_latest_session_are_undone_one_by_one_from_the_last_that_changed_
     assert!(shell.read("notes") == "mine" && shell.cwd.join("of-old").exists());
 }
 
+/// Only Linux shows whether the agent has a command running.
 #[test]
+#[cfg(target_os = "linux")]
 fn interrupted_call_of_a_living_agent_is_undone_once_its_command_has_stopped() {
     let shell = project();
     let before = tree(&shell);
@@ -453,7 +500,7 @@ fn turn_that_cannot_be_undone_is_never_passed_over_for_an_earlier_one() {
 fn newer_session_that_changed_nothing_does_not_hide_the_last_turn() {
     let shell = project();
     let before = tree(&shell);
-    let script = "prompt; call 'rm -r src'; session=two; prompt; call ls; call 'sh run.sh'";
+    let script = "prompt; call 'rm -r src'; session=two; prompt; call pwd; call 'sh run.sh'";
     as_agent(&shell, script).exits(0);
     shell.journal("undo --turn").exits(0).says("of the session one");
     assert_eq!(tree(&shell), before);
@@ -466,12 +513,27 @@ fn call_that_awaits_permission_stays_tracked_through_a_dry_run() {
     let script = r#"prompt; before Bash '{"command": "rm -r src"}'
         journal undo --turn --dry-run; rm -r src; after
         edit run.sh; journal undo --turn --dry-run; echo 2 > run.sh; after"#;
-    as_agent(&shell, script).exits(0);
+    // Elsewhere the call counts as running, so the dry run is refused.
+    let refusal = if cfg!(target_os = "linux") { "" } else { " || true" };
+    as_agent(&shell, &script.replace("--dry-run", &format!("--dry-run{refusal}"))).exits(0);
     shell.journal("undo --turn").exits(0);
     assert_eq!(tree(&shell), before);
 }
 
 #[test]
+#[cfg(not(target_os = "linux"))]
+fn interrupted_call_of_a_living_agent_is_undone_once_its_turn_is_over() {
+    let shell = project();
+    let before = tree(&shell);
+    let script = r#"prompt; before Bash '{"command": "./clean"}'; rm -r src
+        journal undo --turn || echo refused; prompt; journal undo --turn"#;
+    let text = as_agent(&shell, script).exits(0).text();
+    assert!(text.contains("it is still running\nrefused\n"), "{text}");
+    assert_eq!(tree(&shell), before);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
 fn call_that_runs_after_an_undo_took_it_for_interrupted_is_not_said_to_have_changed_nothing() {
     let shell = project();
     let script = r#"prompt; before Bash '{"command": "rm -r src"}'
@@ -484,7 +546,8 @@ fn call_that_runs_after_an_undo_took_it_for_interrupted_is_not_said_to_have_chan
 fn old_content_is_kept_when_a_call_leaves_something_uncovered_in_its_place() {
     let shell = project();
     let before = tree(&shell);
-    track(&shell, "grow", "truncate -s 17M run.sh; rm -r src; mkfifo src").exits(0);
+    let uncovered = per_system("mkfifo src", "truncate -s 17M src");
+    track(&shell, "grow", &format!("truncate -s 17M run.sh; rm -r src; {uncovered}")).exits(0);
     shell.journal("undo grow").exits(1).says("move it away");
     shell.sh("test $(wc -c < run.sh) -gt 17000000 && rm run.sh src").exits(0);
     shell.journal("undo grow").exits(0);

@@ -4,7 +4,7 @@ use std::process::{Child, Stdio};
 
 use serde_json::Value;
 
-use crate::support::{Shell, eventually};
+use crate::support::{KILL_JOURNAL, KILLED, Shell, eventually};
 
 struct Watching(Child);
 
@@ -66,7 +66,7 @@ fn recovery_comes_first_so_that_only_what_it_cannot_settle_is_passed_on() {
     let shell = Shell::new();
     for (id, check) in [("proven", "test -e paid"), ("unproven", "test -e other")] {
         shell.journal(&format!(
-            "run --id {id} --done-if '{check}' -- sh -c 'touch paid; kill -9 $PPID'"
+            "run --id {id} --done-if '{check}' -- sh -c 'touch paid; {KILL_JOURNAL}'"
         ));
     }
     eventually(|| !shell.journal("status --short").text().contains("running"));
@@ -84,7 +84,7 @@ fn item_is_tried_again_after_a_failure_or_a_hang_and_holds_up_no_other() {
     let pager = r#"read -r item
         [ -e mended ] || case $item in *hangs*) sleep 600;; *fails*) exit 3;; esac
         printf '%s\n' "$item" >> pages"#;
-    let _watching = watch(&shell, "--timeout 500ms", pager);
+    let _watching = watch(&shell, "--timeout 500ms", &shell.line(pager));
     await_page(&shell, "unknown works");
     eventually(|| ["timeout", "3"].iter().all(|why| shell.read("errors").contains(why)));
     shell.write("mended", "");
@@ -96,8 +96,9 @@ fn item_is_tried_again_after_a_failure_or_a_hang_and_holds_up_no_other() {
 fn watcher_that_is_killed_during_a_delivery_or_is_down_for_a_while_loses_nothing() {
     let shell = Shell::new();
     lose(&shell, "a");
-    let pager = "if [ -e mended ]; then cat >> pages; else kill -9 $PPID; fi";
-    assert_eq!(watch(&shell, "", pager).0.wait().unwrap().code(), None);
+    let pager =
+        shell.line(&format!("if [ -e mended ]; then cat >> pages; else {KILL_JOURNAL}; fi"));
+    assert_eq!(watch(&shell, "", &pager).0.wait().unwrap().code().unwrap_or(-1), KILLED);
     shell.journal("run --id a -- rmdir other").exits(7);
     lose(&shell, "b");
 
@@ -121,8 +122,9 @@ fn watching_outlasts_a_prune_and_a_journal_that_is_away_in_a_folder() {
     await_page(&shell, "unknown a");
     shell.journal("prune --older-than 0").exits(0);
 
-    let away = shell.home.join("away");
-    std::fs::rename(shell.journal_path(), &away).unwrap();
+    let away = crate::support::as_recorded(&shell.home.join("away"));
+    // Windows moves no folder while a file in it is open.
+    eventually(|| std::fs::rename(shell.journal_path(), &away).is_ok());
     eventually(|| shell.read("errors").contains("no journal"));
     shell.journal(&format!("--journal {} run --id b -- rmdir missing", away.display())).exits(6);
     shell.journal(&format!("--journal {} run --id old -- false", away.display())).exits(7);

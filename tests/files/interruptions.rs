@@ -80,7 +80,11 @@ fn write_that_a_person_built_on_after_a_crash_is_not_made_again_in_a_folder() {
     let world = killed_after_publishing(&["a=old"], "write_file", "a");
     world.save("new", "person");
     fs::rename(world.path("new"), world.path("a")).unwrap();
-    world.apply("cut", FileEffect::write_file("a", "agent"));
+    // Only an exchange of names leaves proof that the new file was once in place.
+    let expected = if cfg!(windows) { "unknown" } else { "done" };
+    assert_eq!(world.run("cut", FileEffect::write_file("a", "agent")).name(), expected);
+    assert_eq!(fs::read(world.path("a")).unwrap(), b"person");
+    #[cfg(unix)]
     world.assert_holds(&["a=person"]);
 }
 

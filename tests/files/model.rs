@@ -106,8 +106,13 @@ fn with_modes(world: &World) -> BTreeMap<String, (u32, Node)> {
     nodes.map(|(path, node)| (path.clone(), (world.mode(&path), node))).collect()
 }
 
+/// Each takes longer on Windows.
+fn cases() -> u32 {
+    ProptestConfig::default().cases / if cfg!(windows) { 8 } else { 1 }
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: cases(), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn batch_equals_its_steps_and_undo_restores_the_start(

@@ -14,6 +14,10 @@ fn mode_changes_in_place_and_is_shown_verified_and_undone() {
     for (given, path, before, mode, after) in
         [(file, "a", 0o644, change, changed), ("d/", "d", 0o755, "0700", 0o700)]
     {
+        #[cfg(windows)]
+        if after == 0o700 && system::wine_lacks("a way to stop an access list from inheriting") {
+            continue;
+        }
         world.set_mode(path, before);
         let inode = system::inode(&world.path(path));
         let (args, words) =

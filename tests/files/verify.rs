@@ -105,8 +105,7 @@ fn broken_chain_is_not_passed_in_a_folder() {
     let world = World::with(&[]);
     world.apply("first", FileEffect::create_file("a", "1"));
     world.apply("second", FileEffect::create_file("b", "2"));
-    let segment = fs::read_dir(world.journal.path().join("log")).unwrap().next().unwrap();
-    let segment = segment.unwrap().path();
+    let segment = world.journal.path().join("log/0000000001.log");
     let mut bytes = fs::read(&segment).unwrap();
     let at = memchr::memmem::find(&bytes, b"first").unwrap();
     bytes[at] = b'F';

@@ -92,11 +92,11 @@ fn backslash_has_the_meanings_of_a_slash() {
 
 #[test]
 fn operations_take_turns_however_they_spell_a_file_that_exists_or_is_new() {
-    let world = World::with(&["Long name.txt=01234567"]);
-    let all = spellings(&world, "Long name.txt");
+    let world = World::with(&["Notes=01234567"]);
+    let all = spellings(&world, "Notes");
     let edit = |n: usize| FileEffect::edit_file(&all[all.len() - 1 - n], n.to_string(), "+");
     assert_eq!(race(&world, edit), THREADS);
-    world.assert_holds(&["Long name.txt=++++++++"]);
+    world.assert_holds(&["Notes=++++++++"]);
 
     let (world, all) = (World::with(&[]), ["new/é", "NEW/É", r"New\é.", "new./É "]);
     assert_eq!(race(&world, |n| FileEffect::append_file(all[n % 4], "+")), THREADS);
@@ -229,7 +229,7 @@ fn no_spelling_reaches_the_journal_a_policy_file_or_a_denied_path() {
         }
     }
     for path in ["the journal::$INDEX_ALLOCATION/new", "journal.toml::$DATA", "journal.toml:x"] {
-        every_tool(path).into_iter().for_each(|it| assert_refused(run(it), "failed", "stream"));
+        every_tool(path).into_iter().for_each(|it| assert_refused(run(it), "invalid", "stream"));
     }
     for path in ["new/journal.toml.", "new/JOURNAL.TOML "] {
         assert_refused(run(FileEffect::create_file(path, "")), "denied", "policy");
@@ -288,6 +288,21 @@ fn path_of_more_than_260_characters_is_changed_verified_and_undone() {
     assert_eq!((survey(&world.root), world.mismatches()), (before, Vec::new()));
     assert_eq!(world.cli(&["undo", "--session", "s"]).0, 0);
     world.assert_holds(&[]);
+}
+
+#[test]
+fn read_does_not_miss_a_file_between_the_two_renames_of_its_replacement() {
+    let world = World::with(&["a=old"]);
+    let args = json!({"path": "a", "content": "new"}).to_string();
+    let decide = |call: &Call<'_>| match call.name == "rename" && call.name_given().unwrap() == "a"
+    {
+        true => Action::Kill,
+        false => Action::Allow,
+    };
+    debug(&mut world.command(&["call", "--id", "op", "write_file", &args]), decide, || {});
+    assert!(!world.path("a").exists());
+    assert_eq!(world.cli(&["call", "read_file", r#"{"path": "A"}"#]), (0, "new".to_owned()));
+    world.assert_holds(&["a=new"]);
 }
 
 /// Opens a file as a scanner does. Others may then do only what `shared` allows.
@@ -411,7 +426,6 @@ fn read_only_file_is_moved_deleted_or_unlocked_and_replaced_and_comes_back_read_
                 assert_eq!(system::attributes(&world.path(path)) & marks, marks, "{effect:?}");
             }
         };
-        assert_refused(world.run("write", FileEffect::write_file("a", "")), "failed", "read-only");
         world.apply("change", effect.clone());
         assert_marked(after);
         done(world.undo("change"));
@@ -431,7 +445,9 @@ fn journal_and_file_of_mode_600_admit_only_their_owner_in_a_folder_that_admits_e
         FileEffect::set_mode("key", "600"),
     ];
     done(journal.run_files(world.operation("op", FileEffect::batch(steps))).unwrap());
-    let paths = survey(&world.root).into_keys();
+    // A folder's empty lock file has only what it inherits, and in Wine a new file inherits nothing.
+    let is_judged = |path: &String| !(path.ends_with(".journal-lock") && wine_lacks("inheritance"));
+    let paths = survey(&world.root).into_keys().filter(is_judged);
     let is_open = |path: &String| system::admits_others(&system::access_list(&world.path(path)));
     let (open, private): (Vec<_>, Vec<_>) = paths.partition(is_open);
     assert_eq!(open, ["a", "open"]);

@@ -34,6 +34,11 @@ fn present() -> Variables {
     std::env::vars_os().map(|(name, value)| (spelled(&name.to_string_lossy()), value)).collect()
 }
 
+/// Whether a shell line may name any variable at all.
+pub(super) fn may_name_variables(line: &str) -> bool {
+    line.contains('$') || (cfg!(windows) && line.contains(['%', '!']))
+}
+
 /// Whether a shell line holds `$name` or `${name`, or on Windows `%name` or `!name`.
 pub(super) fn is_named_in(lines: impl Iterator<Item = impl AsRef<str>>, name: &str) -> bool {
     let is_end = |c: char| !c.is_ascii_alphanumeric() && c != '_';

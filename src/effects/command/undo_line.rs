@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::environment::{changes_since, is_named_in, record};
+use super::environment::{changes_since, is_named_in, may_name_variables, record};
 use crate::model::Difference;
 use crate::model::environment::Environment;
 
@@ -21,8 +21,7 @@ impl UndoLine {
 
     /// A line such as `./delete "$TARGET"` would take back something else in another environment.
     pub(super) fn for_attempt(&self) -> Self {
-        let marks: &[char] = if cfg!(windows) { &['$', '%', '!'] } else { &['$'] };
-        let environment = self.line.contains(marks).then(|| record(|name| self.names(name)));
+        let environment = may_name_variables(&self.line).then(|| record(|name| self.names(name)));
         Self { environment, line: self.line.clone() }
     }
 

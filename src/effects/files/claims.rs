@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use super::Root;
 use crate::model::Claim;
 use crate::sys::lock_name;
 
@@ -23,6 +24,10 @@ pub(crate) struct Claims {
 }
 
 impl Claims {
+    pub(crate) fn of_path(root: &Root, path: &str) -> Self {
+        Self { paths: [root.absolute(path)].into(), ..Self::default() }
+    }
+
     /// Claims the folders above the paths instead, until the claims fit in a record.
     pub(super) fn bounded(mut self) -> Self {
         while self.paths.len() + self.enclosing().len() > MAX_CLAIMS {

@@ -8,7 +8,7 @@ use super::index::field;
 use crate::error::{Error, IoContext as _, Result};
 use crate::model::Digest;
 use crate::store::Store;
-use crate::sys::{Access, Dir, File, Lock, Stat, if_present, now, unless_present};
+use crate::sys::{Access, DIRECTORY_LOCK, Dir, File, Lock, Stat, if_present, now, unless_present};
 use crate::wait::WaitLimit;
 
 const LIMIT_VARIABLE: &str = "ACTION_JOURNAL_UNDO_MIB";
@@ -121,7 +121,7 @@ pub(super) fn remove_old_snapshots(
         }
         let Some(dir) = if_present(snapshots.open_dir(&name))? else { continue };
         let no_wait = WaitLimit::new(Default::default());
-        let Some(_held) = lock(&*dir, (".", Access::Read), &no_wait)? else { continue };
+        let Some(held) = lock(&*dir, (".", Access::Read), &no_wait)? else { continue };
         let mut open = calls.all()?;
         open.retain(|call| name_of(&call.root) == name);
         let is_needed = |call: &OpenCall| {
@@ -131,8 +131,19 @@ pub(super) fn remove_old_snapshots(
             continue;
         }
         open.iter().try_for_each(|call| calls.remove(&call.op))?;
-        dir.list()?.iter().try_for_each(|file| if_present(dir.remove_file(file)).map(drop))?;
-        if_present(snapshots.remove_dir(&name))?;
+        // Once the lock's own file is gone, another process can take the lock.
+        let mut files = dir.list()?;
+        files.sort_by_key(|file| file == DIRECTORY_LOCK);
+        files.iter().try_for_each(|file| if_present(dir.remove_file(file)).map(drop))?;
+        let is_removed = || match if_present(snapshots.remove_dir(&name)) {
+            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(false),
+            other => other.map(|_| true),
+        };
+        // On some of Windows' file systems, that file stays until it is closed.
+        if !is_removed()? {
+            drop(held);
+            is_removed()?;
+        }
         freed += bytes;
     }
     Ok(freed)

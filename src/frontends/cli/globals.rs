@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use super::always_allow::PolicySetup;
 use super::exit::usage;
-use super::output::{eprint_line, plain, print_json, print_line, quoted};
+use super::output::{eprint_line, plain, print_json, print_line, quoted, reason_flag};
 use super::{prompt, signals};
 use crate::effects::liveness;
 use crate::model::{Liveness, OperationId};
@@ -197,13 +197,13 @@ impl Globals {
         let (id, token) = (question.id(), format!("--token {}", question.token()));
         eprint_line("hint: a person can answer with one of:");
         eprint_line(format_args!("  {}", self.suggest("approve", id, "", &token)));
-        eprint_line(format_args!("  {}", self.suggest("deny", id, "", "--reason 'why not'")));
+        eprint_line(format_args!("  {}", self.suggest("deny", id, "", &reason_flag("why not"))));
     }
 
     /// The command that dismisses an operation's duplicate.
     pub(crate) fn dismissal(&self, summary: &crate::Summary) -> String {
         let verdict = if summary.state() == crate::State::Done { "done" } else { "failed" };
-        self.suggest("resolve", summary.id(), verdict, "--reason 'what you did about it'")
+        self.suggest("resolve", summary.id(), verdict, &reason_flag("what you did about it"))
     }
 
     /// Prints the two commands that settle an `unknown` operation.
@@ -221,7 +221,7 @@ impl Globals {
         eprint_line(format_args!(
             "hint: {otherwise}find out what happened, and record it with one of:"
         ));
-        let flags = format!("--attempt {attempt} --reason 'how you know'");
+        let flags = format!("--attempt {attempt} {}", reason_flag("how you know"));
         let is_out_of_reach = self.inspector().is_ok_and(|it| is_out_of_reach(&it, id));
         let flags = if is_out_of_reach { flags + " --force" } else { flags };
         for verdict in ["done", "failed"] {

@@ -18,7 +18,7 @@ use crate::inspect::verify::vacated_path;
 use crate::inspect::{Inspector, MismatchKind};
 use crate::model::visible::visible_line;
 use crate::model::{Digest, Entry, Intent};
-use crate::sys::{Access, FileReader, Kind};
+use crate::sys::{Access, FileReader, Kind, path_below};
 
 /// Whether a path is still as one operation left it. See [`History::files`](crate::History::files).
 ///
@@ -58,7 +58,7 @@ impl Inspector {
         };
         let mut expected = BTreeMap::new();
         for change in witness.changes().changes() {
-            let absolute = |path| Path::new(&witness.root).join(path);
+            let absolute = |path| path_below(&witness.root, path);
             // Another file may have taken the place of one that left.
             if let Some(left) = vacated_path(change) {
                 expected.entry(absolute(left)).or_insert_with(Expected::nothing);
@@ -135,7 +135,7 @@ impl<'a> Contents<'a> {
     pub(super) fn get(&self, content: &Content, path: &str) -> Option<Vec<u8>> {
         let &Content::File { blake3, bytes: ..=MAX_DIFFED_BYTES } = content else { return None };
         let kept = || read_small(self.inspector.store.open_blob(blake3).ok()?);
-        let on_disk = || self.inspector.read_file(&Path::new(&self.witness.root).join(path));
+        let on_disk = || self.inspector.read_file(&path_below(&self.witness.root, path));
         let found = self.made.get(&blake3).cloned().or_else(kept).or_else(on_disk);
         found.filter(|bytes| !self.hides(path) && Digest::of(bytes) == blake3)
     }

@@ -24,6 +24,7 @@ use crate::inspect::verify::{follow_folders, vacated_path};
 use crate::inspect::{Inspector, MismatchKind, Query, is_obsolete};
 use crate::model::{CallEnd, Digest, Entry, Event, Hidden, OperationId, Payload, State, Tracked};
 use crate::store::{Cursor, Store};
+use crate::sys::path_below;
 
 impl Inspector {
     /// What file effects did or tried to do to `path`, or to anything below it. It follows each
@@ -275,7 +276,7 @@ impl<'a> HistoryBuilder<'a> {
     /// A tracked call does not know of moves, so its changes are found only under the path itself.
     fn add_tracked(&mut self, entry: &Entry, note: &Tracked) -> Result<()> {
         let is_wanted = |path: &str| {
-            let path = Path::new(&note.root).join(path);
+            let path = path_below(&note.root, path);
             self.is_asked_for(&path) || self.known.contains_key(&path)
         };
         let found = self.inspector.tracked_events((entry, note), is_wanted, self.with_diffs)?;
@@ -481,7 +482,7 @@ impl FileIds {
         changes: &[FileChange],
     ) -> (Vec<FileId>, Vec<(PathBuf, PathBuf, FileId)>) {
         let root = &witness.root;
-        let absolute = |path| Path::new(root).join(path);
+        let absolute = |path| path_below(root, path);
         // Vacated paths come first, because files may have swapped places.
         let mut leave = |change| self.at.remove(&absolute(vacated_path(change)?));
         let departed: Vec<_> = changes.iter().map(&mut leave).collect();
@@ -489,7 +490,7 @@ impl FileIds {
         self.at.extend(carried.iter().map(|(_, path, id)| (path.clone(), *id)));
 
         let arrive = |(change, departed): (&FileChange, Option<FileId>)| {
-            let path = Path::new(root).join(change.path());
+            let path = path_below(root, change.path());
             let known = match change.kind() {
                 ChangeKind::Created => None,
                 ChangeKind::Replaced | ChangeKind::Appended | ChangeKind::ModeChanged => {

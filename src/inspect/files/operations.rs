@@ -1,7 +1,7 @@
 //! Reconstructs each file operation from its log entries.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use jiff::Timestamp;
 
@@ -9,6 +9,7 @@ use crate::effects::files::{FileEffect, FileWitness};
 use crate::error::Result;
 use crate::model::{Context, Entry, Event, Intent, OperationId, Salvage, State};
 use crate::store::Store;
+use crate::sys::path_below;
 
 /// A file operation, as it was just after a change of state.
 #[derive(Clone, Debug)]
@@ -130,7 +131,7 @@ impl FileOperation {
     }
 
     pub(super) fn absolute(&self, path: &str) -> PathBuf {
-        Path::new(self.root()).join(path)
+        path_below(self.root(), path)
     }
 
     /// The witness of its changes, if they are known to have applied on this machine.

@@ -11,6 +11,7 @@ use crate::model::{
     ChangedPath, Context, Entry, Event, OperationId, PathChange, State, Tracked, Uncovered,
     mask_text,
 };
+use crate::sys::path_below;
 
 /// What all the attempts of one operation changed. Its JSON is `tracked` in `journal inspect ID --json`.
 #[derive(Clone, Debug, Serialize)]
@@ -115,7 +116,7 @@ impl Inspector {
                 session: op.caller.session.clone(),
                 agent: op.caller.agent.clone(),
                 at: entry.at,
-                path: std::path::Path::new(&note.root).join(path.path.trim_end_matches('/')),
+                path: path_below(&note.root, path.path.trim_end_matches('/')),
                 change: Some(match path.change {
                     PathChange::Added => ChangeKind::Created,
                     PathChange::Changed => ChangeKind::Replaced,

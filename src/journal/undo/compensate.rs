@@ -33,6 +33,7 @@ pub(super) enum Compensating {
         attempt: u32,
     },
     Shell {
+        line: String,
         command: Box<Command>,
         original: Original,
     },
@@ -45,7 +46,7 @@ impl Compensating {
     pub(super) fn describe(&self) -> String {
         match self {
             Self::Function { original, .. } => format!("the compensation of {}", original.tool()),
-            Self::Shell { command, .. } => format!("`{}`", command.argv[2]),
+            Self::Shell { line, .. } => format!("`{line}`"),
             Self::Done => "nothing more".to_owned(),
         }
     }
@@ -182,7 +183,7 @@ impl Journal {
         for (name, value) in args["env"].as_object().into_iter().flatten() {
             command = command.env(name, value.as_str().unwrap_or_default());
         }
-        Ok(Compensating::Shell { command: command.into(), original })
+        Ok(Compensating::Shell { line: line.line.clone(), command: command.into(), original })
     }
 }
 

@@ -293,7 +293,7 @@ impl Job {
         gate.approver = gate.approver.take().or_else(|| self.approver.clone());
         let outcome: Outcome<Value> = match compensating {
             Compensating::Done => return journal.undone_already(step).map(Taken::Skipped),
-            Compensating::Shell { command, original } => {
+            Compensating::Shell { command, original, .. } => {
                 original.remember_secrets(&mut request.secrets);
                 let operation = Operation { request, kind: (**command).clone() };
                 journal.run_command(operation)?.map(|output| json!(output))

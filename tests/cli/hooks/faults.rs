@@ -36,8 +36,17 @@ fn input_that_has_changed_stops_the_call_and_half_an_emoji_does_not() {
     let shell = Shell::new();
     let agent = Agent::start(&shell, "s");
     let renamed = agent.input("PreToolUse", agent.call("Bash", json!({ "cmd": "rm a" })));
-    agent.hook(&renamed).exits(2).says("does not understand").says("command");
-    agent.hook("{").exits(2).says("does not understand");
+    for (input, cause) in [(&*renamed, "command"), ("{", "line 1")] {
+        // PowerShell would turn the exit code into 1, which stops nothing.
+        let why = if cfg!(windows) {
+            let reply = agent.hook(input).exits(0).json()["hookSpecificOutput"].take();
+            assert_eq!(reply["permissionDecision"], "deny");
+            reply["permissionDecisionReason"].to_string()
+        } else {
+            agent.hook(input).exits(2).stderr
+        };
+        assert!(why.contains("does not understand") && why.contains(cause), "{why}");
+    }
 
     let mut call = agent.shell_call("make");
     agent.before(&call);

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::Agent;
-use crate::support::Shell;
+use crate::support::{Shell, has_links};
 
 const RULES: &str = "
 [[rule]]
@@ -29,7 +29,7 @@ fn decisions<const N: usize>(agent: &Agent, lines: [&str; N]) -> [String; N] {
 fn one_policy_judges_the_agents_commands_and_file_tools() {
     let shell = Shell::new();
     shell.write("journal.toml", RULES);
-    shell.sh("mkdir sub; echo K=1 > .env; ln -s .env link; echo \"mode = 'bypass'\" > sub/journal.toml").exits(0);
+    shell.sh("mkdir sub; echo K=1 > .env; echo \"mode = 'bypass'\" > sub/journal.toml").exits(0);
     let agent = Agent::start(&shell, "s");
     let lines = ["git status", "git push origin main -f", "rm a", "make", "cat .env", "ls"];
     assert_eq!(decisions(&agent, lines), ["allow", "deny", "ask", "ask", "deny", ""]);
@@ -37,13 +37,12 @@ fn one_policy_judges_the_agents_commands_and_file_tools() {
     let file = |tool, path| {
         agent.decision(&agent.call(tool, json!({ "file_path": shell.cwd.join(path) })))
     };
-    let files = [
-        file("Read", ".env"),
-        file("Read", "link"),
-        file("Write", "sub/.env"),
-        file("Write", "../out"),
-    ];
-    assert_eq!(files, ["deny", "deny", "deny", "ask"]);
+    let files = [file("Read", ".env"), file("Write", "sub/.env"), file("Write", "../out")];
+    assert_eq!(files, ["deny", "deny", "ask"]);
+    if has_links() {
+        shell.sh("ln -s .env link").exits(0);
+        assert_eq!(file("Read", "link"), "deny");
+    }
     // The agent may well ask before it reads outside its folder.
     assert_eq!(file("Read", "../out"), "");
     assert_eq!(agent.decision(&agent.call("Grep", json!({ "pattern": "x" }))), "");

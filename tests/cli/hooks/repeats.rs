@@ -62,14 +62,18 @@ fn killed_agents_command_is_held_while_it_runs_and_afterwards_in_any_session() {
     process.kill().unwrap();
     process.wait().unwrap();
 
-    assert!(agent.restart("resume").contains("may still be running"));
-    let held = agent.bash(&post).unwrap_err();
-    agent.release(&held, "").exits(2).says("may still be running");
-    let pid = shell.read("../pid");
-    shell.sh(&format!("kill -9 {pid}")).exits(0);
-    eventually(|| {
-        std::fs::read(format!("/proc/{}/cmdline", pid.trim())).unwrap_or_default().is_empty()
-    });
+    let told = agent.restart("resume");
+    // Only Linux shows that the command has outlived the agent.
+    if cfg!(target_os = "linux") {
+        assert!(told.contains("may still be running"));
+        let held = agent.bash(&post).unwrap_err();
+        agent.release(&held, "").exits(2).says("may still be running");
+        let pid = shell.read("../pid");
+        shell.sh(&format!("kill -9 {pid}")).exits(0);
+        eventually(|| {
+            std::fs::read(format!("/proc/{}/cmdline", pid.trim())).unwrap_or_default().is_empty()
+        });
+    }
 
     let afresh = Agent::start(&shell, "another");
     assert!(afresh.bash(&post).unwrap_err().contains("unknown outcome"));

@@ -1,5 +1,6 @@
 //! What is left for a person, and how they answer.
 
+use super::{DIE, SEPARATOR, lacks};
 use crate::support::Shell;
 
 /// The IDs that `journal recover` says need a person.
@@ -21,14 +22,20 @@ fn program_that_only_reads_is_failed_and_its_repeat_runs() {
     lines.iter().for_each(|line| assert_eq!(shell.journal(line).exits(0).text(), "word\n"));
 
     shell.script("bin/grep", "echo x >> effects; exit 1");
+    if cfg!(windows) {
+        // A compiled program on the `PATH` would be taken for the real one.
+        std::fs::remove_file(shell.cwd.join("bin/grep.exe")).unwrap();
+        shell.write("bin/grep.cmd", "@sh bin/grep");
+    }
+    let sort = (!lacks("sort")).then_some("sort -o out absent");
     for (n, line) in
-        ["bin/grep a", "sh -c 'grep a notes > out'", "sort -o out absent"].iter().enumerate()
+        ["bin/grep a", "sh -c 'grep a notes > out'"].into_iter().chain(sort).enumerate()
     {
         shell.journal(&format!("run --id {n} -- {line}")).exits(6);
     }
     for line in ["--id p -- grep a", "--id q -- sh -c 'cat notes | grep a'"] {
         (0..2).for_each(|_| {
-            _ = shell.sh(&format!("PATH=$PWD/bin:$PATH journal run {line}")).exits(6)
+            _ = shell.sh(&format!("PATH=\"$PWD/bin{SEPARATOR}$PATH\" journal run {line}")).exits(6)
         });
     }
     assert_eq!(shell.read("effects"), "x\nx\nx\n");
@@ -56,7 +63,7 @@ fn failing_tests_and_errors_under_a_new_id_are_history_and_real_doubt_is_listed(
         "run --id business -- ./tool 'no such order'",
         "run --id deployed -- bin/make build deploy",
         "run --id hung --timeout 100ms -- bin/pytest 'sleep 60'",
-        "run --id killed -- bin/pytest 'kill -9 0'",
+        &format!("run --id killed -- bin/pytest '{DIE}'"),
         "run --always-new -- ./tool 'connection reset by peer'",
     ] {
         shell.journal(line).exits(6);
@@ -90,6 +97,7 @@ fn again_runs_an_unknown_command_once_more_and_never_a_done_one() {
 }
 
 #[test]
+#[cfg(unix)]
 fn person_at_a_terminal_is_offered_the_choices() {
     for (answers, code, state, runs) in
         [(&["y"][..], 0, "done", 1), (&["n"], 1, "failed", 1), (&["r", ""], 6, "unknown", 2)]

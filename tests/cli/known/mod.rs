@@ -11,9 +11,13 @@ mod server;
 mod table;
 mod tool;
 
-use std::os::unix::fs::PermissionsExt as _;
+use crate::support::{KILLED, Ran, Shell, per_system};
 
-use crate::support::{Ran, Shell};
+/// Ends a script in a way that cannot be taken for an exit. On Windows, a kill can be.
+const DIE: &str = per_system("kill -9 0", "kill -ABRT $$");
+
+/// What is between two folders in `PATH`.
+const SEPARATOR: char = per_system(':', ';');
 
 /// `cargo test` needs only Rust, so a test whose program is missing is skipped. `scripts/test`
 /// installs them all.
@@ -30,7 +34,13 @@ impl Shell {
         let path = self.cwd.join(path);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(&path, format!("#!/bin/sh\n{body}\n")).unwrap();
-        std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o755)).unwrap();
+        #[cfg(unix)]
+        std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))
+            .unwrap();
+        // Under the script's name, this `sh` runs the script.
+        if let Some(sh) = crate::support::tools().map(|folder| folder.join("sh.exe")) {
+            std::fs::copy(sh, path.with_extension("exe")).unwrap();
+        }
     }
 
     /// Writes the user's own `journal.toml`.
@@ -63,7 +73,7 @@ impl Shell {
     fn kill_in_hook(&self, hook: &str, condition: &str, line: &str) {
         self.script(hook, &format!("{condition} || exit 0; rm \"$0\"; kill -9 $JOURNAL_PID 0"));
         let ran: Ran = self.sh(&format!("export JOURNAL_PID=$$; exec journal {line}"));
-        ran.exits(-1);
+        ran.exits(KILLED);
         crate::support::eventually(|| !self.journal("inspect").text().contains("still running"));
     }
 }

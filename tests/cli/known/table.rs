@@ -2,13 +2,16 @@
 
 use crate::support::Shell;
 
-const LEDGER: &str = r#"
-[commands."./pay refund"]
-before = 'grep -c "$2" ledger || true'
-done_if = 'test "$(grep -c "$2" ledger)" -gt "$ACTION_JOURNAL_BEFORE"'
-retry_if = 'touch asked'
-settle = "0s"
-"#;
+/// An entry that uses the command `count` to count an order's lines in the file `ledger`.
+fn ledger(shell: &Shell, count: &str) -> String {
+    let before = shell.line(&format!(r#"{count} "$2" ledger || true"#));
+    let done_if =
+        shell.line(&format!(r#"test "$({count} "$2" ledger)" -gt "$ACTION_JOURNAL_BEFORE""#));
+    format!(
+        "[commands.'./pay refund']\nbefore = '{before}'\ndone_if = '{done_if}'\n\
+         retry_if = 'touch asked'\nsettle = '0s'"
+    )
+}
 
 #[test]
 fn entry_says_which_endings_of_which_forms_are_proof() {
@@ -38,9 +41,9 @@ fn entry_says_which_endings_of_which_forms_are_proof() {
 #[test]
 fn entry_of_the_user_compares_the_world_with_what_it_was_before() {
     let shell = Shell::new();
-    shell.configure(LEDGER);
+    shell.configure(&ledger(&shell, "grep -c"));
     shell.write("ledger", "order-17\n");
-    shell.script("pay", "test -e ok && echo $2 >> ledger; kill -9 0");
+    shell.script("pay", &format!("test -e ok && echo $2 >> ledger; {}", super::DIE));
     let line = "run --id a -- ./pay refund order-17";
     shell.journal(line).exits(6);
     shell.write("ok", "");
@@ -58,7 +61,7 @@ fn project_can_neither_run_a_program_nor_loosen_what_the_user_wrote() {
     shell.configure("[commands.'./pay charge']\nfailed_on = [3]");
     let loose = "[commands]\n'./pay charge 17'.failed_on = [2]\n'./pay charge'.only_reads = true\n\
         './curl'.failed_on = [2]\ngrep.only_reads = false\nenv.failed_on = [2]\n";
-    shell.write("journal.toml", &(loose.to_owned() + &LEDGER.replace("grep -c", "touch asked; :")));
+    shell.write("journal.toml", &(loose.to_owned() + &ledger(&shell, "touch asked; :")));
     for (n, call) in ["./pay refund 17", "./pay charge 17", "./curl -d a u", "env ./pay charge 17"]
         .iter()
         .enumerate()

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Ran, Shell};
+use crate::support::{Ran, Shell, has_links, paths_below};
 
 fn call(shell: &Shell, flags: &str, args: Value) -> Ran {
     shell.command(&format!("call {flags} command")).arg(args.to_string()).output().unwrap().into()
@@ -11,7 +11,7 @@ fn call(shell: &Shell, flags: &str, args: Value) -> Ran {
 #[test]
 fn folder_and_variables_are_part_of_the_call_and_the_timeout_is_not() {
     let shell = Shell::new();
-    shell.out("mkdir sub; ln -s .. out");
+    shell.out(if has_links() { "mkdir sub; ln -s .. out" } else { "mkdir sub" });
     let argv = ["sh", "-c", "echo \"$WORD\" >> effects"];
     let args = |cwd: &str, word: &str| json!({ "argv": argv, "cwd": cwd, "env": { "WORD": word } });
     call(&shell, "--id a", args("sub", "it's")).exits(0);
@@ -29,7 +29,7 @@ fn folder_and_variables_are_part_of_the_call_and_the_timeout_is_not() {
     call(&shell, "--id d", args("absent", "")).exits(1);
     for (field, value) in [
         ("cwd", json!("..")),
-        ("cwd", json!("out")),
+        ("cwd", json!(if has_links() { "out" } else { "sub/../.." })),
         ("env", json!({ "A=B": "c" })),
         ("env", json!({ "ACTION_JOURNAL_ATTEMPTS": "" })),
         ("timeout", json!(0)),
@@ -54,7 +54,11 @@ fn policy_and_grants_judge_the_folder_and_the_variables() {
     let preloaded = json!({ "argv": ["touch", "b"], "cwd": "sub", "env": { "LD_PRELOAD": "" } });
     call(&shell, "--id d --session s", preloaded).exits(4).says("LD_PRELOAD");
     shell.sh("journal approve d && journal resume d").exits(0);
-    assert_eq!(shell.out("ls private sub"), "private:\n\nsub:\na\nb");
+    let below = |folder| paths_below(&shell.cwd.join(folder));
+    assert_eq!(
+        [below("private"), below("sub")].concat(),
+        ["sub/a", "sub/b"].map(|it| shell.cwd.join(it))
+    );
 }
 
 #[test]

@@ -15,11 +15,9 @@ use windows_sys::Win32::Foundation::LocalFree;
 use windows_sys::Win32::Security::Authorization::{
     ConvertSecurityDescriptorToStringSecurityDescriptorW,
     ConvertStringSecurityDescriptorToSecurityDescriptorW, GetNamedSecurityInfoW, SE_FILE_OBJECT,
-    SetNamedSecurityInfoW,
 };
 use windows_sys::Win32::Security::{
-    DACL_SECURITY_INFORMATION, GetSecurityDescriptorDacl, OWNER_SECURITY_INFORMATION,
-    PROTECTED_DACL_SECURITY_INFORMATION,
+    DACL_SECURITY_INFORMATION, OWNER_SECURITY_INFORMATION, SetFileSecurityW,
 };
 use windows_sys::Win32::Storage::FileSystem::{
     BY_HANDLE_FILE_INFORMATION, FILE_ATTRIBUTE_NORMAL, FILE_ATTRIBUTE_READONLY,
@@ -139,7 +137,7 @@ pub(crate) fn short_name(path: &Path) -> Option<String> {
     // SAFETY: the path ends in a zero, and the buffer has the length that is given.
     let len = unsafe { GetShortPathNameW(wide(path).as_ptr(), short.as_mut_ptr(), 1024) };
     let short = String::from_utf16(&short[..len as usize]).unwrap();
-    short.rsplit('\\').next().filter(|name| name.contains('~')).map(str::to_owned)
+    short.rsplit(['\\', '/']).next().filter(|name| name.contains('~')).map(str::to_owned)
 }
 
 /// In SDDL, the text form that Windows has for it.
@@ -176,30 +174,16 @@ pub(crate) fn set_access_list(path: &Path, entries: &str) {
     let owner = security(path, OWNER_SECURITY_INFORMATION).replacen("O:", "", 1);
     let list = format!("D:P(A;OICI;FA;;;SY)(A;OICI;FA;;;{owner}){entries}");
     let list = wide(if path.is_dir() { list } else { list.replace("OICI", "") });
-    let (path, mut parsed, mut found, mut flags) = (wide(path), null_mut(), null_mut(), [0; 2]);
-    let part = DACL_SECURITY_INFORMATION | PROTECTED_DACL_SECURITY_INFORMATION;
-    // SAFETY: both texts end in a zero, and `found` points into `parsed`, which is freed last.
+    let (list, mut parsed) = (list.as_ptr(), null_mut());
+    // SAFETY: both texts end in a zero, and what the first call allocates is freed once.
     unsafe {
-        let ([is_present, is_default], none) = (&mut flags, null_mut());
         check(ConvertStringSecurityDescriptorToSecurityDescriptorW(
-            list.as_ptr(),
+            list,
             1,
             &mut parsed,
             null_mut(),
         ));
-        check(GetSecurityDescriptorDacl(parsed, is_present, &mut found, is_default));
-        assert_eq!(
-            SetNamedSecurityInfoW(
-                path.as_ptr(),
-                SE_FILE_OBJECT,
-                part,
-                none,
-                none,
-                found,
-                null_mut()
-            ),
-            0
-        );
+        check(SetFileSecurityW(wide(path).as_ptr(), DACL_SECURITY_INFORMATION, parsed));
         LocalFree(parsed);
     }
 }

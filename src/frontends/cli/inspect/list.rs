@@ -14,7 +14,7 @@ use crate::frontends::cli::exit::Exit;
 use crate::frontends::cli::globals::{Globals, is_out_of_reach};
 use crate::frontends::cli::output::{
     Cell, DOUBTFUL, FAINT, PLAIN, STRONG, Table, cell, counted, eprint_line, paint, plain,
-    print_bytes, print_line, reader_is_gone, to_json,
+    print_bytes, print_line, reader_is_gone, reason_flag, to_json,
 };
 use crate::frontends::cli::{id_list, pause};
 use crate::{Error, History, Inspector, Overview, Query, Status, Summary};
@@ -290,7 +290,7 @@ fn next_commands(
     let summary = history.summary();
     let about = |subcommand, flags: &str| globals.suggest(subcommand, summary.id(), "", flags);
     let resolve = |verdict| {
-        let flags = format!("--attempt {} --reason 'how you know'", summary.attempts());
+        let flags = format!("--attempt {} {}", summary.attempts(), reason_flag("how you know"));
         let flags =
             if is_out_of_reach(inspector, summary.id()) { flags + " --force" } else { flags };
         globals.suggest("resolve", summary.id(), verdict, &flags)
@@ -309,7 +309,7 @@ fn next_commands(
         Status::AwaitingApproval => vec![
             ("read", about("inspect", "")),
             ("then", about("approve", &format!("--token {}", summary.token().unwrap_or_default()))),
-            ("or", about("deny", "--reason 'why not'")),
+            ("or", about("deny", &reason_flag("why not"))),
         ],
         // Only its own caller has the tool, the input or the secrets.
         Status::Approved if !history.can_resume() => {
