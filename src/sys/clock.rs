@@ -11,15 +11,34 @@ pub(crate) fn now() -> Moment {
 }
 
 /// The ID of the present boot, if the system has one.
+#[cfg(target_os = "linux")]
 pub(crate) fn boot_id() -> Option<String> {
-    if cfg!(windows) {
-        return None;
-    }
     Some(std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
 }
 
-/// `CLOCK_BOOTTIME` cannot be set, and goes on counting while the machine is suspended.
+#[cfg(target_os = "macos")]
+#[allow(unsafe_code)]
+pub(crate) fn boot_id() -> Option<String> {
+    let (name, mut id) = (c"kern.bootsessionuuid", [0_u8; 64]);
+    let (mut len, start, no_new_value) = (id.len(), id.as_mut_ptr().cast(), std::ptr::null_mut());
+    // SAFETY: the call writes no more than `len` bytes.
+    let status = unsafe { libc::sysctlbyname(name.as_ptr(), start, &raw mut len, no_new_value, 0) };
+    let id = std::ffi::CStr::from_bytes_until_nul(&id).ok()?.to_str().ok()?;
+    (status == 0 && !id.is_empty()).then(|| id.to_owned())
+}
+
+#[cfg(windows)]
+pub(crate) fn boot_id() -> Option<String> {
+    None
+}
+
+/// A clock that cannot be set, and goes on counting while the machine sleeps.
 #[cfg(target_os = "linux")]
+const SINCE_BOOT: libc::clockid_t = libc::CLOCK_BOOTTIME;
+#[cfg(target_os = "macos")]
+const SINCE_BOOT: libc::clockid_t = libc::CLOCK_MONOTONIC_RAW;
+
+#[cfg(unix)]
 #[allow(clippy::unnecessary_cast, reason = "the fields are narrower on some processors")]
 fn uptime() -> Option<Uptime> {
     use once_cell::race::OnceBox;
@@ -37,21 +56,21 @@ fn uptime() -> Option<Uptime> {
 }
 
 /// rustix has this call too, but finds it in a way that crashes under valgrind.
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 #[allow(unsafe_code)]
 fn time_since_boot() -> Option<libc::timespec> {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the call only fills in the struct that it is given.
-    (unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &raw mut time) } == 0).then_some(time)
+    (unsafe { libc::clock_gettime(SINCE_BOOT, &raw mut time) } == 0).then_some(time)
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(windows)]
 fn uptime() -> Option<Uptime> {
     None
 }
 
-/// A container can have a time namespace, which shifts its boot-time clock from the host's.
-#[cfg(target_os = "linux")]
+/// A Linux container can have a time namespace, which shifts its boot-time clock from the host's.
+#[cfg(unix)]
 fn namespace_offset_micros() -> Option<i64> {
     let offsets = std::fs::read_to_string("/proc/self/timens_offsets").ok()?;
     let line = offsets.lines().find_map(|line| line.strip_prefix("boottime"))?;

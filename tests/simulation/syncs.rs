@@ -47,10 +47,11 @@ const MARKER: &str = "#[cfg_attr(test, track_caller)]";
 
 /// What is not above the seam. Tracking reads the real workspace, so it cannot be simulated. No promise
 /// rests on the doctor's probe, or on a watcher's memory, whose loss only repeats a page.
-const NOT_SEARCHED: [&str; 5] = [
+const NOT_SEARCHED: [&str; 6] = [
     "src/inspect/doctor",
     "src/inspect/watch.rs",
-    "src/sys/system.rs",
+    "src/sys/unix",
+    "src/sys/windows",
     "src/frontends",
     "src/effects/workspace",
 ];

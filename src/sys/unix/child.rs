@@ -163,7 +163,12 @@ impl ChildId {
     /// Waits until the process ends. It is not reaped, so its ID is not yet free for another.
     pub(crate) fn wait_without_reaping(self) {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-        let _ = retry_on_intr(|| waitid(WaitId::Pid(self.0), options));
+        // macOS also returns for a process that has only stopped.
+        while let Ok(Some(status)) = retry_on_intr(|| waitid(WaitId::Pid(self.0), options))
+            && status.stopped()
+        {
+            std::thread::sleep(std::time::Duration::from_millis(50));
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Finds the process that holds an `flock`, to name it in an error. This needs Linux's `/proc`.
+//! Finds the process that holds an `flock`, to name it in an error. Only Linux tells.
 
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt as _;

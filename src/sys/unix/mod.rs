@@ -3,12 +3,17 @@
 mod agent;
 mod child;
 mod descendants;
+#[cfg(any(target_os = "macos", all(test, feature = "policy")))]
+mod folding;
 #[cfg(target_os = "linux")]
 mod futex;
 mod holder;
+#[cfg(target_os = "macos")]
+mod macos;
 pub(super) mod names;
 mod os_error;
 mod process;
+mod process_table;
 #[cfg(feature = "cli")]
 mod signals;
 mod stream;

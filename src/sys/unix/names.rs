@@ -1,9 +1,11 @@
 //! How the system reads a path.
 
 use std::borrow::Cow;
-use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
+
+#[cfg(target_os = "macos")]
+pub(in crate::sys) use super::macos::spelling::stored_name;
 
 /// Whether the system's usual file system takes names that differ only in case for the same name.
 pub(crate) const FOLDS_NAMES: bool = cfg!(target_os = "macos");
@@ -14,12 +16,17 @@ pub(in crate::sys) fn as_read(path: &Path) -> io::Result<Cow<'_, Path>> {
 }
 
 /// The last name of `path` as its folder stores it, where that can differ from what was given.
-pub(in crate::sys) fn stored_name(_path: &Path) -> Option<OsString> {
+#[cfg(target_os = "linux")]
+pub(in crate::sys) fn stored_name(_path: &Path) -> Option<std::ffi::OsString> {
     None
 }
 
 /// A resolved path as it is recorded.
 pub(in crate::sys) fn as_recorded(path: PathBuf) -> PathBuf {
+    #[cfg(target_os = "macos")]
+    if let Some(short) = super::macos::spelling::without_data_volume(&path) {
+        return short;
+    }
     path
 }
 
@@ -29,6 +36,13 @@ pub(crate) fn path_text(path: &Path) -> Cow<'_, str> {
 }
 
 /// Text that is the same for every spelling of a resolved path.
+#[cfg(target_os = "linux")]
 pub(crate) fn lock_name(path: &Path) -> Cow<'_, str> {
     path.to_string_lossy()
+}
+
+/// Text that is the same for every spelling of a resolved path, even one that does not exist yet.
+#[cfg(target_os = "macos")]
+pub(crate) fn lock_name(path: &Path) -> Cow<'_, str> {
+    super::folding::fold(&path.to_string_lossy()).into()
 }

@@ -1,14 +1,23 @@
 //! Identifies processes, tells whether they still run, and ends the process tree of a command.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
+use std::path::Path;
 use std::time::Duration;
+use std::{fs, io};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, kill_process, kill_process_group, test_kill_process};
+use rustix::process::{
+    Pid, Signal, kill_process, kill_process_group, test_kill_process, test_kill_process_group,
+};
 use uuid::Uuid;
 
-pub(crate) use self::platform::{describe_process, process_liveness};
+use super::process_table::{
+    NAMESPACE_PREFIX, Process, all_processes, environment, has_open, namespace, read,
+    working_folder,
+};
 use crate::model::{Liveness, ProcessGroup};
+use crate::sys::clock::boot_id;
 use crate::wait::WaitLimit;
 
 /// Lists the attempts that a process belongs to. There are several if commands are nested.
@@ -51,13 +60,12 @@ fn to_pid(id: u32) -> Option<Pid> {
 
 /// The processes of one attempt.
 ///
-/// They are the members of the command's process group. On Linux they also include each process
-/// whose environment holds the attempt's ID, and the descendants of all of these.
+/// They are the members of the command's process group, each process whose environment holds the
+/// attempt's ID, and the descendants of all of these.
 #[derive(Debug)]
 pub(crate) struct ProcessTree {
     /// `None` if the executor died before it recorded the group.
     pub(crate) recorded: Option<ProcessGroup>,
-    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     attempt: Uuid,
 }
 
@@ -80,7 +88,46 @@ impl ProcessTree {
     pub(crate) fn release(&self) {}
 
     pub(crate) fn liveness(&self) -> Liveness {
-        platform::tree_liveness(self)
+        let recorded = self.recorded.as_ref();
+        if recorded.is_some_and(is_from_another_boot) {
+            return Liveness::Gone;
+        }
+        // The processes of another container or system cannot be seen from here.
+        let is_in_sight = recorded.is_none_or(|group| group.namespace == namespace());
+        match self.members() {
+            Ok(members) if !members.is_empty() => Liveness::Alive,
+            Ok(_) if is_in_sight => Liveness::Gone,
+            // A sandbox may forbid the list, and still tell whether the group has any member.
+            Err(_) if is_in_sight && cfg!(target_os = "macos") => {
+                match self.group().map(test_kill_process_group) {
+                    None | Some(Err(Errno::SRCH)) => Liveness::Gone,
+                    Some(Ok(()) | Err(_)) => Liveness::Alive,
+                }
+            }
+            Ok(_) | Err(_) => Liveness::CannotTell,
+        }
+    }
+
+    fn members(&self) -> io::Result<Vec<Process>> {
+        let mut all = all_processes()?;
+        // An ID is not reused while its group has members, so a new leader means a new group.
+        let recorded = self.recorded.as_ref().filter(|then| {
+            then.namespace == namespace() && !all.iter().any(|now| has_reused_id(now, then))
+        });
+        let (group, marker) = (recorded.map(|then| then.group), self.attempt.to_string());
+        let is_marked = |pid: u32| {
+            environment(pid)
+                .is_some_and(|it| memchr::memmem::find(&it, marker.as_bytes()).is_some())
+        };
+        let direct = all.iter().filter(|p| Some(p.group) == group || is_marked(p.pid));
+        let mut found: HashSet<u32> = direct.map(|p| p.pid).collect();
+        while let Some(child) =
+            all.iter().find(|p| found.contains(&p.parent) && !found.contains(&p.pid))
+        {
+            found.insert(child.pid);
+        }
+        all.retain(|process| found.contains(&process.pid) && !process.is_dead);
+        Ok(all)
     }
 
     /// Sends a signal to the process group. Returns `false` if `signal` is not a known signal.
@@ -113,9 +160,10 @@ impl ProcessTree {
 
     fn signal_all(&self, signal: Signal) {
         // List them first. Once a parent is dead, nothing ties its children to it.
-        let outside_group = platform::members_outside_group(self);
+        let members = self.members().unwrap_or_default().into_iter();
         self.signal_group(signal.as_raw());
-        for pid in outside_group {
+        let group = self.recorded.as_ref().map(|recorded| recorded.group);
+        for pid in members.filter(|p| Some(p.group) != group).filter_map(|p| to_pid(p.pid)) {
             let _ = kill_process(pid, signal);
         }
     }
@@ -126,27 +174,24 @@ impl ProcessTree {
 }
 
 /// Removes a lock file of this user's, unless a process has it open, or a program whose name starts
-/// with `program` works in one of `folders`. Without `/proc` there is no telling, so it stays.
+/// with `program` works in one of `folders`. It also stays if the system hides its processes.
 pub(crate) fn remove_if_abandoned(
-    lock: &std::path::Path,
+    lock: &Path,
     program: &str,
-    folders: &[&std::path::Path],
-) -> std::io::Result<bool> {
-    use std::fs;
+    folders: &[&Path],
+) -> io::Result<bool> {
     use std::os::unix::fs::MetadataExt as _;
     let identity = |found: fs::Metadata| (found.ino(), found.ctime(), found.ctime_nsec());
     let ours = fs::symlink_metadata(lock).ok().filter(|found| found.uid() == user_id());
-    let (Some(first), Ok(processes)) = (ours.map(identity), fs::read_dir("/proc")) else {
+    let (Some(first), Ok(processes)) = (ours.map(identity), all_processes()) else {
         return Ok(false);
     };
-    let may_use = |process: std::path::PathBuf| {
-        let mut files = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
-        let (name, cwd) = (fs::read(process.join("comm")), fs::read_link(process.join("cwd")));
-        (name.is_ok_and(|name| name.starts_with(program.as_bytes()))
-            && cwd.is_ok_and(|cwd| folders.iter().any(|folder| cwd.starts_with(folder))))
-            || files.any(|file| fs::read_link(file.path()).is_ok_and(|target| target == lock))
-    };
-    let is_in_use = processes.flatten().map(|entry| entry.path()).any(may_use);
+    let works_there =
+        |pid| working_folder(pid).is_some_and(|cwd| folders.iter().any(|it| cwd.starts_with(it)));
+    let is_in_use = processes.iter().any(|Process { pid, name, .. }| {
+        name.as_ref().is_none_or(|name| name.starts_with(program) && works_there(*pid))
+            || has_open(*pid, lock)
+    });
     // Its owner may have finished during the search, and another program may have taken it.
     if is_in_use || fs::symlink_metadata(lock).ok().map(identity) != Some(first) {
         return Ok(false);
@@ -154,143 +199,62 @@ pub(crate) fn remove_if_abandoned(
     fs::remove_file(lock).map(|()| true)
 }
 
-#[cfg(target_os = "linux")]
-pub(super) mod platform {
-    use std::collections::HashSet;
-    use std::{fs, io};
+/// Records a process, with the facts that tell it from a later process with the same ID.
+pub(crate) fn describe_process(group: u32) -> ProcessGroup {
+    let started = read(group).and_then(|leader| leader.started);
+    ProcessGroup { group, boot: boot_id(), namespace: namespace(), started }
+}
 
-    use super::{Liveness, Pid, ProcessGroup, ProcessTree, process_exists, to_pid};
-    use crate::sys::clock::boot_id;
-
-    pub(in crate::sys) struct Process {
-        pub(in crate::sys) pid: u32,
-        pub(in crate::sys) parent: u32,
-        group: u32,
-        pub(in crate::sys) started: u64,
-        /// A zombie can no longer act, and in a container nobody may ever reap it.
-        is_dead: bool,
+/// Whether the process that [`describe_process`] recorded still runs.
+pub(crate) fn process_liveness(then: &ProcessGroup) -> Liveness {
+    if is_from_another_boot(then) {
+        return Liveness::Gone;
     }
-
-    /// Records a process, with the facts that tell it from a later process with the same ID.
-    pub(crate) fn describe_process(group: u32) -> ProcessGroup {
-        let started = read(group).map(|leader| leader.started);
-        ProcessGroup { group, boot: boot_id(), namespace: namespace(), started }
+    if then.namespace != namespace() {
+        return Liveness::CannotTell;
     }
-
-    /// Whether the process that [`describe_process`] recorded still runs.
-    pub(crate) fn process_liveness(then: &ProcessGroup) -> Liveness {
-        if is_from_another_boot(then) {
-            return Liveness::Gone;
-        }
-        if then.namespace != namespace() {
-            return Liveness::CannotTell;
-        }
-        match read(then.group) {
-            Some(now) if now.is_dead || has_reused_id(&now, then) => Liveness::Gone,
-            Some(_) => Liveness::Alive,
-            // `/proc` can be mounted so that it hides the processes of other users.
-            None if process_exists(then.group) => Liveness::CannotTell,
-            None => Liveness::Gone,
-        }
-    }
-
-    pub(super) fn tree_liveness(tree: &ProcessTree) -> Liveness {
-        let recorded = tree.recorded.as_ref();
-        if recorded.is_some_and(is_from_another_boot) {
-            return Liveness::Gone;
-        }
-        match members(tree) {
-            Ok(members) if !members.is_empty() => Liveness::Alive,
-            // Another container's processes cannot be seen from here.
-            Ok(_) if recorded.is_none_or(|group| group.namespace == namespace()) => Liveness::Gone,
-            Ok(_) | Err(_) => Liveness::CannotTell,
-        }
-    }
-
-    pub(super) fn members_outside_group(tree: &ProcessTree) -> Vec<Pid> {
-        let group = tree.recorded.as_ref().map(|recorded| recorded.group);
-        let members = members(tree).unwrap_or_default().into_iter();
-        members.filter(|p| Some(p.group) != group).filter_map(|p| to_pid(p.pid)).collect()
-    }
-
-    fn is_from_another_boot(then: &ProcessGroup) -> bool {
-        then.boot.as_ref().zip(boot_id()).is_some_and(|(then, now)| *then != now)
-    }
-
-    fn has_reused_id(now: &Process, then: &ProcessGroup) -> bool {
-        now.pid == then.group && then.started.is_some_and(|started| started != now.started)
-    }
-
-    fn members(tree: &ProcessTree) -> io::Result<Vec<Process>> {
-        let mut all = all_processes()?;
-        // An ID is not reused while its group has members, so a new leader means a new group.
-        let recorded = tree.recorded.as_ref().filter(|then| {
-            then.namespace == namespace() && !all.iter().any(|now| has_reused_id(now, then))
-        });
-        let (group, marker) = (recorded.map(|then| then.group), tree.attempt.to_string());
-        let is_marked = |pid: u32| {
-            let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-            memchr::memmem::find(&environment, marker.as_bytes()).is_some()
-        };
-        let direct = all.iter().filter(|p| Some(p.group) == group || is_marked(p.pid));
-        let mut found: HashSet<u32> = direct.map(|p| p.pid).collect();
-        while let Some(child) =
-            all.iter().find(|p| found.contains(&p.parent) && !found.contains(&p.pid))
-        {
-            found.insert(child.pid);
-        }
-        all.retain(|process| found.contains(&process.pid) && !process.is_dead);
-        Ok(all)
-    }
-
-    pub(in crate::sys) fn all_processes() -> io::Result<Vec<Process>> {
-        let pids = fs::read_dir("/proc")?
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        Ok(pids.filter_map(read).collect())
-    }
-
-    /// See proc_pid_stat(5). The name, in parentheses, may hold any character.
-    pub(in crate::sys) fn read(pid: u32) -> Option<Process> {
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let after_name = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
-        let fields: Vec<&str> = after_name.split_whitespace().collect();
-        let field = |number: usize| fields.get(number - 3).copied();
-        Some(Process {
-            pid,
-            parent: field(4)?.parse().ok()?,
-            group: field(5)?.parse().ok()?,
-            started: field(22)?.parse().ok()?,
-            // A process whose first thread has exited shows as a zombie while its others run on.
-            is_dead: matches!(field(3)?, "Z" | "X") && matches!(field(20)?, "0" | "1"),
-        })
-    }
-
-    fn namespace() -> Option<String> {
-        Some(fs::read_link("/proc/self/ns/pid").ok()?.to_str()?.to_owned())
+    match read(then.group) {
+        Some(now) if now.is_dead || has_reused_id(&now, then) => Liveness::Gone,
+        Some(_) => Liveness::Alive,
+        // `/proc` can be mounted so that it hides the processes of other users.
+        None if process_exists(then.group) => Liveness::CannotTell,
+        None => Liveness::Gone,
     }
 }
 
-/// Here a later process or group with the same ID counts as alive, which is the safe mistake.
-#[cfg(not(target_os = "linux"))]
-mod platform {
-    use super::{Errno, Liveness, Pid, ProcessGroup, ProcessTree, process_exists};
+/// `first`, its parent, and so on.
+pub(super) fn ancestors(first: u32) -> impl Iterator<Item = u32> {
+    std::iter::successors(Some(first), |&pid| Some(read(pid)?.parent).filter(|&it| it > 0))
+}
 
-    pub(crate) fn describe_process(group: u32) -> ProcessGroup {
-        ProcessGroup { group, boot: None, namespace: None, started: None }
-    }
+/// Another system's boot proves nothing: a Mac and its Linux containers run at the same time.
+fn is_from_another_boot(then: &ProcessGroup) -> bool {
+    then.namespace.as_ref().is_none_or(|name| name.starts_with(NAMESPACE_PREFIX))
+        && then.boot.as_ref().zip(boot_id()).is_some_and(|(then, now)| *then != now)
+}
 
-    pub(crate) fn process_liveness(process: &ProcessGroup) -> Liveness {
-        if process_exists(process.group) { Liveness::Alive } else { Liveness::Gone }
-    }
+fn has_reused_id(now: &Process, then: &ProcessGroup) -> bool {
+    now.pid == then.group && then.started.zip(now.started).is_some_and(|(then, now)| then != now)
+}
 
-    pub(super) fn tree_liveness(tree: &ProcessTree) -> Liveness {
-        match tree.group().map(rustix::process::test_kill_process_group) {
-            None | Some(Err(Errno::SRCH)) => Liveness::Gone,
-            Some(Ok(()) | Err(_)) => Liveness::Alive,
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn process_that_another_system_recorded_is_never_taken_for_gone() {
+        let mut child = std::process::Command::new("true").spawn().unwrap();
+        let ended = ProcessGroup { boot: Some("another".into()), ..describe_process(child.id()) };
+        child.wait().unwrap();
+        let liveness = |then: ProcessGroup| {
+            [process_liveness(&then), ProcessTree::new(Some(then), Uuid::now_v7()).liveness()]
+        };
+        assert_eq!(liveness(ended.clone()), [Liveness::Gone; 2]);
+        for other in ["pid:[4026531836]", "macos", "windows"] {
+            if !other.starts_with(NAMESPACE_PREFIX) {
+                let foreign = ProcessGroup { namespace: Some(other.into()), ..ended.clone() };
+                assert_eq!(liveness(foreign), [Liveness::CannotTell; 2], "{other}");
+            }
         }
-    }
-
-    pub(super) fn members_outside_group(_: &ProcessTree) -> Vec<Pid> {
-        Vec::new()
     }
 }

@@ -6,10 +6,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{FileType, fstat, stat};
+use rustix::fs::{FileType, fstat};
 use rustix::io::Errno;
 
 use super::process::parent_process_id;
+use super::process_table::stdin_is_pipe_unlike_that_of;
 
 /// A pipe, a file or a standard stream.
 pub(crate) trait Stream: AsFd + Sized {
@@ -42,12 +43,21 @@ pub(crate) trait Stream: AsFd + Sized {
 
     /// Waits up to `limit` until a read would not block, and returns whether that is so.
     fn wait_until_readable(&self, limit: Duration) -> bool {
-        !wait_for(self, PollFlags::IN, limit).is_empty()
+        let events = wait_for(self, PollFlags::IN, limit);
+        #[cfg(target_os = "macos")]
+        if events.contains(PollFlags::NVAL) {
+            return wait_for_device(self, limit);
+        }
+        !events.is_empty()
     }
 
     /// Waits up to `limit` for the reader to close its end, and returns whether it has.
     fn wait_until_closed(&self, limit: Duration) -> bool {
-        !wait_for(self, PollFlags::empty(), limit).is_empty()
+        // macOS watches only what it is asked for, so ask for an event that no pipe ever has.
+        let must_ask = cfg!(target_os = "macos")
+            && fstat(self).is_ok_and(|it| FileType::from_raw_mode(it.st_mode) == FileType::Fifo);
+        let wanted = if must_ask { PollFlags::RDBAND } else { PollFlags::empty() };
+        wait_for(self, wanted, limit).intersects(PollFlags::HUP | PollFlags::ERR | PollFlags::NVAL)
     }
 
     /// Waits until a read would not block, or until `stop` is closed. Returns `false` if `stop` is
@@ -72,14 +82,33 @@ fn wait_for(stream: &impl AsFd, events: PollFlags, limit: Duration) -> PollFlags
     result.map_or(PollFlags::empty(), |_| watched[0].revents())
 }
 
+/// On macOS, `poll` refuses devices such as `/dev/tty`, and `select` does not.
+#[cfg(target_os = "macos")]
+#[allow(unsafe_code)]
+fn wait_for_device(stream: &impl AsFd, limit: Duration) -> bool {
+    use std::os::fd::AsRawFd as _;
+    use std::ptr::null_mut;
+
+    let number = stream.as_fd().as_raw_fd();
+    if number as usize >= libc::FD_SETSIZE {
+        return true;
+    }
+    let mut limit =
+        libc::timeval { tv_sec: limit.as_secs() as _, tv_usec: limit.subsec_micros() as _ };
+    // SAFETY: zeros are an empty set, and the set has room for this number.
+    let ready = unsafe {
+        let mut set = std::mem::zeroed();
+        libc::FD_SET(number, &raw mut set);
+        libc::select(number + 1, &raw mut set, null_mut(), null_mut(), &raw mut limit)
+    };
+    // After any other error, the read will tell what is wrong.
+    ready > 0 || ready < 0 && io::Error::last_os_error().kind() != io::ErrorKind::Interrupted
+}
+
 /// Whether standard input is a pipe, and not the one that the parent process reads. It is `false`
-/// if `/proc` does not tell.
+/// if the system does not tell.
 pub(crate) fn stdin_is_unshared_pipe() -> bool {
-    let parents = stat(format!("/proc/{}/fd/0", parent_process_id()));
-    fstat(io::stdin()).ok().zip(parents.ok()).is_some_and(|(ours, parents)| {
-        FileType::from_raw_mode(ours.st_mode) == FileType::Fifo
-            && (ours.st_dev, ours.st_ino) != (parents.st_dev, parents.st_ino)
-    })
+    stdin_is_pipe_unlike_that_of(parent_process_id())
 }
 
 /// Whether standard input is a file, or a pipe or socket with something in it. It reads nothing.

@@ -10,7 +10,6 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::time::UNIX_EPOCH;
 
 use rustix::fs::{self as sys, AtFlags, Mode, OFlags, RenameFlags, XattrFlags};
 use rustix::io::Errno;
@@ -18,11 +17,17 @@ use uuid::Uuid;
 
 #[cfg(target_os = "linux")]
 use super::futex::SharedPage;
+#[cfg(target_os = "macos")]
+use super::macos::access_list;
 use crate::sys::disk::{
     Access, Dir, Disk, File, Kind, Lock, Rename, Stat, UNOWNED_PREFIX, if_present,
 };
 use crate::sys::fork::ClosedOnFork;
 use crate::sys::holder::LockHolder;
+
+/// macOS sets these attributes itself, and lets no program set or remove them.
+const SYSTEM_ATTRIBUTES: &[&str] =
+    if cfg!(target_os = "macos") { &["com.apple.macl", "com.apple.provenance"] } else { &[] };
 
 #[derive(Debug)]
 pub(crate) struct SystemDisk;
@@ -143,20 +148,25 @@ impl Dir for SystemDir {
     }
 
     fn create_link(&self, name: &str, target: &Path) -> io::Result<()> {
-        Ok(sys::symlinkat(target, &self.0, name)?)
+        sys::symlinkat(target, &self.0, name).map_err(to_error)
     }
 
     fn read_link(&self, name: &str) -> io::Result<PathBuf> {
         Ok(OsString::from_vec(sys::readlinkat(&self.0, name, Vec::new())?.into_bytes()).into())
     }
 
+    #[cfg(target_os = "linux")]
     fn stat(&self, name: &str) -> io::Result<Option<Stat>> {
-        // Opens the name itself, link or not, because only std reads birth times on both systems.
-        #[cfg(target_os = "linux")]
-        let flags = OFlags::PATH | OFlags::NOFOLLOW;
-        #[cfg(target_os = "macos")]
-        let flags = OFlags::from_bits_retain(libc::O_SYMLINK as _);
-        if_present(self.open_with(name, flags, 0))?.map(|file| stat(&file)).transpose()
+        // Opens the name itself, link or not, because std reads birth times wherever it can.
+        let file = if_present(self.open_with(name, OFlags::PATH | OFlags::NOFOLLOW, 0))?;
+        file.map(|file| stat(&file)).transpose()
+    }
+
+    /// Opening the name would fail on a socket or an unreadable file, and wake a pipe's writer.
+    #[cfg(target_os = "macos")]
+    fn stat(&self, name: &str) -> io::Result<Option<Stat>> {
+        let found = sys::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW);
+        if_present(found.map(|found| from_raw(&found)).map_err(Into::into))
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
@@ -188,7 +198,7 @@ impl Dir for SystemDir {
     fn link(&self, name: &str, to: &dyn Dir, new_name: &str) -> io::Result<()> {
         let Self(to, _) =
             (to as &dyn Any).downcast_ref().expect("both directories are on one disk");
-        Ok(sys::linkat(&self.0, name, to, new_name, AtFlags::empty())?)
+        sys::linkat(&self.0, name, to, new_name, AtFlags::empty()).map_err(to_error)
     }
 
     fn is_mount_point(&self, name: &str) -> io::Result<bool> {
@@ -219,7 +229,7 @@ impl Dir for SystemDir {
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.0.sync_all()
+        or_plain_sync(self.0.sync_all(), &self.0)
     }
 
     fn shared_file_system(&self) -> io::Result<Option<&'static str>> {
@@ -301,11 +311,11 @@ impl File for SystemFile {
     }
 
     fn sync_data(&self) -> io::Result<()> {
-        self.get()?.sync_data()
+        or_plain_sync(self.get()?.sync_data(), self.get()?)
     }
 
     fn sync_all(&self) -> io::Result<()> {
-        self.get()?.sync_all()
+        or_plain_sync(self.get()?.sync_all(), self.get()?)
     }
 
     fn stat(&self) -> io::Result<Stat> {
@@ -343,19 +353,28 @@ impl File for SystemFile {
             names => names?,
         };
         let mut attributes = BTreeMap::new();
-        for name in names {
+        for name in names.filter(|name| !SYSTEM_ATTRIBUTES.iter().any(|it| name == *it)) {
             let value = self.get()?.get_xattr(&name)?;
             let name = String::from_utf8(name.into_vec()).map_err(io::Error::other)?;
             attributes.extend(value.map(|value| (name, value)));
+        }
+        #[cfg(target_os = "macos")]
+        if let Some(list) = access_list::read(self.descriptor()?)? {
+            attributes.insert(access_list::ATTRIBUTE.to_owned(), list);
         }
         Ok(attributes)
     }
 
     fn set_extended_attribute(&self, name: &str, value: Option<&[u8]>) -> io::Result<()> {
-        Ok(match value {
+        #[cfg(target_os = "macos")]
+        if name == access_list::ATTRIBUTE {
+            return access_list::write(self.descriptor()?, value);
+        }
+        match value {
             Some(value) => sys::fsetxattr(self.get()?, name, value, XattrFlags::empty()),
             None => sys::fremovexattr(self.get()?, name),
-        }?)
+        }
+        .map_err(to_error)
     }
 
     fn try_lock(&self, lock: &Lock) -> io::Result<bool> {
@@ -406,6 +425,28 @@ impl File for SystemFile {
     }
 }
 
+/// On macOS, std syncs with `F_FULLFSYNC`, which also empties the drive's cache. A network volume
+/// may refuse that, and `fsync` then hands the data to its server. On a local disk `fsync` would
+/// not survive a power cut, so there the error stands.
+fn or_plain_sync(synced: io::Result<()>, file: &std::fs::File) -> io::Result<()> {
+    let refusals = [Errno::NOTSUP, Errno::OPNOTSUPP, Errno::NOTTY, Errno::INVAL];
+    match synced {
+        Err(error)
+            if cfg!(target_os = "macos")
+                && Errno::from_io_error(&error).is_some_and(|it| refusals.contains(&it))
+                && name_if_shared(&sys::fstatfs(file)?).is_some() =>
+        {
+            Ok(sys::fsync(file)?)
+        }
+        other => other,
+    }
+}
+
+/// macOS has two codes for "not supported", and `ErrorKind::Unsupported` covers only one.
+fn to_error(errno: Errno) -> io::Error {
+    if errno == Errno::NOTSUP { Errno::OPNOTSUPP } else { errno }.into()
+}
+
 /// The device and the inode at a path.
 fn identity_at(path: &Path) -> Result<(u64, u64), Errno> {
     // Do not ask for times. Once they have been read, Linux updates them at the very next write.
@@ -419,7 +460,34 @@ fn identity_at(path: &Path) -> Result<(u64, u64), Errno> {
     sys::stat(path).map(|found| (found.st_dev as _, found.st_ino as _))
 }
 
+#[cfg(target_os = "macos")]
 fn stat(file: &std::fs::File) -> io::Result<Stat> {
+    Ok(from_raw(&sys::fstat(file)?))
+}
+
+/// A program can change a birth time here. The file then counts as a copy of itself, which is safe.
+#[cfg(target_os = "macos")]
+fn from_raw(found: &sys::Stat) -> Stat {
+    let status = super::tree::status(found);
+    let born = found.st_birthtime.checked_mul(1_000_000_000);
+    Stat {
+        kind: status.kind,
+        device: found.st_dev as u64,
+        inode: status.inode,
+        born: born.and_then(|it| it.checked_add(found.st_birthtime_nsec)).filter(|&it| it > 0),
+        changed: status.changed,
+        len: status.len,
+        links: found.st_nlink.into(),
+        mode: status.mode.into(),
+        uid: found.st_uid,
+        gid: found.st_gid,
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn stat(file: &std::fs::File) -> io::Result<Stat> {
+    use std::time::UNIX_EPOCH;
+
     let metadata = file.metadata()?;
     let kind = match metadata.file_type() {
         kind if kind.is_file() => Kind::File,
@@ -498,7 +566,7 @@ impl Owner {
             return Ok(());
         }
         std::os::unix::fs::fchown(file, Some(self.uid), Some(self.gid))?;
-        file.sync_all() // Otherwise a power cut could give the file back to root.
+        or_plain_sync(file.sync_all(), file) // Otherwise a power cut could give the file back to root.
     }
 }
 

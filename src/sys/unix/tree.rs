@@ -73,7 +73,7 @@ impl Folder {
 
 // The fields' types differ between systems.
 #[allow(clippy::unnecessary_cast)]
-fn status(stat: &sys::Stat) -> Status {
+pub(super) fn status(stat: &sys::Stat) -> Status {
     let nanos = |seconds: i64, nanos: i64| seconds.wrapping_mul(1_000_000_000).wrapping_add(nanos);
     Status {
         kind: match FileType::from_raw_mode(stat.st_mode as _) {

@@ -16,7 +16,7 @@ impl Volume {
     pub(crate) fn of(path: &Path) -> io::Result<Self> {
         let found = statfs(path)?;
         let free_bytes = found.f_bavail.saturating_mul(found.f_bsize as u64);
-        Ok(Self { free_bytes, temporary: name_if_temporary(&found) })
+        Ok(Self { free_bytes, temporary: name_if_temporary(path, &found) })
     }
 }
 
@@ -26,7 +26,7 @@ pub(crate) fn may_read_and_write(path: &Path) -> bool {
 
 /// The numbers are those of statfs(2).
 #[cfg(target_os = "linux")]
-fn name_if_temporary(file_system: &StatFs) -> Option<&'static str> {
+fn name_if_temporary(_: &Path, file_system: &StatFs) -> Option<&'static str> {
     match file_system.f_type as u32 {
         0x0102_1994 | 0x8584_58f6 => Some("tmpfs or ramfs, which a reboot empties"),
         0x794c_7630 => Some("overlayfs, which is deleted with its container"),
@@ -35,6 +35,8 @@ fn name_if_temporary(file_system: &StatFs) -> Option<&'static str> {
 }
 
 #[cfg(target_os = "macos")]
-fn name_if_temporary(_: &StatFs) -> Option<&'static str> {
-    None
+fn name_if_temporary(path: &Path, _: &StatFs) -> Option<&'static str> {
+    let real = path.canonicalize().ok()?;
+    let is_cleared = ["/private/tmp", "/private/var/folders"].iter().any(|it| real.starts_with(it));
+    is_cleared.then_some("a temporary folder, which macOS clears")
 }
