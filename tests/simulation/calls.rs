@@ -179,6 +179,7 @@ impl World {
                 }
                 Claim::MayHaveApplied
             }
+            Answer::InProgress if self.machine.has_met_late_lock() => Claim::MayHaveApplied,
             Answer::AwaitingApproval | Answer::Denied if task.needs_approval => Claim::NotApplied,
             Answer::AwaitingApproval | Answer::Denied | Answer::InProgress | Answer::Conflict => {
                 self.fail(format_args!("nothing explains {answer:?}"))

@@ -1,5 +1,26 @@
 //! How much of each search to run, as the environment says.
 
+use std::cell::Cell;
+
+thread_local! {
+    static IS_ON_WINDOWS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether a new world's disk acts like that of Windows. `SIMULATION_SYSTEM=windows` says so for all.
+pub(super) fn is_on_windows() -> bool {
+    match std::env::var("SIMULATION_SYSTEM").as_deref() {
+        Ok("windows") => true,
+        Ok("unix") | Err(_) => IS_ON_WINDOWS.get(),
+        Ok(other) => panic!("SIMULATION_SYSTEM must be unix or windows, not {other:?}"),
+    }
+}
+
+pub(super) fn on_windows(search: impl FnOnce()) {
+    let before = IS_ON_WINDOWS.replace(true);
+    search();
+    IS_ON_WINDOWS.set(before);
+}
+
 /// `SIMULATION_EFFORT` multiplies the share of each search that is run. The default is 1.
 fn factor() -> usize {
     if std::env::var("SIMULATION_EFFORT").is_ok_and(|effort| effort == "full") {
@@ -34,7 +55,8 @@ pub(super) fn share<T>(
 /// What replays a failure.
 pub(super) fn in_words() -> String {
     let effort = std::env::var("SIMULATION_EFFORT").unwrap_or_else(|_| "1".to_owned());
-    format!("SIMULATION_EFFORT={effort} SIMULATION_SEED={}", seed())
+    let system = if is_on_windows() { " SIMULATION_SYSTEM=windows" } else { "" };
+    format!("SIMULATION_EFFORT={effort} SIMULATION_SEED={}{system}", seed())
 }
 
 fn variable(name: &str) -> Option<u64> {

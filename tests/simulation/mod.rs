@@ -2,6 +2,7 @@
 //!
 //! By default each search runs a share of its cases. `SIMULATION_EFFORT` multiplies the share, or
 //! is `full`. `SIMULATION_SEED` varies the share, and what each power cut keeps.
+//! `SIMULATION_SYSTEM=windows` runs every search on a disk that acts like that of Windows.
 
 // The harness. Each module uses only those above it.
 mod effort;
@@ -59,3 +60,4 @@ mod scenes;
 mod syncs;
 mod table;
 mod threads;
+mod windows;

@@ -8,6 +8,7 @@ use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 
 use super::disk::omission::{Site, omit, take_seen};
+use super::effort::{is_on_windows, on_windows};
 use super::{backups, in_place, pruning, repairs, scenes};
 
 /// A search, and the files whose syncs it is tried on.
@@ -76,7 +77,22 @@ fn every_sync_is_needed() {
     assert!(unmatched.is_empty(), "either not reached, or not seen in the source: {unmatched:?}");
     let unneeded = Vec::from_iter(reached.difference(&needed));
     assert!(unneeded.is_empty(), "nothing fails without {unneeded:#?}");
-    println!("tally syncs syncs={}", needed.len());
+    let system = if is_on_windows() { "windows_" } else { "" };
+    println!("tally syncs {system}syncs={}", needed.len());
+}
+
+/// A replacement goes another way there. `SIMULATION_SYSTEM=windows` tries all the other syncs too.
+#[test]
+fn syncs_of_a_batch_are_needed_on_windows() {
+    on_windows(|| {
+        let search = scenes::batch_is_whole_or_absent_after_a_power_cut_at_any_io;
+        search();
+        let mut sites = take_seen();
+        sites.retain(|site| site.0.file().starts_with("src/effects"));
+        assert!(sites.len() >= 4, "only {sites:#?}");
+        sites.retain(|&site| !finds_broken_promise(search, site));
+        assert!(sites.is_empty(), "nothing fails without {sites:#?}");
+    });
 }
 
 fn finds_broken_promise(search: fn(), without: Site) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::effort::is_on_windows;
 use super::world::Past;
 
 #[derive(Debug, Default)]
@@ -16,7 +17,9 @@ impl Tally {
     /// but the last with other trials.
     pub(super) fn count_trial(&mut self, past: &Past) {
         self.count("trials", 1);
-        if past.has_failed_io {
+        if past.has_met_scanner {
+            self.count("scanners", 1);
+        } else if past.has_failed_io {
             self.count("failures", 1);
         } else if past.has_killed || past.has_lost_power {
             self.count("crashes", 1);
@@ -45,7 +48,9 @@ impl Tally {
         // The searches that are run again with a sync left out are not counted again.
         if let Some(test) = std::thread::current().name().filter(|name| !name.contains("::syncs::"))
         {
-            let counts: Vec<_> = self.0.iter().map(|(what, n)| format!("{what}={n}")).collect();
+            let system = if is_on_windows() { "windows_" } else { "" };
+            let counts =
+                Vec::from_iter(self.0.iter().map(|(what, n)| format!("{system}{what}={n}")));
             println!("tally {test} {}", counts.join(" "));
         }
         assert!(self.get("trials") >= fewest_trials, "only {self:?}");

@@ -44,6 +44,8 @@ pub(super) struct Past {
     pub(super) has_killed: bool,
     pub(super) has_lost_power: bool,
     pub(super) has_failed_io: bool,
+    /// Unlike a failed I/O, it excuses nothing once it has let go.
+    pub(super) has_met_scanner: bool,
     planned: Option<Fault>,
     events: Vec<Arc<str>>,
 }
@@ -61,7 +63,9 @@ pub(super) fn settings(index_every: Option<u64>) -> Settings {
 impl World {
     /// There are some files, and no journal yet.
     pub(super) fn new(birth_times: bool, settings: Settings) -> Self {
-        let machine = Machine::new(birth_times);
+        let is_windows = effort::is_on_windows();
+        let birth_times = birth_times && !is_windows;
+        let machine = Machine::new(birth_times, is_windows);
         machine.put(ROOT, Some(Item::Dir));
         machine.reuse_inodes_below(ROOT);
         for (path, item) in first_tree() {
@@ -102,7 +106,10 @@ impl World {
 
     /// Ends the faults, and returns whether any was injected.
     pub(super) fn clear_faults(&mut self) -> bool {
-        self.past.has_failed_io |= self.is_failing();
+        match self.past.planned {
+            Some(Fault::Scanner { .. }) => self.past.has_met_scanner |= self.is_failing(),
+            _ => self.past.has_failed_io |= self.is_failing(),
+        }
         let has_injected_fault = self.machine.clear_faults();
         self.past.has_killed |= self.past.planned.take() == Some(Fault::Kill) && has_injected_fault;
         has_injected_fault

@@ -6,7 +6,7 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
-use std::sync::MutexGuard;
+use std::sync::{MutexGuard, OnceLock};
 
 use rustix::io::Errno;
 
@@ -14,7 +14,9 @@ use super::kernel::{Fault, Io, Kernel};
 use super::omission::omits_caller;
 use super::volume::NodeId;
 use super::{DataLoss, Process, SECTOR};
-use crate::sys::{Access, Dir, Disk, File, Kind, Lock, LockHolder, Rename, Stat, if_present};
+use crate::sys::{
+    Access, DIRECTORY_LOCK, Dir, Disk, File, Kind, Lock, LockHolder, Rename, Stat, if_present,
+};
 
 #[derive(Debug)]
 struct Handle {
@@ -22,6 +24,8 @@ struct Handle {
     number: usize,
     node: NodeId,
     access: Access,
+    /// On Windows, the file that is locked in this directory's place.
+    stand_in: OnceLock<Box<Handle>>,
 }
 
 impl Process {
@@ -34,7 +38,13 @@ impl Process {
         let mut kernel = self.kernel();
         let node = kernel.atomically(self.id, io, find)?;
         let number = kernel.open(self.id, node);
-        Ok(Box::new(Handle { process: self.clone(), number, node, access }))
+        Ok(Box::new(Handle {
+            process: self.clone(),
+            number,
+            node,
+            access,
+            stand_in: OnceLock::new(),
+        }))
     }
 }
 
@@ -65,6 +75,27 @@ impl Handle {
     fn make(&self, kernel: &mut Kernel, name: &str, kind: Kind, mode: u32) -> io::Result<NodeId> {
         let open: Vec<_> = kernel.files.values().map(|file| file.node).collect();
         kernel.volume.create((self.node, name), kind, mode, &open)
+    }
+
+    /// The number of the open file that holds this one's locks.
+    fn lockable(&self) -> io::Result<usize> {
+        if let Some(stand_in) = self.stand_in.get() {
+            return Ok(stand_in.number);
+        }
+        let io = match &self.process.machine.kernel().volume {
+            volume if !volume.is_windows => return Ok(self.number),
+            volume if volume.nodes.get(&self.node).is_none_or(|it| it.kind != Kind::Dir) => {
+                return Ok(self.number);
+            }
+            volume if volume.find(self.node, DIRECTORY_LOCK).is_ok() => Io::Read,
+            _ => Io::Change,
+        };
+        let file = self.process.open(io, Access::Read, |kernel| {
+            let found = kernel.volume.find(self.node, DIRECTORY_LOCK);
+            let node = found.or_else(|_| self.make(kernel, DIRECTORY_LOCK, Kind::File, 0o644))?;
+            kernel.check_scanner([node], true).map(|()| node)
+        })?;
+        Ok(self.stand_in.get_or_init(|| file).number)
     }
 
     /// Writes at `offset`, or else at the end. Returns the offset after the last byte.
@@ -148,7 +179,10 @@ impl Dir for Handle {
     }
 
     fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn File>> {
-        Ok(self.process.open(Io::Read, access, |kernel| kernel.volume.find(self.node, name))?)
+        Ok(self.process.open(Io::Read, access, |kernel| {
+            let node = kernel.volume.find(self.node, name)?;
+            kernel.check_scanner([node], access == Access::Read).map(|()| node)
+        })?)
     }
 
     fn open_for_locks(&self, name: &str, access: Access) -> io::Result<Box<dyn File>> {
@@ -184,7 +218,11 @@ impl Dir for Handle {
 
     fn rename(&self, name: &str, to: &dyn Dir, new_name: &str, how: Rename) -> io::Result<()> {
         let to: &Self = (to as &dyn Any).downcast_ref().expect("both directories are on one disk");
-        self.io(Io::Change, |k| k.volume.rename((self.node, name), (to.node, new_name), how))
+        let (from, to) = ((self.node, name), (to.node, new_name));
+        self.io(Io::Change, |kernel| {
+            kernel.check_rename(from, to, how)?;
+            kernel.volume.rename(from, to, how)
+        })
     }
 
     fn link(&self, _: &str, _: &dyn Dir, _: &str) -> io::Result<()> {
@@ -200,7 +238,10 @@ impl Dir for Handle {
     }
 
     fn remove_file(&self, name: &str) -> io::Result<()> {
-        self.io(Io::Change, |kernel| kernel.volume.remove(self.node, name, Kind::File))
+        self.io(Io::Change, |kernel| {
+            kernel.check_scanner([kernel.volume.find(self.node, name)?], false)?;
+            kernel.volume.remove(self.node, name, Kind::File)
+        })
     }
 
     fn remove_dir(&self, name: &str) -> io::Result<()> {
@@ -292,20 +333,22 @@ impl File for Handle {
     }
 
     fn try_lock(&self, lock: &Lock) -> io::Result<bool> {
+        let number = self.lockable()?;
         let ((range, exclusive), mut kernel) = (extent(lock), self.kernel());
-        if kernel.is_blocked(self.number, &range, exclusive)? {
+        if kernel.is_blocked(number, &range, exclusive)? {
             drop(kernel);
             self.process.machine.turns().refuse();
             return Ok(false);
         }
-        let file = kernel.file(self.number)?;
+        let file = kernel.file(number)?;
         file.unlock(&range);
         file.locks.push((range, exclusive));
         Ok(true)
     }
 
     fn unlock(&self, lock: &Lock) -> io::Result<()> {
-        self.kernel().file(self.number).map(|file| file.unlock(&extent(lock).0))
+        let number = self.lockable()?;
+        self.kernel().file(number).map(|file| file.unlock(&extent(lock).0))
     }
 
     fn is_locked(&self, range: Range<u64>) -> io::Result<bool> {

@@ -17,7 +17,13 @@ pub(crate) enum Fault {
     Io { lasting: bool },
     /// A change fails with `ENOSPC`.
     NoSpace { lasting: bool },
+    /// On Windows, another program holds a file, which then cannot be renamed, removed or opened for
+    /// writing. Only those calls count as I/O. It holds one file, or every file from then on.
+    Scanner { takes_all: bool, blocks_reading: bool },
 }
+
+/// How often a dead process's lock can be in the way before it is freed.
+const MOST_LATE_REFUSALS: usize = 12;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Io {
@@ -39,6 +45,11 @@ pub(super) struct Kernel {
     pub(super) has_injected_fault: bool,
     /// The most bytes that files may hold.
     pub(super) capacity: Option<usize>,
+    /// The file that the scanner took first.
+    pub(super) scanned: Option<NodeId>,
+    pub(super) frees_locks_late: bool,
+    /// The files of dead processes, each with how often its locks will still be in the way.
+    pub(super) late_locks: Vec<(OpenFile, usize)>,
     pub(super) random: Random,
     pub(super) ios: usize,
     issued: usize,
@@ -66,6 +77,9 @@ impl Kernel {
             target_dir: None,
             has_injected_fault,
             capacity,
+            scanned: None,
+            frees_locks_late: false,
+            late_locks: Vec::new(),
             random,
             ios: 0,
             issued: 0,
@@ -79,7 +93,11 @@ impl Kernel {
 
     pub(super) fn kill(&mut self, process: usize) {
         self.living.remove(&process);
-        self.files.retain(|_, file| file.process != process);
+        for (_, file) in self.files.extract_if(.., |_, file| file.process == process) {
+            if self.frees_locks_late {
+                self.late_locks.push((file, self.random.below(MOST_LATE_REFUSALS + 1)));
+            }
+        }
     }
 
     /// A dead process's code runs on in the test, but nothing that it does has any effect.
@@ -95,7 +113,12 @@ impl Kernel {
         let is_on_target = self.target_dir.is_none_or(|dir| {
             self.volume.nodes[&dir].entries.values().any(|&file| io == Io::Sync(file))
         });
-        if !is_on_target || io == Io::Read && !matches!(fault, Fault::Io { .. }) {
+        let counts = match fault {
+            Fault::Io { .. } => true,
+            Fault::Kill | Fault::NoSpace { .. } => io != Io::Read,
+            Fault::Scanner { .. } => false,
+        };
+        if !is_on_target || !counts {
             return Ok(None);
         }
         if to_pass > 0 {
@@ -104,7 +127,9 @@ impl Kernel {
         }
         self.has_injected_fault = true;
         match fault {
-            Fault::Io { lasting: true } | Fault::NoSpace { lasting: true } => {}
+            Fault::Io { lasting: true }
+            | Fault::NoSpace { lasting: true }
+            | Fault::Scanner { .. } => {}
             Fault::Io { .. } | Fault::NoSpace { .. } => self.planned = None,
             Fault::Kill => {
                 self.planned = None;
@@ -147,14 +172,23 @@ impl Kernel {
         exclusive: bool,
     ) -> io::Result<bool> {
         let node = self.file(number)?.node;
-        let others = self.files.iter().filter(|(n, file)| **n != number && file.node == node);
-        Ok(others.flat_map(|(_, file)| &file.locks).any(|(held, held_exclusively)| {
-            held.start < range.end && range.start < held.end && (exclusive || *held_exclusively)
-        }))
+        let blocks = |file: &OpenFile| file.node == node && file.is_in_the_way(range, exclusive);
+        if let Some((_, left)) = self.late_locks.iter_mut().find(|it| it.1 > 0 && blocks(&it.0)) {
+            *left -= 1;
+            self.has_injected_fault = true;
+            return Ok(true);
+        }
+        Ok(self.files.iter().any(|(other, file)| *other != number && blocks(file)))
     }
 }
 
 impl OpenFile {
+    fn is_in_the_way(&self, range: &Range<u64>, exclusive: bool) -> bool {
+        self.locks.iter().any(|(held, held_exclusively)| {
+            held.start < range.end && range.start < held.end && (exclusive || *held_exclusively)
+        })
+    }
+
     pub(super) fn unlock(&mut self, range: &Range<u64>) {
         let remains = |(held, exclusive): (Range<u64>, bool)| {
             [held.start..held.end.min(range.start), held.start.max(range.end)..held.end]
@@ -171,6 +205,7 @@ impl From<Fault> for io::Error {
             Fault::Kill => Errno::SRCH,
             Fault::Io { .. } => Errno::IO,
             Fault::NoSpace { .. } => Errno::NOSPC,
+            Fault::Scanner { .. } => Errno::BUSY,
         }
         .into()
     }

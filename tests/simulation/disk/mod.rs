@@ -14,6 +14,8 @@
 //! - Where it is asked to, it always reuses the lowest free inode number. Elsewhere it never does,
 //!   since that ties one directory operation to another and can hide a missing sync.
 //! - Change times never repeat.
+//!
+//! `windows` lists what it does differently as Windows.
 
 mod content;
 mod handle;
@@ -23,6 +25,7 @@ pub(super) mod omission;
 mod scheduler;
 mod turns;
 mod volume;
+mod windows;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -59,8 +62,8 @@ pub(super) enum Item {
 }
 
 impl Machine {
-    pub(super) fn new(birth_times: bool) -> Self {
-        Self::with(Volume::new(birth_times))
+    pub(super) fn new(birth_times: bool, is_windows: bool) -> Self {
+        Self::with(Volume::new(birth_times, is_windows))
     }
 
     /// Another machine with the same disk and page cache, on which nothing runs.
@@ -79,6 +82,7 @@ impl Machine {
         let mut kernel = self.kernel();
         kernel.living.clear();
         kernel.files.clear();
+        kernel.late_locks.clear();
         kernel.volume.cut_power(loss);
     }
 
@@ -101,6 +105,17 @@ impl Machine {
         kernel.capacity = Some(kernel.volume.used_bytes() + bytes);
     }
 
+    /// From now on, each open file of a killed process keeps its locks until they have been in
+    /// somebody's way a few times.
+    pub(super) fn free_locks_late(&self) {
+        self.kernel().frees_locks_late = true;
+    }
+
+    pub(super) fn has_met_late_lock(&self) -> bool {
+        let kernel = self.kernel();
+        kernel.frees_locks_late && kernel.has_injected_fault
+    }
+
     /// Whether an I/O has met a fault or a full disk since the faults were last cleared.
     pub(super) fn has_injected_fault(&self) -> bool {
         self.kernel().has_injected_fault
@@ -110,6 +125,7 @@ impl Machine {
     pub(super) fn clear_faults(&self) -> bool {
         let mut kernel = self.kernel();
         (kernel.planned, kernel.capacity, kernel.target_dir) = (None, None, None);
+        kernel.scanned = None;
         std::mem::take(&mut kernel.has_injected_fault)
     }
 

@@ -25,6 +25,7 @@ pub(super) struct Volume {
     pub(super) ignores_rename_flags: bool,
     /// Whether it refuses every rename but a plain one, as NFS does.
     pub(super) refuses_rename_flags: bool,
+    pub(super) is_windows: bool,
     made: usize,
     clock: i64,
 }
@@ -89,7 +90,7 @@ impl Node {
 }
 
 impl Volume {
-    pub(super) fn new(birth_times: bool) -> Self {
+    pub(super) fn new(birth_times: bool, is_windows: bool) -> Self {
         let nodes = [(ROOT, Node::new(Kind::Dir, 2, 0o755, 1))].into();
         Self {
             nodes,
@@ -97,6 +98,7 @@ impl Volume {
             birth_times,
             ignores_rename_flags: false,
             refuses_rename_flags: false,
+            is_windows,
             made: 0,
             clock: 1,
         }
@@ -119,6 +121,12 @@ impl Volume {
     pub(super) fn walk(&self, path: &str) -> io::Result<NodeId> {
         let mut names = path.split('/').filter(|name| !name.is_empty());
         names.try_fold(ROOT, |dir, name| self.find(dir, name))
+    }
+
+    /// All that is in a directory, at any depth.
+    pub(super) fn below(&self, dir: NodeId) -> Vec<NodeId> {
+        let children = self.nodes[&dir].entries.values();
+        children.flat_map(|&child| self.below(child).into_iter().chain([child])).collect()
     }
 
     pub(super) fn stat(&self, id: NodeId) -> Stat {
