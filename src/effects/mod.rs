@@ -62,7 +62,7 @@ pub(crate) struct Evidence {
     pub(crate) reason: String,
     /// JSON: the result if it applied, and otherwise a command's output.
     pub(crate) result: Option<String>,
-    /// Whether it is unknown only because the disk failed, so that another look may settle it.
+    /// Whether it is unknown only because the disk failed or a file is in use, so that another look may settle it.
     pub(crate) disk_failed: bool,
 }
 

@@ -362,7 +362,7 @@ impl LockedOperation {
         let (names, applied) = (self.store().get(&stages.names)?, state.state() == State::Done);
         // A caller that is only cut off can start with them, until something is recorded over it.
         let may_be_used = self.store().spans_machines() && state.state() == State::Authorized;
-        let Leftovers { kept, stuck } = match (self.store().remote_host(state), effort) {
+        let Leftovers { kept, stuck, in_use } = match (self.store().remote_host(state), effort) {
             (None, _) if !may_be_used => tidy(&self.engine.disk, &names, witness.as_ref(), applied),
             (_, TidyEffort::TryAgainLater | TidyEffort::IfPossible) => return Ok(()),
             (None, TidyEffort::LastTry) => {
@@ -377,6 +377,12 @@ impl LockedOperation {
         stuck.iter().for_each(|path| tracing::warn!(id, path, "cannot remove a temporary file"));
         if !stuck.is_empty() && effort != TidyEffort::LastTry {
             return Ok(());
+        }
+        // Going on would leave it in the user's folder for good.
+        if let Some(path) = in_use {
+            let message = format!("another program holds {path:?}, which an earlier attempt left");
+            let hint = "repeat the call with the same ID once it has let go, or remove that file";
+            return Err(Error::new(ErrorKind::Busy, message, hint));
         }
         kept.iter().for_each(|path| {
             tracing::warn!(

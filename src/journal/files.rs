@@ -239,7 +239,8 @@ impl Journal {
                 Progress::DiskFailed => {
                     let why = locked.state().reason().unwrap_or_default();
                     let message = format!("cannot recover {other}, on the same file: {why}");
-                    let hint = "check the disk, then repeat the call with the same ID";
+                    let hint = "check the disk and close any program that holds the file, \
+                                then repeat the call with the same ID";
                     return Err(Error::new(ErrorKind::Io, message, hint));
                 }
                 Progress::Unknown { .. } if locked.may_be_cut_off()? => return Ok(None),

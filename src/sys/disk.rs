@@ -237,6 +237,13 @@ pub(crate) fn list_folder(path: &Path) -> Option<Vec<(String, bool)>> {
     Some(entries.collect())
 }
 
+/// Whether a call may have failed only because another program has a file open.
+pub(crate) fn may_be_in_use(error: &io::Error) -> bool {
+    // A sharing violation, or the denied access with which a folder refuses to be renamed.
+    error.kind() == io::ErrorKind::ResourceBusy
+        || cfg!(windows) && matches!(error.raw_os_error(), Some(32 | 5))
+}
+
 /// Turns "no such file" into `None`.
 pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {

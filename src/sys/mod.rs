@@ -20,7 +20,7 @@ pub(crate) use clock::{boot_id, now};
 pub(crate) use disk::{
     Access, DIRECTORY_LOCK, Descriptor, Dir, Disk, File, FileReader, Kind, Lock, Rename, Stat,
     Status, UNOWNED_PREFIX, create_anew, fill, if_present, install, install_file, list_folder,
-    unless_present,
+    may_be_in_use, unless_present,
 };
 pub use fork::ForkGuard;
 #[cfg(test)]

@@ -138,6 +138,7 @@ impl World {
         let task = self.past.tasks[recovered.id()].clone();
         let may_be = |stage| self.past.approvals.get(&task.id).is_some_and(|it| it.may_be(stage));
         let claim = match recovered.state() {
+            _ if recovered.is_in_progress() && self.machine.has_met_late_lock() => return None,
             State::Unknown => return Some(task),
             State::Done => Claim::AppliedBefore,
             State::Failed | State::Cancelled => Claim::NotApplied,

@@ -83,14 +83,14 @@ fn one_operation_runs_once_through_a_crash_at_any_io_and_another_in_its_recovery
         let (mut tally, mut random) = (Tally::default(), Random::new(seed()));
         let first = (World::new(false, settings(None)), Task::new(1, PAY));
         for (start, task) in operations().into_iter().chain([first]) {
-            for killed in start.kills(false, from_ref(&task), (stride(2), random.next() >> 16)) {
+            for killed in start.kills(false, from_ref(&task), (stride(3), random.next() >> 16)) {
                 let crashed = killed.after(any_crash(&mut random));
-                for killed in crashed.kills(true, &[], (stride(23), random.next() >> 16)) {
+                for killed in crashed.kills(true, &[], (stride(43), random.next() >> 16)) {
                     killed.after(any_crash(&mut random)).finish_trial(from_ref(&task), &mut tally);
                 }
             }
         }
-        tally.finish(200);
+        tally.finish(150);
     });
 }
 

@@ -17,7 +17,7 @@ use super::route::Progress::{self, Finished, Halfway, NotStarted, Unknown};
 use super::route::Route;
 use super::{Root, in_place};
 use crate::effects::Evidence;
-use crate::sys::{Access, Dir, OsError, Rename, Stat};
+use crate::sys::{Access, Dir, OsError, Rename, Stat, may_be_in_use};
 
 pub(super) fn apply(sources: Sources<'_>, routes: &[Route]) -> Evidence {
     Renamer { root: sources.root, sources, routes, completed: vec![0; routes.len()] }.finish("")
@@ -107,8 +107,21 @@ enum Phase {
 enum Failure {
     /// The work cannot go on, and it is known where every object is.
     Blocked(String),
+    /// The same, but only until another program lets go of a file.
+    InUse(String),
     /// The disk failed, and the rename may or may not have happened.
     Disk(String),
+}
+
+impl Failure {
+    fn blocked_by(error: &io::Error, why: String) -> Self {
+        if may_be_in_use(error) { Self::InUse(why) } else { Self::Blocked(why) }
+    }
+
+    fn why(&self) -> &str {
+        let (Self::Blocked(why) | Self::InUse(why) | Self::Disk(why)) = self;
+        why
+    }
 }
 
 impl<'a> Renamer<'a> {
@@ -117,14 +130,21 @@ impl<'a> Renamer<'a> {
         match self.forward(&steps) {
             Ok(()) => Evidence::applied(success),
             Err(Failure::Disk(why)) => Evidence { disk_failed: true, ..Evidence::unknown(why) },
-            Err(Failure::Blocked(why)) => match self.roll_back(&steps) {
-                Ok(()) => Evidence::not_applied(why),
-                Err(Failure::Blocked(why_not) | Failure::Disk(why_not)) => {
-                    Evidence::unknown(format!(
-                        "it can go neither forward ({why}) nor back ({why_not}): {}",
+            Err(ahead) => match self.roll_back(&steps) {
+                Ok(()) => Evidence::not_applied(ahead.why()),
+                Err(back) => Evidence {
+                    // While either way may still open up, no other operation may change these paths.
+                    disk_failed: !matches!(
+                        (&ahead, &back),
+                        (Failure::Blocked(_), Failure::Blocked(_))
+                    ),
+                    ..Evidence::unknown(format!(
+                        "it can go neither forward ({}) nor back ({}): {}",
+                        ahead.why(),
+                        back.why(),
                         describe(self.routes, &self.progress())
                     ))
-                }
+                },
             },
         }
     }
@@ -187,7 +207,7 @@ impl<'a> Renamer<'a> {
                 if route.to.as_deref() == Some(step.to) {
                     match route.from.is_none().then(|| self.check_inside(route, step.to)) {
                         // Someone has begun to use the new folder, so it stays.
-                        Some(Err(_)) if route.inside.is_empty() => continue,
+                        Some(Err(Failure::Blocked(_))) if route.inside.is_empty() => continue,
                         checked => checked.transpose()?,
                     };
                     self.check_still_ours(route, step.to)?;
@@ -212,7 +232,9 @@ impl<'a> Renamer<'a> {
         match unchanged {
             Ok(true) => Ok(()),
             Ok(false) => Err(Failure::Blocked(format!("{shown:?} {CHANGED_MEANWHILE}"))),
-            Err(error) => Err(Failure::Blocked(format!("cannot read {shown:?}: {error}"))),
+            Err(error) => {
+                Err(Failure::blocked_by(&error, format!("cannot read {shown:?}: {error}")))
+            }
         }
     }
 
@@ -246,7 +268,7 @@ impl<'a> Renamer<'a> {
         let path = route.path();
         let written = in_place::write(self.sources, route, wanted).map_err(|error| {
             let why = format!("cannot change {path:?}: {error}");
-            if is_of_device(&error) { Failure::Disk(why) } else { Failure::Blocked(why) }
+            if is_of_device(&error) { Failure::Disk(why) } else { Failure::blocked_by(&error, why) }
         })?;
         // Putting the old content back would need a sync too, and would leave recovery no evidence.
         written.sync_content().map_err(not_durable)?;
@@ -274,7 +296,7 @@ impl<'a> Renamer<'a> {
             io::ErrorKind::AlreadyExists => format!("{to:?} was made by someone else meanwhile"),
             _ => format!("cannot change {:?}: {error}", route.path()),
         };
-        let blocked = |error: io::Error| Failure::Blocked(explain(&error));
+        let blocked = |error: io::Error| Failure::blocked_by(&error, explain(&error));
         let from_path = from;
         let (from_dir, from) = self.root.locate(from).map_err(blocked)?;
         let (to_dir, to) = self.root.locate(to).map_err(blocked)?;
@@ -379,12 +401,16 @@ fn steps(routes: &[Route]) -> Vec<RenameStep<'_>> {
 }
 
 fn describe(routes: &[Route], progress: &[Progress]) -> String {
+    let filled = HashSet::<&str>::from_iter(routes.iter().filter_map(|route| route.to.as_deref()));
     let describe = |(route, state): (&Route, &Progress)| {
         let (path, via) = (route.path(), route.via.as_deref().unwrap_or_default());
         match state {
             NotStarted => format!("{path:?} is not changed yet"),
             Halfway if route.in_place.is_some() => format!("{path:?} is partly written"),
             Halfway => format!("the file meant for {path:?} is at {via:?}"),
+            Finished if route.to.is_none() && filled.contains(path) => {
+                format!("the old {path:?} is at {via:?}")
+            }
             Finished => format!("{path:?} is changed"),
             Unknown => {
                 format!("{path:?} may have been changed, and then moved or altered by someone else")

@@ -346,13 +346,15 @@ pub(crate) struct Leftovers {
     pub(crate) kept: Vec<String>,
     /// These could not be removed durably. Another try may succeed.
     pub(crate) stuck: Vec<String>,
+    /// One of those, if it is stuck only until another program lets go of it.
+    pub(crate) in_use: Option<String>,
 }
 
 impl Leftovers {
     /// Reports all the stages as left over, because they are on another machine.
     pub(crate) fn on(host: &str, stages: &Stages) -> Self {
         let stuck = stages.names.iter().map(|name| format!("{host}:{}/{name}", stages.root));
-        Self { stuck: stuck.collect(), kept: Vec::new() }
+        Self { stuck: stuck.collect(), ..Self::default() }
     }
 }
 
@@ -366,7 +368,7 @@ pub(crate) fn tidy(
 ) -> Leftovers {
     let absolute = |name: &String| format!("{}/{name}", stages.root);
     let all_stuck =
-        || Leftovers { stuck: stages.names.iter().map(absolute).collect(), kept: Vec::new() };
+        || Leftovers { stuck: stages.names.iter().map(absolute).collect(), ..Leftovers::default() };
     let root = match if_present(Root::open(disk, &stages.root)) {
         Ok(Some(root)) => root,
         Ok(None) => return Leftovers::default(),
@@ -379,6 +381,9 @@ pub(crate) fn tidy(
         match remove_if_unneeded(&root, name, by_name.get(name).copied(), applied) {
             Ok(true) => {}
             Err(error) if error.kind() != io::ErrorKind::DirectoryNotEmpty => {
+                if sys::may_be_in_use(&error) {
+                    left.in_use = Some(absolute(name));
+                }
                 left.stuck.push(absolute(name))
             }
             Ok(false) | Err(_) => left.kept.push(absolute(name)),

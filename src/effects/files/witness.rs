@@ -16,7 +16,7 @@ use crate::effects::Evidence;
 use crate::error::Result;
 use crate::model::{Digest, Finding, Payload, Witness};
 use crate::store::Store;
-use crate::sys::{Disk, OsError};
+use crate::sys::{Disk, OsError, may_be_in_use};
 
 /// A result counts the contents of a larger folder, and does not list them.
 const MOST_LISTED: usize = 100;
@@ -86,8 +86,8 @@ impl FileWitness {
             }
         });
         let unreadable = |error: std::io::Error| {
-            let disk_failed =
-                matches!(OsError::of(&error), Some(OsError::DEVICE | OsError::NO_SPACE));
+            let disk_failed = may_be_in_use(&error)
+                || matches!(OsError::of(&error), Some(OsError::DEVICE | OsError::NO_SPACE));
             let why = format!("the files under {:?} cannot be examined: {error}", self.root);
             Evidence { disk_failed, ..Evidence::unknown(why) }
         };

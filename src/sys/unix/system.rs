@@ -399,6 +399,7 @@ impl File for SystemFile {
         }
     }
 
+    #[allow(clippy::unnecessary_cast, reason = "the type differs between systems")]
     fn is_locked(&self, range: Range<u64>) -> io::Result<bool> {
         let found = self.range_lock(libc::F_OFD_GETLK, libc::F_WRLCK as _, &range)?;
         Ok(found != libc::F_UNLCK as i16)
