@@ -113,7 +113,7 @@ impl DamagedJournal {
 }
 
 fn segments(world: &World) -> Tree {
-    let mut files = world.machine.tree(&format!("{JOURNAL}/log"));
+    let mut files = world.stored_in("log");
     files.retain(|name, _| name.ends_with(".log"));
     files
 }

@@ -3,22 +3,32 @@
 use std::cell::Cell;
 
 thread_local! {
-    static IS_ON_WINDOWS: Cell<bool> = const { Cell::new(false) };
+    /// What the running test has chosen for itself.
+    static IS_ON_WINDOWS: Cell<Option<bool>> = const { Cell::new(None) };
 }
 
-/// Whether a new world's disk acts like that of Windows. `SIMULATION_SYSTEM=windows` says so for all.
+/// Whether a new world's disk acts like that of Windows. `SIMULATION_SYSTEM` sets the default.
 pub(super) fn is_on_windows() -> bool {
-    match std::env::var("SIMULATION_SYSTEM").as_deref() {
+    IS_ON_WINDOWS.get().unwrap_or_else(|| match std::env::var("SIMULATION_SYSTEM").as_deref() {
         Ok("windows") => true,
-        Ok("unix") | Err(_) => IS_ON_WINDOWS.get(),
+        Ok("unix") | Err(_) => false,
         Ok(other) => panic!("SIMULATION_SYSTEM must be unix or windows, not {other:?}"),
-    }
+    })
 }
 
-pub(super) fn on_windows(search: impl FnOnce()) {
-    let before = IS_ON_WINDOWS.replace(true);
-    search();
+pub(super) fn on_windows<T>(search: impl FnOnce() -> T) -> T {
+    on_system(true, search)
+}
+
+pub(super) fn on_unix<T>(search: impl FnOnce() -> T) -> T {
+    on_system(false, search)
+}
+
+fn on_system<T>(is_windows: bool, search: impl FnOnce() -> T) -> T {
+    let before = IS_ON_WINDOWS.replace(Some(is_windows));
+    let result = search();
     IS_ON_WINDOWS.set(before);
+    result
 }
 
 /// `SIMULATION_EFFORT` multiplies the share of each search that is run. The default is 1.

@@ -112,7 +112,7 @@ pub(super) fn result_that_was_pruned_does_not_come_back_after_a_power_cut() {
 #[test]
 pub(super) fn index_of_what_a_killed_prune_left_holds_after_a_power_cut() {
     let (mut tally, start) = (Tally::default(), aged(None));
-    let log = |world: &World| world.machine.tree(&format!("{JOURNAL}/log"));
+    let log = |world: &World| world.stored_in("log");
     let is_unsynced = |world: &World| log(world) != log(&world.after(Some(DataLoss::LoseAll)));
     let has_no_draft = |world: &World| log(world).keys().all(|name| name.ends_with(".log"));
     let killed = start.kills_in((1, seed()), prune).into_iter();

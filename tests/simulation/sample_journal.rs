@@ -61,7 +61,7 @@ impl SampleJournal {
     }
 
     pub(super) fn names_in(&self, dir: &str) -> Vec<String> {
-        let names = self.world.machine.tree(&format!("{JOURNAL}/{dir}")).into_keys();
+        let names = self.world.stored_in(dir).into_keys();
         names.map(|name| format!("{dir}/{name}")).collect()
     }
 

@@ -294,7 +294,7 @@ fn first_index_gets_finished_by_processes_that_are_each_killed_before_the_end() 
 pub(super) fn note_of_a_replay_survives_a_power_cut_once_its_handle_has_closed() {
     let mut world = with_journal(true, None);
     world.run_process(false, &[Task::new(0, PAY), Task::new(0, PAY)]);
-    let log = |world: &World| world.machine.tree(&format!("{JOURNAL}/log"));
+    let log = |world: &World| world.stored_in("log");
     let cut = world.after(Some(DataLoss::LoseAll));
     if log(&cut) != log(&world) {
         cut.fail("the note was lost");

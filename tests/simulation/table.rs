@@ -4,7 +4,7 @@
 use std::fmt::Write as _;
 use std::slice::from_ref;
 
-use super::effort::{seed, stride};
+use super::effort::{on_unix, seed, stride};
 use super::outsider::OutsideChange;
 use super::tally::Tally;
 use super::task::{Step, Task};
@@ -88,7 +88,7 @@ fn verdict_is_true_or_unknown_whatever_is_done_to_the_files_after_a_kill_at_any_
 
 /// The worlds just before the effect shows, and just after.
 fn around_the_effect(task: &Task, birth_times: bool) -> [World; 2] {
-    let start = with_journal(birth_times, None);
+    let start = on_unix(|| with_journal(birth_times, None));
     let killed = start.kills(false, from_ref(task), (1, 0));
     let is_like = |other: &World| {
         let files = other.files();

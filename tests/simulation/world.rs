@@ -8,12 +8,13 @@ use jiff::Timestamp;
 
 use super::approval::ApprovalState;
 use super::bank::Bank;
-use super::caller::{Caller, ROOT};
+use super::caller::{Caller, JOURNAL, ROOT};
 use super::disk::{DataLoss, Fault, Item, Machine, Tree};
 use super::effort;
 use super::oracle::{Claim, Oracle};
 use super::task::{Task, first_tree};
 use crate::store::local::{Mode, Schedule, Settings, Sizes};
+use crate::sys::DIRECTORY_LOCK;
 use crate::{Error, ErrorKind};
 
 pub(super) struct World {
@@ -145,6 +146,13 @@ impl World {
     pub(super) fn files(&self) -> Tree {
         let mut tree = self.machine.tree(ROOT);
         tree.retain(|path, _| !path.contains(".tmp"));
+        tree
+    }
+
+    /// What a folder of the journal holds, without the empty file that Windows locks.
+    pub(super) fn stored_in(&self, folder: &str) -> Tree {
+        let mut tree = self.machine.tree(&format!("{JOURNAL}/{folder}"));
+        tree.remove(DIRECTORY_LOCK);
         tree
     }
 
