@@ -32,7 +32,7 @@ impl ForkGuard {
     #[allow(clippy::new_without_default)] // Its value depends on when it is made.
     pub fn new() -> Self {
         #[cfg(unix)]
-        handlers::install();
+        handlers::register();
         Self(FORKS.load(Ordering::Relaxed))
     }
 
@@ -73,7 +73,7 @@ mod handlers {
         static HELD_ACROSS_FORK: Cell<Option<MutexGuard<'static, Vec<RawFd>>>> = const { Cell::new(None) };
     }
 
-    pub(super) fn install() {
+    pub(super) fn register() {
         static HANDLERS: Once = Once::new();
         HANDLERS.call_once(|| {
             // SAFETY: the handlers live as long as the program, and the one that runs in the child
