@@ -3,6 +3,7 @@
 
 mod faults;
 mod on_call;
+mod on_windows;
 mod policy;
 mod record;
 mod repeats;

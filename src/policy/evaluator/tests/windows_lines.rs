@@ -77,7 +77,8 @@ fn no_wildcard_allows_a_line_that_is_not_parsed() {
     assert_on(Windows, &wildcard(), Dialect::PowerShell, &[
         (Allow, &["anything --at all"]),
         (Ask, &[
-            "exit calc", r".\ca*.exe", "cd..", "$env:PAGER = 'cat' | echo calc",
+            "exit calc", ".'calc'", "echo ]-f", "echo a >-b.c", "> a", "1.0.5", "git -a:'b'#'\ncalc #'",
+             r".\ca*.exe", "cd..", "$env:PAGER = 'cat' | echo calc",
             "echo (calc)", "echo \"$(calc)\"", "ls | % { calc }", "ls | ForEach-Object Delete", "iex 'calc'", "$x = 'calc'; & $x", "& $x",
             "[IO.File]::Delete('a')", "c`alc", "git --% status", "echo @x", "echo 'a", "echo 'a'.Length", "echo $x.y", "echo ${C:\\a}", "calc &",
             ". .\\a.ps1", "Set-Alias git calc", "Set-Content Function:git calc", "Start-Process calc", "<# a #> calc", "echo a>b", "ls –Recurse",

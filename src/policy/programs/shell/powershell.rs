@@ -51,12 +51,10 @@ impl Script {
             }
             [call, rest @ ..] if is_operator(call, "&") && !rest.is_empty() => rest,
             // A string by itself is printed.
-            [only] if only.is_string || only.word.text.starts_with("$env:") => {
+            [only] if only.is_string || is_environment(&only.word.text) => {
                 return self.run(&[Word::known("echo"), only.word.clone()]);
             }
-            [first, ..]
-                if first.is_string || first.word.text.starts_with(['$', '[', '-', '+', '!']) =>
-            {
+            [first, ..] if first.is_string || starts_expression(&first.word.text) => {
                 return self.not_plain(Word::show(&words()), IS_CODE);
             }
             all => all,
@@ -170,6 +168,9 @@ impl Lexer<'_> {
                 continue;
             }
             self.rest = &self.rest[c.len_utf8()..];
+            if self.may_start_another_token(c) {
+                self.tokens.doubt(IS_CODE);
+            }
             self.character(c, starts_word);
             match self.tokens.open.as_mut() {
                 Some(argument) if starts_word => {
@@ -178,6 +179,25 @@ impl Lexer<'_> {
                 }
                 _ => follows_space |= c.is_whitespace(),
             }
+        }
+    }
+
+    /// PowerShell ends a word early in some places, as after the dot of `."a"`. A `#` or a quote
+    /// may then mean something else than it seems to.
+    fn may_start_another_token(&self, c: char) -> bool {
+        let is_quote = |c: char| SINGLE_QUOTES.contains(&c) || DOUBLE_QUOTES.contains(&c);
+        let Some(Argument { word, has_quotes, .. }) = &self.tokens.open else {
+            let is_file = matches!(self.tokens.last(), Some(Token::Output));
+            return c == ']' || (c == '-' && is_file);
+        };
+        let is_parameter = word.text.starts_with('-') && !word.text.starts_with("--");
+        match c {
+            '#' => *has_quotes || !word.is_known() || word.text.starts_with(['-', '.']),
+            '@' => self.rest.starts_with(is_quote),
+            _ if is_quote(c) => {
+                word.text == "." || (is_parameter && word.text.contains([':', '.']))
+            }
+            _ => c == '$' && word.text == ".",
         }
     }
 
@@ -259,6 +279,9 @@ impl Lexer<'_> {
     fn redirect(&mut self) -> bool {
         let after_stream = self.rest.strip_prefix(|c| "123456*".contains(c)).unwrap_or(self.rest);
         let Some(rest) = after_stream.strip_prefix('>') else { return false };
+        if self.tokens.is_at_command() {
+            self.tokens.doubt("a command starts with a redirect");
+        }
         self.rest = rest;
         if !self.take("&1") {
             self.take(">");
@@ -364,6 +387,16 @@ impl Lexer<'_> {
     fn next(&mut self) -> Option<char> {
         self.rest.chars().next().inspect(|c| self.rest = &self.rest[c.len_utf8()..])
     }
+}
+
+fn is_environment(word: &str) -> bool {
+    word.strip_prefix("$env:").is_some_and(|name| name.chars().all(is_in_variable))
+}
+
+/// A number does, but not a name such as `7z`.
+fn starts_expression(word: &str) -> bool {
+    let is_number = word.trim_start_matches('.').starts_with(|c: char| c.is_ascii_digit());
+    word.starts_with(['$', '[', '-', '+', '!']) || (is_number && !word.starts_with("7z"))
 }
 
 fn ends_word(c: char) -> bool {
