@@ -1,5 +1,36 @@
 //! How much of each search to run, as the environment says.
 
+use std::cell::Cell;
+
+thread_local! {
+    /// What the running test has chosen for itself.
+    static IS_ON_WINDOWS: Cell<Option<bool>> = const { Cell::new(None) };
+}
+
+/// Whether a new world's disk acts like that of Windows. `SIMULATION_SYSTEM` sets the default.
+pub(super) fn is_on_windows() -> bool {
+    IS_ON_WINDOWS.get().unwrap_or_else(|| match std::env::var("SIMULATION_SYSTEM").as_deref() {
+        Ok("windows") => true,
+        Ok("unix") | Err(_) => false,
+        Ok(other) => panic!("SIMULATION_SYSTEM must be unix or windows, not {other:?}"),
+    })
+}
+
+pub(super) fn on_windows<T>(search: impl FnOnce() -> T) -> T {
+    on_system(true, search)
+}
+
+pub(super) fn on_unix<T>(search: impl FnOnce() -> T) -> T {
+    on_system(false, search)
+}
+
+fn on_system<T>(is_windows: bool, search: impl FnOnce() -> T) -> T {
+    let before = IS_ON_WINDOWS.replace(Some(is_windows));
+    let result = search();
+    IS_ON_WINDOWS.set(before);
+    result
+}
+
 /// `SIMULATION_EFFORT` multiplies the share of each search that is run. The default is 1.
 fn factor() -> usize {
     if std::env::var("SIMULATION_EFFORT").is_ok_and(|effort| effort == "full") {
@@ -34,7 +65,8 @@ pub(super) fn share<T>(
 /// What replays a failure.
 pub(super) fn in_words() -> String {
     let effort = std::env::var("SIMULATION_EFFORT").unwrap_or_else(|_| "1".to_owned());
-    format!("SIMULATION_EFFORT={effort} SIMULATION_SEED={}", seed())
+    let system = if is_on_windows() { " SIMULATION_SYSTEM=windows" } else { "" };
+    format!("SIMULATION_EFFORT={effort} SIMULATION_SEED={}{system}", seed())
 }
 
 fn variable(name: &str) -> Option<u64> {
