@@ -85,13 +85,16 @@ fn verify_and_history_follow_a_file_whose_folder_is_moved() {
 #[test]
 fn large_folder_is_summed_up_and_its_preview_holds_it_to_what_was_shown() {
     let entry = if system::has_links() { "->x" } else { "=x" };
-    let names = Vec::from_iter((0..2600).map(|number| format!("d/{number}{entry}")));
+    let count = if system::has_slow_folders() { 120 } else { 2600 };
+    let names = Vec::from_iter((0..count).map(|number| format!("d/{number}{entry}")));
     let start = Vec::from_iter(["d/"].into_iter().chain(names.iter().map(String::as_str)));
     let world = World::with(&start);
     let delete = || world.operation("rm", FileEffect::delete_recursively("d"));
     let preview = delete().preview(world.journal.path()).unwrap().unwrap();
-    assert!(preview.diff().starts_with("delete d/ with the 2600 paths in it:\n  d/0\n"));
-    assert!(preview.diff().ends_with("  and 2550 more\n"));
+    assert!(
+        preview.diff().starts_with(&format!("delete d/ with the {count} paths in it:\n  d/0\n"))
+    );
+    assert!(preview.diff().ends_with(&format!("  and {} more\n", count - 50)));
 
     world.save("d/new", "");
     assert_refused(
@@ -101,7 +104,10 @@ fn large_folder_is_summed_up_and_its_preview_holds_it_to_what_was_shown() {
     );
     fs::remove_file(world.path("d/new")).unwrap();
     let deleted = done(world.journal.run_files(delete()).unwrap());
-    assert_eq!(deleted.changes()[0].to_string(), "deleted d/ with the 2600 paths in it");
+    assert_eq!(
+        deleted.changes()[0].to_string(),
+        format!("deleted d/ with the {count} paths in it")
+    );
     done(world.undo("rm"));
     assert!(survey(&world.root) == tree(&start));
 }

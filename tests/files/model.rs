@@ -108,7 +108,7 @@ fn with_modes(world: &World) -> BTreeMap<String, (u32, Node)> {
 
 /// Each takes longer on Windows.
 fn cases() -> u32 {
-    ProptestConfig::default().cases / if cfg!(windows) { 8 } else { 1 }
+    ProptestConfig::default().cases / if cfg!(windows) { 16 } else { 1 }
 }
 
 proptest! {

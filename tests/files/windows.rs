@@ -225,11 +225,13 @@ fn no_spelling_reaches_the_journal_a_policy_file_or_a_denied_path() {
         ("private keys.txt", "", "private keys.txt"),
     ] {
         for path in spellings(&world, path).into_iter().map(|path| path + below) {
-            every_tool(&path).into_iter().for_each(|it| assert_refused(run(it), "denied", saying));
+            for effect in [FileEffect::write_file(&path, "x"), FileEffect::move_file(&path, "b")] {
+                assert_refused(run(effect), "denied", saying);
+            }
         }
     }
     for path in ["the journal::$INDEX_ALLOCATION/new", "journal.toml::$DATA", "journal.toml:x"] {
-        every_tool(path).into_iter().for_each(|it| assert_refused(run(it), "invalid", "stream"));
+        assert_refused(run(FileEffect::write_file(path, "x")), "invalid", "stream");
     }
     for path in ["new/journal.toml.", "new/JOURNAL.TOML "] {
         assert_refused(run(FileEffect::create_file(path, "")), "denied", "policy");

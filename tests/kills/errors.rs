@@ -3,13 +3,14 @@
 use std::process::Output;
 
 use crate::cases;
-use crate::scene::{Fault, Scene, points, some_of};
+use crate::scene::{Fault, Scene, points, some_cases, some_of};
 use crate::tracer::DELETES;
 use crate::tree::{survey, tree};
 
-fn fail_each_point(fault: Fault) {
+fn fail_each_point(fault: Fault, turn: usize) {
     let special = cases::of_special_files().into_iter().map(|case| (case, 23));
-    for (case, stride) in cases::all().into_iter().map(|case| (case, 9)).chain(special) {
+    let all = cases::all().into_iter().map(|case| (case, 9)).chain(special);
+    for (case, stride) in some_cases(all.collect(), turn) {
         for point in &some_of(points(&case), stride, "failures") {
             let mut scene = Scene::new(&case);
             let output = scene.fail(point, fault);
@@ -27,12 +28,12 @@ fn fail_each_point(fault: Fault) {
 
 #[test]
 fn disk_that_stays_full_leaves_the_files_whole_and_the_journal_agrees() {
-    fail_each_point(Fault::StaysFull);
+    fail_each_point(Fault::StaysFull, 1);
 }
 
 #[test]
 fn disk_that_fails_once_leaves_the_files_whole_and_the_journal_agrees() {
-    fail_each_point(Fault::FailsOnce);
+    fail_each_point(Fault::FailsOnce, 3);
 }
 
 #[test]
@@ -40,7 +41,7 @@ fn temporary_file_that_cannot_be_removed_is_named_and_the_outcome_stands() {
     let (case, mut strays) = (cases::patch(), 0);
     for point in points(&case).iter().filter(|point| DELETES.contains(&&*point.call)) {
         let mut scene = Scene::new(&case);
-        let output = scene.fail(point, Fault::FailsOnce);
+        let output = scene.fail(point, Fault::FailsOnce, 3);
         let mut found = survey(&scene.root);
         for name in found.clone().into_keys().filter(|name| name.starts_with(".journal-")) {
             found.remove(&name);

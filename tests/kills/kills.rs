@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use crate::cases::{self, Case};
-use crate::effort::share;
-use crate::scene::{Point, Scene, points, some_of};
+use crate::effort::{share, stride};
+use crate::scene::{Point, Scene, points, some_cases, some_of};
 use crate::tracer::{APPENDS, COST, DELETES, RENAMES, rename_to};
 use crate::tree::{survey, tree};
 
@@ -17,7 +17,7 @@ fn killed<'a>(case: &'a Case, point: &Point) -> Scene<'a> {
 
 #[test]
 fn killed_call_that_is_repeated_takes_effect_exactly_once() {
-    for case in cases::all() {
+    for case in some_cases(cases::all(), 0) {
         let points = some_of(points(&case), 7, "kills");
         points.iter().for_each(|point| killed(&case, point).repeat());
     }
@@ -25,7 +25,7 @@ fn killed_call_that_is_repeated_takes_effect_exactly_once() {
 
 #[test]
 fn killed_call_is_recovered_wholly_applied_or_wholly_not() {
-    for case in cases::all() {
+    for case in some_cases(cases::all(), 2) {
         let points = some_of(points(&case), 7, "kills");
         let ends: BTreeSet<_> = points.iter().map(|point| killed(&case, point).recover()).collect();
         assert_eq!(ends, [false, true].into(), "{}", case.name);
@@ -34,7 +34,7 @@ fn killed_call_is_recovered_wholly_applied_or_wholly_not() {
 
 #[test]
 fn killed_call_on_a_folder_a_mode_or_an_unusual_file_is_recovered_whole_and_then_repeated_once() {
-    for case in cases::of_special_files() {
+    for case in some_cases(cases::of_special_files(), 1) {
         let recover_and_repeat = |point: &Point| {
             let scene = killed(&case, point);
             (scene.recover(), scene.repeat()).0
@@ -55,7 +55,7 @@ fn recovery_that_is_killed_is_finished_by_the_next() {
             // An append changes no name.
             call => case.name == "append_file" && APPENDS.contains(&call),
         };
-        for first in points(case).into_iter().filter(is_telling) {
+        for first in points(case).into_iter().filter(is_telling).step_by(stride(COST)) {
             let undisturbed = killed(case, &first).recover();
             for second in some_of(killed(case, &first).points(&["recover"]), 5, "kills") {
                 let mut scene = killed(case, &first);

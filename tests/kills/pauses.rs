@@ -17,7 +17,7 @@ fn persons_save_at_any_point_of_a_write_stays() {
     let seen = blake3::hash(b"one").to_string();
     let args = json!({"path": "a", "content": "agent", "expect": seen});
     let (case, mut codes) = (cases::case("write_file", "write_file", args, &[]), BTreeSet::new());
-    for point in points(&case) {
+    for point in some_of(points(&case), 1, "pauses") {
         let mut scene = Scene::new(&case);
         let file = scene.root.join("a");
         codes.insert(scene.pause(&point, || fs::write(file, "person").unwrap()).status.code());

@@ -135,6 +135,12 @@ pub(crate) fn points(case: &Case) -> Vec<Point> {
     Scene::new(case).points(&case.command)
 }
 
+/// The cases that one test tries. Where that is only a share, tests with another `turn` try others.
+pub(crate) fn some_cases<T>(mut cases: Vec<T>, turn: usize) -> impl Iterator<Item = T> {
+    cases.rotate_left(turn);
+    share(cases, COST)
+}
+
 /// A share of `points`, with the first and the last. The count is for `scripts/campaign`.
 pub(crate) fn some_of(points: Vec<Point>, usual_stride: usize, counted_as: &str) -> Vec<Point> {
     let [first, between @ .., last] = &points[..] else { return points };

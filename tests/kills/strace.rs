@@ -10,7 +10,7 @@ use crate::cases::{Case, Refused};
 use crate::scene::{Fault, JOURNAL, Point, Scene};
 
 pub(crate) const NAME: &str = "strace";
-/// How many times fewer points are tried by default.
+/// How many times fewer cases and points are tried by default.
 pub(crate) const COST: usize = 1;
 
 /// Every system call that changes a file. `?` lets an architecture lack it.

@@ -12,7 +12,7 @@ use crate::debugger::{Action, Call, KILLED, debug};
 use crate::scene::{Fault, JOURNAL, Point, Scene};
 
 pub(crate) const NAME: &str = "debugger";
-/// How many times fewer points are tried by default, since a process is slow to start.
+/// How many times fewer cases and points are tried by default, since a process is slow to start.
 pub(crate) const COST: usize = 4;
 
 pub(crate) const RENAMES: &[&str] = &["rename", "posix_rename"];

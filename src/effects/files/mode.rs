@@ -27,13 +27,16 @@ impl ModeChange {
 
     /// The mode afterwards, as far as the system has such modes.
     pub(super) fn apply(&self, mode: u32) -> u32 {
-        let asked = match self {
+        crate::sys::settable_mode(mode, self.asked(mode))
+    }
+
+    pub(super) fn asked(&self, mode: u32) -> u32 {
+        match self {
             Self::Exact(exact) => *exact,
             Self::Relative(clauses) => {
                 clauses.iter().fold(mode, |mode, clause| mode & !clause.clear | clause.set)
             }
-        };
-        crate::sys::settable_mode(mode, asked)
+        }
     }
 }
 

@@ -107,6 +107,8 @@ impl Read for PieceReader<'_> {
             if read > 0 || buffer.is_empty() {
                 return Ok(read);
             }
+            // Some file systems cannot replace an open file, and a blob may be copied onto itself.
+            self.current = Box::new(io::empty());
             let Some((origin, range)) = self.pieces.next() else { return Ok(0) };
             self.current = match origin {
                 Origin::Memory(bytes) => {

@@ -28,6 +28,10 @@ pub(crate) fn skips_links() -> bool {
     false
 }
 
+pub(crate) fn has_slow_folders() -> bool {
+    false
+}
+
 pub(crate) fn link(target: &str, path: &Path) {
     std::os::unix::fs::symlink(target, path).unwrap();
 }

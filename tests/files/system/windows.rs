@@ -40,14 +40,26 @@ pub(crate) fn shell(line: &str) -> [&str; 3] {
     ["cmd", "/c", line]
 }
 
-/// Whether this is Wine, which lacks `feature`. A test that needs it then ends.
-pub(crate) fn wine_lacks(feature: &str) -> bool {
+fn is_wine() -> bool {
     // SAFETY: both names end in a zero byte.
     let version = unsafe {
         let ntdll = GetModuleHandleA(c"ntdll.dll".as_ptr().cast());
         GetProcAddress(ntdll, c"wine_get_version".as_ptr().cast())
     };
-    version.inspect(|_| eprintln!("skipped: Wine lacks {feature}")).is_some()
+    version.is_some()
+}
+
+/// Whether this is Wine, which lacks `feature`. A test that needs it then ends.
+pub(crate) fn wine_lacks(feature: &str) -> bool {
+    if is_wine() {
+        eprintln!("skipped: Wine lacks {feature}");
+    }
+    is_wine()
+}
+
+/// Wine reads a whole folder to find that a name is not in it, so a large one takes minutes.
+pub(crate) fn has_slow_folders() -> bool {
+    is_wine()
 }
 
 /// Windows lets only an administrator, or a user in developer mode, make a link. Wine says that it
