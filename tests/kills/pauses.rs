@@ -7,7 +7,7 @@ use action_journal::{Journal, Operation};
 use serde_json::json;
 
 use crate::cases;
-use crate::scene::{Scene, points, some_of};
+use crate::scene::{Point, Scene, points, some_of};
 use crate::system;
 use crate::tracer::rename_to;
 use crate::tree::{plant, survey, tree};
@@ -30,7 +30,10 @@ fn persons_save_at_any_point_of_a_write_stays() {
 #[test]
 fn persons_file_that_is_put_into_a_folder_at_any_point_of_its_delete_stays() {
     let (case, mut codes) = (cases::delete_folder(), BTreeSet::new());
-    for point in some_of(points(&case), 3, "pauses") {
+    // On Windows, opening the journal makes points too. A file that is saved then is there to delete.
+    let is_early = |point: &Point| cfg!(windows) && point.call != "flush";
+    let begun = points(&case).into_iter().skip_while(is_early);
+    for point in some_of(begun.collect(), 3, "pauses") {
         let mut scene = Scene::new(&case);
         let (file, mut is_saved) = (scene.root.join("d/sub/mine"), false);
         let output = scene.pause(&point, || is_saved = fs::write(&file, "person").is_ok());

@@ -6,7 +6,7 @@ use crate::cases::{self, Case};
 use crate::scene::{Scene, some_of};
 
 const PRUNE: [&str; 3] = ["prune", "--older-than", "0s"];
-const LARGE_RESULT_BYTES: u64 = 1_000_000;
+const LARGE_RESULT_BYTES: u64 = 400_000;
 
 /// Each adds a line to the file `ran` when it really runs.
 fn run(id: &str, then: &str) -> Vec<String> {
