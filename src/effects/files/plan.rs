@@ -89,7 +89,7 @@ impl Plan {
                     })?;
                 }
                 if sys::FOLDS_NAMES {
-                    planner.check_one_spelling()?;
+                    super::spelling::check_one_spelling(&planner.tree)?;
                 }
             }
         }

@@ -11,7 +11,7 @@ use super::piece_table::{PieceTable, Sources};
 use super::planned_tree::{NewAttributes, NewContent, Planned, PlannedRoute, PlannedTree, Subtree};
 use super::refusal::{OrFail, Refusal, fail};
 use super::root::{ancestors, join, parent};
-use super::spelling::{CHANGES_ONLY_CASE, differ_in_case};
+use super::spelling::{self, CHANGES_ONLY_CASE, differ_in_case};
 use super::text::Source;
 use crate::model::Digest;
 use crate::sys::{self, Access, Kind};
@@ -199,9 +199,21 @@ impl Planner<'_> {
         Ok(names)
     }
 
+    /// Fails if `given` asks for another spelling of a name that an earlier step has freed.
+    fn respell(&mut self, given: &str, path: String) -> Result<String, Refusal> {
+        let path =
+            spelling::as_stored(&self.tree, self.sources.root, path).or_fail("resolve", given)?;
+        for freed in spelling::given_in_another_case(given, &path) {
+            if self.kind(freed)?.is_none() {
+                return fail(freed, CHANGES_ONLY_CASE);
+            }
+        }
+        Ok(path)
+    }
+
     fn check_mode(&self, path: &str, kind: Kind, change: &ModeChange) -> Result<(), Refusal> {
         let before = self.mode(path)?.unwrap_or(0o755);
-        let (after, needed) = (change.apply(before), if kind == Kind::Dir { 0o500 } else { 0o400 });
+        let (after, needed) = (change.asked(before), if kind == Kind::Dir { 0o500 } else { 0o400 });
         if kind == Kind::File && after & !before & RUNS_AS_OWNER != 0 {
             return fail(path, "cannot be given the set-user-ID or set-group-ID bit");
         }

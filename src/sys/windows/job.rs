@@ -170,7 +170,7 @@ impl ProcessTree {
         let interrupt = |pid| unsafe { GenerateConsoleCtrlEvent(CTRL_BREAK_EVENT, pid) } != 0;
         let is_told = signal == SIGINT
             && match self.ours.as_ref().zip(self.recorded.as_ref()) {
-                Some(((_, Console::Shared), _)) => super::console::has_been_interrupted(),
+                Some(((_, Console::Shared), _)) => super::console::interrupts() > 0,
                 Some(((_, Console::Background), first)) => interrupt(first.group),
                 _ => false,
             };

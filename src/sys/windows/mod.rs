@@ -17,6 +17,7 @@ mod security;
 mod signals;
 mod stream;
 mod system;
+mod terminal;
 mod tree;
 #[cfg(feature = "cli")]
 mod volume;
@@ -38,6 +39,7 @@ pub(crate) use stream::*;
 pub(crate) use system::{
     SystemDisk, create_private_file, create_private_folder, is_root, settable_mode, state_home,
 };
+pub(crate) use terminal::Terminal;
 pub(crate) use tree::Folder;
 #[cfg(feature = "cli")]
 pub(crate) use volume::{Volume, may_read_and_write};
