@@ -246,7 +246,10 @@ fn overlapping_calls_are_unsure_and_their_session_is_undone_whole() {
 #[test]
 fn command_left_in_the_background_makes_later_calls_unsure() {
     let shell = project();
-    shell.write("../serve", ": > ../up; while [ ! -e ../go ] && [ -d $HOME ]; do sleep 0.02; done");
+    shell.write(
+        "../serve",
+        ": > ../up; while [ ! -e ../go ] && [ -d $HOME ]; do sleep 0.02; done; rm ../up",
+    );
     let script = "sh ../serve > /dev/null 2>&1 & until [ -e ../up ]; do sleep 0.02; done";
     track(&shell, "server", script).exits(0).says("went on in the background");
     track(&shell, "edit", "rm run.sh").says("unsure: server ran at the same time");

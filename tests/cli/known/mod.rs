@@ -35,7 +35,7 @@ impl Shell {
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(&path, format!("#!/bin/sh\n{body}\n")).unwrap();
         #[cfg(unix)]
-        std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))
+        std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o755))
             .unwrap();
         // Under the script's name, this `sh` runs the script.
         if let Some(sh) = crate::support::tools().map(|folder| folder.join("sh.exe")) {
