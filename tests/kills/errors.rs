@@ -41,7 +41,7 @@ fn temporary_file_that_cannot_be_removed_is_named_and_the_outcome_stands() {
     let (case, mut strays) = (cases::patch(), 0);
     for point in points(&case).iter().filter(|point| DELETES.contains(&&*point.call)) {
         let mut scene = Scene::new(&case);
-        let output = scene.fail(point, Fault::FailsOnce, 3);
+        let output = scene.fail(point, Fault::FailsOnce);
         let mut found = survey(&scene.root);
         for name in found.clone().into_keys().filter(|name| name.starts_with(".journal-")) {
             found.remove(&name);
