@@ -58,6 +58,9 @@ impl Journal {
                 &format!("its files are on another machine, {}", host.name),
             ));
         }
+        if !std::path::Path::new(&last.root).is_absolute() {
+            return Err(cannot_undo(id, "its files are on another operating system"));
+        }
         // An operation that was undone and then tried again needs another undo, with another ID.
         // So does one that was undone only in part.
         let (mut undo, mut undone_through, mut is_remainder) = (undo_id(id), 0, false);
