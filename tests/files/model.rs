@@ -122,6 +122,10 @@ proptest! {
         let start = tree(&["a=12", "b=34", "d/", "d/x=13", "d/e/", "d/e/x=24"]);
         let world = World::of(&start);
         for (path, mode) in [("a", 0o700), ("b", 0o640), ("d/x", 0o755), ("d/e", 0o750)] {
+            #[cfg(windows)]
+            if mode == 0o700 && crate::system::wine_lacks("a way to make an existing file private") {
+                continue;
+            }
             world.set_mode(path, mode);
         }
         let before = with_modes(&world);
