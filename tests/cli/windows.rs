@@ -120,12 +120,15 @@ fn check_that_is_not_found_has_not_said_no() {
 #[test]
 fn line_with_a_break_is_never_run_in_part() {
     let cmd = Cmd::new();
-    for flag in ["--done-if", "--retry-if", "--undo-with"] {
-        let call = format!("run --id a {flag} 'echo x> first\nexit 1' -- ./pay");
-        cmd.journal(&call).exits(2).says("line break");
+    let line = "'echo x> first\nexit 1'";
+    for (id, flag) in [("a", "--done-if"), ("b", "--retry-if")] {
+        let call = format!("run --id {id} --settle 0 {flag} {line} -- ./pay");
+        cmd.journal(&call).exits(6);
+        cmd.journal(&call).exits(6).says("line break");
     }
-    cmd.journal("run --id b -- cmd /c 'echo x> first\nexit 1'").exits(1).says("line break");
-    assert_eq!((cmd.effects(), cmd.has("first")), (0, false));
+    cmd.journal(&format!("run --id c --undo-with {line} -- ./pay")).exits(2).says("line break");
+    cmd.journal(&format!("run --id d -- cmd /c {line}")).exits(1).says("line break");
+    assert_eq!((cmd.effects(), cmd.has("first")), (2, false));
 }
 
 #[test]

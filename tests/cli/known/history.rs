@@ -23,8 +23,7 @@ fn program_that_only_reads_is_failed_and_its_repeat_runs() {
 
     shell.script("bin/grep", "echo x >> effects; exit 1");
     if cfg!(windows) {
-        // A compiled program on the `PATH` would be taken for the real one.
-        std::fs::remove_file(shell.cwd.join("bin/grep.exe")).unwrap();
+        // It must be found before `grep.exe`, since a compiled program is taken for the real one.
         shell.write("bin/grep.cmd", "@sh bin/grep");
     }
     let sort = (!lacks("sort")).then_some("sort -o out absent");
@@ -33,10 +32,9 @@ fn program_that_only_reads_is_failed_and_its_repeat_runs() {
     {
         shell.journal(&format!("run --id {n} -- {line}")).exits(6);
     }
+    let search = format!("PATHEXT='.CMD;.EXE' PATH=\"$PWD/bin{SEPARATOR}$PATH\"");
     for line in ["--id p -- grep a", "--id q -- sh -c 'cat notes | grep a'"] {
-        (0..2).for_each(|_| {
-            _ = shell.sh(&format!("PATH=\"$PWD/bin{SEPARATOR}$PATH\" journal run {line}")).exits(6)
-        });
+        (0..2).for_each(|_| _ = shell.sh(&format!("{search} journal run {line}")).exits(6));
     }
     assert_eq!(shell.read("effects"), "x\nx\nx\n");
 }

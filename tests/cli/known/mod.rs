@@ -14,7 +14,7 @@ mod tool;
 use crate::support::{KILLED, Ran, Shell, per_system};
 
 /// Ends a script in a way that cannot be taken for an exit. On Windows, a kill can be.
-const DIE: &str = per_system("kill -9 0", "kill -ABRT $$");
+const DIE: &str = per_system("kill -9 0", "kill -ABRT 0");
 
 /// What is between two folders in `PATH`.
 const SEPARATOR: char = per_system(':', ';');

@@ -15,7 +15,7 @@ use windows_sys::Win32::System::Threading::{
 
 pub fn main(args: &[String]) -> i32 {
     let target = args.last().unwrap();
-    let pid = target.parse().unwrap_or_else(|_| ancestor_named(target));
+    let pid = target.parse().ok().filter(|&pid| pid > 0).unwrap_or_else(|| ancestor(target));
     // SAFETY: no call takes a pointer, and the later ones fail if the first has.
     let has_worked = unsafe {
         let process = OpenProcess(PROCESS_SYNCHRONIZE | PROCESS_TERMINATE, 0, pid);
@@ -28,7 +28,8 @@ pub fn main(args: &[String]) -> i32 {
     i32::from(!has_worked)
 }
 
-fn ancestor_named(name: &str) -> u32 {
+/// `0` stands for the parent.
+fn ancestor(name: &str) -> u32 {
     let mut all = HashMap::new();
     let mut entry = PROCESSENTRY32W::default();
     entry.dwSize = size_of_val(&entry) as u32;
@@ -43,7 +44,7 @@ fn ancestor_named(name: &str) -> u32 {
     }
     let line = successors(all.get(&std::process::id()), |it| all.get(&it.th32ParentProcessID));
     let is_named = |it: &&PROCESSENTRY32W| {
-        String::from_utf16_lossy(&it.szExeFile).split('\0').next() == Some(name)
+        name == "0" || String::from_utf16_lossy(&it.szExeFile).split('\0').next() == Some(name)
     };
-    line.take(all.len()).find(is_named).unwrap().th32ProcessID
+    line.take(all.len()).skip(1).find(is_named).unwrap().th32ProcessID
 }

@@ -1,6 +1,7 @@
 //! `sh -c SCRIPT [NAME ARGS]` and `sh FILE [ARGS]`, on the brush shell.
 //!
-//! A job that `&` starts is a thread here, so it does not outlive the shell.
+//! A job that `&` starts is a thread here, so it does not outlive the shell. If a script ends with
+//! such a job, the shell waits for it.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -17,6 +18,9 @@ pub fn main(mut args: Vec<String>) -> i32 {
     } else {
         std::fs::read_to_string(&args[0]).unwrap()
     };
+    if script.ends_with('&') {
+        script += " wait";
+    }
     // brush knows the null device only by a path that is absolute on Windows.
     for redirection in [">", "> ", "<", "< "] {
         let (unix, windows) =
