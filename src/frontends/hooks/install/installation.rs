@@ -10,7 +10,7 @@ use super::command::{HookCommand, ONLY_IN, program_of, quoted, text_of};
 use super::{codex_trust, json, toml, windows_line};
 use crate::error::{Error, ErrorKind, Result};
 use crate::frontends::settings::{self, SettingsFile, cannot, find_program, home};
-use crate::sys::existing_path;
+use crate::sys::{existing_path, path_text};
 
 const PLUGIN: &str = include_str!("opencode.js");
 const PLUGIN_COMMAND: &str = "const COMMAND = ";
@@ -99,14 +99,14 @@ impl Installation {
             agent: self.agent.as_str(),
             scope: if self.project.is_some() { "project" } else { "user" },
             installed: false,
-            file: files[0].path.display().to_string(),
+            file: path_text(&files[0].path).into_owned(),
             command: None,
             problems: Vec::new(),
         };
         for file in &files {
             let hooks = self.our_hooks(&file.text).map_err(|why| file.invalid(why))?;
             let Some((_, command)) = hooks.first() else { continue };
-            (status.installed, status.file) = (true, file.path.display().to_string());
+            (status.installed, status.file) = (true, path_text(&file.path).into_owned());
             status.command = Some(command.clone());
             let edited = self.edit(&file.text, self.unguarded(command));
             let program = self.program(command).unwrap_or_default();

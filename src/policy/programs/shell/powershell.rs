@@ -59,6 +59,10 @@ impl Script {
             }
             all => all,
         };
+        // Even in quotes, this makes PowerShell fill in `%NAME%` in the later words.
+        if arguments.iter().any(|it| it.word.text == "--%") {
+            self.not_plain(Word::show(&words()), IS_CODE);
+        }
         let name = arguments[0].word.text.to_lowercase();
         let name = match name.split_once('\\') {
             Some((module, name)) if module.starts_with("microsoft.powershell.") => name,
@@ -126,10 +130,12 @@ fn program_words(arguments: &[Argument]) -> Vec<Word> {
             || text.contains('"')
             || (text.ends_with('\\') && text.contains(char::is_whitespace));
         // `-a.b` is passed as `-a` and `.b`.
+        let is_plain = |value: &str| value.starts_with(char::is_alphanumeric);
         let is_split = !argument.is_string
             && text.starts_with('-')
             && !text.starts_with("--")
-            && (text.contains('.') || text.ends_with(':'));
+            && (text.contains(['.', '['])
+                || text.split_once(':').is_some_and(|(_, value)| !is_plain(value)));
         let word = match n {
             0 => with_wildcards(&argument.word, "*?["),
             _ if is_misquoted || is_split => Word::unknown(text),
