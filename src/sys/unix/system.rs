@@ -19,9 +19,7 @@ use uuid::Uuid;
 use super::futex::SharedPage;
 #[cfg(target_os = "macos")]
 use super::macos::access_list;
-use crate::sys::disk::{
-    Access, Dir, Disk, File, Kind, Lock, Rename, Stat, UNOWNED_PREFIX, if_present,
-};
+use crate::sys::disk::{Access, Dir, Disk, File, Lock, Rename, Stat, UNOWNED_PREFIX, if_present};
 use crate::sys::fork::ClosedOnFork;
 use crate::sys::holder::LockHolder;
 
@@ -488,6 +486,8 @@ fn from_raw(found: &sys::Stat) -> Stat {
 #[cfg(target_os = "linux")]
 fn stat(file: &std::fs::File) -> io::Result<Stat> {
     use std::time::UNIX_EPOCH;
+
+    use crate::sys::disk::Kind;
 
     let metadata = file.metadata()?;
     let kind = match metadata.file_type() {
