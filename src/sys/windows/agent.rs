@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::model::{Liveness, Moment, ProcessGroup};
 
-/// The agent's process.
+/// The agent's process, or 0 if it cannot be seen.
 #[cfg(feature = "cli")]
 pub(crate) fn owner_of_hook() -> u32 {
     super::process::parent_process_id()
