@@ -70,7 +70,7 @@ impl Checks {
     /// What is stored with an attempt. A line such as `! curl $URL` asks about something else in
     /// another environment, so the variables that the lines name are recorded too.
     pub(crate) fn for_attempt(&self, secrets: &Secrets) -> Self {
-        let has_variables = self.lines().any(|line| may_name_variables(line));
+        let has_variables = self.lines().any(may_name_variables);
         let environment = has_variables.then(|| record(|name| self.names_variable(name)));
         let stored = self.for_storage(secrets);
         Self { environment, undo: stored.undo.as_ref().map(UndoLine::for_attempt), ..stored }

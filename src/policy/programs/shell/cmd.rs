@@ -8,9 +8,11 @@ use super::wrappers::lists;
 use crate::policy::Dialect;
 use crate::policy::programs::word::{Expansion, Word};
 
+type Switches = &'static [(char, &'static str)];
+
 /// The names of a command, the Unix command, and the Unix flag for each switch that has one.
 #[rustfmt::skip]
-const BUILT_IN: [(&str, &str, &[(char, &str)]); 14] = [
+const BUILT_IN: [(&str, &str, Switches); 14] = [
     ("cd chdir", "cd", &[]),
     ("copy", "cp", &[('y', "-f")]),
     ("del erase", "rm", &[('s', "-r"), ('f', "-f"), ('q', "-f")]),
