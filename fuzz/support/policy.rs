@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::choices::Choices;
 use super::shell_lines::{self, quoted};
 use crate::policy::{
-    Access, Basis, CommandLine, Decision, Layer, Permission, Policy, Source, Subject,
+    Access, Basis, CommandLine, Decision, Dialect, Layer, Permission, Platform, Policy, Source,
+    Subject,
 };
 
 const NO_RM: &str = "[[rule]]\ndecision = 'deny'\ncommand = 'rm'\nlocked = true\n";
@@ -94,7 +95,8 @@ fn decide(policy: &Policy, line: &str) -> Decision {
         root: Some("/project"),
         journal: Path::new("/state/book"),
         paths: Vec::new(),
-        commands: vec![CommandLine::Shell(line)],
+        commands: vec![CommandLine::Shell(Dialect::Posix, line)],
+        platform: Platform::Linux,
         steps: Vec::new(),
         offered: None,
         resolve: &|path| Some(path.to_owned()),
