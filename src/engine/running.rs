@@ -195,14 +195,22 @@ impl Running {
     /// # Errors
     ///
     /// If `owner` is not running, or if it cannot be recorded. Do not start the effect then, since nothing would cover it.
-    pub fn detach(mut self, owner: u32, deadline: Duration) -> Result<String> {
+    pub fn detach(self, owner: u32, deadline: Duration) -> Result<String> {
+        self.detach_to(Some(owner), deadline)
+    }
+
+    /// With no `owner`, its process cannot be seen from here, and so is never taken for gone.
+    pub(crate) fn detach_to(mut self, owner: Option<u32>, deadline: Duration) -> Result<String> {
         self.refuse_if_attached()?;
         if self.0.http.is_some() {
             let message = "an attempt that records its HTTP requests cannot be detached";
             return Err(Error::invalid(message, "leave out `http`, or run the effect here"));
         }
-        let (Execution { locked, secrets, .. }, process) = (&mut *self.0, describe_process(owner));
-        if !matches!(i32::try_from(owner), Ok(1..)) || process_liveness(&process) == Liveness::Gone
+        let Execution { locked, secrets, .. } = &mut *self.0;
+        let process = describe_process(owner.unwrap_or(0));
+        if let Some(owner) = owner
+            && (!matches!(i32::try_from(owner), Ok(1..))
+                || process_liveness(&process) == Liveness::Gone)
         {
             return Err(Error::invalid(
                 format!("there is no process {owner}"),

@@ -228,7 +228,7 @@ impl Locks {
 
     fn linked_files(&self) -> Result<&Files> {
         if let Some(files @ (_, file)) = &self.files
-            && file.stat().doing("examine", &self.path)?.links > 0
+            && file.has_a_name().doing("examine", &self.path)?
         {
             return Ok(files);
         }

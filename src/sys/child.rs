@@ -1,5 +1,7 @@
 //! What each system is told about a child process, and tells of it.
 
+use std::path::Path;
+
 use uuid::Uuid;
 
 use super::disk::Descriptor;
@@ -44,6 +46,11 @@ pub(crate) struct Shell {
 }
 
 impl Shell {
+    /// Whether a line that exited with `code` may have failed to start one of its programs.
+    pub(crate) fn lacked_a_program(line: &str, cwd: &Path, code: i32) -> bool {
+        matches!(code, 126 | 127) || code != 0 && super::shell_lacks_a_program(line, cwd)
+    }
+
     /// The words are `$0`, `$1` and so on.
     #[cfg(unix)]
     pub(crate) fn running(line: &str, words: &[String]) -> Self {

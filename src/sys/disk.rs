@@ -124,6 +124,11 @@ pub(crate) trait File: Debug + Send + Sync {
 
     fn stat(&self) -> io::Result<Stat>;
 
+    /// Whether the file is still in some folder.
+    fn has_a_name(&self) -> io::Result<bool> {
+        Ok(self.stat()?.links > 0)
+    }
+
     /// Whether an absolute path leads to this very file, following links. `None` if it leads nowhere.
     fn is_at(&self, path: &Path) -> io::Result<Option<bool>>;
 

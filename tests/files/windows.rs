@@ -292,19 +292,37 @@ fn path_of_more_than_260_characters_is_changed_verified_and_undone() {
     world.assert_holds(&[]);
 }
 
-#[test]
-fn read_does_not_miss_a_file_between_the_two_renames_of_its_replacement() {
-    let world = World::with(&["a=old"]);
-    let args = json!({"path": "a", "content": "new"}).to_string();
-    let decide = |call: &Call<'_>| match call.name == "rename" && call.name_given().unwrap() == "a"
-    {
-        true => Action::Kill,
-        false => Action::Allow,
-    };
+/// Writes `new` to a file, and is killed while the file is missing.
+fn kill_between_the_two_renames(world: &World, name: &str) {
+    let args = json!({"path": name, "content": "new"}).to_string();
+    let is_second = |call: &Call<'_>| call.name == "rename" && call.name_given().unwrap() == name;
+    let decide = |call: &Call<'_>| if is_second(call) { Action::Kill } else { Action::Allow };
     debug(&mut world.command(&["call", "--id", "op", "write_file", &args]), decide, || {});
-    assert!(!world.path("a").exists());
-    assert_eq!(world.cli(&["call", "read_file", r#"{"path": "A"}"#]), (0, "new".to_owned()));
-    world.assert_holds(&["a=new"]);
+    assert!(!world.path(name).exists());
+}
+
+#[test]
+fn file_is_not_missed_between_the_two_renames_of_its_replacement_in_any_spelling() {
+    let name = "long notes.txt";
+    let short = system::short_name(&World::with(&["long notes.txt="]).path(name));
+    for spelling in short.into_iter().chain([name.to_uppercase()]) {
+        let world = World::with(&["long notes.txt=old"]);
+        kill_between_the_two_renames(&world, name);
+        let read = json!({ "path": spelling }).to_string();
+        assert_eq!(world.cli(&["call", "read_file", &read]), (0, "new".to_owned()), "{spelling}");
+
+        let world = World::with(&["long notes.txt=old"]);
+        kill_between_the_two_renames(&world, name);
+        world.apply("add", FileEffect::append_file(&spelling, "+"));
+        world.assert_holds(&["long notes.txt=new+"]);
+    }
+}
+
+#[test]
+fn name_that_only_looks_like_a_short_one_can_be_made() {
+    let world = World::with(&[]);
+    world.apply("make", FileEffect::create_file("DRAFTS~1/NOTES~1.TXT", "1"));
+    world.assert_holds(&["DRAFTS~1/", "DRAFTS~1/NOTES~1.TXT=1"]);
 }
 
 /// Opens a file as a scanner does. Others may then do only what `shared` allows.

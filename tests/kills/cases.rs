@@ -135,7 +135,7 @@ fn set_mode() -> Case {
     case("set_mode", "file_batch", steps, &["a=one", "b=two+", "c=three"])
 }
 
-fn without_rename_flags(name: &'static str, of: Case) -> Case {
+pub(crate) fn without_rename_flags(name: &'static str, of: Case) -> Case {
     Case { name, refused: Some(Refused::RenameFlags), ..of }
 }
 

@@ -6,25 +6,75 @@ use std::fs;
 use action_journal::{Journal, Operation};
 use serde_json::json;
 
-use crate::cases;
+use crate::cases::{self, Case};
 use crate::scene::{Point, Scene, points, some_of};
 use crate::system;
 use crate::tracer::rename_to;
 use crate::tree::{plant, survey, tree};
 
-#[test]
-fn persons_save_at_any_point_of_a_write_stays() {
+fn write_of_what_was_seen() -> Case {
     let seen = blake3::hash(b"one").to_string();
     let args = json!({"path": "a", "content": "agent", "expect": seen});
-    let (case, mut codes) = (cases::case("write_file", "write_file", args, &[]), BTreeSet::new());
-    for point in some_of(points(&case), 1, "pauses") {
-        let mut scene = Scene::new(&case);
-        let file = scene.root.join("a");
-        codes.insert(scene.pause(&point, || fs::write(file, "person").unwrap()).status.code());
+    cases::case("write_file", "write_file", args, &[])
+}
+
+/// Returns how often the old file was left under a temporary name.
+fn save_at_each_point(case: &Case) -> usize {
+    let (mut codes, mut left) = (BTreeSet::new(), 0);
+    for point in some_of(points(case), 1, "pauses") {
+        let mut scene = Scene::new(case);
+        let (file, mut was_missing) = (scene.root.join("a"), false);
+        let output = scene.pause(&point, || {
+            was_missing = !file.exists();
+            fs::write(&file, "person").unwrap();
+        });
+        codes.insert(output.status.code());
+        if was_missing {
+            let old = survey(&scene.root).into_keys().find(|name| name.ends_with(".tmp")).unwrap();
+            assert_eq!(fs::read(scene.root.join(&old)).unwrap(), b"one", "{}", scene.story());
+            let said = String::from_utf8(scene.run(&["inspect", "op"]).stdout).unwrap();
+            assert!(said.contains(&old), "{}: {said}", scene.story());
+            fs::remove_file(scene.root.join(old)).unwrap();
+            left += 1;
+        }
         let expected = tree(&["a=person", "b=two", "c=three"]);
         assert_eq!(survey(&scene.root), expected, "{}", scene.story());
     }
     assert_eq!(codes, [Some(0), Some(1)].into());
+    left
+}
+
+#[test]
+fn persons_save_at_any_point_of_a_write_stays() {
+    let left = save_at_each_point(&write_of_what_was_seen());
+    assert!(cfg!(windows) || left == 0);
+}
+
+/// They may have meant to append, so the old content must not be removed.
+#[test]
+#[cfg(unix)]
+fn persons_save_between_two_renames_stays_and_so_does_the_old_file() {
+    let case = cases::without_rename_flags("write_file", write_of_what_was_seen());
+    assert!(save_at_each_point(&case) > 0);
+}
+
+#[test]
+fn batch_is_rolled_back_around_a_file_that_a_person_has_made_again() {
+    let steps = json!({"steps": [
+        {"tool": "delete_file", "args": {"path": "a"}},
+        {"tool": "move_file", "args": {"from": "b", "to": "moved"}},
+        {"tool": "create_file", "args": {"path": "new", "content": "agent"}},
+    ]});
+    let case = cases::case("batch", "file_batch", steps, &[]);
+    let mut scene = Scene::new(&case);
+    let root = scene.root.clone();
+    let output = scene.pause(&rename_to(&case, "moved"), || {
+        plant(&root, &tree(&["a=person", "new=person"]));
+    });
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
+    let old = survey(&root).into_keys().find(|name| name.ends_with(".tmp")).unwrap();
+    let expected = tree(&[&format!("{old}=one"), "a=person", "b=two", "c=three", "new=person"]);
+    assert_eq!(survey(&root), expected);
 }
 
 #[test]

@@ -128,7 +128,8 @@ impl Scene<'_> {
     ) -> Output {
         self.note(&format!("paused after {call} {nth}"));
         let mut strace = Command::new("strace");
-        strace.args(["-D", "-e", &format!("trace={call},fdatasync")]).args(options);
+        strace.args(["-D", "-e", &format!("trace={call},fdatasync,renameat2")]).args(options);
+        strace.args(self.refusal().map(|(call, error)| format!("--inject={call}:error={error}")));
         strace.args(["-e", &format!("inject={call}:signal=STOP:when={nth}"), JOURNAL]);
         // With `-D`, our child is the command itself.
         let mut child = self.launch(strace, &self.case.command);

@@ -265,11 +265,11 @@ impl Checks {
             }
             // A check that was interrupted or not found has not said no, and `--retry-if` may rely
             // on a no from `--done-if`.
-            if output.was_interrupted() || matches!(output.exit_code(), None | Some(126 | 127)) {
+            let Some(code) = output.exit_code().filter(|_| !output.was_interrupted()) else {
                 return unknown(ending);
-            }
-            if sys::shell_lacks_a_program(line, cwd) {
-                return unknown(format!("{flag} names a program that is not found"));
+            };
+            if sys::Shell::lacked_a_program(line, cwd, code) {
+                return unknown(format!("{ending}, and may name a program that is not found"));
             }
             inconclusive.push(ending);
         }

@@ -7,8 +7,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::Root;
+use super::root::{ancestors, parent};
 use crate::model::Claim;
-use crate::sys::lock_name;
+use crate::sys::{lock_name, may_be_short_name};
 
 /// A record lists the claims, and records are bounded.
 const MAX_CLAIMS: usize = 2500;
@@ -25,7 +26,7 @@ pub(crate) struct Claims {
 
 impl Claims {
     pub(crate) fn of_path(root: &Root, path: &str) -> Self {
-        Self { paths: [root.absolute(path)].into(), ..Self::default() }
+        Self { paths: [claimed_for(root, path)].into(), ..Self::default() }
     }
 
     /// Claims the folders above the paths instead, until the claims fit in a record.
@@ -74,6 +75,13 @@ impl Claims {
         let above = self.paths.iter().flat_map(|path| path.ancestors().skip(1));
         above.chain(self.folders.iter().flat_map(|path| path.ancestors())).collect()
     }
+}
+
+/// What to claim for a resolved path. A short name stays unresolved while its file is being
+/// replaced. It could then stand for any file in its folder, so the folder is claimed.
+pub(super) fn claimed_for(root: &Root, path: &str) -> PathBuf {
+    let is_short = |path: &&str| path.rsplit('/').next().is_some_and(may_be_short_name);
+    root.absolute(ancestors(path).rev().chain([path]).find(is_short).map_or(path, parent))
 }
 
 fn on(path: &Path) -> Claim {

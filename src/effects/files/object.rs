@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Root;
 use crate::model::{Bytes, Digest};
-use crate::sys::{Access, File, FileReader, Kind, Stat};
+use crate::sys::{self, Access, File, FileReader, Kind, Stat};
 
 /// A file, a folder or a link.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -157,10 +157,9 @@ impl Attributes {
         Ok(Self { mode, uid, gid, extended: extended.map(|(name, v)| (name, Bytes(v))).collect() })
     }
 
-    /// Whether, on Windows, it admits fewer than its folder does. Its mode does not show that.
+    /// Whether it admits fewer than its folder does, in a way that its mode does not show.
     pub(super) fn has_own_limits(&self) -> bool {
-        let list = self.extended.get("windows.access_list").map_or(&[][..], |it| &it.0);
-        list.starts_with(b"D:P") || memchr::memmem::find(list, b"(D;").is_some()
+        self.extended.iter().any(|(name, value)| sys::is_limit_beyond_mode(name, &value.0))
     }
 
     /// Like `apply_to`, but the file stays ours if we may not give it to its owner.

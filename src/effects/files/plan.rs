@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use encoding_rs::Encoding;
 
-use super::claims::Claims;
+use super::claims::{Claims, claimed_for};
 use super::effect::Step;
 use super::object::Content;
 use super::piece_table::{Opener, PieceTable, Sources};
@@ -157,7 +157,8 @@ pub(crate) fn claims_of(root: &Root, journal: &Path, work: &Work) -> Claims {
     claims.paths.extend(work.reverted_paths().into_iter().map(|path| root.absolute(path)));
     for step in work.steps() {
         let resolve = |path| root.resolve(path, step.follows_links(), journal, |_| None).ok();
-        let paths = step.paths().into_iter().filter_map(resolve).map(|path| root.absolute(&path));
+        let paths =
+            step.paths().into_iter().filter_map(resolve).map(|path| claimed_for(root, &path));
         match step {
             // The folder may well exist, and the work that goes on in it need not wait.
             Step::CreateDir { .. } => claims.folders.extend(paths),

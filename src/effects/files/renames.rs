@@ -17,10 +17,11 @@ use super::route::Progress::{self, Finished, Halfway, NotStarted, Unknown};
 use super::route::Route;
 use super::{Root, in_place};
 use crate::effects::Evidence;
-use crate::sys::{Access, Dir, OsError, Rename, Stat, may_be_in_use};
+use crate::sys::{Access, Dir, Kind, OsError, Rename, Stat, may_be_in_use};
 
 pub(super) fn apply(sources: Sources<'_>, routes: &[Route]) -> Evidence {
-    Renamer { root: sources.root, sources, routes, completed: vec![0; routes.len()] }.finish("")
+    let completed = vec![0; routes.len()];
+    Renamer { root: sources.root, sources, routes, completed, is_recovery: false }.finish("")
 }
 
 pub(super) fn recover(
@@ -58,7 +59,7 @@ pub(super) fn recover(
             Halfway => 1,
             Finished => route.step_count(),
         });
-        Renamer { root, sources, routes, completed: completed.collect() }
+        Renamer { root, sources, routes, completed: completed.collect(), is_recovery: true }
             .finish("it stopped halfway, and was finished")
     } else {
         Evidence::unknown(format!("it stopped halfway: {}", describe(routes, &progress)))
@@ -71,6 +72,7 @@ struct Renamer<'a> {
     routes: &'a [Route],
     /// How many renames of each route are done.
     completed: Vec<usize>,
+    is_recovery: bool,
 }
 
 /// One rename, or a change in place. It is the one at `index` in the route at `route`.
@@ -131,7 +133,7 @@ impl<'a> Renamer<'a> {
             Ok(()) => Evidence::applied(success),
             Err(Failure::Disk(why)) => Evidence { disk_failed: true, ..Evidence::unknown(why) },
             Err(ahead) => match self.roll_back(&steps) {
-                Ok(()) => Evidence::not_applied(ahead.why()),
+                Ok(()) => Evidence::not_applied(format!("{}{}", ahead.why(), self.left_aside())),
                 Err(back) => Evidence {
                     // While either way may still open up, no other operation may change these paths.
                     disk_failed: !matches!(
@@ -212,12 +214,33 @@ impl<'a> Renamer<'a> {
                     };
                     self.check_still_ours(route, step.to)?;
                 }
-                self.rename(route, step.to, step.from)?;
+                match self.rename(route, step.to, step.from) {
+                    Err(Failure::Blocked(_)) if self.is_saved_over(route) => continue,
+                    renamed => renamed?,
+                }
                 self.completed[step.route] -= 1;
             }
             self.sync(phase)?;
         }
         Ok(())
+    }
+
+    /// Whether someone has saved a file at the path that the route's file left a moment ago. Theirs
+    /// would have replaced it anyway. After a crash the path may have been empty for long, so a
+    /// person must choose between the two.
+    fn is_saved_over(&self, route: &Route) -> bool {
+        let is_file = |stat: Stat| stat.kind == Kind::File;
+        !self.is_recovery
+            && route.is_of_removed_file()
+            && self.root.stat(route.path()).is_ok_and(|found| found.is_some_and(is_file))
+    }
+
+    /// Names the old files that could not go back. They stay, since the save may have been an append.
+    fn left_aside(&self) -> String {
+        let routes = self.routes.iter().zip(&self.completed);
+        let left =
+            routes.filter(|(route, completed)| **completed > 0 && route.is_of_removed_file());
+        left.map(|(route, _)| format!("; {}", whereabouts_of_old(route))).collect()
     }
 
     /// Checks that `name` holds `object` as it was recorded. A changed time alone is no change.
@@ -400,6 +423,10 @@ fn steps(routes: &[Route]) -> Vec<RenameStep<'_>> {
     steps
 }
 
+fn whereabouts_of_old(route: &Route) -> String {
+    format!("the old {:?} is at {:?}", route.path(), route.via.as_deref().unwrap_or_default())
+}
+
 fn describe(routes: &[Route], progress: &[Progress]) -> String {
     let filled = HashSet::<&str>::from_iter(routes.iter().filter_map(|route| route.to.as_deref()));
     let describe = |(route, state): (&Route, &Progress)| {
@@ -408,9 +435,7 @@ fn describe(routes: &[Route], progress: &[Progress]) -> String {
             NotStarted => format!("{path:?} is not changed yet"),
             Halfway if route.in_place.is_some() => format!("{path:?} is partly written"),
             Halfway => format!("the file meant for {path:?} is at {via:?}"),
-            Finished if route.to.is_none() && filled.contains(path) => {
-                format!("the old {path:?} is at {via:?}")
-            }
+            Finished if route.to.is_none() && filled.contains(path) => whereabouts_of_old(route),
             Finished => format!("{path:?} is changed"),
             Unknown => {
                 format!("{path:?} may have been changed, and then moved or altered by someone else")

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::change::{ChangeKind, FileChange};
-use super::object::Object;
+use super::object::{Content, Object};
 
 /// The names that one object goes through, one rename at a time. Part of the stored format.
 ///
@@ -75,6 +75,10 @@ impl Route {
     pub(super) fn only_sets_mode(&self) -> bool {
         let is_same = self.replaces.as_ref().is_some_and(|old| old.content == self.object.content);
         self.in_place.is_some() && is_same && self.modes().is_some()
+    }
+
+    pub(super) fn is_of_removed_file(&self) -> bool {
+        self.to.is_none() && matches!(self.object.content, Content::File { .. })
     }
 
     /// The objects in its folder, each with its path while the folder is called `name`.

@@ -1,6 +1,7 @@
 //! Which operations `resolve`, `approve`, `deny` and `cancel` are about: one, a list, or a search.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
@@ -16,6 +17,9 @@ pub(crate) const HELP: &str = "\
 In place of an ID, give the filters of `journal inspect`, or `-` for a list on standard input. It
 then shows what it would do, and asks. An operation that has changed since it was shown is skipped,
 and the exit code is 1. Among filters, --user selects as it does for `inspect`; --by names you.";
+
+/// The program before this one in a pipeline may be slow, but a pipe may also stay open for good.
+const FIRST_BYTE_LIMIT: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 #[command(next_help_heading = "Several operations")]
@@ -67,7 +71,7 @@ impl Selection {
             }
             (None, None) if !self.all => Ok(Chosen::List(None)),
             // Going by the filters alone would reach further than the person may mean.
-            (None, _) if sys::stdin_may_hold_input() => {
+            (None, _) if sys::stdin_may_hold_input(FIRST_BYTE_LIMIT) => {
                 let hint = "add `-` to take only what is on the list, or `</dev/null` to ignore it";
                 Err(usage("there are filters, and there is input that may be a list", hint))
             }

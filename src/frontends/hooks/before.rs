@@ -119,7 +119,7 @@ impl Hook<'_> {
                 )));
             }
         };
-        running.detach(owner_of_hook(), LONGEST_CALL)?;
+        running.detach_to(Some(owner_of_hook()).filter(|&pid| pid != 0), LONGEST_CALL)?;
         committing
             .into_iter()
             .try_for_each(|command| self.session.note(SessionEvent::Committing { command }))?;

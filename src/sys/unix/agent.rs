@@ -10,7 +10,8 @@ use super::process_table::{all_processes, arguments, earliest_start, working_fol
 use crate::model::Moment;
 use crate::sys::clock::now;
 
-/// The agent's process: the nearest ancestor that is not a shell which runs one line.
+/// The agent's process: the nearest ancestor that is not a shell which runs one line. It is 0 if
+/// the agent is outside this container.
 #[cfg(feature = "cli")]
 pub(crate) fn owner_of_hook() -> u32 {
     let parent = super::process::parent_process_id();

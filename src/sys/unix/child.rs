@@ -104,7 +104,7 @@ fn spawn_with_file(mut command: Command, file: Option<Descriptor>) -> io::Result
 }
 
 /// Whether the shell would fail to find a program of `line`, and not show it. `sh` exits 127.
-pub(crate) fn shell_lacks_a_program(_line: &str, _cwd: &Path) -> bool {
+pub(in crate::sys) fn shell_lacks_a_program(_line: &str, _cwd: &Path) -> bool {
     false
 }
 

@@ -27,7 +27,7 @@ mod watchdog;
 pub(crate) use agent::*;
 pub(crate) use child::*;
 pub(crate) use descendants::descendants_since;
-pub(crate) use names::{FOLDS_NAMES, lock_name, path_text};
+pub(crate) use names::{FOLDS_NAMES, lock_name, may_be_short_name, path_text};
 pub(crate) use os_error::OsError;
 pub(crate) use process::*;
 #[cfg(feature = "cli")]
@@ -35,7 +35,7 @@ pub(crate) use signals::*;
 pub(crate) use stream::*;
 #[cfg(feature = "cli")]
 pub(crate) use system::keep_owner;
-pub(crate) use system::{SystemDisk, is_root, settable_mode, state_home};
+pub(crate) use system::{SystemDisk, is_limit_beyond_mode, is_root, settable_mode, state_home};
 pub(crate) use terminal::*;
 pub(crate) use tree::Folder;
 #[cfg(feature = "cli")]

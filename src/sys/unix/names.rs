@@ -21,6 +21,11 @@ pub(in crate::sys) fn stored_name(_path: &Path) -> Option<std::ffi::OsString> {
     None
 }
 
+/// Only Windows gives a file a second, short name.
+pub(crate) fn may_be_short_name(_name: &str) -> bool {
+    false
+}
+
 /// A resolved path as it is recorded.
 pub(in crate::sys) fn as_recorded(path: PathBuf) -> PathBuf {
     #[cfg(target_os = "macos")]

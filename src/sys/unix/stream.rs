@@ -116,16 +116,14 @@ pub(crate) fn stdin_is_unshared_pipe() -> bool {
     stdin_is_pipe_unlike_that_of(parent_process_id())
 }
 
-/// Whether standard input is a file, or a pipe or socket with something in it. It reads nothing.
+/// Whether standard input is a file, or a pipe or socket with something in it within `limit`. It reads nothing.
 /// The parent may have the same input, as a wrapper such as `timeout` or `sudo` does.
-pub(crate) fn stdin_may_hold_input() -> bool {
-    /// The program before this one in a pipeline may be slow, but a pipe may also stay open for good.
-    const FIRST_BYTE_LIMIT: Duration = Duration::from_secs(2);
+pub(crate) fn stdin_may_hold_input(limit: Duration) -> bool {
     let stdin = io::stdin();
     match fstat(&stdin).map(|it| FileType::from_raw_mode(it.st_mode)) {
         Ok(FileType::RegularFile) => true,
         Ok(FileType::Fifo | FileType::Socket) => {
-            stdin.wait_until_readable(FIRST_BYTE_LIMIT)
+            stdin.wait_until_readable(limit)
                 && stdin.bytes_available().is_some_and(|bytes| bytes > 0)
         }
         _ => false,

@@ -76,6 +76,11 @@ pub(crate) fn state_home() -> Option<PathBuf> {
     given.into_iter().chain(usual).find(|path| path.is_absolute())
 }
 
+/// A change of mode removes no entry from an access list here, so the old mode restores all of it.
+pub(crate) fn is_limit_beyond_mode(_name: &str, _value: &[u8]) -> bool {
+    false
+}
+
 /// The mode that a file with the mode `old` has after it is given `new`.
 pub(crate) fn settable_mode(_old: u32, new: u32) -> u32 {
     new

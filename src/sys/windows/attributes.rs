@@ -62,6 +62,12 @@ pub(super) fn set(file: &File, name: &str, value: &[u8]) -> io::Result<()> {
     }
 }
 
+/// Whether an attribute is an access list that inherits nothing, or that denies something.
+pub(crate) fn is_limit_beyond_mode(name: &str, value: &[u8]) -> bool {
+    let denies = memchr::memmem::find(value, b"(D;").is_some();
+    name == ACCESS_LIST && (value.starts_with(b"D:P") || denies)
+}
+
 /// The names of the alternate data streams, each with its leading colon.
 fn streams_of(file: &File) -> io::Result<Vec<String>> {
     let mut buffer = vec![0_u64; 8 << 10];

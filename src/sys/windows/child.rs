@@ -98,7 +98,7 @@ pub(crate) fn is_executable(path: &Path) -> bool {
 }
 
 /// Whether `cmd` would fail to find a program that `line` starts. It exits 1 then, as for a "no".
-pub(crate) fn shell_lacks_a_program(line: &str, cwd: &Path) -> bool {
+pub(in crate::sys) fn shell_lacks_a_program(line: &str, cwd: &Path) -> bool {
     const BUILT_IN: &str = "assoc break call cd chdir cls color copy date del dir echo else \
         endlocal erase exit for ftype goto if md mkdir mklink move path pause popd prompt pushd rd \
         rem ren rename rmdir set setlocal shift start time title type ver verify vol";

@@ -294,6 +294,14 @@ fn kind_of(file: &File, attributes: u32) -> io::Result<Kind> {
 
 /// Its mode leaves out the access list, which takes another call.
 pub(super) fn status(file: &File) -> io::Result<Status> {
+    status_with(file, &standard_info(file)?, identity(file)?.1)
+}
+
+pub(super) fn status_with(
+    file: &File,
+    standard: &FILE_STANDARD_INFO,
+    inode: u64,
+) -> io::Result<Status> {
     const TICKS_BEFORE_1970: i64 = 116_444_736_000_000_000;
     let nanos = |ticks: i64| ticks.wrapping_sub(TICKS_BEFORE_1970).wrapping_mul(100);
     let basic = basic_info(file)?;
@@ -306,8 +314,8 @@ pub(super) fn status(file: &File) -> io::Result<Status> {
             Kind::File if basic.FileAttributes & FILE_ATTRIBUTE_READONLY != 0 => 0o444,
             Kind::File => 0o644,
         },
-        len: standard_info(file)?.EndOfFile.cast_unsigned(),
-        inode: identity(file)?.1,
+        len: standard.EndOfFile.cast_unsigned(),
+        inode,
         modified: nanos(basic.LastWriteTime),
         changed: nanos(basic.ChangeTime),
     })

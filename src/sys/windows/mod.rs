@@ -23,10 +23,11 @@ mod tree;
 mod volume;
 
 pub(crate) use agent::*;
+pub(crate) use attributes::is_limit_beyond_mode;
 pub(crate) use child::*;
 pub(crate) use console::*;
 pub(crate) use job::{ProcessTree, Tether, Watchdog, spawn_tree};
-pub(crate) use names::{FOLDS_NAMES, lock_name, path_text};
+pub(crate) use names::{FOLDS_NAMES, lock_name, may_be_short_name, path_text};
 pub(crate) use os_error::OsError;
 pub(crate) use process::*;
 #[cfg(feature = "postgres")]

@@ -94,6 +94,14 @@ pub(in crate::sys) fn stored_name(path: &Path) -> Option<OsString> {
     Some(OsString::from_wide(until_zero(&found.cFileName)))
 }
 
+/// Whether a name has the form of those that Windows makes for long names, such as `NOTES~1.TXT`.
+pub(crate) fn may_be_short_name(name: &str) -> bool {
+    let (stem, extension) = name.split_once('.').unwrap_or((name, ""));
+    stem.chars().skip(1).any(|it| it == '~')
+        && stem.chars().count() <= 8
+        && extension.chars().count() <= 3
+}
+
 /// A path that [`as_read`] has made, in the form that has no limit on its length.
 fn verbatim(path: &Path) -> PathBuf {
     let start = |part| match part {

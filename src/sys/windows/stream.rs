@@ -174,14 +174,12 @@ pub(crate) fn stdin_is_unshared_pipe() -> bool {
     false
 }
 
-/// Whether standard input is a file, or a pipe with something in it. It reads nothing.
-pub(crate) fn stdin_may_hold_input() -> bool {
-    /// The program before this one in a pipeline may be slow, but a pipe may also stay open for good.
-    const FIRST_BYTE_LIMIT: Duration = Duration::from_secs(2);
+/// Whether standard input is a file, or a pipe with something in it within `limit`. It reads nothing.
+pub(crate) fn stdin_may_hold_input(limit: Duration) -> bool {
     let stdin = io::stdin();
     stdin.is_regular_file()
         || !stdin_is_device()
-            && stdin.wait_until_readable(FIRST_BYTE_LIMIT)
+            && stdin.wait_until_readable(limit)
             && stdin.bytes_available() > Some(0)
 }
 

@@ -361,6 +361,10 @@ impl File for SystemFile {
         stat(&self.file)
     }
 
+    fn has_a_name(&self) -> io::Result<bool> {
+        Ok(links(&handle::standard_info(&self.file)?) > 0)
+    }
+
     fn is_at(&self, path: &Path) -> io::Result<Option<bool>> {
         let is_ours = |found| Ok(handle::identity(&found)? == handle::identity(&self.file)?);
         if_present(open_path(path, 0))?.map(is_ours).transpose()
@@ -417,18 +421,23 @@ impl File for SystemFile {
 }
 
 fn stat(file: &std::fs::File) -> io::Result<Stat> {
-    let (status, standard) = (handle::status(file)?, handle::standard_info(file)?);
+    let (standard, (device, inode)) = (handle::standard_info(file)?, handle::identity(file)?);
+    let status = handle::status_with(file, &standard, inode)?;
     Ok(Stat {
         kind: status.kind,
-        device: handle::identity(file)?.0,
-        inode: status.inode,
+        device,
+        inode,
         // A file that takes over a name also takes over the creation time of the last one there.
         born: None,
         changed: status.changed,
         len: status.len,
-        links: if standard.DeletePending { 0 } else { standard.NumberOfLinks.into() },
+        links: links(&standard),
         mode: u32::from(status.mode) & if security::is_private(file) { 0o700 } else { 0o777 },
         uid: 0,
         gid: 0,
     })
+}
+
+fn links(standard: &FILE_STANDARD_INFO) -> u64 {
+    if standard.DeletePending { 0 } else { standard.NumberOfLinks.into() }
 }

@@ -1,7 +1,7 @@
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Agent;
-use crate::support::Shell;
+use crate::support::{Shell, eventually};
 
 #[test]
 fn without_its_journal_the_hook_lets_permitted_reads_go_on_and_stops_writes() {
@@ -53,4 +53,46 @@ fn input_that_has_changed_stops_the_call_and_half_an_emoji_does_not() {
     call["tool_response"] = json!({ "stdout": "HALF", "stderr": "" });
     agent.hook(&agent.input("PostToolUse", call).replace("HALF", r"\ud83d")).exits(0);
     assert_eq!(shell.journal("inspect --json --session s").json()["state"], "done");
+}
+
+/// Sends an event to a hook that cannot see the agent's process, and returns the reply. On Linux it
+/// is the first process of a container. On Windows only a shell is above it, whose parent has ended.
+fn send_unseen(agent: &Agent<'_>, event: &str, fields: Value) -> String {
+    let shell = agent.shell;
+    shell.write("../event", &agent.input(event, fields));
+    if cfg!(windows) {
+        let lines = [
+            ":wait",
+            "if not exist ..\\go goto wait",
+            "journal hook claude-code < ..\\event > ..\\reply 2>&1",
+            "del ..\\go",
+        ];
+        shell.write("../hook.cmd", &format!("@echo off\r\n{}\r\n", lines.join("\r\n")));
+        let mut start = shell.program("cmd");
+        start.args(r"/d /c start /b cmd /d /c ..\hook.cmd".split(' ')).status().unwrap();
+        shell.write("../go", "");
+        eventually(|| !shell.home.join("go").exists());
+    } else {
+        shell.sh("unshare -rpf journal hook claude-code <../event >../reply 2>&1").exits(0);
+    }
+    shell.read("../reply")
+}
+
+#[test]
+fn hook_that_cannot_see_its_agent_lets_work_go_on_and_records_it() {
+    let shell = Shell::new();
+    if cfg!(unix) && shell.sh("unshare -rpf true").code != 0 {
+        return eprintln!("skipped: this needs a container, which `unshare` cannot make here");
+    }
+    let agent = Agent::start(&shell, "s");
+    let mut call = agent.call("Write", json!({ "file_path": shell.cwd.join("a"), "content": "1" }));
+    assert_eq!(send_unseen(&agent, "PreToolUse", call.clone()), "");
+    shell.write("a", "1");
+    call["tool_response"] = json!({});
+    assert_eq!(send_unseen(&agent, "PostToolUse", call), "");
+    assert_eq!(shell.journal("inspect --json --session s").json()["state"], "done");
+
+    assert_eq!(send_unseen(&agent, "PreToolUse", agent.shell_call("make")), "");
+    let told = send_unseen(&agent, "UserPromptSubmit", json!({ "prompt": "go on" }));
+    assert!(told.contains("make") && told.contains("interrupted"), "{told}");
 }

@@ -7,7 +7,7 @@ use crate::effects::Evidence;
 use crate::effects::command::environment::{changes_since, is_named_in, record};
 use crate::model::environment::Environment;
 use crate::policy::commands::KnownCommand;
-use crate::sys::{Shell, shell_lacks_a_program};
+use crate::sys::Shell;
 
 /// It is passed in a variable, and systems limit the size of those.
 const MOST_BEFORE_BYTES: usize = 16 << 10;
@@ -51,7 +51,7 @@ impl Lines {
             let printed = run(line, &self.argv, &runner)?;
             // A check that was not found has not said no, and `retry_if` may rely on that no.
             let is_no =
-                !matches!(printed.code, 0 | 126 | 127) && !shell_lacks_a_program(line, &runner.cwd);
+                printed.code != 0 && !Shell::lacked_a_program(line, &runner.cwd, printed.code);
             if is_no { Ok(false) } else { printed.text().map(|_| true) }
         };
         if says_yes(&self.done_if)? {
