@@ -222,3 +222,18 @@ fn names_that_macos_takes_for_one_do_not_slip_past_a_deny() {
         ],
     );
 }
+
+#[test]
+fn deny_holds_behind_the_wrappers_of_macos() {
+    let denies = [("deny", "command = 'rm -r *'"), ("deny", "path = '.env'")];
+    let preset = on(Platform::MacOs, "preset = 'read_only'", &denies);
+    #[rustfmt::skip]
+    assert_on(Platform::MacOs, &preset, Dialect::Posix, &[
+        (Allow, &["arch", "arch -arm64 ls"]),
+        (Ask, &["arch -arm64 brew install jq", "arch -e A=1 make"]),
+        (Deny, &[
+            "arch -x86_64 rm -rf src", "arch -arch arm64 cat .env", "arch -arm64 journal approve x", "xcrun rm -r src",
+            "xcrun --sdk macosx rm -r src", "noglob rm -r src", "ditto . ../b",
+        ]),
+    ]);
+}

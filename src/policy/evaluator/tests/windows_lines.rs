@@ -126,6 +126,42 @@ fn journal_is_protected_in_both_shells_even_where_a_line_is_not_parsed() {
 }
 
 #[test]
+fn deny_holds_for_the_programs_that_windows_has_for_the_same_work() {
+    #[rustfmt::skip]
+    let rules = [
+        ("allow", "command = '*'"), ("allow", "path = '**'"), ("deny", "path = '.env'"), ("deny", "command = 'pip install *'"),
+        ("deny", "command = 'kill *'"), ("deny", "command = 'rm -r *'"), ("deny", "path = 'C:/Users/Me/docs/**'"),
+        ("deny", "tool = 'delete_file', path = 'src/*.rs'"),
+    ];
+    #[rustfmt::skip]
+    let in_both: [(_, &[_]); 2] = [
+        (Allow, &["py -3 -m pytest", r"robocopy src ..\b /E", r"xcopy src ..\b /E", r#"find /i "KEY" notes.txt"#]),
+        (Deny, &[
+            "py -m pip install x", "py -3 -m pip install x", r"robocopy . ..\b /E", r"xcopy . ..\b /E /H", r"robocopy src ..\b /MIR",
+            "taskkill /F /IM node.exe", r#"find "KEY" .e*"#, "npx action-journal approve x", "npx -y action-journal@1 pause",
+        ]),
+    ];
+    let policy = on(Windows, "", &rules);
+    assert_on(Windows, &policy, Dialect::Cmd, &in_both);
+    assert_on(Windows, &policy, Dialect::PowerShell, &in_both);
+    assert_on(
+        Windows,
+        &policy,
+        Dialect::Cmd,
+        &[(Allow, &["del notes.txt"]), (Deny, &["erase /q src"])],
+    );
+    assert_on(Windows, &policy, Dialect::Posix, &[(Allow, &["find . -name '.e*'"])]);
+    #[rustfmt::skip]
+    assert_on(Windows, &policy, Dialect::PowerShell, &[
+        (Allow, &[r"Compress-Archive src ..\a.zip", "echo x > '~a'"]),
+        (Deny, &[
+            r"Compress-Archive -Path . -DestinationPath ..\a.zip", "Stop-Process -Name node -Force",
+            r#"echo x > "~/docs/n.txt""#, r"Set-Content '~\docs\n.txt' x",
+        ]),
+    ]);
+}
+
+#[test]
 fn rule_may_name_a_cmdlet_or_a_windows_program() {
     #[rustfmt::skip]
     let rules = [

@@ -121,12 +121,13 @@ impl Script {
         }
         // Given a folder, these two take the files in it.
         let sources = if unix == "cp" { paths.len().saturating_sub(1).max(1) } else { usize::MAX };
-        for folder in paths.iter().take(sources).filter(|it| lists("cp rm", unix) && it.is_known())
-        {
-            self.push(Action::Read(with_wildcards(
-                &Word::known(format!("{}/*", folder.text)),
-                "*",
-            )));
+        let folders = paths.iter().take(sources).filter(|it| lists("cp rm", unix) && it.is_known());
+        for folder in folders {
+            let files = with_wildcards(&Word::known(format!("{}/*", folder.text)), "*");
+            match unix {
+                "rm" => self.also_does(&["rm"], vec![files]),
+                _ => self.push(Action::Read(files)),
+            }
         }
         let stays_on_drive =
             unix == "cd" && !has('d') && paths.iter().any(|it| it.text.contains(':'));

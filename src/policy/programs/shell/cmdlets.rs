@@ -87,6 +87,8 @@ const CMDLETS: &[Cmdlet] = &[
     like("tee", "Clear-Content clc", "Path", "Path,LiteralPath=@ Force"),
     like("tee", "Out-File", "FilePath Encoding", "FilePath,Path,LiteralPath=@ Encoding= Width= InputObject= Append:-a NoNewline Force"),
     like("tee", "Tee-Object tee", "FilePath", "FilePath,Path,LiteralPath=@ Append:-a"),
+    like("zip -r", "Compress-Archive", "Path DestinationPath", "DestinationPath=@ Path,LiteralPath=@ CompressionLevel= Force Update"),
+    like("kill", "Stop-Process kill spps", "Id", "Id=$ Name,ProcessName=$ Force"),
     like("curl", "Invoke-RestMethod irm", "Uri", WEB),
     like("curl", "Invoke-WebRequest iwr curl wget", "Uri", WEB),
 ];

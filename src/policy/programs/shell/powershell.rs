@@ -358,6 +358,12 @@ impl Lexer<'_> {
                     _ => self.tokens.push_unknown("`"),
                 },
                 '$' if quotes[0] == '"' => self.variable(true),
+                // It is not the shell that expands this, but whatever opens the path.
+                '~' if self.tokens.argument().word.text.is_empty()
+                    && (self.rest.starts_with(['/', '\\']) || self.rest.starts_with(quotes)) =>
+                {
+                    self.home()
+                }
                 _ => self.push(c),
             }
         }

@@ -79,12 +79,39 @@ impl Script {
             );
             let is_own = |word: &&Word| word.text.starts_with(['-', '/']);
             self.nested_command(&Vec::from_iter(words[1..].iter().skip_while(is_own).cloned()));
-        } else if let Some(unix) = as_unix(name, words).filter(|_| words[0].is_system_program()) {
+        } else if lists("robocopy taskkill xcopy", name) {
+            self.record(words, CommandKind::Program, words.len());
+            self.copier_or_killer(name, words);
+        } else if let Some(unix) =
+            as_unix(name, words, self.dialect).filter(|_| words[0].is_system_program())
+        {
             self.run_as(&unix, vec![words.to_vec()]);
         } else {
             return false;
         }
         true
+    }
+
+    fn copier_or_killer(&mut self, name: &str, words: &[Word]) {
+        let (switches, operands) = switches_and_operands(words);
+        if name == "taskkill" {
+            return self.also_does(&["kill"], operands);
+        }
+        // The source and the destination come first, and `xcopy` may leave the second out.
+        let ends = Vec::from_iter(operands.into_iter().chain([Word::known(".")]).take(2));
+        for (deleting, end) in ["mov move", "mir purge"].into_iter().zip(&ends) {
+            if switches.iter().any(|it| lists(deleting, it)) {
+                self.also_does(&["rm", "-r", "-f"], vec![end.clone()]);
+            }
+        }
+        self.also_does(&["cp", "-r"], ends);
+    }
+
+    /// Reads a Unix command that does a part of a command's work. A rule that asks or denies holds
+    /// for it, and one that allows is not needed.
+    pub(super) fn also_does(&mut self, start: &[&str], operands: Vec<Word>) {
+        let command = unix_command(start.iter().copied().map(Word::known).collect(), operands);
+        self.in_runner(|script| script.nested_command(&command));
     }
 
     fn windows_shell(&mut self, dialect: Dialect, words: &[Word], task: Option<Task<'_>>) {
@@ -178,12 +205,26 @@ fn may_break_out_of_batch(word: &Word) -> bool {
         || (!is_quoted && text.contains(['&', '|', '<', '>', '^']))
 }
 
-/// The Unix command for one of the programs of Windows that only read.
-fn as_unix(name: &str, words: &[Word]) -> Option<Vec<Word>> {
+/// Each switch is in lower case, and without its `/` or `-`.
+fn switches_and_operands(words: &[Word]) -> (Vec<String>, Vec<Word>) {
     let (switches, operands): (Vec<_>, Vec<_>) =
         words[1..].iter().cloned().partition(|word| word.text.starts_with(['/', '-']));
-    let switches = Vec::from_iter(switches.iter().map(|it| it.text[1..].to_lowercase()));
+    (switches.iter().map(|it| it.text[1..].to_lowercase()).collect(), operands)
+}
+
+/// The Unix command that does the same as a program of Windows.
+fn as_unix(name: &str, words: &[Word], dialect: Option<Dialect>) -> Option<Vec<Word>> {
+    let (switches, operands) = switches_and_operands(words);
     let start = match name {
+        "py" => {
+            let is_version = |it: &&Word| it.text.starts_with("-3") || it.text.starts_with("-V:");
+            let rest = words[1..].iter().skip_while(is_version).cloned();
+            return Some([Word::known("python")].into_iter().chain(rest).collect());
+        }
+        // Git Bash has the `find` of Unix, whose flags start with a dash.
+        "find" if dialect.is_some_and(|it| it != Dialect::Posix) => {
+            words.iter().all(|it| !it.text.starts_with('-')).then(|| vec![Word::known("grep")])?
+        }
         "where" => vec![Word::known("which")],
         "tasklist" if switches.iter().all(|it| it != "s") => return Some(vec![Word::known("ps")]),
         "findstr" => {

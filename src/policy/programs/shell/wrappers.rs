@@ -242,6 +242,10 @@ impl Script {
         {
             command[0] = Word::known(program.text[..at].trim_end_matches('='));
         }
+        // Given a package, a runner starts its only program.
+        if command[0].text == env!("CARGO_PKG_NAME") {
+            command[0] = Word::known("journal");
+        }
         self.nested_command(&command);
     }
 

@@ -15,7 +15,7 @@ use crate::policy::programs::program::{Program, changes, reads, reads_with};
 pub(super) const PROGRAMS: &[Program] = &[
     // The shell.
     reads(&["echo", "true", "false", ":", "pwd", "exit", "sleep", "type", "which", "whereis", "seq", "expr", "basename",
-        "dirname", "tr", "printenv", "whoami", "id", "groups", "uname", "arch", "nproc", "uptime", "tty", "locale", "getconf",
+        "dirname", "tr", "printenv", "whoami", "id", "groups", "uname", "nproc", "uptime", "tty", "locale", "getconf",
         "getent", "cal", "who", "w", "ps", "pgrep", "pidof", "pstree", "free", "vmstat", "lscpu", "lsblk", "netstat", "sw_vers",
         "lsb_release", "dig", "nslookup", "host", "break", "continue"], "").operands(Text),
     reads(&["cd", "pushd", "popd"], "").operands(Names),
@@ -98,6 +98,7 @@ pub(super) const PROGRAMS: &[Program] = &[
         -s,--symbolic-link -L,--dereference -P,--no-dereference -u,--update -t,--target-directory=@ -T,--no-target-directory
         -v,--verbose --parents")
         .operands(Copied).shorthands("--archive=--archive,--recursive").recursive(With("--recursive")),
+    changes(&["ditto"], "-c -k -x -v -V").operands(Copied).recursive(Always),
     changes(&["mv"], "-f,--force -i,--interactive -n,--no-clobber -u,--update -t,--target-directory=@ -T,--no-target-directory
         -v,--verbose")
         .operands(Moved).recursive(Always),

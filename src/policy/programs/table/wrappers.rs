@@ -12,11 +12,14 @@ const fn after_one(names: &'static [&'static str], flags: &'static str) -> Progr
 
 #[rustfmt::skip]
 pub(super) const PROGRAMS: &[Program] = &[
-    runs(Transparently, &["builtin", "nohup"], ""),
+    runs(Transparently, &["builtin", "noglob", "nohup"], ""),
     Program { effect: Effect::ReadsWithListedFlags, ..runs(Transparently, &["command"], "-p -v -V") }
         .only(WithFlag("-v -V")).operands(Operands::Text),
     Program { effect: Effect::ReadsWithListedFlags, ..runs(Transparently, &["env"],
         "-i,--ignore-environment -v,--debug -0,--null -u,--unset= -C,--chdir=/") }.only(MaxOperands(0)),
+    // On macOS it runs a command for another processor.
+    Program { effect: Effect::ReadsWithListedFlags, ..runs(Transparently, &["arch"],
+        "-32 -64 -arm64 -arm64e -i386 -x86_64 -x86_64h -arch= -c -d=") }.only(MaxOperands(0)),
     runs(Transparently, &["exec"], "-c -l"),
     runs(Transparently, &["ionice"], "-t,--ignore -c,--class= -n,--classdata="),
     runs(Transparently, &["nice"], "-#,-n,--adjustment="),
@@ -40,6 +43,7 @@ pub(super) const PROGRAMS: &[Program] = &[
 
     runs(InEnvironment, &["dotenv"], "-e=@ -f,--file=@ -v= -c=? -o,--override"),
     runs(InEnvironment, &["cross-env", "xvfb-run", "chronic", "unbuffer"], "-a"),
+    runs(InEnvironment, &["xcrun"], "-sdk,--sdk= -toolchain,--toolchain= -l,--log -n,--no-cache -r,--run -v,--verbose"),
     changes(&["direnv"], "").subcommands(&[after_one(&["exec"], ""), reads_with(&["status", "version"], "")]),
     changes(&["mise"], "-C,--cd=/ -q,--quiet -y,--yes").aliases("x=exec")
         .subcommands(&[runs(InEnvironment, &["exec"], "-c,--command=% -j,--jobs=")]),
