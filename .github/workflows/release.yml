@@ -59,6 +59,16 @@ jobs:
       - run: scripts/release ${{ matrix.parts }}
       - if: matrix.ways
         run: scripts/test-release ${{ matrix.ways }}
+      - name: Check that the packages load
+        if: runner.os == 'Windows'
+        run: |
+          cd "$RUNNER_TEMP"
+          pip install "$(cygpath "$GITHUB_WORKSPACE")"/target/dist/*.whl
+          npm install --prefix . "$(cygpath "$GITHUB_WORKSPACE")"/target/dist/*.tgz
+          python -c 'from action_journal import Journal; Journal()'
+          node -e 'require("action-journal").Journal.open()'
+          journal verify
+          npx journal verify
       - uses: actions/upload-artifact@v6
         with:
           name: built-${{ matrix.runner }}

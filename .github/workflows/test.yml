@@ -29,7 +29,6 @@ jobs:
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: rustup target add aarch64-apple-darwin x86_64-pc-windows-gnu
       - run: .ci/run
-      - run: scripts/lint-macos
 
   macos:
     runs-on: macos-15

@@ -5,11 +5,11 @@
 #![allow(unsafe_code)]
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
 use super::Result;
 
-const PAUSE: Duration = Duration::from_millis(2);
+#[cfg(target_os = "linux")]
+const PAUSE: std::time::Duration = std::time::Duration::from_millis(2);
 
 static IS_SLOW: AtomicBool = AtomicBool::new(false);
 

@@ -4,7 +4,7 @@ use std::process::{Child, Stdio};
 
 use serde_json::Value;
 
-use crate::support::{KILL_JOURNAL, KILLED, Shell, eventually};
+use crate::support::{KILL_JOURNAL, KILLED, Shell, eventually, per_system};
 
 struct Watching(Child);
 
@@ -84,7 +84,8 @@ fn item_is_tried_again_after_a_failure_or_a_hang_and_holds_up_no_other() {
     let pager = r#"read -r item
         [ -e mended ] || case $item in *hangs*) sleep 600;; *fails*) exit 3;; esac
         printf '%s\n' "$item" >> pages"#;
-    let _watching = watch(&shell, "--timeout 500ms", &shell.line(pager));
+    let _watching =
+        watch(&shell, per_system("--timeout 500ms", "--timeout 10s"), &shell.line(pager));
     await_page(&shell, "unknown works");
     eventually(|| ["timeout", "3"].iter().all(|why| shell.read("errors").contains(why)));
     shell.write("mended", "");

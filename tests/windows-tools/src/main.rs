@@ -45,8 +45,8 @@ fn main() {
 
 /// `tail -n N` and `tail -N`, and a `tail -f` that only waits. That of uutils cannot read a pipe under Wine.
 fn tail(args: &[String]) -> i32 {
-    while args[0] == "-f" {
-        std::thread::park();
+    if args[0] == "-f" {
+        std::thread::sleep(std::time::Duration::MAX);
     }
     let count = args.last().unwrap().trim_start_matches('-').parse().unwrap();
     let text = std::io::read_to_string(std::io::stdin()).unwrap();
