@@ -22,7 +22,7 @@ impl Policy {
     /// | project | the nearest `journal.toml` at or above `root` |
     /// | system | `/etc/action-journal/journal.toml` |
     ///
-    /// On Windows, the user's is by default under `%APPDATA%`, and the system's under `%ProgramFiles%`.
+    /// On Windows, the system's is under `%ProgramFiles%`.
     ///
     /// ```
     /// use action_journal::Policy;
@@ -120,11 +120,10 @@ fn config_folders(
     folder: impl Fn(&str) -> Option<PathBuf>,
     home: Option<PathBuf>,
 ) -> (Option<PathBuf>, PathBuf) {
-    let chosen = folder("XDG_CONFIG_HOME");
+    let user = folder("XDG_CONFIG_HOME").or(home.map(|home| home.join(".config")));
     if !platform.is_windows() {
-        return (chosen.or(home.map(|home| home.join(".config"))), "/etc".into());
+        return (user, "/etc".into());
     }
-    let user = chosen.or_else(|| folder("APPDATA")).or(home.map(|it| it.join("AppData/Roaming")));
     (user, folder("ProgramFiles").unwrap_or_else(|| "C:/Program Files".into()))
 }
 
@@ -281,11 +280,11 @@ mod tests {
         assert_eq!(config_folders(Platform::MacOs, set, home()), expect("home/.config", "/etc"));
         assert_eq!(
             config_folders(Platform::Windows, set, home()),
-            expect("APPDATA", "ProgramFiles")
+            expect("home/.config", "ProgramFiles")
         );
         // An MCP client passes on few variables.
         let unset = config_folders(Platform::Windows, |_| None, home());
-        assert_eq!(unset, expect("home/AppData/Roaming", "C:/Program Files"));
+        assert_eq!(unset, expect("home/.config", "C:/Program Files"));
     }
 
     #[test]

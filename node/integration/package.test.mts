@@ -81,6 +81,17 @@ test("the journal command gives its own exit code, and gets the signals sent to 
   await assert.rejects(run(command, line("true"), { cwd: project }), { code: 7 });
 });
 
+test("a hook that the journal command starts belongs to the agent, and not to Node", async () => {
+  const [folder, cwd] = [newFolder(), newFolder()];
+  const command = join(project, "node_modules/.bin/journal");
+  const call = { tool_name: "Bash", tool_input: { command: "make" }, tool_use_id: "1" };
+  const event = { hook_event_name: "PreToolUse", session_id: "s", cwd, ...call };
+  const hook = run(command, ["--journal", folder, "hook", "claude-code"], { cwd });
+  hook.child.stdin!.end(JSON.stringify(event));
+  await hook;
+  await assert.rejects(run(command, ["--journal", folder, "recover"], { cwd }), { code: 5 });
+});
+
 test("an install from a git URL offers the same entry points", () => {
   const manifest = (folder: string) =>
     JSON.parse(readFileSync(join(folder, "package.json"), "utf8"));

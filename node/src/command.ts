@@ -7,7 +7,7 @@ import { isatty } from "node:tty";
 import { cannotUse, nativeFile } from "./platform.js";
 
 const ON_WINDOWS = process.platform === "win32";
-const SIGNALS = ["SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM"] as const;
+const SIGNALS = ["SIGBREAK", "SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM"] as const;
 /** The command's own exit code for a journal that cannot be used. */
 const UNUSABLE = 8;
 
@@ -20,7 +20,9 @@ function forward(signal: NodeJS.Signals): void {
 }
 for (const signal of SIGNALS) process.on(signal, forward);
 
-const command = spawn(program, process.argv.slice(2), { stdio: "inherit" });
+// The command must not take this process for the agent or the client that has started it.
+const env = { ...process.env, ACTION_JOURNAL_LAUNCHER: String(process.pid) };
+const command = spawn(program, process.argv.slice(2), { env, stdio: "inherit" });
 command.on("error", (error) => {
   console.error(`error: ${cannotUse("command", program)}\ncause: ${error.message}`);
   process.exit(UNUSABLE);

@@ -69,6 +69,7 @@ impl Operation<Command> {
         }
         command.check_variables().map_err(|why| Error::invalid(why, "leave that variable out"))?;
         command.check_undo_line()?;
+        command.check_lines()?;
         json::to_text(&command.args())?;
         Ok(Self { request, kind: command })
     }

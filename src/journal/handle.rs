@@ -70,7 +70,7 @@ impl Journal {
     ///
     /// 1. `$ACTION_JOURNAL`, which names a folder or a `postgres://` URL;
     /// 2. `$XDG_STATE_HOME/action-journal`;
-    /// 3. `~/.local/state/action-journal`, or on Windows `%LOCALAPPDATA%\action-journal`.
+    /// 3. `~/.local/state/action-journal`.
     ///
     /// Pass it to [`OpenOptions::open`] or [`Inspector::open`](crate::Inspector::open). A URL is
     /// returned with its password, so print [`path`](Self::path) instead.

@@ -56,6 +56,8 @@ const INCIDENTAL: &[&str] = &[
     "TRACEPARENT", "TRACESTATE", "BAGGAGE", "OTEL_*",
     // What the journal gives each command that it starts, for a `journal` inside that command.
     "ACTION_JOURNAL_ATTEMPTS",
+    // The process of the npm package's launcher.
+    "ACTION_JOURNAL_LAUNCHER",
 ];
 
 /// Whether the variable `name` differs at every start, or from terminal to terminal, without

@@ -1,10 +1,14 @@
 //! What each system is told about a child process, and tells of it.
 
-use std::path::Path;
-
 use uuid::Uuid;
 
 use super::disk::Descriptor;
+
+/// Whether a process has only started this program, and ends when it does. The npm package's
+/// `journal` is such a process, and says so in a variable.
+pub(super) fn is_launcher(pid: u32) -> bool {
+    std::env::var("ACTION_JOURNAL_LAUNCHER").is_ok_and(|it| it.parse() == Ok(pid))
+}
 
 /// How to start the first process of an attempt.
 pub(crate) struct TreeOptions<'a> {
@@ -43,31 +47,4 @@ pub(crate) enum ChildStatus {
 pub(crate) struct Shell {
     pub(crate) argv: Vec<String>,
     pub(crate) variables: Vec<(String, String)>,
-}
-
-impl Shell {
-    /// Whether a line that exited with `code` may have failed to start one of its programs.
-    pub(crate) fn lacked_a_program(line: &str, cwd: &Path, code: i32) -> bool {
-        matches!(code, 126 | 127) || code != 0 && super::shell_lacks_a_program(line, cwd)
-    }
-
-    /// The words are `$0`, `$1` and so on.
-    #[cfg(unix)]
-    pub(crate) fn running(line: &str, words: &[String]) -> Self {
-        let argv = ["sh", "-c", line].map(str::to_owned).into_iter().chain(words.iter().cloned());
-        Self { argv: argv.collect(), variables: Vec::new() }
-    }
-
-    /// The words are `!JOURNAL_ARG_0!` and so on, which `cmd` expands after it has parsed the line.
-    /// That expansion drops every other `!`, so it is on only for a line that uses it.
-    #[cfg(windows)]
-    pub(crate) fn running(line: &str, words: &[String]) -> Self {
-        let delayed =
-            if line.to_uppercase().contains("!JOURNAL_ARG_") { "/v:on" } else { "/v:off" };
-        let numbered = words.iter().enumerate();
-        Self {
-            argv: ["cmd", "/d", delayed, "/s", "/c", line].map(str::to_owned).into(),
-            variables: numbered.map(|(n, it)| (format!("JOURNAL_ARG_{n}"), it.clone())).collect(),
-        }
-    }
 }

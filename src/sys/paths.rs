@@ -67,3 +67,11 @@ impl dyn Disk {
 pub(crate) fn existing_path(path: &Path) -> io::Result<PathBuf> {
     path.metadata().and_then(|_| <dyn Disk>::real_path(&SystemDisk, path))
 }
+
+/// Where this user's programs keep their state. It is not `AppData` on Windows, since a packaged app,
+/// and every program that it starts, has its new files there redirected to a folder of its own.
+pub(crate) fn state_home() -> Option<PathBuf> {
+    let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
+    let usual = std::env::home_dir().map(|home| home.join(".local").join("state"));
+    given.into_iter().chain(usual).find(|path| path.is_absolute())
+}

@@ -187,6 +187,25 @@ def test_shared_files_name_no_path_of_this_machine_and_still_work(site):
     assert len(site.operations()) == 1
 
 
+def test_shared_line_is_one_that_the_shells_of_windows_run_too(site):
+    site.env["PATH"] = f"{PROGRAM.parent}:{os.environ['PATH']}"
+    hooks(site, "install", "gemini")
+    command = status(site, "gemini")[0]["command"]
+    assert command == "journal hook gemini"
+
+
+def test_hooks_from_a_virtual_environment_work_outside_it(site):
+    outside, scripts = os.environ["PATH"], site.path / "venv/bin"
+    scripts.mkdir(parents=True)
+    (scripts.parent / "pyvenv.cfg").touch()
+    (scripts / "journal").symlink_to(PROGRAM)
+    site.env["PATH"] = f"{scripts}:{outside}"
+    hooks(site, "install", "claude-code")
+    site.env["PATH"] = outside
+    run_installed(site, status(site, "claude-code")[0]["command"], site.work)
+    assert len(site.operations()) == 1
+
+
 def test_journal_flag_moves_the_hooks_to_a_private_file_or_warns(site):
     hooks(site, "install", "claude-code")
     hooks(site, "install", "claude-code", "--journal", "../it's $a journal")

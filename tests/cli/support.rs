@@ -55,11 +55,7 @@ impl Shell {
             }
             command.envs(["TEMP", "TMP", "TMPDIR"].map(|name| (name, std::env::temp_dir())));
             // Every file is then where it is on Unix, and hints are written for `sh`.
-            command
-                .env("USERPROFILE", &self.home)
-                .env("LOCALAPPDATA", self.home.join(".local/state"))
-                .env("APPDATA", self.home.join(".config"))
-                .env("MSYSTEM", "MINGW64");
+            command.env("USERPROFILE", &self.home).env("MSYSTEM", "MINGW64");
         }
         if !self.journal_path().is_absolute() {
             command.env("ACTION_JOURNAL", self.journal_path());

@@ -107,7 +107,10 @@ fn checks_are_lines_for_cmd_with_its_quotes_and_variables() {
 #[test]
 fn check_that_is_not_found_has_not_said_no() {
     let cmd = Cmd::new();
-    for check in ["no-such-program", r#""no such program" x"#, "cd . && no-such-program"] {
+    // The second is what the Store's stand-in for Python does.
+    let ended = ["exit -1", "exit 9009"];
+    let missing = ["no-such-program", r#""no such program" x"#, "cd . && no-such-program"];
+    for check in missing.into_iter().chain(ended) {
         let call =
             format!("run --id a --done-if '{check}' --retry-if 'exit 0' --settle 0 -- ./pay");
         (0..2).for_each(|_| _ = cmd.journal(&call).exits(6));
@@ -118,17 +121,58 @@ fn check_that_is_not_found_has_not_said_no() {
 }
 
 #[test]
-fn line_with_a_break_is_never_run_in_part() {
+fn line_that_cmd_would_misread_is_refused_before_the_effect() {
     let cmd = Cmd::new();
-    let line = "'echo x> first\nexit 1'";
-    for (id, flag) in [("a", "--done-if"), ("b", "--retry-if")] {
-        let call = format!("run --id {id} --settle 0 {flag} {line} -- ./pay");
-        cmd.journal(&call).exits(6);
-        cmd.journal(&call).exits(6).says("line break");
+    let two_lines = "'echo x> first\nexit 1'";
+    for (line, cause) in [(two_lines, "line break"), (r#"'test ! -e "$OUT"'"#, "%NAME%")] {
+        for flag in ["--done-if", "--retry-if", "--undo-with"] {
+            cmd.journal(&format!("run --id a {flag} {line} -- ./pay")).exits(2).says(cause);
+        }
     }
-    cmd.journal(&format!("run --id c --undo-with {line} -- ./pay")).exits(2).says("line break");
-    cmd.journal(&format!("run --id d -- cmd /c {line}")).exits(1).says("line break");
-    assert_eq!((cmd.effects(), cmd.has("first")), (2, false));
+    cmd.journal(&format!("run --id b -- cmd /c {two_lines}")).exits(1).says("line break");
+    assert_eq!((cmd.effects(), cmd.has("first")), (0, false));
+
+    for line in ["awk '{print $1}' a", "pwsh -c $x", "findstr x$ a"] {
+        run(cmd.command("run --always-new --done-if").args([line, "--", "./pay"])).exits(6);
+    }
+}
+
+#[test]
+fn shared_check_that_is_written_for_sh_proves_nothing() {
+    let cmd = Cmd::new();
+    let retry_if = r#"echo "$1""#;
+    let entry = format!("[commands.'./pay']\nretry_if = '{retry_if}'\nsettle = '0s'");
+    cmd.0.write("../table.toml", &format!("mode = 'bypass'\nbypass_immune = []\n{entry}"));
+    let call = "--policy ../table.toml run --id a -- ./pay effects";
+    cmd.journal(call).exits(6);
+    cmd.journal(call).exits(6).says("%NAME%");
+    assert_eq!(cmd.effects(), 1);
+}
+
+/// Such a program splits its own command line, and expands what is not in quotes.
+#[test]
+fn program_of_git_bash_gets_each_argument_in_quotes() {
+    let cmd = Cmd::new();
+    let folder = cmd.0.home.join("bin");
+    fs::create_dir(&folder).unwrap();
+    let own = Path::new(&std::env::var_os("SystemRoot").unwrap()).join(r"System32\cmd.exe");
+    fs::copy(own, folder.join("show.exe")).unwrap();
+    fs::write(folder.join("msys-2.0.dll"), "").unwrap();
+    let words = [".en?", "it's", r"a\\b\", r#"{"a":1}"#, r"C:\a b\", "~"];
+    let shown = run(cmd.command("run --id a -- show /c echo").args(words)).exits(0).text();
+    let expected = r#"".en?" "it's" "a\\\\b\\" "{"'"'"a"'"'":1}" "C:\a b"\ "~""#;
+    assert_eq!(shown.trim(), expected);
+}
+
+#[test]
+fn file_with_the_name_of_a_device_does_not_stop_an_undo() {
+    let cmd = Cmd::new();
+    cmd.0.write("a", "1");
+    let mut call = cmd.command("run --track --id a -- cmd /c");
+    run(call.arg(r"del a & echo x> \\?\%CD%\nul")).exits(0);
+    assert!(fs::read_dir(&cmd.0.cwd).unwrap().any(|it| it.unwrap().file_name() == "nul"));
+    cmd.journal("undo a").exits(0);
+    assert_eq!(cmd.0.read("a"), "1");
 }
 
 #[test]
@@ -243,12 +287,11 @@ fn program_left_running_by_a_success_lives_on_and_does_not_hold_the_callers_pipe
 }
 
 #[test]
-fn default_journal_is_in_the_local_application_data() {
+fn default_journal_is_outside_the_folders_that_windows_redirects_for_packaged_apps() {
     let cmd = Cmd::new();
     let call = || cmd.command("run --id a -- cmd /c echo");
     for (command, place) in [
-        (call().env("LOCALAPPDATA", cmd.0.home.join("Lokale Daten")), "Lokale Daten"),
-        (call().env_remove("LOCALAPPDATA"), "AppData/Local"),
+        (call().env("LOCALAPPDATA", cmd.0.home.join("AppData/Local")), ".local/state"),
         (call().env("XDG_STATE_HOME", cmd.0.home.join("state")), "state"),
     ] {
         let place = format!("{}/{place}/action-journal", cmd.0.home.display());

@@ -55,3 +55,15 @@ fn allowed_operation_costs_two_syncs_of_the_log() {
         assert!(args[0] != "run" || synced.len() == 2, "{synced:?}");
     }
 }
+
+/// On macOS, `/` is a read-only volume that has the same device number as the users' one.
+#[test]
+#[cfg(unix)]
+fn folder_above_a_new_journal_that_is_read_only_need_not_be_synced() {
+    let case = cases::patch();
+    let scene = Scene::new(&case);
+    let top = scene.root.parent().unwrap().parent().unwrap().to_str().unwrap();
+    let call = ["--journal", "../new", "run", "--id", "a", "--", "true"];
+    let (output, trace) = scene.trace(&["-P", top, "--inject=fsync:error=EROFS"], &call);
+    assert!(trace.contains("(INJECTED)") && output.status.success(), "{output:?}");
+}

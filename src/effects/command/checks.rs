@@ -243,7 +243,10 @@ impl Checks {
         let mut inconclusive = Vec::new();
         for (line, flag, evidence) in lines {
             let Some(line) = line else { continue };
-            let argv = sys::Shell::running(line, &[]).argv;
+            let argv = match sys::Shell::running(line, &[]) {
+                Ok(shell) => shell.argv,
+                Err(why) => return unknown(format!("{flag} {why}")),
+            };
             let launch = Launch {
                 argv: &argv,
                 cwd,
@@ -268,7 +271,7 @@ impl Checks {
             let Some(code) = output.exit_code().filter(|_| !output.was_interrupted()) else {
                 return unknown(ending);
             };
-            if sys::Shell::lacked_a_program(line, cwd, code) {
+            if !sys::Shell::has_said_no(line, cwd, code) {
                 return unknown(format!("{ending}, and may name a program that is not found"));
             }
             inconclusive.push(ending);

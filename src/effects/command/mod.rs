@@ -179,13 +179,20 @@ impl Command {
         (!start.is_empty()).then(|| Vec::from_iter(start.into_iter().chain(argv)).join(" "))
     }
 
+    /// Fails if the system's shell would misread one of its lines.
+    pub(crate) fn check_lines(&self) -> Result<(), Error> {
+        self.checks.judged_lines().try_for_each(|line| {
+            let refusal =
+                |why| Error::invalid(format!("the line {line:.100?} {why}"), "nothing was run");
+            crate::sys::Shell::running(line, &[]).map(drop).map_err(refusal)
+        })
+    }
+
     /// Why its undo could never run, if it could not. The person must learn that before the effect.
     pub(crate) fn check_undo_line(&self) -> Result<(), Error> {
         let Some(UndoLine { line, .. }) = &self.checks.undo else { return Ok(()) };
         let (why, hint) = if line.trim().is_empty() {
             ("is empty, and would take nothing back", "give a shell line, or leave it out")
-        } else if let Some(why) = crate::sys::shell_refusal(line) {
-            (why, "join its commands with &&")
         } else if mask_text(line) != *line {
             ("holds a secret, which would not be stored", "pass the secret in a variable")
         } else if self.checks.track {

@@ -43,7 +43,10 @@ impl Root {
         journal: &Path,
         planned: impl Fn(&str) -> Option<Option<PathBuf>>,
     ) -> Result<String, Refusal> {
-        let inside = |path: &Path| Some(path.strip_prefix(&self.path).ok()?.to_str()?.to_owned());
+        let inside = |path: &Path| {
+            let below = path.strip_prefix(&self.path).ok().filter(|it| it.to_str().is_some())?;
+            Some(sys::path_text(below).into_owned())
+        };
         let read_link = |path: &Path| match inside(path).and_then(|path| planned(&path)) {
             Some(link) => Ok(link),
             None => self.disk.read_link(path),

@@ -251,7 +251,9 @@ impl<'a> Watcher<'a> {
 
     fn run(&self, command: &str, notice: &Notice) -> Result<()> {
         let launch = Launch {
-            argv: &Shell::running(command, &[]).argv,
+            argv: &Shell::running(command, &[])
+                .map_err(|why| anyhow::anyhow!("--exec {why}"))?
+                .argv,
             cwd: &std::env::current_dir()?,
             environment: &[],
             attempt: Uuid::now_v7(),

@@ -21,10 +21,14 @@ pub(crate) fn is_journal(program: &Path) -> bool {
         .is_some_and(|name| Platform::this().program(&name.to_string_lossy()).contains("journal"))
 }
 
-/// Whether the word `journal` starts `program`.
+/// Whether the word `journal` starts `program`, for an agent too. An agent may well be started
+/// outside the virtual environment that is active here.
 pub(crate) fn is_on_path(program: &Path) -> bool {
     let real = |path: &Path| existing_path(path).ok();
-    find_program("journal".as_ref()).is_some_and(|it| real(&it) == real(program))
+    let is_in_environment =
+        |path: &Path| path.ancestors().nth(2).is_some_and(|top| top.join("pyvenv.cfg").is_file());
+    find_program("journal".as_ref())
+        .is_some_and(|it| real(&it) == real(program) && !is_in_environment(&it))
 }
 
 /// Finds a program as a shell would.

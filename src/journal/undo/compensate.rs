@@ -167,7 +167,8 @@ impl Journal {
             return Err(cannot_undo(id, "its compensation needs a secret, which was not stored"));
         }
 
-        let shell = crate::sys::Shell::running(&line.line, &words.unwrap_or_default());
+        let shell = crate::sys::Shell::running(&line.line, &words.unwrap_or_default())
+            .map_err(|why| cannot_undo(id, &format!("its compensation {why}")))?;
         let output = original.result().and_then(|it| CommandOutput::deserialize(it).ok());
         // Any program that the line starts may read its input, so the line's text cannot tell.
         let output = output.ok_or_else(|| {

@@ -272,7 +272,12 @@ pub(super) fn sync_names(folder: &dyn Dir) -> io::Result<()> {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(()),
             other => other?,
         };
-        dir.sync()?;
+        match dir.sync() {
+            // On macOS, the sealed system volume has the same device number as the users' one.
+            Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => return Ok(()),
+            Err(_) if !dir.is_writable_or_ours()? => return Ok(()),
+            synced => synced?,
+        }
         id = above;
     }
 }

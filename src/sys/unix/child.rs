@@ -15,7 +15,7 @@ use rustix::process::{
 };
 
 use super::process::{ProcessTree, describe_process};
-use crate::sys::child::{ChildStatus, Console, TreeOptions};
+use crate::sys::child::{ChildStatus, Console, Shell, TreeOptions};
 use crate::sys::disk::Descriptor;
 
 pub(crate) const SIGINT: i32 = libc::SIGINT;
@@ -40,9 +40,17 @@ pub(crate) fn new_command(
     Ok(command)
 }
 
-/// Why the shell would not run all of `line`, if it would not.
-pub(crate) fn shell_refusal(_line: &str) -> Option<&'static str> {
-    None
+impl Shell {
+    /// The words are `$0`, `$1` and so on. It fails only on Windows.
+    pub(crate) fn running(line: &str, words: &[String]) -> Result<Self, &'static str> {
+        let argv = ["sh", "-c", line].map(str::to_owned).into_iter().chain(words.iter().cloned());
+        Ok(Self { argv: argv.collect(), variables: Vec::new() })
+    }
+
+    /// Whether a line that exited with `code` has answered no, and has not just failed to run.
+    pub(crate) fn has_said_no(_line: &str, _cwd: &Path, code: i32) -> bool {
+        !matches!(code, 0 | 126 | 127)
+    }
 }
 
 /// Starts the first process of an attempt.
@@ -101,11 +109,6 @@ fn spawn_with_file(mut command: Command, file: Option<Descriptor>) -> io::Result
         }
     }
     command.spawn()
-}
-
-/// Whether the shell would fail to find a program of `line`, and not show it. `sh` exits 127.
-pub(in crate::sys) fn shell_lacks_a_program(_line: &str, _cwd: &Path) -> bool {
-    false
 }
 
 /// Starts a process that discards `input`. It ends when the input does, and can outlive this one.

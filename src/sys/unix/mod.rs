@@ -35,7 +35,7 @@ pub(crate) use signals::*;
 pub(crate) use stream::*;
 #[cfg(feature = "cli")]
 pub(crate) use system::keep_owner;
-pub(crate) use system::{SystemDisk, is_limit_beyond_mode, is_root, settable_mode, state_home};
+pub(crate) use system::{SystemDisk, is_limit_beyond_mode, is_root, settable_mode};
 pub(crate) use terminal::*;
 pub(crate) use tree::Folder;
 #[cfg(feature = "cli")]

@@ -17,6 +17,7 @@ use super::process_table::{
     working_folder,
 };
 use crate::model::{Liveness, ProcessGroup};
+use crate::sys::child::is_launcher;
 use crate::sys::clock::boot_id;
 use crate::wait::WaitLimit;
 
@@ -26,8 +27,10 @@ const ATTEMPT_VARIABLE: &str = "ACTION_JOURNAL_ATTEMPTS";
 /// How long a process tree has between `SIGTERM` and `SIGKILL`, and then again to disappear.
 const GRACE_PERIOD: Duration = Duration::from_secs(1);
 
+/// The process that has started this program, or its launcher.
 pub(crate) fn parent_process_id() -> u32 {
-    std::os::unix::process::parent_id()
+    let parent = std::os::unix::process::parent_id();
+    if is_launcher(parent) { ancestors(parent).nth(1).unwrap_or(0) } else { parent }
 }
 
 /// Gets out of reach of signals to the parent's group. The leader of a group stays where it is.

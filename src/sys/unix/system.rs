@@ -69,13 +69,6 @@ impl Disk for SystemDisk {
     }
 }
 
-/// Where this user's programs keep their state.
-pub(crate) fn state_home() -> Option<PathBuf> {
-    let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
-    let usual = std::env::home_dir().map(|home| home.join(".local/state"));
-    given.into_iter().chain(usual).find(|path| path.is_absolute())
-}
-
 /// A change of mode removes no entry from an access list here, so the old mode restores all of it.
 pub(crate) fn is_limit_beyond_mode(_name: &str, _value: &[u8]) -> bool {
     false

@@ -17,6 +17,10 @@ pub(crate) struct Folder(OwnedFd);
 
 const READ: OFlags = OFlags::CLOEXEC.union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK);
 
+/// The mark of a file whose content is only in iCloud or the like.
+#[cfg(target_os = "macos")]
+const SF_DATALESS: u32 = 0x4000_0000;
+
 impl Folder {
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
         Ok(Self(sys::open(path, READ | OFlags::DIRECTORY, Mode::empty())?))
@@ -56,7 +60,12 @@ impl Folder {
         content: &mut Vec<u8>,
     ) -> io::Result<Status> {
         let file = sys::openat(&self.0, name, READ | OFlags::NOCTTY, Mode::empty())?;
-        let status = status(&sys::fstat(&file)?);
+        let stat = sys::fstat(&file)?;
+        #[cfg(target_os = "macos")]
+        if stat.st_flags & SF_DATALESS != 0 {
+            return Err(io::Error::other("reading it would download it"));
+        }
+        let status = status(&stat);
         if status.kind != Kind::File {
             return Err(io::Error::other("it is not a regular file"));
         }

@@ -12,6 +12,7 @@ use windows_sys::Win32::System::Threading::{
     CREATE_NO_WINDOW, GetExitCodeProcess, INFINITE, PROCESS_TERMINATE, TerminateProcess,
 };
 
+use super::command_line::{HAS_BREAK, for_cygwin, has_break, is_of_cygwin};
 use super::names::as_read;
 use super::process::{await_end, open_process};
 use crate::sys::child::ChildStatus;
@@ -45,8 +46,8 @@ pub(crate) fn new_command(
     };
     let is_cmd = program.file_name().is_some_and(|name| is(name, &["cmd.exe"]));
     let mut command = Command::new(PathBuf::from_iter(program.components()));
-    if is_cmd && let Some(why) = args.iter().find_map(|it| shell_refusal(&it.to_string_lossy())) {
-        return Err(io::Error::new(io::ErrorKind::InvalidInput, format!("its line {why}")));
+    if is_cmd && args.iter().any(|it| has_break(&it.to_string_lossy())) {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, format!("its line {HAS_BREAK}")));
     }
     let is_batch = program.extension().is_some_and(|it| is(it, &["bat", "cmd"]));
     command.current_dir(if is_cmd || is_batch { on_a_drive(cwd)? } else { cwd.to_owned() });
@@ -56,15 +57,12 @@ pub(crate) fn new_command(
             let quoted = [OsStr::new("\""), line, OsStr::new("\"")].join(OsStr::new(""));
             command.args(flags).arg(last_flag).raw_arg(quoted)
         }
+        _ if !is_batch && is_of_cygwin(&program) => {
+            args.iter().fold(&mut command, |it, arg| it.raw_arg(for_cygwin(&arg.to_string_lossy())))
+        }
         _ => command.args(args),
     };
     Ok(command)
-}
-
-/// Why the shell would not run all of `line`, if it would not.
-pub(crate) fn shell_refusal(line: &str) -> Option<&'static str> {
-    let why = "has a line break, and cmd would silently drop what follows it";
-    line.trim_end().contains(['\r', '\n']).then_some(why)
 }
 
 /// A folder by way of a drive letter. On a share, `cmd` would run in the Windows folder instead.
@@ -95,33 +93,6 @@ pub(crate) fn program_in(cwd: &Path, folder: &Path, name: &str) -> Option<PathBu
 /// Whether `path` is a file that may be run. Git for Windows runs any script as a hook.
 pub(crate) fn is_executable(path: &Path) -> bool {
     path.is_file() || path.with_extension("exe").is_file()
-}
-
-/// Whether `cmd` would fail to find a program that `line` starts. It exits 1 then, as for a "no".
-pub(in crate::sys) fn shell_lacks_a_program(line: &str, cwd: &Path) -> bool {
-    const BUILT_IN: &str = "assoc break call cd chdir cls color copy date del dir echo else \
-        endlocal erase exit for ftype goto if md mkdir mklink move path pause popd prompt pushd rd \
-        rem ren rename rmdir set setlocal shift start time title type ver verify vol";
-    let mut is_quoted = false;
-    let mut commands = line.split(|letter| {
-        is_quoted ^= letter == '"';
-        !is_quoted && matches!(letter, '&' | '|')
-    });
-    commands.any(|command| {
-        let command = command.trim_start_matches([' ', '\t', '(', '@']);
-        let name = match command.strip_prefix('"') {
-            Some(quoted) => quoted.split('"').next(),
-            None => command.split([' ', '\t', '<', '>', ')']).next(),
-        };
-        let name = name.unwrap_or_default();
-        let stem = name.split(['.', '/', ':']).next().unwrap_or_default();
-        // What follows `2>&` is a number, and a variable's value is not known here.
-        !(name.chars().all(|it| it.is_ascii_digit())
-            || name.contains(['%', '!', '^'])
-            || BUILT_IN.split_whitespace().any(|it| it.eq_ignore_ascii_case(stem))
-            || program_in(cwd, ".".as_ref(), name).is_some()
-            || which::which(name).is_ok())
-    })
 }
 
 /// Starts a process that discards `input`. It ends when the input does, and can outlive this one.

@@ -41,6 +41,10 @@ pub(super) const USE_FOLDER: u32 = FILE_TRAVERSE | READ_CONTROL;
 /// The name of a file that is deleted but still open, on a file system that keeps its name so long.
 pub(super) const DELETED_PREFIX: &str = ".journal-deleted-";
 
+/// The marks of a file whose content must first be fetched. OneDrive shows most programs no other.
+pub(super) const STORED_ELSEWHERE: u32 =
+    FILE_ATTRIBUTE_OFFLINE | FILE_ATTRIBUTE_RECALL_ON_DATA_ACCESS | FILE_ATTRIBUTE_RECALL_ON_OPEN;
+
 const MAX_NAME_UNITS: usize = 255;
 
 /// How to open a name.
@@ -149,7 +153,7 @@ pub(super) fn open_plain(base: &File, name: &str, how: Open) -> io::Result<(File
     match kind_of(&file, attributes)? {
         Kind::Link => Err(OsError::IS_A_LINK.into()),
         // It belongs to a driver, such as OneDrive's, which must see the open to supply the content.
-        kind if attributes & FILE_ATTRIBUTE_REPARSE_POINT != 0 => {
+        kind if attributes & (FILE_ATTRIBUTE_REPARSE_POINT | STORED_ELSEWHERE) != 0 => {
             Ok((Open { options: 0, ..how }.at(base, name)?, kind))
         }
         kind => Ok((file, kind)),
@@ -189,6 +193,19 @@ pub(super) fn path_of(file: &File) -> io::Result<PathBuf> {
     };
     check(len.cast_signed())?;
     Ok(OsString::from_wide(path.get(..len as usize).ok_or_else(too_long)?).into())
+}
+
+/// The name of the file system that a file is on, such as `NTFS`.
+pub(super) fn file_system_of(file: &File) -> io::Result<String> {
+    let (mut name, no_text, no_number) = ([0; 261], ptr::null_mut(), ptr::null_mut());
+    // SAFETY: only the name is asked for, and the call writes no more than its length.
+    check(unsafe {
+        let (handle, start, len) = (file.as_raw_handle(), name.as_mut_ptr(), name.len() as u32);
+        GetVolumeInformationByHandleW(
+            handle, no_text, 0, no_number, no_number, no_number, start, len,
+        )
+    })?;
+    Ok(String::from_utf16_lossy(super::names::until_zero(&name)))
 }
 
 /// It reads the folder itself, and not a path that may lead elsewhere by now.

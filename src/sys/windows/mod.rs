@@ -5,6 +5,7 @@
 mod agent;
 mod attributes;
 mod child;
+mod command_line;
 mod console;
 mod handle;
 mod job;
@@ -38,7 +39,7 @@ pub(crate) use security::keep_owner;
 pub(crate) use signals::*;
 pub(crate) use stream::*;
 pub(crate) use system::{
-    SystemDisk, create_private_file, create_private_folder, is_root, settable_mode, state_home,
+    SystemDisk, create_private_file, create_private_folder, is_root, settable_mode,
 };
 pub(crate) use terminal::Terminal;
 pub(crate) use tree::Folder;

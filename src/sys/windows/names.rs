@@ -55,6 +55,11 @@ fn plain_root(prefix: Prefix<'_>) -> io::Result<PathBuf> {
     }))
 }
 
+/// Whether Windows reads a name as it stands.
+pub(super) fn is_plain(name: &str) -> bool {
+    plain(name.as_ref()).is_ok_and(|read| read == name)
+}
+
 fn plain(name: &OsStr) -> io::Result<OsString> {
     let mut units = Vec::from_iter(name.encode_wide());
     while units.pop_if(|last| [b'.', b' '].map(u16::from).contains(last)).is_some() {}

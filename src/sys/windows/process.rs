@@ -4,15 +4,19 @@ use std::io;
 use std::os::windows::io::{AsRawHandle as _, FromRawHandle as _, OwnedHandle};
 use std::path::Path;
 
-use windows_sys::Win32::Foundation::{
-    ERROR_INVALID_PARAMETER, FILETIME, HANDLE, INVALID_HANDLE_VALUE, WAIT_OBJECT_0,
+use windows_sys::Wdk::System::SystemInformation::{
+    NtQuerySystemInformation, SystemProcessInformation,
 };
-use windows_sys::Win32::System::Diagnostics::ToolHelp::*;
+use windows_sys::Win32::Foundation::{
+    ERROR_INVALID_PARAMETER, FILETIME, HANDLE, INVALID_HANDLE_VALUE, STATUS_INFO_LENGTH_MISMATCH,
+    UNICODE_STRING, WAIT_OBJECT_0,
+};
 use windows_sys::Win32::System::Threading::*;
+use windows_sys::Win32::System::WindowsProgramming::SYSTEM_PROCESS_INFORMATION;
 
-use super::names::until_zero;
-use super::os_error::code_of;
+use super::os_error::{check_status, code_of};
 use crate::model::{Liveness, ProcessGroup};
+use crate::sys::child::is_launcher;
 
 /// Tells a record that was made here from one that another system has made.
 const NAMESPACE: &str = "windows";
@@ -23,6 +27,26 @@ struct Process {
     parent: u32,
     /// In lower case.
     name: String,
+    started: u64,
+}
+
+impl Process {
+    /// The manual calls the fields for the parent and for the start reserved. They have been in
+    /// these places in every version.
+    ///
+    /// # Safety
+    /// The entry's name must still be where it points.
+    unsafe fn of(entry: &SYSTEM_PROCESS_INFORMATION) -> Self {
+        let UNICODE_STRING { Buffer: start, Length: bytes, .. } = entry.ImageName;
+        // SAFETY: the name has this many bytes. Only the idle process has none.
+        let units = (0..usize::from(bytes) / 2).map(|at| unsafe { *start.add(at) });
+        Self {
+            pid: entry.UniqueProcessId.addr() as u32,
+            parent: entry.Reserved2.addr() as u32,
+            name: String::from_utf16_lossy(&Vec::from_iter(units)).to_lowercase(),
+            started: u64::from_ne_bytes(std::array::from_fn(|at| entry.Reserved1[24 + at])),
+        }
+    }
 }
 
 /// Takes over what a call has returned.
@@ -58,44 +82,48 @@ fn start_of(process: &OwnedHandle) -> Option<u64> {
     is_read.then(|| u64::from(times[0].dwHighDateTime) << 32 | u64::from(times[0].dwLowDateTime))
 }
 
+/// Every process, even those that this user may not open.
 fn all_processes() -> io::Result<Vec<Process>> {
-    // SAFETY: the call returns a new handle.
-    let snapshot = unsafe { owned(CreateToolhelp32Snapshot(TH32CS_SNAPPROCESS, 0)) }?;
-    let mut entry =
-        PROCESSENTRY32W { dwSize: size_of::<PROCESSENTRY32W>() as u32, ..Default::default() };
-    let mut all = Vec::new();
-    // SAFETY: the calls fill in the plain struct, which has its size in it.
-    while unsafe {
-        let read = if all.is_empty() { Process32FirstW } else { Process32NextW };
-        read(snapshot.as_raw_handle(), &raw mut entry) != 0
-    } {
-        let name = String::from_utf16_lossy(until_zero(&entry.szExeFile)).to_lowercase();
-        all.push(Process { pid: entry.th32ProcessID, parent: entry.th32ParentProcessID, name });
+    let mut words = vec![0_u64; 64 << 10];
+    loop {
+        let (start, size) = (words.as_mut_ptr().cast(), size_of_val(&*words) as u32);
+        // SAFETY: the call writes no more than `size` bytes.
+        match unsafe { NtQuerySystemInformation(SystemProcessInformation, start, size, &mut 0) } {
+            STATUS_INFO_LENGTH_MISMATCH => words.resize(words.len() * 2, 0),
+            status => break check_status(status)?,
+        }
     }
-    Ok(all)
+    let next = |&entry: &*const SYSTEM_PROCESS_INFORMATION| {
+        // SAFETY: it is an entry in `words`, and has the distance to the next one.
+        let distance = unsafe { entry.read_unaligned() }.NextEntryOffset as usize;
+        (distance > 0).then(|| entry.wrapping_byte_add(distance))
+    };
+    let entries = std::iter::successors(Some(words.as_ptr().cast()), next);
+    // SAFETY: each is an entry in `words`, where its name is too.
+    Ok(entries.map(|entry| unsafe { Process::of(&entry.read_unaligned()) }).collect())
 }
 
 /// The process `pid`, and then each that is above it and still runs.
 fn ancestry(all: &[Process], pid: u32) -> impl Iterator<Item = &Process> {
     let find = |pid| all.iter().find(|process| process.pid == pid);
-    let started = |process: &Process| describe_process(process.pid).started;
-    let parent = move |child: &&Process| {
-        find(child.parent).filter(|it| started(it).is_some() && started(it) <= started(child))
-    };
+    let parent =
+        move |child: &&Process| find(child.parent).filter(|it| it.started <= child.started);
     std::iter::successors(find(pid), parent).take(all.len())
 }
 
 /// The process that has started this program, or 0 if that has ended.
 ///
 /// Windows has no `exec`, so launchers and shells stay in between, and end when the program does.
-/// pip's `journal.exe` starts Python, in a virtual environment through a second Python.
+/// pip's `journal.exe` starts Python, in a virtual environment through a second Python. Scoop and
+/// Chocolatey put a `journal.exe` of their own in front.
 pub(crate) fn parent_process_id() -> u32 {
     const SHELLS: [&str; 5] = ["bash.exe", "cmd.exe", "powershell.exe", "pwsh.exe", "sh.exe"];
     let all = all_processes().unwrap_or_default();
     let chain = Vec::from_iter(ancestry(&all, std::process::id()));
     let pythons = chain.iter().take_while(|it| it.name.starts_with("python")).count();
-    let has_launcher = chain.get(pythons).is_some_and(|it| it.name == "journal.exe");
-    let mut above = chain.iter().skip(if has_launcher { pythons + 1 } else { 1 });
+    let is_ours = |it: &&&Process| it.name == "journal.exe" || is_launcher(it.pid);
+    let own = if chain.get(pythons).as_ref().is_some_and(is_ours) { pythons + 1 } else { 1 };
+    let mut above = chain.iter().skip(own).skip_while(is_ours);
     above.find(|it| !SHELLS.contains(&&*it.name)).map_or(0, |parent| parent.pid)
 }
 
@@ -121,7 +149,14 @@ pub(crate) fn identity_of(pid: u32) -> String {
 /// Records a process. Its start is a time of day, so no process of another boot has the same one.
 pub(crate) fn describe_process(group: u32) -> ProcessGroup {
     let started = open_process(group, 0).ok().as_ref().and_then(start_of);
+    let started = started.or_else(|| listed_start_of(group));
     ProcessGroup { group, boot: None, namespace: Some(NAMESPACE.to_owned()), started }
+}
+
+/// For a process that this user may not open. The idle process has the ID 0, which stands for none.
+fn listed_start_of(pid: u32) -> Option<u64> {
+    let all = all_processes().ok().filter(|_| pid != 0)?;
+    all.iter().find(|it| it.pid == pid).map(|it| it.started)
 }
 
 pub(super) fn is_from_another_system(process: &ProcessGroup) -> bool {
@@ -133,11 +168,13 @@ pub(crate) fn process_liveness(then: &ProcessGroup) -> Liveness {
     if is_from_another_system(then) || then.group == 0 {
         return Liveness::CannotTell;
     }
-    let is_another = |now| then.started.zip(start_of(now)).is_some_and(|(then, now)| then != now);
+    let is_another = |now| then.started.zip(now).is_some_and(|(then, now): (_, u64)| then != now);
     match &open_process(then.group, 0) {
-        Ok(now) if await_end(now, 0) || is_another(now) => Liveness::Gone,
+        Ok(now) if await_end(now, 0) || is_another(start_of(now)) => Liveness::Gone,
         Ok(_) => Liveness::Alive,
         Err(error) if code_of(error) == Some(ERROR_INVALID_PARAMETER) => Liveness::Gone,
+        // After a restart, the ID may well be a service's.
+        Err(_) if is_another(listed_start_of(then.group)) => Liveness::Gone,
         Err(_) => Liveness::CannotTell,
     }
 }

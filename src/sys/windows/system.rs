@@ -72,13 +72,6 @@ impl Disk for SystemDisk {
     }
 }
 
-/// Where this user's programs keep their state. `LOCALAPPDATA` does not roam to other machines.
-pub(crate) fn state_home() -> Option<PathBuf> {
-    let given = ["XDG_STATE_HOME", "LOCALAPPDATA"].into_iter().filter_map(std::env::var_os);
-    let usual = std::env::home_dir().map(|home| home.join(r"AppData\Local"));
-    given.map(PathBuf::from).chain(usual).find(|path| path.is_absolute())
-}
-
 /// Even an administrator is bound by a file's access list.
 pub(crate) fn is_root() -> bool {
     false
@@ -246,7 +239,11 @@ impl Dir for SystemDir {
             path_of(&self.folder)?.components().next(),
             Some(Component::Prefix(it)) if matches!(it.kind(), Prefix::VerbatimUNC(..))
         );
-        Ok(is_share.then_some("a network share"))
+        // Cloud drives and other file systems in user space show as FAT, or under their own names.
+        let is_other = |name: String| !matches!(&*name, "NTFS" | "ReFS");
+        let is_other = handle::file_system_of(&self.folder).is_ok_and(is_other);
+        let other = is_other.then_some("a volume that is neither NTFS nor ReFS");
+        Ok(is_share.then_some("a network share").or(other))
     }
 
     fn keep_owner(&mut self) -> io::Result<()> {

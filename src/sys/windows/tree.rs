@@ -7,8 +7,11 @@ use std::path::Path;
 
 use windows_sys::Win32::Storage::FileSystem::FILE_READ_DATA;
 
-use super::handle::{Open, names_in, open_folder, open_folder_at, open_plain, path_of, status};
-use super::names::path_text;
+use super::handle::{
+    Open, STORED_ELSEWHERE, basic_info, names_in, open_folder, open_folder_at, open_plain, path_of,
+    status,
+};
+use super::names::{is_plain, path_text};
 use crate::sys::disk::{Kind, Status, if_present};
 
 /// An open folder. No method follows a link at the end of a path.
@@ -27,8 +30,14 @@ impl Folder {
 
     /// `None` if there is no such name.
     pub(crate) fn status(&self, name: &CStr) -> io::Result<Option<Status>> {
-        let file = if_present(Open::existing(0).at(&self.0, &name.to_string_lossy()))?;
-        file.as_ref().map(status).transpose()
+        let name = name.to_string_lossy();
+        let file = if_present(Open::existing(0).at(&self.0, &name))?;
+        let mut found = file.as_ref().map(status).transpose()?;
+        // Git Bash makes such files, as with `2>nul`, and no path of ours can lead to one.
+        if name != "." && !name.split('/').all(is_plain) {
+            found.iter_mut().for_each(|it| it.kind = Kind::Special);
+        }
+        Ok(found)
     }
 
     /// The names in the order of their bytes. It stops reading once it has more than `limit`.
@@ -49,6 +58,10 @@ impl Folder {
         limit: u64,
         content: &mut Vec<u8>,
     ) -> io::Result<Status> {
+        let found = basic_info(&Open::existing(0).at(&self.0, &name.to_string_lossy())?)?;
+        if found.FileAttributes & STORED_ELSEWHERE != 0 {
+            return Err(io::Error::other("reading it would download it"));
+        }
         // A program may keep a file to itself for hours, and each snapshot would wait for it.
         let how = Open::existing(FILE_READ_DATA).without_waiting();
         let (file, Kind::File) = open_plain(&self.0, &name.to_string_lossy(), how)? else {

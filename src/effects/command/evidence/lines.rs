@@ -50,8 +50,7 @@ impl Lines {
             let Some(line) = line else { return Ok(false) };
             let printed = run(line, &self.argv, &runner)?;
             // A check that was not found has not said no, and `retry_if` may rely on that no.
-            let is_no =
-                printed.code != 0 && !Shell::lacked_a_program(line, &runner.cwd, printed.code);
+            let is_no = Shell::has_said_no(line, &runner.cwd, printed.code);
             if is_no { Ok(false) } else { printed.text().map(|_| true) }
         };
         if says_yes(&self.done_if)? {
@@ -65,7 +64,8 @@ impl Lines {
 }
 
 fn run(line: &str, argv: &[String], runner: &Runner) -> Looked<Printed> {
-    let Shell { argv, variables } = Shell::running(line, argv);
+    let Shell { argv, variables } =
+        Shell::running(line, argv).map_err(|why| format!("the table's check {why}"))?;
     let variables = Vec::from_iter(variables.iter().map(|(name, value)| (&**name, &**value)));
     runner.clone().with(&variables).run(&Vec::from_iter(argv.iter().map(|it| &**it)))
 }

@@ -68,7 +68,8 @@ impl HookCommand {
         let real = |path: &Path| existing_path(path).ok();
         match (is_on_path(&self.program), cfg!(windows)) {
             (true, true) => return windows_line::line(agent, "journal", &self.flags),
-            (true, false) => return self.line("journal", agent),
+            // A teammate's Windows has no `exec`. Every shell does without it for a lone command.
+            (true, false) => return Ok(self.line("journal", agent)?.replacen("exec ", "", 1)),
             (false, true) => return self.for_this_machine(agent),
             (false, false) => {}
         }
