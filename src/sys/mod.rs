@@ -25,7 +25,7 @@ pub(crate) use disk::{
 pub use fork::ForkGuard;
 #[cfg(test)]
 pub(crate) use holder::LockHolder;
-pub(crate) use paths::{existing_path, path_below, resolve, state_home};
+pub(crate) use paths::{existing_path, other_spelling, path_below, resolve, state_home};
 #[cfg(unix)]
 pub(crate) use unix::*;
 #[cfg(windows)]

@@ -75,3 +75,14 @@ pub(crate) fn state_home() -> Option<PathBuf> {
     let usual = std::env::home_dir().map(|home| home.join(".local").join("state"));
     given.into_iter().chain(usual).find(|path| path.is_absolute())
 }
+
+/// How a folder with these sorted names spells `name`, if that is otherwise. Ask only about a name that
+/// the folder has been seen to accept, since it may as well keep spellings apart.
+pub(crate) fn other_spelling<'a>(names: &'a [String], name: &str) -> Option<&'a str> {
+    if names.binary_search_by(|it| it.as_str().cmp(name)).is_ok() {
+        return None;
+    }
+    let folded = |name: &str| lock_name(Path::new(name)).to_lowercase();
+    let wanted = folded(name);
+    names.iter().map(String::as_str).find(|it| folded(it) == wanted)
+}

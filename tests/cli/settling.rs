@@ -362,6 +362,28 @@ mod mcp {
         [ -z "$id" ] || printf '{"jsonrpc":"2.0","id":%s,"result":%s}\n' "$id" "$result"
     done"#;
 
+    /// Windows ignores the case of a variable's name.
+    #[test]
+    fn recovery_gives_the_server_its_variables_however_they_are_spelled() {
+        let shell = Shell::new();
+        let finds = r#"*\"find\"*) [ -e is_up ] || exit; result='{"content":[{"type":"text","text":"'${Account:-$ACCOUNT}'"}]}' ;;"#;
+        shell.write("server", &SERVER.replace("*tools/call*)", &format!("{finds}\n*tools/call*)")));
+        let reconciler = "tool = 'find'\napplied_if = { '/content/0/text' = 'live' }";
+        shell.write("journal.toml", &format!("[mcp.tools.write_file.reconciler]\n{reconciler}"));
+        let request = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "write_file"}});
+        shell.write("request", &format!("{request}\n"));
+        let run = |line: &str, account| -> Ran {
+            let input = std::fs::File::open(shell.cwd.join("request")).unwrap();
+            let mut command = shell.command(&format!("{line} --name bank -- sh server"));
+            command.env("Account", account).stdin(input).output().unwrap().into()
+        };
+        run("mcp", "live").exits(0);
+        shell.write("is_up", "");
+        run("recover", "test").exits(6).says("other values");
+        assert!(run("recover", "live").exits(0).text().contains("done"));
+        assert_eq!(shell.read("paid"), "x\n");
+    }
+
     #[test]
     fn mcp_call_is_approved_paused_and_given_a_result_by_its_hints() {
         let shell = Shell::new();

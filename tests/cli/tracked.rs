@@ -602,3 +602,33 @@ fn paths_that_an_undo_left_can_be_undone_later() {
     assert_eq!(tree(&shell), before);
     assert!(shell.journal("undo --turn 1").exits(0).text().contains("undone already"));
 }
+
+/// Windows and macOS take the two spellings for one name.
+#[test]
+fn change_of_a_names_case_is_undone_in_one_call_or_in_two() {
+    for calls in [
+        &["mv src t; mv t SRC"][..],
+        &["rm run.sh nothing -f; echo new > RUN.sh"],
+        &["mv src t", "mv t SRC"],
+        &["mv nothing t", "mv t Nothing", "echo more >> Nothing"],
+    ] {
+        let shell = project();
+        let before = tree(&shell);
+        for (id, script) in calls.iter().enumerate() {
+            track(&shell, &id.to_string(), script).exits(0);
+        }
+        shell.journal("undo --session s").exits(0);
+        assert_eq!(tree(&shell), before, "{calls:?}");
+        shell.journal("verify").exits(0);
+    }
+}
+
+#[test]
+fn file_that_is_edited_after_a_change_of_its_case_is_left_alone() {
+    let shell = project();
+    track(&shell, "a", "rm .env; mv nothing t; mv t NOTHING").exits(0);
+    shell.write("NOTHING", "person");
+    shell.journal("undo a").exits(1).says("NOTHING");
+    shell.journal("undo a --keep-going").exits(1);
+    assert_eq!((&*shell.read("NOTHING"), shell.read(".env").is_empty()), ("person", false));
+}

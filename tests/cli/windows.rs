@@ -210,7 +210,10 @@ fn batch_file_is_found_by_its_stem_and_its_arguments_stay_text() {
     }
     assert_eq!((cmd.effects(), cmd.has("pwned")), (1 + HOSTILE.len(), false));
     // A name alone is never looked for in the working folder.
-    cmd.journal("run --id b -- pay").exits(1).says("cannot start");
+    cmd.journal("run --id b -- pay").exits(1).says(r"write .\pay");
+    cmd.journal("run --id b2 -- del x").exits(1).says("cmd /c");
+    // An MCP client passes on few variables.
+    run(cmd.command("run --id c -- deploy").env_remove("PATHEXT")).exits(0);
 }
 
 #[test]

@@ -121,6 +121,14 @@ pub(crate) fn delete_folder() -> Case {
     on_folder("delete a folder", "delete_file", args, &["a=one", "c=three"])
 }
 
+/// Where the file system ignores case, each old name and its new one are the same name.
+pub(crate) fn undo_of_a_change_of_case() -> Case {
+    let command =
+        run(&["--track", "--id", "op"], "mv a A; mv d D", "ren a t& ren t A& ren d t& ren t D");
+    let of = Case { command, ..delete_folder() };
+    Case { after: WITH_FOLDER, ..undo("undo of a change of case", of) }
+}
+
 fn move_folder() -> Case {
     let after = &["a=one", "c=three", "e/", "e/empty/", "e/link->../a", "e/sub/", "e/sub/b=two"];
     on_folder("move a folder", "move_file", json!({"from": "d", "to": "e"}), after)

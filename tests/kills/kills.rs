@@ -45,6 +45,18 @@ fn killed_call_on_a_folder_a_mode_or_an_unusual_file_is_recovered_whole_and_then
     }
 }
 
+#[test]
+fn undo_of_a_change_of_case_is_whole_after_a_kill_at_any_rename() {
+    let case = cases::undo_of_a_change_of_case();
+    let mut ends = BTreeSet::new();
+    for point in points(&case).iter().filter(|point| RENAMES.contains(&&*point.call)) {
+        let scene = killed(&case, point);
+        ends.insert(scene.recover());
+        scene.repeat();
+    }
+    assert_eq!(ends, [false, true].into());
+}
+
 /// The first kill comes just before each change of name. Those between leave the same files.
 #[test]
 fn recovery_that_is_killed_is_finished_by_the_next() {

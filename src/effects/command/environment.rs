@@ -28,10 +28,14 @@ fn matters(name: &str) -> bool {
     !is_incidental(name) && !OURS.contains(&name)
 }
 
-fn present() -> Variables {
-    // Windows ignores the case of a name, and its programs spell `Path` in several ways.
-    let spelled = |name: &str| if cfg!(windows) { name.to_uppercase() } else { name.to_owned() };
+/// This process's variables, under their one spelling.
+pub(crate) fn present() -> Variables {
     std::env::vars_os().map(|(name, value)| (spelled(&name.to_string_lossy()), value)).collect()
+}
+
+/// Windows ignores the case of a variable's name, and its programs spell `Path` in several ways.
+pub(crate) fn spelled(name: &str) -> String {
+    if cfg!(windows) { name.to_uppercase() } else { name.to_owned() }
 }
 
 /// Whether a shell line may name any variable at all.

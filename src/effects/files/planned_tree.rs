@@ -11,7 +11,8 @@ use encoding_rs::Encoding;
 use super::mode::ModeChange;
 use super::object::{Attributes, Content, Object};
 use super::piece_table::PieceTable;
-use super::root::{Root, ancestors, parent};
+use super::root::{Root, ancestors, join, parent};
+use crate::sys;
 
 #[derive(Debug, Default)]
 pub(crate) struct PlannedTree {
@@ -132,6 +133,23 @@ impl PlannedTree {
             self.set(path.to_owned(), Some(planned));
         }
         Ok(self.planned(path))
+    }
+
+    /// If the disk has `path` only in another spelling, takes `path` for free and returns that
+    /// spelling. The work must then take that out.
+    pub(super) fn look_exactly(&mut self, root: &Root, path: &str) -> io::Result<Option<String>> {
+        let origin = self.origin_of(path).filter(|_| !self.is_known(path));
+        let Some(origin) = origin else { return Ok(None) };
+        if root.stat(&origin)?.is_none() {
+            return Ok(None);
+        }
+        let (dir, name) = root.locate(&origin)?;
+        let mut names = dir.list()?;
+        names.sort_unstable();
+        let Some(stored) = sys::other_spelling(&names, name) else { return Ok(None) };
+        self.before.insert(origin, None);
+        self.set(path.to_owned(), Some(None));
+        Ok(Some(join(parent(path), stored)))
     }
 
     /// Like `look`, for a path that has been looked at.

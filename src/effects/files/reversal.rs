@@ -102,6 +102,11 @@ impl Planner<'_> {
         self.check_allowed(paths.iter().map(|it| &*it.path))?;
         let mut paths = Vec::from_iter(paths);
         paths.sort_unstable_by_key(|it| &it.path);
+        let mut respelled = Vec::new();
+        for Restoration { path, .. } in paths.iter().filter(|it| it.expected.is_none()) {
+            respelled
+                .extend(self.tree.look_exactly(self.sources.root, path).or_fail("read", path)?);
+        }
         for Restoration { path, expected, wanted, .. } in paths.iter().rev() {
             let mut holds = |content: &Option<Content>| match content {
                 Some(content) => self.holds(path, content),
@@ -121,6 +126,11 @@ impl Planner<'_> {
                 }
                 (Some(Content::Special), _) => return fail(path, CHANGED),
                 (Some(_), _) => drop(self.take(path)?),
+            }
+        }
+        for path in respelled {
+            if self.kind(&path)?.is_some() {
+                return fail(&path, CHANGED);
             }
         }
         for Restoration { path, wanted, mode, .. } in paths {

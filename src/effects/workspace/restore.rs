@@ -13,20 +13,24 @@ use std::sync::Arc;
 use super::pack::{Pack, Packed};
 use super::reader::{MAX_FILE_BYTES, is_absent};
 use super::record::{Change, PathState, Record};
-use super::with_ancestors;
+use super::{join, with_ancestors};
 use crate::effects::files::{Content, Opener, Restoration};
 use crate::error::{IoContext as _, Result};
 use crate::model::{CallEnd, Digest, Tracked};
 use crate::store::Store;
-use crate::sys::{Folder, Kind};
+use crate::sys::{self, Folder, Kind};
 
 pub(crate) struct Restorer {
     /// The changes that no plan has taken back yet, by absolute path and scan.
     pending: BTreeMap<String, BTreeMap<i64, Pending>>,
     /// What the plans so far leave. `None` if a file effect's undo leaves it, and so it is not known.
     planned: HashMap<PathBuf, Option<Option<PathState>>>,
-    /// What is on the disk, and its inode.
-    found: HashMap<PathBuf, Option<(PathState, u64)>>,
+    /// What is on the disk, under exactly this spelling.
+    found: HashMap<PathBuf, Option<PathState>>,
+    /// The paths that the disk has in another spelling, each with that spelling.
+    respelled: HashMap<PathBuf, String>,
+    /// The names in each folder that has been read.
+    names: HashMap<PathBuf, Vec<String>>,
     /// A temporary file with the old content.
     pack: Arc<Pack>,
     copies: HashMap<Digest, Packed>,
@@ -57,8 +61,17 @@ pub(crate) struct Restore {
 
 impl Restorer {
     pub(super) fn new(pack: Pack, include_unsure: bool) -> Self {
-        let (pending, planned, found, copies) = Default::default();
-        Self { pending, planned, found, pack: pack.into(), copies, include_unsure }
+        let (pending, planned, found, respelled, names, copies) = Default::default();
+        Self {
+            pending,
+            planned,
+            found,
+            respelled,
+            names,
+            pack: pack.into(),
+            copies,
+            include_unsure,
+        }
     }
 
     /// Reads one call's changes. Do so for every call before planning any. `None` if the journal no
@@ -116,20 +129,22 @@ impl Restorer {
         taken.retain(|_, changes| !changes.is_empty());
 
         let (root, mut restore) = (Path::new(root), Restore::default());
-        let aliased = self.aliased(root, taken.keys());
-        // A folder comes before what is in it.
-        for (path, changes) in taken {
+        // A folder comes before what is in it, and a name after the other spelling that is in its way.
+        let (later, sooner): (Vec<_>, Vec<_>) =
+            taken.into_iter().partition(|(path, _)| self.other_spelling(root, path).is_some());
+        for (path, changes) in sooner.into_iter().chain(later) {
             let scan = *changes.keys().next().expect("it has a change");
             let newest = changes.values().next_back().and_then(|it| it.change.after.clone());
             let now = self.state(root, &path).unwrap_or(newest);
             let (mut wanted, mut stopped) = self.way_back(now.clone(), &changes);
+            let is_taken = (self.other_spelling(root, &path))
+                .is_some_and(|other| self.state(root, &other) != Some(None));
             let is_no_folder = |above| {
                 self.state(root, above).flatten().is_some_and(|it| it.content != Content::Dir)
             };
-            if aliased.contains(&path)
-                || wanted.is_some()
-                    && wanted != now
-                    && with_ancestors(&path).skip(1).any(is_no_folder)
+            if wanted.is_some()
+                && wanted != now
+                && (is_taken || with_ancestors(&path).skip(1).any(is_no_folder))
             {
                 (wanted, stopped) = (now.clone(), Some(Stopped::ChangedSince));
             }
@@ -144,6 +159,7 @@ impl Restorer {
                 restore.changes.push(Change { path, scan, before: now, after: wanted });
             }
         }
+        restore.changes.sort_by(|a, b| a.path.cmp(&b.path));
         restore
     }
 
@@ -179,16 +195,11 @@ impl Restorer {
         (state, None)
     }
 
-    /// The paths that are another of `paths` in a different case, on a file system that folds case.
-    /// Restoring one would remove the other.
-    fn aliased<'a>(&mut self, root: &Path, paths: impl Iterator<Item = &'a String>) -> Vec<String> {
-        let mut by_folded = HashMap::<_, Vec<_>>::new();
-        paths.for_each(|path| by_folded.entry(path.to_lowercase()).or_default().push(path.clone()));
-        let mut inode = |path: &String| self.on_disk(root, path).map(|(_, inode)| inode);
-        let twins = by_folded.into_values().filter(|paths| paths.len() > 1);
-        let is_one =
-            |paths: &Vec<_>| inode(&paths[0]).is_some_and(|it| inode(&paths[1]) == Some(it));
-        twins.filter(is_one).flatten().collect()
+    /// The spelling that the disk has for `path` or for a folder above it, where the file system
+    /// takes two spellings for one name.
+    fn other_spelling(&mut self, root: &Path, path: &str) -> Option<String> {
+        self.on_disk(root, path);
+        with_ancestors(path).find_map(|it| self.respelled.get(&root.join(it)).cloned())
     }
 
     /// What `path` holds after the plans so far. `None` if that is not known.
@@ -197,25 +208,32 @@ impl Restorer {
         match planned.into_iter().find_map(|(at, state)| Some((at, state?))) {
             Some((at, state)) if at == path => state.clone(),
             Some((_, None)) => None,
-            Some(_) | None => Some(self.on_disk(root, path).map(|(state, _)| state)),
+            Some(_) | None => Some(self.on_disk(root, path)),
         }
     }
 
     /// It follows no link. What cannot be read equals nothing that a call has left.
-    fn on_disk(&mut self, root: &Path, path: &str) -> Option<(PathState, u64)> {
+    fn on_disk(&mut self, root: &Path, path: &str) -> Option<PathState> {
         if let Some(found) = self.found.get(&root.join(path)) {
             return found.clone();
         }
         let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
         let is_in_folder = parent.is_empty()
-            || self.on_disk(root, parent).is_some_and(|(it, _)| it.content == Content::Dir);
-        let found = match is_in_folder.then(|| read(&root.join(parent), name)) {
+            || self.on_disk(root, parent).is_some_and(|it| it.content == Content::Dir);
+        let mut found = match is_in_folder.then(|| read(&root.join(parent), name)) {
             Some(Ok(found)) => found,
             Some(Err(error)) if !is_absent(&error) => {
-                Some((PathState { content: Content::Special, mode: None }, 0))
+                Some(PathState { content: Content::Special, mode: None })
             }
             Some(Err(_)) | None => None,
         };
+        if found.is_some() {
+            let names = self.names.entry(root.join(parent)).or_insert_with_key(|it| names_in(it));
+            if let Some(stored) = sys::other_spelling(names, name) {
+                self.respelled.insert(root.join(path), join(parent, stored));
+                found = None;
+            }
+        }
         self.found.insert(root.join(path), found.clone());
         found
     }
@@ -308,7 +326,13 @@ fn absolute(root: &str, path: &str) -> String {
     format!("{}/{path}", root.trim_end_matches('/'))
 }
 
-fn read(parent: &Path, name: &str) -> io::Result<Option<(PathState, u64)>> {
+/// In order.
+fn names_in(folder: &Path) -> Vec<String> {
+    let names = Folder::open(folder).and_then(|it| it.names(usize::MAX)).unwrap_or_default();
+    names.into_iter().filter_map(|name| name.into_string().ok()).collect()
+}
+
+fn read(parent: &Path, name: &str) -> io::Result<Option<PathState>> {
     let (folder, name, mut bytes) = (Folder::open(parent)?, CString::new(name)?, Vec::new());
     let Some(status) = folder.status(&name)? else { return Ok(None) };
     let content = match status.kind {
@@ -324,5 +348,5 @@ fn read(parent: &Path, name: &str) -> io::Result<Option<(PathState, u64)>> {
         Kind::File | Kind::Special => Content::Special,
     };
     let mode = (status.kind != Kind::Link).then_some(status.mode.into());
-    Ok(Some((PathState { content, mode }, status.inode)))
+    Ok(Some(PathState { content, mode }))
 }

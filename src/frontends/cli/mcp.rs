@@ -13,10 +13,11 @@ use serde_json::{Value, json};
 use super::exit::usage;
 use super::globals::{Globals, duration};
 use super::mcp_server::Server;
-use super::mcp_target::{ServerFlags, Target, own_variables};
+use super::mcp_target::{ServerFlags, Target};
 use super::mcp_witness::ServerRecord;
 use super::mcp_wrap::Edit;
 use super::signals;
+use crate::effects::command::environment;
 use crate::engine::environment;
 use crate::frontends::mcp::{Credentials, Endpoint, Link, Options, serve};
 use crate::journal::Journal;
@@ -66,7 +67,7 @@ impl Mcp {
             }
             return Ok(edit.execute(globals, started_as)?.after_output(false) as u8);
         }
-        let target = self.flags.target(&self.server, &own_variables())?;
+        let target = self.flags.target(&self.server, &environment::present())?;
         let name = self.flags.name_for(&target)?;
         let options = options_for(globals, || globals.open_or_create(), name, &target)?;
         let options = Options { is_named: self.flags.name.is_some(), wait: self.wait, ..options };

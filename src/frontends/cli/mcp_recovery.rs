@@ -12,9 +12,10 @@ use super::exit::usage;
 use super::globals::Globals;
 use super::mcp::{Mcp, options_for};
 use super::mcp_server::Server;
-use super::mcp_target::{ServerFlags, Target, own_variables};
+use super::mcp_target::{ServerFlags, Target};
 use super::mcp_witness::{Restart, ServerRecord};
 use super::output::{eprint_line, plain};
+use crate::effects::command::environment;
 use crate::frontends::mcp::wrap::{ClientConfig, Launch};
 use crate::frontends::mcp::{Link, Options, RecoveryConnection};
 use crate::journal::Journal;
@@ -133,7 +134,7 @@ impl McpServers {
     fn offers(&self) -> Result<Vec<Offer>> {
         let mut offers = Vec::new();
         if !(self.flags.is_empty() && self.command.is_empty()) {
-            offers.push(Offer::new(&self.flags, &self.command, own_variables(), None)?);
+            offers.push(Offer::new(&self.flags, &self.command, environment::present(), None)?);
         }
         for file in &self.mcp_config {
             let launches = ClientConfig::read(file)?.launches();
@@ -169,8 +170,13 @@ impl Offer {
         let line = ProxyLine::try_parse_from(&launch.words);
         // Clap's own message would quote the line.
         let line = line.map_err(|_| usage("its command line is not valid", "correct it"))?;
-        let (ProxySubcommand::Mcp(mcp), mut variables) = (line.subcommand, own_variables());
-        variables.extend(launch.variables.into_iter().map(|(name, value)| (name, value.into())));
+        let (ProxySubcommand::Mcp(mcp), mut variables) = (line.subcommand, environment::present());
+        variables.extend(
+            launch
+                .variables
+                .into_iter()
+                .map(|(name, value)| (environment::spelled(&name), value.into())),
+        );
         Self::new(&mcp.flags, &mcp.server, variables, Some(line.globals))
     }
 }
@@ -270,9 +276,8 @@ fn link(target: &Target, restart: Option<&Restart>) -> std::io::Result<(Link, Op
         return Ok((Link::to_url((**endpoint).clone())?.0, None));
     }
     let Restart { command, folder, variables } = restart.expect("a program's record says how");
-    let search = variables.iter().find(|(name, _)| name.eq_ignore_ascii_case("PATH"));
-    let mut program =
-        crate::sys::new_command(command, folder.as_ref(), search.and_then(|it| it.1.to_str()))?;
+    let search = variables.get("PATH").and_then(|it| it.to_str());
+    let mut program = crate::sys::new_command(command, folder.as_ref(), search)?;
     program.env_clear().envs(variables);
     let mut server = Server::start(program)?;
     Ok((Link::to_process(&mut server.process), Some(server)))

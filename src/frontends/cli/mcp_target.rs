@@ -7,6 +7,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::exit::usage;
+use crate::effects::command::environment::spelled;
 use crate::frontends::mcp::Endpoint;
 use crate::model::environment::Variables;
 use crate::model::{Digest, OperationId, mask_text};
@@ -98,7 +99,7 @@ impl ServerFlags {
                 usage("--header-env takes a header's name, `=` and a variable's name", hint)
             })?;
             // A client leaves a header empty if an optional variable in it is not set.
-            let value = match variables.get(variable.trim()) {
+            let value = match variables.get(&spelled(variable.trim())) {
                 Some(value) if value.to_string_lossy().trim().is_empty() => String::new(),
                 // Codex leaves out such a header, and the server must still start once it is wrapped.
                 None if self.wrapped_from.is_some() => continue,
@@ -123,14 +124,11 @@ impl Target {
     }
 }
 
-pub(super) fn own_variables() -> Variables {
-    std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into_owned(), value)).collect()
-}
-
 /// A value that was read from a file often ends in a line break, so white space is trimmed.
 fn value_of(flag: &str, variable: &str, variables: &Variables) -> Result<String> {
     let variable = variable.trim();
-    let value = variables.get(variable).map(|value| value.to_string_lossy().trim().to_owned());
+    let value =
+        variables.get(&spelled(variable)).map(|value| value.to_string_lossy().trim().to_owned());
     value.filter(|value| !value.is_empty()).ok_or_else(|| {
         // The user may have given the secret itself.
         let is_name = |it: char| it.is_ascii_uppercase() || it.is_ascii_digit() || it == '_';

@@ -101,8 +101,9 @@ impl Process {
         variables: &Variables,
         ignored: &[String],
     ) -> Result<Restart, String> {
-        let counts =
-            |name: &str| self.environment.has(name) && !ignored.iter().any(|it| it == name);
+        let counts = |name: &str| {
+            self.environment.has(name) && !ignored.iter().any(|it| environment::spelled(it) == name)
+        };
         let differences = self.environment.differences(variables, counts);
         if !differences.is_empty() {
             let names =

@@ -9,6 +9,9 @@ use crate::policy::Platform;
 use crate::store::{url_for_settings, without_password};
 use crate::sys::{SystemDisk, existing_path};
 
+const PASSWORD_FILE: &str =
+    if cfg!(windows) { r"%APPDATA%\postgresql\pgpass.conf" } else { "~/.pgpass" };
+
 /// `started_as` is the first word of this program's own command line.
 pub(crate) fn this_program(started_as: &OsStr) -> Result<PathBuf> {
     let program = find_program(started_as.as_ref()).map_or_else(std::env::current_exe, Ok);
@@ -59,13 +62,13 @@ pub(crate) fn location_to_write(flag: &str, location: &Path) -> Result<PathBuf> 
     if without_password(location) != location.to_string_lossy().trim().trim_end_matches(['?', '&'])
     {
         let message = "the password in the journal's URL would be written to the agent's settings";
-        let hint = "take it out of the URL, and keep it in ~/.pgpass";
+        let hint = format!("take it out of the URL, and keep it in {PASSWORD_FILE}");
         return Err(Error::new(ErrorKind::InvalidInput, message, hint));
     }
     if std::env::var_os("PGPASSWORD").is_some_and(|it| !it.is_empty()) {
         tracing::warn!(
             "an agent may not pass PGPASSWORD on, and the journal then cannot log in. Keep the \
-             password in ~/.pgpass"
+             password in {PASSWORD_FILE}"
         );
     }
     Ok(url.into())

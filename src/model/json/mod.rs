@@ -45,7 +45,10 @@ fn parse_with(text: &str, is_held: fn(&str) -> bool) -> Result<Value> {
     serde_json::from_str(text).map_err(|cause| {
         Error::invalid(
             format!("the arguments are not valid JSON: {cause}"),
-            "pass one JSON value, with keys and strings in straight double quotes",
+            match cfg!(windows) && !text.contains('"') {
+                true => r#"the shell may have dropped its quotes; in cmd, write "{\"key\": 1}""#,
+                false => "pass one JSON value, with keys and strings in straight double quotes",
+            },
         )
     })
 }

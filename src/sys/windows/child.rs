@@ -12,7 +12,7 @@ use windows_sys::Win32::System::Threading::{
     CREATE_NO_WINDOW, GetExitCodeProcess, INFINITE, PROCESS_TERMINATE, TerminateProcess,
 };
 
-use super::command_line::{HAS_BREAK, for_cygwin, has_break, is_of_cygwin};
+use super::command_line::{HAS_BREAK, for_cygwin, has_break, is_built_in, is_of_cygwin};
 use super::names::as_read;
 use super::process::{await_end, open_process};
 use crate::sys::child::ChildStatus;
@@ -38,11 +38,9 @@ pub(crate) fn new_command(
 ) -> io::Result<Command> {
     let (name, args) = (argv[0].as_ref(), Vec::from_iter(argv[1..].iter().map(AsRef::as_ref)));
     let is = |word: &OsStr, names: &[&str]| names.iter().any(|it| word.eq_ignore_ascii_case(it));
-    // std looks only for `.exe`, and `npm` is `npm.cmd`. It does quote a batch file's arguments.
-    let search = search.map(OsString::from).or_else(|| std::env::var_os("PATH"));
     let program = match is(name, &["cmd", "cmd.exe"]) {
         true => system_program("cmd.exe"),
-        false => which::which_in(name, search, cwd).unwrap_or_else(|_| name.into()),
+        false => find_program(name.as_ref(), cwd, search).ok_or_else(|| not_found(name, cwd))?,
     };
     let is_cmd = program.file_name().is_some_and(|name| is(name, &["cmd.exe"]));
     let mut command = Command::new(PathBuf::from_iter(program.components()));
@@ -84,10 +82,39 @@ fn system_program(name: &str) -> PathBuf {
     Path::new(&windows).join("System32").join(name)
 }
 
+/// The file that `name` starts. As in PowerShell, a name alone is not looked for in `cwd`.
+pub(super) fn find_program(name: &Path, cwd: &Path, search: Option<&str>) -> Option<PathBuf> {
+    if name.components().count() > 1 {
+        return with_ending(&cwd.join(name));
+    }
+    let search =
+        search.map(OsString::from).or_else(|| std::env::var_os("PATH")).unwrap_or_default();
+    let folders = std::env::split_paths(&search).filter(|it| !it.as_os_str().is_empty());
+    folders.chain([system_program("")]).find_map(|folder| with_ending(&cwd.join(folder).join(name)))
+}
+
+/// std adds only `.exe`, and `npm` is `npm.cmd`. `PATHEXT` is no guide: an MCP client does not pass it
+/// on, and it lists scripts that only a shell can start.
+fn with_ending(path: &Path) -> Option<PathBuf> {
+    let longer = ["com", "exe", "bat", "cmd"].map(|ending| path.with_added_extension(ending));
+    path.extension().map(|_| path.to_owned()).into_iter().chain(longer).find(|it| it.is_file())
+}
+
+fn not_found(name: &OsStr, cwd: &Path) -> io::Error {
+    let name = name.to_string_lossy();
+    let remedy = match () {
+        () if is_built_in(&name) => format!("; it is part of cmd, so write `cmd /c {name}`"),
+        () if with_ending(&cwd.join(&*name)).is_some() => {
+            format!(r"; for the one here, write .\{name}")
+        }
+        () => String::new(),
+    };
+    io::Error::new(io::ErrorKind::NotFound, format!("program not found{remedy}"))
+}
+
 /// The file that `name` would start from `folder`, if there is one. `folder` is relative to `cwd`.
 pub(crate) fn program_in(cwd: &Path, folder: &Path, name: &str) -> Option<PathBuf> {
-    let found = which::which_in(cwd.join(folder).join(name), None::<&str>, cwd).ok()?;
-    Some(folder.join(found.file_name()?))
+    Some(folder.join(with_ending(&cwd.join(folder).join(name))?.file_name()?))
 }
 
 /// Whether `path` is a file that may be run. Git for Windows runs any script as a hook.

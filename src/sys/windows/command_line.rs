@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::child::program_in;
+use super::child::{find_program, program_in};
 use crate::sys::child::Shell;
 
 pub(super) const HAS_BREAK: &str =
@@ -53,11 +53,15 @@ fn is_for_sh(line: &str) -> bool {
         && outside_single_quotes.any(|part| part.split('$').skip(1).any(starts_a_name))
 }
 
-/// Whether `cmd` would fail to find a program that `line` starts. It exits 1 then, as for a "no".
-fn lacks_a_program(line: &str, cwd: &Path) -> bool {
+pub(super) fn is_built_in(name: &str) -> bool {
     const BUILT_IN: &str = "assoc break call cd chdir cls color copy date del dir echo else \
         endlocal erase exit for ftype goto if md mkdir mklink move path pause popd prompt pushd rd \
         rem ren rename rmdir set setlocal shift start time title type ver verify vol";
+    BUILT_IN.split_whitespace().any(|it| it.eq_ignore_ascii_case(name))
+}
+
+/// Whether `cmd` would fail to find a program that `line` starts. It exits 1 then, as for a "no".
+fn lacks_a_program(line: &str, cwd: &Path) -> bool {
     let mut is_quoted = false;
     let mut commands = line.split(|letter| {
         is_quoted ^= letter == '"';
@@ -74,9 +78,9 @@ fn lacks_a_program(line: &str, cwd: &Path) -> bool {
         // What follows `2>&` is a number, and a variable's value is not known here.
         !(name.chars().all(|it| it.is_ascii_digit())
             || name.contains(['%', '!', '^'])
-            || BUILT_IN.split_whitespace().any(|it| it.eq_ignore_ascii_case(stem))
+            || is_built_in(stem)
             || program_in(cwd, ".".as_ref(), name).is_some()
-            || which::which(name).is_ok())
+            || find_program(name.as_ref(), cwd, None).is_some())
     })
 }
 

@@ -66,8 +66,9 @@ fn plain(name: &OsStr) -> io::Result<OsString> {
     let text = String::from_utf16_lossy(&units);
     let why = match () {
         () if text.is_empty() => "has only dots and spaces",
+        () if text.contains('"') => "has a quote, which cmd may have left in it",
         () if text.contains(':') => "has a colon, and so names a stream of another file",
-        () if text.contains(|it| it < ' ' || r#"<>"|?*/"#.contains(it)) => {
+        () if text.contains(|it| it < ' ' || "<>|?*/".contains(it)) => {
             "has a character that Windows allows in no name"
         }
         () if is_device(&text) => "is a name that Windows keeps for a device",
