@@ -356,7 +356,7 @@ mod mcp {
         id=$(printf %s "$line" | grep -o '"id":[^,}]*' | cut -d: -f2-)
         case $line in
         *tools/call*) echo x >> paid; result='{"isError":true,"content":[{"type":"text","text":"upstream timed out"}]}' ;;
-        *tools/list*) result='{"tools":[{"name":"write_file","inputSchema":{"type":"object"}}]}' ;;
+        *tools/list*) result='{"tools":[{"name":"write_file","inputSchema":{"type":"object"}},{"name":"find","inputSchema":{"type":"object"},"annotations":{"readOnlyHint":true}}]}' ;;
         *) result='{}' ;;
         esac
         [ -z "$id" ] || printf '{"jsonrpc":"2.0","id":%s,"result":%s}\n' "$id" "$result"

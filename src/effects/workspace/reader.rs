@@ -78,6 +78,7 @@ impl<'a> Reader<'a> {
     ) -> io::Result<Option<(u64, Node)>> {
         let read = match status.kind {
             Kind::Link => folder.read_link(name).map(|target| *buffer = target).map(|()| *status),
+            _ if folder.is_stored_elsewhere(name) => Err(io::Error::other("it is not downloaded")),
             _ => folder.read(name, MAX_FILE_BYTES + 1, buffer),
         };
         let excluded = |why| Ok(Some((stamp(status), Node::Excluded(why))));

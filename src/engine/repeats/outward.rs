@@ -83,7 +83,7 @@ impl Session {
         let twins = twins.filter(|it| is_identical(it) && it.context.user.as_deref() == Some(user));
         for (call, is_identical) in reworded.chain(twins.map(|call| (call, true))) {
             // An agent that is still waiting for its own call is not retrying it here.
-            let is_awaited = call.state.state() == State::Executing && !call.is_owner_gone();
+            let is_awaited = call.state.state() == State::Executing && call.is_owner_seen_alive();
             if is_awaited || call.is_released_for(key) {
                 continue;
             }

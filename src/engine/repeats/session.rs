@@ -187,6 +187,11 @@ impl EarlierCall {
         self.owner().is_none_or(|owner| process_liveness(owner) == Liveness::Gone)
     }
 
+    /// An agent in another container is neither gone nor seen alive.
+    pub(super) fn is_owner_seen_alive(&self) -> bool {
+        self.owner().is_some_and(|owner| process_liveness(owner) == Liveness::Alive)
+    }
+
     /// Whether a process is running that may be one of its outward commands.
     pub(crate) fn has_live_command(&self) -> bool {
         let latest = self.state.doubt().map(|doubt| &doubt.latest).filter(|it| !it.gone);

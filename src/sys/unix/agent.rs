@@ -21,7 +21,7 @@ pub(crate) fn owner_of_hook() -> u32 {
         shell_line(&words)
             .is_some_and(|line| line.contains(" hook ") && !line.contains([';', '\n']))
     };
-    ancestors(parent).find(|&pid| !is_wrapper(pid)).unwrap_or(parent)
+    ancestors(parent).find(|&pid| !is_wrapper(pid)).unwrap_or(0)
 }
 
 /// Whether a process that began after `since` runs `program`, such as `git push`, in or around

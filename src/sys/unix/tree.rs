@@ -17,10 +17,6 @@ pub(crate) struct Folder(OwnedFd);
 
 const READ: OFlags = OFlags::CLOEXEC.union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK);
 
-/// The mark of a file whose content is only in iCloud or the like.
-#[cfg(target_os = "macos")]
-const SF_DATALESS: u32 = 0x4000_0000;
-
 impl Folder {
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
         Ok(Self(sys::open(path, READ | OFlags::DIRECTORY, Mode::empty())?))
@@ -51,6 +47,19 @@ impl Folder {
         Ok(names)
     }
 
+    /// Whether reading a file would first download it, as from iCloud.
+    #[cfg(target_os = "macos")]
+    pub(crate) fn is_stored_elsewhere(&self, name: &CStr) -> bool {
+        const SF_DATALESS: u32 = 0x4000_0000;
+        let found = sys::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW);
+        found.is_ok_and(|stat| stat.st_flags & SF_DATALESS != 0)
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(crate) fn is_stored_elsewhere(&self, _name: &CStr) -> bool {
+        false
+    }
+
     /// Replaces `content` with at most `limit` bytes of a regular file. Returns the status that the
     /// file had before it was read.
     pub(crate) fn read(
@@ -60,12 +69,7 @@ impl Folder {
         content: &mut Vec<u8>,
     ) -> io::Result<Status> {
         let file = sys::openat(&self.0, name, READ | OFlags::NOCTTY, Mode::empty())?;
-        let stat = sys::fstat(&file)?;
-        #[cfg(target_os = "macos")]
-        if stat.st_flags & SF_DATALESS != 0 {
-            return Err(io::Error::other("reading it would download it"));
-        }
-        let status = status(&stat);
+        let status = status(&sys::fstat(&file)?);
         if status.kind != Kind::File {
             return Err(io::Error::other("it is not a regular file"));
         }

@@ -50,6 +50,13 @@ impl Folder {
         Ok(names)
     }
 
+    /// Whether reading a file would first download it, as from OneDrive.
+    pub(crate) fn is_stored_elsewhere(&self, name: &CStr) -> bool {
+        let file = Open::existing(0).at(&self.0, &name.to_string_lossy());
+        file.and_then(|it| basic_info(&it))
+            .is_ok_and(|it| it.FileAttributes & STORED_ELSEWHERE != 0)
+    }
+
     /// Replaces `content` with at most `limit` bytes of a regular file. Returns the status that the
     /// file had before it was read.
     pub(crate) fn read(
@@ -58,10 +65,6 @@ impl Folder {
         limit: u64,
         content: &mut Vec<u8>,
     ) -> io::Result<Status> {
-        let found = basic_info(&Open::existing(0).at(&self.0, &name.to_string_lossy())?)?;
-        if found.FileAttributes & STORED_ELSEWHERE != 0 {
-            return Err(io::Error::other("reading it would download it"));
-        }
         // A program may keep a file to itself for hours, and each snapshot would wait for it.
         let how = Open::existing(FILE_READ_DATA).without_waiting();
         let (file, Kind::File) = open_plain(&self.0, &name.to_string_lossy(), how)? else {

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::Agent;
+use super::{Agent, Server};
 use crate::support::{Shell, eventually};
 
 #[test]
@@ -55,8 +55,8 @@ fn input_that_has_changed_stops_the_call_and_half_an_emoji_does_not() {
     assert_eq!(shell.journal("inspect --json --session s").json()["state"], "done");
 }
 
-/// Sends an event to a hook that cannot see the agent's process, and returns the reply. On Linux it
-/// is the first process of a container. On Windows only a shell is above it, whose parent has ended.
+/// Sends an event to a hook that cannot see the agent's process, and returns the reply. Only a shell
+/// is above it. On Linux that is the first process of a container, and on Windows its parent has ended.
 fn send_unseen(agent: &Agent<'_>, event: &str, fields: Value) -> String {
     let shell = agent.shell;
     shell.write("../event", &agent.input(event, fields));
@@ -73,7 +73,7 @@ fn send_unseen(agent: &Agent<'_>, event: &str, fields: Value) -> String {
         shell.write("../go", "");
         eventually(|| !shell.home.join("go").exists());
     } else {
-        shell.sh("unshare -rpf journal hook claude-code <../event >../reply 2>&1").exits(0);
+        shell.sh("unshare -rpf --mount-proc sh -c 'journal hook claude-code' <../event >../reply 2>&1").exits(0);
     }
     shell.read("../reply")
 }
@@ -81,7 +81,7 @@ fn send_unseen(agent: &Agent<'_>, event: &str, fields: Value) -> String {
 #[test]
 fn hook_that_cannot_see_its_agent_lets_work_go_on_and_records_it() {
     let shell = Shell::new();
-    if cfg!(unix) && shell.sh("unshare -rpf true").code != 0 {
+    if cfg!(unix) && shell.sh("unshare -rpf --mount-proc true").code != 0 {
         return eprintln!("skipped: this needs a container, which `unshare` cannot make here");
     }
     let agent = Agent::start(&shell, "s");
@@ -95,4 +95,10 @@ fn hook_that_cannot_see_its_agent_lets_work_go_on_and_records_it() {
     assert_eq!(send_unseen(&agent, "PreToolUse", agent.shell_call("make")), "");
     let told = send_unseen(&agent, "UserPromptSubmit", json!({ "prompt": "go on" }));
     assert!(told.contains("make") && told.contains("interrupted"), "{told}");
+
+    // The agent may have died during this call, so another session must not make it again.
+    let post = Server::start().post("hello");
+    assert_eq!(send_unseen(&agent, "PreToolUse", agent.shell_call(&post)), "");
+    let afresh = Agent::start(&shell, "another");
+    assert_eq!(afresh.decision(&afresh.shell_call(&post)), "deny");
 }

@@ -68,7 +68,7 @@ impl HookCommand {
         let real = |path: &Path| existing_path(path).ok();
         match (is_on_path(&self.program), cfg!(windows)) {
             (true, true) => return windows_line::line(agent, "journal", &self.flags),
-            // A teammate's Windows has no `exec`. Every shell does without it for a lone command.
+            // A teammate's Windows has no `exec`. The hook looks past a shell that stays above it.
             (true, false) => return Ok(self.line("journal", agent)?.replacen("exec ", "", 1)),
             (false, true) => return self.for_this_machine(agent),
             (false, false) => {}

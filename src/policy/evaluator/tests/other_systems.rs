@@ -225,7 +225,11 @@ fn names_that_macos_takes_for_one_do_not_slip_past_a_deny() {
 
 #[test]
 fn deny_holds_behind_the_wrappers_of_macos() {
-    let denies = [("deny", "command = 'rm -r *'"), ("deny", "path = '.env'")];
+    let denies = [
+        ("deny", "command = 'rm -r *'"),
+        ("deny", "path = '.env'"),
+        ("deny", "path = 'Secrets/key.txt'"),
+    ];
     let preset = on(Platform::MacOs, "preset = 'read_only'", &denies);
     #[rustfmt::skip]
     assert_on(Platform::MacOs, &preset, Dialect::Posix, &[
@@ -233,7 +237,7 @@ fn deny_holds_behind_the_wrappers_of_macos() {
         (Ask, &["arch -arm64 brew install jq", "arch -e A=1 make"]),
         (Deny, &[
             "arch -x86_64 rm -rf src", "arch -arch arm64 cat .env", "arch -arm64 journal approve x", "xcrun rm -r src",
-            "xcrun --sdk macosx rm -r src", "noglob rm -r src", "ditto . ../b",
+            "xcrun --sdk macosx rm -r src", "noglob rm -r src", "noglob cd Secrets && cat key.txt", "ditto . ../b",
         ]),
     ]);
 }

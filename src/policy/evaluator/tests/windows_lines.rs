@@ -150,7 +150,15 @@ fn deny_holds_for_the_programs_that_windows_has_for_the_same_work() {
         Dialect::Cmd,
         &[(Allow, &["del notes.txt"]), (Deny, &["erase /q src"])],
     );
-    assert_on(Windows, &policy, Dialect::Posix, &[(Allow, &["find . -name '.e*'"])]);
+    assert_on(
+        Windows,
+        &policy,
+        Dialect::Posix,
+        &[
+            (Allow, &["find . -name '.e*'"]),
+            (Deny, &["robocopy src out //MIR", "robocopy /c/ws ../b //E"]),
+        ],
+    );
     #[rustfmt::skip]
     assert_on(Windows, &policy, Dialect::PowerShell, &[
         (Allow, &[r"Compress-Archive src ..\a.zip", "echo x > '~a'"]),

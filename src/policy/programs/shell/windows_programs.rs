@@ -93,7 +93,7 @@ impl Script {
     }
 
     fn copier_or_killer(&mut self, name: &str, words: &[Word]) {
-        let (switches, operands) = switches_and_operands(words);
+        let (switches, operands) = switches_and_operands(words, self.dialect);
         if name == "taskkill" {
             return self.also_does(&["kill"], operands);
         }
@@ -205,16 +205,22 @@ fn may_break_out_of_batch(word: &Word) -> bool {
         || (!is_quoted && text.contains(['&', '|', '<', '>', '^']))
 }
 
-/// Each switch is in lower case, and without its `/` or `-`.
-fn switches_and_operands(words: &[Word]) -> (Vec<String>, Vec<Word>) {
-    let (switches, operands): (Vec<_>, Vec<_>) =
-        words[1..].iter().cloned().partition(|word| word.text.starts_with(['/', '-']));
-    (switches.iter().map(|it| it.text[1..].to_lowercase()).collect(), operands)
+/// Each switch is in lower case, and without its `/` or `-`. In Git Bash, `//s` is the switch `/s`,
+/// and `/c/src` is a path.
+fn switches_and_operands(words: &[Word], dialect: Option<Dialect>) -> (Vec<String>, Vec<Word>) {
+    let is_path =
+        |text: &str| dialect == Some(Dialect::Posix) && text.trim_start_matches('/').contains('/');
+    let is_switch = |word: &Word| word.text.starts_with(['/', '-']) && !is_path(&word.text);
+    let (switches, operands): (Vec<_>, Vec<_>) = words[1..].iter().cloned().partition(is_switch);
+    (
+        switches.iter().map(|it| it.text[1..].trim_start_matches('/').to_lowercase()).collect(),
+        operands,
+    )
 }
 
 /// The Unix command that does the same as a program of Windows.
 fn as_unix(name: &str, words: &[Word], dialect: Option<Dialect>) -> Option<Vec<Word>> {
-    let (switches, operands) = switches_and_operands(words);
+    let (switches, operands) = switches_and_operands(words, dialect);
     let start = match name {
         "py" => {
             let is_version = |it: &&Word| it.text.starts_with("-3") || it.text.starts_with("-V:");

@@ -174,8 +174,8 @@ impl Script {
             script.follow_flags(wrapper, words);
             script.nested_command(&command);
         };
-        // These two run a built-in such as `cd` in the shell itself.
-        if lists("builtin command", name) {
+        // These run a built-in such as `cd` in the shell itself.
+        if lists("builtin command noglob", name) {
             read(self)
         } else {
             self.in_subshell(read)
