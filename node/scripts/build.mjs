@@ -5,7 +5,7 @@
 // Cargo's profile is NAME, or else $ACTION_JOURNAL_PROFILE, or else `release`.
 // The native files go in a folder named for this platform, so one tarball can hold several platforms'.
 
-import { execFileSync, execSync } from "node:child_process";
+import { execFileSync, execSync, spawnSync } from "node:child_process";
 import { copyFileSync, existsSync, mkdirSync, rmSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
@@ -26,12 +26,15 @@ function npm(line) {
 /** Returns the files that Cargo has built, by the name of their target. */
 function buildNative(profile) {
   const args = ["build", "--locked", "--package", "action-journal-node", "--profile", profile];
-  const output = execFileSync("cargo", [...args, "--message-format", "json-render-diagnostics"], {
+  const cargo = spawnSync("cargo", [...args, "--message-format", "json-render-diagnostics"], {
     encoding: "utf8",
     maxBuffer: Infinity,
     stdio: ["ignore", "pipe", 2],
   });
-  const messages = output
+  if (cargo.error)
+    console.error(`error: this build needs Rust, and cargo cannot be started: ${cargo.error.code}`);
+  if (cargo.status !== 0) process.exit(1);
+  const messages = cargo.stdout
     .split("\n")
     .filter(Boolean)
     .map((line) => JSON.parse(line));

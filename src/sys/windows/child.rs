@@ -1,6 +1,6 @@
-//! Finds programs, gives them their arguments, and reads how they end.
+//! Starts programs with their arguments, and reads how they end.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::io;
 use std::os::windows::io::AsRawHandle as _;
 use std::os::windows::process::CommandExt as _;
@@ -12,9 +12,10 @@ use windows_sys::Win32::System::Threading::{
     CREATE_NO_WINDOW, GetExitCodeProcess, INFINITE, PROCESS_TERMINATE, TerminateProcess,
 };
 
-use super::command_line::{HAS_BREAK, for_cygwin, has_break, is_built_in, is_of_cygwin};
+use super::command_line::{HAS_BREAK, for_cygwin, has_break, is_of_cygwin};
 use super::names::as_read;
 use super::process::{await_end, open_process};
+use super::search::{find_program, not_found, system_program};
 use crate::sys::child::ChildStatus;
 
 // Windows has no signals. An ending is recorded under the number that Unix has for the same thing.
@@ -75,46 +76,6 @@ fn on_a_drive(folder: &Path) -> io::Result<PathBuf> {
     drives.find_map(through).ok_or_else(|| {
         io::Error::other("cmd cannot work in a network folder: map a drive letter to it")
     })
-}
-
-fn system_program(name: &str) -> PathBuf {
-    let windows = std::env::var_os("SystemRoot").unwrap_or_else(|| r"C:\Windows".into());
-    Path::new(&windows).join("System32").join(name)
-}
-
-/// The file that `name` starts. As in PowerShell, a name alone is not looked for in `cwd`.
-pub(super) fn find_program(name: &Path, cwd: &Path, search: Option<&str>) -> Option<PathBuf> {
-    if name.components().count() > 1 {
-        return with_ending(&cwd.join(name));
-    }
-    let search =
-        search.map(OsString::from).or_else(|| std::env::var_os("PATH")).unwrap_or_default();
-    let folders = std::env::split_paths(&search).filter(|it| !it.as_os_str().is_empty());
-    folders.chain([system_program("")]).find_map(|folder| with_ending(&cwd.join(folder).join(name)))
-}
-
-/// std adds only `.exe`, and `npm` is `npm.cmd`. `PATHEXT` is no guide: an MCP client does not pass it
-/// on, and it lists scripts that only a shell can start.
-fn with_ending(path: &Path) -> Option<PathBuf> {
-    let longer = ["com", "exe", "bat", "cmd"].map(|ending| path.with_added_extension(ending));
-    path.extension().map(|_| path.to_owned()).into_iter().chain(longer).find(|it| it.is_file())
-}
-
-fn not_found(name: &OsStr, cwd: &Path) -> io::Error {
-    let name = name.to_string_lossy();
-    let remedy = match () {
-        () if is_built_in(&name) => format!("; it is part of cmd, so write `cmd /c {name}`"),
-        () if with_ending(&cwd.join(&*name)).is_some() => {
-            format!(r"; for the one here, write .\{name}")
-        }
-        () => String::new(),
-    };
-    io::Error::new(io::ErrorKind::NotFound, format!("program not found{remedy}"))
-}
-
-/// The file that `name` would start from `folder`, if there is one. `folder` is relative to `cwd`.
-pub(crate) fn program_in(cwd: &Path, folder: &Path, name: &str) -> Option<PathBuf> {
-    Some(folder.join(with_ending(&cwd.join(folder).join(name))?.file_name()?))
 }
 
 /// Whether `path` is a file that may be run. Git for Windows runs any script as a hook.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::child::{find_program, program_in};
+use super::search::{find_program, is_built_in, program_in};
 use crate::sys::child::Shell;
 
 pub(super) const HAS_BREAK: &str =
@@ -51,13 +51,6 @@ fn is_for_sh(line: &str) -> bool {
     let mut outside_single_quotes = line.split('\'').step_by(2);
     !["powershell", "pwsh"].iter().any(|name| line.to_lowercase().contains(name))
         && outside_single_quotes.any(|part| part.split('$').skip(1).any(starts_a_name))
-}
-
-pub(super) fn is_built_in(name: &str) -> bool {
-    const BUILT_IN: &str = "assoc break call cd chdir cls color copy date del dir echo else \
-        endlocal erase exit for ftype goto if md mkdir mklink move path pause popd prompt pushd rd \
-        rem ren rename rmdir set setlocal shift start time title type ver verify vol";
-    BUILT_IN.split_whitespace().any(|it| it.eq_ignore_ascii_case(name))
 }
 
 /// Whether `cmd` would fail to find a program that `line` starts. It exits 1 then, as for a "no".

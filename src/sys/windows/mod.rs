@@ -13,6 +13,7 @@ mod locks;
 pub(super) mod names;
 mod os_error;
 mod process;
+mod search;
 mod security;
 #[cfg(feature = "cli")]
 mod signals;
@@ -31,6 +32,7 @@ pub(crate) use job::{ProcessTree, Tether, Watchdog, spawn_tree};
 pub(crate) use names::{FOLDS_NAMES, lock_name, may_be_short_name, path_text};
 pub(crate) use os_error::OsError;
 pub(crate) use process::*;
+pub(crate) use search::program_in;
 #[cfg(feature = "postgres")]
 pub(crate) use security::is_open_to_others;
 #[cfg(feature = "cli")]
