@@ -89,7 +89,8 @@ test("a hook that the journal command starts belongs to the agent, and not to No
   const hook = run(command, ["--journal", folder, "hook", "claude-code"], { cwd });
   hook.child.stdin!.end(JSON.stringify(event));
   await hook;
-  await assert.rejects(run(command, ["--journal", folder, "recover"], { cwd }), { code: 5 });
+  const { stdout } = await run(command, ["--journal", folder, "inspect", "--json"], { cwd });
+  assert.equal(JSON.parse(stdout).status, "running");
 });
 
 test("an install from a git URL offers the same entry points", () => {
