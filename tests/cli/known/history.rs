@@ -24,7 +24,8 @@ fn program_that_only_reads_is_failed_and_its_repeat_runs() {
     shell.script("bin/grep", "echo x >> effects; exit 1");
     if cfg!(windows) {
         // It must be found before `grep.exe`, since a compiled program is taken for the real one.
-        shell.write("bin/grep.cmd", "@sh bin/grep");
+        std::fs::create_dir(shell.cwd.join("first")).unwrap();
+        shell.write("first/grep.cmd", "@sh bin/grep");
     }
     let sort = (!lacks("sort")).then_some("sort -o out absent");
     for (n, line) in
@@ -32,7 +33,7 @@ fn program_that_only_reads_is_failed_and_its_repeat_runs() {
     {
         shell.journal(&format!("run --id {n} -- {line}")).exits(6);
     }
-    let search = format!("PATHEXT='.CMD;.EXE' PATH=\"$PWD/bin{SEPARATOR}$PATH\"");
+    let search = format!("PATH=\"$PWD/first{SEPARATOR}$PWD/bin{SEPARATOR}$PATH\"");
     for line in ["--id p -- grep a", "--id q -- sh -c 'cat notes | grep a'"] {
         (0..2).for_each(|_| _ = shell.sh(&format!("{search} journal run {line}")).exits(6));
     }
