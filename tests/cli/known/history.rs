@@ -37,7 +37,8 @@ fn program_that_only_reads_is_failed_and_its_repeat_runs() {
     for line in ["--id p -- grep a", "--id q -- sh -c 'cat notes | grep a'"] {
         (0..2).for_each(|_| _ = shell.sh(&format!("{search} journal run {line}")).exits(6));
     }
-    assert_eq!(shell.read("effects"), "x\nx\nx\n");
+    // The tests' shell for Windows cannot start a batch file.
+    assert_eq!(shell.read("effects"), "x\n".repeat(if cfg!(windows) { 2 } else { 3 }));
 }
 
 #[test]
