@@ -12,7 +12,9 @@ function runHook(event) {
     // On Windows the shell is cmd, which would run a journal.bat in its folder if there were one.
     const env = { ...process.env, NoDefaultCurrentDirectoryInExePath: "1" };
     const options = { shell: true, cwd: "/", env, timeout: TIME_LIMIT_MS, windowsHide: true };
-    const child = spawn(COMMAND, options);
+    // The time limit ends only this child, so it must be the hook and not a shell above it.
+    const line = process.platform === "win32" ? COMMAND : `exec ${COMMAND.replace(/^exec /, "")}`;
+    const child = spawn(line, options);
     const output = { stdout: "", stderr: "" };
     for (const name of ["stdout", "stderr"]) {
       child[name].setEncoding("utf8").on("data", (text) => {
